@@ -1,0 +1,1 @@
+"""Storage, values, dispatch, the tape and the tensor: extension modules built from ``pyx/``."""

@@ -1,0 +1,24 @@
+"""Parameter: a named tensor that ``grad`` can differentiate without its being an argument."""
+
+from typing import Any
+
+from eager._core.tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A trainable tensor holding a copy of ``data``. ``grad(f, weights=[p])`` differentiates ``f`` by it.
+
+    With ``requires_grad=False`` it is frozen: its gradient is zero. It hashes by identity.
+    """
+
+    __module__ = "eager"
+    __hash__ = object.__hash__
+
+    def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"Parameter: name must be a string or None, not {type(name).__name__}")
+        if not isinstance(requires_grad, bool):
+            raise TypeError(f"Parameter: requires_grad must be True or False, not {requires_grad!r}")
+        super().__init__(data)
+        self.name = name
+        self.requires_grad = requires_grad

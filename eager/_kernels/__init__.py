@@ -1,0 +1,1 @@
+"""Native primitives and their ``nogil`` loops: extension modules built from ``pyx/``."""

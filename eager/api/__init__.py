@@ -1,0 +1,1 @@
+"""The public functions, and the methods and NumPy protocols of Tensor."""

@@ -1,0 +1,107 @@
+"""Elementwise functions that are more than one row of the table, and ``matmul``."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eager._core import cell
+from eager._core.convert import as_tensor, convert, hold, operand, result
+from eager._core.functions import product
+from eager._core.layout import as_dtype
+from eager._core.tensor import Tensor
+from eager._core.value import Value, spec
+from eager._core.views import broadcast
+from eager._kernels.assign import zeros_like
+from eager._kernels.pointwise import astype as cast
+from eager.primitives.elementwise import maximum, minimum, rint
+from eager.primitives.helpers import from_parts, imaginary_part, select
+
+
+def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+    """``x`` converted to ``dtype``. With ``copy=False`` a tensor that already has it is returned as it is."""
+    tensor, dtype = as_tensor(x), as_dtype(dtype)
+    if not copy and tensor.dtype == dtype:
+        return tensor
+    converted = convert(tensor, dtype, True)
+    return converted[()] if cell.is_scalar(tensor) else converted
+
+
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
+    """``x1`` where ``condition`` holds and ``x2`` elsewhere. The side not taken adds nothing to a gradient."""
+    flags = operand(condition)
+    if flags.dtype != bool:
+        flags = cast(flags, params=np.dtype(bool))
+    return hold(select(flags, operand(x1), operand(x2)))
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
+    """``minimum(maximum(x, min), max)``; a bound of None is left out."""
+    value = operand(as_tensor(x))
+    if value.dtype.kind in "iu":
+        limits = np.iinfo(value.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    if min is not None:
+        value = maximum(value, operand(min))
+    if max is not None:
+        value = minimum(value, operand(max))
+    return hold(value, True)
+
+
+def round(x: Any, /, decimals: int = 0) -> Tensor:
+    """``x`` rounded to ``decimals`` places, halves to even."""
+    value, decimals = operand(as_tensor(x)), operator.index(decimals)
+    if value.dtype.kind in "iu" and decimals >= 0:
+        return hold(value, True)
+    factor = 10.0 ** abs(decimals) if abs(decimals) <= 308 else np.inf
+    if decimals == 0:
+        return result(rint(value))
+    rounded = rint(value * factor) / factor if decimals > 0 else rint(value / factor) * factor
+    return result(cast(rounded, params=value.dtype) if value.dtype.kind in "iu" else rounded)
+
+
+class _Part:
+    """The link that makes the real or the imaginary part of a complex tensor a view."""
+
+    def __init__(self, whole: Tensor, imaginary: bool) -> None:
+        self.whole = whole
+        self.imaginary = imaginary
+
+    def _take(self, imaginary: bool) -> Value:
+        value = operand(self.whole)
+        return imaginary_part(value) if imaginary else cast(value, params=np.finfo(value.dtype).dtype)
+
+    def read(self) -> Value:
+        return self._take(self.imaginary)
+
+    def write(self, value: Value) -> None:
+        other = self._take(not self.imaginary)
+        self.whole[...] = hold(from_parts(other, value) if self.imaginary else from_parts(value, other))
+
+    def tensor(self) -> Tensor:
+        if cell.is_scalar(self.whole):
+            return result(self.read())
+        model = spec(self.whole.shape, np.finfo(self.whole.dtype).dtype)
+        return cell.linked(self, model, cell.is_readonly(self.whole))
+
+
+def real(x: Any, /) -> Tensor:
+    """The real part, as a view."""
+    tensor = as_tensor(x)
+    return _Part(tensor, imaginary=False).tensor() if tensor.dtype.kind == "c" else tensor
+
+
+def imag(x: Any, /) -> Tensor:
+    """The imaginary part, as a view. For a real tensor it is read-only zeros."""
+    tensor = as_tensor(x)
+    if tensor.dtype.kind == "c":
+        return _Part(tensor, imaginary=True).tensor()
+    nothing = hold(zeros_like(spec(tensor.shape, tensor.dtype)), cell.is_scalar(tensor))
+    return nothing if cell.is_scalar(tensor) else broadcast(nothing, tensor.shape)
+
+
+def matmul(x1: Any, x2: Any, /) -> Tensor:
+    """The matrix product, with NumPy's rules for vectors and batches."""
+    return product(x1, x2)

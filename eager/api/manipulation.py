@@ -1,0 +1,103 @@
+"""Shapes, axes and joining. A result is a view wherever NumPy's is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eager._core import views
+from eager._core.convert import as_tensor
+from eager._core.functions import join
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager.api.creation import ShapeLike
+
+Axes = int | Sequence[int]
+
+
+def _axes(operation: str, axes: Axes, ndim: int) -> list[int]:
+    found = [axis_index(operation, axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+    if len(set(found)) < len(found):
+        raise ValueError(f"{operation}: axis {axes} names an axis twice")
+    return found
+
+
+def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """``x`` in another shape, of which one length may be -1. ``copy=False`` raises if no view is possible."""
+    return views.reshape(as_tensor(x), shape, copy)
+
+
+def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
+    """A view with the axes in the order given, or reversed."""
+    return views.permute(as_tensor(x), axes)
+
+
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
+    """A view with two axes exchanged."""
+    x = as_tensor(x)
+    order = list(range(x.ndim))
+    first, second = axis_index("swapaxes", axis1, x.ndim), axis_index("swapaxes", axis2, x.ndim)
+    order[first], order[second] = second, first
+    return permute_dims(x, order)
+
+
+def matrix_transpose(x: Any, /) -> Tensor:
+    """A view with the last two axes exchanged."""
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose: shape {x.shape} is no matrix or stack of matrices")
+    return swapaxes(x, -1, -2)
+
+
+def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Tensor:
+    """A view with some axes moved and the others in their old order."""
+    x = as_tensor(x)
+    sources, destinations = _axes("moveaxis", source, x.ndim), _axes("moveaxis", destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis: {source} and {destination} name different numbers of axes")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return permute_dims(x, order)
+
+
+def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
+    """A view with new axes of length 1 at these positions of the result."""
+    x = as_tensor(x)
+    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    shape = list(x.shape)
+    for place in sorted(_axes("expand_dims", axis, ndim)):
+        shape.insert(place, 1)
+    return reshape(x, shape)
+
+
+def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
+    """A view without these axes of length 1, or without all of them."""
+    x = as_tensor(x)
+    shape = x.shape
+    gone = [i for i, n in enumerate(shape) if n == 1] if axis is None else _axes("squeeze", axis, x.ndim)
+    if any(shape[i] != 1 for i in gone):
+        raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
+    return reshape(x, [n for i, n in enumerate(shape) if i not in gone])
+
+
+def flip(x: Any, /, axis: Axes | None = None) -> Tensor:
+    """A view with these axes reversed, or all of them."""
+    tensor = as_tensor(x)
+    flipped = range(tensor.ndim) if axis is None else _axes("flip", axis, tensor.ndim)
+    return tensor[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(tensor.ndim))]
+
+
+def broadcast_to(x: Any, /, shape: ShapeLike) -> Tensor:
+    """A read-only view of ``x`` stretched to ``shape``."""
+    return views.broadcast(as_tensor(x), shape)
+
+
+def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
+    """The arrays joined along an axis that they have, or flattened and joined for None."""
+    if axis is None:
+        return concat([reshape(each, -1) for each in arrays])
+    return join(arrays, axis, False)
+
+
+def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
+    """Arrays of one shape, joined along a new axis."""
+    return join(arrays, axis, True)

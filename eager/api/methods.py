@@ -1,0 +1,178 @@
+"""The named methods of Tensor. Most are the public function of the same name."""
+
+import copy
+import copyreg
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eager._core import cell
+from eager._core.convert import hold, operand
+from eager._core.dispatch import concrete, plain
+from eager._core.host import peek
+from eager._core.parameter import Parameter
+from eager._core.tensor import Tensor, add_attribute
+from eager.api import arithmetic, manipulation, printing, reductions
+from eager.primitives import elementwise
+
+
+def numpy(self: Tensor) -> NDArray[Any]:
+    """A copy as an ndarray. No gradient flows through it."""
+    return peek(concrete(operand(self))).copy()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers. No gradient flows through them."""
+    return peek(concrete(operand(self))).tolist()
+
+
+def copy_of(self: Tensor) -> Tensor:
+    """An independent tensor with the same contents. Memory is duplicated when one of the two is written."""
+    return hold(operand(self), cell.is_scalar(self))
+
+
+def fill(self: Tensor, value: Any) -> None:
+    """Set every element to ``value``."""
+    if operand(value).ndim:
+        raise ValueError("fill: the value must be a single number")
+    self[...] = value
+
+
+def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
+    """The tensor in another shape, given as one sequence or as separate lengths."""
+    if not shape:
+        raise TypeError("reshape: a shape is required")
+    return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+
+def transpose(self: Tensor, *axes: Any) -> Tensor:
+    """A view with the axes in the order given, or reversed."""
+    if len(axes) == 1 and (axes[0] is None or np.iterable(axes[0])):
+        return manipulation.permute_dims(self, axes[0])
+    return manipulation.permute_dims(self, axes or None)
+
+
+def ravel(self: Tensor) -> Tensor:
+    """The elements along one axis: a view if they are contiguous, and a copy otherwise."""
+    return manipulation.reshape(self, -1, copy=None if cell.is_c_ordered(self) else True)
+
+
+def flatten(self: Tensor) -> Tensor:
+    """A copy of the elements along one axis."""
+    return manipulation.reshape(self, -1, copy=True)
+
+
+def conj(self: Tensor) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is."""
+    return elementwise.conj(self) if self.dtype.kind == "c" else self
+
+
+def var(self: Tensor, axis: reductions.Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The variance, dividing by the count less ``ddof``."""
+    return reductions.var(self, axis, correction=ddof, keepdims=keepdims)
+
+
+def std(self: Tensor, axis: reductions.Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The standard deviation, dividing by the count less ``ddof``."""
+    return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
+
+
+def _format(self: Tensor, spec: str) -> str:
+    if not spec:
+        return str(self)
+    if self.ndim:
+        raise TypeError(f"format {spec!r} needs a 0-d tensor, not one of shape {self.shape}")
+    return format(self.item(), spec)
+
+
+def _round(self: Tensor, ndigits: int | None = None) -> Any:
+    if self.ndim:
+        raise TypeError(f"round() needs a 0-d tensor, not one of shape {self.shape}; use x.round()")
+    return round(self.item()) if ndigits is None else arithmetic.round(self, ndigits)
+
+
+def _to_integer(function: Callable[[Any], int]) -> Callable[[Tensor], int]:
+    def method(self: Tensor) -> int:
+        if self.ndim:
+            raise TypeError(f"math.{function.__name__} needs a 0-d tensor, not one of shape {self.shape}")
+        return function(self.item())
+
+    return method
+
+
+def _of_class(kind: type[Tensor], data: Any) -> Tensor:
+    tensor = kind.__new__(kind)
+    Tensor.__init__(tensor, data)
+    return tensor
+
+
+def _copy(self: Tensor) -> Tensor:
+    if type(self) is Tensor:
+        return copy_of(self)
+    twin = _of_class(type(self), self)
+    getattr(twin, "__dict__", {}).update(getattr(self, "__dict__", {}))
+    return twin
+
+
+def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    twin = memo[id(self)] = _copy(self)
+    if hasattr(twin, "__dict__"):
+        twin.__dict__.update(copy.deepcopy(twin.__dict__, memo))
+    return twin
+
+
+def _reduce(self: Tensor) -> tuple[Any, ...]:
+    # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
+    data = peek(plain(operand(self), "pickling")).copy()
+    if cell.is_scalar(self):
+        return operator.getitem, (Tensor(data), ())
+    if type(self) is Tensor:
+        return Tensor, (data,)
+    state = getattr(self, "__dict__", None)
+    if type(self) is Parameter:
+        return Parameter, (data,), state
+    return copyreg.__newobj__, (type(self),), (data, state)  # type: ignore[attr-defined]
+
+
+def _setstate(self: Tensor, state: Any) -> None:
+    if isinstance(state, tuple):
+        Tensor.__init__(self, state[0])
+        state = state[1]
+    if state:
+        self.__dict__.update(state)
+
+
+def _part(function: Callable[[Tensor], Tensor]) -> property:
+    return property(function, lambda self, value: function(self).__setitem__(..., value), doc=function.__doc__)
+
+
+_ATTRIBUTES: dict[str, Any] = {
+    **{name: getattr(reductions, name) for name in "all any argmax argmin max mean min prod sum".split()},
+    **{name: getattr(arithmetic, name) for name in ("astype", "clip", "round")},
+    **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
+    **{f.__name__: f for f in (conj, fill, flatten, numpy, ravel, reshape, std, tolist, transpose, var)},
+    "asnumpy": numpy,
+    "conjugate": conj,
+    "copy": copy_of,
+    "T": property(manipulation.permute_dims, doc="A view with the axes reversed."),
+    "mT": property(manipulation.matrix_transpose),
+    "real": _part(arithmetic.real),
+    "imag": _part(arithmetic.imag),
+    "itemsize": property(lambda self: self.dtype.itemsize, doc="The bytes in one element."),
+    "nbytes": property(lambda self: self.size * self.dtype.itemsize, doc="The bytes in all the elements."),
+    "_text": printing.text,
+    "__format__": _format,
+    "__round__": _round,
+    **{f"__{f.__name__}__": _to_integer(f) for f in (math.ceil, math.floor, math.trunc)},
+    "__copy__": _copy,
+    "__deepcopy__": _deepcopy,
+    "__reduce__": _reduce,
+    "__setstate__": _setstate,
+}
+
+for _name, _attribute in _ATTRIBUTES.items():
+    add_attribute(_name, _attribute)

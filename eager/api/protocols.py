@@ -1,0 +1,117 @@
+"""NumPy's protocols. A call that ``eager`` can follow stays differentiable; any other runs in NumPy on plain
+tensors, and raises on tracked ones."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from eager._core import cell
+from eager._core.functions import assign_with
+from eager._core.tensor import Tensor, add_attribute
+from eager.api import arithmetic, creation, manipulation, methods, reductions
+from eager.primitives import elementwise
+from eager.transforms.trees import leaves, tree_map
+
+_UFUNCS: dict[Any, Callable[..., Any]] = {
+    **{row.ufunc: row for row in vars(elementwise).values() if hasattr(row, "primitive") and hasattr(row, "ufunc")},
+    np.matmul: arithmetic.matmul,
+    np.divmod: lambda x1, x2: (elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)),
+}
+
+# NumPy's function: ours, how many leading positional arguments mean the same, and the keywords that do.
+_FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
+    np.all: (reductions.all, 2, "axis keepdims"),
+    np.any: (reductions.any, 2, "axis keepdims"),
+    np.amax: (reductions.max, 2, "axis keepdims"),
+    np.amin: (reductions.min, 2, "axis keepdims"),
+    np.argmax: (reductions.argmax, 2, "axis keepdims"),
+    np.argmin: (reductions.argmin, 2, "axis keepdims"),
+    np.max: (reductions.max, 2, "axis keepdims"),
+    np.mean: (reductions.mean, 3, "axis dtype keepdims"),
+    np.min: (reductions.min, 2, "axis keepdims"),
+    np.prod: (reductions.prod, 3, "axis dtype keepdims"),
+    np.std: (methods.std, 2, "axis ddof keepdims"),
+    np.sum: (reductions.sum, 3, "axis dtype keepdims"),
+    np.var: (methods.var, 2, "axis ddof keepdims"),
+    np.broadcast_to: (manipulation.broadcast_to, 2, "shape"),
+    np.concatenate: (manipulation.concat, 2, "axis"),
+    np.expand_dims: (manipulation.expand_dims, 2, "axis"),
+    np.flip: (manipulation.flip, 2, "axis"),
+    np.matrix_transpose: (manipulation.matrix_transpose, 1, ""),
+    np.moveaxis: (manipulation.moveaxis, 3, "source destination"),
+    np.ravel: (methods.ravel, 1, ""),
+    np.reshape: (manipulation.reshape, 2, "shape copy"),
+    np.squeeze: (manipulation.squeeze, 2, "axis"),
+    np.stack: (manipulation.stack, 2, "axis"),
+    np.swapaxes: (manipulation.swapaxes, 3, "axis1 axis2"),
+    np.transpose: (manipulation.permute_dims, 2, "axes"),
+    np.around: (arithmetic.round, 2, "decimals"),
+    np.clip: (arithmetic.clip, 3, "min max"),
+    np.imag: (arithmetic.imag, 1, ""),
+    np.real: (arithmetic.real, 1, ""),
+    np.round: (arithmetic.round, 2, "decimals"),
+    np.where: (arithmetic.where, 3, ""),
+    np.copy: (creation.array, 1, ""),
+    np.empty_like: (creation.empty_like, 2, "dtype"),
+    np.full_like: (creation.full_like, 3, "fill_value dtype"),
+    np.ones_like: (creation.ones_like, 2, "dtype"),
+    np.zeros_like: (creation.zeros_like, 2, "dtype"),
+    np.ndim: (lambda x: x.ndim, 1, ""),
+    np.shape: (lambda x: x.shape, 1, ""),
+    np.size: (lambda x, axis=None: np.size(np.broadcast_to(0, x.shape), axis), 2, "axis"),
+}
+
+
+def _in_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def export(leaf: Any) -> Any:
+        return cell.share(leaf, name) if isinstance(leaf, Tensor) else leaf
+
+    return function(*tree_map(export, args), **tree_map(export, kwargs))
+
+
+def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for other in (*inputs, *kwargs.get("out", ())):
+        handler = getattr(type(other), "__array_ufunc__", np.ndarray.__array_ufunc__)
+        if not isinstance(other, Tensor) and handler is not np.ndarray.__array_ufunc__:
+            return NotImplemented
+    ours = _UFUNCS.get(ufunc) if method == "__call__" else None
+    if ours is not None and not kwargs:
+        return ours(*inputs)
+    name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    out = kwargs.get("out", ())
+    if ours is not None and len(kwargs) == 1 and len(out) == 1 and isinstance(out[0], Tensor):
+        return assign_with(name, out[0], ours(*inputs), None)
+    result = _in_numpy(name, getattr(ufunc, method), inputs, kwargs)
+    return out[0] if len(out) == 1 else result
+
+
+def _array_function(
+    self: Tensor, function: Callable[..., Any], types: Iterable[type], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    if not all(issubclass(kind, (Tensor, np.ndarray)) for kind in types):
+        return NotImplemented
+    ours, positional, keywords = _FUNCTIONS.get(function, (None, 0, ""))
+    kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+    fits = 0 < len(args) <= positional and set(kwargs) <= set(keywords.split())
+    if ours is not None and fits and (function is not np.where or len(args) == 3):
+        return ours(*args, **kwargs)
+    if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
+        function = getattr(function, "_implementation", function)  # the tensor is in some other container
+    return _in_numpy(f"np.{function.__name__}", function, args, kwargs)
+
+
+def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
+
+
+def _dlpack(self: Tensor, **options: Any) -> Any:
+    return cell.share(self, "DLPack").__dlpack__(**options)
+
+
+add_attribute("__array_ufunc__", _array_ufunc)
+add_attribute("__array_function__", _array_function)
+add_attribute("__array__", _array)
+add_attribute("__dlpack__", _dlpack)
+add_attribute("__dlpack_device__", lambda self: (1, 0))  # kDLCPU

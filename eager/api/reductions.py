@@ -1,0 +1,97 @@
+"""Sums, extremes and statistics. ``axis`` is an axis, a tuple of them, or None for all."""
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eager._core.convert import as_tensor
+from eager._core.functions import reduce
+from eager._core.layout import as_dtype
+from eager._core.tensor import Tensor
+from eager._kernels.reduce import axes_mask, total
+from eager.api.arithmetic import astype, imag, real
+from eager.primitives import reductions
+from eager.primitives.elementwise import sqrt, square
+
+Axis = int | tuple[int, ...] | None
+
+
+def sum(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+    """The sum. Small integers give 64 bits, and floats accumulate in double precision."""
+    return reduce(total, x, axis, keepdims, dtype, True)
+
+
+def prod(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+    """The product. Its derivatives are exact where factors are zero."""
+    return reduce(reductions.product, x, axis, keepdims, dtype, True)
+
+
+def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element, or NaN if there is one. Ties share the gradient equally."""
+    return reduce(reductions.largest, x, axis, keepdims, None, False)
+
+
+def min(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest element, or NaN if there is one. Ties share the gradient equally."""
+    return reduce(reductions.smallest, x, axis, keepdims, None, False)
+
+
+def any(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is nonzero."""
+    return reduce(reductions.any_true, x, axis, keepdims, np.bool_, False)
+
+
+def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is nonzero."""
+    return reduce(reductions.all_true, x, axis, keepdims, np.bool_, False)
+
+
+def _one_axis(operation: str, axis: int | None) -> int | None:
+    if isinstance(axis, tuple):
+        raise TypeError(f"{operation}: axis must be an integer or None, not a tuple")
+    return axis
+
+
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element, in the flattened tensor if no axis is given."""
+    return reduce(reductions.first_largest, x, _one_axis("argmax", axis), keepdims, None, False)
+
+
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element, in the flattened tensor if no axis is given."""
+    return reduce(reductions.first_smallest, x, _one_axis("argmin", axis), keepdims, None, False)
+
+
+def _count(operation: str, x: Tensor, axis: Axis) -> int:
+    if axis is None:
+        return x.size
+    mask = axes_mask(operation, axis, x.ndim)
+    return math.prod([n for k, n in enumerate(reversed(x.shape)) if mask >> k & 1])
+
+
+def _average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims: bool, less: float) -> Tensor:
+    count = builtins.max(_count(name, x, axis) - less, 0)
+    wanted = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
+    summed = sum(x, axis, np.float32 if wanted == np.float16 else wanted, keepdims=keepdims)
+    return astype(summed / count, wanted, copy=False)
+
+
+def mean(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean: float64 for integers, and NaN over no elements."""
+    return _average("mean", as_tensor(x), axis, dtype, keepdims, 0)
+
+
+def var(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
+    """The variance, dividing by the count less ``correction`` (NumPy's ``ddof``)."""
+    x = as_tensor(x)
+    deviation = x - _average("var", x, axis, None, True, 0)
+    squares = square(real(deviation)) + square(imag(deviation)) if x.dtype.kind == "c" else square(deviation)
+    return _average("var", squares, axis, None, keepdims, correction)
+
+
+def std(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
+    """The square root of ``var``."""
+    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))

@@ -1,0 +1,1 @@
+"""The primitives that are defined in Python: the elementwise table, reductions and normalisation."""

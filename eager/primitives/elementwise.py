@@ -1,0 +1,130 @@
+"""The elementwise table. A row is a NumPy ufunc and a slope for each operand; everything else is derived.
+
+A slope takes the result ``y`` and the operands. For complex values it is the holomorphic derivative, or,
+where the result is real, the factor whose product with a tangent has the derivative as its real part.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eager._core.functions import Function
+from eager._core.value import Value
+from eager._kernels.pointwise import Antilinear, Pointwise
+from eager.primitives.families import pointwise
+from eager.primitives.helpers import scale as _scale
+from eager.primitives.helpers import share as _share
+
+_LN2 = math.log(2)
+
+
+class _Sign(Pointwise):
+    """Flat on real numbers. On complex ones only the part of a change that turns ``x`` counts."""
+
+    saves_result = True
+
+    def jvp(self, operands: list[Value], result: Value, tangents: list[Any], params: Any) -> Value | None:
+        if result.dtype.kind != "c":
+            return None
+        return _scale(tangents[0] * abs(result) - result * result * conj(tangents[0]), 0.5 / abs(operands[0]))
+
+    def vjp(
+        self, operands: list[Value], result: Value, cotangent: Value, wanted: list[bool], params: Any
+    ) -> list[Value | None]:
+        return [self.jvp(operands, result, [cotangent], params)]
+
+
+# Arithmetic
+add = pointwise(np.add, 1, 1)
+subtract = pointwise(np.subtract, 1, -1)
+multiply = pointwise(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
+divide = pointwise(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: _scale(y, -1 / b))
+floor_divide = pointwise(np.floor_divide)
+remainder = pointwise(np.remainder, 1, lambda y, a, b: -floor_divide(a, b))
+fmod = pointwise(np.fmod, 1, lambda y, a, b: rint((y - a) / b))
+pow = pointwise(np.power, lambda y, a, b: _scale(b, a ** (b - 1)), lambda y, a, b: _scale(y, log(a)), name="pow")
+negative = pointwise(np.negative, -1)
+positive = pointwise(np.positive, 1)
+reciprocal = pointwise(np.reciprocal, lambda y, x: -(y * y))
+square = pointwise(np.square, lambda y, x: 2 * x)
+sqrt = pointwise(np.sqrt, lambda y, x: 0.5 / y)
+cbrt = pointwise(np.cbrt, lambda y, x: (1 / 3) / (y * y))
+hypot = pointwise(np.hypot, lambda y, a, b: _scale(a, 1 / y), lambda y, a, b: _scale(b, 1 / y))
+
+# Signs and parts
+abs = pointwise(np.absolute, lambda y, x: conj(sign(x)), name="abs")
+conj = pointwise(np.conjugate, 1, name="conj", family=Antilinear)
+copysign = pointwise(np.copysign, lambda y, a, b: sign(a) * sign(y), None)
+nextafter = pointwise(np.nextafter, 1, None)
+signbit = pointwise(np.signbit)
+sign = pointwise(np.sign, 0, family=_Sign)
+
+# Extremes
+maximum = pointwise(np.maximum, lambda y, a, b: _share(a, b), lambda y, a, b: 1 - _share(a, b))
+minimum = pointwise(np.minimum, lambda y, a, b: _share(-a, -b), lambda y, a, b: 1 - _share(-a, -b))
+
+# Exponentials
+exp = pointwise(np.exp, lambda y, x: y)
+exp2 = pointwise(np.exp2, lambda y, x: y * _LN2)
+expm1 = pointwise(np.expm1, lambda y, x: exp(x))
+log = pointwise(np.log, lambda y, x: 1 / x)
+log2 = pointwise(np.log2, lambda y, x: (1 / _LN2) / x)
+log10 = pointwise(np.log10, lambda y, x: (1 / math.log(10)) / x)
+log1p = pointwise(np.log1p, lambda y, x: 1 / (1 + x))
+logaddexp = pointwise(np.logaddexp, lambda y, a, b: exp(a - y), lambda y, a, b: exp(b - y))
+logaddexp2 = pointwise(np.logaddexp2, lambda y, a, b: exp2(a - y), lambda y, a, b: exp2(b - y))
+
+# Trigonometry
+sin = pointwise(np.sin, lambda y, x: cos(x))
+cos = pointwise(np.cos, lambda y, x: -sin(x))
+tan = pointwise(np.tan, lambda y, x: 1 + y * y)
+asin = pointwise(np.arcsin, lambda y, x: 1 / sqrt((1 - x) * (1 + x)), name="asin")
+acos = pointwise(np.arccos, lambda y, x: -1 / sqrt((1 - x) * (1 + x)), name="acos")
+atan = pointwise(np.arctan, lambda y, x: 1 / (1 + x * x), name="atan")
+atan2 = pointwise(
+    np.arctan2,
+    lambda y, a, b: _scale(b, 1 / (a * a + b * b)),
+    lambda y, a, b: _scale(a, -1 / (a * a + b * b)),
+    name="atan2",
+)
+sinh = pointwise(np.sinh, lambda y, x: cosh(x))
+cosh = pointwise(np.cosh, lambda y, x: sinh(x))
+tanh = pointwise(np.tanh, lambda y, x: 1 - y * y)
+asinh = pointwise(np.arcsinh, lambda y, x: 1 / cosh(y), name="asinh")
+acosh = pointwise(np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)), name="acosh")
+atanh = pointwise(np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)), name="atanh")
+deg2rad = pointwise(np.deg2rad, math.pi / 180)
+rad2deg = pointwise(np.rad2deg, 180 / math.pi)
+
+# Rounding
+ceil = pointwise(np.ceil)
+floor = pointwise(np.floor)
+rint = pointwise(np.rint)
+trunc = pointwise(np.trunc)
+
+# Comparisons and tests
+equal = pointwise(np.equal)
+not_equal = pointwise(np.not_equal)
+less = pointwise(np.less)
+less_equal = pointwise(np.less_equal)
+greater = pointwise(np.greater)
+greater_equal = pointwise(np.greater_equal)
+isfinite = pointwise(np.isfinite)
+isinf = pointwise(np.isinf)
+isnan = pointwise(np.isnan)
+
+# Logic and bits
+logical_and = pointwise(np.logical_and)
+logical_or = pointwise(np.logical_or)
+logical_xor = pointwise(np.logical_xor)
+logical_not = pointwise(np.logical_not)
+bitwise_and = pointwise(np.bitwise_and)
+bitwise_or = pointwise(np.bitwise_or)
+bitwise_xor = pointwise(np.bitwise_xor)
+bitwise_invert = pointwise(np.invert, name="bitwise_invert")
+bitwise_left_shift = pointwise(np.left_shift, name="bitwise_left_shift")
+bitwise_right_shift = pointwise(np.right_shift, name="bitwise_right_shift")
+
+if not TYPE_CHECKING:  # a type checker reads the rows themselves
+    __all__ = [name for name, row in list(globals().items()) if isinstance(row, Function) and name[0] != "_"]

@@ -1,0 +1,73 @@
+"""Constructors that turn a table row into a primitive and its public function."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eager._core.functions import Function
+from eager._core.loops import InnerLoop, ufunc_loop
+from eager._core.value import Value
+from eager._kernels.pointwise import Pointwise
+
+# A function of the result and the operands, a constant, or None where the operand gets no gradient.
+Slope = Callable[..., Value | complex] | complex | None
+# A dtype, or int, float or complex for a Python number.
+Kind = np.dtype[Any] | type
+Resolver = Callable[[tuple[Kind, ...]], tuple[InnerLoop, np.dtype[Any]]]
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
+
+def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", family: type[Pointwise] = Pointwise) -> Function:
+    """The elementwise function that runs ``ufunc``'s loops, with one slope for each operand.
+
+    Without slopes its result is never tracked.
+    """
+    name = name or ufunc.__name__
+    resolve = partial(_resolve_ufunc, name, ufunc)
+    function = Function(family(name, ufunc.nin, resolve, slopes, compares=ufunc in _COMPARISONS))
+    function.ufunc = ufunc
+    function.__doc__ = f"Elementwise ``{name}``, with the broadcasting and dtypes of ``numpy.{ufunc.__name__}``."
+    return function
+
+
+def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, skip: int = 0) -> Function:
+    """An elementwise function on loops of ours. The first ``skip`` operands take no part in promotion."""
+    return Function(Pointwise(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
+
+
+def _refuse(name: str, kinds: tuple[Kind, ...]) -> TypeError:
+    names = [f"a Python {kind.__name__}" if isinstance(kind, type) else kind.name for kind in kinds]
+    return TypeError(f"{name} is not defined for {' and '.join(names)}")
+
+
+def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple[InnerLoop, np.dtype[Any]]:
+    asked: tuple[Any, ...] = kinds
+    if all(isinstance(kind, type) for kind in kinds):
+        asked = tuple(np.dtype(kind) for kind in kinds)
+    elif ufunc in _COMPARISONS and int in kinds:
+        # NumPy has loops for unbounded Python ints; the caller has dealt with those that do not fit.
+        asked = (_promoted(kinds),) * 2
+    try:
+        dtypes = ufunc.resolve_dtypes((*asked, None))
+    except TypeError as error:
+        raise _refuse(name, kinds) from error
+    return ufunc_loop(ufunc, dtypes), dtypes[-1]
+
+
+def _promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
+    return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
+
+
+def _resolve_own(
+    name: str, loops: Sequence[InnerLoop], skip: int, kinds: tuple[Kind, ...]
+) -> tuple[InnerLoop, np.dtype[Any]]:
+    common = _promoted(kinds[skip:])
+    exact = [loop for loop in loops if loop.dtypes[skip] == common]
+    for loop in exact or loops:
+        if np.can_cast(common, loop.dtypes[skip]):
+            rounds_back = common == np.float16 and loop.dtypes[-1] == np.float32
+            return loop, common if rounds_back else loop.dtypes[-1]
+    raise _refuse(name, kinds)

@@ -1,0 +1,35 @@
+"""Elementwise primitives that rules and the public functions are built from."""
+
+from typing import Any
+
+from eager._core.dispatch import Primitive
+from eager._core.memory import retain
+from eager._core.value import Value, spec
+from eager._kernels import arithmetic
+from eager.primitives.families import own_pointwise
+
+# a * b, but 0 wherever either is 0, even against inf or NaN. Every slope is applied through it.
+scale = own_pointwise("scale", arithmetic.SCALE_LOOPS, lambda y, a, b: b, lambda y, a, b: a)
+
+# The part of maximum(a, b) that is due to a: 1, 0, or a half for a tie.
+share = own_pointwise("share", arithmetic.SHARE_LOOPS, None, None)
+
+select = own_pointwise(
+    "where", arithmetic.WHERE_LOOPS, None, lambda y, c, a, b: c, lambda y, c, a, b: 1 - c, skip=1
+)
+imaginary_part = own_pointwise("imag", arithmetic.IMAG_LOOPS, -1j)
+from_parts = own_pointwise("complex", arithmetic.COMPLEX_LOOPS, 1, 1j)
+
+
+class StopGradient(Primitive):
+    def infer(self, operands: list[Value], params: Any) -> Value:
+        return spec(operands[0].shape, operands[0].dtype)
+
+    def axes(self, operands: list[Value], params: Any) -> tuple[tuple[str, ...], str]:
+        return ("",), ""
+
+    def cpu(self, operands: list[Value], params: Any) -> Value:
+        return retain(operands[0])
+
+
+stop = StopGradient("stop_gradient", differentiable=False)

@@ -1,0 +1,61 @@
+"""Comparing arrays, and nests of them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eager._core.tensor import Tensor
+from eager.transforms.trees import leaves, matching_leaves
+
+# By the bytes in one real number.
+_TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-9}
+
+
+def to_numpy(x: Any) -> NDArray[Any]:
+    return x.numpy() if isinstance(x, Tensor) else np.array(x)
+
+
+def precision(*dtypes: np.dtype[Any]) -> int | None:
+    """The bytes in the narrowest real number among the dtypes; None if all of them are exact."""
+    return min((np.finfo(dtype).bits // 8 for dtype in dtypes if dtype.kind in "fc"), default=None)
+
+
+def assert_allclose(
+    actual: Any,
+    desired: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    *,
+    equal_nan: bool = True,
+    err_msg: str = "",
+) -> None:
+    """Raise AssertionError unless the two arrays, or nests of arrays, have the same shape and close values.
+
+    ``desired`` may also be a nested list for an array, or one number for all of its elements. Each tolerance
+    defaults to 4e-3, 1e-5 or 1e-9 by the narrower floating dtype, or to 0 for integers.
+    """
+    __tracebackhide__ = True
+    try:
+        expected = matching_leaves("desired", desired, actual)
+    except ValueError as error:
+        if not isinstance(actual, (list, tuple)) or not isinstance(desired, (Tensor, np.ndarray)):
+            raise AssertionError(f"{error} {err_msg}".strip()) from None
+        actual, expected = np.array([to_numpy(each) for each in actual]), [desired]
+    for got, wanted in zip(map(to_numpy, leaves(actual)), map(to_numpy, expected), strict=True):
+        if got.shape != wanted.shape and wanted.ndim:
+            raise AssertionError(f"shape {got.shape} is not the desired {wanted.shape} {err_msg}".strip())
+        width = precision(got.dtype, wanted.dtype)
+        if width is None and not rtol and not atol:
+            np.testing.assert_array_equal(got, wanted, err_msg=err_msg)
+            continue
+        default = 0.0 if width is None else _TOLERANCES[width]
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(
+                got,
+                wanted,
+                rtol=default if rtol is None else rtol,
+                atol=default if atol is None else atol,
+                equal_nan=equal_nan,
+                err_msg=err_msg,
+            )

@@ -1,0 +1,165 @@
+"""What every transform does at its edge: fresh cells for arguments, write-back, and NumPy in, NumPy out."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from eager._core import cell
+from eager._core.convert import as_tensor, hold, operand
+from eager._core.dispatch import Trace, settled
+from eager._core.memory import retain
+from eager._core.tape import fit
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager.transforms.trees import leaves, tree_map
+
+NUMBERS = (int, float, complex, np.number, np.bool_)
+ARRAYS = (Tensor, np.ndarray, *NUMBERS)
+
+
+class Boundary:
+    """A ``with`` block around one call of a transformed function. Leaving it ends the trace.
+
+    ``restore(value, detail)`` turns a stand-in's last value into what its argument should now hold.
+    """
+
+    def __init__(self, name: str, trace: Trace, restore: Callable[[Value, Any], Value]) -> None:
+        self.name = name
+        self.trace = trace
+        self.restore = restore
+        self.saw_tensor = False
+        self.loans: list[tuple[Any, Tensor, cell.Loan, Any]] = []
+        self.others: Any = None  # the call's arguments, in which an ndarray could overlap a stand-in's
+
+    def value_of(self, argument: Any) -> Value:
+        """The value to wrap for a leaf of the arguments."""
+        if not isinstance(argument, ARRAYS):
+            raise TypeError(f"{self.name}: expected a tensor, an ndarray or a number, not {type(argument).__name__}")
+        self.saw_tensor |= isinstance(argument, Tensor)
+        return retain(operand(argument))
+
+    def stand_in(
+        self, argument: Any, value: Value, *, write_back: bool, without_axis: int | None = None
+    ) -> Tensor:
+        """A fresh cell that holds ``value`` and that the function gets in place of ``argument``."""
+        is_tensor = isinstance(argument, Tensor)
+        if value.ndim == 0 and (without_axis is not None or is_scalar(argument)):
+            return hold(value, True)
+        if is_tensor:
+            strides, readonly = cell.logical_strides(argument), cell.is_readonly(argument)
+        else:
+            strides = tuple(stride // argument.itemsize for stride in argument.strides)
+            readonly = not argument.flags.writeable
+        if without_axis is not None:
+            strides = strides or _c_strides(argument.shape)
+            strides = strides[:without_axis] + strides[without_axis + 1 :]
+        fresh, loan = cell.stand_in(value, argument if is_tensor else None, strides, readonly)
+        if write_back:
+            self.loans.append((argument, fresh, loan, without_axis))
+        return fresh
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        writes = []
+        try:
+            for argument, fresh, loan, detail in self.loans:
+                loan.close()
+                if loan.written and not loan.broken:
+                    writes.append((argument, operand(fresh), detail))
+        finally:
+            cell.finish(self.trace)
+        for argument, _, _ in writes:
+            self._check_alone(argument)
+        for argument, value, detail in writes:
+            as_tensor(argument)[...] = hold(self.restore(value, detail))
+
+    def _check_alone(self, written: Any) -> None:
+        # Cells notice a second route to the same root. Memory shared with NumPy has to be compared.
+        memory = _shared_memory(written)
+        if memory is not None:
+            arrays = [_shared_memory(leaf) for leaf in leaves(self.others)]
+            if sum(array is not None and np.shares_memory(memory, array) for array in arrays) > 1:
+                raise ValueError(
+                    f"{self.name}: the function wrote an argument that shares memory with another; pass a copy"
+                )
+
+
+def _shared_memory(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return np.asarray(leaf) if cell.is_on_shared_memory(leaf) else None
+    return leaf if isinstance(leaf, np.ndarray) else None
+
+
+def _c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def is_scalar(leaf: Any) -> bool:
+    return cell.is_scalar(leaf) if isinstance(leaf, Tensor) else not isinstance(leaf, np.ndarray)
+
+
+def output_value(name: str, leaf: Any) -> Value:
+    if not isinstance(leaf, ARRAYS):
+        raise TypeError(f"{name}: the function must return arrays or numbers, not {type(leaf).__name__}")
+    return retain(operand(leaf))
+
+
+def deliver(value: Value, *, scalar: bool, numpy: bool) -> Any:
+    """A transform's result, in a cell or an ndarray of its own."""
+    value = settled(value)
+    if not numpy or value.level:
+        return hold(value, scalar)
+    tensor = hold(value)
+    del value  # so that the export needs no copy if the caller has let go as well
+    array = cell.share(tensor, "a result")
+    return array[()] if scalar and array.ndim == 0 else array
+
+
+def freeze_aux(aux: Any) -> Any:
+    """Reads the tensors in ``aux`` while the trace still runs."""
+    return tree_map(lambda leaf: _Frozen(leaf) if isinstance(leaf, Tensor) else leaf, aux)
+
+
+def deliver_aux(frozen: Any, *, numpy: bool) -> Any:
+    return tree_map(
+        lambda leaf: deliver(leaf.value, scalar=leaf.scalar, numpy=numpy) if isinstance(leaf, _Frozen) else leaf,
+        frozen,
+    )
+
+
+class _Frozen:
+    def __init__(self, tensor: Tensor) -> None:
+        self.value = retain(operand(tensor))
+        self.scalar = cell.is_scalar(tensor)
+
+
+def differentiable(name: str, value: Value) -> Value:
+    if value.dtype.kind not in "fc":
+        raise TypeError(
+            f"{name}: cannot differentiate with respect to {value.dtype} data; pass floats, as in 1.0 or "
+            f"x.astype(float), or leave this argument out of argnums"
+        )
+    return value
+
+
+def seed_for(what: str, given: Any, model: Value) -> Value:
+    """A tangent or cotangent that the caller gave for ``model``, checked and in its dtype."""
+    value = retain(operand(given))
+    if value.shape != model.shape:
+        raise ValueError(f"{what} has shape {value.shape} where {model.shape} is needed")
+    if value.dtype.kind == "c" and model.dtype.kind != "c":
+        raise TypeError(f"{what} is {value.dtype} where {model.dtype} is needed")
+    return fit(value, model)
+
+
+def without_trace(value: Value, _detail: Any) -> Value:
+    return settled(value)

@@ -1,0 +1,108 @@
+"""Forward mode: each followed value is a Dual, a wrapper whose ``extra`` is its tangent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eager._core.convert import operand
+from eager._core.dispatch import Primitive, Trace
+from eager._core.memory import retain
+from eager._core.tape import fit
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels.assign import zeros_like
+from eager.transforms.boundary import (
+    Boundary,
+    deliver,
+    differentiable,
+    is_scalar,
+    output_value,
+    seed_for,
+    without_trace,
+)
+from eager.transforms.trees import leaves, matching_leaves, tree_map, unflatten
+
+
+class Forward(Trace):
+    """One call of ``jvp``."""
+
+    def __init__(self) -> None:
+        super().__init__(differentiates=True)
+
+    def interpret(
+        self, primitive: Any, operands: list[Any], params: Any, owns_primal: bool, owns_tangent: bool
+    ) -> Any:
+        level = self.level
+        primals = [x.inner if x.level == level else x for x in operands]
+        if not primitive.differentiable:
+            return primitive(*primals, params=params, donate=owns_primal)
+        tangents = [x.extra if x.level == level else None for x in operands]
+        if primitive.linear:
+            result = primitive(*primals, params=params, donate=owns_primal)
+            if result.dtype.kind not in "fc":
+                return result
+            return self._dual(result, _linear_tangent(primitive, primals, tangents, params, owns_tangent))
+        if getattr(primitive, "multilinear", False):
+            result = primitive(*primals, params=params)
+            return self._dual(result, _multilinear_tangent(primitive, primals, tangents, params))
+        if not hasattr(primitive, "jvp"):
+            return self.follow_decomposition(primitive, operands, params)
+        result = primitive(*primals, params=params)
+        if isinstance(result, tuple):
+            return tuple(map(self._dual, result, primitive.jvp(primals, result, tangents, params)))
+        if result.dtype.kind not in "fc":
+            return result
+        return self._dual(result, primitive.jvp(primals, result, tangents, params))
+
+    def _dual(self, primal: Value, tangent: Value | None) -> Value:
+        if primal.dtype.kind not in "fc":
+            return primal
+        # A zero tangent stays followed, so that what raises on a followed value is the same in both modes.
+        return self.wrap(primal, zeros_like(primal) if tangent is None else fit(tangent, primal))
+
+
+def _linear_tangent(
+    primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any, donate: bool
+) -> Value:
+    count = len(primals) if primitive.linear < 0 else primitive.linear
+    moving = [zeros_like(x) if t is None else t for x, t in zip(primals[:count], tangents, strict=False)]
+    return primitive(*moving, *primals[count:], params=params, donate=donate)
+
+
+def _multilinear_tangent(primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any) -> Value:
+    terms = [
+        primitive(*primals[:i], tangent, *primals[i + 1 :], params=params)
+        for i, tangent in enumerate(tangents)
+        if tangent is not None
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """``(f(*primals), its derivative along tangents)``. The two sequences have the same structure.
+
+    >>> eager.jvp(eager.square, (eager.array([1.0, 3.0]),), (eager.array([1.0, 10.0]),))
+    (Tensor([1., 9.]), Tensor([ 2., 60.]))
+    """
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
+    # Read first: a tangent may well be the very tensor that is about to be lent to the function.
+    seeds = iter([retain(operand(leaf)) for leaf in matching_leaves("jvp: tangents", tangents, primals)])
+    trace = Forward()
+
+    def follow(argument: Any) -> Tensor:
+        primal = differentiable("jvp", call.value_of(argument))
+        dual = trace.wrap(primal, seed_for("jvp: a tangent", next(seeds), primal))
+        return call.stand_in(argument, dual, write_back=isinstance(argument, Tensor))
+
+    with Boundary("jvp", trace, without_trace) as call:
+        call.others = primals
+        output = f(*tree_map(follow, primals))
+        values: list[Any] = [output_value("jvp", leaf) for leaf in leaves(output)]
+    slopes = [value.extra if trace.owns(value) else zeros_like(value) for value in values]
+    scalars = [is_scalar(leaf) for leaf in leaves(output)]
+
+    def tree_of(found: list[Value]) -> Any:
+        pairs = zip(found, scalars, strict=True)
+        return unflatten(output, [deliver(x, scalar=scalar, numpy=not call.saw_tensor) for x, scalar in pairs])
+
+    return tree_of(values), tree_of(slopes)

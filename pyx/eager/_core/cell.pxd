@@ -1,0 +1,66 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.dispatch cimport Primitive
+from eager._core.path cimport Path
+from eager._core.value cimport Value
+
+
+@cython.final
+cdef class Origin:
+    # What ties an unusual root cell to another cell.
+    cdef object link            # its value is `link.read()`, and writes go to `link.write(value)`
+    cdef Loan loan              # it stands in for a transform's argument
+    cdef tuple strides          # that argument's strides, which decide whether reshape aliases
+
+
+@cython.final
+cdef class Loan:
+    cdef Cell lender            # a root, or None if the argument is no tensor
+    cdef bint reached           # the function got at the lender another way
+    cdef readonly bint written
+    cdef readonly bint broken
+
+
+cdef class Cell:
+    # The state of a tensor: a root with a value, or a view with a root and a path.
+    cdef Value value
+    cdef Cell root
+    cdef Path path
+    cdef Origin origin
+    cdef Py_ssize_t birth       # the newest level when it was made
+    cdef void* writer           # the thread that is writing it
+    cdef unsigned int writer_generation
+    cdef int watched            # how many threads have an overlay entry for it
+    cdef bint scalar
+    cdef bint readonly
+    cdef object __weakref__
+
+
+cdef int set_tensor_type(object tensor_type) except -1
+
+# A tensor that owns `value`, which must be fresh or retained.
+cdef Cell new_root(Value value, bint scalar)
+cdef Cell new_view(Cell base, Path path)
+cdef Path path_of(Cell cell)
+cdef Value read_slowly(Cell cell)
+cdef int check_writable(Cell cell, str operation) except -1
+
+# Rebinds a root to `primitive(its value, operands[1:])`. It fills in operands[0] itself.
+# `aliases` is how many references the caller holds to that same value and has no further use for.
+cdef int write(
+    Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
+) except -1
+
+cdef int put_in_c_order(Cell root) except -1
+cpdef object share(Cell cell, str action)
+
+
+cdef inline Cell root_of(Cell cell):
+    return cell if cell.root is None else cell.root
+
+
+cdef inline Value read(Cell cell):
+    if cell.root is None and cell.watched == 0 and cell.value.data != NULL:
+        return cell.value
+    return read_slowly(cell)

@@ -1,0 +1,393 @@
+"""Cells: the mutable state of tensors, read through one function and written through one."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
+
+from eager._core cimport dispatch, pool
+from eager._core.dispatch cimport Trace, Wrapper, apply, current, plain, thread_state
+from eager._core.host cimport export
+from eager._core.layout cimport MAX_DIMS, FLOAT64
+from eager._core.memory cimport copy_into, in_c_order, packed_copy, retain
+from eager._core.path cimport whole
+from eager._core.value cimport abstract, allocate, is_contiguous, is_shared, references
+from eager._kernels.assign cimport view
+
+
+cdef extern from "<unistd.h>" nogil:
+    int usleep(unsigned int)
+
+cdef extern from *:
+    """
+    #define eager_instantiate(type, arguments) (type)->tp_new(type, arguments, NULL)
+    """
+    object eager_instantiate(PyTypeObject*, tuple)
+
+cdef Py_ssize_t[1] no_elements = [0]
+cdef Value BLANK = abstract(no_elements, 1, FLOAT64)
+allocate(BLANK)
+
+cdef object tensor_class = Cell
+
+
+@cython.no_gc
+@cython.freelist(64)
+cdef class Cell:
+    def __cinit__(self):
+        self.value = BLANK
+        self.birth = dispatch.newest_level
+
+
+@cython.final
+cdef class Origin:
+    pass
+
+
+@cython.final
+cdef class Entry:
+    # One thread's private state for a root that is older than a running transform.
+    cdef Cell cell
+    cdef Value value            # stands in for the cell's value, or None
+    cdef Trace trace            # the one that will settle `value`
+    cdef bint written
+    cdef list loans
+
+
+@cython.final
+cdef class Loan:
+    """The tie between a transform's argument and the fresh cell that stands in for it."""
+
+    def close(self):
+        if self.lender is not None:
+            entry = entry_for(self.lender)
+            entry.loans.remove(self)
+            tidy(entry)
+            self.lender = None
+
+
+cdef int set_tensor_type(object tensor_type) except -1:
+    global tensor_class
+    tensor_class = tensor_type
+    return 0
+
+
+cdef Cell new_root(Value value, bint scalar):
+    cdef Cell cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
+    cell.value = value
+    cell.scalar = scalar
+    return cell
+
+
+cdef Cell new_view(Cell base, Path path):
+    cdef Cell cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
+    cell.root = root_of(base)
+    cell.path = path
+    cell.readonly = base.readonly
+    return cell
+
+
+cdef Path path_of(Cell cell):
+    return whole(cell.value.dims, cell.value.ndim) if cell.root is None else cell.path
+
+
+cdef Entry find_entry(Cell root):
+    return thread_state().overlay.get(<size_t><void*>root) if root.watched else None
+
+
+cdef Entry entry_for(Cell root):
+    cdef Entry entry = find_entry(root)
+    if entry is None:
+        entry = Entry.__new__(Entry)
+        entry.cell = root
+        entry.loans = []
+        thread_state().overlay[<size_t><void*>root] = entry
+        root.watched += 1
+    return entry
+
+
+cdef int tidy(Entry entry) except -1:
+    if entry.value is None and not entry.loans:
+        del thread_state().overlay[<size_t><void*>entry.cell]
+        entry.cell.watched -= 1
+    return 0
+
+
+cdef int conflict(Loan loan) except -1:
+    loan.broken = True
+    raise ValueError(
+        "a transformed function cannot write an argument whose memory it also reaches another way, through a "
+        "closure or a second argument; pass a copy, or use only one of the two"
+    )
+
+
+cdef int note_access(Entry entry, bint writing) except -1:
+    cdef Loan loan
+    for loan in entry.loans:
+        if writing or loan.written:
+            conflict(loan)
+        loan.reached = True
+    return 0
+
+
+cdef Value read_root(Cell root):
+    cdef Entry entry = find_entry(root)
+    if entry is not None:
+        note_access(entry, False)
+        if entry.value is not None:
+            return entry.value
+    if root.origin is not None and root.origin.link is not None:
+        return root.origin.link.read()
+    if root.value.level and not (<Wrapper>root.value).trace.alive:
+        root.value = current(root.value)
+    return root.value
+
+
+cdef Value read_slowly(Cell cell):
+    return read_root(cell) if cell.root is None else view(read_root(cell.root), cell.path)
+
+
+cdef int check_writable(Cell cell, str operation) except -1:
+    if cell.scalar:
+        raise TypeError(f"{operation}: a scalar cannot be written; make a 0-d tensor with eager.array(x)")
+    if cell.readonly:
+        raise ValueError(f"{operation}: the destination is read-only; write to a copy")
+    return 0
+
+
+cdef int lock(Cell root) except -1:
+    # Kernels run without the GIL, and two writers would each rebind the cell to a value without the other's.
+    cdef void* me = <void*>PyThread_get_thread_ident()
+    while root.writer != NULL and root.writer_generation == pool.generation:
+        if root.writer == me:
+            raise RuntimeError("a tensor was written from inside a write to itself")
+        PyErr_CheckSignals()
+        with nogil:
+            usleep(20)
+    root.writer = me
+    root.writer_generation = pool.generation
+    return 0
+
+
+cdef int overlay(Cell root, Value value, bint written) except -1:
+    cdef Entry entry = entry_for(root)
+    if entry.trace is not (<Wrapper>value).trace:
+        entry.trace = (<Wrapper>value).trace
+        entry.trace.cells.append(root)
+    entry.value = value
+    entry.written |= written
+    return 0
+
+
+cdef int place(Cell root, Value value, bint written) except -1:
+    # Keeps the value in this thread's overlay for as long as a transform younger than the cell follows it.
+    if value.level > root.birth:
+        return overlay(root, value, written)
+    cdef Entry entry = find_entry(root)
+    if entry is not None:
+        entry.value = entry.trace = None
+        entry.written = False
+        tidy(entry)
+    if written and not is_shared(root.value):
+        root.value = value
+    elif written and value is not root.value:
+        copy_into(root.value, plain(value, "writing into memory shared with NumPy"))
+    return 0
+
+
+cdef bint admit(Cell root, Value value) except -1:
+    # Raises if the root cannot hold this value, and says whether it would need the overlay.
+    cdef bint younger = False
+    cdef Trace trace
+    value = current(value)
+    if value.level and is_shared(root.value) and (<Wrapper>value).trace.differentiates:
+        raise ValueError(
+            "cannot write a tracked value into memory shared with NumPy; make the target with "
+            "eager.array(a), which copies, in place of asarray(a), or drop the ndarray that shares it"
+        )
+    while value.level:
+        trace = (<Wrapper>value).trace
+        if trace.level > root.birth:
+            trace.admit()
+            if trace.state is not thread_state():
+                raise RuntimeError(
+                    "only the thread that called a transform can write its values into an older tensor"
+                )
+            younger = True
+        if is_shared(root.value):
+            raise ValueError("cannot write a mapped value into memory shared with NumPy; use eager.array(a)")
+        value = current((<Wrapper>value).inner)
+    return younger
+
+
+cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int count, object params) except -1:
+    cdef Entry entry = find_entry(root)
+    cdef Loan loan = None if root.origin is None else root.origin.loan
+    cdef Value base
+    cdef bint younger = False, donate
+    cdef int i
+    if entry is not None:
+        note_access(entry, True)
+    if root.origin is not None and root.origin.link is not None:
+        base = root.origin.link.read()
+        operands[0] = <PyObject*>base
+        root.origin.link.write(apply(primitive, operands, count, params, False))
+        return 0
+    if loan is not None and loan.reached and loan.lender is not None:
+        conflict(loan)
+    for i in range(1, count):
+        younger |= admit(root, <Value>operands[i])
+    base = read_root(root)
+    donate = references(<PyObject*>base) == 2 or is_shared(base)
+    if younger and base is root.value:
+        donate = False      # other threads go on seeing the cell's own value
+    operands[0] = <PyObject*>base
+    place(root, apply(primitive, operands, count, params, donate), True)
+    if loan is not None:
+        loan.written = True
+    return 0
+
+
+cdef int write(
+    Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
+) except -1:
+    cdef Value base
+    cdef bint simple, donate
+    cdef int i
+    lock(root)
+    try:
+        simple = root.watched == 0 and root.origin is None and root.value.data != NULL
+        for i in range(1, count):
+            simple &= (<Value>operands[i]).data != NULL
+        if not simple:
+            return write_slowly(root, primitive, operands, count, params)
+        base = root.value
+        operands[0] = <PyObject*>base
+        donate = references(operands[0]) == 2 + aliases * (operands[0] == operands[1]) or is_shared(base)
+        root.value = apply(primitive, operands, count, params, donate)
+        return 0
+    finally:
+        root.writer = NULL
+
+
+cdef int put_in_c_order(Cell root) except -1:
+    # Otherwise each read through a flat path would copy the whole root.
+    if root.watched == 0 and root.writer == NULL:
+        lock(root)
+        try:
+            root.value = in_c_order(root.value)
+        finally:
+            root.writer = NULL
+    return 0
+
+
+cpdef object share(Cell cell, str action):
+    """An ndarray on the tensor's own memory, which the tensor then writes in place."""
+    if cell is None:
+        raise TypeError("share takes a tensor")
+    cdef Cell root = root_of(cell)
+    cdef Value value = plain(read_root(root), action)
+    if cell.scalar or value is not root.value:
+        value = plain(read(cell), action)
+        return export(packed_copy(value, value.type), cell.scalar)
+    lock(root)
+    try:
+        value = plain(root.value, action)
+        if not is_shared(value) and (
+            references(<PyObject*>value) > 2 or references(<PyObject*>value.storage) > 1
+            or not is_contiguous(value)
+        ):
+            value = root.value = packed_copy(value, value.type)
+        return export(value if cell.root is None else cell.path.locate(value), not cell.readonly)
+    finally:
+        root.writer = NULL
+
+
+def linked(link, Value model not None, bint readonly):
+    """A tensor like ``model`` that reads ``link.read()`` and writes with ``link.write(value)``."""
+    cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type), False)
+    cell.origin = Origin.__new__(Origin)
+    cell.origin.link = link
+    cell.readonly = readonly
+    return cell
+
+
+def stand_in(Value value not None, Cell argument, strides, bint readonly):
+    """A fresh cell for a transform's argument, and the loan that reports whether it was written.
+
+    ``strides`` are the argument's, or None for C order. Without an ``argument`` nothing is watched.
+    """
+    cdef Cell cell = new_root(value, False)
+    cdef Loan loan = Loan.__new__(Loan)
+    cdef Entry entry
+    if strides is not None and len(strides) != value.ndim:
+        raise ValueError("one stride an axis")
+    cell.origin = Origin.__new__(Origin)
+    cell.origin.loan = loan
+    cell.origin.strides = None if strides is None else tuple(strides)
+    cell.readonly = readonly
+    if argument is not None:
+        loan.lender = root_of(argument)
+        entry = entry_for(loan.lender)
+        loan.reached = len(entry.loans) != 0
+        entry.loans.append(loan)
+    return cell, loan
+
+
+def logical_strides(Cell cell not None):
+    """The strides that NumPy's array would have, in elements; None for C order."""
+    cdef Py_ssize_t strides[MAX_DIMS]
+    cdef Cell root = root_of(cell)
+    cdef tuple given = None if root.origin is None else root.origin.strides
+    if cell.root is None:
+        return given
+    if given is None:
+        return cell.path.strides_from(NULL)
+    for i, stride in enumerate(given):
+        strides[i] = stride
+    return cell.path.strides_from(strides)
+
+
+def is_c_ordered(Cell cell not None):
+    """Whether NumPy's array would be C-contiguous."""
+    strides = logical_strides(cell)
+    if strides is None:
+        return True
+    moving = [(length, stride) for length, stride in zip(path_of(cell).shape, strides) if length != 1]
+    expected = 1
+    for length, stride in reversed(moving):
+        if stride != expected:
+            return False
+        expected *= length
+    return True
+
+
+def is_on_shared_memory(Cell cell not None):
+    return is_shared(root_of(cell).value)
+
+
+def is_readonly(Cell cell not None):
+    return cell.readonly
+
+
+def is_scalar(Cell cell not None):
+    return cell.scalar
+
+
+def follow_weight(Cell weight not None, Wrapper value not None):
+    """Make this thread see ``value`` in the cell until the value's trace finishes."""
+    if weight.root is not None or value.shape != weight.value.shape or value.type != weight.value.type:
+        raise ValueError("a weight is a root, followed by a value of its own shape and dtype")
+    overlay(weight, value, False)
+
+
+def finish(Trace trace not None):
+    """End a trace, and give the older cells that it wrote their final values."""
+    cdef Cell root
+    cdef Entry entry
+    trace.alive = False
+    while trace.cells:
+        root = trace.cells.pop()
+        entry = find_entry(root)
+        if entry is not None and entry.value is not None:
+            place(root, current(entry.value), entry.written)

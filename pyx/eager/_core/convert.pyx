@@ -1,0 +1,171 @@
+"""From Python's and NumPy's objects to values and tensors."""
+
+cimport numpy as cnp
+
+from eager._core.cell cimport new_root, new_view, read
+from eager._core.dispatch cimport concrete
+from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
+from eager._core.layout cimport (
+    BOOL, DTYPES, FLOAT64, MAX_DIMS, check_rank, is_complex, is_integer, itemsize, type_of,
+)
+from eager._core.memory cimport retain
+from eager._core.path cimport Path, whole
+from eager._core.value cimport WEAK, alias, from_number, is_contiguous, item_at
+from eager._kernels.concat cimport stack
+from eager._kernels.pointwise cimport cast, check_fits
+
+import warnings
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef bint holds_tensor(object sequence, int depth) except -1:
+    check_rank(depth)
+    for item in sequence:
+        if type(item) is float or type(item) is int:
+            continue
+        if isinstance(item, Cell):
+            return True
+        if isinstance(item, (list, tuple)):
+            if holds_tensor(item, depth + 1):
+                return True
+        elif isinstance(item, cnp.ndarray):
+            refuse_mask(item)
+    return False
+
+
+cdef Value from_sequence(object sequence, object dtype, int depth):
+    cdef list values = []
+    cdef Value value
+    if not holds_tensor(sequence, depth):
+        return from_python(sequence, dtype)
+    for item in tuple(sequence):
+        value = from_sequence(item, dtype, depth + 1) if isinstance(item, (list, tuple)) else operand(item)
+        values.append(value if dtype is None else converted(value, type_of(dtype)))
+    return stack(values, 0)
+
+
+cdef Value try_operand(object data):
+    if isinstance(data, Cell):
+        return read(<Cell>data)
+    cdef Value value = from_number(data)
+    if value is not None:
+        return value
+    if isinstance(data, cnp.ndarray):
+        return borrow(data)
+    if isinstance(data, cnp.generic):
+        return from_numpy_scalar(data)
+    if isinstance(data, (list, tuple, range)):
+        return from_sequence(data, None, 1)
+    if isinstance(data, (int, float, complex)):
+        return from_python(data, None)
+    return None
+
+
+cpdef Value operand(object data):
+    """The value of a tensor or an array-like, for use at once. Python numbers are weak."""
+    cdef Value value = try_operand(data)
+    if value is not None:
+        return value
+    if isinstance(data, Value):
+        return data
+    if data is None or isinstance(data, (str, bytes, dict, set)):
+        raise TypeError(f"cannot make a tensor of {type(data).__name__}")
+    return borrow(np.asanyarray(data))
+
+
+cdef Value fitted(Value value, int type):
+    if is_complex(value.type) and not is_complex(type) and type != BOOL:
+        if value.weak:
+            raise TypeError(f"cannot convert a Python complex to {DTYPES[type]}")
+        warnings.warn(
+            "Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 1
+        )
+    if value.weak == WEAK and value.type == FLOAT64 and is_integer(type) and value.data != NULL:
+        return fitted(from_number(int(item_at(value.data, FLOAT64))), type)
+    check_fits(value, type)
+    return value
+
+
+cdef Value converted(Value value, int type):
+    return cast(fitted(value, type), type)
+
+
+cdef Value owned_value(object data, object dtype):
+    if isinstance(data, (list, tuple, range)):
+        return from_sequence(data, None if dtype is None else DTYPES[type_of(dtype)], 1)
+    cdef Value value = operand(data)
+    if dtype is not None:
+        return retain(converted(value, type_of(dtype)))
+    if value.weak > WEAK:
+        raise OverflowError(f"Python integer {data} does not fit any integer dtype; pass a float dtype")
+    return retain(cast(value, value.type))
+
+
+cdef Cell on_ndarray(cnp.ndarray array):
+    # Anything but C order is a view of the memory it spans, so that later views alias just as NumPy's do.
+    cdef Value value = borrow(array), span
+    cdef Path path
+    cdef Cell cell
+    cdef int i
+    if is_contiguous(value):
+        cell = new_root(value, False)
+    else:
+        span = alias(value, 1, -(value.offset // itemsize(value.type)))
+        span.size = span.dims[0] = value.storage.nbytes // itemsize(value.type)
+        span.strides[0] = 1
+        path = whole(span.dims, 1).derive(value.ndim)
+        path.start[0] = value.offset // itemsize(value.type)
+        for i in range(value.ndim):
+            path.new_axis(i, value.dims[i])
+            if value.strides[i] and value.dims[i] > 1:
+                path.axis[i] = 0
+                path.step[i] = value.strides[i]
+        path.finish()
+        cell = new_view(new_root(span, False), path)
+        cell.readonly = path.broadcasts
+    cell.readonly |= not cnp.PyArray_ISWRITEABLE(array)
+    return cell
+
+
+def convert(data, dtype, copy):
+    """``asarray``: ``copy`` is True for always, False for never, None for when sharing is impossible."""
+    cdef bint same
+    if copy is not None and copy not in (True, False):
+        raise TypeError(f"copy must be True, False or None, not {copy!r}")
+    if not copy:
+        if isinstance(data, Cell):
+            same = dtype is None or type_of(dtype) == value_type(<Cell>data)
+            if same and not (<Cell>data).scalar:
+                return data
+        elif not isinstance(data, (list, tuple, range, int, float, complex, cnp.generic, str, bytes)):
+            if data is not None and not isinstance(data, (cnp.ndarray, Value)):
+                data = np.asanyarray(data, copy=copy)
+            if isinstance(data, cnp.ndarray) and shareable(data):
+                if dtype is None or type_of(dtype) == type_of(np.asarray(data).dtype):
+                    return on_ndarray(data)
+        if copy is not None:
+            raise ValueError(f"asarray: this {type(data).__name__} cannot become a tensor without a copy")
+    return new_root(owned_value(data, dtype), False)
+
+
+cdef inline int value_type(Cell cell) noexcept:
+    return cell.value.type if cell.root is None else cell.root.value.type
+
+
+cpdef Cell as_tensor(object data):
+    """``data`` if it is a tensor, and otherwise a tensor that shares its memory where that is possible."""
+    return data if isinstance(data, Cell) else convert(data, None, None)
+
+
+def result(Value value not None):
+    """A tensor for the fresh result of an operation: a scalar if it is 0-d."""
+    return new_root(value, value.ndim == 0)
+
+
+def hold(Value value not None, bint scalar=False):
+    """A tensor of its own for a value that others may use too. Only a scalar stays weak."""
+    scalar &= value.ndim == 0
+    return new_root(retain(value if scalar else cast(value, value.type)), scalar)

@@ -1,0 +1,112 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.value cimport Value
+
+
+cdef extern from "Python.h":
+    PyObject** items "PySequence_Fast_ITEMS"(object)
+
+# What a reverse rule needs of an operand or of the result.
+cdef enum:
+    NOTHING, SHAPE, DATA
+
+cdef enum:
+    RESULT = -1
+
+
+cdef class Pull:
+    # One recorded operation, as its reverse rule sees it.
+    cdef PyObject** operands    # as `saves` asked for them; a wanted operand always has its shape
+    cdef int count
+    cdef object result
+    cdef object params
+
+    cdef bint wants(self, int index) noexcept
+
+    # Adds to an operand's cotangent, summing over broadcast axes and casting as needed.
+    cdef int give(self, int index, Value cotangent) except -1
+
+    # Removes an operand's cotangent so far, so that a rule can update it in place and give it back.
+    cdef Value take(self, int index)
+    cdef bint has(self, int index) noexcept
+    cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim)
+
+
+cdef class Primitive:
+    cdef readonly str name
+    cdef readonly bint differentiable
+    cdef readonly bint reversible       # it has a reverse rule of its own, and need not be decomposed
+    cdef readonly bint launches         # it runs a kernel, unlike a view
+    cdef bint keeps_result
+    cdef readonly int linear            # it is linear in this many leading operands together; -1 for all
+
+    # Validates, and returns an abstract value for the result, or a tuple of them.
+    cdef object deduce(self, PyObject** operands, int count, object params)
+
+    # Computes on dense operands. With `donate`, no one else will read the first operand's Value.
+    cdef object run(self, PyObject** operands, int count, object params, bint donate)
+
+    # `active` has a bit for each of the first 64 operands that gets a cotangent.
+    cdef int saves(self, int slot, unsigned long long active) except -1
+
+    # The caller owns one reference to `cotangent`; if that is the only one, the rule may donate it.
+    cdef int pull(self, Pull step, object cotangent) except -1
+
+
+cdef class Trace:
+    # One call of a transform.
+    cdef readonly Py_ssize_t level
+    cdef readonly bint alive
+    cdef readonly bint differentiates
+    cdef ThreadState state
+    cdef list cells                     # older cells that hold its wrappers in the overlay
+
+    cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)
+
+
+@cython.final
+cdef class Wrapper(Value):
+    # A value that a transform is following: Tracked, Dual or Batched, according to its trace.
+    cdef readonly Trace trace
+    cdef readonly Value inner
+    cdef readonly Value extra           # the tape's node, or the tangent
+
+
+@cython.final
+cdef class ThreadState:
+    cdef dict overlay
+    cdef public list profiles
+
+
+# The newest level. A cell made now is inside every trace up to it.
+cdef Py_ssize_t newest_level
+
+# How many profiles are open in any thread. While it is 0, shortcuts may bypass `apply`.
+cdef int observers
+
+cdef ThreadState thread_state()
+cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate)
+cdef object apply_list(Primitive primitive, list operands, object params, bint donate)
+cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip)
+
+# `value` without the wrappers of finished transforms.
+cdef Value current(Value value)
+cpdef Value concrete(Value value)
+cpdef bint is_differentiated(Value value) except -1
+cpdef Value plain(Value value, str action)
+cdef list as_list(PyObject** operands, int count)
+cdef int expect(Primitive primitive, int count, int low, int high) except -1
+
+
+cdef inline Value apply1(Primitive primitive, Value x, object params):
+    cdef PyObject* operands[1]
+    operands[0] = <PyObject*>x
+    return <Value>apply(primitive, operands, 1, params, False)
+
+
+cdef inline Value apply2(Primitive primitive, Value x, Value y, object params, bint donate):
+    cdef PyObject* operands[2]
+    operands[0] = <PyObject*>x
+    operands[1] = <PyObject*>y
+    return <Value>apply(primitive, operands, 2, params, donate)

@@ -1,0 +1,291 @@
+"""Primitives, transforms' traces, and ``apply``, through which every operation passes."""
+
+cimport cython
+from cpython.list cimport PyList_GET_SIZE
+
+from eager._core.value cimport describe_as, from_number, references
+
+from threading import local
+from time import perf_counter
+
+cdef object threads = local()
+
+
+@cython.final
+cdef class ThreadState:
+    """The modes that one thread is in."""
+
+    def __cinit__(self):
+        self.overlay = {}
+        self.profiles = []
+
+
+cdef ThreadState thread_state():
+    state = getattr(threads, "state", None)
+    if state is None:
+        state = threads.state = ThreadState()
+    return <ThreadState>state
+
+
+def start_profile(listener):
+    """Call ``listener(name, device, seconds)`` after each kernel that this thread runs."""
+    global observers
+    state = thread_state()
+    state.profiles = [*state.profiles, listener]
+    observers += 1
+    return state
+
+
+def stop_profile(ThreadState state not None, listener):
+    global observers
+    remaining = list(state.profiles)
+    remaining.remove(listener)
+    state.profiles = remaining
+    observers -= 1
+
+
+cdef class Pull:
+    cdef bint wants(self, int index) noexcept:
+        return False
+
+    cdef int give(self, int index, Value cotangent) except -1:
+        raise NotImplementedError
+
+    cdef Value take(self, int index):
+        raise NotImplementedError
+
+    cdef bint has(self, int index) noexcept:
+        return False
+
+    cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim):
+        raise NotImplementedError
+
+
+cdef list as_list(PyObject** operands, int count):
+    return [None if operands[i] == NULL else <object>operands[i] for i in range(count)]
+
+
+cdef list as_values(object operands):
+    cdef list values = []
+    for operand in operands:
+        value = operand if isinstance(operand, Value) else from_number(operand)
+        if value is None:
+            raise TypeError(f"a primitive takes values and Python numbers, not {type(operand).__name__}")
+        values.append(value)
+    return values
+
+
+cdef int expect(Primitive primitive, int count, int low, int high) except -1:
+    if not low <= count <= high:
+        raise TypeError(f"{primitive.name} cannot take {count} operands")
+    return 0
+
+
+cdef class Primitive:
+    """An operation on values. It never mutates, and it accepts extra leading axes on every operand.
+
+    A Python subclass defines these, each taking the list of operands first and the parameters last:
+
+    ``infer(operands, params)``
+        All validation. Returns the result's ``spec``, or a tuple of them.
+    ``axes(operands, params)``
+        ``(labels of each operand, labels of the result)`` for the axes it addresses, as in einsum.
+        ``*`` marks an axis that must be whole.
+    ``cpu(operands, params)``
+        The kernel. Its result shares no memory with its operands.
+    ``jvp(operands, result, tangents, params)``, ``vjp(operands, result, cotangent, wanted, params)``
+        The derivative. An absent tangent, and an unwanted or zero cotangent, is None. ``vjp`` gets the
+        result only if the class sets ``saves_result``, and only the specs of its ``linear`` operands.
+    ``decompose(operands, params)``
+        The same operation in other primitives, used in place of a missing ``cpu``, ``jvp`` or ``vjp``.
+    """
+
+    def __init__(self, str name not None, *, bint differentiable=True, int linear=0):
+        self.name = name
+        self.differentiable = differentiable
+        self.linear = linear
+        self.launches = True
+        self.reversible = hasattr(self, "vjp")
+        self.keeps_result = getattr(self, "saves_result", False)
+
+    def __repr__(self):
+        return f"<primitive {self.name}>"
+
+    def __call__(self, *operands, params=None, bint donate=False):
+        return apply_list(self, as_values(operands), params, donate)
+
+    def result_spec(self, operands, params=None):
+        """Validate a call and describe its result, without running it."""
+        cdef list values = as_values(operands)
+        return self.deduce(items(values), PyList_GET_SIZE(values), params)
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        return self.infer(as_list(operands, count), params)
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        values = as_list(operands, count)
+        self.infer(values, params)
+        return (self.cpu if hasattr(self, "cpu") else self.decompose)(values, params)
+
+    cdef int saves(self, int slot, unsigned long long active) except -1:
+        if slot == RESULT:
+            return DATA if self.keeps_result else NOTHING
+        return SHAPE if self.linear < 0 or slot < self.linear else DATA
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        cdef int i
+        wanted = [step.wants(i) for i in range(step.count)]
+        cotangents = self.vjp(as_list(step.operands, step.count), step.result, cotangent, wanted, step.params)
+        for i in range(step.count):
+            if wanted[i] and cotangents[i] is not None:
+                step.give(i, cotangents[i])
+        return 0
+
+
+cdef class Trace:
+    """One call of a transform. A Python subclass defines ``interpret``."""
+
+    def __cinit__(self):
+        global newest_level
+        newest_level += 1
+        self.level = newest_level
+        self.alive = True
+        self.state = thread_state()
+        self.cells = []
+
+    def __init__(self, *, bint differentiates):
+        self.differentiates = differentiates
+
+    def owns(self, value):
+        """Whether ``value`` is one of this trace's wrappers."""
+        return type(value) is Wrapper and (<Wrapper>value).trace is self
+
+    def wrap(self, Value inner not None, Value extra=None, *, int hidden_axes=0):
+        """A wrapper that looks like ``inner`` without its first ``hidden_axes`` axes."""
+        if inner.level >= self.level or not 0 <= hidden_axes <= inner.ndim:
+            raise ValueError("a transform cannot wrap this value")
+        return wrap(self, inner, extra, hidden_axes)
+
+    def outlived(self, Wrapper value not None):
+        """What a wrapper stands for once this trace has finished."""
+        return value.inner
+
+    def reveal(self, Wrapper value not None):
+        """The data beneath a wrapper, for an explicit exit such as ``item()``."""
+        return value.inner
+
+    def follow_decomposition(self, primitive, list operands not None, params):
+        """Differentiate ``decompose``, but take the value from the primitive's own kernel if it has one."""
+        result = primitive.decompose(operands, params)
+        if not getattr(primitive, "has_kernel", hasattr(primitive, "cpu")) or not self.owns(result):
+            return result
+        inners = [operand.inner if self.owns(operand) else operand for operand in operands]
+        return self.wrap(primitive(*inners, params=params), result.extra)
+
+    def admit(self):
+        """Raise if this trace's wrappers cannot be written into a tensor that is older than it."""
+
+    cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        # Ownership is counted here, before any Python frame holds a reference.
+        cdef bint owns_inner = donate, owns_extra = donate
+        if donate and (<Value>operands[0]).level == self.level:
+            owns_inner = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
+            owns_extra = references(<PyObject*>(<Wrapper>operands[0]).extra) == 1
+        return self.interpret(primitive, as_list(operands, count), params, owns_inner, owns_extra)
+
+
+@cython.final
+@cython.no_gc
+cdef class Wrapper(Value):
+    """A value that a transform is following."""
+
+
+cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip):
+    cdef Wrapper wrapper = Wrapper.__new__(Wrapper)
+    describe_as(wrapper, inner, skip)
+    wrapper.level = trace.level
+    wrapper.trace = trace
+    wrapper.inner = inner
+    wrapper.extra = extra
+    return wrapper
+
+
+cdef Value current(Value value):
+    while value.level and not (<Wrapper>value).trace.alive:
+        value = (<Wrapper>value).trace.outlived(value)
+    return value
+
+
+def settled(Value value not None):
+    """``value`` without the wrappers of finished transforms."""
+    return current(value)
+
+
+cpdef Value concrete(Value value):
+    """The dense data of a value. It raises if the value stands for a whole batch."""
+    if value is None:
+        raise TypeError("concrete takes a value")
+    value = current(value)
+    while value.level:
+        value = current((<Wrapper>value).trace.reveal(value))
+    if value.data == NULL:
+        raise TypeError("this value has no data")
+    return value
+
+
+cpdef bint is_differentiated(Value value) except -1:
+    """Whether a live ``grad``, ``vjp`` or ``jvp`` is following the value."""
+    while value is not None and value.level:
+        if (<Wrapper>value).trace.alive and (<Wrapper>value).trace.differentiates:
+            return True
+        value = (<Wrapper>value).inner
+    return False
+
+
+cpdef Value plain(Value value, str action):
+    """The dense data of a value for ``action``, which has no way to carry a gradient."""
+    if is_differentiated(value):
+        raise TypeError(
+            f"{action} would drop the gradient of its input; use eager's own functions and tensors, or "
+            f"eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
+        )
+    return concrete(value)
+
+
+cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef list listeners = thread_state().profiles
+    if not listeners or not primitive.launches:
+        return primitive.run(operands, count, params, donate)
+    start = perf_counter()
+    result = primitive.run(operands, count, params, donate)
+    seconds = perf_counter() - start
+    for listener in listeners:
+        listener(primitive.name, "cpu", seconds)
+    return result
+
+
+cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef int top = 0, i
+    for i in range(1, count):
+        if (<Value>operands[i]).level > (<Value>operands[top]).level:
+            top = i
+    if (<Value>operands[top]).level == 0:
+        raise TypeError(f"{primitive.name} was given a value that has no data")
+    cdef Trace trace = (<Wrapper>operands[top]).trace
+    if trace.alive:
+        return trace.process(primitive, operands, count, params, donate)
+    return apply_list(primitive, [current(<Value>operands[i]) for i in range(count)], params, False)
+
+
+cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef int i
+    for i in range(count):
+        if (<Value>operands[i]).data == NULL:
+            return apply_wrapped(primitive, operands, count, params, donate)
+    if observers:
+        return run_observed(primitive, operands, count, params, donate)
+    return primitive.run(operands, count, params, donate)
+
+
+cdef object apply_list(Primitive primitive, list operands, object params, bint donate):
+    return apply(primitive, items(operands), PyList_GET_SIZE(operands), params, donate)

@@ -1,0 +1,165 @@
+"""The front ends that are too hot for Python: they turn arguments into values and results into tensors."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.math cimport INFINITY
+
+from eager._core.cell cimport check_writable, new_root, path_of, read, root_of, write
+from eager._core.convert cimport fitted, operand
+from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list, items
+from eager._core.indexing cimport source_for, store
+from eager._core.layout cimport (
+    BOOL, DTYPES, FLOAT64, INT64, UINT8, UINT64, is_complex, is_inexact, is_integer, type_of,
+)
+from eager._core.path cimport Path
+from eager._core.value cimport HUGE, from_number, item_at
+from eager._kernels.assign cimport in_place
+from eager._kernels.concat cimport concat, stack
+from eager._kernels.matmul cimport matmul
+from eager._kernels.pointwise cimport check_fits
+from eager._kernels.reduce cimport axes_mask
+
+import numpy as np
+
+from eager._core.value import operators
+
+
+cdef Value comparable(Value number, Value other):
+    # A Python int outside the other's range compares as an infinity does.
+    if number.weak and (is_integer(number.type) or number.weak == HUGE) and not is_inexact(other.type):
+        try:
+            check_fits(number, INT64 if other.type == BOOL or other.weak else other.type)
+        except OverflowError:
+            if not other.weak:
+                return from_number(INFINITY if item_at(number.data, number.type) > 0 else -INFINITY)
+            raise
+    return number
+
+
+cdef Value apply_binary(Pointwise primitive, Value first, Value second, object params):
+    if primitive.compares and (first.weak or second.weak):
+        return apply2(primitive, comparable(first, second), comparable(second, first), params, False)
+    return apply2(primitive, first, second, params, False)
+
+
+@cython.final
+cdef class Function:
+    """An elementwise function. Given values, as in a rule, it returns a value."""
+
+    cdef readonly Pointwise primitive
+    cdef dict __dict__
+
+    def __cinit__(self, Pointwise primitive not None):
+        self.primitive = primitive
+        self.__name__ = self.__qualname__ = primitive.name
+        self.__module__ = "eager"
+        operators[primitive.name] = self
+
+    def __call__(self, *arguments):
+        cdef Value result
+        cdef Py_ssize_t count = len(arguments)
+        if count != self.primitive.arity:
+            raise TypeError(f"{self.primitive.name}() takes {self.primitive.arity} arguments, not {count}")
+        if count == 1:
+            result = apply1(self.primitive, operand(arguments[0]), None)
+        elif count == 2:
+            result = apply_binary(self.primitive, operand(arguments[0]), operand(arguments[1]), None)
+        else:
+            result = apply_list(self.primitive, [operand(each) for each in arguments], None, False)
+        for each in arguments:
+            if isinstance(each, Value):
+                return result
+        return new_root(result, result.ndim == 0)
+
+    @property
+    def __signature__(self):
+        from inspect import Parameter, Signature
+        names = ["x"] if self.primitive.arity == 1 else [f"x{i + 1}" for i in range(self.primitive.arity)]
+        return Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
+
+    def __repr__(self):
+        return f"<function eager.{self.primitive.name}>"
+
+    def __reduce__(self):
+        return self.primitive.name
+
+
+cdef str describe(Cell target):
+    name = getattr(target, "name", None)
+    return f"{'a tensor' if name is None else f'parameter {name!r}'} of shape {path_of(target).shape}"
+
+
+cdef int check_broadcasts(Cell target, Path path, Value source, str operation) except -1:
+    cdef int extra = path.ndim - source.ndim, i
+    cdef bint fits = extra >= 0
+    for i in range(source.ndim if fits else 0):
+        fits &= source.dims[i] == 1 or source.dims[i] == path.dims[extra + i]
+    if not fits:
+        raise ValueError(f"{operation}: cannot write shape {source.shape} into {describe(target)}")
+    return 0
+
+
+cdef int update_with(Cell target, Pointwise primitive, object data, str operation) except -1:
+    cdef PyObject* operands[2]
+    cdef Cell root = root_of(target)
+    cdef Path path = path_of(target)
+    cdef Primitive combined = in_place(primitive)
+    check_writable(target, operation)
+    cdef Value source = source_for(root, data)
+    check_broadcasts(target, path, source, operation)
+    operands[1] = <PyObject*>source
+    if combined.linear or (source.data != NULL and root.value.data != NULL and not root.watched):
+        return write(root, combined, operands, 2, path, 1 if target is root else 0)
+    # Spelled out, a transform saves just the view and the root is still written in place.
+    operands[0] = <PyObject*>root.value
+    combined.deduce(operands, 2, path)
+    source = apply2(primitive, read(target), source, None, False)
+    return store(root, path, source)
+
+
+def assign_with(str operation not None, target, data, Function function):
+    """``target[...] = data``, or ``function(target, data)``, in place and with same-kind casting."""
+    cdef Value source
+    cdef int type
+    if not isinstance(target, Cell):
+        raise TypeError(f"{operation}: the target must be a tensor, not {target.__class__.__name__}")
+    cdef Cell cell = <Cell>target
+    if function is not None:
+        update_with(cell, function.primitive, data, operation)
+        return target
+    check_writable(cell, operation)
+    source = source_for(root_of(cell), data)
+    check_broadcasts(cell, path_of(cell), source, operation)
+    type = root_of(cell).value.type
+    if source.type != type and not (source.weak and is_integer(type) and is_integer(source.type)):
+        if not np.can_cast(source.dtype, DTYPES[type], "same_kind"):
+            raise TypeError(f"{operation}: cannot write {source.dtype} into {DTYPES[type]} {describe(cell)[2:]}")
+    store(root_of(cell), path_of(cell), source)
+    return target
+
+
+def reduce(Primitive primitive not None, x, axis, keepdims, dtype, bint widens):
+    """Apply a reduction. With ``widens``, small integers accumulate in 64 bits, as in NumPy's sum."""
+    cdef Value value = operand(x)
+    cdef int type = value.type
+    if dtype is not None:
+        type = type_of(dtype)
+    elif widens and not is_inexact(type):
+        type = UINT64 if type >= UINT8 else INT64
+    value = apply1(primitive, value, (axes_mask(primitive.name, axis, value.ndim), bool(keepdims), DTYPES[type]))
+    return new_root(value, value.ndim == 0)
+
+
+def product(first, second):
+    """NumPy's matmul."""
+    cdef Value value = matmul(operand(first), operand(second))
+    return new_root(value, value.ndim == 0)
+
+
+def join(arrays, axis, bint new_axis):
+    """``stack`` or ``concat``. Given values it returns a value."""
+    if not hasattr(arrays, "__getitem__") or isinstance(arrays, (dict, str)):
+        raise TypeError(f"the arrays to join must be a sequence, not {type(arrays).__name__}")
+    cdef list values = [operand(each) for each in arrays]
+    cdef Value value = stack(values, axis) if new_axis else concat(values, axis)
+    return value if type(arrays) is list and isinstance(arrays[0], Value) else new_root(value, False)

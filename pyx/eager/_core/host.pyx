@@ -1,0 +1,125 @@
+"""Values to and from NumPy's arrays and scalars."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+
+from eager._core.layout cimport DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
+from eager._core.memory cimport packed_copy
+from eager._core.storage cimport Storage, foreign_storage, forget_snapshot
+from eager._core.value cimport abstract, allocate, extent
+
+import sys
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, const Py_ssize_t*, const Py_ssize_t*,
+                                void*, int, void*)
+
+
+@cython.final
+@cython.no_gc
+cdef class Export:
+    """The base of an ndarray on a tensor's memory."""
+
+    cdef Storage storage
+
+    def __dealloc__(self):
+        if self.storage is not None:
+            self.storage.sharers -= 1
+
+
+cdef int refuse_mask(object array) except -1:
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(array, masked.MaskedArray):
+        raise TypeError("a tensor has no mask; pass array.filled(value) or array.compressed() instead")
+    return 0
+
+
+cdef bint shareable(object array) except -1:
+    cdef cnp.ndarray source = array
+    cdef int type = type_numbered(cnp.PyArray_TYPE(source)), i
+    if type < 0 or not cnp.PyArray_ISNOTSWAPPED(source):
+        return False
+    for i in range(cnp.PyArray_NDIM(source)):
+        if cnp.PyArray_DIM(source, i) > 1 and cnp.PyArray_STRIDE(source, i) % itemsize(type):
+            return False
+    return <size_t>cnp.PyArray_DATA(source) % min(itemsize(type), 8) == 0
+
+
+cpdef Value borrow(object array):
+    """A value on the memory of an ndarray, or on a native copy if that cannot be shared."""
+    if type(array) is not cnp.ndarray:
+        refuse_mask(array)
+    if not isinstance(array, cnp.ndarray):
+        raise TypeError(f"expected an ndarray, not {type(array).__name__}")
+    if not shareable(array):
+        array = np.array(array, dtype=DTYPES[type_of(np.asarray(array).dtype)], order="C")
+    cdef cnp.ndarray source = <cnp.ndarray>array
+    cdef Value value = abstract(
+        <Py_ssize_t*>cnp.PyArray_DIMS(source), cnp.PyArray_NDIM(source), type_numbered(cnp.PyArray_TYPE(source))
+    )
+    cdef char* low
+    cdef char* high
+    cdef int i
+    for i in range(value.ndim):
+        value.strides[i] = cnp.PyArray_STRIDE(source, i) // itemsize(value.type)
+    value.data = <char*>cnp.PyArray_DATA(source)
+    extent(value, &low, &high)
+    value.storage = foreign_storage(low, high - low, source)
+    value.offset = value.data - low
+    return value
+
+
+cdef Value from_numpy_scalar(object scalar):
+    cdef Value value = abstract(NULL, 0, type_of(cnp.PyArray_DescrFromScalar(scalar)))
+    allocate(value)
+    cnp.PyArray_ScalarAsCtype(scalar, value.data)
+    return value
+
+
+cdef Value from_python(object data, object dtype):
+    cdef Value value = borrow(np.asarray(data, dtype=dtype))
+    return packed_copy(value, value.type)
+
+
+cdef object view_of(Value value, int flags, object base):
+    cdef Py_ssize_t strides[MAX_DIMS]
+    cdef int i
+    if value.data == NULL:
+        raise TypeError("only a dense value has an ndarray")
+    for i in range(value.ndim):
+        strides[i] = value.strides[i] * itemsize(value.type)
+    dtype = DTYPES[value.type]
+    Py_INCREF(dtype)
+    array = PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, value.ndim, value.dims, strides, value.data, flags, NULL
+    )
+    cnp.set_array_base(array, base)
+    return array
+
+
+cdef object export(Value value, bint writable):
+    cdef Export base = Export.__new__(Export)
+    array = view_of(value, cnp.NPY_ARRAY_WRITEABLE if writable else 0, base)
+    forget_snapshot(value.storage)
+    base.storage = value.storage
+    base.storage.sharers += 1
+    return array
+
+
+cpdef object peek(Value value):
+    """A read-only ndarray on a dense value's memory, for use within one call."""
+    if value is None:
+        raise TypeError("peek takes a value")
+    return view_of(value, 0, value)
+
+
+def adopt(array):
+    """A value of its own with the contents of an ndarray or a NumPy scalar."""
+    return from_python(array, None)

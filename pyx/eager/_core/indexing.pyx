@@ -1,0 +1,418 @@
+"""NumPy's basic, integer-array and boolean indexing, for reads and writes."""
+
+cimport cython
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.object cimport PyObject
+from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
+from libc.string cimport memcpy
+
+from eager._core cimport dispatch
+from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, write
+from eager._core.convert cimport fitted, operand, owned_value
+from eager._core.dispatch cimport apply_list, concrete, items
+from eager._core.host cimport borrow, peek
+from eager._core.layout cimport (
+    BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize,
+)
+from eager._core.memory cimport packed_copy, retain, reusable
+from eager._core.path cimport whole
+from eager._core.value cimport abstract, allocate, is_shared, item_at, references
+from eager._kernels.assign cimport UPDATE, reshape, view
+from eager._kernels.index cimport GATHER, SCATTER
+from eager._kernels.pointwise cimport cast
+
+import numpy as np
+
+from eager._core.cell import linked
+from eager._core.value import operators
+
+
+cdef extern from "Python.h":
+    # With no exception class this cannot fail on an int: it saturates.
+    Py_ssize_t clamped "PyNumber_AsSsize_t"(PyObject* number, PyObject* exception) noexcept
+
+INVALID = (
+    "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid indices, not {}"
+)
+
+
+@cython.final
+cdef class Key:
+    # A parsed index. With arrays, the axes that they address come first in `path`.
+    cdef Path path
+    cdef bint element           # it names one element, with integers alone
+    cdef list arrays            # integer and boolean values, or None
+    cdef int covered            # how many axes they address
+    cdef int position           # where NumPy puts the index shape in the result
+    cdef bint picks             # every array is a scalar whose number is not known: it indexes as an int
+    cdef bint ellipsis
+
+
+cdef object normalised(object item, list picks):
+    # An int, a slice, None, Ellipsis, or an integer or boolean value.
+    cdef Value value
+    if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
+        return item
+    if not isinstance(item, (Cell, np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
+        return PyNumber_Index(item)
+    try:
+        value = operand(item)
+    except TypeError as error:
+        raise IndexError(INVALID.format(type(item).__name__)) from error
+    if value.size == 0 and isinstance(item, (list, tuple, range)):
+        value = cast(value, INT64)
+    if value.type == BOOL:
+        return value
+    if not is_integer(value.type):
+        raise IndexError(INVALID.format(value.dtype if value.ndim else type(item).__name__))
+    if isinstance(item, Cell) and (<Cell>item).scalar:
+        if value.data != NULL:
+            return item_at(value.data, value.type)
+        picks.append(item)
+    return cast(value, INT64)
+
+
+cdef inline Py_ssize_t position_on(object index, Py_ssize_t length, int axis) except -1:
+    cdef Py_ssize_t position = clamped(<PyObject*>index, NULL)
+    if not -length <= position < length:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+    return position + length if position < 0 else position
+
+
+cdef inline int slice_axis(Path path, int index, Path base, int axis, object cut) except -1:
+    cdef Py_ssize_t start, stop, step
+    PySlice_Unpack(cut, &start, &stop, &step)
+    path.copy_axis(index, base, axis)
+    path.dims[index] = PySlice_AdjustIndices(base.dims[axis], &start, &stop, step)
+    if path.dims[index]:
+        path.advance(base, axis, start)
+    if path.dims[index] > 1:
+        path.step[index] *= step
+    return 0
+
+
+cdef Key parse(Path base, object key):
+    cdef Key parsed = Key.__new__(Key)
+    cdef tuple parts = tuple(key) if isinstance(key, tuple) else (key,)
+    cdef list picks = None
+    cdef Py_ssize_t used = 0, ndim = base.ndim
+    cdef int axis = 0, index = 0, runs = 0, span, i
+    cdef int order[MAX_DIMS]
+    cdef bint addressed[MAX_DIMS]
+    cdef bint advanced, previous = False
+    cdef Value array
+    for item in parts:
+        if not (type(item) is int or type(item) is slice or item is None or item is Ellipsis):
+            picks = []
+            parts = tuple([normalised(item, picks) for item in parts])
+            break
+    for item in parts:
+        if item is Ellipsis:
+            if parsed.ellipsis:
+                raise IndexError("an index can only have a single ellipsis ('...')")
+            parsed.ellipsis = True
+        elif item is None:
+            ndim += 1
+        elif isinstance(item, Value) and (<Value>item).type == BOOL:
+            used += (<Value>item).ndim
+            ndim += (<Value>item).ndim == 0
+        else:
+            used += 1
+            ndim -= isinstance(item, int)
+    if used > base.ndim:
+        raise IndexError(f"too many indices: the tensor has shape {base.shape}, but {used} axes were indexed")
+    if ndim > MAX_DIMS:
+        raise IndexError(f"the result of indexing would have {ndim} dimensions, more than {<int>MAX_DIMS}")
+    cdef Path path = base.derive(ndim)
+    for i in range(ndim):
+        addressed[i] = False
+    for item in parts:
+        advanced = not (type(item) is slice or item is None or item is Ellipsis)
+        if advanced and not previous:
+            runs += 1
+            parsed.position = index if runs == 1 else 0
+        previous = advanced
+        span = 0
+        if type(item) is slice:
+            slice_axis(path, index, base, axis, item)
+            index += 1
+            axis += 1
+        elif item is None:
+            path.new_axis(index, 1)
+            index += 1
+        elif item is Ellipsis:
+            span = base.ndim - used
+        elif not isinstance(item, Value):
+            path.advance(base, axis, position_on(item, base.dims[axis], axis))
+            axis += 1
+        else:
+            array = <Value>item
+            span = array.ndim if array.type == BOOL else 1
+            if parsed.arrays is None:
+                parsed.arrays = []
+            parsed.arrays.append(array)
+            if span == 0:
+                path.new_axis(index, 1)
+                addressed[index] = True
+                index += 1
+            elif array.type == BOOL and array.shape != as_tuple(base.dims + axis, span):
+                raise IndexError(
+                    f"a boolean index of shape {array.shape} does not match the axes it indexes, "
+                    f"{as_tuple(base.dims + axis, span)}"
+                )
+        for i in range(span):
+            path.copy_axis(index, base, axis)
+            addressed[index] = advanced
+            index += 1
+            axis += 1
+    for i in range(base.ndim - axis):
+        path.copy_axis(index + i, base, axis + i)
+    path.finish()
+    parsed.path = path
+    parsed.element = ndim == 0 and not parsed.ellipsis
+    if parsed.arrays is not None:
+        parsed.picks = len(picks) == len(parsed.arrays)
+        for i in range(ndim):
+            if addressed[i]:
+                order[parsed.covered] = i
+                parsed.covered += 1
+        index = parsed.covered
+        for i in range(ndim):
+            if not addressed[i]:
+                order[index] = i
+                index += 1
+        parsed.path = path.permuted(order)
+    return parsed
+
+
+cdef list integer_indices(Key key):
+    cdef list indices = []
+    cdef Value array
+    for array in key.arrays:
+        if array.type == BOOL:
+            indices.extend([borrow(each) for each in np.atleast_1d(peek(concrete(array))).nonzero()])
+        else:
+            indices.append(array)
+    return indices
+
+
+cdef int index_rank(list indices) except -1:
+    return max([(<Value>index).ndim for index in indices])
+
+
+cdef Value moved(Value value, int count, int shift):
+    # With the first `count` axes swapped with the `shift` axes that follow them.
+    cdef int order[MAX_DIMS]
+    cdef int i
+    if count == 0 or shift == 0:
+        return value
+    for i in range(value.ndim):
+        order[i] = i if i >= count + shift else i + count if i < shift else i - shift
+    return view(value, whole(value.dims, value.ndim).permuted(order))
+
+
+cdef Value without_leading_ones(Value source, int ndim, object shape):
+    cdef int extra = source.ndim - ndim, i
+    for i in range(extra):
+        if source.dims[i] != 1:
+            raise ValueError(f"cannot write shape {source.shape} into {shape}")
+    return reshape(source, source.dims + extra, ndim) if extra > 0 else source
+
+
+cdef int scatter(Cell root, Key key, list indices, Value source) except -1:
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int rank = index_rank(indices), i
+    cdef int ndim = rank + key.path.ndim - len(indices)
+    check_rank(ndim)
+    source = without_leading_ones(source, ndim, f"a selection with {ndim} axes")
+    if key.position and rank and source.ndim:
+        for i in range(ndim):
+            dims[i] = 1 if i < ndim - source.ndim else source.dims[i - ndim + source.ndim]
+        source = moved(reshape(source, dims, ndim), key.position, rank)
+    cdef list operands = [None, source, *indices]
+    cdef PyObject* places[MAX_DIMS + 2]
+    memcpy(places, items(operands), len(operands) * sizeof(PyObject*))
+    return write(root, SCATTER, places, len(operands), (key.path, rank), 0)
+
+
+@cython.final
+cdef class Pick:
+    """The link behind ``A[j]`` where a transform hides the number in ``j``: a view all the same."""
+
+    cdef Cell root
+    cdef Key key
+
+    def __init__(self, Cell root not None, Key key not None):
+        self.root = root
+        self.key = key
+
+    def read(self):
+        if self.key is None:
+            raise TypeError("this link leads nowhere")
+        return apply_list(GATHER, [read(self.root), *self.key.arrays], (self.key.path, 0), False)
+
+    def write(self, Value value not None):
+        self.read()
+        scatter(self.root, self.key, self.key.arrays, value)
+
+
+cdef Cell view_of(Cell cell, Path path):
+    if cell.scalar:
+        return new_root(retain(view(read(cell), path)), False)
+    return new_view(cell, path)
+
+
+cdef char* element_of(Cell cell, Cell root, object key) noexcept:
+    # The address that a key of exact ints names in a plain tensor, or NULL if anything needs more thought.
+    cdef PyObject* single = <PyObject*>key
+    cdef PyObject** parts = &single
+    cdef Py_ssize_t count = 1, offset = 0, index, length
+    cdef Py_ssize_t* strides = root.value.strides
+    cdef int i
+    if root.value.data == NULL or root.watched or root.origin is not None or dispatch.observers:
+        return NULL
+    if type(key) is tuple:
+        parts = items(key)
+        count = len(<tuple>key)
+    if cell is root:
+        if count != root.value.ndim:
+            return NULL
+    elif count != cell.path.ndim or cell.path.flat or cell.path.rank != root.value.ndim:
+        return NULL
+    else:
+        for i in range(cell.path.rank):
+            offset += cell.path.start[i] * strides[i]
+    for i in range(count):
+        if type(<object>parts[i]) is not int:
+            return NULL
+        index = clamped(parts[i], NULL)
+        length = root.value.dims[i] if cell is root else cell.path.dims[i]
+        if index < 0:
+            index += length
+        if not 0 <= index < length:
+            return NULL
+        if cell is root:
+            offset += index * strides[i]
+        elif cell.path.axis[i] >= 0:
+            offset += index * cell.path.step[i] * strides[cell.path.axis[i]]
+    return root.value.data + offset * itemsize(root.value.type)
+
+
+cdef object get_item(Cell cell, object key):
+    cdef Cell root = root_of(cell)
+    cdef Path base, path
+    cdef Value value
+    cdef char* address
+    cdef int i
+    if type(key) is slice and not cell.scalar:
+        base = path_of(cell)
+        if base.ndim:
+            path = base.derive(base.ndim)
+            slice_axis(path, 0, base, 0, key)
+            for i in range(1, base.ndim):
+                path.copy_axis(i, base, i)
+            path.finish()
+            return new_view(cell, path)
+    address = element_of(cell, root, key)
+    if address != NULL:
+        value = abstract(NULL, 0, root.value.type)
+        allocate(value)
+        memcpy(value.data, address, itemsize(value.type))
+        return new_root(value, True)
+    cdef Key parsed = parse(path_of(cell), key)
+    if parsed.element:
+        return new_root(retain(view(read(root), parsed.path)), True)
+    if parsed.arrays is None:
+        return view_of(cell, parsed.path)
+    cdef list indices = integer_indices(parsed)
+    cdef int rank = index_rank(indices)
+    value = apply_list(GATHER, [read(root), *indices], (parsed.path, rank), False)
+    if parsed.picks and (value.ndim or parsed.ellipsis):
+        parsed.arrays = [retain(index) for index in indices]
+        return linked(Pick(root, parsed), value, cell.readonly)
+    return new_root(moved(value, rank, parsed.position), value.ndim == 0 and not parsed.ellipsis)
+
+
+cdef Value source_for(Cell root, object data):
+    cdef Value source = operand(data)
+    if isinstance(data, Cell) and (<Cell>data).root is root and not is_shared(source):
+        return retain(source)
+    return source
+
+
+cdef int store(Cell root, Path path, Value source) except -1:
+    cdef PyObject* operands[2]
+    if source.ndim > path.ndim:
+        source = without_leading_ones(source, path.ndim, path.shape)
+    operands[1] = <PyObject*>source
+    return write(root, UPDATE, operands, 2, path, 0)
+
+
+cdef bint blend(Cell root, Key key, Value source) except -1:
+    # A write through one mask that does not depend on how many elements it selects is a `where`:
+    # quicker, and possible when a transform hides the mask.
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef Value mask = key.arrays[0]
+    cdef int rest = key.path.ndim - key.covered, i
+    if len(key.arrays) > 1 or mask.type != BOOL or mask.ndim == 0 or (rest and mask.data != NULL):
+        return False
+    if source.size == 1 and source.ndim <= rest + 1:
+        source = without_leading_ones(source, 0, "a masked selection")
+    elif source.ndim > rest - key.position:
+        return False
+    for i in range(key.path.ndim):
+        dims[i] = mask.dims[i] if i < mask.ndim else 1
+    source = apply_list(
+        operators["where"].primitive,
+        [reshape(mask, dims, key.path.ndim), cast(source, root.value.type), view(read(root), key.path)], None, False,
+    )
+    store(root, key.path, source)
+    return True
+
+
+cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
+    cdef int type = root.value.type
+    cdef char* address
+    if root.writer != NULL or (references(<PyObject*>root.value) != 1 and not is_shared(root.value)):
+        return False
+    address = element_of(cell, root, key)
+    if address == NULL or not reusable(root.value):
+        return False
+    if isinstance(data, Cell):
+        if not (<Cell>data).scalar or (<Cell>data).value.data == NULL or (<Cell>data).value.type != type:
+            return False
+        memcpy(address, (<Cell>data).value.data, itemsize(type))
+    elif isinstance(data, float) and type == FLOAT64:
+        (<double*>address)[0] = PyFloat_AS_DOUBLE(data)
+    elif isinstance(data, float) and type == FLOAT32:
+        (<float*>address)[0] = PyFloat_AS_DOUBLE(data)
+    else:
+        return False
+    return True
+
+
+cdef int set_item(Cell cell, object key, object data) except -1:
+    cdef Cell root = root_of(cell)
+    if cell.scalar or cell.readonly:
+        check_writable(cell, "item assignment")
+    if set_element(cell, root, key, data):
+        return 0
+    cdef Key parsed = parse(path_of(cell), key)
+    if isinstance(data, Cell) and (<Cell>data).root is root and parsed.arrays is None:
+        if parsed.path.equals((<Cell>data).path):
+            return 0    # the second half of `x[i] += y`
+    cdef Value source = operand_as(data, root)
+    if parsed.element and source.ndim:
+        raise ValueError(f"cannot write shape {source.shape} into one element")
+    if parsed.arrays is None:
+        return store(root, parsed.path, source)
+    if blend(root, parsed, source):
+        return 0
+    return scatter(root, parsed, integer_indices(parsed), source)
+
+
+cdef Value operand_as(object data, Cell root):
+    if isinstance(data, (list, tuple)):
+        return owned_value(data, root.value.dtype)
+    return fitted(source_for(root, data), root.value.type)

@@ -1,0 +1,150 @@
+"""Element types, shapes and axes."""
+
+cimport numpy as cnp
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+
+import numpy as np
+
+cnp.import_array()
+
+DTYPES = tuple([
+    np.dtype(name) for name in (
+        "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+        "float16", "float32", "float64", "complex64", "complex128",
+    )
+])
+
+cdef enum:
+    NUMBERS = 24  # NumPy's built-in type numbers
+
+cdef int by_number[NUMBERS]
+cdef int promotions[TYPE_COUNT][TYPE_COUNT]
+
+
+cdef int fill_tables() except -1:
+    cdef int i, j
+    for i in range(NUMBERS):
+        by_number[i] = -1
+    for character in "?bhilqBHILQefdFD":
+        dtype = np.dtype(character)
+        by_number[<int>dtype.num] = DTYPES.index(dtype)
+    for i in range(TYPE_COUNT):
+        for j in range(TYPE_COUNT):
+            promotions[i][j] = type_of(np.promote_types(DTYPES[i], DTYPES[j]))
+    return 0
+
+
+fill_tables()
+
+
+class Shape(tuple):
+    """A tuple that also equals a list of the same numbers."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other):
+        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other):
+        return tuple.__ne__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __reduce__(self):
+        return tuple, (list(self),)
+
+
+cdef int type_numbered(int number) noexcept:
+    return by_number[number] if 0 <= number < NUMBERS else -1
+
+
+cdef int type_of(object dtype) except -1:
+    if not isinstance(dtype, cnp.dtype):
+        dtype = np.dtype(dtype)
+    cdef int type = type_numbered((<cnp.dtype>dtype).type_num)
+    if type < 0:
+        raise TypeError(
+            f"a tensor cannot hold dtype {dtype}; use bool, an integer type, float16, float32, "
+            f"float64, complex64 or complex128"
+        )
+    return type
+
+
+def as_dtype(dtype):
+    """The native NumPy dtype that ``dtype`` names; TypeError if tensors cannot hold it."""
+    return DTYPES[type_of(dtype)]
+
+
+cdef int promote(int first, int second) except -1:
+    return promotions[first][second]
+
+
+cdef tuple as_tuple(const Py_ssize_t* numbers, int count):
+    return tuple([numbers[i] for i in range(count)])
+
+
+cdef object public_shape(const Py_ssize_t* dims, int ndim):
+    return Shape([dims[i] for i in range(ndim)])
+
+
+cdef int check_rank(Py_ssize_t ndim) except -1:
+    if ndim > MAX_DIMS:
+        raise ValueError(f"a tensor has at most {<int>MAX_DIMS} dimensions, and this one would have {ndim}")
+    return 0
+
+
+cdef Py_ssize_t parse_dim(str operation, object dim) except? -1:
+    if isinstance(dim, bool) or not PyIndex_Check(dim):
+        raise TypeError(f"{operation}: a shape holds integers, not {type(dim).__name__}")
+    return PyNumber_AsSsize_t(dim, ValueError)
+
+
+cdef int parse_dims(str operation, object shape, Py_ssize_t* dims) except -1:
+    cdef int count = 0
+    if not isinstance(shape, (tuple, list, range)) and not getattr(shape, "ndim", 0):
+        dims[0] = parse_dim(operation, shape)
+        return 1
+    for dim in shape:
+        check_rank(count + 1)
+        dims[count] = parse_dim(operation, dim)
+        count += 1
+    return count
+
+
+def as_shape(str operation not None, shape):
+    """An integer or a sequence of integers as a tuple of ints."""
+    cdef Py_ssize_t dims[MAX_DIMS]
+    return as_tuple(dims, parse_dims(operation, shape, dims))
+
+
+cdef Py_ssize_t checked_size(const Py_ssize_t* dims, int ndim, int type) except -1:
+    # Empty axes are left out of the check so that strides cannot overflow either.
+    cdef Py_ssize_t size = 1, nbytes = itemsize(type)
+    cdef int i
+    for i in range(ndim):
+        if dims[i] < 0:
+            raise ValueError(f"negative dimensions are not allowed: {as_tuple(dims, ndim)}")
+        if dims[i] and multiply_overflows(nbytes, dims[i], &nbytes):
+            raise ValueError(f"a {DTYPES[type]} tensor of shape {as_tuple(dims, ndim)} is too big")
+        size *= dims[i]
+    return size
+
+
+cpdef int axis_index(str operation, object axis, int ndim) except -1:
+    """``axis`` counted from the left; AxisError if it is out of range."""
+    if isinstance(axis, bool) or not PyIndex_Check(axis):
+        raise TypeError(f"{operation}: axis must be an integer, not {type(axis).__name__}")
+    cdef Py_ssize_t index = PyNumber_AsSsize_t(axis, OverflowError)
+    if not -ndim <= index < ndim:
+        raise np.exceptions.AxisError(index, ndim, operation)
+    return index + ndim if index < 0 else index
+
+
+cdef bint merge_dims(Py_ssize_t* dims, int ndim, const Py_ssize_t* other, int count) noexcept:
+    cdef int i
+    dims += ndim - count
+    for i in range(count):
+        if dims[i] == 1:
+            dims[i] = other[i]
+        elif other[i] != 1 and other[i] != dims[i]:
+            return False
+    return True

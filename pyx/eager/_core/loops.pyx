@@ -1,0 +1,241 @@
+"""Inner loops: NumPy's own, taken from its ufuncs and dtypes, and plain copies."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.string cimport memcpy
+
+from eager._core.layout cimport (
+    DTYPES, FLOAT16, FLOAT32, TYPE_COUNT, is_complex, is_integer, itemsize, type_numbered, type_of,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "platform.h" nogil:
+    Py_ssize_t eager_widen(const uint16_t*, float*, Py_ssize_t)
+    Py_ssize_t eager_narrow(const float*, uint16_t*, Py_ssize_t)
+
+ctypedef void (*Convert)(void*, void*, Py_ssize_t, void*, void*) noexcept nogil
+
+cdef extern from "numpy/ufuncobject.h":
+    """
+    #define eager_converter(source, target) \
+        ((void *)PyDataType_GetArrFuncs((PyArray_Descr *)(source))->cast[((PyArray_Descr *)(target))->type_num])
+    """
+    ctypedef struct PyUFuncObject:
+        int nargs
+        int ntypes
+        void** functions
+        void** data
+        const char* types
+    void* eager_converter(object source, object target)
+    object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, const Py_ssize_t*, const Py_ssize_t*,
+                                void*, int, void*)
+
+cdef struct Conversion:
+    Convert convert
+    Py_ssize_t source_size, target_size
+
+cdef enum:
+    STAGE = 128
+
+cdef Conversion conversions[TYPE_COUNT][TYPE_COUNT]
+cdef list casts = [None] * (TYPE_COUNT * TYPE_COUNT)
+cdef Convert numpy_widen = <Convert>eager_converter(DTYPES[FLOAT16], DTYPES[FLOAT32])
+cdef Convert numpy_narrow = <Convert>eager_converter(DTYPES[FLOAT32], DTYPES[FLOAT16])
+
+# These run at memory speed. Everything else is worth threads at a smaller size.
+cdef frozenset CHEAP = frozenset("""
+    absolute add bitwise_and bitwise_or bitwise_xor ceil conjugate divide equal floor greater greater_equal
+    invert isfinite isinf isnan less less_equal logical_and logical_not logical_or logical_xor maximum
+    minimum multiply negative not_equal positive reciprocal rint signbit square subtract trunc
+""".split())
+
+
+@cython.final
+cdef class InnerLoop:
+    """A typed loop over strided elements."""
+
+    def __init__(self):
+        raise TypeError("inner loops come from ufunc_loop")
+
+    @property
+    def dtypes(self):
+        return tuple([DTYPES[self.types[i]] for i in range(self.arity + 1)])
+
+
+cdef InnerLoop new_loop(Loop function, tuple types, int cost):
+    cdef InnerLoop loop = InnerLoop.__new__(InnerLoop)
+    if not 2 <= len(types) <= 4:
+        raise ValueError("an inner loop has one to three inputs and one output")
+    loop.function = function
+    loop.arity = len(types) - 1
+    loop.cost = cost
+    for i, type in enumerate(types):
+        loop.types[i] = type
+    return loop
+
+
+cdef int call_on_arrays(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, tuple call) except -1:
+    arrays = []
+    ufunc, dtypes = call
+    for i, dtype in enumerate(dtypes):
+        Py_INCREF(dtype)
+        arrays.append(PyArray_NewFromDescr(
+            <PyTypeObject*>cnp.ndarray, dtype, 1, count, steps + <int>i, args[i], cnp.NPY_ARRAY_WRITEABLE, NULL
+        ))
+    with np.errstate(all="ignore"):
+        ufunc(*arrays)
+    return 0
+
+
+ctypedef int (*Unchecked)(char**, const Py_ssize_t*, const Py_ssize_t*, tuple) noexcept
+
+
+cdef void call_ufunc(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* call) noexcept with gil:
+    # An error stays set for the launching thread to find, as with NumPy's integer power.
+    if PyErr_Occurred() == NULL:
+        (<Unchecked><void*>call_on_arrays)(args, count, steps, <tuple>call)
+
+
+cpdef InnerLoop ufunc_loop(object ufunc, tuple dtypes):
+    """The loop of ``ufunc`` for exactly these dtypes. If it exposes none, a loop that calls the ufunc."""
+    cdef tuple types = tuple([type_of(dtype) for dtype in dtypes])
+    cdef InnerLoop loop = new_loop(NULL, types, 1 if ufunc.__name__ in CHEAP else 6)
+    cdef PyUFuncObject* table = <PyUFuncObject*>ufunc
+    cdef int row, i
+    if loop.types[0] == FLOAT16 or is_complex(loop.types[0]):
+        loop.cost *= 4
+    if isinstance(ufunc, np.ufunc) and table.functions != NULL and table.nargs == len(types):
+        for row in range(table.ntypes):
+            if types == tuple([type_numbered(table.types[row * table.nargs + i]) for i in range(table.nargs)]):
+                loop.function = <Loop>table.functions[row]
+                loop.data = table.data[row] if table.data != NULL else NULL
+                break
+    if loop.function == NULL:
+        loop.keep = (ufunc, tuple([DTYPES[type] for type in types]))
+        loop.function = <Loop>call_ufunc
+        loop.data = <void*>loop.keep
+        loop.raises = True
+    else:
+        loop.keep = ufunc
+        loop.raises = ufunc is np.power and is_integer(loop.types[1])
+    return loop
+
+
+cdef inline void copy_words(
+    word* target, Py_ssize_t target_row, Py_ssize_t target_col,
+    const char* source, Py_ssize_t source_row, Py_ssize_t source_col, Py_ssize_t rows, Py_ssize_t cols,
+) noexcept nogil:
+    cdef Py_ssize_t row, col
+    cdef const char* line
+    cdef word* into
+    cdef word element
+    if cols < 8 and rows > cols and (source_col or target_col != sizeof(word)):
+        rows, cols, target_row, target_col, source_row, source_col = (
+            cols, rows, target_col, target_row, source_col, source_row
+        )
+    for row in range(rows):
+        line = source + row * source_row
+        into = <word*>(<char*>target + row * target_row)
+        if target_col != sizeof(word):
+            for col in range(cols):
+                (<word*>(<char*>into + col * target_col))[0] = (<word*>(line + col * source_col))[0]
+        elif source_col == sizeof(word):
+            memcpy(into, line, cols * sizeof(word))
+        elif source_col == 0:
+            element = (<word*>line)[0]
+            for col in range(cols):
+                into[col] = element
+        elif source_col == -<Py_ssize_t>sizeof(word):
+            for col in range(cols):
+                into[col] = (<word*>line)[-col]
+        else:
+            for col in range(cols):
+                into[col] = (<word*>(line + col * source_col))[0]
+
+
+cdef void copy_tile(
+    char* target, Py_ssize_t target_row, Py_ssize_t target_col,
+    const char* source, Py_ssize_t source_row, Py_ssize_t source_col,
+    Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size,
+) noexcept nogil:
+    if size == 4:
+        copy_words(<uint32_t*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+    elif size == 8:
+        copy_words(<uint64_t*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+    elif size == 1:
+        copy_words(<uint8_t*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+    elif size == 2:
+        copy_words(<uint16_t*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+    else:
+        copy_words(<Pair*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+
+
+cdef void widen_halves(const uint16_t* source, float* target, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t done = eager_widen(source, target, count)
+    numpy_widen(<void*>(source + done), target + done, count - done, NULL, NULL)
+
+
+cdef void narrow_to_halves(const float* source, uint16_t* target, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t done = eager_narrow(source, target, count)
+    numpy_narrow(<void*>(source + done), target + done, count - done, NULL, NULL)
+
+
+cdef void widen(void* source, void* target, Py_ssize_t count, void* _from, void* _to) noexcept nogil:
+    widen_halves(<uint16_t*>source, <float*>target, count)
+
+
+cdef void narrow(void* source, void* target, Py_ssize_t count, void* _from, void* _to) noexcept nogil:
+    narrow_to_halves(<float*>source, <uint16_t*>target, count)
+
+
+cdef void convert_strided(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept nogil:
+    # NumPy's converters take contiguous runs only, so anything else goes through two small stages.
+    cdef Conversion* cast = <Conversion*>data
+    cdef Pair before[STAGE]
+    cdef Pair after[STAGE]
+    cdef Py_ssize_t done = 0, part
+    if cast.convert == NULL:
+        copy_tile(args[1], 0, steps[1], args[0], 0, steps[0], 1, count[0], cast.source_size)
+    elif count[0] == 1 or (steps[0] == cast.source_size and steps[1] == cast.target_size):
+        cast.convert(args[0], args[1], count[0], NULL, NULL)
+    elif steps[0] == 0:
+        cast.convert(args[0], after, 1, NULL, NULL)
+        copy_tile(args[1], 0, steps[1], <char*>after, 0, 0, 1, count[0], cast.target_size)
+    else:
+        while done < count[0]:
+            part = min(count[0] - done, STAGE)
+            copy_tile(
+                <char*>before, 0, cast.source_size, args[0] + done * steps[0], 0, steps[0], 1, part,
+                cast.source_size,
+            )
+            cast.convert(before, after, part, NULL, NULL)
+            copy_tile(
+                args[1] + done * steps[1], 0, steps[1], <char*>after, 0, cast.target_size, 1, part,
+                cast.target_size,
+            )
+            done += part
+
+
+cdef InnerLoop cast_loop(int source, int target):
+    cdef InnerLoop loop = casts[source * TYPE_COUNT + target]
+    cdef Conversion* cast = &conversions[source][target]
+    if loop is None:
+        cast.source_size = itemsize(source)
+        cast.target_size = itemsize(target)
+        if source == FLOAT16 and target == FLOAT32:
+            cast.convert = widen
+        elif source == FLOAT32 and target == FLOAT16:
+            cast.convert = narrow
+        elif source != target:
+            cast.convert = <Convert>eager_converter(DTYPES[source], DTYPES[target])
+        loop = new_loop(convert_strided, (source, target), 1)
+        loop.data = cast
+        casts[source * TYPE_COUNT + target] = loop
+    return loop

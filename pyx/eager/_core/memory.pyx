@@ -1,0 +1,163 @@
+"""Copies, and the rules for who may keep or overwrite a value's memory."""
+
+from cpython.object cimport PyObject
+from libc.string cimport memcmp
+
+from eager._core.dispatch cimport Wrapper
+from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize
+from eager._core.program cimport Program, new_program, sweep
+from eager._core.loops cimport cast_loop
+from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
+from eager._core.value cimport (
+    abstract, alias, allocate, allocate_ordered, extent, is_broadcast, is_contiguous, references, stride_order,
+)
+
+cdef enum:
+    TRIFLE = 256    # bytes that cost less to copy again or to pin than to think about
+
+cdef list copiers = [None] * (TYPE_COUNT * TYPE_COUNT)
+
+
+cdef Program new_copier(int source, int target):
+    cdef int[2] types = [source, target]
+    cdef int[2] registers = [0, 1]
+    cdef Program program = new_program(types, 1, 2)
+    if source != target:
+        program.emit(cast_loop(source, target), registers)
+    copiers[source * TYPE_COUNT + target] = program
+    return program
+
+
+cdef int copy_into(Value target, Value source) except -1:
+    cdef PyObject* operands[2]
+    program = copiers[source.type * TYPE_COUNT + target.type]
+    if program is None:
+        program = new_copier(source.type, target.type)
+    operands[0] = <PyObject*>source
+    operands[1] = <PyObject*>target
+    return sweep(<Program>program, operands, target, 1)
+
+
+cdef bint overlaps(Value first, Value second) noexcept:
+    cdef char* first_low
+    cdef char* first_high
+    cdef char* second_low
+    cdef char* second_high
+    extent(first, &first_low, &first_high)
+    extent(second, &second_low, &second_high)
+    return first_low < second_high and second_low < first_high
+
+
+cdef Value packed_copy(Value value, int type):
+    cdef Value copy = abstract(value.dims, value.ndim, type)
+    allocate(copy)
+    copy_into(copy, value)
+    return copy
+
+
+cdef Value distinct_part(Value value):
+    # The value with its broadcast axes cut to length 1.
+    cdef Value part = alias(value, value.ndim, 0)
+    cdef int i
+    part.size = 1
+    for i in range(value.ndim):
+        part.dims[i] = value.dims[i] if value.strides[i] else min(value.dims[i], 1)
+        part.strides[i] = value.strides[i]
+        part.size *= part.dims[i]
+    return part
+
+
+cdef Value blank_like(Value part):
+    cdef int order[MAX_DIMS]
+    cdef Value blank = abstract(part.dims, part.ndim, part.type)
+    stride_order(part, order)
+    allocate_ordered(blank, order)
+    return blank
+
+
+cdef Value stretched_like(Value copy, Value value):
+    # Restores the broadcast axes that `distinct_part` cut.
+    cdef int i
+    for i in range(value.ndim):
+        if copy.dims[i] != value.dims[i]:
+            copy.dims[i] = value.dims[i]
+            copy.strides[i] = 0
+    copy.size = value.size
+    copy.weak = value.weak
+    return copy
+
+
+cdef Value duplicate(Value value):
+    cdef Value part = distinct_part(value) if is_broadcast(value) else value
+    cdef Value copy = blank_like(part)
+    copy_into(copy, part)
+    return stretched_like(copy, value)
+
+
+cdef Value snapshot(Value value):
+    # Reuses the last snapshot of the same array while the bytes are equal: otherwise a loop over `A @ v`
+    # would keep a copy of `A` for every step.
+    cdef Value part = distinct_part(value), copy = None
+    cdef Py_ssize_t nbytes = part.size * itemsize(part.type), stride = 1
+    cdef int order[MAX_DIMS]
+    cdef int i
+    if nbytes <= TRIFLE:
+        return duplicate(value)
+    key = (<size_t>value.data, value.type, as_tuple(value.dims, 2 * value.ndim))
+    cdef Storage last = last_snapshot(key)
+    cdef Value reused = alias(part, part.ndim, 0)
+    stride_order(part, order)
+    for i in range(part.ndim - 1, -1, -1):
+        reused.dims[order[i]] = part.dims[order[i]]
+        reused.strides[order[i]] = stride
+        if part.dims[order[i]] > 1 and part.strides[order[i]] != stride and copy is None:
+            copy = duplicate(value)
+        stride *= part.dims[order[i]]
+    if last is not None and memcmp(last.data, part.data if copy is None else copy.data, nbytes) == 0:
+        reused.storage = last
+        reused.data = last.data
+        reused.offset = 0
+        return stretched_like(reused, value)
+    if copy is None:
+        copy = duplicate(value)
+    remember_snapshot(copy.storage, key)
+    return copy
+
+
+cdef bint reusable(Value value) except -1:
+    if value.storage.sharers:
+        return True
+    if references(<PyObject*>value.storage) != 1 or is_broadcast(value):
+        return False
+    forget_snapshot(value.storage)
+    return True
+
+
+cpdef Value retain(Value value):
+    """``value``, on memory that nothing else can change and that is no larger than it needs."""
+    if value is None:
+        raise TypeError("retain takes a value")
+    if value.level:
+        # Wrappers never hold shared memory, and an equal inner value is no observable change.
+        (<Wrapper>value).inner = retain((<Wrapper>value).inner)
+        if (<Wrapper>value).extra is not None:
+            (<Wrapper>value).extra = retain((<Wrapper>value).extra)
+        return value
+    if value.data == NULL:
+        return value
+    if value.storage.sharers:
+        return snapshot(value)
+    if value.storage.nbytes > TRIFLE and value.size * itemsize(value.type) <= value.storage.nbytes // 2:
+        return duplicate(value)
+    return value
+
+
+cdef Value in_c_order(Value value):
+    if value.level:
+        (<Wrapper>value).inner = in_c_order((<Wrapper>value).inner)
+        if (<Wrapper>value).extra is not None:
+            (<Wrapper>value).extra = in_c_order((<Wrapper>value).extra)
+        return value
+    if value.data == NULL or value.storage.sharers or is_contiguous(value):
+        return value
+    return packed_copy(value, value.type)

@@ -1,0 +1,16 @@
+# One chunk of a parallel job. It returns nonzero if it ran out of memory.
+ctypedef int (*Job)(void* context, Py_ssize_t chunk) noexcept nogil
+
+# Runs chunks 0 to `chunks` - 1, here and on the pool's threads. Raises MemoryError if one failed.
+cdef int parallel_for(Job job, void* context, Py_ssize_t chunks) except -1 nogil
+
+# How many chunks `work` is worth, counted in cheap operations. It never depends on the thread count,
+# so neither do results.
+cdef Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil
+
+# The number of forks between the first process and this one.
+cdef unsigned int generation
+
+
+cdef inline Py_ssize_t chunk_start(Py_ssize_t total, Py_ssize_t chunks, Py_ssize_t chunk) noexcept nogil:
+    return total // chunks * chunk + min(chunk, total % chunks)

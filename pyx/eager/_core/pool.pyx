@@ -1,0 +1,173 @@
+"""A small thread pool that starts on first need, sleeps when idle and resets at ``fork``.
+
+OpenMP would hang forked children and spin against BLAS's threads.
+"""
+
+from libc.stdlib cimport atoi, getenv
+
+
+cdef extern from "platform.h" nogil:
+    Py_ssize_t eager_fetch_add(Py_ssize_t*, Py_ssize_t)
+    Py_ssize_t eager_load(Py_ssize_t*)
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+    ctypedef struct pthread_cond_t:
+        pass
+    int pthread_mutex_init(pthread_mutex_t*, void*)
+    int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_trylock(pthread_mutex_t*)
+    int pthread_mutex_unlock(pthread_mutex_t*)
+    int pthread_cond_init(pthread_cond_t*, void*)
+    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
+    int pthread_cond_signal(pthread_cond_t*)
+    int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil, void (*)() noexcept nogil)
+
+cdef extern from * nogil:
+    """
+    #include <pthread.h>
+    #include <sched.h>
+    #include <signal.h>
+    #include <unistd.h>
+
+    static int eager_usable_cpus(void) {
+    #ifdef __linux__
+        cpu_set_t allowed;
+        if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+    #endif
+        return (int)sysconf(_SC_NPROCESSORS_ONLN);
+    }
+
+    /* Workers block every signal, so that Ctrl-C reaches a Python thread. */
+    static int eager_start_thread(void *(*body)(void *)) {
+        pthread_t thread;
+        sigset_t all, before;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        int failed = pthread_create(&thread, NULL, body, NULL);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        return failed ? 0 : (pthread_detach(thread), 1);
+    }
+    """
+    int eager_usable_cpus()
+    bint eager_start_thread(void* (*body)(void*) noexcept nogil)
+
+cdef enum:
+    CHUNK_WORK = 1 << 17    # about the time it takes to wake a thread
+    MAX_CHUNKS = 128
+    MAX_THREADS = 64
+    SPINS = 200000
+
+cdef struct Pool:
+    pthread_mutex_t caller      # held by the one thread whose job is running
+    pthread_mutex_t lock
+    pthread_cond_t posted
+    pthread_cond_t finished
+    int threads                 # 0 until first need
+    int workers
+    int openings                # how many more workers may join the job
+    Py_ssize_t busy
+    Job job
+    void* context
+    Py_ssize_t chunks
+    Py_ssize_t next
+    Py_ssize_t failures
+
+cdef Pool pool
+
+
+cdef void reset() noexcept nogil:
+    global generation
+    generation += 1
+    pthread_mutex_init(&pool.caller, NULL)
+    pthread_mutex_init(&pool.lock, NULL)
+    pthread_cond_init(&pool.posted, NULL)
+    pthread_cond_init(&pool.finished, NULL)
+    pool.threads = pool.workers = pool.openings = pool.busy = 0
+
+
+reset()
+pthread_atfork(NULL, NULL, reset)
+
+
+cpdef int thread_count() noexcept nogil:
+    """How many threads large kernels use: the CPU affinity, capped by ``OMP_NUM_THREADS``."""
+    cdef char* setting
+    cdef int threads
+    if pool.threads == 0:
+        threads = min(eager_usable_cpus(), MAX_THREADS)
+        setting = getenv("OMP_NUM_THREADS")
+        if setting != NULL and atoi(setting) > 0:
+            threads = min(threads, atoi(setting))
+        pool.threads = max(threads, 1)
+    return pool.threads
+
+
+cdef void take_chunks() noexcept nogil:
+    cdef Py_ssize_t chunk = eager_fetch_add(&pool.next, 1)
+    while chunk < pool.chunks:
+        if pool.job(pool.context, chunk):
+            eager_fetch_add(&pool.failures, 1)
+        chunk = eager_fetch_add(&pool.next, 1)
+
+
+cdef void* work(void* _unused) noexcept nogil:
+    pthread_mutex_lock(&pool.lock)
+    while True:
+        while pool.openings == 0:
+            pthread_cond_wait(&pool.posted, &pool.lock)
+        pool.openings -= 1
+        eager_fetch_add(&pool.busy, 1)
+        pthread_mutex_unlock(&pool.lock)
+        take_chunks()
+        pthread_mutex_lock(&pool.lock)
+        if eager_fetch_add(&pool.busy, -1) == 1:
+            pthread_cond_signal(&pool.finished)
+
+
+cdef bint share(Job job, void* context, Py_ssize_t chunks) noexcept nogil:
+    cdef int helpers = min(thread_count(), chunks) - 1
+    cdef int _i
+    while pool.workers < helpers and eager_start_thread(work):
+        pool.workers += 1
+    pthread_mutex_lock(&pool.lock)
+    pool.job = job
+    pool.context = context
+    pool.chunks = chunks
+    pool.next = pool.failures = 0
+    pool.openings = helpers
+    pthread_mutex_unlock(&pool.lock)
+    for _i in range(helpers):
+        pthread_cond_signal(&pool.posted)
+    take_chunks()
+    # What is left is at most one chunk a worker: less than going to sleep would cost.
+    for _i in range(SPINS):
+        if eager_load(&pool.busy) == 0:
+            break
+    pthread_mutex_lock(&pool.lock)
+    pool.openings = 0
+    while pool.busy:
+        pthread_cond_wait(&pool.finished, &pool.lock)
+    pthread_mutex_unlock(&pool.lock)
+    return pool.failures != 0
+
+
+cdef int out_of_memory() except -1 with gil:
+    raise MemoryError("cannot allocate a kernel's scratch memory")
+
+
+cdef int parallel_for(Job job, void* context, Py_ssize_t chunks) except -1 nogil:
+    cdef Py_ssize_t chunk
+    cdef bint failed = False
+    if chunks > 1 and thread_count() > 1 and pthread_mutex_trylock(&pool.caller) == 0:
+        failed = share(job, context, chunks)
+        pthread_mutex_unlock(&pool.caller)
+    else:
+        for chunk in range(chunks):
+            failed |= job(context, chunk) != 0
+    return out_of_memory() if failed else 0
+
+
+cdef Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil:
+    return max(1, min(work // CHUNK_WORK, MAX_CHUNKS))

@@ -1,0 +1,48 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.loops cimport InnerLoop, Loop
+from eager._core.value cimport Value
+
+cdef enum:
+    MAX_REGISTERS = 64
+
+cdef struct Step:
+    Loop function
+    void* data
+    int arity
+    int size                # of an output element
+    int registers[4]        # the inputs', then the output's
+
+cdef struct Code:
+    # Registers are numbered: inputs, outputs, the accumulator if there is one, temporaries.
+    int inputs
+    int operands
+    int registers
+    int types[MAX_REGISTERS]
+    int widest              # the largest element in any register
+    int length
+    Step* steps
+    int cost
+    bint raises
+    Step fold               # accumulator = fold(accumulator, register), if its function is set
+    Step merge              # combines two accumulators
+
+
+@cython.final
+cdef class Program:
+    # Inner loops over registers, run block by block. With no step and no fold it copies its input.
+    cdef Code code
+    cdef list loops
+
+    cdef int temporary(self, int type) except -1
+    cdef int emit(self, InnerLoop loop, const int* registers) except -1
+    cdef int converted(self, int register, int type) except -1
+    cdef int fold_with(self, InnerLoop fold, InnerLoop merge, int register) except -1
+
+
+cdef Program new_program(const int* types, int inputs, int operands)
+
+# Runs a program over the shape of `space`, to which every operand broadcasts, in the memory order of the
+# operand numbered `lead`. An output may be an input, element for element, and must not overlap otherwise.
+cdef int sweep(Program program, PyObject** operands, Value space, int lead) except -1

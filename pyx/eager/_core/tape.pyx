@@ -1,0 +1,299 @@
+"""Reverse mode: nodes that link to their parents, and a backward sweep that makes no Python call."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.stdint cimport uint64_t
+
+from eager._core.dispatch cimport (
+    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply_list, as_list, wrap,
+)
+from eager._core.layout cimport is_inexact
+from eager._core.memory cimport retain
+from eager._core.value cimport Value, abstract, describe_as, references, same_shape
+from eager._kernels.assign cimport broadcast, reshape, zeros_like
+from eager._kernels.pointwise cimport add, cast
+from eager._kernels.reduce cimport sum_over
+
+cdef struct Slot:
+    PyObject* node
+    PyObject* cotangent
+
+# References that dying nodes have let go of. Draining them in a loop keeps a long chain off the C stack.
+cdef PyObject** doomed = NULL
+cdef Py_ssize_t doomed_count = 0
+cdef Py_ssize_t doomed_capacity = 0
+cdef bint draining = False
+
+
+cdef void let_go(PyObject* link) noexcept:
+    global doomed, doomed_count, doomed_capacity
+    cdef PyObject** grown
+    if link == NULL or references(link) > 1:
+        Py_XDECREF(link)
+        return
+    if doomed_count == doomed_capacity:
+        grown = <PyObject**>PyMem_Realloc(doomed, (2 * doomed_capacity + 64) * sizeof(PyObject*))
+        if grown == NULL:
+            Py_XDECREF(link)
+            return
+        doomed = grown
+        doomed_capacity = 2 * doomed_capacity + 64
+    doomed[doomed_count] = link
+    doomed_count += 1
+
+
+cdef void unlink(PyObject** links, int count) noexcept:
+    global doomed_count, draining
+    cdef PyObject* link
+    cdef int i
+    for i in range(count):
+        link = links[i]
+        links[i] = NULL
+        let_go(link)
+    if not draining:
+        draining = True
+        while doomed_count:
+            doomed_count -= 1
+            Py_XDECREF(doomed[doomed_count])
+        draining = False
+
+
+@cython.final
+@cython.no_gc
+cdef class Node(Value):
+    """One recorded operation. As a value it is abstract: the shape and dtype of its result.
+
+    An operation with several results is one node, with a child node for each result.
+    """
+
+    cdef Primitive primitive    # None for a leaf and for such a child
+    cdef object params          # a child's: (its index, the number of results)
+    cdef object result
+    cdef Py_ssize_t number
+    cdef int count
+    cdef PyObject** links       # each operand's node or NULL, then what was saved of each
+    cdef PyObject* few[4]
+
+    def __dealloc__(self):
+        unlink(self.links, 2 * self.count)
+        if self.links != self.few:
+            PyMem_Free(self.links)
+
+
+cdef inline void relink(PyObject** place, object link) noexcept:
+    cdef PyObject* old = place[0]
+    Py_XINCREF(<PyObject*>link)
+    place[0] = <PyObject*>link
+    Py_XDECREF(old)
+
+
+cdef Node new_node(int count):
+    cdef Node node = Node.__new__(Node)
+    node.links = node.few
+    if count > 2:
+        node.links = <PyObject**>PyMem_Calloc(2 * count, sizeof(PyObject*))
+        if node.links == NULL:
+            raise MemoryError()
+    node.count = count
+    return node
+
+
+@cython.final
+cdef class Tape(Trace):
+    """One call of ``grad`` or ``vjp``."""
+
+    cdef Py_ssize_t length
+
+    def __init__(self):
+        self.differentiates = True
+
+    cdef Wrapper track(self, Node node, Value value):
+        describe_as(node, value, 0)
+        node.number = self.length
+        self.length += 1
+        return wrap(self, value, node, 0)
+
+    def watch(self, Value value not None):
+        """Start following ``value``. The wrapper's ``extra`` is the leaf to ask ``backward`` for."""
+        return self.track(new_node(0), value)
+
+    cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        if primitive.differentiable and not primitive.reversible:
+            return self.follow_decomposition(primitive, as_list(operands, count), params)
+        cdef Node node = new_node(count)
+        cdef PyObject** saved = node.links + count
+        cdef unsigned long long active = 0
+        cdef int i, need
+        if donate and (<Value>operands[0]).level == self.level:
+            donate = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
+        for i in range(count):
+            if (<Value>operands[i]).level == self.level:
+                relink(node.links + i, (<Wrapper>operands[i]).extra)
+                relink(saved + i, (<Wrapper>operands[i]).inner)
+                active |= 1ULL << min(i, 63)
+            else:
+                relink(saved + i, <object>operands[i])
+        if not primitive.differentiable:
+            return apply(primitive, saved, count, params, donate)
+        result = apply(primitive, saved, count, params, donate and primitive.saves(0, active) != DATA)
+        if type(result) is not tuple and not is_inexact((<Value?>result).type):
+            return result
+        for i in range(count):
+            need = primitive.saves(i, active)
+            if need == DATA:
+                relink(saved + i, retain(<Value>saved[i]))
+            elif node.links[i] != NULL:
+                relink(saved + i, <object>node.links[i])
+            elif need == SHAPE:
+                relink(saved + i, abstract((<Value>saved[i]).dims, (<Value>saved[i]).ndim, (<Value>saved[i]).type))
+            else:
+                Py_XDECREF(saved[i])
+                saved[i] = NULL
+        node.primitive = primitive
+        node.params = params
+        if primitive.saves(RESULT, active) == DATA:
+            node.result = result
+        if type(result) is not tuple:
+            return self.track(node, <Value>result)
+        self.track(node, result[0])
+        return tuple([self.track_part(node, <tuple>result, i) for i in range(len(result))])
+
+    cdef Value track_part(self, Node node, tuple results, int index):
+        cdef Value value = results[index]
+        cdef Node part = new_node(1)
+        if not is_inexact(value.type):
+            return value
+        relink(part.links, node)
+        part.params = (index, len(results))
+        return self.track(part, value)
+
+    def backward(self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume):
+        """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used."""
+        cdef Sweep sweep = Sweep.__new__(Sweep)
+        cdef Node leaf
+        cdef Value cotangent
+        sweep.slots = <Slot*>PyMem_Calloc(self.length + 1, sizeof(Slot))
+        if sweep.slots == NULL:
+            raise MemoryError()
+        sweep.length = self.length
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            if self.owns(output) and cotangent is not None:
+                sweep.add_to((<Wrapper>output).extra, cotangent)
+        sweep.run(consume)
+        gradients = []
+        for leaf in leaves:
+            if leaf is None or leaf.number >= sweep.length:
+                raise ValueError("this leaf is not on the tape")
+            found = sweep.slots[leaf.number].cotangent
+            gradients.append(zeros_like(leaf) if found == NULL else <object>found)
+        return gradients
+
+
+@cython.final
+cdef class Sweep(Pull):
+    # The state of one backward pass. It lives outside the nodes, so that passes may nest or run in threads.
+    cdef Slot* slots
+    cdef Py_ssize_t length
+    cdef PyObject** parents
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.length):
+            Py_XDECREF(self.slots[i].node)
+            Py_XDECREF(self.slots[i].cotangent)
+        PyMem_Free(self.slots)
+
+    cdef object remove(self, Py_ssize_t number):
+        cotangent = <object>self.slots[number].cotangent
+        self.slots[number].cotangent = NULL
+        Py_XDECREF(<PyObject*>cotangent)
+        return cotangent
+
+    cdef int run(self, bint consume) except -1:
+        cdef Py_ssize_t number
+        cdef Node node
+        cdef Slot* whole
+        for number in range(self.length - 1, -1, -1):
+            if self.slots[number].cotangent == NULL or (<Node>self.slots[number].node).count == 0:
+                continue
+            PyErr_CheckSignals()
+            node = <Node>self.slots[number].node
+            self.slots[number].node = NULL
+            Py_XDECREF(<PyObject*>node)
+            cotangent = self.remove(number)
+            if node.params is SPENT:
+                raise RuntimeError("this tape has been consumed")
+            if node.primitive is None:
+                whole = self.slots + (<Node>node.links[0]).number
+                if whole.cotangent == NULL:
+                    relink(&whole.node, <object>node.links[0])
+                    relink(&whole.cotangent, [None] * node.params[1])
+                (<list>whole.cotangent)[node.params[0]] = cotangent
+            else:
+                self.parents = node.links
+                self.operands = node.links + node.count
+                self.count = node.count
+                self.result = node.result
+                self.params = node.params
+                node.primitive.pull(self, cotangent)
+            if consume:
+                node.params = SPENT
+                node.result = None
+                unlink(node.links, 2 * node.count)
+        return 0
+
+    cdef int add_to(self, Node node, Value cotangent) except -1:
+        cdef Slot* slot = self.slots + node.number
+        cdef bint owned
+        if not same_shape(cotangent, node):
+            return self.add_to(node, self.summed_to(cotangent, node.dims, node.ndim))
+        if cotangent.type != node.type or cotangent.weak:
+            return self.add_to(node, cast(cotangent, node.type))
+        if slot.node == NULL:
+            relink(&slot.node, node)
+        if slot.cotangent == NULL:
+            relink(&slot.cotangent, cotangent)
+        else:
+            owned = references(slot.cotangent) == 1
+            relink(&slot.cotangent, add(<Value>slot.cotangent, cotangent, owned))
+        return 0
+
+    cdef bint wants(self, int index) noexcept:
+        return self.parents[index] != NULL
+
+    cdef bint has(self, int index) noexcept:
+        return self.slots[(<Node>self.parents[index]).number].cotangent != NULL
+
+    cdef int give(self, int index, Value cotangent) except -1:
+        return self.add_to(<Node>self.parents[index], cotangent)
+
+    cdef Value take(self, int index):
+        if self.has(index):
+            return <Value>self.remove((<Node>self.parents[index]).number)
+        return zeros_like(<Node>self.parents[index])
+
+    cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim):
+        cdef uint64_t inner = 0, outer = 0
+        cdef int k
+        for k in range(cotangent.ndim):
+            if k >= ndim:
+                outer |= <uint64_t>1 << k
+            elif dims[ndim - 1 - k] == 1 and cotangent.dims[cotangent.ndim - 1 - k] != 1:
+                inner |= <uint64_t>1 << k
+        if inner and outer:
+            return reshape(sum_over(cotangent, inner | outer, True), dims, ndim)
+        if inner or outer:
+            cotangent = sum_over(cotangent, inner | outer, inner != 0)
+        return broadcast(cotangent, dims, ndim)
+
+
+cdef object SPENT = object()
+
+
+def fit(Value value not None, Value model not None):
+    """A tangent, broadcast and cast to the shape and dtype of ``model``."""
+    value = cast(value, model.type)
+    return value if same_shape(value, model) else broadcast(value, model.dims, model.ndim)

@@ -1,0 +1,365 @@
+"""The Tensor type: its operators and protocols. ``eager.api.methods`` adds the named methods."""
+
+cimport cython
+from cpython.buffer cimport PyObject_GetBuffer
+from cpython.dict cimport PyDict_SetItem
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.type cimport PyType_Modified
+
+from eager._core.cell cimport Cell, new_root, path_of, read, root_of, set_tensor_type, share
+from eager._core.convert cimport owned_value, try_operand
+from eager._core.dispatch cimport apply1, concrete, plain
+from eager._core.functions cimport apply_binary, update_with
+from eager._core.indexing cimport get_item, set_item
+from eager._core.layout cimport DTYPES, is_inexact, is_integer, itemsize, public_shape
+from eager._core.value cimport Value, item_at
+from eager._kernels.matmul cimport matmul
+from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
+
+from eager._core.functions import assign_with
+from eager._core.value import operators
+
+
+cdef extern from *:
+    """
+    #define eager_type_dict(type) (((PyTypeObject *)(type))->tp_dict)
+    """
+    PyObject* eager_type_dict(object)
+
+cdef enum:
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, POW, AND, OR, XOR, LEFT_SHIFT, RIGHT_SHIFT
+    LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, GREATER, GREATER_EQUAL  # in the order of Py_LT to Py_GE
+    NEGATIVE, POSITIVE, ABS, INVERT, SQUARE
+
+cdef tuple NAMES = (
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift",
+    "less", "less_equal", "equal", "not_equal", "greater", "greater_equal",
+    "negative", "positive", "abs", "bitwise_invert", "square",
+)
+cdef tuple SIGNS = ("+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>=")
+cdef list primitives = [None] * len(NAMES)
+
+
+cdef inline Pointwise primitive(int which):
+    found = primitives[which]
+    if found is None:
+        found = primitives[which] = <Pointwise?>operators[NAMES[which]].primitive
+    return <Pointwise>found
+
+
+cdef inline object finished(Value value):
+    return new_root(value, value.ndim == 0)
+
+
+cdef inline bint defers(object other) except -1:
+    return not isinstance(other, (Cell, float, int)) and getattr(type(other), "__array_ufunc__", True) is None
+
+
+cdef object unary(int which, Cell x):
+    return finished(apply1(primitive(which), read(x), KEEP_WEAK))
+
+
+cdef object binary(int which, object left, object right):
+    if defers(right):
+        return NotImplemented
+    cdef Value first = try_operand(left), second = try_operand(right)
+    if first is None or second is None:
+        return NotImplemented
+    return finished(apply_binary(primitive(which), first, second, KEEP_WEAK))
+
+
+cdef object multiply(Cell self, object other, bint reflected):
+    if self.scalar and is_integer(self.value.type) and isinstance(other, (list, tuple)):
+        return other * self.__index__()
+    return binary(MULTIPLY, other, self) if reflected else binary(MULTIPLY, self, other)
+
+
+cdef object power(object base, object exponent, object modulus):
+    if modulus is not None:
+        return NotImplemented
+    if type(exponent) is int and exponent == 2 and is_inexact(root_of(<Cell>base).value.type):
+        return unary(SQUARE, <Cell>base)
+    return binary(POW, base, exponent)
+
+
+cdef object product(object left, object right):
+    if defers(right):
+        return NotImplemented
+    cdef Value first = try_operand(left), second = try_operand(right)
+    if first is None or second is None:
+        return NotImplemented
+    return finished(matmul(first, second))
+
+
+cdef object augmented(int which, Cell target, object other):
+    if target.scalar:
+        return NotImplemented   # so Python falls back on the plain operator and rebinds the name
+    update_with(target, primitive(which), other, <str>SIGNS[which])
+    return target
+
+
+cdef object only_element(Value value, str action):
+    if value.ndim:
+        raise TypeError(f"{action} needs a 0-d tensor, not one of shape {value.shape}; index it or use item()")
+    return item_at(value.data, value.type)
+
+
+@cython.no_gc
+@cython.embedsignature(False)
+cdef class Tensor(Cell):
+    """Tensor(data, dtype=None)
+--
+
+A mutable array that behaves as NumPy's does, also under ``grad``, ``jvp`` and ``vmap``.
+
+It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
+"""
+
+    __array_priority__ = 100.0
+
+    def __init__(self, data, dtype=None):
+        cdef Value value = owned_value(data, dtype)
+        if self.value.size or self.root is not None or self.origin is not None or self.watched:
+            raise TypeError("a tensor cannot be initialised twice; write to it with x[...] = data")
+        self.value = value
+
+    @property
+    def shape(self):
+        """The length of each axis."""
+        if self.root is None:
+            return public_shape(self.value.dims, self.value.ndim)
+        return public_shape(self.path.dims, self.path.ndim)
+
+    @property
+    def dtype(self):
+        """The NumPy dtype of the elements."""
+        return DTYPES[root_of(self).value.type]
+
+    @property
+    def ndim(self):
+        """The number of axes."""
+        return self.value.ndim if self.root is None else self.path.ndim
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return self.value.size if self.root is None else self.path.size
+
+    def __len__(self):
+        if (self.value.ndim if self.root is None else self.path.ndim) == 0:
+            raise TypeError("a 0-d tensor has no length")
+        return self.value.dims[0] if self.root is None else self.path.dims[0]
+
+    def __iter__(self):
+        if self.ndim == 0:
+            raise TypeError("cannot iterate over a 0-d tensor")
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item):
+        matches = binary(EQUAL, self, item)
+        return matches is not NotImplemented and bool(matches.any())
+
+    def __getitem__(self, key):
+        return get_item(self, key)
+
+    def __setitem__(self, key, data):
+        set_item(self, key, data)
+
+    def __delitem__(self, key):
+        raise ValueError("cannot delete elements of a tensor")
+
+    def __repr__(self):
+        return self._text(True)
+
+    def __str__(self):
+        return self._text(False)
+
+    def __hash__(self):
+        if not self.scalar:
+            raise TypeError(f"unhashable type: {type(self).__name__!r}")
+        return hash(only_element(plain(read(self), "hash()"), "hash()"))
+
+    def __bool__(self):
+        cdef Value value = concrete(read(self))
+        if value.size != 1:
+            raise ValueError(f"the truth value of a tensor of shape {value.shape} is ambiguous; use any() or all()")
+        return bool(item_at(value.data, value.type))
+
+    def __int__(self):
+        return int(only_element(concrete(read(self)), "int()"))
+
+    def __float__(self):
+        return float(only_element(plain(read(self), "float()"), "float()"))
+
+    def __complex__(self):
+        return complex(only_element(plain(read(self), "complex()"), "complex()"))
+
+    def __index__(self):
+        if not is_integer(root_of(self).value.type) or self.ndim:
+            raise TypeError(f"only a 0-d integer tensor is an index, not {self.dtype} of shape {self.shape}")
+        return only_element(concrete(read(self)), "an index")
+
+    def item(self):
+        """The only element as a Python number. No gradient flows through it."""
+        cdef Value value = concrete(read(self))
+        if value.size != 1:
+            raise ValueError(f"item: a tensor of shape {value.shape} is not one element")
+        return item_at(value.data, value.type)
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        PyObject_GetBuffer(share(self, "a buffer"), buffer, flags)
+
+    def __richcmp__(self, other, int comparison):
+        return binary(LESS + comparison, self, other)
+
+    def __neg__(self):
+        return unary(NEGATIVE, self)
+
+    def __pos__(self):
+        return unary(POSITIVE, self)
+
+    def __abs__(self):
+        return unary(ABS, self)
+
+    def __invert__(self):
+        return unary(INVERT, self)
+
+    def __mul__(self, other):
+        return multiply(self, other, False)
+
+    def __rmul__(self, other):
+        return multiply(self, other, True)
+
+    def __imul__(self, other):
+        return augmented(MULTIPLY, self, other)
+
+    def __pow__(self, other, modulus):
+        return power(self, other, modulus)
+
+    def __rpow__(self, other, modulus):
+        return binary(POW, other, self) if modulus is None else NotImplemented
+
+    def __ipow__(self, other):
+        return augmented(POW, self, other)
+
+    def __matmul__(self, other):
+        return product(self, other)
+
+    def __rmatmul__(self, other):
+        return product(other, self)
+
+    def __imatmul__(self, other):
+        result = product(self, other)
+        if result is not NotImplemented and result.shape != self.shape:
+            raise ValueError(f"@=: cannot write shape {result.shape} into a tensor of shape {self.shape}")
+        return result if result is NotImplemented else assign_with("@=", self, result, None)
+
+    def __divmod__(self, other):
+        quotient = binary(FLOOR_DIVIDE, self, other)
+        return quotient if quotient is NotImplemented else (quotient, binary(REMAINDER, self, other))
+
+    def __rdivmod__(self, other):
+        quotient = binary(FLOOR_DIVIDE, other, self)
+        return quotient if quotient is NotImplemented else (quotient, binary(REMAINDER, other, self))
+
+    def __add__(self, other):
+        return binary(ADD, self, other)
+
+    def __radd__(self, other):
+        return binary(ADD, other, self)
+
+    def __iadd__(self, other):
+        return augmented(ADD, self, other)
+
+    def __sub__(self, other):
+        return binary(SUBTRACT, self, other)
+
+    def __rsub__(self, other):
+        return binary(SUBTRACT, other, self)
+
+    def __isub__(self, other):
+        return augmented(SUBTRACT, self, other)
+
+    def __truediv__(self, other):
+        return binary(DIVIDE, self, other)
+
+    def __rtruediv__(self, other):
+        return binary(DIVIDE, other, self)
+
+    def __itruediv__(self, other):
+        return augmented(DIVIDE, self, other)
+
+    def __floordiv__(self, other):
+        return binary(FLOOR_DIVIDE, self, other)
+
+    def __rfloordiv__(self, other):
+        return binary(FLOOR_DIVIDE, other, self)
+
+    def __ifloordiv__(self, other):
+        return augmented(FLOOR_DIVIDE, self, other)
+
+    def __mod__(self, other):
+        return binary(REMAINDER, self, other)
+
+    def __rmod__(self, other):
+        return binary(REMAINDER, other, self)
+
+    def __imod__(self, other):
+        return augmented(REMAINDER, self, other)
+
+    def __and__(self, other):
+        return binary(AND, self, other)
+
+    def __rand__(self, other):
+        return binary(AND, other, self)
+
+    def __iand__(self, other):
+        return augmented(AND, self, other)
+
+    def __or__(self, other):
+        return binary(OR, self, other)
+
+    def __ror__(self, other):
+        return binary(OR, other, self)
+
+    def __ior__(self, other):
+        return augmented(OR, self, other)
+
+    def __xor__(self, other):
+        return binary(XOR, self, other)
+
+    def __rxor__(self, other):
+        return binary(XOR, other, self)
+
+    def __ixor__(self, other):
+        return augmented(XOR, self, other)
+
+    def __lshift__(self, other):
+        return binary(LEFT_SHIFT, self, other)
+
+    def __rlshift__(self, other):
+        return binary(LEFT_SHIFT, other, self)
+
+    def __ilshift__(self, other):
+        return augmented(LEFT_SHIFT, self, other)
+
+    def __rshift__(self, other):
+        return binary(RIGHT_SHIFT, self, other)
+
+    def __rrshift__(self, other):
+        return binary(RIGHT_SHIFT, other, self)
+
+    def __irshift__(self, other):
+        return augmented(RIGHT_SHIFT, self, other)
+
+
+# Pickles and error messages then name the public class.
+(<PyTypeObject*>Tensor).tp_name = "eager.Tensor"
+set_tensor_type(Tensor)
+
+
+def add_attribute(str name not None, attribute):
+    """Give Tensor a method or a property that a higher layer defines."""
+    PyDict_SetItem(<object>eager_type_dict(Tensor), name, attribute)
+    PyType_Modified(Tensor)

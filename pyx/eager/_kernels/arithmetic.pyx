@@ -1,0 +1,179 @@
+"""The few elementwise loops that NumPy has no ufunc for."""
+
+from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
+from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, new_loop, word
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef const Py_ssize_t* Sizes
+
+cdef enum:
+    SCALE, SHARE
+
+
+cdef inline real combine(int kind, real a, real b) noexcept nogil:
+    cdef real product
+    if kind == SCALE:
+        product = a * b
+        return <real>0 if (a == 0) | (b == 0) else product
+    return <real>1 if (a > b) | (a != a) else <real>0.5 if a == b else <real>0
+
+
+cdef inline void binary(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* a = <real*>args[0]
+    cdef real* b = <real*>args[1]
+    cdef real fixed
+    cdef Py_ssize_t size = sizeof(real), i
+    if steps[2] == size and steps[0] == size and steps[1] == size:
+        for i in range(count):
+            out[i] = combine(kind, a[i], b[i])
+    elif steps[2] == size and steps[0] == size and steps[1] == 0:
+        fixed = b[0]
+        for i in range(count):
+            out[i] = combine(kind, a[i], fixed)
+    elif steps[2] == size and steps[0] == 0 and steps[1] == size:
+        fixed = a[0]
+        for i in range(count):
+            out[i] = combine(kind, fixed, b[i])
+    else:
+        for i in range(count):
+            (<real*>(args[2] + i * steps[2]))[0] = combine(
+                kind, (<real*>(args[0] + i * steps[0]))[0], (<real*>(args[1] + i * steps[1]))[0]
+            )
+
+
+cdef cloned_void scale_float(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
+    binary(SCALE, <float*>args[2], args, count[0], steps)
+
+
+cdef cloned_void scale_double(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
+    binary(SCALE, <double*>args[2], args, count[0], steps)
+
+
+cdef cloned_void share_float(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
+    binary(SHARE, <float*>args[2], args, count[0], steps)
+
+
+cdef cloned_void share_double(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
+    binary(SHARE, <double*>args[2], args, count[0], steps)
+
+
+cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* a
+    cdef real* b
+    cdef real re, im
+    cdef Py_ssize_t i
+    for i in range(count):
+        a = <real*>(args[0] + i * steps[0])
+        b = <real*>(args[1] + i * steps[1])
+        re = combine(SCALE, a[0], b[0]) - combine(SCALE, a[1], b[1])
+        im = combine(SCALE, a[0], b[1]) + combine(SCALE, a[1], b[0])
+        out = <real*>(args[2] + i * steps[2])
+        out[0] = re
+        out[1] = im
+
+
+cdef void scale_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 8:
+        scale_pairs(<float*>args[2], args, count[0], steps)
+    else:
+        scale_pairs(<double*>args[2], args, count[0], steps)
+
+
+cdef inline void move_part(
+    real* target, Py_ssize_t target_step, char* source, Py_ssize_t source_step, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        (<real*>(<char*>target + i * target_step))[0] = (<real*>(source + i * source_step))[0]
+
+
+cdef void imaginary_part(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 8:
+        move_part(<float*>args[1], steps[1], args[0] + 4, steps[0], count[0])
+    else:
+        move_part(<double*>args[1], steps[1], args[0] + 8, steps[0], count[0])
+
+
+cdef void join_parts(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    cdef int part
+    for part in range(2):
+        if <size_t>size == 8:
+            move_part(<float*>args[2] + part, steps[2], args[part], steps[part], count[0])
+        else:
+            move_part(<double*>args[2] + part, steps[2], args[part], steps[part], count[0])
+
+
+cdef inline void select_words(word* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef uint8_t* flags = <uint8_t*>args[0]
+    cdef word* a = <word*>args[1]
+    cdef word* b = <word*>args[2]
+    cdef word yes = a[0], no = b[0]
+    cdef Py_ssize_t size = sizeof(word), i
+    cdef bint packed = steps[0] == 1 and steps[3] == size
+    # Both sides are loaded before the choice, so that it compiles to a blend and not to a branch.
+    if packed and steps[1] == size and steps[2] == size:
+        for i in range(count):
+            yes = a[i]
+            no = b[i]
+            out[i] = yes if flags[i] else no
+    elif packed and steps[1] == size and steps[2] == 0:
+        for i in range(count):
+            yes = a[i]
+            out[i] = yes if flags[i] else no
+    elif packed and steps[1] == 0 and steps[2] == size:
+        for i in range(count):
+            no = b[i]
+            out[i] = yes if flags[i] else no
+    elif packed and steps[1] == 0 and steps[2] == 0:
+        for i in range(count):
+            out[i] = yes if flags[i] else no
+    else:
+        for i in range(count):
+            yes = (<word*>(args[1] + i * steps[1]))[0]
+            no = (<word*>(args[2] + i * steps[2]))[0]
+            (<word*>(args[3] + i * steps[3]))[0] = yes if flags[i * steps[0]] else no
+
+
+cdef cloned_void select(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 4:
+        select_words(<uint32_t*>args[3], args, count[0], steps)
+    elif <size_t>size == 8:
+        select_words(<uint64_t*>args[3], args, count[0], steps)
+    elif <size_t>size == 1:
+        select_words(<uint8_t*>args[3], args, count[0], steps)
+    elif <size_t>size == 2:
+        select_words(<uint16_t*>args[3], args, count[0], steps)
+    else:
+        select_words(<Pair*>args[3], args, count[0], steps)
+
+
+cdef InnerLoop sized(Loop function, tuple types, int type):
+    cdef InnerLoop loop = new_loop(function, types, 1)
+    loop.data = <void*>itemsize(type)
+    return loop
+
+
+# Each list is ordered so that the first loop whose inputs an operand can be cast to safely is the one to use.
+SCALE_LOOPS = [
+    new_loop(<Loop>scale_float, (FLOAT32, FLOAT32, FLOAT32), 1),
+    new_loop(<Loop>scale_double, (FLOAT64, FLOAT64, FLOAT64), 1),
+    sized(scale_complex, (COMPLEX64, COMPLEX64, COMPLEX64), COMPLEX64),
+    sized(scale_complex, (COMPLEX128, COMPLEX128, COMPLEX128), COMPLEX128),
+]
+SHARE_LOOPS = [
+    new_loop(<Loop>share_float, (FLOAT32, FLOAT32, FLOAT32), 1),
+    new_loop(<Loop>share_double, (FLOAT64, FLOAT64, FLOAT64), 1),
+]
+IMAG_LOOPS = [
+    sized(imaginary_part, (COMPLEX64, FLOAT32), COMPLEX64),
+    sized(imaginary_part, (COMPLEX128, FLOAT64), COMPLEX128),
+]
+COMPLEX_LOOPS = [
+    sized(join_parts, (FLOAT32, FLOAT32, COMPLEX64), COMPLEX64),
+    sized(join_parts, (FLOAT64, FLOAT64, COMPLEX128), COMPLEX128),
+]
+WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]

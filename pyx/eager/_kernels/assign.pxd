@@ -1,0 +1,23 @@
+from eager._core.dispatch cimport Primitive
+from eager._core.path cimport Path
+from eager._core.value cimport Value
+from eager._kernels.pointwise cimport Pointwise
+
+cdef Primitive VIEW
+cdef Primitive UPDATE
+cdef Primitive FULL
+
+# The primitive for `view[...] = operation(view, operand)`.
+cdef Primitive in_place(Pointwise operation)
+cdef Primitive accumulator()
+
+cdef Value view(Value value, Path path)
+cdef Value broadcast(Value value, const Py_ssize_t* dims, int ndim)
+cdef Value reshape(Value value, const Py_ssize_t* dims, int ndim)
+cdef Value zero(int type)
+
+# Zeros that take no memory until something is written into them.
+cpdef Value zeros_like(Value model)
+
+# Where a kernel writes `result`, which starts out as `base`: in `base` itself if that was donated.
+cdef Value writable(Value base, Value result, Path path, bint donate, bint overwritten)

@@ -1,0 +1,303 @@
+"""Matrix products, through the inner loop of ``np.matmul``: a second BLAS in the process would fight it."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
+from eager._core.launch cimport launch
+from eager._core.layout cimport (
+    BOOL, DTYPES, FLOAT16, FLOAT32, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote,
+)
+from eager._core.loops cimport InnerLoop, Loop, ufunc_loop
+from eager._core.memory cimport copy_into, packed_copy
+from eager._core.path cimport Path, whole
+from eager._core.program cimport Program, new_program, sweep
+from eager._core.value cimport abstract, alias, allocate, step_along
+from eager._kernels.assign cimport reshape, view, zero
+from eager._kernels.pointwise cimport conjugate
+
+import numpy as np
+
+# The parameter says which operands are vectors.
+cdef enum:
+    LEFT_VECTOR = 1
+    RIGHT_VECTOR = 2
+
+cdef struct Product:
+    Loop function
+    void* data
+    Py_ssize_t lengths[4]       # the last batch axis, rows, the contraction, columns
+    Py_ssize_t steps[9]         # as the gufunc has them
+    int outer                   # the other batch axes
+    Py_ssize_t batches[MAX_DIMS][4]     # an axis: its length and three byte strides
+
+cdef list product_loops = [None] * TYPE_COUNT
+cdef list outer_programs = [None] * TYPE_COUNT
+
+
+cdef void multiply_batches(Product* product, int axis, char* left, char* right, char* out) noexcept nogil:
+    cdef char* args[3]
+    cdef Py_ssize_t* batch = product.batches[axis]
+    cdef Py_ssize_t i
+    if axis == product.outer:
+        args[0], args[1], args[2] = left, right, out
+        product.function(args, product.lengths, product.steps, product.data)
+        return
+    for i in range(batch[0]):
+        multiply_batches(product, axis + 1, left + i * batch[1], right + i * batch[2], out + i * batch[3])
+
+
+cdef int multiply(void* config, char** data) except -1 nogil:
+    multiply_batches(<Product*>config, 0, data[0], data[1], data[2])
+    return 0
+
+
+cdef Value with_unit_axis(Value value, int position):
+    cdef Value result = alias(value, value.ndim + 1, 0)
+    cdef int i
+    result.size = value.size
+    for i in range(result.ndim):
+        result.dims[i] = 1 if i == position else value.dims[i - (i > position)]
+        result.strides[i] = 0 if i == position else value.strides[i - (i > position)]
+    return result
+
+
+cdef bint suits_blas(Value matrix) noexcept:
+    cdef Py_ssize_t rows = matrix.dims[matrix.ndim - 2], cols = matrix.dims[matrix.ndim - 1]
+    cdef Py_ssize_t down = matrix.strides[matrix.ndim - 2], across = matrix.strides[matrix.ndim - 1]
+    if rows == 1 or cols == 1:
+        return rows * cols == 1 or (across if rows == 1 else down) > 0
+    return (across == 1 and down >= cols) or (down == 1 and across >= rows)
+
+
+cdef void matrix_steps(Value matrix, Py_ssize_t* steps) noexcept:
+    # NumPy decides from the strides whether BLAS can run, also from those of unit axes.
+    cdef Py_ssize_t rows = matrix.dims[matrix.ndim - 2], cols = matrix.dims[matrix.ndim - 1]
+    steps[0] = step_along(matrix, -2)
+    steps[1] = step_along(matrix, -1) if cols > 1 else itemsize(matrix.type)
+    if rows == 1:
+        steps[0] = steps[1] * cols
+
+
+cdef Value rows_merged(Value matrices):
+    # The batch as one tall matrix, or None if its memory does not allow that.
+    cdef Py_ssize_t[2] dims = [matrices.size // matrices.dims[matrices.ndim - 1], matrices.dims[matrices.ndim - 1]]
+    cdef Py_ssize_t down = 0, span = 1
+    cdef int i
+    for i in range(matrices.ndim - 2, -1, -1):
+        if matrices.dims[i] > 1:
+            if span == 1:
+                down = matrices.strides[i]
+            elif matrices.strides[i] != down * span:
+                return None
+            span *= matrices.dims[i]
+    cdef Value tall = alias(matrices, 2, 0)
+    tall.size = matrices.size
+    tall.dims[0], tall.dims[1] = dims[0], dims[1]
+    tall.strides[0], tall.strides[1] = down, matrices.strides[matrices.ndim - 1]
+    return tall
+
+
+cdef Value flipped(Value matrices):
+    return swap_last(matrices).locate(matrices)
+
+
+cdef Path swap_last(Value matrices):
+    cdef int[2] order = [1, 0]
+    return whole(matrices.dims + matrices.ndim - 2, 2).permuted(order)
+
+
+cdef inline bint is_single(Value matrices) noexcept:
+    return matrices.size == matrices.dims[matrices.ndim - 2] * matrices.dims[matrices.ndim - 1]
+
+
+cdef int outer_product(Value left, Value right, Value out) except -1:
+    cdef int[3] types = [out.type, out.type, out.type]
+    cdef int[3] registers = [0, 1, 2]
+    cdef PyObject* places[3]
+    if outer_programs[out.type] is None:
+        program = new_program(types, 2, 3)
+        program.emit(ufunc_loop(np.multiply, (out.dtype,) * 3), registers)
+        outer_programs[out.type] = program
+    places[0], places[1], places[2] = <PyObject*>left, <PyObject*>right, <PyObject*>out
+    return sweep(<Program>outer_programs[out.type], places, out, 2)
+
+
+cdef int product_into(Value left, Value right, Value out) except -1:
+    # All three are stacks of matrices of one type, and `out` is in C order and not empty.
+    cdef PyObject* places[3]
+    cdef Product product
+    cdef InnerLoop loop
+    cdef Value tall
+    cdef Py_ssize_t depth = left.dims[left.ndim - 1]
+    cdef int axis, i
+    if depth == 0:
+        return copy_into(out, zero(out.type))
+    if depth == 1:
+        return outer_product(left, right, out)
+    if not is_single(right) and is_single(left) and out.dims[out.ndim - 1] == 1:
+        # One matrix times many columns is those columns, as rows, times its transpose.
+        left, right, out = flipped(right), flipped(left), flipped(out)
+    if is_single(right) and not is_single(left):
+        tall = rows_merged(left)
+        left = tall if tall is not None else rows_merged(packed_copy(left, left.type))
+        out = rows_merged(out)
+    if not suits_blas(left):
+        left = packed_copy(left, left.type)
+    if not suits_blas(right):
+        right = packed_copy(right, right.type)
+    if product_loops[out.type] is None:
+        product_loops[out.type] = ufunc_loop(np.matmul, (out.dtype,) * 3)
+    loop = <InnerLoop>product_loops[out.type]
+    if loop.raises:
+        raise RuntimeError(f"NumPy {np.__version__} does not expose the inner loop of matmul")
+    places[0], places[1], places[2] = <PyObject*>left, <PyObject*>right, <PyObject*>out
+    product.function = loop.function
+    product.data = loop.data
+    product.lengths[0] = out.dims[out.ndim - 3] if out.ndim > 2 else 1
+    product.lengths[1] = out.dims[out.ndim - 2]
+    product.lengths[2] = depth
+    product.lengths[3] = out.dims[out.ndim - 1]
+    product.outer = max(out.ndim - 3, 0)
+    for i in range(3):
+        product.steps[i] = step_along(<Value>places[i], -3)
+        matrix_steps(<Value>places[i], product.steps + 3 + 2 * i)
+        for axis in range(product.outer):
+            product.batches[axis][0] = out.dims[axis]
+            product.batches[axis][i + 1] = step_along(<Value>places[i], axis - out.ndim)
+    return launch(
+        multiply, &product, <char*>product.batches[product.outer] - <char*>&product, places, 3,
+        min(out.size, 1 << 30) * min(depth, 1 << 30) // 8,
+    )
+
+
+cdef Value expanded(Value value, int position):
+    # With a new unit axis that is last if `position` is 1, and the one before if it is 2.
+    cdef Path path = whole(value.dims + value.ndim - (position - 1), position - 1)
+    cdef Path wider = path.derive(position)
+    wider.new_axis(0, 1)
+    if position == 2:
+        wider.copy_axis(1, path, 0)
+    wider.finish()
+    return view(value, wider)
+
+
+cdef Value adjoint(Value matrices):
+    return conjugate(view(matrices, swap_last(matrices)))
+
+
+cdef Value tall_matrix(Value matrices):
+    cdef Py_ssize_t[2] dims = [1, matrices.dims[matrices.ndim - 1]]
+    cdef int i
+    for i in range(matrices.ndim - 1):
+        dims[0] *= matrices.dims[i]
+    return reshape(matrices, dims, 2)
+
+
+@cython.final
+cdef class Matmul(Primitive):
+    multilinear = True
+
+    def axes(self, operands, int vectors):
+        rows = "" if vectors & LEFT_VECTOR else "m"
+        cols = "" if vectors & RIGHT_VECTOR else "n"
+        return (rows + "k", "k" + cols), rows + cols
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        cdef Py_ssize_t dims[MAX_DIMS + 2]
+        expect(self, count, 2, 2)
+        cdef Value left = <Value>operands[0], right = <Value>operands[1]
+        cdef int vectors = params, i
+        cdef int left_lead = left.ndim - (1 if vectors & LEFT_VECTOR else 2)
+        cdef int right_lead = right.ndim - (1 if vectors & RIGHT_VECTOR else 2)
+        cdef int ndim = max(left_lead, right_lead)
+        if left_lead < 0 or right_lead < 0:
+            raise ValueError(f"matmul: shapes {left.shape} and {right.shape} need an axis each; use * for numbers")
+        if left.dims[left.ndim - 1] != right.dims[right_lead]:
+            raise ValueError(
+                f"matmul: shapes {left.shape} and {right.shape} do not align: "
+                f"{left.dims[left.ndim - 1]} is not {right.dims[right_lead]}"
+            )
+        for i in range(ndim):
+            dims[i] = 1
+        if not (merge_dims(dims, ndim, left.dims, left_lead) and merge_dims(dims, ndim, right.dims, right_lead)):
+            raise ValueError(f"matmul: cannot broadcast the batch axes of {left.shape} and {right.shape}")
+        if not vectors & LEFT_VECTOR:
+            dims[ndim] = left.dims[left_lead]
+            ndim += 1
+        if not vectors & RIGHT_VECTOR:
+            dims[ndim] = right.dims[right_lead + 1]
+            ndim += 1
+        return abstract(dims, ndim, promote(left.type, right.type))
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef Value result = self.deduce(operands, count, params)
+        cdef Value left = <Value>operands[0], right = <Value>operands[1], wide = result, out
+        cdef int vectors = params
+        allocate(result)
+        if result.size == 0:
+            return result
+        if result.type == FLOAT16:
+            # NumPy's own float16 loop also sums in float32, but without BLAS.
+            wide = abstract(result.dims, result.ndim, FLOAT32)
+            allocate(wide)
+        if left.type != wide.type:
+            left = packed_copy(left, wide.type)
+        if right.type != wide.type:
+            right = packed_copy(right, wide.type)
+        out = wide
+        if vectors & RIGHT_VECTOR:
+            right = with_unit_axis(right, right.ndim)
+            out = with_unit_axis(out, out.ndim)
+        if vectors & LEFT_VECTOR:
+            left = with_unit_axis(left, left.ndim - 1)
+            out = with_unit_axis(out, out.ndim - 1)
+        product_into(left, right, out)
+        if wide is not result:
+            copy_into(result, wide)
+        return result
+
+    cdef int saves(self, int slot, unsigned long long active) except -1:
+        return NOTHING if slot == RESULT else DATA if active >> (1 - slot) & 1 else SHAPE
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        cdef Value left = <Value>step.operands[0], right = <Value>step.operands[1], grad = <Value>cotangent
+        cdef int vectors = step.params
+        if step.wants(0):
+            if vectors == 0:
+                step.give(0, apply2(self, grad, adjoint(right), 0, False))
+            elif vectors == LEFT_VECTOR:
+                step.give(0, apply2(self, conjugate(right), grad, RIGHT_VECTOR, False))
+            elif vectors == RIGHT_VECTOR:
+                step.give(0, outer(grad, conjugate(right)))
+            else:
+                step.give(0, scaled(grad, conjugate(right)))
+        if step.wants(1):
+            if vectors == 0 and right.ndim == 2 and left.ndim > 2:
+                step.give(1, apply2(self, adjoint(tall_matrix(left)), tall_matrix(grad), 0, False))
+            elif vectors == 0:
+                step.give(1, apply2(self, adjoint(left), grad, 0, False))
+            elif vectors == RIGHT_VECTOR:
+                step.give(1, apply2(self, grad, conjugate(left), LEFT_VECTOR, False))
+            elif vectors == LEFT_VECTOR:
+                step.give(1, outer(conjugate(left), grad))
+            else:
+                step.give(1, scaled(grad, conjugate(left)))
+        return 0
+
+
+cdef Value outer(Value column, Value row):
+    return apply2(MATMUL, expanded(column, 1), expanded(row, 2), 0, False)
+
+
+cdef Value scaled(Value number, Value vector):
+    return apply2(MATMUL, expanded(number, 1), expanded(vector, 2), LEFT_VECTOR, False)
+
+
+cdef Value matmul(Value left, Value right):
+    cdef int vectors = (LEFT_VECTOR if left.ndim == 1 else 0) | (RIGHT_VECTOR if right.ndim == 1 else 0)
+    return apply2(MATMUL, left, right, vectors, False)
+
+
+cdef Primitive MATMUL = Matmul("matmul")
+MATMUL.reversible = True

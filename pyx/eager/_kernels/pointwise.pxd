@@ -1,0 +1,50 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.dispatch cimport Primitive
+from eager._core.loops cimport InnerLoop
+from eager._core.program cimport Program
+from eager._core.value cimport Value
+
+
+@cython.final
+cdef class Signature:
+    # A pointwise primitive on one combination of operand types.
+    cdef Program program
+    cdef InnerLoop loop
+    cdef int result
+    cdef bint narrows           # a Python int goes into an integer type, where it may not fit
+
+
+@cython.final
+cdef class Slope:
+    # A traced slope. Its registers are the result, the operands, and then `constants` and steps.
+    cdef list registers         # a constant, or None for a register that is computed
+    cdef list steps             # (register, primitive, operand registers...)
+    cdef int output
+    cdef unsigned int reads     # a bit for the result and for each operand
+    cdef int unit               # 1 or -1 if the slope is that constant
+
+
+cdef class Pointwise(Primitive):
+    cdef readonly int arity
+    cdef readonly bint compares
+    cdef object resolve
+    cdef list signatures
+    cdef tuple rules
+    cdef list slopes
+    cdef public Primitive in_place      # the primitive behind its augmented assignment
+
+    cdef Signature signature(self, PyObject** operands)
+    cdef Slope slope(self, int index)
+
+
+cdef Primitive CAST
+
+# As a pointwise primitive's parameter: the result is weak if every operand is.
+cdef object KEEP_WEAK
+
+cdef Value cast(Value value, int type)
+cdef Value conjugate(Value value)
+cdef Value add(Value first, Value second, bint donate)
+cdef int check_fits(Value number, int type) except -1

@@ -1,0 +1,406 @@
+"""The pointwise family: type resolution, the kernel, and derivatives from traced slopes."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from eager._core.dispatch cimport (
+    DATA, NOTHING, RESULT, Pull, Trace, Wrapper, apply, apply1, apply2, expect, wrap,
+)
+from eager._core.layout cimport (
+    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, check_rank, is_complex,
+    is_inexact, is_integer, itemsize, merge_dims, parse_dims, type_of,
+)
+from eager._core.loops cimport cast_loop
+from eager._core.memory cimport copy_into, overlaps, reusable
+from eager._core.program cimport new_program, sweep
+from eager._core.value cimport (
+    HUGE, WEAK, abstract, allocate, allocate_ordered, from_number, is_broadcast, is_contiguous, is_shared,
+    item_at, references, same_shape, stride_order,
+)
+
+from eager._core.value import operators
+
+cdef enum:
+    # Operand kinds are the types, then Python's numbers by the type that holds them.
+    WEAK_INT = TYPE_COUNT
+    WEAK_UINT, WEAK_HUGE, WEAK_FLOAT, WEAK_COMPLEX
+    KINDS
+
+cdef enum:
+    MAX_SLOPE = 32          # registers
+
+KEEP_WEAK = "weak"
+keep_weak = KEEP_WEAK
+
+
+cdef inline int kind_of(Value value) noexcept:
+    if not value.weak or value.type == BOOL:
+        return value.type
+    if value.weak == HUGE:
+        return WEAK_HUGE
+    if value.type == FLOAT64:
+        return WEAK_FLOAT
+    return WEAK_INT if value.type == INT64 else WEAK_UINT if value.type == UINT64 else WEAK_COMPLEX
+
+
+cdef object resolver_argument(Value value):
+    cdef int kind = kind_of(value)
+    if kind < TYPE_COUNT:
+        return DTYPES[kind]
+    return float if kind == WEAK_FLOAT else complex if kind == WEAK_COMPLEX else int
+
+
+cdef int check_fits(Value number, int type) except -1:
+    cdef int bits = 8 * itemsize(type)
+    cdef int64_t value
+    cdef bint fits
+    if not number.weak or number.data == NULL or not is_integer(type):
+        return 0
+    if number.type == INT64:
+        value = (<int64_t*>number.data)[0]
+        if type >= UINT8:
+            fits = value >= 0 and (bits == 64 or value >> bits == 0)
+        else:
+            fits = value >> (bits - 1) in (0, -1)
+    else:
+        fits = number.weak != HUGE and (number.type != UINT64 or type == UINT64)
+    if not fits:
+        raise OverflowError(
+            f"Python integer {int(item_at(number.data, number.type))} is out of bounds for {DTYPES[type]}"
+        )
+    return 0
+
+
+@cython.final
+cdef class Signature:
+    pass
+
+
+cdef Signature new_signature(Pointwise primitive, PyObject** operands):
+    cdef Signature signature = Signature.__new__(Signature)
+    cdef int arity = primitive.arity, i
+    cdef int types[4]
+    cdef int registers[4]
+    cdef InnerLoop loop
+    arguments = tuple([resolver_argument(<Value>operands[i]) for i in range(arity)])
+    loop, result = primitive.resolve(arguments)
+    if loop is None or loop.arity != arity:
+        raise TypeError(f"{primitive.name}: its loop does not take {arity} operands")
+    signature.loop = loop
+    signature.result = types[arity] = type_of(result)
+    for i in range(arity):
+        types[i] = (<Value>operands[i]).type
+        signature.narrows |= arguments[i] is int and is_integer(loop.types[i])
+    signature.program = new_program(types, arity, arity + 1)
+    for i in range(arity):
+        registers[i] = signature.program.converted(i, loop.types[i])
+    registers[arity] = arity
+    if loop.types[arity] != signature.result:
+        registers[arity] = signature.program.temporary(loop.types[arity])
+    signature.program.emit(loop, registers)
+    if registers[arity] != arity:
+        registers[0] = registers[arity]
+        registers[1] = arity
+        signature.program.emit(cast_loop(loop.types[arity], signature.result), registers)
+    return signature
+
+
+cdef Value broadcast_result(Primitive primitive, PyObject** operands, int count, int type):
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int ndim = 0, i
+    for i in range(count):
+        ndim = max(ndim, (<Value>operands[i]).ndim)
+    for i in range(ndim):
+        dims[i] = 1
+    for i in range(count):
+        if not merge_dims(dims, ndim, (<Value>operands[i]).dims, (<Value>operands[i]).ndim):
+            shapes = " and ".join([str((<Value>operands[i]).shape) for i in range(count)])
+            raise ValueError(f"{primitive.name}: cannot broadcast shapes {shapes} together")
+    return abstract(dims, ndim, type)
+
+
+cdef int allocate_result(Value result, PyObject** operands, int count) except -1:
+    # A large result follows the memory order of its first full operand, so that both are walked in order.
+    cdef int order[MAX_DIMS]
+    cdef int i
+    if result.ndim > 1 and result.size > 512:
+        for i in range(count):
+            if same_shape(<Value>operands[i], result) and not is_broadcast(<Value>operands[i]):
+                stride_order(<Value>operands[i], order)
+                return allocate_ordered(result, order)
+    return allocate(result)
+
+
+@cython.final
+cdef class Slope:
+    pass
+
+
+@cython.final
+cdef class SlopeTracer(Trace):
+    # Turns a slope's Python function into a list of steps. A wrapper's `extra` names its register.
+    cdef Slope traced
+    cdef list names
+
+    cdef Value register(self, Value constant):
+        if len(self.names) == MAX_SLOPE:
+            raise ValueError("a slope is too long; split it with a helper primitive")
+        self.traced.registers.append(constant)
+        self.names.append(abstract(NULL, 0, FLOAT64))
+        return wrap(self, self.names[-1], self.names[-1], 0)
+
+    cdef int number(self, Value value, int arity) except -1:
+        if value.level != self.level:
+            value = self.register(value)
+        cdef int index = self.names.index((<Wrapper>value).extra)
+        if index <= arity:
+            self.traced.reads |= 1 << index
+        return index
+
+    cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        if not isinstance(primitive, Pointwise):
+            raise TypeError(f"a slope can use only pointwise primitives, not {primitive.name}")
+        sources = [self.number(<Value>operands[i], self.traced.output) for i in range(count)]
+        self.traced.steps.append((len(self.names), primitive, *sources))
+        return self.register(None)
+
+
+cdef Slope trace_slope(object rule, int arity):
+    cdef SlopeTracer tracer = SlopeTracer(differentiates=False)
+    cdef Slope slope = Slope.__new__(Slope)
+    slope.registers = []
+    slope.steps = []
+    slope.output = arity    # the tracer reads it as the last argument's register until the trace ends
+    tracer.traced = slope
+    tracer.names = []
+    outcome = rule(*[tracer.register(None) for _ in range(arity + 1)]) if callable(rule) else rule
+    if not isinstance(outcome, Value):
+        slope.unit = outcome if outcome in (1, -1) else 0
+        outcome = from_number(outcome)
+    slope.output = tracer.number(outcome, arity)
+    return slope
+
+
+cdef Value evaluate(Slope slope, Value result, int type, PyObject** operands, int arity):
+    cdef list registers = slope.registers.copy()
+    cdef PyObject* sources[3]
+    cdef tuple step
+    cdef int i
+    registers[0] = result
+    for i in range(arity):
+        if slope.reads & (2 << i):
+            # An integer or narrower operand would otherwise drag the slope down to its own precision.
+            if is_complex((<Value>operands[i]).type) > is_complex(type):
+                registers[i + 1] = <Value>operands[i]
+            elif (<Value>operands[i]).weak and not is_complex(type):
+                registers[i + 1] = <Value>operands[i]
+            else:
+                registers[i + 1] = cast(<Value>operands[i], type)
+    for step in slope.steps:
+        for i in range(len(step) - 2):
+            sources[i] = <PyObject*>registers[step[i + 2]]
+        registers[step[0]] = apply(<Primitive>step[1], sources, len(step) - 2, KEEP_WEAK, False)
+    return <Value>registers[slope.output]
+
+
+cdef Value times_slope(
+    Value factor, bint donate, Slope slope, Value result, int type, PyObject** operands, int arity, bint reverse
+):
+    if slope.unit == 1:
+        return factor
+    if slope.unit == -1:
+        return apply1(rule_primitive(NEGATIVE), factor, None)
+    cdef Value value = evaluate(slope, result, type, operands, arity)
+    if reverse:
+        value = conjugate(value)
+    if not donate and slope.steps and references(<PyObject*>value) == 1 and not value.weak:
+        return apply2(rule_primitive(SCALE), value, factor, None, True)
+    return apply2(rule_primitive(SCALE), factor, value, None, donate)
+
+
+cdef class Pointwise(Primitive):
+    """An elementwise primitive.
+
+    ``resolve(kinds)`` maps operand dtypes (``int``, ``float`` or ``complex`` for Python numbers) to
+    ``(inner loop, result dtype)``. A slope is a function of the result and the operands, a number, or None.
+    A subclass that sets ``saves_result`` states its own ``jvp`` and ``vjp`` instead.
+    """
+
+    def __init__(self, str name not None, int arity, resolve, slopes, *, bint compares=False):
+        if self.signatures is not None or not 1 <= arity <= 3 or (slopes and len(slopes) != arity):
+            raise ValueError(f"{name}: a pointwise primitive has one to three operands, and a slope for each")
+        Primitive.__init__(self, name, differentiable=bool(slopes))
+        self.reversible = True
+        self.arity = arity
+        self.compares = compares
+        self.resolve = resolve
+        self.rules = tuple(slopes or [None] * arity)
+        self.slopes = [None] * arity
+        self.signatures = []
+
+    def axes(self, operands, params):
+        return ("",) * self.arity, ""
+
+    cdef Signature signature(self, PyObject** operands):
+        cdef Py_ssize_t key = 0
+        cdef int i
+        for i in range(self.arity):
+            key = key * KINDS + kind_of(<Value>operands[i])
+        if key >= len(self.signatures):
+            self.signatures.extend([None] * (key + 1 - len(self.signatures)))
+        found = self.signatures[key]
+        if found is None:
+            found = self.signatures[key] = new_signature(self, operands)
+        if (<Signature>found).narrows:
+            for i in range(self.arity):
+                check_fits(<Value>operands[i], (<Signature>found).loop.types[i])
+        return <Signature>found
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        expect(self, count, max(self.arity, 1), self.arity)
+        return describe_result(self, self.signature(operands), operands, params)
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef PyObject* places[4]
+        cdef int i
+        expect(self, count, max(self.arity, 1), self.arity)
+        cdef Signature signature = self.signature(operands)
+        cdef Value result = describe_result(self, signature, operands, params)
+        if (
+            donate and (<Value>operands[0]).type == result.type and (<Value>operands[0]).weak == result.weak
+            and same_shape(<Value>operands[0], result) and not signature.program.code.raises
+            and not is_shared(<Value>operands[0]) and reusable(<Value>operands[0])
+        ):
+            result = <Value>operands[0]
+        else:
+            allocate_result(result, operands, count)
+        for i in range(count):
+            places[i] = operands[i]
+        places[count] = <PyObject*>result
+        sweep(signature.program, places, result, count)
+        return result
+
+    cdef Slope slope(self, int index):
+        if self.slopes[index] is None and self.rules[index] is not None:
+            self.slopes[index] = trace_slope(self.rules[index], self.arity)
+        return <Slope>self.slopes[index]
+
+    cdef int saves(self, int slot, unsigned long long active) except -1:
+        cdef Slope slope
+        cdef int i
+        if self.keeps_result:
+            return DATA
+        for i in range(self.arity):
+            if active >> i & 1:
+                slope = self.slope(i)
+                if slope is not None and slope.reads >> (slot + 1) & 1:
+                    return DATA
+        return NOTHING
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        cdef int type = (<Value>cotangent).type, last = -1, i
+        if self.keeps_result:
+            return Primitive.pull(self, step, cotangent)
+        for i in range(self.arity):
+            if step.wants(i) and self.slope(i) is not None:
+                last = i
+        for i in range(last + 1):
+            if step.wants(i) and self.slope(i) is not None:
+                step.give(i, times_slope(
+                    <Value>cotangent, i == last and references(<PyObject*>cotangent) == 1, self.slope(i),
+                    <Value>step.result, type, step.operands, self.arity, True,
+                ))
+        return 0
+
+    def jvp(self, list operands not None, Value result not None, tangents, params):
+        cdef PyObject* places[3]
+        cdef Value total = None, term, operand
+        cdef int i
+        for i in range(self.arity):
+            operand = operands[i]
+            if operand is None:
+                raise TypeError(f"{self.name}: an operand is missing")
+            places[i] = <PyObject*>operand
+        for i in range(self.arity):
+            if tangents[i] is not None and self.slope(i) is not None:
+                term = times_slope(
+                    tangents[i], False, self.slope(i), result, result.type, places, self.arity, False
+                )
+                total = term if total is None else add(total, term, False)
+        return total
+
+
+cdef Value describe_result(Pointwise primitive, Signature signature, PyObject** operands, object params):
+    cdef Value result = broadcast_result(primitive, operands, primitive.arity, signature.result)
+    cdef int i
+    if params is KEEP_WEAK:
+        for i in range(primitive.arity):
+            if not (<Value>operands[i]).weak:
+                return result
+        if result.type in (BOOL, INT64, FLOAT64, COMPLEX128):
+            result.weak = WEAK
+    return result
+
+
+@cython.final
+cdef class Antilinear(Pointwise):
+    """A pointwise primitive that is its own derivative in both modes, as ``conj`` is."""
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        return step.give(0, apply1(self, <Value>cotangent, None))
+
+    def jvp(self, operands, result, tangents, params):
+        return self(tangents[0])
+
+
+@cython.final
+cdef class Cast(Primitive):
+    """Conversion to the dtype that is its parameter. Complex to real keeps the real part."""
+
+    def axes(self, operands, params):
+        return ("",), ""
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        expect(self, count, 1, 1)
+        check_fits(<Value>operands[0], type_of(params))
+        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type_of(params))
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef Value result = self.deduce(operands, count, params)
+        allocate_result(result, operands, 1)
+        copy_into(result, <Value>operands[0])
+        return result
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        return step.give(0, <Value>cotangent)
+
+
+cdef enum:
+    ADD, NEGATIVE, SCALE, CONJ
+
+cdef list rule_primitives = [None] * 4
+
+
+cdef Primitive rule_primitive(int which):
+    if rule_primitives[which] is None:
+        rule_primitives[which] = operators[("add", "negative", "scale", "conj")[which]].primitive
+    return <Primitive>rule_primitives[which]
+
+
+cdef Value cast(Value value, int type):
+    if value.type == type and not value.weak:
+        return value
+    return apply1(CAST, value, DTYPES[type])
+
+
+cdef Value conjugate(Value value):
+    return apply1(rule_primitive(CONJ), value, KEEP_WEAK) if is_complex(value.type) else value
+
+
+cdef Value add(Value first, Value second, bint donate):
+    return apply2(rule_primitive(ADD), first, second, None, donate)
+
+
+CAST = Cast("astype", linear=1)
+CAST.reversible = True
+astype = CAST

@@ -1,0 +1,50 @@
+"""Builds every ``pyx/eager/**/*.pyx`` into the extension module of the same dotted name."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCES = Path("pyx")
+JOBS = os.cpu_count() or 1
+
+# Dropping errno and trap semantics lets sqrt and selects vectorise; neither changes a result.
+FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
+HOT_LOOPS = {"loops", "program", "arithmetic", "reduce", "index", "lrn", "random"}
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.relative_to(SOURCES).with_suffix("").parts),
+        [str(source)],
+        include_dirs=[numpy.get_include(), str(SOURCES / "eager" / "_core")],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+        ],
+        depends=[str(header) for header in SOURCES.rglob("*.h")],
+        extra_compile_args=["-O3" if source.stem in HOT_LOOPS else "-O2", *FLAGS],
+        extra_link_args=["-pthread"],
+    )
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=cythonize(
+            [extension(source) for source in sorted(SOURCES.rglob("*.pyx"))],
+            include_path=[str(SOURCES)],
+            build_dir="build/cython",
+            nthreads=JOBS,
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "binding": False,
+                "cdivision": True,
+                "embedsignature": True,
+                "embedsignature.format": "clinic",
+            },
+        ),
+        options={"build_ext": {"parallel": JOBS}},
+    )
