@@ -1,4 +1,4 @@
-"""Inner loops: NumPy's own, taken from its ufuncs and dtypes, and plain copies."""
+"""Inner loops: NumPy's own, taken from its ufuncs, and our casts and copies."""
 
 cimport cython
 cimport numpy as cnp
@@ -20,20 +20,18 @@ cdef extern from "platform.h" nogil:
     Py_ssize_t eager_widen(const uint16_t*, float*, Py_ssize_t)
     Py_ssize_t eager_narrow(const float*, uint16_t*, Py_ssize_t)
 
-ctypedef void (*Convert)(void*, void*, Py_ssize_t, void*, void*) noexcept nogil
+ctypedef void (*Convert)(const void*, void*, Py_ssize_t) noexcept nogil
+
+cdef extern from "casts.h" nogil:
+    Convert eager_casts[TYPE_COUNT][TYPE_COUNT]
 
 cdef extern from "numpy/ufuncobject.h":
-    """
-    #define eager_converter(source, target) \
-        ((void *)PyDataType_GetArrFuncs((PyArray_Descr *)(source))->cast[((PyArray_Descr *)(target))->type_num])
-    """
     ctypedef struct PyUFuncObject:
         int nargs
         int ntypes
         void** functions
         void** data
         const char* types
-    void* eager_converter(object source, object target)
     object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, const Py_ssize_t*, const Py_ssize_t*,
                                 void*, int, void*)
 
@@ -46,8 +44,6 @@ cdef enum:
 
 cdef Conversion conversions[TYPE_COUNT][TYPE_COUNT]
 cdef list casts = [None] * (TYPE_COUNT * TYPE_COUNT)
-cdef Convert numpy_widen = <Convert>eager_converter(DTYPES[FLOAT16], DTYPES[FLOAT32])
-cdef Convert numpy_narrow = <Convert>eager_converter(DTYPES[FLOAT32], DTYPES[FLOAT16])
 
 # These run at memory speed. Everything else is worth threads at a smaller size.
 cdef frozenset CHEAP = frozenset("""
@@ -179,24 +175,16 @@ cdef void copy_tile(
 
 cdef void widen_halves(const uint16_t* source, float* target, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t done = eager_widen(source, target, count)
-    numpy_widen(<void*>(source + done), target + done, count - done, NULL, NULL)
+    eager_casts[<int>FLOAT16][<int>FLOAT32](source + done, target + done, count - done)
 
 
 cdef void narrow_to_halves(const float* source, uint16_t* target, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t done = eager_narrow(source, target, count)
-    numpy_narrow(<void*>(source + done), target + done, count - done, NULL, NULL)
-
-
-cdef void widen(void* source, void* target, Py_ssize_t count, void* _from, void* _to) noexcept nogil:
-    widen_halves(<uint16_t*>source, <float*>target, count)
-
-
-cdef void narrow(void* source, void* target, Py_ssize_t count, void* _from, void* _to) noexcept nogil:
-    narrow_to_halves(<float*>source, <uint16_t*>target, count)
+    eager_casts[<int>FLOAT32][<int>FLOAT16](source + done, target + done, count - done)
 
 
 cdef void convert_strided(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept nogil:
-    # NumPy's converters take contiguous runs only, so anything else goes through two small stages.
+    # The converters take contiguous runs only, so anything else goes through two small stages.
     cdef Conversion* cast = <Conversion*>data
     cdef Pair before[STAGE]
     cdef Pair after[STAGE]
@@ -204,9 +192,9 @@ cdef void convert_strided(char** args, const Py_ssize_t* count, const Py_ssize_t
     if cast.convert == NULL:
         copy_tile(args[1], 0, steps[1], args[0], 0, steps[0], 1, count[0], cast.source_size)
     elif count[0] == 1 or (steps[0] == cast.source_size and steps[1] == cast.target_size):
-        cast.convert(args[0], args[1], count[0], NULL, NULL)
+        cast.convert(args[0], args[1], count[0])
     elif steps[0] == 0:
-        cast.convert(args[0], after, 1, NULL, NULL)
+        cast.convert(args[0], after, 1)
         copy_tile(args[1], 0, steps[1], <char*>after, 0, 0, 1, count[0], cast.target_size)
     else:
         while done < count[0]:
@@ -215,7 +203,7 @@ cdef void convert_strided(char** args, const Py_ssize_t* count, const Py_ssize_t
                 <char*>before, 0, cast.source_size, args[0] + done * steps[0], 0, steps[0], 1, part,
                 cast.source_size,
             )
-            cast.convert(before, after, part, NULL, NULL)
+            cast.convert(before, after, part)
             copy_tile(
                 args[1] + done * steps[1], 0, steps[1], <char*>after, 0, cast.target_size, 1, part,
                 cast.target_size,
@@ -230,11 +218,11 @@ cdef InnerLoop cast_loop(int source, int target):
         cast.source_size = itemsize(source)
         cast.target_size = itemsize(target)
         if source == FLOAT16 and target == FLOAT32:
-            cast.convert = widen
+            cast.convert = <Convert>widen_halves
         elif source == FLOAT32 and target == FLOAT16:
-            cast.convert = narrow
+            cast.convert = <Convert>narrow_to_halves
         elif source != target:
-            cast.convert = <Convert>eager_converter(DTYPES[source], DTYPES[target])
+            cast.convert = eager_casts[source][target]
         loop = new_loop(convert_strided, (source, target), 1)
         loop.data = cast
         casts[source * TYPE_COUNT + target] = loop

@@ -1,0 +1,1 @@
+"""Times ``eager`` beside its peers. Run ``python -m benchmarks [section ...]``."""

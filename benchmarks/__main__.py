@@ -1,0 +1,33 @@
+import platform
+import sys
+
+import numpy as np
+
+import eager
+from benchmarks import gradients, harness, large, small
+
+SECTIONS = {
+    "small": small.operations,
+    "import": small.start_up,
+    "chain": gradients.tanh_chain,
+    "ode": gradients.ode,
+    "per-example": gradients.per_example,
+    "lrn": large.lrn,
+    "assign": large.assign,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(SECTIONS):
+        sys.exit(f"unknown sections {sorted(unknown)}; choose from {list(SECTIONS)}")
+    print(
+        f"eager {eager.__version__}, NumPy {np.__version__}, Python {platform.python_version()}, "
+        f"{platform.machine()}, {harness.CPUS} CPUs. Times are ours / the peer's."
+    )
+    for name in names or SECTIONS:
+        print(f"\n{name}")
+        SECTIONS[name]()
+    print(f"\nMissed: {'; '.join(harness.misses)}" if harness.misses else "\nEvery target that ran was met.")
+
+
+main(sys.argv[1:])
