@@ -34,7 +34,7 @@ from numpy import (
     uint64,
 )
 
-from eager import ops, testing
+from eager import ops
 from eager._core.parameter import Parameter
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
 from eager.api.arithmetic import astype, clip, imag, matmul, real, round, where
@@ -74,9 +74,17 @@ from eager.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __version__ = "0.1.0"
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from eager import testing as testing
+else:
     _INTERNAL = {"TYPE_CHECKING", "api", "primitives", "transforms"}
-    __all__ = sorted(name for name in globals() if name[0] != "_" and name not in _INTERNAL)
+    _ON_DEMAND = ["testing"]
+    __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
+
+    def __getattr__(name):
+        if name in _ON_DEMAND:
+            return __import__(f"eager.{name}", fromlist=[name])
+        raise AttributeError(f"module 'eager' has no attribute {name!r}")
 
     def __dir__():
         return __all__

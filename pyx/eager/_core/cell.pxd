@@ -22,6 +22,7 @@ cdef class Loan:
     cdef readonly bint broken
 
 
+@cython.no_gc
 cdef class Cell:
     # The state of a tensor: a root with a value, or a view with a root and a path.
     cdef Value value

@@ -66,6 +66,7 @@ cdef class Trace:
 
 
 @cython.final
+@cython.no_gc
 cdef class Wrapper(Value):
     # A value that a transform is following: Tracked, Dual or Batched, according to its trace.
     cdef readonly Trace trace

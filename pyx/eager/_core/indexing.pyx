@@ -38,6 +38,8 @@ INVALID = (
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(4)
 cdef class Key:
     # A parsed index. With arrays, the axes that they address come first in `path`.
     cdef Path path
@@ -320,6 +322,15 @@ cdef object get_item(Cell cell, object key):
         allocate(value)
         memcpy(value.data, address, itemsize(value.type))
         return new_root(value, True)
+    if type(key) is int and not cell.scalar:
+        base = path_of(cell)
+        if base.ndim:
+            path = base.derive(base.ndim - 1)
+            path.advance(base, 0, position_on(key, base.dims[0], 0))
+            for i in range(1, base.ndim):
+                path.copy_axis(i - 1, base, i)
+            path.finish()
+            return new_view(cell, path) if path.ndim else new_root(retain(view(read(root), path)), True)
     cdef Key parsed = parse(path_of(cell), key)
     if parsed.element:
         return new_root(retain(view(read(root), parsed.path)), True)

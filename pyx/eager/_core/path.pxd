@@ -4,6 +4,7 @@ from eager._core.value cimport Value
 
 
 @cython.final
+@cython.no_gc
 cdef class Path:
     # Where a view's elements lie in its source. Moving one along view axis k moves `step[k]` along source
     # axis `axis[k]` (nowhere if that is -1), starting from `start`. A `flat` path sees its source as one
@@ -18,7 +19,8 @@ cdef class Path:
     cdef Py_ssize_t* dims       # ndim
     cdef Py_ssize_t* axis       # ndim
     cdef Py_ssize_t* step       # ndim
-    cdef Py_ssize_t room[20]
+    cdef Py_ssize_t room[15]
+    cdef bytes spill
 
     # A path with the same source and start. The caller sets each axis and then calls `finish`.
     cdef Path derive(self, int ndim)

@@ -1,7 +1,7 @@
 """Paths: slices, permutations, broadcasts and reshapes in one composable form."""
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.string cimport memcmp
 
 from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, check_rank, checked_size
@@ -14,9 +14,8 @@ cdef Path blank(int rank, int ndim):
     path.source = path.room
     if nbytes > sizeof(path.room):
         check_rank(ndim)
-        path.source = <Py_ssize_t*>PyMem_Malloc(nbytes)
-        if path.source == NULL:
-            raise MemoryError()
+        path.spill = PyBytes_FromStringAndSize(NULL, nbytes)
+        path.source = <Py_ssize_t*><char*>path.spill
     path.rank = rank
     path.ndim = ndim
     path.start = path.source + rank
@@ -90,13 +89,10 @@ cdef Path regrouped(Path path, const Py_ssize_t* dims, int ndim):
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(32)
 cdef class Path:
     """Where a view's elements lie in its source."""
-
-    def __dealloc__(self):
-        if self.source != self.room:
-            PyMem_Free(self.source)
 
     @property
     def shape(self):
@@ -197,7 +193,7 @@ cdef class Path:
         return as_tuple(path.step, path.ndim)
 
     cdef Path inverse(self):
-        cdef Path back = whole(self.dims, self.ndim), path
+        cdef Path back, path
         cdef Py_ssize_t stride = 1, total = 1
         cdef bint permutes = not self.flat
         cdef int i
@@ -205,6 +201,7 @@ cdef class Path:
             total *= self.source[i]
         if self.size != total or self.size == 0 or self.broadcasts:
             return None
+        back = whole(self.dims, self.ndim)
         for i in range(self.ndim):
             if permutes and self.dims[i] > 1:
                 permutes = self.step[i] == 1 and self.dims[i] == self.source[self.axis[i]]

@@ -1,7 +1,7 @@
 """Host memory: inline when tiny, and recycled when large, since page faults cost as much as arithmetic."""
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memmove, memset
@@ -22,7 +22,7 @@ cdef extern from *:
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t pointer)
 
 cdef enum:
-    SMALL = 512                 # up to here Python's allocator is quickest
+    SMALL = 256                 # up to here Python's allocator is quickest
     ALIGNMENT = 64
     RECYCLED = 32 * 1024
     HUGE_PAGES = 4 * 1024 * 1024
@@ -41,7 +41,7 @@ cdef Py_ssize_t cached_bytes = 0
 cdef Py_ssize_t live_bytes = 0
 cdef Py_ssize_t total_bytes = 0
 
-# Key to the address of a Storage, which removes its entry when it dies.
+# Key to the address of a Storage, whose allocation removes the entry when it dies.
 cdef dict snapshots = {}
 
 
@@ -81,46 +81,60 @@ def usage():
 @cython.no_gc
 @cython.freelist(64)
 cdef class Storage:
+    pass    # a __dealloc__ here would cost every small operation a tenth of its time
+
+
+@cython.final
+@cython.no_gc
+cdef class Allocation:
+    # The memory of one storage above the small size.
+    cdef Block block
+    cdef Py_ssize_t nbytes
+    cdef object snapshot_key
+
     def __dealloc__(self):
         global live_bytes
         if self.snapshot_key is not None:
-            forget_snapshot(self)
-        if self.capacity:
-            PyTraceMalloc_Untrack(TRACE_DOMAIN, <uintptr_t>self.block)
+            snapshots.pop(self.snapshot_key, None)
+        if self.block.memory != NULL:
+            PyTraceMalloc_Untrack(TRACE_DOMAIN, <uintptr_t>self.block.memory)
             live_bytes -= self.nbytes
-            recycle(self.block, self.capacity)
-        elif self.block:
-            PyMem_Free(self.block)
+            recycle(self.block.memory, self.block.capacity)
 
 
 cdef void* reserve(Py_ssize_t nbytes, bint zeroed) noexcept:
     cdef size_t padded = <size_t>nbytes + ALIGNMENT
-    return calloc(padded, 1) if zeroed else malloc(padded)
+    cdef char* memory = <char*>(calloc(padded, 1) if zeroed else malloc(padded))
+    if memory != NULL and nbytes >= HUGE_PAGES:
+        eager_use_huge_pages(memory, nbytes)
+    return memory
 
 
-cdef int attach_block(Storage storage, Py_ssize_t nbytes, bint zeroed) except -1:
-    global live_bytes, total_bytes
+cdef Block find_block(Py_ssize_t nbytes, bint zeroed) noexcept:
+    cdef Block block
     cdef int i
-    cdef bint fresh = True
-    if nbytes >= RECYCLED and not zeroed:
-        for i in range(cached - 1, -1, -1):
-            if 0 <= cache[i].capacity - nbytes <= nbytes // 4:
-                storage.capacity = cache[i].capacity
-                storage.block = take_cached(i)
-                fresh = False
-                break
-    if fresh:
-        storage.block = reserve(nbytes, zeroed)
-        if storage.block == NULL:
-            release_cache()
-            storage.block = reserve(nbytes, zeroed)
-        if storage.block == NULL:
-            raise MemoryError(f"cannot allocate {nbytes:,} bytes for a tensor")
-        storage.capacity = nbytes
-    storage.data = <char*>storage.block + (-<uintptr_t>storage.block & (ALIGNMENT - 1))
-    if fresh and nbytes >= HUGE_PAGES:
-        eager_use_huge_pages(storage.data, nbytes)
-    PyTraceMalloc_Track(TRACE_DOMAIN, <uintptr_t>storage.block, nbytes)
+    for i in range(cached - 1 if nbytes >= RECYCLED and not zeroed else -1, -1, -1):
+        if 0 <= cache[i].capacity - nbytes <= nbytes // 4:
+            block = cache[i]
+            take_cached(i)
+            return block
+    block = Block(reserve(nbytes, zeroed), nbytes)
+    if block.memory == NULL:
+        release_cache()
+        block.memory = reserve(nbytes, zeroed)
+    return block
+
+
+cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) except -1:
+    global live_bytes, total_bytes
+    cdef Allocation allocation = Allocation.__new__(Allocation)
+    allocation.block = find_block(nbytes, zeroed)
+    if allocation.block.memory == NULL:
+        raise MemoryError(f"cannot allocate {nbytes:,} bytes for a tensor")
+    allocation.nbytes = nbytes
+    storage.owner = allocation
+    storage.data = <char*>allocation.block.memory + (-<uintptr_t>allocation.block.memory & (ALIGNMENT - 1))
+    PyTraceMalloc_Track(TRACE_DOMAIN, <uintptr_t>allocation.block.memory, nbytes)
     live_bytes += nbytes
     total_bytes += nbytes
     return 0
@@ -129,18 +143,15 @@ cdef int attach_block(Storage storage, Py_ssize_t nbytes, bint zeroed) except -1
 cdef Storage new_storage(Py_ssize_t nbytes, bint zeroed):
     cdef Storage storage = Storage.__new__(Storage)
     storage.nbytes = nbytes
-    if nbytes > SMALL:
-        attach_block(storage, nbytes, zeroed)
-        return storage
     if nbytes <= <Py_ssize_t>sizeof(storage.payload):
-        storage.data = <char*>storage.payload
+        storage.data = <char*>storage.payload   # a new object is all zeros
+    elif nbytes <= SMALL:
+        storage.owner = PyBytes_FromStringAndSize(NULL, nbytes)
+        storage.data = <bytes>storage.owner
+        if zeroed:
+            memset(storage.data, 0, nbytes)
     else:
-        storage.block = PyMem_Malloc(nbytes)
-        if storage.block == NULL:
-            raise MemoryError()
-        storage.data = <char*>storage.block
-    if zeroed:
-        memset(storage.data, 0, nbytes)
+        attach_allocation(storage, nbytes, zeroed)
     return storage
 
 
@@ -161,14 +172,15 @@ cdef Storage last_snapshot(object key):
 cdef int remember_snapshot(Storage storage, object key) except -1:
     cdef Storage previous = last_snapshot(key)
     if previous is not None:
-        previous.snapshot_key = None
-    snapshots[key] = <uintptr_t><void*>storage
-    storage.snapshot_key = key
+        forget_snapshot(previous)
+    if type(storage.owner) is Allocation:
+        snapshots[key] = <uintptr_t><void*>storage
+        (<Allocation>storage.owner).snapshot_key = key
     return 0
 
 
 cdef int forget_snapshot(Storage storage) except -1:
-    if storage.snapshot_key is not None:
-        snapshots.pop(storage.snapshot_key, None)
-        storage.snapshot_key = None
+    if type(storage.owner) is Allocation and (<Allocation>storage.owner).snapshot_key is not None:
+        del snapshots[(<Allocation>storage.owner).snapshot_key]
+        (<Allocation>storage.owner).snapshot_key = None
     return 0

@@ -8,7 +8,7 @@ from cpython.type cimport PyType_Modified
 
 from eager._core.cell cimport Cell, new_root, path_of, read, root_of, set_tensor_type, share
 from eager._core.convert cimport owned_value, try_operand
-from eager._core.dispatch cimport apply1, concrete, plain
+from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
 from eager._core.layout cimport DTYPES, is_inexact, is_integer, itemsize, public_shape
@@ -42,7 +42,7 @@ cdef list primitives = [None] * len(NAMES)
 
 
 cdef inline Pointwise primitive(int which):
-    found = primitives[which]
+    found = <object>items(primitives)[which]
     if found is None:
         found = primitives[which] = <Pointwise?>operators[NAMES[which]].primitive
     return <Pointwise>found

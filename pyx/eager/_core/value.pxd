@@ -1,3 +1,4 @@
+cimport cython
 from cpython.object cimport PyObject
 
 from eager._core.layout cimport itemsize
@@ -13,6 +14,7 @@ cdef enum:
     HUGE = 2        # a Python int past 64 bits, held as a double
 
 
+@cython.no_gc
 cdef class Value:
     # An array that never changes observably. It is dense if `data` is set, a wrapper if `level` is,
     # and otherwise abstract: a shape and a type.
@@ -26,7 +28,8 @@ cdef class Value:
     cdef readonly int ndim
     cdef short type
     cdef readonly short weak
-    cdef Py_ssize_t room[8]
+    cdef Py_ssize_t room[8]     # holds dims and strides up to four axes
+    cdef bytes spill            # and beyond
 
 
 cdef int reserve_dims(Value value, int ndim) except -1

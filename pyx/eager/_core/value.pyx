@@ -1,8 +1,8 @@
 """Values: the immutable arrays that rules and kernels compute with."""
 
 cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from eager._core.layout cimport (
@@ -22,10 +22,6 @@ operators = {}
 @cython.freelist(64)
 cdef class Value:
     """An immutable array, or only the shape and dtype of one."""
-
-    def __dealloc__(self):
-        if self.dims != self.room:
-            PyMem_Free(self.dims)
 
     @property
     def shape(self):
@@ -77,9 +73,8 @@ cdef int reserve_dims(Value value, int ndim) except -1:
         value.dims = value.room
     else:
         check_rank(ndim)
-        value.dims = <Py_ssize_t*>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
-        if value.dims == NULL:
-            raise MemoryError()
+        value.spill = PyBytes_FromStringAndSize(NULL, 2 * ndim * sizeof(Py_ssize_t))
+        value.dims = <Py_ssize_t*><char*>value.spill
     value.strides = value.dims + ndim
     value.ndim = ndim
     return 0

@@ -11,12 +11,14 @@ from eager._core.layout cimport (
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, retain, reusable
 from eager._core.path cimport whole
 from eager._core.program cimport sweep
+from eager._core.storage cimport new_storage
 from eager._core.value cimport abstract, allocate, is_shared, references, same_shape
 from eager._kernels.pointwise cimport Signature, check_fits
 
 from eager._core.value import operators
 
 cdef enum:
+    FEW_ZEROS = 256
     LAZY_ZEROS = 1 << 20    # bytes from which untouched pages beat filling a recycled buffer
 
 
@@ -291,7 +293,16 @@ cpdef Value zeros_like(Value model):
     """Zeros that take no memory until something is written into them."""
     if model is None:
         raise TypeError("zeros_like takes a value")
-    return whole(NULL, 0).stretched(model.dims, model.ndim).locate(zero(model.type))
+    cdef Value zeros = abstract(model.dims, model.ndim, model.type)
+    cdef int i
+    if zeros.size * itemsize(zeros.type) <= FEW_ZEROS:
+        allocate(zeros, True)
+        return zeros
+    zeros.storage = new_storage(itemsize(zeros.type), True)
+    zeros.data = zeros.storage.data
+    for i in range(zeros.ndim):
+        zeros.strides[i] = 0
+    return zeros
 
 
 VIEW = View("view", linear=1)

@@ -16,11 +16,23 @@ cdef class Signature:
     cdef bint narrows           # a Python int goes into an integer type, where it may not fit
 
 
+cdef enum:
+    MAX_SLOPE = 24          # registers
+
+cdef struct SlopeStep:
+    PyObject* primitive
+    int target
+    int sources[3]
+
+
 @cython.final
 cdef class Slope:
-    # A traced slope. Its registers are the result, the operands, and then `constants` and steps.
-    cdef list registers         # a constant, or None for a register that is computed
-    cdef list steps             # (register, primitive, operand registers...)
+    # A traced slope. Its registers are the result, the operands, and then constants and steps.
+    cdef list keep              # what the borrowed pointers below point to
+    cdef PyObject* constants[MAX_SLOPE]
+    cdef SlopeStep steps[MAX_SLOPE]
+    cdef int registers
+    cdef int length
     cdef int output
     cdef unsigned int reads     # a bit for the result and for each operand
     cdef int unit               # 1 or -1 if the slope is that constant
@@ -32,11 +44,11 @@ cdef class Pointwise(Primitive):
     cdef object resolve
     cdef list signatures
     cdef tuple rules
-    cdef list slopes
+    cdef tuple slopes                   # traced on first use
+    cdef unsigned int reads[8]          # what the slopes read, for each set of active operands
     cdef public Primitive in_place      # the primitive behind its augmented assignment
 
     cdef Signature signature(self, PyObject** operands)
-    cdef Slope slope(self, int index)
 
 
 cdef Primitive CAST

@@ -1,10 +1,11 @@
 """The pointwise family: type resolution, the kernel, and derivatives from traced slopes."""
 
 cimport cython
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t
 
 from eager._core.dispatch cimport (
-    DATA, NOTHING, RESULT, Pull, Trace, Wrapper, apply, apply1, apply2, expect, wrap,
+    DATA, NOTHING, RESULT, Pull, Trace, Wrapper, apply, apply1, apply2, expect, items, wrap,
 )
 from eager._core.layout cimport (
     BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, check_rank, is_complex,
@@ -25,9 +26,6 @@ cdef enum:
     WEAK_INT = TYPE_COUNT
     WEAK_UINT, WEAK_HUGE, WEAK_FLOAT, WEAK_COMPLEX
     KINDS
-
-cdef enum:
-    MAX_SLOPE = 32          # registers
 
 KEEP_WEAK = "weak"
 keep_weak = KEEP_WEAK
@@ -141,66 +139,115 @@ cdef class SlopeTracer(Trace):
     # Turns a slope's Python function into a list of steps. A wrapper's `extra` names its register.
     cdef Slope traced
     cdef list names
+    cdef int arity
 
     cdef Value register(self, Value constant):
         if len(self.names) == MAX_SLOPE:
             raise ValueError("a slope is too long; split it with a helper primitive")
-        self.traced.registers.append(constant)
+        if constant is not None:
+            self.traced.keep.append(constant)
+            self.traced.constants[self.traced.registers] = <PyObject*>constant
+        self.traced.registers += 1
         self.names.append(abstract(NULL, 0, FLOAT64))
         return wrap(self, self.names[-1], self.names[-1], 0)
 
-    cdef int number(self, Value value, int arity) except -1:
+    cdef int number(self, Value value) except -1:
         if value.level != self.level:
             value = self.register(value)
         cdef int index = self.names.index((<Wrapper>value).extra)
-        if index <= arity:
+        if index <= self.arity:
             self.traced.reads |= 1 << index
         return index
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         if not isinstance(primitive, Pointwise):
             raise TypeError(f"a slope can use only pointwise primitives, not {primitive.name}")
-        sources = [self.number(<Value>operands[i], self.traced.output) for i in range(count)]
-        self.traced.steps.append((len(self.names), primitive, *sources))
-        return self.register(None)
+        cdef SlopeStep step
+        cdef int i
+        expect(primitive, count, (<Pointwise>primitive).arity, (<Pointwise>primitive).arity)
+        for i in range(count):
+            step.sources[i] = self.number(<Value>operands[i])
+        step.primitive = <PyObject*>primitive
+        step.target = self.traced.registers
+        result = self.register(None)
+        self.traced.keep.append(primitive)
+        self.traced.steps[self.traced.length] = step
+        self.traced.length += 1
+        return result
 
 
 cdef Slope trace_slope(object rule, int arity):
     cdef SlopeTracer tracer = SlopeTracer(differentiates=False)
     cdef Slope slope = Slope.__new__(Slope)
-    slope.registers = []
-    slope.steps = []
-    slope.output = arity    # the tracer reads it as the last argument's register until the trace ends
+    slope.keep = []
+    tracer.arity = arity
     tracer.traced = slope
     tracer.names = []
-    outcome = rule(*[tracer.register(None) for _ in range(arity + 1)]) if callable(rule) else rule
+    arguments = [tracer.register(None) for _ in range(arity + 1)]
+    outcome = rule(*arguments) if callable(rule) else rule
     if not isinstance(outcome, Value):
         slope.unit = outcome if outcome in (1, -1) else 0
         outcome = from_number(outcome)
-    slope.output = tracer.number(outcome, arity)
+    slope.output = tracer.number(outcome)
     return slope
 
 
+cdef inline Value widened(Value operand, int type):
+    # An integer or narrower operand would otherwise drag the slope down to its own precision.
+    if operand.type == type or is_complex(operand.type) > is_complex(type):
+        return operand
+    return operand if operand.weak and not is_complex(type) else cast(operand, type)
+
+
 cdef Value evaluate(Slope slope, Value result, int type, PyObject** operands, int arity):
-    cdef list registers = slope.registers.copy()
+    cdef PyObject* registers[MAX_SLOPE]
     cdef PyObject* sources[3]
-    cdef tuple step
-    cdef int i
-    registers[0] = result
-    for i in range(arity):
-        if slope.reads & (2 << i):
-            # An integer or narrower operand would otherwise drag the slope down to its own precision.
-            if is_complex((<Value>operands[i]).type) > is_complex(type):
-                registers[i + 1] = <Value>operands[i]
-            elif (<Value>operands[i]).weak and not is_complex(type):
-                registers[i + 1] = <Value>operands[i]
-            else:
-                registers[i + 1] = cast(<Value>operands[i], type)
-    for step in slope.steps:
-        for i in range(len(step) - 2):
-            sources[i] = <PyObject*>registers[step[i + 2]]
-        registers[step[0]] = apply(<Primitive>step[1], sources, len(step) - 2, KEEP_WEAK, False)
-    return <Value>registers[slope.output]
+    cdef SlopeStep* step
+    cdef int i, j
+    if slope.length == 0 and slope.output <= arity:
+        return result if slope.output == 0 else widened(<Value>operands[slope.output - 1], type)
+    for i in range(slope.registers):
+        registers[i] = slope.constants[i] if i else <PyObject*>result
+        Py_XINCREF(registers[i])
+    try:
+        for i in range(arity):
+            if slope.reads & (2 << i):
+                registers[i + 1] = owned(widened(<Value>operands[i], type))
+        for i in range(slope.length):
+            step = slope.steps + i
+            for j in range((<Pointwise>step.primitive).arity):
+                sources[j] = registers[step.sources[j]]
+            registers[step.target] = owned(
+                apply(<Primitive>step.primitive, sources, (<Pointwise>step.primitive).arity, KEEP_WEAK, False)
+            )
+        return <Value>registers[slope.output]
+    finally:
+        for i in range(slope.registers):
+            Py_XDECREF(registers[i])
+
+
+cdef inline PyObject* owned(object value) noexcept:
+    Py_XINCREF(<PyObject*>value)
+    return <PyObject*>value
+
+
+cdef int trace_slopes(Pointwise primitive) except -1:
+    cdef Slope slope
+    cdef int active, i
+    slopes = tuple([None if rule is None else trace_slope(rule, primitive.arity) for rule in primitive.rules])
+    for active in range(1 << primitive.arity):
+        for i, slope in enumerate(slopes):
+            if active >> i & 1 and slope is not None:
+                primitive.reads[active] |= slope.reads
+    primitive.slopes = slopes
+    return 0
+
+
+cdef inline PyObject* slope_of(Pointwise primitive, int index) except? NULL:
+    if primitive.slopes is None:
+        trace_slopes(primitive)
+    cdef PyObject* slope = items(primitive.slopes)[index]
+    return NULL if slope == <PyObject*>None else slope
 
 
 cdef Value times_slope(
@@ -213,7 +260,7 @@ cdef Value times_slope(
     cdef Value value = evaluate(slope, result, type, operands, arity)
     if reverse:
         value = conjugate(value)
-    if not donate and slope.steps and references(<PyObject*>value) == 1 and not value.weak:
+    if not donate and slope.length and references(<PyObject*>value) == 1 and not value.weak:
         return apply2(rule_primitive(SCALE), value, factor, None, True)
     return apply2(rule_primitive(SCALE), factor, value, None, donate)
 
@@ -235,7 +282,6 @@ cdef class Pointwise(Primitive):
         self.compares = compares
         self.resolve = resolve
         self.rules = tuple(slopes or [None] * arity)
-        self.slopes = [None] * arity
         self.signatures = []
 
     def axes(self, operands, params):
@@ -248,7 +294,7 @@ cdef class Pointwise(Primitive):
             key = key * KINDS + kind_of(<Value>operands[i])
         if key >= len(self.signatures):
             self.signatures.extend([None] * (key + 1 - len(self.signatures)))
-        found = self.signatures[key]
+        found = <object>items(self.signatures)[key]
         if found is None:
             found = self.signatures[key] = new_signature(self, operands)
         if (<Signature>found).narrows:
@@ -280,34 +326,22 @@ cdef class Pointwise(Primitive):
         sweep(signature.program, places, result, count)
         return result
 
-    cdef Slope slope(self, int index):
-        if self.slopes[index] is None and self.rules[index] is not None:
-            self.slopes[index] = trace_slope(self.rules[index], self.arity)
-        return <Slope>self.slopes[index]
-
     cdef int saves(self, int slot, unsigned long long active) except -1:
-        cdef Slope slope
-        cdef int i
-        if self.keeps_result:
-            return DATA
-        for i in range(self.arity):
-            if active >> i & 1:
-                slope = self.slope(i)
-                if slope is not None and slope.reads >> (slot + 1) & 1:
-                    return DATA
-        return NOTHING
+        if self.slopes is None:
+            trace_slopes(self)
+        return DATA if self.keeps_result or self.reads[active & 7] >> (slot + 1) & 1 else NOTHING
 
     cdef int pull(self, Pull step, object cotangent) except -1:
         cdef int type = (<Value>cotangent).type, last = -1, i
         if self.keeps_result:
             return Primitive.pull(self, step, cotangent)
         for i in range(self.arity):
-            if step.wants(i) and self.slope(i) is not None:
+            if step.wants(i) and slope_of(self, i) != NULL:
                 last = i
         for i in range(last + 1):
-            if step.wants(i) and self.slope(i) is not None:
+            if step.wants(i) and slope_of(self, i) != NULL:
                 step.give(i, times_slope(
-                    <Value>cotangent, i == last and references(<PyObject*>cotangent) == 1, self.slope(i),
+                    <Value>cotangent, i == last and references(<PyObject*>cotangent) == 1, <Slope>slope_of(self, i),
                     <Value>step.result, type, step.operands, self.arity, True,
                 ))
         return 0
@@ -322,9 +356,9 @@ cdef class Pointwise(Primitive):
                 raise TypeError(f"{self.name}: an operand is missing")
             places[i] = <PyObject*>operand
         for i in range(self.arity):
-            if tangents[i] is not None and self.slope(i) is not None:
+            if tangents[i] is not None and slope_of(self, i) != NULL:
                 term = times_slope(
-                    tangents[i], False, self.slope(i), result, result.type, places, self.arity, False
+                    tangents[i], False, <Slope>slope_of(self, i), result, result.type, places, self.arity, False
                 )
                 total = term if total is None else add(total, term, False)
         return total
@@ -382,9 +416,9 @@ cdef list rule_primitives = [None] * 4
 
 
 cdef Primitive rule_primitive(int which):
-    if rule_primitives[which] is None:
+    if items(rule_primitives)[which] == <PyObject*>None:
         rule_primitives[which] = operators[("add", "negative", "scale", "conj")[which]].primitive
-    return <Primitive>rule_primitives[which]
+    return <Primitive>items(rule_primitives)[which]
 
 
 cdef Value cast(Value value, int type):
