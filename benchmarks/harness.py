@@ -85,9 +85,7 @@ def verdict(work: str, figure: str, target: str = "", met: bool = True) -> None:
         misses.append(work)
 
 
-def report(
-    work: str, times: Mapping[str, float], against: str, *, at_most: float = 0, faster: float = 0
-) -> None:
+def report(work: str, times: Mapping[str, float], against: str, *, at_most: float = 0, faster: float = 0) -> None:
     """One row: our time over a peer's, with the most it may be, or how many times faster it must be."""
     ours, theirs = times["eager"], times[against]
     pair = f"{duration(ours):>8} / {duration(theirs):<8}"

@@ -27,7 +27,9 @@ def _openvino_variants(openvino: Any, x: NDArray[Any], expected: Any) -> list[Va
     variants = []
     for count in THREAD_COUNTS:
         settings = {"INFERENCE_NUM_THREADS": count, "INFERENCE_PRECISION_HINT": "f32"}
-        request = openvino.Core().compile_model(openvino.Model([node], [source]), "CPU", settings).create_infer_request()
+        request = (
+            openvino.Core().compile_model(openvino.Model([node], [source]), "CPU", settings).create_infer_request()
+        )
 
         def infer(request: Any = request) -> Any:
             return request.infer([x], share_inputs=True, share_outputs=True)[0]

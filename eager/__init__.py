@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 try:
-    from eager._core.tensor import Tensor
+    from eager._core.tensor import Tensor as Tensor
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith("eager."):
         raise
@@ -12,65 +12,19 @@ except ModuleNotFoundError as error:
         f"in another directory, or build it in place with `pip install -e .`"
     ) from error
 
-from numpy import (
-    bool,
-    complex64,
-    complex128,
-    e,
-    float16,
-    float32,
-    float64,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-
-from eager import ops
-from eager._core.parameter import Parameter
+from eager import ops as ops
+from eager._core.parameter import Parameter as Parameter
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
-from eager.api.arithmetic import astype, clip, imag, matmul, real, round, where
-from eager.api.creation import (
-    arange,
-    array,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from eager.api.manipulation import (
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    squeeze,
-    stack,
-    swapaxes,
-)
-from eager.api.profiling import profile
-from eager.api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
-from eager.primitives.elementwise import *  # noqa: F403
-from eager.transforms.batching import vmap
-from eager.transforms.forward import jvp
-from eager.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
+from eager.api.arithmetic import *
+from eager.api.constants import *
+from eager.api.creation import *
+from eager.api.manipulation import *
+from eager.api.profiling import *
+from eager.api.reductions import *
+from eager.primitives.elementwise import *
+from eager.transforms.batching import *
+from eager.transforms.forward import *
+from eager.transforms.reverse import *
 
 __version__ = "0.1.0"
 

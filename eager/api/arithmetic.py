@@ -18,6 +18,8 @@ from eager._kernels.pointwise import astype as cast
 from eager.primitives.elementwise import maximum, minimum, rint
 from eager.primitives.helpers import from_parts, imaginary_part, select
 
+__all__ = ["astype", "clip", "imag", "matmul", "real", "round", "where"]
+
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     """``x`` converted to ``dtype``. With ``copy=False`` a tensor that already has it is returned as it is."""

@@ -14,6 +14,21 @@ from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager._kernels.assign import full as fill
 
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
 
@@ -83,11 +98,12 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: DTypeLike | No
     """Evenly spaced values from ``start`` up to ``stop``, or from 0 up to a lone argument."""
     if stop is None:
         start, stop = 0, start
-    bounds = [bound.numpy()[()] if isinstance(bound, Tensor) else bound for bound in (start, stop, step)]
+    bounds: Any = [bound.numpy()[()] if isinstance(bound, Tensor) else bound for bound in (start, stop, step)]
     values = convert(np.arange(*bounds, dtype=None if dtype is None else as_dtype(dtype)), None, True)
     if any(isinstance(bound, Tensor) and is_differentiated(operand(bound)) for bound in (start, step)):
         # The added terms are zero, so the values stay NumPy's to the last bit.
-        return (values + (start - bounds[0]) + arange(values.size) * (step - bounds[2])).astype(values.dtype)
+        moved: Tensor = values + (start - bounds[0]) + arange(values.size) * (step - bounds[2])
+        return moved.astype(values.dtype)
     return values
 
 

@@ -10,6 +10,20 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.creation import ShapeLike
 
+__all__ = [
+    "broadcast_to",
+    "concat",
+    "expand_dims",
+    "flip",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "reshape",
+    "squeeze",
+    "stack",
+    "swapaxes",
+]
+
 Axes = int | Sequence[int]
 
 

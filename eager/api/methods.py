@@ -4,7 +4,7 @@ import copy
 import copyreg
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,9 @@ def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
 
 def transpose(self: Tensor, *axes: Any) -> Tensor:
     """A view with the axes in the order given, or reversed."""
-    if len(axes) == 1 and (axes[0] is None or np.iterable(axes[0])):
-        return manipulation.permute_dims(self, axes[0])
-    return manipulation.permute_dims(self, axes or None)
+    if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (Sequence, np.ndarray))):
+        (axes,) = axes
+    return manipulation.permute_dims(self, None if axes is None or len(axes) == 0 else axes)
 
 
 def ravel(self: Tensor) -> Tensor:
@@ -151,7 +151,10 @@ def _part(function: Callable[[Tensor], Tensor]) -> property:
 
 
 _ATTRIBUTES: dict[str, Any] = {
-    **{name: getattr(reductions, name) for name in "all any argmax argmin max mean min prod sum".split()},
+    **{
+        name: getattr(reductions, name)
+        for name in ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
+    },
     **{name: getattr(arithmetic, name) for name in ("astype", "clip", "round")},
     **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
     **{f.__name__: f for f in (conj, fill, flatten, numpy, ravel, reshape, std, tolist, transpose, var)},

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 from eager._core import dispatch
 
+__all__ = ["profile"]
+
 
 class Event(NamedTuple):
     """One run of a kernel."""

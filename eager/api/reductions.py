@@ -16,6 +16,8 @@ from eager.api.arithmetic import astype, imag, real
 from eager.primitives import reductions
 from eager.primitives.elementwise import sqrt, square
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
+
 Axis = int | tuple[int, ...] | None
 
 

@@ -18,6 +18,14 @@ from eager.primitives.helpers import share as _share
 
 _LN2 = math.log(2)
 
+# Rows that an earlier row's slope uses.
+conj: Function
+cos: Function
+cosh: Function
+log: Function
+rint: Function
+sign: Function
+
 
 class _Sign(Pointwise):
     """Flat on real numbers. On complex ones only the part of a change that turns ``x`` counts."""

@@ -14,9 +14,7 @@ scale = own_pointwise("scale", arithmetic.SCALE_LOOPS, lambda y, a, b: b, lambda
 # The part of maximum(a, b) that is due to a: 1, 0, or a half for a tie.
 share = own_pointwise("share", arithmetic.SHARE_LOOPS, None, None)
 
-select = own_pointwise(
-    "where", arithmetic.WHERE_LOOPS, None, lambda y, c, a, b: c, lambda y, c, a, b: 1 - c, skip=1
-)
+select = own_pointwise("where", arithmetic.WHERE_LOOPS, None, lambda y, c, a, b: c, lambda y, c, a, b: 1 - c, skip=1)
 imaginary_part = own_pointwise("imag", arithmetic.IMAG_LOOPS, -1j)
 from_parts = own_pointwise("complex", arithmetic.COMPLEX_LOOPS, 1, 1j)
 

@@ -12,6 +12,8 @@ from eager._core.views import broadcast, permute, reshape
 from eager.transforms.boundary import Boundary, deliver, is_scalar, output_value
 from eager.transforms.trees import leaves, matching_leaves, unflatten
 
+__all__ = ["vmap"]
+
 
 class Batching(Trace):
     """One call of ``vmap``."""
@@ -92,7 +94,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     @wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         trace = Batching()
-        sizes = []
+        sizes: list[int] = []
 
         def enter(leaf: Any, axis: Any) -> Any:
             if axis is None:

@@ -40,9 +40,7 @@ class Boundary:
         self.saw_tensor |= isinstance(argument, Tensor)
         return retain(operand(argument))
 
-    def stand_in(
-        self, argument: Any, value: Value, *, write_back: bool, without_axis: int | None = None
-    ) -> Tensor:
+    def stand_in(self, argument: Any, value: Value, *, write_back: bool, without_axis: int | None = None) -> Tensor:
         """A fresh cell that holds ``value`` and that the function gets in place of ``argument``."""
         is_tensor = isinstance(argument, Tensor)
         if value.ndim == 0 and (without_axis is not None or is_scalar(argument)):

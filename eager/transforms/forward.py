@@ -21,6 +21,8 @@ from eager.transforms.boundary import (
 )
 from eager.transforms.trees import leaves, matching_leaves, tree_map, unflatten
 
+__all__ = ["jvp"]
+
 
 class Forward(Trace):
     """One call of ``jvp``."""
@@ -28,9 +30,7 @@ class Forward(Trace):
     def __init__(self) -> None:
         super().__init__(differentiates=True)
 
-    def interpret(
-        self, primitive: Any, operands: list[Any], params: Any, owns_primal: bool, owns_tangent: bool
-    ) -> Any:
+    def interpret(self, primitive: Any, operands: list[Any], params: Any, owns_primal: bool, owns_tangent: bool) -> Any:
         level = self.level
         primals = [x.inner if x.level == level else x for x in operands]
         if not primitive.differentiable:

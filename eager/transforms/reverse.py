@@ -24,6 +24,8 @@ from eager.transforms.boundary import (
 )
 from eager.transforms.trees import leaves, matching_leaves, tree_map, unflatten
 
+__all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
+
 Argnums = int | Sequence[int] | None
 
 

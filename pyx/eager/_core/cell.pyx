@@ -8,8 +8,8 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from eager._core cimport dispatch, pool
 from eager._core.dispatch cimport Trace, Wrapper, apply, current, plain, thread_state
 from eager._core.host cimport export
-from eager._core.layout cimport MAX_DIMS, FLOAT64
-from eager._core.memory cimport copy_into, in_c_order, packed_copy, retain
+from eager._core.layout cimport FLOAT64, MAX_DIMS
+from eager._core.memory cimport copy_into, in_c_order, packed_copy
 from eager._core.path cimport whole
 from eager._core.value cimport abstract, allocate, is_contiguous, is_shared, references
 from eager._kernels.assign cimport view
@@ -195,16 +195,11 @@ cdef int place(Cell root, Value value, bint written) except -1:
     return 0
 
 
-cdef bint admit(Cell root, Value value) except -1:
+cdef bint admit(Cell root, Value value, bint overlaid) except -1:
     # Raises if the root cannot hold this value, and says whether it would need the overlay.
     cdef bint younger = False
     cdef Trace trace
     value = current(value)
-    if value.level and is_shared(root.value) and (<Wrapper>value).trace.differentiates:
-        raise ValueError(
-            "cannot write a tracked value into memory shared with NumPy; make the target with "
-            "eager.array(a), which copies, in place of asarray(a), or drop the ndarray that shares it"
-        )
     while value.level:
         trace = (<Wrapper>value).trace
         if trace.level > root.birth:
@@ -214,8 +209,12 @@ cdef bint admit(Cell root, Value value) except -1:
                     "only the thread that called a transform can write its values into an older tensor"
                 )
             younger = True
-        if is_shared(root.value):
-            raise ValueError("cannot write a mapped value into memory shared with NumPy; use eager.array(a)")
+        # A shared weight is followed in the overlay, and its memory gets the final value.
+        if is_shared(root.value) and not (overlaid and trace.level > root.birth):
+            raise ValueError(
+                f"cannot write a {'tracked' if trace.differentiates else 'mapped'} value into memory shared "
+                f"with NumPy; make the target with eager.array(a), which copies, in place of asarray(a)"
+            )
         value = current((<Wrapper>value).inner)
     return younger
 
@@ -236,7 +235,7 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
     if loan is not None and loan.reached and loan.lender is not None:
         conflict(loan)
     for i in range(1, count):
-        younger |= admit(root, <Value>operands[i])
+        younger |= admit(root, <Value>operands[i], entry is not None and entry.value is not None)
     base = read_root(root)
     donate = references(<PyObject*>base) == 2 or is_shared(base)
     if younger and base is root.value:

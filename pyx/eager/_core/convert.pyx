@@ -3,11 +3,8 @@
 cimport numpy as cnp
 
 from eager._core.cell cimport new_root, new_view, read
-from eager._core.dispatch cimport concrete
 from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
-from eager._core.layout cimport (
-    BOOL, DTYPES, FLOAT64, MAX_DIMS, check_rank, is_complex, is_integer, itemsize, type_of,
-)
+from eager._core.layout cimport BOOL, DTYPES, FLOAT64, check_rank, is_complex, is_integer, itemsize, type_of
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
 from eager._core.value cimport WEAK, alias, from_number, is_contiguous, item_at

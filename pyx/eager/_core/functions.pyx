@@ -5,12 +5,10 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 
 from eager._core.cell cimport check_writable, new_root, path_of, read, root_of, write
-from eager._core.convert cimport fitted, operand
-from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list, items
+from eager._core.convert cimport operand
+from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list
 from eager._core.indexing cimport source_for, store
-from eager._core.layout cimport (
-    BOOL, DTYPES, FLOAT64, INT64, UINT8, UINT64, is_complex, is_inexact, is_integer, type_of,
-)
+from eager._core.layout cimport BOOL, DTYPES, INT64, UINT8, UINT64, is_inexact, is_integer, type_of
 from eager._core.path cimport Path
 from eager._core.value cimport HUGE, from_number, item_at
 from eager._kernels.assign cimport in_place

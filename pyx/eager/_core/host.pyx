@@ -118,8 +118,3 @@ cpdef object peek(Value value):
     if value is None:
         raise TypeError("peek takes a value")
     return view_of(value, 0, value)
-
-
-def adopt(array):
-    """A value of its own with the contents of an ndarray or a NumPy scalar."""
-    return from_python(array, None)

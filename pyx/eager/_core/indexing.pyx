@@ -12,10 +12,8 @@ from eager._core.cell cimport check_writable, new_root, new_view, path_of, read,
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport apply_list, concrete, items
 from eager._core.host cimport borrow, peek
-from eager._core.layout cimport (
-    BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize,
-)
-from eager._core.memory cimport packed_copy, retain, reusable
+from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
+from eager._core.memory cimport retain, reusable
 from eager._core.path cimport whole
 from eager._core.value cimport abstract, allocate, is_shared, item_at, references
 from eager._kernels.assign cimport UPDATE, reshape, view
@@ -164,10 +162,10 @@ cdef Key parse(Path base, object key):
                     f"{as_tuple(base.dims + axis, span)}"
                 )
         for i in range(span):
-            path.copy_axis(index, base, axis)
-            addressed[index] = advanced
-            index += 1
-            axis += 1
+            path.copy_axis(index + i, base, axis + i)
+            addressed[index + i] = advanced
+        index += span
+        axis += span
     for i in range(base.ndim - axis):
         path.copy_axis(index + i, base, axis + i)
     path.finish()

@@ -5,6 +5,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.string cimport memcmp
 
 from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, check_rank, checked_size
+from eager._core.slabs cimport use_slabs
 from eager._core.value cimport alias
 
 
@@ -90,7 +91,6 @@ cdef Path regrouped(Path path, const Py_ssize_t* dims, int ndim):
 
 @cython.final
 @cython.no_gc
-@cython.freelist(32)
 cdef class Path:
     """Where a view's elements lie in its source."""
 
@@ -275,3 +275,6 @@ cdef class Path:
         if self.broadcasts:
             checked_size(view.dims, view.ndim, view.type)
         return view
+
+
+use_slabs(Path)

@@ -1,10 +1,11 @@
-/* What Cython cannot spell: per-CPU clones, atomics and float16 instructions. */
+/* What Cython cannot spell: per-CPU clones, huge pages, atomics and float16 instructions. */
 #ifndef EAGER_PLATFORM_H
 #define EAGER_PLATFORM_H
 
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* A function marked so is compiled once per instruction set, and the loader picks one. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
@@ -14,6 +15,15 @@
 #else
 #define EAGER_CLONED
 #endif
+
+#define EAGER_TRACE_DOMAIN 0xEA6E   /* ours in tracemalloc */
+
+static inline void eager_use_huge_pages(char *data, size_t nbytes) {
+#ifdef MADV_HUGEPAGE
+    size_t skip = -(uintptr_t)data & 4095;
+    madvise(data + skip, nbytes - skip, MADV_HUGEPAGE);
+#endif
+}
 
 #define eager_fetch_add(pointer, amount) __atomic_fetch_add(pointer, amount, __ATOMIC_ACQ_REL)
 #define eager_load(pointer) __atomic_load_n(pointer, __ATOMIC_ACQUIRE)

@@ -1,12 +1,19 @@
+cdef enum:
+    CHUNK_WORK = 1 << 17    # about the time it takes to wake a thread
+    MAX_CHUNKS = 128
+
 # One chunk of a parallel job. It returns nonzero if it ran out of memory.
 ctypedef int (*Job)(void* context, Py_ssize_t chunk) noexcept nogil
 
 # Runs chunks 0 to `chunks` - 1, here and on the pool's threads. Raises MemoryError if one failed.
 cdef int parallel_for(Job job, void* context, Py_ssize_t chunks) except -1 nogil
 
+
 # How many chunks `work` is worth, counted in cheap operations. It never depends on the thread count,
 # so neither do results.
-cdef Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil
+cdef inline Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil:
+    return 1 if work < 2 * CHUNK_WORK else min(work // CHUNK_WORK, MAX_CHUNKS)
+
 
 # The number of forks between the first process and this one.
 cdef unsigned int generation

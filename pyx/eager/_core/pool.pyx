@@ -54,8 +54,6 @@ cdef extern from * nogil:
     bint eager_start_thread(void* (*body)(void*) noexcept nogil)
 
 cdef enum:
-    CHUNK_WORK = 1 << 17    # about the time it takes to wake a thread
-    MAX_CHUNKS = 128
     MAX_THREADS = 64
     SPINS = 200000
 
@@ -167,7 +165,3 @@ cdef int parallel_for(Job job, void* context, Py_ssize_t chunks) except -1 nogil
         for chunk in range(chunks):
             failed |= job(context, chunk) != 0
     return out_of_memory() if failed else 0
-
-
-cdef Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil:
-    return max(1, min(work // CHUNK_WORK, MAX_CHUNKS))

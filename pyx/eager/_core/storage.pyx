@@ -6,17 +6,11 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memmove, memset
 
+from eager._core.slabs cimport use_slabs
 
-cdef extern from *:
-    """
-    #include <sys/mman.h>
-    static void eager_use_huge_pages(char *data, size_t nbytes) {
-    #ifdef MADV_HUGEPAGE
-        size_t skip = -(uintptr_t)data & 4095;
-        madvise(data + skip, nbytes - skip, MADV_HUGEPAGE);
-    #endif
-    }
-    """
+
+cdef extern from "platform.h":
+    enum: EAGER_TRACE_DOMAIN
     void eager_use_huge_pages(char* data, size_t nbytes)
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t pointer, size_t size)
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t pointer)
@@ -28,7 +22,6 @@ cdef enum:
     HUGE_PAGES = 4 * 1024 * 1024
     CACHE_BYTES = 256 * 1024 * 1024
     CACHE_ENTRIES = 64
-    TRACE_DOMAIN = 0xEA6E
 
 cdef struct Block:
     void* memory
@@ -79,9 +72,11 @@ def usage():
 
 @cython.final
 @cython.no_gc
-@cython.freelist(64)
 cdef class Storage:
     pass    # a __dealloc__ here would cost every small operation a tenth of its time
+
+
+use_slabs(Storage)
 
 
 @cython.final
@@ -97,7 +92,7 @@ cdef class Allocation:
         if self.snapshot_key is not None:
             snapshots.pop(self.snapshot_key, None)
         if self.block.memory != NULL:
-            PyTraceMalloc_Untrack(TRACE_DOMAIN, <uintptr_t>self.block.memory)
+            PyTraceMalloc_Untrack(EAGER_TRACE_DOMAIN, <uintptr_t>self.block.memory)
             live_bytes -= self.nbytes
             recycle(self.block.memory, self.block.capacity)
 
@@ -134,7 +129,7 @@ cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) exce
     allocation.nbytes = nbytes
     storage.owner = allocation
     storage.data = <char*>allocation.block.memory + (-<uintptr_t>allocation.block.memory & (ALIGNMENT - 1))
-    PyTraceMalloc_Track(TRACE_DOMAIN, <uintptr_t>allocation.block.memory, nbytes)
+    PyTraceMalloc_Track(EAGER_TRACE_DOMAIN, <uintptr_t>allocation.block.memory, nbytes)
     live_bytes += nbytes
     total_bytes += nbytes
     return 0

@@ -7,9 +7,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
-from eager._core.dispatch cimport (
-    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply_list, as_list, wrap,
-)
+from eager._core.dispatch cimport DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, as_list, wrap
 from eager._core.layout cimport is_inexact
 from eager._core.memory cimport retain
 from eager._core.value cimport Value, abstract, describe_as, references, same_shape

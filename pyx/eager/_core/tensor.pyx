@@ -6,12 +6,12 @@ from cpython.dict cimport PyDict_SetItem
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 
-from eager._core.cell cimport Cell, new_root, path_of, read, root_of, set_tensor_type, share
+from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport owned_value, try_operand
 from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
-from eager._core.layout cimport DTYPES, is_inexact, is_integer, itemsize, public_shape
+from eager._core.layout cimport DTYPES, is_inexact, is_integer, public_shape
 from eager._core.value cimport Value, item_at
 from eager._kernels.matmul cimport matmul
 from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise

@@ -2,14 +2,15 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.list cimport PyList_GET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from eager._core.layout cimport (
-    BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS,
-    UINT8, UINT16, UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims,
-    type_of,
+    BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS, UINT8, UINT16,
+    UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
 )
+from eager._core.slabs cimport use_slabs
 from eager._core.storage cimport new_storage
 
 from struct import unpack
@@ -17,9 +18,10 @@ from struct import unpack
 # Name to elementwise function. The elementwise table fills it, so that rules can use operators.
 operators = {}
 
+cdef list recent_floats = [None] * 64
+
 
 @cython.no_gc
-@cython.freelist(64)
 cdef class Value:
     """An immutable array, or only the shape and dtype of one."""
 
@@ -66,6 +68,9 @@ cdef class Value:
 
     def __pow__(self, other, modulus):
         return operators["pow"](self, other)
+
+
+use_slabs(Value)
 
 
 cdef int reserve_dims(Value value, int ndim) except -1:
@@ -171,13 +176,23 @@ cdef inline Value weak_scalar(int type):
     return value
 
 
+cdef Value from_float(double number):
+    # A program uses the same few constants over and over, and a tape would keep a copy for each use.
+    cdef uint64_t bits = (<uint64_t*>&number)[0]
+    cdef Py_ssize_t slot = bits * 0x9E3779B97F4A7C15ULL >> 58
+    cdef Value value = <Value>PyList_GET_ITEM(recent_floats, slot)
+    if value is None or (<uint64_t*>value.data)[0] != bits:
+        value = recent_floats[slot] = weak_scalar(FLOAT64)
+        (<double*>value.data)[0] = number
+    return value
+
+
 cdef Value from_number(object number):
     cdef Value value = None
     cdef int overflow
     cdef int64_t integer
     if type(number) is float:
-        value = weak_scalar(FLOAT64)
-        (<double*>value.data)[0] = number
+        return from_float(number)
     elif type(number) is int:
         integer = PyLong_AsLongLongAndOverflow(number, &overflow)
         if not overflow:
@@ -187,7 +202,8 @@ cdef Value from_number(object number):
             value = weak_scalar(UINT64)
             (<uint64_t*>value.data)[0] = number
         else:
-            value = from_number(float(number))
+            value = weak_scalar(FLOAT64)
+            (<double*>value.data)[0] = number
             value.weak = HUGE
     elif type(number) is bool:
         value = weak_scalar(BOOL)

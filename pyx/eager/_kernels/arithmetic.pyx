@@ -61,7 +61,7 @@ cdef cloned_void share_double(char** args, Sizes count, Sizes steps, void* _data
     binary(SHARE, <double*>args[2], args, count[0], steps)
 
 
-cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
     cdef real* a
     cdef real* b
     cdef real re, im
@@ -69,8 +69,12 @@ cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes ste
     for i in range(count):
         a = <real*>(args[0] + i * steps[0])
         b = <real*>(args[1] + i * steps[1])
-        re = combine(SCALE, a[0], b[0]) - combine(SCALE, a[1], b[1])
-        im = combine(SCALE, a[0], b[1]) + combine(SCALE, a[1], b[0])
+        if kind == SCALE:
+            re = combine(SCALE, a[0], b[0]) - combine(SCALE, a[1], b[1])
+            im = combine(SCALE, a[0], b[1]) + combine(SCALE, a[1], b[0])
+        else:
+            re = combine(SHARE, a[1], b[1]) if a[0] == b[0] else combine(SHARE, a[0], b[0])
+            im = 0
         out = <real*>(args[2] + i * steps[2])
         out[0] = re
         out[1] = im
@@ -78,9 +82,16 @@ cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes ste
 
 cdef void scale_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
     if <size_t>size == 8:
-        scale_pairs(<float*>args[2], args, count[0], steps)
+        binary_pairs(SCALE, <float*>args[2], args, count[0], steps)
     else:
-        scale_pairs(<double*>args[2], args, count[0], steps)
+        binary_pairs(SCALE, <double*>args[2], args, count[0], steps)
+
+
+cdef void share_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 8:
+        binary_pairs(SHARE, <float*>args[2], args, count[0], steps)
+    else:
+        binary_pairs(SHARE, <double*>args[2], args, count[0], steps)
 
 
 cdef inline void move_part(
@@ -167,6 +178,8 @@ SCALE_LOOPS = [
 SHARE_LOOPS = [
     new_loop(<Loop>share_float, (FLOAT32, FLOAT32, FLOAT32), 1),
     new_loop(<Loop>share_double, (FLOAT64, FLOAT64, FLOAT64), 1),
+    sized(share_complex, (COMPLEX64, COMPLEX64, COMPLEX64), COMPLEX64),
+    sized(share_complex, (COMPLEX128, COMPLEX128, COMPLEX128), COMPLEX128),
 ]
 IMAG_LOOPS = [
     sized(imaginary_part, (COMPLEX64, FLOAT32), COMPLEX64),

@@ -4,16 +4,13 @@ cimport cython
 from cpython.object cimport PyObject
 
 from eager._core.dispatch cimport Pull, apply1, apply2, expect
-from eager._core.layout cimport (
-    DTYPES, MAX_DIMS, as_tuple, check_rank, is_complex, is_inexact, is_integer, itemsize, merge_dims,
-    parse_dims, type_of, INT8, UINT8, UINT64, INT64,
-)
+from eager._core.layout cimport DTYPES, MAX_DIMS, UINT8, is_complex, is_inexact, itemsize, merge_dims, parse_dims
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, retain, reusable
 from eager._core.path cimport whole
 from eager._core.program cimport sweep
 from eager._core.storage cimport new_storage
 from eager._core.value cimport abstract, allocate, is_shared, references, same_shape
-from eager._kernels.pointwise cimport Signature, check_fits
+from eager._kernels.pointwise cimport Signature, check_fits, signature_of
 
 from eager._core.value import operators
 
@@ -157,7 +154,7 @@ cdef class InPlace(Update):
         cdef PyObject* operands[2]
         operands[0] = <PyObject*>base
         operands[1] = operand
-        cdef Signature signature = self.operation.signature(operands)
+        cdef Signature signature = signature_of(self.operation, operands)
         if not same_kind(signature.result, base.type):
             raise TypeError(
                 f"{self.name}: the result is {DTYPES[signature.result]}, which cannot be cast to the target's "

@@ -7,15 +7,13 @@ from libc.stdlib cimport free, malloc
 
 from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items
 from eager._core.launch cimport launch
-from eager._core.layout cimport (
-    BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, check_rank, itemsize, magnitude, merge_dims,
-)
+from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, itemsize, magnitude, merge_dims
 from eager._core.loops cimport InnerLoop, Loop, Pair, copy_tile, ufunc_loop, word
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.value cimport (
-    Value, abstract, allocate, allocate_ordered, is_contiguous, is_shared, references, same_shape, step_along,
+    Value, abstract, allocate, allocate_ordered, is_contiguous, is_shared, references, step_along,
 )
 from eager._kernels.assign cimport reshape, writable, zero
 from eager._kernels.pointwise cimport check_fits

@@ -11,13 +11,13 @@ side by side with zeros between them, which makes the whole stage one long row w
 """
 
 from cpython.object cimport PyObject
-from libc.math cimport fabs, fabsf, powf, sqrt, sqrtf
+from libc.math cimport fabsf, powf, sqrt, sqrtf
 from libc.stdint cimport int32_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, itemsize
+from eager._core.layout cimport FLOAT16, FLOAT64, MAX_DIMS, itemsize
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, narrow_to_halves, ufunc_loop, widen_halves
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for

@@ -5,9 +5,7 @@ from cpython.object cimport PyObject
 
 from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
 from eager._core.launch cimport launch
-from eager._core.layout cimport (
-    BOOL, DTYPES, FLOAT16, FLOAT32, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote,
-)
+from eager._core.layout cimport FLOAT16, FLOAT32, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
 from eager._core.loops cimport InnerLoop, Loop, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole

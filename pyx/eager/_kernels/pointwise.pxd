@@ -48,14 +48,13 @@ cdef class Pointwise(Primitive):
     cdef unsigned int reads[8]          # what the slopes read, for each set of active operands
     cdef public Primitive in_place      # the primitive behind its augmented assignment
 
-    cdef Signature signature(self, PyObject** operands)
-
 
 cdef Primitive CAST
 
 # As a pointwise primitive's parameter: the result is weak if every operand is.
 cdef object KEEP_WEAK
 
+cdef Signature signature_of(Pointwise primitive, PyObject** operands)
 cdef Value cast(Value value, int type)
 cdef Value conjugate(Value value)
 cdef Value add(Value first, Value second, bint donate)

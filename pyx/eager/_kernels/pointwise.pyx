@@ -1,22 +1,21 @@
 """The pointwise family: type resolution, the kernel, and derivatives from traced slopes."""
 
 cimport cython
+from cpython.list cimport PyList_GET_SIZE
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t
 
-from eager._core.dispatch cimport (
-    DATA, NOTHING, RESULT, Pull, Trace, Wrapper, apply, apply1, apply2, expect, items, wrap,
-)
+from eager._core.dispatch cimport DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, expect, items, wrap
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, check_rank, is_complex,
-    is_inexact, is_integer, itemsize, merge_dims, parse_dims, type_of,
+    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer, itemsize,
+    merge_dims, type_of,
 )
 from eager._core.loops cimport cast_loop
-from eager._core.memory cimport copy_into, overlaps, reusable
+from eager._core.memory cimport copy_into, reusable
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport (
-    HUGE, WEAK, abstract, allocate, allocate_ordered, from_number, is_broadcast, is_contiguous, is_shared,
-    item_at, references, same_shape, stride_order,
+    HUGE, WEAK, abstract, allocate, allocate_ordered, from_number, is_broadcast, is_shared, item_at, references,
+    same_shape, stride_order,
 )
 
 from eager._core.value import operators
@@ -28,7 +27,6 @@ cdef enum:
     KINDS
 
 KEEP_WEAK = "weak"
-keep_weak = KEEP_WEAK
 
 
 cdef inline int kind_of(Value value) noexcept:
@@ -103,9 +101,27 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
     return signature
 
 
+cdef Signature signature_of(Pointwise primitive, PyObject** operands):
+    cdef Py_ssize_t key = 0
+    cdef Signature signature
+    cdef int i
+    for i in range(primitive.arity):
+        key = key * KINDS + kind_of(<Value>operands[i])
+    if key >= PyList_GET_SIZE(primitive.signatures) or items(primitive.signatures)[key] == <PyObject*>None:
+        primitive.signatures.extend([None] * (key + 1 - len(primitive.signatures)))
+        primitive.signatures[key] = new_signature(primitive, operands)
+    signature = <Signature>items(primitive.signatures)[key]
+    if signature.narrows:
+        for i in range(primitive.arity):
+            check_fits(<Value>operands[i], signature.loop.types[i])
+    return signature
+
+
 cdef Value broadcast_result(Primitive primitive, PyObject** operands, int count, int type):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int ndim = 0, i
+    if covers(operands, count):
+        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type)
     for i in range(count):
         ndim = max(ndim, (<Value>operands[i]).ndim)
     for i in range(ndim):
@@ -287,38 +303,21 @@ cdef class Pointwise(Primitive):
     def axes(self, operands, params):
         return ("",) * self.arity, ""
 
-    cdef Signature signature(self, PyObject** operands):
-        cdef Py_ssize_t key = 0
-        cdef int i
-        for i in range(self.arity):
-            key = key * KINDS + kind_of(<Value>operands[i])
-        if key >= len(self.signatures):
-            self.signatures.extend([None] * (key + 1 - len(self.signatures)))
-        found = <object>items(self.signatures)[key]
-        if found is None:
-            found = self.signatures[key] = new_signature(self, operands)
-        if (<Signature>found).narrows:
-            for i in range(self.arity):
-                check_fits(<Value>operands[i], (<Signature>found).loop.types[i])
-        return <Signature>found
-
     cdef object deduce(self, PyObject** operands, int count, object params):
         expect(self, count, max(self.arity, 1), self.arity)
-        return describe_result(self, self.signature(operands), operands, params)
+        return describe_result(self, signature_of(self, operands), operands, params)
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[4]
         cdef int i
-        expect(self, count, max(self.arity, 1), self.arity)
-        cdef Signature signature = self.signature(operands)
-        cdef Value result = describe_result(self, signature, operands, params)
-        if (
-            donate and (<Value>operands[0]).type == result.type and (<Value>operands[0]).weak == result.weak
-            and same_shape(<Value>operands[0], result) and not signature.program.code.raises
-            and not is_shared(<Value>operands[0]) and reusable(<Value>operands[0])
-        ):
+        if count != self.arity or count == 0:
+            expect(self, count, max(self.arity, 1), self.arity)
+        cdef Signature signature = signature_of(self, operands)
+        cdef Value result
+        if donate and can_hold_result(signature, operands, count):
             result = <Value>operands[0]
         else:
+            result = describe_result(self, signature, operands, params)
             allocate_result(result, operands, count)
         for i in range(count):
             places[i] = operands[i]
@@ -362,6 +361,23 @@ cdef class Pointwise(Primitive):
                 )
                 total = term if total is None else add(total, term, False)
         return total
+
+
+cdef inline bint covers(PyObject** operands, int count) noexcept:
+    # Whether the first operand plainly has the result's shape.
+    cdef int i
+    for i in range(1, count):
+        if (<Value>operands[i]).ndim and not same_shape(<Value>operands[0], <Value>operands[i]):
+            return False
+    return True
+
+
+cdef inline bint can_hold_result(Signature signature, PyObject** operands, int count) except -1:
+    return (
+        (<Value>operands[0]).type == signature.result and not (<Value>operands[0]).weak
+        and covers(operands, count) and not signature.program.code.raises
+        and not is_shared(<Value>operands[0]) and reusable(<Value>operands[0])
+    )
 
 
 cdef Value describe_result(Pointwise primitive, Signature signature, PyObject** operands, object params):

@@ -4,12 +4,12 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from eager._core.dispatch cimport NOTHING, Pull, apply1, expect
+from eager._core.dispatch cimport Pull, apply1, expect
 from eager._core.host cimport from_python
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
-    BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, axis_index,
-    is_complex, is_inexact, itemsize, type_of,
+    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, axis_index, is_complex,
+    is_inexact, itemsize, type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, new_loop, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := setup.py $(shell find pyx -type f)
+
+.PHONY: build demo test lint bench check-package clean
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q "setuptools>=77" "Cython>=3.1" "numpy>=2.0"
+	$(BIN)/python setup.py -q build_ext --inplace
+	$(BIN)/python -m pip install -q --no-build-isolation -e .
+	touch $@
+
+$(VENV)/built: $(VENV)/installed $(SOURCES)
+	$(BIN)/python setup.py -q build_ext --inplace
+	touch $@
+
+# Installs what one extra of pyproject.toml lists, without building the package again.
+$(VENV)/extra-%: $(VENV)/installed
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
+	touch $@
+
+build: $(VENV)/built
+
+demo: build $(VENV)/extra-demo
+	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
+
+test: build $(VENV)/extra-test
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find pyx -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+
+bench: build $(VENV)/extra-bench
+	$(BIN)/python -m pip uninstall -q -y openvino-telemetry
+	$(BIN)/python -m benchmarks $(SECTIONS)
+
+check-package: $(VENV)/extra-lint
+	bash .ci/check-package $(abspath $(BIN))/python
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+	find eager -name '*.so' -delete

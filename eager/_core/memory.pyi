@@ -1,0 +1,3 @@
+from eager._core.value import Value
+
+def retain(value: Value) -> Value: ...

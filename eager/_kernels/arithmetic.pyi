@@ -1,0 +1,7 @@
+from eager._core.loops import InnerLoop
+
+SCALE_LOOPS: list[InnerLoop]
+SHARE_LOOPS: list[InnerLoop]
+IMAG_LOOPS: list[InnerLoop]
+COMPLEX_LOOPS: list[InnerLoop]
+WHERE_LOOPS: list[InnerLoop]

@@ -1,0 +1,181 @@
+"""Every row of the operation table, across dtypes, layouts and transforms."""
+
+import itertools
+import operator
+from functools import partial
+
+import numpy as np
+import pytest
+from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
+from operations import OPERATIONS
+
+import eager
+from eager.primitives import elementwise
+from eager.testing import assert_allclose, check_grads, check_vmap
+
+each_operation = pytest.mark.parametrize("op", OPERATIONS, ids=str)
+
+
+def numpy_result(op, arrays):
+    """What NumPy gives, or None if it refuses these dtypes."""
+    try:
+        with quietly():
+            return np.asarray(op.call(np, *arrays))
+    except TypeError:
+        return None
+
+
+def test_the_table_has_a_row_for_each_elementwise_function():
+    assert set(elementwise.__all__) <= {op.name for op in OPERATIONS}
+
+
+@each_operation
+def test_values_and_dtypes_are_numpys_in_every_layout(op):
+    for dtype, layout in itertools.product(DTYPES, LAYOUTS.values()):
+        if dtype.kind not in op.kinds:
+            continue
+        arrays = op.arrays(dtype)
+        expected = numpy_result(op, arrays)
+        if expected is None:
+            with pytest.raises(TypeError):
+                op.call(eager, *map(layout, arrays))
+            continue
+        found = op.call(eager, *map(layout, arrays))
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        if op.exact and layout is eager.array:
+            assert_same(found, expected)
+        else:
+            assert_allclose(found, expected, rtol=0.02 if dtype == np.float16 else None)
+
+
+@each_operation
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_derivatives_match_finite_differences_in_every_mix_of_modes(op, dtype):
+    arrays = op.arrays(dtype)
+    expected = numpy_result(op, arrays) if np.dtype(dtype).kind in op.kinds else None
+    if expected is None:
+        return
+    if expected.dtype.kind in "fc":
+        check_grads(partial(op.call, eager), arrays, order=2)
+    else:
+        # An untracked result is one that may leave through np.asarray.
+        inside = eager.vjp(lambda *xs: np.asarray(op.call(eager, *xs)), *arrays)[0]
+        np.testing.assert_array_equal(inside, expected)
+
+
+def mappable_arrays(op):
+    return next(arrays for dtype in (float, int) if numpy_result(op, arrays := op.arrays(dtype)) is not None)
+
+
+@each_operation
+def test_vmap_is_a_loop(op):
+    check_vmap(partial(op.call, eager), mappable_arrays(op))
+
+
+@each_operation
+def test_vmap_composes_with_itself_and_with_derivatives(op):
+    arrays = mappable_arrays(op)
+    call = partial(op.call, eager)
+    inner = eager.vmap(call, (0, *[None] * (len(arrays) - 1)))
+    check_vmap(inner, [np.stack([arrays[0], arrays[0]]), *arrays[1:]])
+    if numpy_result(op, arrays).dtype.kind == "f" and arrays[0].dtype.kind == "f":
+        everything = tuple(range(len(arrays)))
+        check_vmap(eager.grad(lambda *xs: eager.sin(call(*xs)).sum(), everything), arrays)
+        check_vmap(lambda *xs: eager.jvp(call, xs, xs), arrays)
+        check_grads(inner, [np.stack([arrays[0], arrays[0] * 0.99]), *arrays[1:]], order=1)
+
+
+@each_operation
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_gradients_keep_the_dtype_of_narrow_floats(op, dtype):
+    arrays = op.arrays(dtype)
+    expected = numpy_result(op, arrays)
+    if expected is None or expected.dtype.kind != "f":
+        return
+    gradient = eager.grad(lambda xs: op.call(eager, *xs).sum())
+    found, wide = gradient(arrays), gradient([x.astype(float) for x in arrays])
+    assert [x.dtype for x in found] == [x.dtype for x in arrays]
+    assert_allclose(found, wide, *([0.03, 0.03] if dtype == np.float16 else [1e-4, 1e-4]))
+
+
+NUMBERS = [True, 3, -3, 300, 2**63, 2**70, -(2**70), 2.5, 1j, np.float32(2), np.int8(2), np.float64(2)]
+
+
+@pytest.mark.parametrize("apply", [operator.add, operator.truediv, operator.lt, operator.eq, operator.and_])
+def test_promotion_is_numpys(apply):
+    arrays = [sample((3,), dtype, low=0.5) for dtype in DTYPES]
+    for x, other in itertools.product(arrays, arrays + NUMBERS):
+        wrapped = eager.array(other) if isinstance(other, np.ndarray) else other
+        for order in (1, -1):
+            try:
+                with quietly():
+                    expected = apply(*(x, other)[::order])
+            except (TypeError, OverflowError) as error:
+                if x.dtype == bool and apply in (operator.lt, operator.eq):
+                    continue  # NumPy cannot compare bools with large ints; eager can
+                with pytest.raises(TypeError if isinstance(error, TypeError) else OverflowError):
+                    apply(*(eager.array(x), wrapped)[::order])
+            else:
+                assert_same(apply(*(eager.array(x), wrapped)[::order]), expected)
+
+
+def test_every_cast_is_numpys():
+    for source, target in itertools.product(DTYPES, DTYPES):
+        x = sample((40,), source, low=0 if target.kind == "u" else -100, high=100)
+        with quietly():
+            for layout in LAYOUTS.values():
+                assert_same(layout(x).astype(target), x.astype(target))
+
+
+def test_float16_conversions_are_exact_for_every_value_and_every_tie():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with quietly():
+        finite = np.sort(halves[np.isfinite(halves)].astype(float))
+        ties = (finite[1:] + finite[:-1]) / 2
+        doubles = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65520, 1e9, np.nan]])
+        for dtype in (np.float32, np.float64):
+            assert_same(eager.array(halves).astype(dtype), halves.astype(dtype))
+            assert_same(eager.array(doubles.astype(dtype)).astype(np.float16), doubles.astype(dtype).astype("f2"))
+
+
+LARGE_SHAPES = [(700_001,), (200_000, 3), (3, 200_000), (801, 803), (50, 7, 61, 33)]
+
+
+@pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)
+def test_tiled_and_threaded_sweeps_match_numpy(shape):
+    a, b = sample(shape, np.float32), sample(shape, np.float64, seed=1)
+    for first, second in itertools.product(LAYOUTS.values(), list(LAYOUTS.values())[:3]):
+        x, y = first(a), second(b)
+        assert_same(x * y, a * b)
+        assert_same(x - y[..., :1], a - b[..., :1])
+        assert_same(eager.where(x > 0, y[0], 1), np.where(a > 0, b[0], 1))
+        x += y
+        assert_same(x, (a + b).astype(np.float32))
+        x[...] = y
+        assert_same(x, b.astype(np.float32))
+
+
+@pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)
+def test_tiled_and_threaded_reductions_match_numpy(shape):
+    a = sample(shape, np.float32)
+    axes = [axes for n in range(1, a.ndim + 1) for axes in itertools.combinations(range(a.ndim), n)]
+    for layout, axis in itertools.product(LAYOUTS.values(), axes):
+        x = layout(a)
+        assert_allclose(x.sum(axis), a.sum(axis, dtype=float), rtol=1e-6, atol=1e-6)
+        assert_same(x.max(axis), a.max(axis))
+        assert_same((x > 1).sum(axis), (a > 1).sum(axis))
+        assert_same(x.argmin(axis[0]), a.argmin(axis[0]))
+
+
+def test_float32_sums_do_not_drift_along_a_slow_axis():
+    assert eager.ones((20_000_000, 2), eager.float32).mean(0).tolist() == [1, 1]
+    rows = eager.broadcast_to(eager.array([100, -100], eager.float32), (1_000_000, 2)).copy()
+    assert rows.std(0).tolist() == [0, 0]
+
+
+def test_floating_point_errors_give_inf_and_nan_in_silence():
+    with np.errstate(all="raise"):
+        assert_same(eager.array([1.0, 0.0]) / 0, [np.inf, np.nan])
+        assert_same(eager.array([1]) // 0, [0])
+        assert np.isnan(eager.zeros(0).mean().item())
+        assert np.ones(2).sum() == 2  # and no flag is left for NumPy to trip over

@@ -1,0 +1,120 @@
+"""Threads and forks."""
+
+import importlib.util
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_same, run_script, sample
+
+import eager
+
+
+def in_threads(work, count=4):
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(work, range(count)))
+
+
+def test_a_forked_child_can_run_threaded_kernels_while_the_parent_is_in_one():
+    run_script("""
+        import os, threading, eager
+
+        x = eager.ones(2_000_000)
+        stop = threading.Event()
+
+        def churn():
+            while not stop.is_set():
+                x[...] *= 1.0
+
+        thread = threading.Thread(target=churn)
+        thread.start()
+        for _ in range(20):
+            child = os.fork()
+            if child == 0:
+                x += 1
+                os._exit(0 if x.sum() == 4_000_000 else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        stop.set()
+        thread.join()
+    """)
+
+
+def test_threads_differentiate_the_same_tensors_and_parameters():
+    w, x = eager.Parameter(sample((200, 200))), eager.array(sample((200, 200), seed=1))
+    together = threading.Barrier(4)
+
+    def gradient(k, meet=lambda: None):
+        def f(x):
+            meet()
+            loss = eager.tanh(w * x * k).sum()
+            meet()
+            return loss
+
+        of_x, (of_w,) = eager.grad(f, weights=[w])(x)
+        return eager.stack([of_x, of_w])
+
+    for _ in range(5):
+        for k, found in enumerate(in_threads(lambda k: gradient(k, together.wait))):
+            assert_same(found, gradient(k))
+
+
+def test_threads_writing_different_rows_lose_nothing():
+    out = eager.zeros((4, 100_000))
+
+    def fill(row):
+        for _ in range(100):
+            out[row] += 1
+            out[row, 0] = out[row, 0] + 1
+            assert out.sum() >= 0
+
+    in_threads(fill)
+    assert (out[:, 1:] == 100).all()
+    assert (out[:, 0] == 200).all()
+
+
+def test_another_thread_sees_only_plain_values_in_an_older_tensor():
+    running = eager.zeros(1)
+
+    def f(x):
+        running[0] = x
+        assert in_threads(lambda _: np.asarray(running).tolist(), 1) == [[0]]
+        return running.sum()
+
+    assert (eager.grad(f)(3.0), running.tolist()) == (1, [3])
+
+
+def test_results_do_not_depend_on_the_thread_count():
+    script = """
+        import hashlib, numpy as np, eager
+        x = eager.array(np.random.default_rng(0).standard_normal((1500, 1501)))
+        results = [x.sum(), x.sum(0), x.sum(1), eager.tanh(x.T), eager.ops.lrn(x, beta=0.6, axis=0)]
+        print([hashlib.sha1(result.numpy().tobytes()).hexdigest() for result in results])
+    """
+    assert len({run_script(script, env={**os.environ, "OMP_NUM_THREADS": count}) for count in "128"}) == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_it_can_be_imported_beside_other_numerical_libraries(order):
+    names = ["eager", "sklearn.linear_model", *(["torch"] if importlib.util.find_spec("torch") else [])]
+    run_script(f"""
+        import {", ".join(names[::order])}
+        import numpy as np, threadpoolctl
+        a = np.ones((600, 600))
+        pools = len(threadpoolctl.threadpool_info())
+        for _ in range(5):
+            assert (eager.exp(eager.asarray(a @ a) * 0) @ a).max() == 600
+        assert len(threadpoolctl.threadpool_info()) == pools
+    """)
+
+
+def test_it_brings_no_blas_or_openmp_of_its_own():
+    run_script("""
+        import numpy, threadpoolctl
+        before = threadpoolctl.threadpool_info()
+        import eager
+        x = eager.ones((600, 600))
+        eager.ops.lrn(x @ x + x)
+        assert threadpoolctl.threadpool_info() == before
+    """)
