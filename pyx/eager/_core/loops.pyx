@@ -156,7 +156,7 @@ cdef inline void copy_words(
                 into[col] = (<word*>(line + col * source_col))[0]
 
 
-cdef void copy_tile(
+cdef cloned_void copy_sized(
     char* target, Py_ssize_t target_row, Py_ssize_t target_col,
     const char* source, Py_ssize_t source_row, Py_ssize_t source_col,
     Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size,
@@ -171,6 +171,17 @@ cdef void copy_tile(
         copy_words(<uint16_t*>target, target_row, target_col, source, source_row, source_col, rows, cols)
     else:
         copy_words(<Pair*>target, target_row, target_col, source, source_row, source_col, rows, cols)
+
+
+cdef void copy_tile(
+    char* target, Py_ssize_t target_row, Py_ssize_t target_col,
+    const char* source, Py_ssize_t source_row, Py_ssize_t source_col,
+    Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size,
+) noexcept nogil:
+    if rows == 1 and (cols == 1 or target_col == source_col == size):
+        memcpy(target, source, cols * size)
+    else:
+        copy_sized(target, target_row, target_col, source, source_row, source_col, rows, cols, size)
 
 
 cdef void widen_halves(const uint16_t* source, float* target, Py_ssize_t count) noexcept nogil:

@@ -17,16 +17,18 @@ from eager._core.value cimport is_contiguous, step_along
 
 cdef enum:
     REGISTER_BYTES = 8192   # a few of these fit the first-level cache
-    SHORT_ROW = 48          # below this, staging several rows beats one call a row
+    SHORT_ROW = 160         # below this, staging several rows beats one call a row
     SHORT_FOLD = 12
     TRANSPOSED_ROWS = 32
-    STACK_BYTES = 4096
+    STACK_PAIRS = 256
+    STACK_BYTES = 16 * STACK_PAIRS
     PRIVATE_BYTES = 1 << 18
 
 cdef struct Line:
-    # Every operand is one contiguous run or one element, and no temporary holds more than one element.
+    # Every operand is one contiguous run or one element, and the temporaries fit on the stack.
     Code* code
     Py_ssize_t count
+    Py_ssize_t slot         # bytes a temporary
     Py_ssize_t strides[MAX_OPERANDS]
 
 cdef struct Grid:
@@ -141,7 +143,7 @@ cdef int raise_pending() except -1 with gil:
 cdef int run_line(void* config, char** data) except -1 nogil:
     cdef Line* line = <Line*>config
     cdef Code* code = line.code
-    cdef Pair cells[MAX_REGISTERS]
+    cdef Pair stack[STACK_PAIRS]
     cdef char* places[MAX_REGISTERS]
     cdef Py_ssize_t strides[MAX_REGISTERS]
     cdef int i
@@ -152,7 +154,7 @@ cdef int run_line(void* config, char** data) except -1 nogil:
         places[i] = data[i]
         strides[i] = line.strides[i]
     for i in range(code.operands, code.registers):
-        places[i] = <char*>&cells[i]
+        places[i] = <char*>stack + (i - code.operands) * line.slot
     run_steps(code, places, strides, line.count)
     return raise_pending() if code.raises else 0
 
@@ -370,7 +372,7 @@ cdef void choose_tile(Grid* grid, Py_ssize_t size) noexcept:
     cdef bint staged = code.registers > code.operands
     for i in range(code.operands):
         staged |= stride_of(grid, last, i) < 0
-    if size > 4 * block and cols >= SHORT_ROW and find_transposed_input(grid):
+    if size > 4 * block and cols >= 2 * TRANSPOSED_ROWS and find_transposed_input(grid):
         grid.rows = TRANSPOSED_ROWS
         grid.cols = block // TRANSPOSED_ROWS
     elif cols < SHORT_ROW or (code.length == 0 and cols < block):
@@ -424,6 +426,10 @@ cdef bint fits_a_line(Line* line, PyObject** operands, Py_ssize_t size) noexcept
             line.strides[i] = itemsize(code.types[i])
         else:
             return False
+    line.slot = (size * code.widest + 15) // 16 * 16
+    if line.slot * (code.registers - code.operands) <= STACK_BYTES:
+        return True
+    line.slot = 16
     for i in range(code.length):
         step = code.steps + i
         if step.registers[step.arity] >= code.operands:

@@ -29,6 +29,7 @@ import numpy as np
 cdef extern from "platform.h" nogil:
     uint32_t eager_bits(float)
     float eager_from_bits(uint32_t)
+    void prefetch "__builtin_prefetch"(const void*)
 
 ctypedef fused real:
     float
@@ -38,7 +39,8 @@ cdef enum:
     WINDOW, FORWARD, BACKWARD
 
 cdef enum:
-    SPAN = 256              # elements between passes, so that loads, arithmetic and stores overlap
+    SPAN = 128              # elements between passes, so that loads, arithmetic and stores overlap
+    AHEAD = 4 * SPAN
     SHORT_ROW = 64
     STAGE = 4096            # elements in a stage of short rows
     TILE = 49152            # elements in a tile of long rows
@@ -52,7 +54,8 @@ cdef struct Plan:
     bint staged
     Py_ssize_t group        # slabs a stage, or columns a tile
     Py_ssize_t units, chunks
-    Py_ssize_t room         # elements a scratch buffer
+    Py_ssize_t room         # elements a staged array
+    Py_ssize_t scratch      # elements in all
 
 cdef struct Job:
     Plan* plan
@@ -162,6 +165,13 @@ cdef inline void factors(Plan* plan, real* out, real* sums, Py_ssize_t count) no
         plan.power(args, &count, steps, plan.power_data)
 
 
+cdef inline void fetch_ahead(const real* row, Py_ssize_t count) noexcept nogil:
+    # The power keeps the core busy without touching memory, which is the time to fetch the next span.
+    cdef Py_ssize_t line
+    for line in range((count * <Py_ssize_t>sizeof(real) + 63) // 64):
+        prefetch(<char*>(row + AHEAD) + 64 * line)
+
+
 cdef inline void first_pass(
     Plan* plan, real* out, real* weights, const real* x, const real* dy,
     Py_ssize_t stride, Py_ssize_t before, Py_ssize_t after, Py_ssize_t length,
@@ -177,6 +187,11 @@ cdef inline void first_pass(
             sum_rows(out + done, x + done - before * stride, stride, before + after + 1, count, False)
         else:
             sum_rows(<real*>sums, x + done - before * stride, stride, before + after + 1, count, True)
+            if not plan.staged and plan.type != FLOAT16:
+                fetch_ahead(x + done + after * stride, count)
+                fetch_ahead(out + done, count)
+                if plan.mode == BACKWARD:
+                    fetch_ahead(dy + done, count)
             factors(plan, <real*>factor, <real*>sums, count)
         if plan.mode == FORWARD:
             for i in range(count):
@@ -241,21 +256,28 @@ cdef inline void short_rows(Plan* plan, real* scratch, char** data, Py_ssize_t u
 
 
 cdef inline void long_rows(Plan* plan, real* scratch, char** data, Py_ssize_t unit) noexcept nogil:
-    # The second pass trails the first by `before` rows, so that both work on rows still in the cache.
+    # The second pass trails the first by `before` rows, and sums a ring that holds one window of weights.
     cdef Py_ssize_t tiles = (plan.inner + plan.group - 1) // plan.group, last = plan.channels - 1
     cdef Py_ssize_t column = unit % tiles * plan.group, width = min(plan.group, plan.inner - column)
     cdef Py_ssize_t start = unit // tiles * plan.channels * plan.inner + column
     cdef Py_ssize_t lag = plan.before if plan.mode == BACKWARD else 0, stride = plan.inner, row, c
-    cdef real* weights = scratch
+    cdef Py_ssize_t window = plan.before + plan.after + 1
+    cdef real* ring = scratch + 3 * plan.room
+    cdef real* weights
     cdef real* x = <real*>data[0] + start
     cdef real* dy = <real*>data[1] + start
     cdef real* out = <real*>data[2] + start
     cdef bint halves = plan.type == FLOAT16
     if halves:
-        x, dy, out, stride = scratch + plan.room, scratch + 2 * plan.room, scratch + 3 * plan.room, plan.group
+        x, dy, out, stride = scratch, scratch + plan.room, scratch + 2 * plan.room, plan.group
         for c in range(plan.after):
             load(plan, x + c * stride, data[0], start + c * plan.inner, width)
+    if plan.mode == BACKWARD:
+        memset(ring, 0, window * plan.group * sizeof(real))
     for row in range(plan.channels + lag):
+        weights = ring + row % window * plan.group
+        if row > last:
+            memset(weights, 0, width * sizeof(real))
         if halves and row + plan.after <= last:
             c = row + plan.after
             load(plan, x + c * stride, data[0], start + c * plan.inner, width)
@@ -263,15 +285,12 @@ cdef inline void long_rows(Plan* plan, real* scratch, char** data, Py_ssize_t un
             if halves and plan.mode == BACKWARD:
                 load(plan, dy + row * stride, data[1], start + row * plan.inner, width)
             first_pass(
-                plan, out + row * stride, weights + row * plan.group, x + row * stride, dy + row * stride,
+                plan, out + row * stride, weights, x + row * stride, dy + row * stride,
                 stride, min(plan.before, row), min(plan.after, last - row), width,
             )
         c = row - lag
         if c >= 0 and plan.mode == BACKWARD:
-            second_pass(
-                plan, out + c * stride, weights + c * plan.group, x + c * stride,
-                plan.group, min(plan.after, c), min(plan.before, last - c), width,
-            )
+            second_pass(plan, out + c * stride, ring, x + c * stride, plan.group, 0, window - 1, width)
         if c >= 0 and halves:
             unload(plan, out + c * stride, data[2], start + c * plan.inner, width)
 
@@ -292,17 +311,17 @@ cdef cloned_void double_unit(Plan* plan, void* scratch, char** data, Py_ssize_t 
 
 cdef int run_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
     cdef Plan* plan = (<Job*>context).plan
-    cdef Py_ssize_t buffers = 4 if plan.staged or plan.type == FLOAT16 else plan.mode == BACKWARD
-    cdef Py_ssize_t nbytes = buffers * plan.room * max(itemsize(plan.type), 4) + 1, unit
-    cdef void* scratch = calloc(nbytes, 1) if plan.staged else malloc(nbytes)
-    if scratch == NULL:
+    cdef Py_ssize_t nbytes = plan.scratch * max(itemsize(plan.type), 4) + 64, unit
+    cdef char* memory = <char*>(calloc(nbytes, 1) if plan.staged else malloc(nbytes))
+    cdef char* scratch = memory + (-<size_t>memory & 63)
+    if memory == NULL:
         return 1
     for unit in range(chunk_start(plan.units, plan.chunks, chunk), chunk_start(plan.units, plan.chunks, chunk + 1)):
         if plan.type == FLOAT64:
             double_unit(plan, scratch, (<Job*>context).data, unit)
         else:
             float_unit(plan, scratch, (<Job*>context).data, unit)
-    free(scratch)
+    free(memory)
     return 0
 
 
@@ -312,20 +331,22 @@ cdef int run_plan(void* config, char** data) except -1 nogil:
 
 
 cdef void divide_work(Plan* plan, Py_ssize_t work) noexcept:
-    cdef Py_ssize_t wanted = chunks_for(work), tiles = 1
+    cdef Py_ssize_t wanted = chunks_for(work), tiles
+    cdef Py_ssize_t ring = plan.before + plan.after + 1 if plan.mode == BACKWARD else 0
     cdef Py_ssize_t gap = max(plan.before, plan.after) * plan.inner, slab = plan.channels * plan.inner
     plan.staged = plan.inner < SHORT_ROW
     if plan.staged:
         plan.group = max(1, min(STAGE // (slab + gap), plan.outer))
         plan.units = (plan.outer + plan.group - 1) // plan.group
         plan.room = plan.group * (slab + gap) + gap
+        plan.scratch = 4 * plan.room
     else:
-        if plan.mode == BACKWARD or plan.type == FLOAT16:
-            tiles = (slab + TILE - 1) // TILE
+        tiles = (slab if plan.type == FLOAT16 else ring * plan.inner) // TILE + 1
         tiles = max(1, min(max(tiles, min(wanted, 8) // plan.outer), plan.inner // SHORT_ROW))
         plan.group = ((plan.inner + tiles - 1) // tiles + 15) // 16 * 16
         plan.units = plan.outer * ((plan.inner + plan.group - 1) // plan.group)
-        plan.room = plan.group * plan.channels
+        plan.room = plan.group * plan.channels if plan.type == FLOAT16 else 0
+        plan.scratch = 3 * plan.room + ring * plan.group
     plan.chunks = min(wanted, plan.units)
 
 

@@ -5,11 +5,10 @@ from cpython.object cimport PyObject
 
 from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
 from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT16, FLOAT32, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
-from eager._core.loops cimport InnerLoop, Loop, ufunc_loop
+from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
-from eager._core.program cimport Program, new_program, sweep
 from eager._core.value cimport abstract, alias, allocate, step_along
 from eager._kernels.assign cimport reshape, view, zero
 from eager._kernels.pointwise cimport conjugate
@@ -21,6 +20,10 @@ cdef enum:
     LEFT_VECTOR = 1
     RIGHT_VECTOR = 2
 
+ctypedef fused real:
+    float
+    double
+
 cdef struct Product:
     Loop function
     void* data
@@ -30,7 +33,6 @@ cdef struct Product:
     Py_ssize_t batches[MAX_DIMS][4]     # an axis: its length and three byte strides
 
 cdef list product_loops = [None] * TYPE_COUNT
-cdef list outer_programs = [None] * TYPE_COUNT
 
 
 cdef void multiply_batches(Product* product, int axis, char* left, char* right, char* out) noexcept nogil:
@@ -109,16 +111,31 @@ cdef inline bint is_single(Value matrices) noexcept:
     return matrices.size == matrices.dims[matrices.ndim - 2] * matrices.dims[matrices.ndim - 1]
 
 
-cdef int outer_product(Value left, Value right, Value out) except -1:
-    cdef int[3] types = [out.type, out.type, out.type]
-    cdef int[3] registers = [0, 1, 2]
-    cdef PyObject* places[3]
-    if outer_programs[out.type] is None:
-        program = new_program(types, 2, 3)
-        program.emit(ufunc_loop(np.multiply, (out.dtype,) * 3), registers)
-        outer_programs[out.type] = program
-    places[0], places[1], places[2] = <PyObject*>left, <PyObject*>right, <PyObject*>out
-    return sweep(<Program>outer_programs[out.type], places, out, 2)
+cdef inline void outer_rows(real* out, char** args, const Py_ssize_t* lengths, const Py_ssize_t* steps) noexcept nogil:
+    cdef Py_ssize_t cols = lengths[3], batch, row, col
+    cdef real* right
+    cdef real left
+    for batch in range(lengths[0]):
+        right = <real*>(args[1] + batch * steps[1])
+        for row in range(lengths[1]):
+            left = (<real*>(args[0] + batch * steps[0] + row * steps[3]))[0]
+            if steps[8] == steps[6]:
+                for col in range(cols):
+                    out[col] = left * right[col]
+            else:
+                for col in range(cols):
+                    out[col] = left * (<real*>(<char*>right + col * steps[6]))[0]
+            out += cols
+
+
+cdef cloned_void outer_product(
+    char** args, const Py_ssize_t* lengths, const Py_ssize_t* steps, void* size
+) noexcept nogil:
+    # A contraction of length 1, which BLAS is several times slower at and `vmap(grad(...))` is made of.
+    if <size_t>size == 4:
+        outer_rows(<float*>args[2], args, lengths, steps)
+    else:
+        outer_rows(<double*>args[2], args, lengths, steps)
 
 
 cdef int product_into(Value left, Value right, Value out) except -1:
@@ -131,8 +148,6 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     cdef int axis, i
     if depth == 0:
         return copy_into(out, zero(out.type))
-    if depth == 1:
-        return outer_product(left, right, out)
     if not is_single(right) and is_single(left) and out.dims[out.ndim - 1] == 1:
         # One matrix times many columns is those columns, as rows, times its transpose.
         left, right, out = flipped(right), flipped(left), flipped(out)
@@ -152,6 +167,9 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     places[0], places[1], places[2] = <PyObject*>left, <PyObject*>right, <PyObject*>out
     product.function = loop.function
     product.data = loop.data
+    if depth == 1 and out.type in (FLOAT32, FLOAT64):
+        product.function = <Loop>outer_product
+        product.data = <void*>itemsize(out.type)
     product.lengths[0] = out.dims[out.ndim - 3] if out.ndim > 2 else 1
     product.lengths[1] = out.dims[out.ndim - 2]
     product.lengths[2] = depth
@@ -165,7 +183,7 @@ cdef int product_into(Value left, Value right, Value out) except -1:
             product.batches[axis][i + 1] = step_along(<Value>places[i], axis - out.ndim)
     return launch(
         multiply, &product, <char*>product.batches[product.outer] - <char*>&product, places, 3,
-        min(out.size, 1 << 30) * min(depth, 1 << 30) // 8,
+        min(out.size, 1 << 30) * (min(depth, 1 << 30) // 8 + 1),
     )
 
 

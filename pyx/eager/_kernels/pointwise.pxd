@@ -28,6 +28,8 @@ cdef struct SlopeStep:
 @cython.final
 cdef class Slope:
     # A traced slope. Its registers are the result, the operands, and then constants and steps.
+    cdef str name
+    cdef dict products          # by operand kinds, compiled with the product that applies it
     cdef list keep              # what the borrowed pointers below point to
     cdef PyObject* constants[MAX_SLOPE]
     cdef SlopeStep steps[MAX_SLOPE]
@@ -55,6 +57,9 @@ cdef Primitive CAST
 cdef object KEEP_WEAK
 
 cdef Signature signature_of(Pointwise primitive, PyObject** operands)
+
+# Appends one call to a program and returns its register, which is a new temporary if `target` is -1.
+cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1
 cdef Value cast(Value value, int type)
 cdef Value conjugate(Value value)
 cdef Value add(Value first, Value second, bint donate)

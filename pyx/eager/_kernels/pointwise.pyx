@@ -5,10 +5,12 @@ from cpython.list cimport PyList_GET_SIZE
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t
 
-from eager._core.dispatch cimport DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, expect, items, wrap
+from eager._core.dispatch cimport (
+    DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, wrap,
+)
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer, itemsize,
-    merge_dims, type_of,
+    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer,
+    itemsize, merge_dims, type_of,
 )
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport copy_into, reusable
@@ -86,19 +88,29 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
     signature.result = types[arity] = type_of(result)
     for i in range(arity):
         types[i] = (<Value>operands[i]).type
+        registers[i] = i
         signature.narrows |= arguments[i] is int and is_integer(loop.types[i])
     signature.program = new_program(types, arity, arity + 1)
-    for i in range(arity):
-        registers[i] = signature.program.converted(i, loop.types[i])
-    registers[arity] = arity
-    if loop.types[arity] != signature.result:
-        registers[arity] = signature.program.temporary(loop.types[arity])
-    signature.program.emit(loop, registers)
-    if registers[arity] != arity:
-        registers[0] = registers[arity]
-        registers[1] = arity
-        signature.program.emit(cast_loop(loop.types[arity], signature.result), registers)
+    emit_call(signature.program, signature, registers, arity)
     return signature
+
+
+cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1:
+    cdef InnerLoop loop = signature.loop
+    cdef int registers[4]
+    cdef int i
+    for i in range(loop.arity):
+        registers[i] = program.converted(sources[i], loop.types[i])
+    if target < 0:
+        target = program.temporary(signature.result)
+    registers[loop.arity] = target
+    if loop.types[loop.arity] != signature.result:
+        registers[loop.arity] = program.temporary(loop.types[loop.arity])
+    program.emit(loop, registers)
+    if registers[loop.arity] != target:
+        registers[0], registers[1] = registers[loop.arity], target
+        program.emit(cast_loop(loop.types[loop.arity], signature.result), registers)
+    return target
 
 
 cdef Signature signature_of(Pointwise primitive, PyObject** operands):
@@ -192,10 +204,12 @@ cdef class SlopeTracer(Trace):
         return result
 
 
-cdef Slope trace_slope(object rule, int arity):
+cdef Slope trace_slope(str name, object rule, int arity):
     cdef SlopeTracer tracer = SlopeTracer(differentiates=False)
     cdef Slope slope = Slope.__new__(Slope)
+    slope.name = name + "_grad"
     slope.keep = []
+    slope.products = {}
     tracer.arity = arity
     tracer.traced = slope
     tracer.names = []
@@ -250,7 +264,9 @@ cdef inline PyObject* owned(object value) noexcept:
 cdef int trace_slopes(Pointwise primitive) except -1:
     cdef Slope slope
     cdef int active, i
-    slopes = tuple([None if rule is None else trace_slope(rule, primitive.arity) for rule in primitive.rules])
+    slopes = tuple([
+        None if rule is None else trace_slope(primitive.name, rule, primitive.arity) for rule in primitive.rules
+    ])
     for active in range(1 << primitive.arity):
         for i, slope in enumerate(slopes):
             if active >> i & 1 and slope is not None:
@@ -266,6 +282,90 @@ cdef inline PyObject* slope_of(Pointwise primitive, int index) except? NULL:
     return NULL if slope == <PyObject*>None else slope
 
 
+@cython.final
+cdef class SlopeProduct(Primitive):
+    """A factor times a slope in one pass, on dense values. Its operands are the factor and what the slope reads."""
+
+    cdef Program program
+    cdef list constants
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef PyObject* places[MAX_SLOPE + 2]
+        cdef Value result = <Value>operands[0]
+        cdef int inputs = self.program.code.inputs, i
+        if not (donate and not is_shared(result) and reusable(result)):
+            result = abstract(result.dims, result.ndim, result.type)
+            allocate_result(result, operands, count)
+        for i in range(inputs):
+            places[i] = operands[i] if i < count else items(self.constants)[i - count]
+        places[inputs] = <PyObject*>result
+        sweep(self.program, places, result, inputs)
+        return result
+
+
+cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, int arity):
+    # None if the product would not have the factor's type.
+    cdef SlopeProduct product = SlopeProduct(slope.name, differentiable=False)
+    cdef list inputs = as_list(operands, count), values = [None] * slope.registers
+    cdef int places[MAX_SLOPE]
+    cdef int types[MAX_SLOPE + 2]
+    cdef int registers[3]
+    cdef PyObject* sources[3]
+    cdef Signature signature
+    cdef SlopeStep* step
+    cdef int used = 1, i, j
+    for i in range(slope.registers):
+        if slope.constants[i] != NULL:
+            inputs.append(<object>slope.constants[i])
+        if slope.constants[i] != NULL or (i <= arity and slope.reads >> i & 1):
+            places[i], values[i] = used, inputs[used]
+            used += 1
+    for i in range(used + 1):
+        types[i] = (<Value>inputs[i % used]).type
+    product.constants = inputs[count:]
+    product.program = new_program(types, used, used + 1)
+    for i in range(slope.length):
+        step = slope.steps + i
+        for j in range((<Pointwise>step.primitive).arity):
+            sources[j], registers[j] = items(values)[step.sources[j]], places[step.sources[j]]
+        signature = signature_of(<Pointwise>step.primitive, sources)
+        places[step.target] = emit_call(product.program, signature, registers, -1)
+        values[step.target] = describe_result(<Pointwise>step.primitive, signature, sources, KEEP_WEAK)
+    sources[0], sources[1] = operands[0], items(values)[slope.output]
+    registers[0], registers[1] = 0, places[slope.output]
+    signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
+    if signature.result != types[0] or product.program.code.raises:
+        return None
+    emit_call(product.program, signature, registers, used)
+    return product
+
+
+cdef Value times_slope_at_once(Value factor, bint donate, Slope slope, Value result, PyObject** operands, int arity):
+    # None unless everything is dense, real, and of the factor's type or a Python number.
+    cdef PyObject* read[5]
+    cdef PyObject* value
+    cdef int count = 1, key = factor.type - FLOAT16, i
+    if factor.data == NULL or factor.weak or not FLOAT16 <= factor.type <= FLOAT64:
+        return None
+    read[0] = <PyObject*>factor
+    for i in range(arity + 1):
+        if slope.reads >> i & 1:
+            value = read[count] = operands[i - 1] if i else <PyObject*>result
+            count += 1
+            if (<Value>value).data == NULL:
+                return None
+            if (<Value>value).weak and (<Value>value).type in (FLOAT64, INT64) and (<Value>value).weak != HUGE:
+                key = 3 * key + 1 + ((<Value>value).type == INT64)
+            elif (<Value>value).type == factor.type:
+                key = 3 * key
+            else:
+                return None
+    product = slope.products.get(key, slope)
+    if product is slope:
+        product = slope.products[key] = compile_product(slope, read, count, arity)
+    return None if product is None else apply(<Primitive>product, read, count, None, donate)
+
+
 cdef Value times_slope(
     Value factor, bint donate, Slope slope, Value result, int type, PyObject** operands, int arity, bint reverse
 ):
@@ -273,7 +373,12 @@ cdef Value times_slope(
         return factor
     if slope.unit == -1:
         return apply1(rule_primitive(NEGATIVE), factor, None)
-    cdef Value value = evaluate(slope, result, type, operands, arity)
+    cdef Value value = None
+    if reverse and slope.length:
+        value = times_slope_at_once(factor, donate, slope, result, operands, arity)
+    if value is not None:
+        return value
+    value = evaluate(slope, result, type, operands, arity)
     if reverse:
         value = conjugate(value)
     if not donate and slope.length and references(<PyObject*>value) == 1 and not value.weak:
