@@ -21,6 +21,8 @@ from eager.api.creation import *
 from eager.api.manipulation import *
 from eager.api.profiling import *
 from eager.api.reductions import *
+from eager.graph.fuse import *
+from eager.graph.jit import *
 from eager.primitives.elementwise import *
 from eager.transforms.batching import *
 from eager.transforms.forward import *
@@ -29,10 +31,11 @@ from eager.transforms.reverse import *
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from eager import random as random
     from eager import testing as testing
 else:
-    _INTERNAL = {"TYPE_CHECKING", "api", "primitives", "transforms"}
-    _ON_DEMAND = ["testing"]
+    _INTERNAL = {"TYPE_CHECKING", "api", "graph", "primitives", "transforms"}
+    _ON_DEMAND = ["random", "testing"]
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):

@@ -96,6 +96,10 @@ GRADIENTS = {
     "reverse": eager.grad,
     "forward": _forward_gradient,
     "mapped reverse": _mapped(eager.grad),
+    "fused reverse": lambda f: eager.fuse(eager.grad(f)),
+    "reverse of fused": lambda f: eager.grad(eager.fuse(f)),
+    "jitted reverse": lambda f: eager.jit(eager.grad(f)),
+    "reverse of jitted": lambda f: eager.grad(eager.jit(f)),
     "reverse of mapped": lambda f: eager.grad(lambda x: eager.vmap(f)(eager.stack([x, x]))[1]),
 }
 
@@ -112,5 +116,9 @@ WRAPPINGS = {
     "vmap": lambda f: lambda x: eager.vmap(f)(x[None])[0],
     "vmap of grad": lambda f: lambda x: eager.vmap(_under_grad(f))(x[None])[0],
     "grad of vmap": lambda f: _under_grad(lambda x: eager.vmap(f)(x[None])[0]),
+    "fuse": eager.fuse,
+    "jit": eager.jit,
+    "vmap of jit": lambda f: lambda x: eager.vmap(eager.jit(f))(x[None])[0],
+    "jit of grad": lambda f: eager.jit(_under_grad(f)),
     "grad of grad": lambda f: _under_grad(_under_grad(f)),
 }

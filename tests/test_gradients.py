@@ -9,6 +9,7 @@ import pytest
 from helpers import GRADIENTS, run_script, sample
 
 import eager
+from eager._core import storage
 from eager._core.convert import operand, result
 from eager._core.dispatch import Primitive
 from eager._core.value import spec
@@ -60,6 +61,7 @@ def test_weights_may_be_shared_with_numpy_and_written():
     def f():
         loss = (w * w).sum()
         w[...] -= 1
+        assert outside.tolist() == [1]
         return loss + (w * w).sum()
 
     assert eager.grad(f, None, weights=[w])()[0].tolist() == [6]
@@ -132,6 +134,9 @@ def test_powers_at_zero(derive):
         (lambda x: x.clip(0, 1).sum(), [-1, 0, 0.5, 1, 2], [0, 0.5, 1, 0.5, 0]),
         (lambda x: eager.sqrt((x * x).sum()), [0, 0], [0, 0]),
         (lambda x: eager.hypot(x[0], x[1]), [0, 0], [0, 0]),
+        (lambda x: eager.logaddexp(x[0], x[1]), [1e17, 1e17], [0.5, 0.5]),
+        (lambda x: eager.logaddexp(x, 0).sum(), [np.inf, -np.inf], [1, 0]),
+        (lambda x: eager.atan2(x[0], x[1]), [1e-200, 1e-200], [5e199, -5e199]),
         (eager.std, [2, 2, 2], [0, 0, 0]),
         (eager.prod, [2, 0, 3], [0, 6, 0]),
         (eager.prod, [0, 0, 3], [0, 0, 0]),
@@ -190,6 +195,19 @@ def test_an_exception_leaves_no_trace(error):
         eager.grad(f, weights=[w])(3.0)
     assert (np.asarray(w).tolist(), float(kept[0])) == ([3], 6)
     assert eager.grad(lambda x: (w * x * kept[0]).sum())(1.0) == 18
+
+
+def test_a_tensor_kept_from_inside_does_not_keep_the_tape():
+    kept, x = [], eager.ones(10_000)
+
+    def f(x):
+        kept.append(eager.sin(eager.sin(eager.sin(x))).mean())
+        return x.sum()
+
+    before = storage.usage()[0]
+    eager.grad(f)(x)
+    assert storage.usage()[0] == before
+    assert_allclose(kept[0], np.sin(np.sin(np.sin(1))))
 
 
 def test_a_million_operations_need_no_recursion_and_give_their_memory_back():

@@ -162,6 +162,8 @@ def test_the_explicit_exits_work_on_tracked_tensors():
     def f(x):
         exits = [x.item(), x.tolist(), x.numpy(), bool(x), int(x), f"{x:.1f}", round(x), float(eager.stop_gradient(x))]
         assert exits == [2.25, 2.25, 2.25, True, 2, "2.2", 2, 2.25]
+        assert (np.result_type(x, 1), np.iscomplexobj(x), np.allclose(x, 2.25)) == (float, False, True)
+        x = np.clip(x, a_min=0, a_max=5)
         return copy.copy(x) * copy.deepcopy({"x": x})["x"]
 
     assert eager.grad(f)(2.25) == 4.5

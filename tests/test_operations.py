@@ -98,6 +98,22 @@ def test_gradients_keep_the_dtype_of_narrow_floats(op, dtype):
     assert_allclose(found, wide, *([0.03, 0.03] if dtype == np.float16 else [1e-4, 1e-4]))
 
 
+@each_operation
+@pytest.mark.parametrize("mode", [eager.fuse, eager.jit], ids=["fuse", "jit"])
+def test_graph_mode_gives_eagers_results(op, mode):
+    # The neighbours give the operation something to be fused with.
+    def call(*xs):
+        found = op.call(eager, *[x | False if x.dtype == bool else +x for x in xs])
+        return found, found == 1
+
+    compiled, layouts = mode(call), itertools.cycle(LAYOUTS.values())
+    for dtype in DTYPES:
+        if dtype.kind in op.kinds and numpy_result(op, arrays := op.arrays(dtype)) is not None:
+            tensors = [next(layouts)(x) for x in arrays]
+            for found, expected in zip(compiled(*tensors), call(*tensors), strict=True):
+                assert_same(found, expected)
+
+
 NUMBERS = [True, 3, -3, 300, 2**63, 2**70, -(2**70), 2.5, 1j, np.float32(2), np.int8(2), np.float64(2)]
 
 

@@ -14,7 +14,7 @@ import pytest
 import eager
 
 ROOT = Path(__file__).parent.parent
-LAYERS = {"_core": 0, "_kernels": 0, "primitives": 1, "transforms": 2, "graph": 2, "api": 3, "ops": 3, "testing": 4}
+LAYERS = {"_core": 0, "_kernels": 0, "primitives": 1, "transforms": 2, "graph": 2, "api": 3, "ops": 3, "random": 3, "testing": 4}
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
 
 

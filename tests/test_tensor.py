@@ -98,7 +98,7 @@ def test_repr_works_inside_transforms():
     seen = []
     eager.grad(lambda x: seen.append(repr(x)) or x.sum())(eager.ones(1))
     eager.vmap(lambda x: seen.append(repr(x)))(eager.ones((2, 1)))
-    assert seen == ["Tensor([1.], tracked=True)", "Tensor(<mapped>, shape=(1,), dtype=float64)"]
+    assert seen == ["Tensor([1.], tracked=True)", "Tensor(<no data>, shape=(1,), dtype=float64)"]
 
 
 class Tagged(eager.Parameter):

@@ -85,6 +85,18 @@ def test_another_thread_sees_only_plain_values_in_an_older_tensor():
     assert (eager.grad(f)(3.0), running.tolist()) == (1, [3])
 
 
+def test_threads_under_grad_writing_one_older_tensor_lose_nothing():
+    seen, together = eager.zeros(4), threading.Barrier(4)
+
+    def f(x, k):
+        seen[k] = x * x
+        together.wait()
+        return x
+
+    in_threads(lambda k: eager.grad(f)(k + 1.0, k))
+    assert seen.tolist() == [1, 4, 9, 16]
+
+
 def test_results_do_not_depend_on_the_thread_count():
     script = """
         import hashlib, numpy as np, eager

@@ -52,6 +52,12 @@ def test_check_grads_notices_a_wrong_derivative_at_its_order(mode):
         check_grads(lambda x: x * eager.stop_gradient(x), (1.0,), 1, [mode])
 
 
+@pytest.mark.parametrize("f", [lambda x: eager.sqrt(-x), lambda x: x * eager.stop_gradient(x) * 1e-9])
+def test_check_grads_does_not_pass_for_lack_of_anything_to_compare(f):
+    with pytest.raises(AssertionError):
+        check_grads(f, (np.ones(2),))
+
+
 def test_check_grads_suits_its_step_to_float32():
     check_grads(lambda x, k: eager.tanh(x * k), (np.float32([0.5, 1.0]), 2))
 

@@ -79,6 +79,7 @@ def test_refused_integer_writes_change_nothing():
         (lambda: operator.iadd(x, 300), OverflowError),
         (lambda: operator.itruediv(x, 2), TypeError),
         (lambda: x.__setitem__(0, 300), OverflowError),
+        (lambda: x.__setitem__(0, np.int64(300)), OverflowError),
         (lambda: x.__setitem__(0, np.nan), ValueError),
         (lambda: x.__setitem__(..., [1, 2, 300]), OverflowError),
         (lambda: ops.assign(x, 1.5), TypeError),
@@ -338,3 +339,43 @@ def test_a_loop_keeps_one_snapshot_of_an_unchanged_ndarray():
 
     before = storage.usage()[0]
     assert_allclose(eager.grad(f)(np.ones(200))[:2], [2.0**24, 1])
+
+
+def test_a_mapped_ndarray_that_cannot_be_shared_is_written_all_the_same():
+    a = np.zeros((2, 2), ">f8")
+    eager.vmap(lambda row: row.__setitem__(0, 9))(a)
+    assert a.tolist() == [[9, 0], [9, 0]]
+
+
+def test_write_back_never_erases_a_write_made_another_way():
+    a, z = np.zeros((2, 2)), eager.zeros(2, complex)
+    with pytest.raises(ValueError, match="shares memory"):
+        eager.vmap(lambda row: (a.fill(5), row.__setitem__(1, 7)))(a)
+    with pytest.raises(ValueError, match="another way"):
+        eager.grad(lambda part: (z.fill(5), part.fill(3), part.sum())[2])(z.real)
+    assert (a.min(), a.max(), z.tolist()) == (5, 5, [5, 5])
+
+
+def test_an_argument_may_be_overwritten_another_way_after_its_last_use():
+    x = eager.array([3.0])
+    assert eager.grad(lambda a: ((a * a).sum(), x.fill(5))[0])(x).tolist() == [6]
+    assert x.tolist() == [5]
+
+
+@wrappings
+@pytest.mark.parametrize(
+    ("cut", "view"),
+    [
+        (lambda x: x[0], lambda v: v[:, v[0].argmax()].ravel()),
+        (lambda x: x[0, :, ::2], lambda v: v.reshape(-1).ravel()),
+        (lambda x: x.T, lambda v: v[v[:, 0, 0].argmax()].T.reshape(-1)),
+        (lambda x: x[:1].T, lambda v: v[v[:, 0, 0].argmax()].T.reshape(-1)),
+        (lambda x: x[0] * 1j, lambda v: v.real.ravel()),
+    ],
+)
+def test_views_of_computed_views_alias_as_in_numpy(wrap, cut, view):
+    def f(v):
+        view(v)[0] = 9
+        return v
+
+    assert_same(wrap(f)(cut(eager.zeros((2, 3, 4)))), f(cut(np.zeros((2, 3, 4)))))

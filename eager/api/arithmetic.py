@@ -86,7 +86,7 @@ class _Part:
         if cell.is_scalar(self.whole):
             return result(self.read())
         model = spec(self.whole.shape, np.finfo(self.whole.dtype).dtype)
-        return cell.linked(self, model, cell.is_readonly(self.whole))
+        return cell.linked(self, self.whole, model, [2 * stride for stride in cell.logical_strides(self.whole)])
 
 
 def real(x: Any, /) -> Tensor:

@@ -4,7 +4,7 @@ import copy
 import copyreg
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
 
 def transpose(self: Tensor, *axes: Any) -> Tensor:
     """A view with the axes in the order given, or reversed."""
-    if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (Sequence, np.ndarray))):
+    if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
         (axes,) = axes
     return manipulation.permute_dims(self, None if axes is None or len(axes) == 0 else axes)
 

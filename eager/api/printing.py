@@ -21,7 +21,7 @@ def text(x: Tensor, detailed: bool) -> str:
         value = operand(x)
         data = peek(concrete(value))
     except (TypeError, RuntimeError):
-        return f"{prefix}<mapped>, shape={tuple(x.shape)}, dtype={x.dtype})"
+        return f"{prefix}<no data>, shape={tuple(x.shape)}, dtype={x.dtype})"
     options = np.get_printoptions()
     edge, summarised = options["edgeitems"], x.size > options["threshold"]
     if summarised and math.prod(min(length, 2 * edge) for length in x.shape) > _MOST_SHOWN:

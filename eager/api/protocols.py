@@ -12,13 +12,25 @@ from eager._core.functions import assign_with
 from eager._core.tensor import Tensor, add_attribute
 from eager.api import arithmetic, creation, manipulation, methods, reductions
 from eager.primitives import elementwise
-from eager.transforms.trees import leaves, tree_map
+from eager._core.trees import leaves, tree_map
 
 _UFUNCS: dict[Any, Callable[..., Any]] = {
     **{row.ufunc: row for row in vars(elementwise).values() if hasattr(row, "primitive") and hasattr(row, "ufunc")},
     np.matmul: arithmetic.matmul,
     np.divmod: lambda x1, x2: (elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)),
 }
+
+
+
+def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor:
+    if bounds and (a_min is not None or a_max is not None):
+        raise ValueError("np.clip: pass a_min and a_max, or min and max, but not both")
+    return arithmetic.clip(x, bounds.get("min", a_min), bounds.get("max", a_max))
+
+
+# Their results are booleans or dtypes, so they have no gradient to drop.
+_READ_DTYPES = {np.iscomplexobj, np.isrealobj, np.result_type}
+_READ_VALUES = {np.allclose, np.array_equal, np.isclose}
 
 # NumPy's function: ours, how many leading positional arguments mean the same, and the keywords that do.
 _FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
@@ -48,7 +60,7 @@ _FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
     np.swapaxes: (manipulation.swapaxes, 3, "axis1 axis2"),
     np.transpose: (manipulation.permute_dims, 2, "axes"),
     np.around: (arithmetic.round, 2, "decimals"),
-    np.clip: (arithmetic.clip, 3, "min max"),
+    np.clip: (_clip, 3, "min max a_min a_max"),
     np.imag: (arithmetic.imag, 1, ""),
     np.real: (arithmetic.real, 1, ""),
     np.round: (arithmetic.round, 2, "decimals"),
@@ -97,6 +109,10 @@ def _array_function(
     fits = 0 < len(args) <= positional and set(kwargs) <= set(keywords.split())
     if ours is not None and fits and (function is not np.where or len(args) == 3):
         return ours(*args, **kwargs)
+    if function in _READ_DTYPES:
+        args, kwargs = tree_map(lambda x: np.zeros((), x.dtype) if isinstance(x, Tensor) else x, (args, kwargs))
+    elif function in _READ_VALUES:
+        args, kwargs = tree_map(lambda x: x.numpy() if isinstance(x, Tensor) else x, (args, kwargs))
     if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
         function = getattr(function, "_implementation", function)  # the tensor is in some other container
     return _in_numpy(f"np.{function.__name__}", function, args, kwargs)

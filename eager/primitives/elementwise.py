@@ -80,8 +80,8 @@ log = pointwise(np.log, lambda y, x: 1 / x)
 log2 = pointwise(np.log2, lambda y, x: (1 / _LN2) / x)
 log10 = pointwise(np.log10, lambda y, x: (1 / math.log(10)) / x)
 log1p = pointwise(np.log1p, lambda y, x: 1 / (1 + x))
-logaddexp = pointwise(np.logaddexp, lambda y, a, b: exp(a - y), lambda y, a, b: exp(b - y))
-logaddexp2 = pointwise(np.logaddexp2, lambda y, a, b: exp2(a - y), lambda y, a, b: exp2(b - y))
+logaddexp = pointwise(np.logaddexp, lambda y, a, b: 1 / (1 + exp(b - a)), lambda y, a, b: 1 / (1 + exp(a - b)))
+logaddexp2 = pointwise(np.logaddexp2, lambda y, a, b: 1 / (1 + exp2(b - a)), lambda y, a, b: 1 / (1 + exp2(a - b)))
 
 # Trigonometry
 sin = pointwise(np.sin, lambda y, x: cos(x))
@@ -92,8 +92,8 @@ acos = pointwise(np.arccos, lambda y, x: -1 / sqrt((1 - x) * (1 + x)), name="aco
 atan = pointwise(np.arctan, lambda y, x: 1 / (1 + x * x), name="atan")
 atan2 = pointwise(
     np.arctan2,
-    lambda y, a, b: _scale(b, 1 / (a * a + b * b)),
-    lambda y, a, b: _scale(a, -1 / (a * a + b * b)),
+    lambda y, a, b: _scale(_scale(b, r := 1 / hypot(a, b)), r),
+    lambda y, a, b: -_scale(_scale(a, r := 1 / hypot(a, b)), r),
     name="atan2",
 )
 sinh = pointwise(np.sinh, lambda y, x: cosh(x))

@@ -19,7 +19,7 @@ imaginary_part = own_pointwise("imag", arithmetic.IMAG_LOOPS, -1j)
 from_parts = own_pointwise("complex", arithmetic.COMPLEX_LOOPS, 1, 1j)
 
 
-class StopGradient(Primitive):
+class Identity(Primitive):
     def infer(self, operands: list[Value], params: Any) -> Value:
         return spec(operands[0].shape, operands[0].dtype)
 
@@ -30,4 +30,4 @@ class StopGradient(Primitive):
         return retain(operands[0])
 
 
-stop = StopGradient("stop_gradient", differentiable=False)
+stop = Identity("stop_gradient", differentiable=False)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.tensor import Tensor
-from eager.transforms.trees import leaves, matching_leaves
+from eager._core.trees import leaves, matching_leaves
 
 # By the bytes in one real number.
 _TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-9}

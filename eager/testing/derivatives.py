@@ -11,7 +11,7 @@ from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, precision, to_numpy
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import vjp
-from eager.transforms.trees import leaves, tree_map
+from eager._core.trees import leaves, tree_map
 
 Arrays = list[NDArray[Any]]
 # Takes a flat list of tensors and gives one.
@@ -68,7 +68,9 @@ def check_grads(
     if not results:
         raise ValueError("check_grads: no result is floating-point")
     step, tolerance = _SETTINGS[precision(*(x.dtype for x in point + results)) or 8]
-    checker = _Checker(modes, eps or step, tolerance if rtol is None else rtol, tolerance if atol is None else atol)
+    if not all(np.isfinite(result).all() for result in results):
+        raise AssertionError("check_grads: the function is not finite at these arguments")
+    checker = _Checker(modes, eps or step, tolerance if rtol is None else rtol, atol, tolerance)
     checker.check(flat, point, order, "")
 
 
@@ -81,10 +83,11 @@ def _inner(first: Arrays, second: Arrays) -> float:
 
 
 class _Checker:
-    def __init__(self, modes: Sequence[str], eps: float, rtol: float, atol: float) -> None:
+    def __init__(self, modes: Sequence[str], eps: float, rtol: float, atol: float | None, tolerance: float) -> None:
         self.modes = modes
         self.eps = eps
-        self.tolerances = (rtol, atol)
+        self.rtol, self.atol, self.tolerance = rtol, atol, tolerance
+        self.scale = 0.0  # of the values seen so far; a small function gets a small tolerance
         self.generator = np.random.default_rng(0)
 
     def _directions(self, like: Arrays) -> Arrays:
@@ -104,6 +107,9 @@ class _Checker:
         )
         slopes = [np.array((a - b) / (2 * self.eps)) for a, b in zip(ahead, behind, strict=True)]
 
+        self.scale = max([self.scale, *(float(np.abs(x).max(initial=0)) for x in results + slopes)])
+        atol = self.tolerance * min(self.scale, 1) if self.atol is None else self.atol
+
         def forward(*inputs: Tensor) -> list[Any]:
             return list(jvp(f, inputs[:count], inputs[count:])[1])
 
@@ -122,6 +128,6 @@ class _Checker:
                 values = vjp(f, *map(array, point))[0]
                 found, wanted = _inner(_run(reverse, extended), tangents), _inner(extended[count:], slopes)
             assert_allclose(values, results, err_msg=f"the value changed under {name} mode")
-            assert_allclose(found, wanted, *self.tolerances, err_msg=f"{name} mode against finite differences")
+            assert_allclose(found, wanted, self.rtol, atol, equal_nan=False, err_msg=f"{name} mode against finite differences")
             if order > 1:
                 self.check(derived, extended, order - 1, name)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
-from eager._core.dispatch import Trace
+from eager._core.dispatch import Trace, thread_state
 from eager._core.layout import axis_index
+from eager._core.results import deliver
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import broadcast, permute, reshape
-from eager.transforms.boundary import Boundary, deliver, is_scalar, output_value
-from eager.transforms.trees import leaves, matching_leaves, unflatten
+from eager.transforms.boundary import Boundary, is_scalar, output_value
+from eager._core.trees import leaves, matching_leaves, unflatten
 
 __all__ = ["vmap"]
 
@@ -18,8 +19,10 @@ __all__ = ["vmap"]
 class Batching(Trace):
     """One call of ``vmap``."""
 
-    def __init__(self) -> None:
+    def __init__(self, randomness: str | None) -> None:
         super().__init__(differentiates=False)
+        self.randomness = randomness
+        self.size = 0
 
     def interpret(self, primitive: Any, operands: list[Any], params: Any, donate: bool, _: bool) -> Any:
         # Primitives broadcast their leading axes, so the batch axis only has to be in front of them all.
@@ -76,24 +79,27 @@ def _check_axes(what: str, axes: Any) -> None:
             raise TypeError(f"vmap: {what} must hold integers or None, not {type(axis).__name__}")
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, randomness: Literal["different", "same"] | None = None) -> Callable[..., Any]:
     """The function that gives what a loop of ``f`` and ``stack`` would, in one batched pass.
 
     ``in_axes`` is the axis to map over, None for an argument that every example shares, or a nest of those
     that follows the positional arguments. ``out_axes`` says the same of the results. Keyword arguments are
-    shared.
+    shared. If ``f`` draws from ``eager.random``, ``randomness`` must say whether the examples get
+    ``"different"`` numbers or the ``"same"``.
 
     >>> eager.vmap(lambda row, k: row.sum() * k, in_axes=(0, None))(eager.eye(2), 3.0)
     Tensor([3., 3.])
     """
     if not callable(f):
         raise TypeError(f"vmap: expected a function, not {type(f).__name__}")
+    if randomness not in (None, "different", "same"):
+        raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}')
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
 
     @wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        trace = Batching()
+        trace = Batching(randomness)
         sizes: list[int] = []
 
         def enter(leaf: Any, axis: Any) -> Any:
@@ -121,7 +127,12 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 raise ValueError(
                     f"vmap: the mapped axes must have one length, not {sizes}" if sizes else "vmap: nothing is mapped"
                 )
-            output = f(*arguments, **kwargs)
+            trace.size, state = sizes[0], thread_state()
+            outer, state.maps = state.maps, [*state.maps, trace]
+            try:
+                output = f(*arguments, **kwargs)
+            finally:
+                state.maps = outer
             outputs = leaves(output)
             axes = matching_leaves("vmap: out_axes", out_axes, output, prefix=True)
             values = [

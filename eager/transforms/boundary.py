@@ -8,12 +8,14 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import as_tensor, hold, operand
-from eager._core.dispatch import Trace, settled
+from eager._core.dispatch import Trace, concrete, settled
+from eager._core.host import peek, shareable
 from eager._core.memory import retain
+from eager._core.results import deliver
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager.transforms.trees import leaves, tree_map
+from eager._core.trees import leaves, tree_map
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 ARRAYS = (Tensor, np.ndarray, *NUMBERS)
@@ -30,7 +32,7 @@ class Boundary:
         self.trace = trace
         self.restore = restore
         self.saw_tensor = False
-        self.loans: list[tuple[Any, Tensor, cell.Loan, Any]] = []
+        self.loans: list[tuple[Any, Tensor, cell.Loan, Any, Value | None]] = []
         self.others: Any = None  # the call's arguments, in which an ndarray could overlap a stand-in's
 
     def value_of(self, argument: Any) -> Value:
@@ -51,11 +53,12 @@ class Boundary:
             strides = tuple(stride // argument.itemsize for stride in argument.strides)
             readonly = not argument.flags.writeable
         if without_axis is not None:
-            strides = strides or _c_strides(argument.shape)
             strides = strides[:without_axis] + strides[without_axis + 1 :]
         fresh, loan = cell.stand_in(value, argument if is_tensor else None, strides, readonly)
         if write_back:
-            self.loans.append((argument, fresh, loan, without_axis))
+            # On shared memory, keeping the first value lets the exit see whether NumPy has changed it too.
+            shared = not is_tensor or cell.is_on_shared_memory(argument)
+            self.loans.append((argument, fresh, loan, without_axis, value if shared else None))
         return fresh
 
     def __enter__(self) -> Self:
@@ -66,39 +69,37 @@ class Boundary:
     ) -> None:
         writes = []
         try:
-            for argument, fresh, loan, detail in self.loans:
+            for argument, fresh, loan, detail, first in self.loans:
                 loan.close()
                 if loan.written and not loan.broken:
-                    writes.append((argument, operand(fresh), detail))
+                    writes.append((argument, operand(fresh), detail, first))
         finally:
             cell.finish(self.trace)
-        for argument, _, _ in writes:
-            self._check_alone(argument)
-        for argument, value, detail in writes:
-            as_tensor(argument)[...] = hold(self.restore(value, detail))
+        for argument, _, detail, first in writes:
+            if first is not None:
+                self._check_alone(argument, self.restore(first, detail))
+        for argument, value, detail, _ in writes:
+            in_place = isinstance(argument, Tensor) or shareable(argument)
+            (as_tensor(argument) if in_place else argument)[...] = hold(self.restore(value, detail))
 
-    def _check_alone(self, written: Any) -> None:
+    def _check_alone(self, written: Any, first: Value) -> None:
         # Cells notice a second route to the same root. Memory shared with NumPy has to be compared.
         memory = _shared_memory(written)
-        if memory is not None:
-            arrays = [_shared_memory(leaf) for leaf in leaves(self.others)]
-            if sum(array is not None and np.shares_memory(memory, array) for array in arrays) > 1:
-                raise ValueError(
-                    f"{self.name}: the function wrote an argument that shares memory with another; pass a copy"
-                )
+        if memory is None or first.level:
+            return
+        arrays = [_shared_memory(leaf) for leaf in leaves(self.others)]
+        overlaps = sum(array is not None and np.shares_memory(memory, array) for array in arrays) > 1
+        if overlaps or not np.array_equal(memory, peek(concrete(first)), equal_nan=True):
+            raise ValueError(
+                f"{self.name}: the function wrote an argument that shares memory with another array that it "
+                f"uses; pass a copy"
+            )
 
 
 def _shared_memory(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return np.asarray(leaf) if cell.is_on_shared_memory(leaf) else None
     return leaf if isinstance(leaf, np.ndarray) else None
-
-
-def _c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
 
 
 def is_scalar(leaf: Any) -> bool:
@@ -109,17 +110,6 @@ def output_value(name: str, leaf: Any) -> Value:
     if not isinstance(leaf, ARRAYS):
         raise TypeError(f"{name}: the function must return arrays or numbers, not {type(leaf).__name__}")
     return retain(operand(leaf))
-
-
-def deliver(value: Value, *, scalar: bool, numpy: bool) -> Any:
-    """A transform's result, in a cell or an ndarray of its own."""
-    value = settled(value)
-    if not numpy or value.level:
-        return hold(value, scalar)
-    tensor = hold(value)
-    del value  # so that the export needs no copy if the caller has let go as well
-    array = cell.share(tensor, "a result")
-    return array[()] if scalar and array.ndim == 0 else array
 
 
 def freeze_aux(aux: Any) -> Any:

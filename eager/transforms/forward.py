@@ -7,19 +7,19 @@ from eager._core.convert import operand
 from eager._core.dispatch import Primitive, Trace
 from eager._core.memory import retain
 from eager._core.tape import fit
+from eager._core.results import deliver
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager.transforms.boundary import (
     Boundary,
-    deliver,
     differentiable,
     is_scalar,
     output_value,
     seed_for,
     without_trace,
 )
-from eager.transforms.trees import leaves, matching_leaves, tree_map, unflatten
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 
 __all__ = ["jvp"]
 

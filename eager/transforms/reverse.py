@@ -1,5 +1,6 @@
 """Reverse mode: ``grad``, ``value_and_grad`` and ``vjp``."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -8,12 +9,12 @@ from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.parameter import Parameter
 from eager._core.tape import Tape
+from eager._core.results import deliver
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import (
     Boundary,
-    deliver,
     deliver_aux,
     differentiable,
     freeze_aux,
@@ -22,7 +23,7 @@ from eager.transforms.boundary import (
     seed_for,
     without_trace,
 )
-from eager.transforms.trees import leaves, matching_leaves, tree_map, unflatten
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 
@@ -72,12 +73,18 @@ def _positions(name: str, argnums: Argnums, count: int) -> list[int]:
     return positions
 
 
+def _as_argnums(name: str, argnums: Any) -> Argnums:
+    try:
+        if isinstance(argnums, (tuple, list, range)):
+            return [operator.index(number) for number in argnums]
+        return None if argnums is None else operator.index(argnums)
+    except TypeError:
+        raise TypeError(f"{name}: argnums must be an int, a sequence of ints or None, not {argnums!r}") from None
+
+
 def _check_options(name: str, f: Any, argnums: Any, weights: Any) -> tuple[Parameter, ...] | None:
     if not callable(f):
         raise TypeError(f"{name}: expected a function, not {type(f).__name__}")
-    numbers = argnums if isinstance(argnums, (tuple, list, range)) else () if argnums is None else [argnums]
-    if any(not isinstance(number, int) or isinstance(number, bool) for number in numbers):
-        raise TypeError(f"{name}: argnums must be an int, a sequence of ints or None, not {argnums!r}")
     if weights is None:
         if argnums is None:
             raise ValueError(f"{name}: with argnums=None there must be weights to differentiate")
@@ -102,6 +109,7 @@ def _loss(name: str, output: Any) -> Value:
 def _differentiate(
     name: str, f: Callable[..., Any], argnums: Argnums, weights: Any, has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
+    argnums = _as_argnums(name, argnums)
     parameters = _check_options(name, f, argnums, weights)
 
     @wraps(f, updated=())

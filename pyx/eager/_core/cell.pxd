@@ -10,14 +10,16 @@ from eager._core.value cimport Value
 cdef class Origin:
     # What ties an unusual root cell to another cell.
     cdef object link            # its value is `link.read()`, and writes go to `link.write(value)`
+    cdef Cell parent            # the tensor that the link reads and writes
     cdef Loan loan              # it stands in for a transform's argument
-    cdef tuple strides          # that argument's strides, which decide whether reshape aliases
+    cdef tuple strides          # what NumPy's strides would be, unless C order: they decide if reshape aliases
 
 
 @cython.final
 cdef class Loan:
     cdef Cell lender            # a root, or None if the argument is no tensor
     cdef bint reached           # the function got at the lender another way
+    cdef bint stale             # and wrote it
     cdef readonly bint written
     cdef readonly bint broken
 
@@ -44,7 +46,8 @@ cdef int set_tensor_type(object tensor_type) except -1
 cdef Cell new_root(Value value, bint scalar)
 cdef Cell new_view(Cell base, Path path)
 cdef Path path_of(Cell cell)
-cdef Value read_slowly(Cell cell)
+cdef tuple strides_along(Cell root, Path path)
+cdef Value read(Cell cell)
 cdef int check_writable(Cell cell, str operation) except -1
 
 # Rebinds a root to `primitive(its value, operands[1:])`. It fills in operands[0] itself.
@@ -53,15 +56,12 @@ cdef int write(
     Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
 ) except -1
 
+# Waits once, briefly, if another thread is writing the root, and says whether it did.
+cdef bint waited_for(Cell root) except -1
+cdef int lock(Cell root) except -1
 cdef int put_in_c_order(Cell root) except -1
 cpdef object share(Cell cell, str action)
 
 
 cdef inline Cell root_of(Cell cell):
     return cell if cell.root is None else cell.root
-
-
-cdef inline Value read(Cell cell):
-    if cell.root is None and cell.watched == 0 and cell.value.data != NULL:
-        return cell.value
-    return read_slowly(cell)

@@ -6,13 +6,15 @@ from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
 from eager._core cimport dispatch, pool
-from eager._core.dispatch cimport Trace, Wrapper, apply, current, plain, thread_state
+from eager._core.dispatch cimport Recorder, Trace, Wrapper, apply, concrete, current, plain, recorder, thread_state
 from eager._core.host cimport export
 from eager._core.layout cimport FLOAT64, MAX_DIMS
 from eager._core.memory cimport copy_into, in_c_order, packed_copy
 from eager._core.path cimport whole
 from eager._core.value cimport abstract, allocate, is_contiguous, is_shared, references
 from eager._kernels.assign cimport view
+
+from eager._core.value import operators
 
 
 cdef extern from "<unistd.h>" nogil:
@@ -49,6 +51,7 @@ cdef class Entry:
     # One thread's private state for a root that is older than a running transform.
     cdef Cell cell
     cdef Value value            # stands in for the cell's value, or None
+    cdef Value initial          # the cell's value when `value` took its place
     cdef Trace trace            # the one that will settle `value`
     cdef bint written
     cdef list loans
@@ -124,13 +127,33 @@ cdef int conflict(Loan loan) except -1:
 cdef int note_access(Entry entry, bint writing) except -1:
     cdef Loan loan
     for loan in entry.loans:
-        if writing or loan.written:
+        if loan.written:
             conflict(loan)
         loan.reached = True
+        loan.stale |= writing
     return 0
 
 
+cdef inline Cell in_effect(Cell root):
+    return bound(root) if dispatch.observers else root
+
+
+cdef Cell bound(Cell root):
+    # While `jit` records, the function reads and writes a stand-in for each older cell that it reaches.
+    cdef Recorder active = recorder()
+    if active is None or root.birth >= active.level or (root.origin is not None and root.origin.link is not None):
+        return root
+    pair = active.stand_ins.get(<size_t><void*>root)
+    if pair is None:
+        pair = active.stand_ins[<size_t><void*>root] = (root, new_root(active.stand_in(root), root.scalar))
+        (<Cell>pair[1]).birth = active.level
+    return <Cell>pair[1]
+
+
 cdef Value read_root(Cell root):
+    root = in_effect(root)
+    while waited_for(root):
+        pass
     cdef Entry entry = find_entry(root)
     if entry is not None:
         note_access(entry, False)
@@ -138,13 +161,19 @@ cdef Value read_root(Cell root):
             return entry.value
     if root.origin is not None and root.origin.link is not None:
         return root.origin.link.read()
+    if root.origin is not None and root.origin.loan.stale and root.origin.loan.lender is not None:
+        conflict(root.origin.loan)
     if root.value.level and not (<Wrapper>root.value).trace.alive:
         root.value = current(root.value)
     return root.value
 
 
-cdef Value read_slowly(Cell cell):
-    return read_root(cell) if cell.root is None else view(read_root(cell.root), cell.path)
+cdef Value read(Cell cell):
+    if cell.root is not None:
+        return view(read(cell.root), cell.path)
+    if cell.value.data != NULL and not (cell.watched or cell.writer or dispatch.observers):
+        return cell.value
+    return read_root(cell)
 
 
 cdef int check_writable(Cell cell, str operation) except -1:
@@ -155,16 +184,24 @@ cdef int check_writable(Cell cell, str operation) except -1:
     return 0
 
 
+cdef bint waited_for(Cell root) except -1:
+    if root.writer == NULL or root.writer_generation != pool.generation:
+        return False
+    if root.writer == <void*>PyThread_get_thread_ident():
+        return False
+    PyErr_CheckSignals()
+    with nogil:
+        usleep(20)
+    return True
+
+
 cdef int lock(Cell root) except -1:
     # Kernels run without the GIL, and two writers would each rebind the cell to a value without the other's.
-    cdef void* me = <void*>PyThread_get_thread_ident()
-    while root.writer != NULL and root.writer_generation == pool.generation:
-        if root.writer == me:
-            raise RuntimeError("a tensor was written from inside a write to itself")
-        PyErr_CheckSignals()
-        with nogil:
-            usleep(20)
-    root.writer = me
+    while waited_for(root):
+        pass
+    if root.writer != NULL and root.writer_generation == pool.generation:
+        raise RuntimeError("a tensor was written from inside a write to itself")
+    root.writer = <void*>PyThread_get_thread_ident()
     root.writer_generation = pool.generation
     return 0
 
@@ -174,6 +211,8 @@ cdef int overlay(Cell root, Value value, bint written) except -1:
     if entry.trace is not (<Wrapper>value).trace:
         entry.trace = (<Wrapper>value).trace
         entry.trace.cells.append(root)
+    if entry.value is None:
+        entry.initial = root.value
     entry.value = value
     entry.written |= written
     return 0
@@ -185,14 +224,19 @@ cdef int place(Cell root, Value value, bint written) except -1:
         return overlay(root, value, written)
     cdef Entry entry = find_entry(root)
     if entry is not None:
-        entry.value = entry.trace = None
+        if written and entry.value is not None and entry.initial is not root.value:
+            value = changes_onto(root.value, entry.initial, value)
+        entry.value = entry.initial = entry.trace = None
         entry.written = False
         tidy(entry)
     if written and not is_shared(root.value):
         root.value = value
-    elif written and value is not root.value:
-        copy_into(root.value, plain(value, "writing into memory shared with NumPy"))
     return 0
+
+
+cdef Value changes_onto(Value latest, Value before, Value after):
+    # Another thread, or NumPy, may have written other elements meanwhile.
+    return operators["where"](operators["not_equal"](after, before), after, latest)
 
 
 cdef bint admit(Cell root, Value value, bint overlaid) except -1:
@@ -209,7 +253,7 @@ cdef bint admit(Cell root, Value value, bint overlaid) except -1:
                     "only the thread that called a transform can write its values into an older tensor"
                 )
             younger = True
-        # A shared weight is followed in the overlay, and its memory gets the final value.
+        # A shared weight is followed in the overlay, and each write is mirrored in its memory.
         if is_shared(root.value) and not (overlaid and trace.level > root.birth):
             raise ValueError(
                 f"cannot write a {'tracked' if trace.differentiates else 'mapped'} value into memory shared "
@@ -238,10 +282,14 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
         younger |= admit(root, <Value>operands[i], entry is not None and entry.value is not None)
     base = read_root(root)
     donate = references(<PyObject*>base) == 2 or is_shared(base)
-    if younger and base is root.value:
+    cdef bint mirrors = is_shared(root.value) and base is not root.value
+    if mirrors or (younger and base is root.value):
         donate = False      # other threads go on seeing the cell's own value
     operands[0] = <PyObject*>base
-    place(root, apply(primitive, operands, count, params, donate), True)
+    cdef Value value = apply(primitive, operands, count, params, donate)
+    if mirrors:
+        copy_into(root.value, concrete(changes_onto(root.value, concrete(base), concrete(value))))
+    place(root, value, True)
     if loan is not None:
         loan.written = True
     return 0
@@ -253,6 +301,10 @@ cdef int write(
     cdef Value base
     cdef bint simple, donate
     cdef int i
+    if dispatch.observers:
+        root = bound(root)
+        if primitive.checks_data and recorder() is not None and not recorder().tracing:
+            recorder().flush()  # this write will run at once, and pending readers would make it copy
     lock(root)
     try:
         simple = root.watched == 0 and root.origin is None and root.value.data != NULL
@@ -271,7 +323,7 @@ cdef int write(
 
 cdef int put_in_c_order(Cell root) except -1:
     # Otherwise each read through a flat path would copy the whole root.
-    if root.watched == 0 and root.writer == NULL:
+    if root.watched == 0 and root.writer == NULL and recorder() is None:
         lock(root)
         try:
             root.value = in_c_order(root.value)
@@ -284,7 +336,7 @@ cpdef object share(Cell cell, str action):
     """An ndarray on the tensor's own memory, which the tensor then writes in place."""
     if cell is None:
         raise TypeError("share takes a tensor")
-    cdef Cell root = root_of(cell)
+    cdef Cell root = in_effect(root_of(cell))
     cdef Value value = plain(read_root(root), action)
     if cell.scalar or value is not root.value:
         value = plain(read(cell), action)
@@ -302,67 +354,74 @@ cpdef object share(Cell cell, str action):
         root.writer = NULL
 
 
-def linked(link, Value model not None, bint readonly):
-    """A tensor like ``model`` that reads ``link.read()`` and writes with ``link.write(value)``."""
+cdef bint in_c_strides(tuple shape, object strides) except -1:
+    expected = 1
+    for length, stride in reversed(list(zip(shape, strides, strict=True))):
+        if length != 1 and stride != expected:
+            return False
+        expected *= length
+    return True
+
+
+def linked(link not None, Cell parent not None, Value model not None, strides):
+    """A view of ``parent``, like ``model``, that reads ``link.read()`` and writes with ``link.write(value)``."""
     cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type), False)
     cell.origin = Origin.__new__(Origin)
     cell.origin.link = link
-    cell.readonly = readonly
+    cell.origin.parent = parent
+    cell.origin.strides = None if in_c_strides(model.shape, strides) else tuple(strides)
+    cell.readonly = parent.readonly
     return cell
 
 
 def stand_in(Value value not None, Cell argument, strides, bint readonly):
     """A fresh cell for a transform's argument, and the loan that reports whether it was written.
 
-    ``strides`` are the argument's, or None for C order. Without an ``argument`` nothing is watched.
+    ``strides`` are the argument's. Without an ``argument`` nothing is watched.
     """
     cdef Cell cell = new_root(value, False)
     cdef Loan loan = Loan.__new__(Loan)
     cdef Entry entry
-    if strides is not None and len(strides) != value.ndim:
-        raise ValueError("one stride an axis")
     cell.origin = Origin.__new__(Origin)
     cell.origin.loan = loan
-    cell.origin.strides = None if strides is None else tuple(strides)
+    cell.origin.strides = None if in_c_strides(value.shape, strides) else tuple(strides)
     cell.readonly = readonly
     if argument is not None:
-        loan.lender = root_of(argument)
+        loan.lender = in_effect(owner_of(argument))
         entry = entry_for(loan.lender)
         loan.reached = len(entry.loans) != 0
         entry.loans.append(loan)
     return cell, loan
 
 
-def logical_strides(Cell cell not None):
-    """The strides that NumPy's array would have, in elements; None for C order."""
+cdef Cell owner_of(Cell cell):
+    cell = root_of(cell)
+    while cell.origin is not None and cell.origin.parent is not None:
+        cell = root_of(cell.origin.parent)
+    return cell
+
+
+cdef tuple strides_along(Cell root, Path path):
     cdef Py_ssize_t strides[MAX_DIMS]
-    cdef Cell root = root_of(cell)
-    cdef tuple given = None if root.origin is None else root.origin.strides
-    if cell.root is None:
-        return given
-    if given is None:
-        return cell.path.strides_from(NULL)
-    for i, stride in enumerate(given):
+    if root.origin is None or root.origin.strides is None:
+        return path.strides_from(NULL)
+    for i, stride in enumerate(root.origin.strides):
         strides[i] = stride
-    return cell.path.strides_from(strides)
+    return path.strides_from(strides)
+
+
+def logical_strides(Cell cell not None):
+    """The strides that NumPy's array would have, in elements."""
+    return strides_along(root_of(cell), path_of(cell))
 
 
 def is_c_ordered(Cell cell not None):
     """Whether NumPy's array would be C-contiguous."""
-    strides = logical_strides(cell)
-    if strides is None:
-        return True
-    moving = [(length, stride) for length, stride in zip(path_of(cell).shape, strides) if length != 1]
-    expected = 1
-    for length, stride in reversed(moving):
-        if stride != expected:
-            return False
-        expected *= length
-    return True
+    return in_c_strides(path_of(cell).shape, logical_strides(cell))
 
 
 def is_on_shared_memory(Cell cell not None):
-    return is_shared(root_of(cell).value)
+    return is_shared(owner_of(cell).value)
 
 
 def is_readonly(Cell cell not None):
@@ -373,11 +432,24 @@ def is_scalar(Cell cell not None):
     return cell.scalar
 
 
+def spec_of(Cell cell not None):
+    """The shape, dtype and weakness of a tensor, without reading it."""
+    cdef Path path = path_of(cell)
+    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type)
+    spec.weak = root_of(cell).value.weak
+    return spec
+
+
+def make_ancient(Cell root not None):
+    """Count a root as older than every transform, as state that a module makes on first use must be."""
+    root.birth = 0
+
+
 def follow_weight(Cell weight not None, Wrapper value not None):
     """Make this thread see ``value`` in the cell until the value's trace finishes."""
     if weight.root is not None or value.shape != weight.value.shape or value.type != weight.value.type:
         raise ValueError("a weight is a root, followed by a value of its own shape and dtype")
-    overlay(weight, value, False)
+    overlay(in_effect(weight), value, False)
 
 
 def finish(Trace trace not None):
@@ -389,4 +461,8 @@ def finish(Trace trace not None):
         root = trace.cells.pop()
         entry = find_entry(root)
         if entry is not None and entry.value is not None:
-            place(root, current(entry.value), entry.written)
+            lock(root)
+            try:
+                place(root, current(entry.value), entry.written)
+            finally:
+                root.writer = NULL

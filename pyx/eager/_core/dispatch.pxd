@@ -38,6 +38,7 @@ cdef class Primitive:
     cdef readonly bint differentiable
     cdef readonly bint reversible       # it has a reverse rule of its own, and need not be decomposed
     cdef readonly bint launches         # it runs a kernel, unlike a view
+    cdef public bint checks_data        # its kernel may raise, depending on the elements
     cdef bint keeps_result
     cdef readonly int linear            # it is linear in this many leading operands together; -1 for all
 
@@ -46,6 +47,8 @@ cdef class Primitive:
 
     # Computes on dense operands. With `donate`, no one else will read the first operand's Value.
     cdef object run(self, PyObject** operands, int count, object params, bint donate)
+
+    cdef bint can_fail(self, PyObject** operands) except -1
 
     # `active` has a bit for each of the first 64 operands that gets a cotangent.
     cdef int saves(self, int slot, unsigned long long active) except -1
@@ -74,19 +77,46 @@ cdef class Wrapper(Value):
     cdef readonly Value extra           # the tape's node, or the tangent
 
 
+cdef class Recorder:
+    # Takes the place of the kernels in one thread.
+    cdef readonly bint tracing          # it records for `jit`, so there is no data to read
+    cdef readonly Py_ssize_t level      # unless 0, cells born before this level are replaced by stand-ins
+    cdef dict stand_ins
+
+    cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)
+    cpdef int flush(self) except -1
+
+
+@cython.final
+@cython.no_gc
+cdef class Deferred(Value):
+    # A recorded result. A flush gives it data, and it is a dense value from then on.
+    cdef Recorder recorder
+    cdef Py_ssize_t number
+
+
 @cython.final
 cdef class ThreadState:
     cdef dict overlay
     cdef public list profiles
+    cdef Recorder recorder
+    cdef public list regions            # for each open `fuse`, whether it started the recorder
+    cdef public list maps               # the running calls of vmap, outermost first
 
 
 # The newest level. A cell made now is inside every trace up to it.
 cdef Py_ssize_t newest_level
 
-# How many profiles are open in any thread. While it is 0, shortcuts may bypass `apply`.
+# How many profiles and recorders are open in any thread. While it is 0, shortcuts may bypass `apply`.
 cdef int observers
 
-cdef ThreadState thread_state()
+cpdef ThreadState thread_state()
+cpdef Recorder recorder()
+cpdef Recorder swap_recorder(Recorder new)
+
+# Makes a value of level 0 dense.
+cdef int force(Value value) except -1
+cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate)
 cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate)
 cdef object apply_list(Primitive primitive, list operands, object params, bint donate)
 cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip)

@@ -18,13 +18,64 @@ cdef class ThreadState:
     def __cinit__(self):
         self.overlay = {}
         self.profiles = []
+        self.regions = []
+        self.maps = []
 
 
-cdef ThreadState thread_state():
+cpdef ThreadState thread_state():
     state = getattr(threads, "state", None)
     if state is None:
         state = threads.state = ThreadState()
     return <ThreadState>state
+
+
+cpdef Recorder recorder():
+    """What is recording this thread's operations, or None."""
+    return thread_state().recorder if observers else None
+
+
+cpdef Recorder swap_recorder(Recorder new):
+    """Make ``new``, which may be None, this thread's recorder, and return the one it replaces."""
+    global observers
+    cdef ThreadState state = thread_state()
+    cdef Recorder old = state.recorder
+    state.recorder = new
+    observers += (new is not None) - (old is not None)
+    return old
+
+
+cdef class Recorder:
+    cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        raise NotImplementedError
+
+    cpdef int flush(self) except -1:
+        raise NotImplementedError
+
+
+@cython.final
+@cython.no_gc
+cdef class Deferred(Value):
+    """A recorded result."""
+
+
+cdef int force(Value value) except -1:
+    if value.data == NULL and type(value) is Deferred and (<Deferred>value).recorder is not None:
+        (<Deferred>value).recorder.flush()
+    if value.data == NULL:
+        raise TypeError("this value has no data")
+    return 0
+
+
+def is_sole(list values not None, Py_ssize_t index):
+    """Whether the list holds the only reference to that item."""
+    item = values[index]
+    return references(<PyObject*>item) == 2
+
+
+def is_followed(Value value not None):
+    """Whether a transform, ``jit`` included, stands between the value and its data."""
+    cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
+    return value.level != 0 or (owner is not None and owner.tracing)
 
 
 def start_profile(listener):
@@ -127,6 +178,9 @@ cdef class Primitive:
         self.infer(values, params)
         return (self.cpu if hasattr(self, "cpu") else self.decompose)(values, params)
 
+    cdef bint can_fail(self, PyObject** operands) except -1:
+        return self.checks_data
+
     cdef int saves(self, int slot, unsigned long long active) except -1:
         if slot == RESULT:
             return DATA if self.keeps_result else NOTHING
@@ -228,8 +282,7 @@ cpdef Value concrete(Value value):
     value = current(value)
     while value.level:
         value = current((<Wrapper>value).trace.reveal(value))
-    if value.data == NULL:
-        raise TypeError("this value has no data")
+    force(value)
     return value
 
 
@@ -264,13 +317,23 @@ cdef object run_observed(Primitive primitive, PyObject** operands, int count, ob
     return result
 
 
+cdef object apply_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef Recorder active = recorder()
+    cdef int i
+    if active is not None:
+        return active.record(primitive, operands, count, params, donate)
+    for i in range(count):
+        force(<Value>operands[i])
+    return run_observed(primitive, operands, count, params, donate)
+
+
 cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int top = 0, i
     for i in range(1, count):
         if (<Value>operands[i]).level > (<Value>operands[top]).level:
             top = i
     if (<Value>operands[top]).level == 0:
-        raise TypeError(f"{primitive.name} was given a value that has no data")
+        return apply_observed(primitive, operands, count, params, donate)
     cdef Trace trace = (<Wrapper>operands[top]).trace
     if trace.alive:
         return trace.process(primitive, operands, count, params, donate)
@@ -283,7 +346,7 @@ cdef object apply(Primitive primitive, PyObject** operands, int count, object pa
         if (<Value>operands[i]).data == NULL:
             return apply_wrapped(primitive, operands, count, params, donate)
     if observers:
-        return run_observed(primitive, operands, count, params, donate)
+        return apply_observed(primitive, operands, count, params, donate)
     return primitive.run(operands, count, params, donate)
 
 

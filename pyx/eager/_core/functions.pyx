@@ -9,6 +9,7 @@ from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list
 from eager._core.indexing cimport source_for, store
 from eager._core.layout cimport BOOL, DTYPES, INT64, UINT8, UINT64, is_inexact, is_integer, type_of
+from eager._core.memory cimport retain
 from eager._core.path cimport Path
 from eager._core.value cimport HUGE, from_number, item_at
 from eager._kernels.assign cimport in_place
@@ -161,3 +162,9 @@ def join(arrays, axis, bint new_axis):
     cdef list values = [operand(each) for each in arrays]
     cdef Value value = stack(values, axis) if new_axis else concat(values, axis)
     return value if type(arrays) is list and isinstance(arrays[0], Value) else new_root(value, False)
+
+
+def fetch_and_add(Cell target not None, amount):
+    """Add in place and return the new value, with no gap for another thread when the tensor is small."""
+    update_with(target, operators["add"].primitive, amount, "add")
+    return retain(read(target))

@@ -1,7 +1,7 @@
 from eager._core.value cimport Value
 
 # Whether a value can use this ndarray's memory as it is.
-cdef bint shareable(object array) except -1
+cpdef bint shareable(object array) except -1
 
 # A value on an ndarray's own memory, or on a native copy if that cannot be shared.
 cpdef Value borrow(object array)

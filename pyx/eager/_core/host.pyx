@@ -41,8 +41,9 @@ cdef int refuse_mask(object array) except -1:
     return 0
 
 
-cdef bint shareable(object array) except -1:
-    cdef cnp.ndarray source = array
+cpdef bint shareable(object array) except -1:
+    """Whether a tensor can use this ndarray's memory as it is."""
+    cdef cnp.ndarray source = <cnp.ndarray?>array
     cdef int type = type_numbered(cnp.PyArray_TYPE(source)), i
     if type < 0 or not cnp.PyArray_ISNOTSWAPPED(source):
         return False

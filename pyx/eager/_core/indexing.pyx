@@ -8,7 +8,7 @@ from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.string cimport memcpy
 
 from eager._core cimport dispatch
-from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, write
+from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, strides_along, write
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport apply_list, concrete, items
 from eager._core.host cimport borrow, peek
@@ -339,7 +339,7 @@ cdef object get_item(Cell cell, object key):
     value = apply_list(GATHER, [read(root), *indices], (parsed.path, rank), False)
     if parsed.picks and (value.ndim or parsed.ellipsis):
         parsed.arrays = [retain(index) for index in indices]
-        return linked(Pick(root, parsed), value, cell.readonly)
+        return linked(Pick(root, parsed), cell, value, strides_along(root, parsed.path)[parsed.covered:])
     return new_root(moved(value, rank, parsed.position), value.ndim == 0 and not parsed.ellipsis)
 
 
@@ -424,4 +424,6 @@ cdef int set_item(Cell cell, object key, object data) except -1:
 cdef Value operand_as(object data, Cell root):
     if isinstance(data, (list, tuple)):
         return owned_value(data, root.value.dtype)
+    if is_integer(root.value.type) and isinstance(data, (np.integer, np.floating)):
+        data = data.item()
     return fitted(source_for(root, data), root.value.type)

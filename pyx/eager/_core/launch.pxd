@@ -2,6 +2,7 @@ from cpython.object cimport PyObject
 
 cdef enum:
     MAX_OPERANDS = 24
+    WORTH_RELEASING = 16384
 
 # A kernel. `config` is plain data with no address of any operand in it, and `data` holds the address of
 # each operand's first element. So a task can run again later on other buffers of the same layout.

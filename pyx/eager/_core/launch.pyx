@@ -1,9 +1,7 @@
 """The one door through which CPU kernels touch memory."""
 
+from eager._core cimport storage
 from eager._core.value cimport Value
-
-cdef enum:
-    WORTH_RELEASING = 16384
 
 
 cdef int launch(
@@ -11,6 +9,10 @@ cdef int launch(
 ) except -1:
     cdef char* data[MAX_OPERANDS]
     cdef int i
+    if storage.rehearsals and storage.rehearsal() is not None:
+        operands = [<object>values[i] for i in range(count)]
+        storage.rehearsal().launched(<size_t>task, (<char*>config)[:config_size], operands, work)
+        return 0
     for i in range(count):
         data[i] = (<Value>values[i]).data
     if work < WORTH_RELEASING:

@@ -35,7 +35,7 @@ cdef class Path:
 
     # None if NumPy would copy. `strides` are the source's, in place of C order.
     cdef Path reshaped(self, const Py_ssize_t* dims, int ndim)
-    cdef bint could_reshape(self, const Py_ssize_t* dims, int ndim, const Py_ssize_t* strides) except -1
+    cdef Path reshaped_from(self, const Py_ssize_t* dims, int ndim, const Py_ssize_t* strides)
 
     # The view's strides, given the source's or NULL for C order.
     cdef tuple strides_from(self, const Py_ssize_t* strides)

@@ -105,6 +105,21 @@ cdef class Path:
     def __repr__(self):
         return f"<path from {self.source_shape} to {self.shape}>"
 
+    def __eq__(self, other):
+        return type(other) is Path and self.equals(<Path>other)
+
+    def __hash__(self):
+        cdef size_t mixed = self.flat
+        cdef int i
+        for i in range(2 * self.rank + 3 * self.ndim):
+            mixed = (mixed ^ <size_t>self.source[i]) * 1099511628211ULL
+        return <Py_ssize_t>(mixed >> 1)
+
+    @property
+    def covers_all(self):
+        """Whether the view is its source, element for element."""
+        return self.is_whole()
+
     def labels(self):
         """Einsum labels for the source's axes and the view's; an axis that is cut or merged has none."""
         source = ["*"] * self.rank
@@ -185,8 +200,8 @@ cdef class Path:
             return regrouped(flattened(self, NULL), dims, ndim)
         return path
 
-    cdef bint could_reshape(self, const Py_ssize_t* dims, int ndim, const Py_ssize_t* strides) except -1:
-        return regrouped(self if self.flat else flattened(self, strides), dims, ndim) is not None
+    cdef Path reshaped_from(self, const Py_ssize_t* dims, int ndim, const Py_ssize_t* strides):
+        return regrouped(self if self.flat else flattened(self, strides), dims, ndim)
 
     cdef tuple strides_from(self, const Py_ssize_t* strides):
         cdef Path path = self if self.flat or self.rank == 0 else flattened(self, strides)

@@ -34,8 +34,10 @@ cdef class Program:
     # Inner loops over registers, run block by block. With no step and no fold it copies its input.
     cdef Code code
     cdef list loops
+    cdef unsigned long long free    # a bit for each temporary that may be used again
 
     cdef int temporary(self, int type) except -1
+    cdef void release(self, int register) noexcept
     cdef int emit(self, InnerLoop loop, const int* registers) except -1
     cdef int converted(self, int register, int type) except -1
     cdef int fold_with(self, InnerLoop fold, InnerLoop merge, int register) except -1

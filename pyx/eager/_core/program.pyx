@@ -54,12 +54,20 @@ cdef class Program:
         PyMem_Free(self.code.steps)
 
     cdef int temporary(self, int type) except -1:
-        if self.code.registers == MAX_REGISTERS:
+        cdef int register = 0
+        while register < self.code.registers and not self.free >> register & 1:
+            register += 1
+        if register == MAX_REGISTERS:
             raise ValueError("a program has run out of registers")
-        self.code.types[self.code.registers] = type
+        self.free &= ~(1ULL << register)
+        self.code.types[register] = type
         self.code.widest = max(self.code.widest, itemsize(type))
-        self.code.registers += 1
-        return self.code.registers - 1
+        self.code.registers = max(self.code.registers, register + 1)
+        return register
+
+    cdef void release(self, int register) noexcept:
+        if register >= self.code.operands:
+            self.free |= 1ULL << register
 
     cdef int emit(self, InnerLoop loop, const int* registers) except -1:
         cdef Step* steps = <Step*>PyMem_Realloc(self.code.steps, (self.code.length + 1) * sizeof(Step))

@@ -9,8 +9,14 @@ cdef class Storage:
     cdef Py_ssize_t nbytes
     cdef object owner           # keeps the memory alive, unless that is `payload`
     cdef Py_ssize_t sharers     # who can change the bytes unseen: live exports, or the foreign owner
+    cdef Py_ssize_t serial      # nonzero if it was made in a rehearsal, and so holds no data
     cdef double payload[8]
 
+
+# While a thread rehearses, its kernels are noted and not run, and its storages are numbered and not filled.
+cdef int rehearsals             # in all threads
+cdef object rehearsal()
+cdef void set_rehearsal(object listener) noexcept
 
 cdef Storage new_storage(Py_ssize_t nbytes, bint zeroed)
 cdef Storage foreign_storage(char* data, Py_ssize_t nbytes, object owner)

@@ -15,6 +15,10 @@ cdef extern from "platform.h":
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t pointer, size_t size)
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t pointer)
 
+cdef extern from *:
+    "static _Thread_local void *eager_rehearsal;"
+    void* eager_rehearsal
+
 cdef enum:
     SMALL = 256                 # up to here Python's allocator is quickest
     ALIGNMENT = 64
@@ -135,10 +139,24 @@ cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) exce
     return 0
 
 
+cdef object rehearsal():
+    return <object>eager_rehearsal if rehearsals and eager_rehearsal != NULL else None
+
+
+cdef void set_rehearsal(object listener) noexcept:
+    # The caller keeps the listener alive.
+    global eager_rehearsal, rehearsals
+    rehearsals += (listener is not None) - (eager_rehearsal != NULL)
+    eager_rehearsal = NULL if listener is None else <void*>listener
+
+
 cdef Storage new_storage(Py_ssize_t nbytes, bint zeroed):
     cdef Storage storage = Storage.__new__(Storage)
     storage.nbytes = nbytes
-    if nbytes <= <Py_ssize_t>sizeof(storage.payload):
+    if rehearsals and eager_rehearsal != NULL:
+        storage.serial = rehearsal().allocated(nbytes, zeroed)
+        storage.data = <char*>storage.payload
+    elif nbytes <= <Py_ssize_t>sizeof(storage.payload):
         storage.data = <char*>storage.payload   # a new object is all zeros
     elif nbytes <= SMALL:
         storage.owner = PyBytes_FromStringAndSize(NULL, nbytes)

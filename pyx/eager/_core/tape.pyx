@@ -74,11 +74,29 @@ cdef class Node(Value):
     cdef int count
     cdef PyObject** links       # each operand's node or NULL, then what was saved of each
     cdef PyObject* few[4]
+    cdef PyObject* earlier      # the tape's list of the nodes that still hold something; not owned
+    cdef PyObject** listed_at
 
     def __dealloc__(self):
+        delist(self)
         unlink(self.links, 2 * self.count)
         if self.links != self.few:
             PyMem_Free(self.links)
+
+
+cdef inline void delist(Node node) noexcept:
+    if node.listed_at != NULL:
+        node.listed_at[0] = node.earlier
+        if node.earlier != NULL:
+            (<Node>node.earlier).listed_at = node.listed_at
+        node.listed_at = NULL
+
+
+cdef void spend(Node node) noexcept:
+    delist(node)
+    node.params = SPENT
+    node.result = None
+    unlink(node.links, 2 * node.count)
 
 
 cdef inline void relink(PyObject** place, object link) noexcept:
@@ -104,14 +122,30 @@ cdef class Tape(Trace):
     """One call of ``grad`` or ``vjp``."""
 
     cdef Py_ssize_t length
+    cdef PyObject* latest
 
     def __init__(self):
         self.differentiates = True
+
+    def __dealloc__(self):
+        while self.latest != NULL:
+            delist(<Node>self.latest)
+
+    cpdef release(self):
+        """Free all that was saved, which a tensor that outlives the transform would otherwise keep."""
+        cdef Node node
+        while self.latest != NULL:
+            node = <Node>self.latest
+            spend(node)
 
     cdef Wrapper track(self, Node node, Value value):
         describe_as(node, value, 0)
         node.number = self.length
         self.length += 1
+        node.earlier, node.listed_at = self.latest, &self.latest
+        if self.latest != NULL:
+            (<Node>self.latest).listed_at = &node.earlier
+        self.latest = <PyObject*>node
         return wrap(self, value, node, 0)
 
     def watch(self, Value value not None):
@@ -187,6 +221,8 @@ cdef class Tape(Trace):
                 raise ValueError("this leaf is not on the tape")
             found = sweep.slots[leaf.number].cotangent
             gradients.append(zeros_like(leaf) if found == NULL else <object>found)
+        if consume:
+            self.release()
         return gradients
 
 
@@ -238,9 +274,7 @@ cdef class Sweep(Pull):
                 self.params = node.params
                 node.primitive.pull(self, cotangent)
             if consume:
-                node.params = SPENT
-                node.result = None
-                unlink(node.links, 2 * node.count)
+                spend(node)
         return 0
 
     cdef int add_to(self, Node node, Value cotangent) except -1:

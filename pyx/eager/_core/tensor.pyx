@@ -211,6 +211,8 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         PyObject_GetBuffer(share(self, "a buffer"), buffer, flags)
 
     def __richcmp__(self, other, int comparison):
+        if other is None and comparison in (EQUAL - LESS, NOT_EQUAL - LESS):
+            other = float("nan")    # equal to no element, as None is in NumPy
         return binary(LESS + comparison, self, other)
 
     def __neg__(self):

@@ -171,8 +171,9 @@ cdef inline Value weak_scalar(int type):
     value.size = 1
     value.type = type
     value.weak = WEAK
-    value.storage = new_storage(itemsize(type), False)
-    value.data = value.storage.data
+    value.storage = Storage.__new__(Storage)    # real even in a rehearsal, since no kernel fills it
+    value.storage.nbytes = itemsize(type)
+    value.data = value.storage.data = <char*>value.storage.payload
     return value
 
 

@@ -83,7 +83,7 @@ cdef int infer_dims(Path path, object shape, Py_ssize_t* dims) except -1:
 
 
 class Reshaped:
-    """The link behind a reshape that only the layout of a transform's argument makes a view."""
+    """The link behind a reshape that merges axes of a root which NumPy would not have in C order."""
 
     def __init__(self, base, shape):
         self.base = base
@@ -104,7 +104,7 @@ def reshape(x, shape, copy):
     x = subject(x)
     cdef Path base = base_path(x)
     cdef int ndim = infer_dims(base, shape, dims)
-    cdef Path path = base.reshaped(dims, ndim)
+    cdef Path path = base.reshaped(dims, ndim), theirs = None
     if isinstance(x, Value):
         return view(<Value>x, path)
     cdef Cell cell = <Cell>x, root = root_of(cell)
@@ -113,11 +113,12 @@ def reshape(x, shape, copy):
     if root.origin is not None and root.origin.strides is not None:
         for i, stride in enumerate(root.origin.strides):
             strides[i] = stride
-        aliases = base.could_reshape(dims, ndim, strides)
+        theirs = base.reshaped_from(dims, ndim, strides)
+        aliases = theirs is not None
     if aliases and not copy:
-        if path is None:
+        if theirs is not None and (path is None or path.flat):
             link = Reshaped(cell, as_tuple(dims, ndim))
-            return linked(link, link.read(), cell.readonly)
+            return linked(link, cell, link.read(), as_tuple(theirs.step, ndim))
         if path.flat:
             put_in_c_order(root)
         return view_of(cell, path)

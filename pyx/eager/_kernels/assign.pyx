@@ -104,13 +104,14 @@ cdef class Update(Primitive):
             fits &= source[source_lead + i] == 1 or source[source_lead + i] == path.dims[i]
         if not fits:
             raise ValueError(f"{self.name}: cannot write shape {(<Value>operands[1]).shape} into {path.shape}")
+        if type(self) is Update:
+            check_fits(<Value>operands[1], (<Value>operands[0]).type)
         return abstract(dims, lead + path.rank, (<Value>operands[0]).type)
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params)
         cdef Value source = <Value>operands[1]
         cdef Path path = <Path>params
-        check_fits(source, result.type)
         result = writable(<Value>operands[0], result, path, donate, path.is_whole())
         cdef Value target = path.locate(result)
         if is_shared(target) and overlaps(target, source):
@@ -161,6 +162,9 @@ cdef class InPlace(Update):
                 f"{base.dtype} within its kind; convert the operand with astype"
             )
         return signature
+
+    cdef bint can_fail(self, PyObject** operands) except -1:
+        return self.operation.can_fail(operands)
 
     cdef object deduce(self, PyObject** operands, int count, object params):
         cdef Value result = Update.deduce(self, operands, count, params)
@@ -219,7 +223,7 @@ cdef class Full(Primitive):
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params), fill = <Value>operands[0]
         cdef Py_ssize_t size = itemsize(fill.type)
-        if fill.ndim == 0 and result.size * size >= LAZY_ZEROS and not any(fill.data[:size]):
+        if fill.ndim == 0 and result.size * size >= LAZY_ZEROS and not (fill.storage.serial or any(fill.data[:size])):
             allocate(result, True)
         else:
             allocate(result)
@@ -308,3 +312,5 @@ UPDATE = Update("assign", linear=2)
 FULL = Full("full", linear=1)
 VIEW.reversible = UPDATE.reversible = FULL.reversible = True
 full = FULL
+update = UPDATE
+viewing = VIEW

@@ -351,7 +351,9 @@ cdef class Scatter(Primitive):
         return abstract(dims, lead + selection.path.rank, selection.shape.type)
 
     cdef object deduce(self, PyObject** operands, int count, object params):
-        return self.result_of(select(self, operands, count, 2, params))
+        cdef Value result = self.result_of(select(self, operands, count, 2, params))
+        check_fits(<Value>operands[1], result.type)
+        return result
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Selection selection = select(self, operands, count, 2, params)
@@ -466,5 +468,6 @@ SCATTER = Scatter("scatter", linear=2)
 SCATTER_ADD = Scatter("scatter_add", linear=2)
 (<Scatter>SCATTER).mode = WRITE
 (<Scatter>SCATTER_ADD).mode = ADD
+GATHER.checks_data = SCATTER.checks_data = SCATTER_ADD.checks_data = True
 GATHER.reversible = SCATTER.reversible = SCATTER_ADD.reversible = True
 cdef Primitive LAST_WRITE = LastWrite("last_write", differentiable=False)

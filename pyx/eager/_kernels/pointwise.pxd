@@ -60,6 +60,7 @@ cdef Signature signature_of(Pointwise primitive, PyObject** operands)
 
 # Appends one call to a program and returns its register, which is a new temporary if `target` is -1.
 cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1
+cdef int allocate_result(Value result, PyObject** operands, int count) except -1
 cdef Value cast(Value value, int type)
 cdef Value conjugate(Value value)
 cdef Value add(Value first, Value second, bint donate)

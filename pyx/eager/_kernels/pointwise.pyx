@@ -6,7 +6,7 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t
 
 from eager._core.dispatch cimport (
-    DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, wrap,
+    DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
 )
 from eager._core.layout cimport (
     BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer,
@@ -107,9 +107,13 @@ cdef int emit_call(Program program, Signature signature, const int* sources, int
     if loop.types[loop.arity] != signature.result:
         registers[loop.arity] = program.temporary(loop.types[loop.arity])
     program.emit(loop, registers)
+    for i in range(loop.arity):
+        if registers[i] != sources[i]:
+            program.release(registers[i])
     if registers[loop.arity] != target:
         registers[0], registers[1] = registers[loop.arity], target
         program.emit(cast_loop(loop.types[loop.arity], signature.result), registers)
+        program.release(registers[0])
     return target
 
 
@@ -374,7 +378,7 @@ cdef Value times_slope(
     if slope.unit == -1:
         return apply1(rule_primitive(NEGATIVE), factor, None)
     cdef Value value = None
-    if reverse and slope.length:
+    if reverse and slope.length and recorder() is None:
         value = times_slope_at_once(factor, donate, slope, result, operands, arity)
     if value is not None:
         return value
@@ -429,6 +433,9 @@ cdef class Pointwise(Primitive):
         places[count] = <PyObject*>result
         sweep(signature.program, places, result, count)
         return result
+
+    cdef bint can_fail(self, PyObject** operands) except -1:
+        return signature_of(self, operands).program.code.raises
 
     cdef int saves(self, int slot, unsigned long long active) except -1:
         if self.slopes is None:

@@ -1,7 +1,27 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from eager._core.dispatch cimport Primitive
+from eager._core.program cimport Program
 from eager._core.value cimport Value
+
+
+cdef class Reduction(Primitive):
+    cdef readonly object ufunc
+    cdef object identity
+    cdef list identities
+    cdef list programs
+
+    cdef int accumulator_type(self, int result) noexcept
+
+    # Ends a program, whose last operand is the accumulator, with this fold of one register.
+    cdef int emit_fold(self, Program program, int register, int result) except -1
+
+    # Runs such a program over `space` into the abstract `result`. It fills in the last operand itself.
+    cdef int fold(
+        self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
+    ) except -1
+
 
 cdef Primitive SUM
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from eager._core.dispatch cimport Pull, apply1, expect
-from eager._core.host cimport from_python
+from eager._core.host cimport borrow
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
     BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, axis_index, is_complex,
@@ -15,7 +15,7 @@ from eager._core.loops cimport InnerLoop, Loop, cloned_void, new_loop, ufunc_loo
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
-from eager._core.program cimport Program, new_program, sweep
+from eager._core.program cimport new_program, sweep
 from eager._core.value cimport abstract, alias, allocate, is_contiguous
 from eager._kernels.assign cimport view
 
@@ -41,6 +41,8 @@ ctypedef const Py_ssize_t* Sizes
 
 cdef enum:
     LANES = 32
+
+cdef object ADD = np.add
 
 
 cdef inline void add_up(real* source, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -136,17 +138,14 @@ cdef class Reduction(Primitive):
     Its parameters are ``(axes, keepdims, dtype)``, where ``axes`` comes from ``axes_mask``.
     """
 
-    cdef readonly object ufunc
-    cdef object identity
-    cdef list plans
-
     has_kernel = True
 
     def __init__(self, str name not None, ufunc, identity, *, bint differentiable=True, int linear=0):
         Primitive.__init__(self, name, differentiable=differentiable, linear=linear)
         self.ufunc = ufunc
         self.identity = identity
-        self.plans = [None] * (TYPE_COUNT * TYPE_COUNT)
+        self.identities = [None] * TYPE_COUNT
+        self.programs = [None] * (TYPE_COUNT * TYPE_COUNT)
 
     def axes(self, operands, params):
         return reduction_labels(params[0], params[1], True)
@@ -157,56 +156,56 @@ cdef class Reduction(Primitive):
         cdef bint total = (<Value>operands[0]).size != 0 or self.ufunc.identity is not None
         return reduced_shape(self, <Value>operands[0], axes, keepdims, type_of(dtype), total)
 
-    cdef tuple plan(self, int source, int result):
-        # (program, identity): the program takes the source and an accumulator.
-        cdef int types[2]
-        cdef InnerLoop fold, merge
-        cdef int wide = result, register = 0
-        if self.plans[source * TYPE_COUNT + result] is None:
-            if self.ufunc is np.add and is_inexact(result):
-                wide = COMPLEX128 if is_complex(result) else FLOAT64
-            elif result == FLOAT16:
-                wide = FLOAT32
-            fold = merge = ufunc_loop(self.ufunc, (DTYPES[wide],) * 3)
-            if self.ufunc is np.add and wide == FLOAT64:
-                fold = merge = new_loop(<Loop>add_doubles, (FLOAT64, FLOAT64, FLOAT64), 1)
-                if result != FLOAT64 or source in (FLOAT16, FLOAT32):
-                    fold = new_loop(<Loop>add_floats, (FLOAT64, FLOAT32, FLOAT64), 1)
-            types[0] = source
-            types[1] = wide
-            program = new_program(types, 1, 2)
-            if not np.can_cast(DTYPES[source], DTYPES[result]):
-                register = program.converted(0, result)
-            program.fold_with(fold, merge, register)
-            self.plans[source * TYPE_COUNT + result] = (
-                program, from_python(self.identity(DTYPES[wide]), DTYPES[wide])
-            )
-        return <tuple>self.plans[source * TYPE_COUNT + result]
+    cdef int accumulator_type(self, int result) noexcept:
+        if self.ufunc is ADD and is_inexact(result):
+            return COMPLEX128 if is_complex(result) else FLOAT64
+        return FLOAT32 if result == FLOAT16 else result
+
+    cdef int emit_fold(self, Program program, int register, int result) except -1:
+        cdef int wide = self.accumulator_type(result), source = program.code.types[register]
+        cdef InnerLoop merge = ufunc_loop(self.ufunc, (DTYPES[wide],) * 3), fold = merge
+        if self.ufunc is ADD and wide == FLOAT64:
+            fold = merge = new_loop(<Loop>add_doubles, (FLOAT64, FLOAT64, FLOAT64), 1)
+            if result != FLOAT64 or source in (FLOAT16, FLOAT32):
+                fold = new_loop(<Loop>add_floats, (FLOAT64, FLOAT32, FLOAT64), 1)
+        if not np.can_cast(DTYPES[source], DTYPES[result]):
+            register = program.converted(register, result)
+        return program.fold_with(fold, merge, register)
+
+    cdef int fold(
+        self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
+    ) except -1:
+        cdef int wide = program.code.types[program.code.operands - 1], i
+        cdef Value total = result if wide == result.type else abstract(result.dims, result.ndim, wide)
+        cdef Py_ssize_t stride = 1
+        if self.identities[wide] is None:
+            self.identities[wide] = borrow(np.array(self.identity(DTYPES[wide]), DTYPES[wide]))
+        allocate(total)
+        copy_into(total, <Value>self.identities[wide])
+        cdef Value spread = alias(total, space.ndim, 0)
+        spread.size = total.size
+        for i in range(space.ndim - 1, -1, -1):
+            spread.dims[i] = 1 if is_reduced(axes, i, space.ndim) else space.dims[i]
+            spread.strides[i] = stride
+            stride *= spread.dims[i]
+        operands[program.code.operands - 1] = <PyObject*>spread
+        sweep(program, operands, space, lead)
+        if total is not result:
+            allocate(result)
+            copy_into(result, total)
+        return 0
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[2]
         cdef Value result = self.deduce(operands, count, params), source = <Value>operands[0]
-        cdef tuple plan = self.plan(source.type, result.type)
-        cdef Value identity = <Value>plan[1], total = result
-        cdef uint64_t axes = params[0]
-        cdef Py_ssize_t stride = 1
-        cdef int i
-        if identity.type != result.type:
-            total = abstract(result.dims, result.ndim, identity.type)
-        allocate(total)
-        copy_into(total, identity)
-        cdef Value spread = alias(total, source.ndim, 0)
-        spread.size = total.size
-        for i in range(source.ndim - 1, -1, -1):
-            spread.dims[i] = 1 if is_reduced(axes, i, source.ndim) else source.dims[i]
-            spread.strides[i] = stride
-            stride *= spread.dims[i]
-        places[0] = <PyObject*>source
-        places[1] = <PyObject*>spread
-        sweep(<Program>plan[0], places, source, 0)
-        if total is not result:
-            allocate(result)
-            copy_into(result, total)
+        cdef int[2] types = [source.type, self.accumulator_type(result.type)]
+        program = self.programs[source.type * TYPE_COUNT + result.type]
+        if program is None:
+            program = new_program(types, 1, 2)
+            self.emit_fold(program, 0, result.type)
+            self.programs[source.type * TYPE_COUNT + result.type] = program
+        places[0] = operands[0]
+        self.fold(<Program>program, places, source, 0, params[0], result)
         return result
 
 

@@ -7,11 +7,11 @@ from typing import Any
 _BRANCHES = (tuple, list, dict)
 
 
-def _rebuild(model: Any, children: Iterable[Any]) -> Any:
+def rebuild(model: Any, children: Iterable[Any]) -> Any:
     if isinstance(model, defaultdict):
         return type(model)(model.default_factory, zip(model, children, strict=True))
     if isinstance(model, dict):
-        return type(model)(zip(model, children, strict=True))
+        return type(model)(dict(zip(model, children, strict=True)))
     return model._make(children) if hasattr(model, "_fields") else type(model)(children)
 
 
@@ -20,7 +20,7 @@ def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     if not isinstance(tree, _BRANCHES):
         return None if tree is None else function(tree)
     children = [tree_map(function, child) for child in (tree.values() if isinstance(tree, dict) else tree)]
-    return tuple(children) if type(tree) is tuple else _rebuild(tree, children)
+    return tuple(children) if type(tree) is tuple else rebuild(tree, children)
 
 
 def leaves(tree: Any) -> list[Any]:

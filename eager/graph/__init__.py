@@ -1,0 +1,1 @@
+"""Graph mode: ``fuse`` and ``jit``, and the planner that they share."""

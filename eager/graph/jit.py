@@ -1,0 +1,211 @@
+"""``jit``: record once for each signature, and replay the plan."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from typing import Any, NoReturn
+
+import numpy as np
+
+from eager._core import cell
+from eager._core.convert import hold, operand
+from eager._core.dispatch import is_sole, swap_recorder
+from eager._core.memory import retain
+from eager._core.recorder import Recording
+from eager._core.replay import Plan
+from eager._core.results import deliver
+from eager._core.tensor import Tensor
+from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.value import Value
+from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.graph.listing import Explanation
+from eager.graph.nodes import Recorded, reachable
+from eager.graph.planner import make_plan
+
+__all__ = ["jit"]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
+
+
+def _users_line() -> str:
+    frame = sys._getframe()
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy.")
+    ):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
+class _Tracing(Recording):
+    def __init__(self) -> None:
+        super().__init__(tracing=True, isolated=True)
+        self.running = True
+        self.initial: dict[int, Value] = {}
+
+    def stand_in(self, root: Tensor) -> Value:
+        self.initial[id(root)] = self.placeholder(cell.spec_of(root))
+        return self.initial[id(root)]
+
+    def refuse(self) -> NoReturn:
+        if not self.running:
+            raise RuntimeError("this tensor was made while jit recorded a function; return it from the function")
+        raise TypeError(
+            f"jit: {_users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
+            f"before there is any. Choose between results with eager.where, use eager.fuse, which runs the Python "
+            f"on every call, or name the argument in static_argnums"
+        )
+
+
+class _Result:
+    """Marks the place of an array in the recorded output."""
+
+    def __init__(self, leaf: Any) -> None:
+        self.numpy = not isinstance(leaf, Tensor)
+        self.scalar = not self.numpy and cell.is_scalar(leaf)
+
+
+class _Program:
+    """What one call recorded."""
+
+    def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Any) -> None:
+        self.nodes, self.results, self.written, self.output = nodes, results, written, output
+        needed = reachable([(i, node[2]) for i, node in enumerate(nodes)], results)
+        self.live = [i for i in range(len(nodes)) if i in needed]
+        self.last_use = {each: i for i in self.live for each in nodes[i][2]} | dict.fromkeys(results, -1)
+
+    def plan(self, inputs: list[Value]) -> Plan:
+        return make_plan(inputs, self.nodes, self.results, self.written)
+
+    def interpret(self, inputs: list[Value]) -> list[Value]:
+        """Replays the primitives one by one, for a transform or a recorder to see."""
+        values: list[Any] = [None] * len(self.nodes) + inputs[::-1]
+        for i in self.live:
+            primitive, params, operands, _, _ = self.nodes[i]
+            if primitive is None:
+                values[i] = values[operands[0]][params]
+            elif hasattr(primitive, "replay"):
+                values[i] = primitive.replay(*[values[each] for each in operands])
+            else:
+                donate = primitive.linear == 2 and self.last_use[operands[0]] == i and operands.count(operands[0]) == 1
+                for each in operands[1:] if donate else ():
+                    values[each] = retain(values[each])
+                donate = donate and is_sole(values, operands[0])
+                values[i] = primitive(*[values[each] for each in operands], params=params, donate=donate)
+            for each in operands:
+                if self.last_use[each] == i:
+                    values[each] = None
+        return [values[each] for each in self.results]
+
+    def deliver(self, values: list[Value], numpy: bool) -> Any:
+        values.reverse()
+        return tree_map(
+            lambda leaf: deliver(values.pop(), leaf.scalar, numpy or leaf.numpy) if type(leaf) is _Result else leaf,
+            self.output,
+        )
+
+
+def _stand_in(argument: Tensor, value: Value) -> Tensor:
+    if cell.is_scalar(argument):
+        return hold(value, True)
+    if type(argument) is Tensor:
+        return cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))[0]
+    twin = type(argument).__new__(type(argument))
+    Tensor.__init__(twin, value)
+    getattr(twin, "__dict__", {}).update(getattr(argument, "__dict__", {}))
+    return twin
+
+
+class _Jitted(Compiled):
+    def __init__(self, f: Callable[..., Any], static: set[int | str]) -> None:
+        super().__init__(static)
+        self._f, self._static = f, static
+        update_wrapper(self, f, updated=())
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """The kernels and buffers of a call with these arguments. Nothing is computed or written."""
+        program, inputs = self.inputs_for(args, kwargs)
+        return Explanation(program.plan(inputs).listing)
+
+    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool) -> Replay:
+        """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are."""
+        tracing = _Tracing()
+        outer = swap_recorder(tracing)
+        try:
+            if by_root:
+                inputs, own, given = [], [], cells
+                roots = distinct_roots(cells)
+                for root in roots:
+                    operand(root)
+                if [id(root) for root, _ in tracing.bindings()] != list(map(id, roots)):
+                    raise ValueError("jit: the function writes an argument that it also reaches another way")
+            else:
+                inputs = [tracing.placeholder(cell.spec_of(each)) for each in cells]
+                own = given = list(map(_stand_in, cells, inputs))
+                roots = []
+            output = self._call_with(iter(given), args, kwargs)
+            results = [retain(operand(leaf)) for leaf in leaves(output) if isinstance(leaf, (Tensor, np.ndarray))]
+            bindings = tracing.bindings()
+            inputs += [tracing.initial[id(root)] for root, _ in bindings]
+            finals = [operand(each) for each in own + [stand_in for _, stand_in in bindings]]
+            written = [i for i, final in enumerate(finals) if final is not inputs[i]]
+            nodes, slots = tracing.graph(inputs, [finals[i] for i in written] + results)
+        finally:
+            swap_recorder(outer)
+            tracing.running = False
+            tracing.initial = {}
+            tracing.discard()
+        marks = [_Result(leaf) if isinstance(leaf, (Tensor, np.ndarray)) else leaf for leaf in leaves(output)]
+        program = _Program(nodes, slots, written, unflatten(output, marks))
+        draws = any(hasattr(node[0], "replay") for node in nodes)
+        lone = 1 + marks[0].scalar if isinstance(output, Tensor) else 0
+        bound = [root for root, _ in bindings[len(roots) :]]
+        return Replay(program, bound, inputs[len(finals) :], written, draws, lone)
+
+    def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def substituted(name: int | str, argument: Any) -> Any:
+            if name in self._static:
+                return argument
+            return tree_map(lambda leaf: next(tensors) if isinstance(leaf, _RUN_TIME) else leaf, argument)
+
+        positional = [substituted(i, argument) for i, argument in enumerate(args)]
+        return self._f(*positional, **{name: substituted(name, argument) for name, argument in kwargs.items()})
+
+
+def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> _Jitted:
+    """``f``, recorded once for each signature and then replayed in one native loop.
+
+    Arrays and Python floats are run-time inputs. Ints, bools, strings, other objects and the arguments in
+    ``static_argnums`` are part of the signature. Outer tensors and Parameters are read and written afresh on
+    every call; any other Python state is frozen. ``explain(*args)`` on the result lists the kernels.
+
+    >>> total = eager.zeros(())
+    >>> accumulate = eager.jit(lambda x: eager.ops.assign_add(total, x.sum()))
+    >>> accumulate(eager.ones(2)), accumulate(eager.ones(2))
+    (Tensor(2.), Tensor(4.))
+    """
+    if not callable(f):
+        raise TypeError(f"jit: expected a function, not {type(f).__name__}")
+    positions = list(static_argnums) if isinstance(static_argnums, Sequence) else [static_argnums]
+    if any(type(position) is not int for position in positions):
+        raise TypeError(f"jit: static_argnums must be an int or a sequence of ints, not {static_argnums!r}")
+    return _Jitted(f, _static_arguments(f, positions))
+
+
+def _static_arguments(f: Callable[..., Any], positions: list[int]) -> set[int | str]:
+    """The positions, and the names by which the same arguments can be passed."""
+    try:
+        parameters = list(inspect.signature(f).parameters.values()) if positions else []
+    except (TypeError, ValueError):  # a built-in that does not say
+        parameters = [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    open_ended = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    static: set[int | str] = set()
+    for position in positions:
+        if position < 0 if open_ended else not -len(names) <= position < len(names):
+            raise ValueError(f"jit: static_argnums has {position}, which names no positional argument")
+        position += len(names) if position < 0 else 0
+        static.update([position, *names[position : position + 1]])
+    return static

@@ -1,0 +1,61 @@
+"""The text that ``explain`` returns."""
+
+from typing import NamedTuple
+
+from eager._core.replay import buffer_of
+from eager._core.value import Value
+
+
+class Line(NamedTuple):
+    """One kernel of a plan."""
+
+    name: str
+    detail: str
+    reads: list[int]
+    writes: list[int]
+    end: int  # the number of launches up to and including its own
+
+
+def type_of(spec: Value) -> str:
+    return f"{spec.dtype.name}{list(spec.shape)}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(
+    lines: list[Line], inputs: list[Value], results: list[Value], sizes: list[int], offsets: dict[int, int], arena: int
+) -> str:
+    written = {buffer for line in lines for buffer in line.writes}
+    names, rows = {0: "constant"}, []
+    for k, value in enumerate(inputs):
+        names[k + 1] = f"in{k}"
+        rows.append(f"  in{k:<4} {type_of(value)}" + (", overwritten in place" if k + 1 in written else ""))
+    for value in results:
+        if buffer_of(value) not in names:
+            names[buffer_of(value)] = name = f"out{len(names) - len(inputs) - 1}"
+            rows.append(f"  {name:<6} {type_of(value)}, allocated")
+    for k, buffer in enumerate(sorted(written & offsets.keys())):
+        names[buffer] = f"tmp{k}"
+        rows.append(f"  tmp{k:<3} {_count(sizes[buffer], 'byte')} at offset {offsets[buffer]:,} of the arena")
+
+    def spelled(buffers: list[int]) -> str:
+        return ", ".join(dict.fromkeys(names.get(buffer, "scratch") for buffer in buffers))
+
+    kernels = [
+        f"  {i + 1}. {line.name} {line.detail}\n     {spelled(line.reads)} -> {spelled(line.writes)}"
+        for i, line in enumerate(lines)
+    ]
+    return "\n".join(
+        [f"{_count(len(lines), 'kernel')}:", *kernels, f"buffers, with an arena of {_count(arena, 'byte')}:", *rows]
+    )
+
+
+class Explanation(str):
+    """A string that shows as itself at the REPL."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,89 @@
+"""A recorded graph, and its simplification: fewer kinds of node, and no dead or repeated work."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from eager._core.value import Value
+from eager._kernels.assign import InPlace, full, update, viewing
+from eager._kernels.pointwise import Pointwise, astype
+from eager._kernels.reduce import Reduction
+
+# (primitive, params, operands, the result's spec, whether the data can make it raise). Node i is slot i and
+# input k is slot ~k. A primitive of None picks result number `params` of a node that has several.
+Recorded = tuple[Any, Any, tuple[int, ...], Value, bool]
+
+
+class Kind(Enum):
+    POINTWISE = auto()
+    COPY = auto()  # its one operand, broadcast and cast to its spec
+    STORE = auto()  # a write to part of its first operand
+    REDUCE = auto()
+    OTHER = auto()
+
+
+class Node(NamedTuple):
+    kind: Kind
+    primitive: Any
+    params: Any
+    operands: tuple[int, ...]
+    spec: Value
+    fallible: bool = False
+
+
+class Graph:
+    """Nodes by slot, in an order in which they can run."""
+
+    def __init__(self, inputs: list[Value], recorded: list[Recorded], results: list[int]) -> None:
+        self.specs = {~k: value for k, value in enumerate(inputs)}
+        self.nodes: dict[int, Node] = {}
+        self._seen: dict[Any, int] = {}
+        slots = {slot: slot for slot in self.specs}
+        for i, (primitive, params, operands, spec, fallible) in enumerate(recorded):
+            slots[i] = self._lower(primitive, params, tuple([slots[each] for each in operands]), spec, fallible)
+        self.results = [slots[each] for each in results]
+        needed = reachable([(slot, node.operands) for slot, node in self.nodes.items()], self.results)
+        self.nodes = {slot: node for slot, node in self.nodes.items() if slot in needed}
+
+    def _add(
+        self, kind: Kind, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
+    ) -> int:
+        slot = self._seen.setdefault((primitive, params, operands, spec.shape, spec.dtype), len(self.nodes))
+        if slot == len(self.nodes):
+            self.nodes[slot] = Node(kind, primitive, params, operands, spec, fallible)
+            self.specs[slot] = spec
+        return slot
+
+    def _derive(self, kind: Kind, primitive: Any, params: Any, *operands: int) -> int:
+        spec = primitive.result_spec([self.specs[each] for each in operands], params)
+        return self._add(kind, primitive, params, operands, spec)
+
+    def _lower(self, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool) -> int:
+        if fallible:
+            return self._add(Kind.OTHER, primitive, params, operands, spec, fallible)
+        if isinstance(primitive, Pointwise):
+            return self._add(Kind.POINTWISE, primitive, params, operands, spec)
+        if isinstance(primitive, InPlace):
+            base, operand = operands
+            before = base if params.covers_all else self._derive(Kind.OTHER, viewing, params, base)
+            after = self._derive(Kind.POINTWISE, primitive.operation, None, before, operand)
+            return self._lower(update, params, (base, after), spec, False)
+        if primitive is update and not params.covers_all:
+            grows = self.specs[operands[0]].shape != spec.shape
+            return self._add(Kind.OTHER if grows else Kind.STORE, primitive, params, operands, spec)
+        source = self.specs[operands[-1]]
+        if primitive is update or primitive is astype or (primitive is full and (source.ndim == 0 or not params)):
+            if source.shape == spec.shape and source.dtype == spec.dtype and not source.weak:
+                return operands[-1]
+            return self._add(Kind.COPY, primitive, None, operands[-1:], spec)
+        kind = Kind.REDUCE if isinstance(primitive, Reduction) else Kind.OTHER
+        return self._add(kind, primitive, params, operands, spec)
+
+
+def reachable(nodes: list[tuple[int, tuple[int, ...]]], results: Iterable[int]) -> set[int]:
+    """The slots that the results depend on, given each node's slot and operands in running order."""
+    needed = set(results)
+    for slot, operands in reversed(nodes):
+        if slot in needed:
+            needed.update(operands)
+    return needed

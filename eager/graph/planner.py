@@ -1,0 +1,217 @@
+"""From a graph to a plan: rehearse its steps, deciding which buffers each may overwrite."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from eager._core.dispatch import swap_recorder
+from eager._core.memory import retain
+from eager._core.replay import Plan, Rehearsal, buffer_of, clashes, is_overwritable
+from eager._core.value import Value
+from eager._kernels.fused import Kernel, blank, place_of, private_copy
+from eager.graph.buffers import pack
+from eager.graph.fusion import Group, read_elementwise, schedule
+from eager.graph.listing import Line, listing, type_of
+from eager.graph.nodes import Graph, Kind, Recorded
+
+
+def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int], donated: Iterable[int]) -> Plan:
+    """A plan for inputs laid out like these. It may overwrite the ``donated`` ones."""
+    outer = swap_recorder(None)
+    try:
+        with Rehearsal() as rehearsal:
+            stand_ins = [rehearsal.input_like(value) for value in inputs]
+            # The stand-ins themselves must not count as owners of their buffers.
+            layouts = [rehearsal.layout_of(value) for value in stand_ins]
+            walk = _Walk(Graph(layouts, recorded, results), stand_ins, set(donated), rehearsal)
+            values = walk.run()
+    finally:
+        swap_recorder(outer)
+    numbers = list(range(1, len(inputs) + 1))
+    offsets, arena = pack(rehearsal, numbers + [buffer_of(value) for value in values])
+    plan = Plan(rehearsal, layouts, values, offsets, arena, [(line.name, line.end) for line in walk.lines], walk.keep)
+    plan.listing = listing(walk.lines, layouts, values, rehearsal.sizes, offsets, arena)
+    return plan
+
+
+class _Walk:
+    """Runs the steps on rehearsed values, letting go of each after its last use."""
+
+    def __init__(self, graph: Graph, inputs: list[Value], donated: set[int], rehearsal: Rehearsal) -> None:
+        self.graph = graph
+        self.rehearsal = rehearsal
+        self.steps = schedule(graph)
+        self.values: dict[int, Any] = {}
+        self.holders: defaultdict[int, set[int]] = defaultdict(set)  # the live slots on each buffer
+        self.uses = Counter([each for step in self.steps for each in self._needs(step)] + graph.results)
+        self.kept = {k + 1 for k in range(len(inputs)) if k not in donated}
+        self.first_temporary = len(inputs) + 1
+        self.risks = sum(node.fallible for node in graph.nodes.values())
+        self.spare: list[Value] = []  # donated inputs that nothing reads
+        self.lines: list[Line] = []
+        self.keep: list[Any] = [graph.nodes]
+        for k in range(len(inputs)):
+            if self.uses[~k]:
+                self._define(~k, inputs[k])
+            elif k in donated:
+                self.spare.append(inputs[k])
+        inputs.clear()
+
+    def _needs(self, step: Group | int) -> list[int]:
+        nodes = self.graph.nodes
+        if isinstance(step, int):
+            return list(nodes[step].operands)
+        return [*step.inputs, *(nodes[slot].operands[0] for slot in step.outputs if nodes[slot].kind is Kind.STORE)]
+
+    def _define(self, slot: int, value: Any) -> None:
+        self.values[slot] = value
+        if isinstance(value, Value):
+            self.holders[buffer_of(value)].add(slot)
+
+    def _drop(self, slot: int) -> None:
+        value = self.values.pop(slot)
+        if isinstance(value, Value):
+            self.holders[buffer_of(value)].remove(slot)
+
+    def _is_ours(self, value: Value) -> bool:
+        # A step that raises must find the caller's tensors as they were.
+        buffer = buffer_of(value)
+        protected = buffer in self.kept or (self.risks > 0 and buffer < self.first_temporary)
+        return buffer != 0 and not protected and is_overwritable(value)
+
+    def _evict(self, slot: int) -> bool:
+        """Move a small view to a buffer of its own, so that the buffer it was on can be written."""
+        before, value = buffer_of(self.values[slot]), retain(self.values[slot])
+        self._drop(slot)
+        self._define(slot, value)
+        return buffer_of(value) != before
+
+    def run(self) -> list[Value]:
+        for step in self.steps:
+            needs = self._needs(step)
+            self.uses.subtract(needs)
+            start = len(self.rehearsal.launches)
+            name, detail, reads, made = self._alone(step) if isinstance(step, int) else self._together(step)
+            for slot in set(needs):
+                if not self.uses[slot]:
+                    self._drop(slot)
+            for slot, value in made.items():
+                self._define(slot, value)
+            if len(self.rehearsal.launches) > start:
+                writes = [buffer_of(value) for value in made.values() if isinstance(value, Value)]
+                self.lines.append(Line(name, detail, reads, writes, len(self.rehearsal.launches)))
+            made.clear()
+            value = None
+        start = len(self.rehearsal.launches)
+        results = [retain(self.values[slot]) for slot in self.graph.results]
+        if len(self.rehearsal.launches) > start:
+            self.lines.append(Line("copy", "small views", [], [], len(self.rehearsal.launches)))
+        return results
+
+    def _alone(self, slot: int) -> tuple[str, str, list[int], dict[int, Any]]:
+        node, donate = self.graph.nodes[slot], False
+        first = node.operands[0]
+        if node.primitive is None:
+            return "", "", [], {slot: self.values[first][node.params]}
+        self.risks -= node.fallible
+        if node.primitive.linear == 2 and not self.uses[first] and node.operands.count(first) == 1:
+            others = self.holders[buffer_of(self.values[first])] - {first}
+            donate = self._is_ours(self.values[first]) and all(map(self._evict, others))
+        operands = [self.values[each] for each in node.operands]
+        result = node.primitive(*operands, params=node.params, donate=donate)
+        return node.primitive.name, type_of(node.spec), list(map(buffer_of, operands)), {slot: result}
+
+    def _together(self, group: Group) -> tuple[str, str, list[int], dict[int, Any]]:
+        nodes = self.graph.nodes
+        last_read = {each: i for i, slot in enumerate(group.members) for each in read_elementwise(nodes[slot])}
+        if group.fold is not None:
+            last_read[nodes[group.fold].operands[0]] = len(group.members)
+        writers = self._writers(group)
+        position = {slot: i for i, slot in enumerate(group.members)}
+        made: dict[int, Any] = {}
+        targets: dict[int, Value] = {}
+        taken: set[int] = set()
+        for slot in sorted(group.outputs, key=lambda slot: nodes[slot].kind is not Kind.STORE):
+            find = self._store_target if nodes[slot].kind is Kind.STORE else self._result_target
+            made[slot], targets[slot] = find(group, slot, position[writers[slot]], last_read, taken)
+            taken.add(buffer_of(made[slot]))
+        inputs = [self.values[slot] for slot in group.inputs]
+        fold = None if group.fold is None else nodes[group.fold]
+        kernel = Kernel(group.space, inputs, list(targets.values()), fold and (fold.primitive, fold.spec))
+        registers = {slot: i for i, slot in enumerate(group.inputs)}
+        places = {writers[slot]: len(inputs) + i for i, slot in enumerate(targets)}
+        for i, slot in enumerate(group.members):
+            node = nodes[slot]
+            reads = read_elementwise(node)
+            if node.kind is Kind.POINTWISE:
+                specs, sources = [self.graph.specs[each] for each in reads], [registers[each] for each in reads]
+                registers[slot] = kernel.call(node.primitive, specs, sources, places.get(slot, -1))
+            elif writers.get(slot, slot) == slot:
+                registers[slot] = kernel.copy(registers[reads[0]], node.spec, places.get(slot, -1))
+            for each in set(reads):
+                if last_read[each] == i:
+                    kernel.release(registers[each])
+        self.keep.append(kernel.code)
+        names = [nodes[slot].primitive.name for slot in group.members]
+        if group.fold is None or fold is None:
+            kernel.launch()
+        else:
+            made[group.fold] = kernel.launch(registers[fold.operands[0]], fold.params[0])
+            names.append(fold.primitive.name)
+        detail = f"over {group.space.shape}" + (f": {', '.join(names)}" if len(names) > 1 else "")
+        return "fused" if len(names) > 1 else names[0], detail, list(map(buffer_of, inputs)), made
+
+    def _writers(self, group: Group) -> dict[int, int]:
+        """For each output, the member that writes it: a stored result goes straight to its place."""
+        writers: dict[int, int] = {}
+        for slot in group.outputs:
+            node, source = self.graph.nodes[slot], self.graph.nodes[slot].operands[-1]
+            direct = (
+                node.kind is Kind.STORE
+                and source not in group.inputs
+                and source not in group.outputs
+                and source not in writers.values()
+                and self.graph.specs[source].dtype == node.spec.dtype
+            )
+            writers[slot] = source if direct else slot
+        return writers
+
+    def _in_the_way(self, buffer: int, target: Value, position: int, last_read: dict[int, int]) -> list[int]:
+        """The live slots on a buffer that writing ``target`` at this point of a kernel would spoil."""
+        return [
+            slot
+            for slot in self.holders[buffer]
+            if self.uses[slot] or (slot in last_read and clashes(self.values[slot], target, last_read[slot] <= position))
+        ]
+
+    def _store_target(
+        self, group: Group, slot: int, position: int, last_read: dict[int, int], taken: set[int]
+    ) -> tuple[Value, Value]:
+        node = self.graph.nodes[slot]
+        base = self.values[node.operands[0]]
+        target = place_of(base, node.params)
+        if target is not None and self._is_ours(base) and buffer_of(base) not in taken:
+            blocking = self._in_the_way(buffer_of(base), target, position, last_read)
+            if node.operands[0] not in blocking and all(map(self._evict, blocking)):
+                return base, target
+        base = private_copy(base)
+        target = place_of(base, node.params)
+        assert target is not None, "every path can address C order"
+        return base, target
+
+    def _result_target(
+        self, group: Group, slot: int, position: int, last_read: dict[int, int], taken: set[int]
+    ) -> tuple[Value, Value]:
+        spec = self.graph.nodes[slot].spec
+        dying = [self.values[each] for each in group.inputs if not self.uses[each]]
+        for value in dying + (self.spare if slot in self.graph.results else []):
+            buffer = buffer_of(value)
+            fits = value.size == spec.size and value.dtype == spec.dtype and value.shape == spec.shape and not spec.weak
+            if not fits or buffer in taken or not self._is_ours(value):
+                continue
+            whole = self.rehearsal.sizes[buffer] == value.size * value.dtype.itemsize
+            if whole and not self._in_the_way(buffer, value, position, last_read):
+                self.spare = [each for each in self.spare if each is not value]
+                return value, value
+        fresh = blank(spec, [self.values[each] for each in group.inputs])
+        return fresh, fresh

@@ -1,0 +1,248 @@
+"""Counter-based random numbers, spelled as in NumPy's ``Generator``. The streams are not NumPy's.
+
+Draws are fresh on every call of a jitted function. Under ``vmap`` they follow its ``randomness`` argument.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from eager._core import cell
+from eager._core.convert import as_tensor, hold, operand
+from eager._core.dispatch import concrete, is_followed, recorder
+from eager._core.functions import fetch_and_add
+from eager._core.host import peek
+from eager._core.layout import as_dtype, as_shape, axis_index
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels import random as kernels
+from eager._kernels.pointwise import astype
+from eager.api.creation import ShapeLike, array
+from eager.primitives.elementwise import cos, log, sqrt
+from eager.primitives.sampling import below, for_each_example
+
+__all__ = [
+    "Generator",
+    "choice",
+    "default_rng",
+    "integers",
+    "normal",
+    "permutation",
+    "random",
+    "seed",
+    "shuffle",
+    "standard_normal",
+    "uniform",
+]
+
+Size = ShapeLike | None
+
+_INDEX, _BITS = np.dtype(np.int64), np.dtype(np.uint64)
+_NEXT_DRAW = array([0, 1], _BITS)
+cell.make_ancient(_NEXT_DRAW)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _initial_state(seed: Any) -> NDArray[np.uint64]:
+    active = recorder()
+    if seed is None and active is not None and active.tracing:
+        raise TypeError("jit would freeze a seed taken from the system; seed the generator outside the function")
+    if isinstance(seed, Tensor):
+        seed = seed.tolist()
+    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    return sequence.generate_state(2, np.uint64)
+
+
+def _shape(operation: str, size: Size, *parameters: Any) -> tuple[int, ...]:
+    shapes = [np.shape(parameter) for parameter in parameters]
+    common = np.broadcast_shapes(*shapes) if any(shapes) else ()
+    shape = common if size is None else as_shape(operation, size)
+    if any(length < 0 for length in shape):
+        raise ValueError(f"{operation}: size {size} has a negative length")
+    if common and np.broadcast_shapes(shape, common) != shape:
+        raise ValueError(f"{operation}: parameters of shape {common} do not fit size {shape}")
+    return shape
+
+
+def _float_dtype(operation: str, dtype: DTypeLike) -> np.dtype[Any]:
+    found = as_dtype(dtype)
+    if found not in (np.float32, np.float64):
+        raise TypeError(f"{operation}: dtype must be float32 or float64, not {found}")
+    return found
+
+
+def _known(parameter: Any) -> Any:
+    """A parameter's numbers for checking, or None if a transform hides them."""
+    value = operand(parameter)
+    return None if is_followed(value) else peek(concrete(value))
+
+
+def _real(operation: str, name: str, parameter: Any) -> Value:
+    value = operand(parameter)
+    if value.dtype.kind == "c":
+        raise TypeError(f"{operation}: {name} must be real")
+    return value
+
+
+class Generator:
+    """A stream of random draws. Its whole state is a seed and a count of draws, held in a tensor."""
+
+    __module__ = "eager.random"
+
+    def __init__(self, seed: Any = None) -> None:
+        self._state = array(_initial_state(seed))
+
+    def _key(self) -> Value:
+        return for_each_example(fetch_and_add(self._state, _NEXT_DRAW))
+
+    def _uniform(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+        return kernels.uniform(self._key(), params=(shape, dtype))
+
+    def _normal(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+        # Box and Muller's transform: it rejects nothing, so each element stays a function of its own index.
+        return sqrt(-2 * log(1 - self._uniform(shape, dtype))) * cos(2 * math.pi * self._uniform(shape, dtype))
+
+    def _below(self, shape: tuple[int, ...], span: Value) -> Value:
+        return below(self._uniform(shape, _BITS), self._uniform(shape, _BITS), span)
+
+    def _order(self, length: int) -> Tensor:
+        return hold(kernels.permutation(self._key(), params=((length,), _INDEX)))
+
+    def random(self, size: Size = None, dtype: DTypeLike = np.float64) -> Tensor:
+        """Floats uniform in [0, 1)."""
+        return hold(self._uniform(_shape("random", size), _float_dtype("random", dtype)), size is None)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Tensor:
+        """Floats uniform between ``low`` and ``high``, differentiable in both."""
+        shape = _shape("uniform", size, low, high)
+        start = astype(_real("uniform", "low", low), params=np.dtype(np.float64))
+        span = _real("uniform", "high", high) - start
+        bounds = _known(low), _known(high)
+        if all(bound is not None for bound in bounds):
+            if not all(np.isfinite(bound).all() for bound in bounds):
+                raise OverflowError("uniform: low and high must be finite")
+            if (bounds[0] > bounds[1]).any():
+                raise ValueError("uniform: high must not be below low")
+        return hold(start + span * self._uniform(shape, np.dtype(np.float64)), size is None)
+
+    def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64) -> Tensor:
+        """Normal floats with mean 0 and standard deviation 1."""
+        shape = _shape("standard_normal", size)
+        return hold(self._normal(shape, _float_dtype("standard_normal", dtype)), size is None)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Tensor:
+        """Normal floats with mean ``loc`` and standard deviation ``scale``, differentiable in both."""
+        shape = _shape("normal", size, loc, scale)
+        mean, deviation = _real("normal", "loc", loc), _real("normal", "scale", scale)
+        if (known := _known(scale)) is not None and (known < 0).any():
+            raise ValueError("normal: scale must not be negative")
+        return hold(mean + deviation * self._normal(shape, np.dtype(np.float64)), size is None)
+
+    def integers(
+        self, low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = np.int64, endpoint: bool = False
+    ) -> Tensor:
+        """Integers uniform from ``low`` up to ``high``, or from 0 up to a lone bound; with ``endpoint``, through it."""
+        if high is None:
+            low, high = 0, low
+        kind = as_dtype(dtype)
+        if kind.kind not in "biu":
+            raise TypeError(f"integers: dtype must be an integer type or bool, not {kind}")
+        shape = _shape("integers", size, low, high)
+        if type(high) is int and not endpoint:
+            high, endpoint = high - 1, True
+        bounds = [operand(low), operand(high)]
+        if any(type(given) is not int and value.dtype.kind not in "biu" for given, value in zip((low, high), bounds)):
+            raise TypeError("integers: low and high must be integers")
+        _check_bounds(*(given if type(given) is int else _known(given) for given in (low, high)), kind, endpoint)
+        # Unsigned arithmetic wraps, which makes it right for every signed and unsigned range.
+        first, last = (astype(astype(bound, params=bound.dtype), params=_BITS) for bound in bounds)
+        offset = self._below(shape, last - first + 1 if endpoint else last - first)
+        return hold(astype(first + offset, params=kind), size is None)
+
+    def permutation(self, x: Any, axis: int = 0) -> Tensor:
+        """``arange(x)`` for an integer, or a copy of an array, in random order along ``axis``."""
+        if np.ndim(x) == 0:
+            axis_index("permutation", axis, 1)
+            return self._order(max(operator.index(x), 0))
+        x = as_tensor(x)
+        axis = axis_index("permutation", axis, x.ndim)
+        return x[(*[slice(None)] * axis, self._order(x.shape[axis]))]
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """Put a tensor, an ndarray or a list in random order along ``axis``, in place."""
+        if isinstance(x, list):
+            axis_index("shuffle", axis, 1)
+            x[:] = [x[i] for i in self._order(len(x)).tolist()]
+        elif isinstance(x, (Tensor, np.ndarray)) and x.ndim:
+            x[...] = self.permutation(x, axis)
+        else:
+            raise TypeError(f"shuffle: expected an array with at least one axis or a list, not {type(x).__name__}")
+
+    def choice(
+        self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+    ) -> Tensor:
+        """A sample from ``arange(a)`` or along ``axis`` of an array, with probabilities ``p`` or equal ones.
+
+        Without replacement, ``shuffle=False`` frees the order from having to be random; here it is so anyway.
+        """
+        population = None if np.ndim(a) == 0 else as_tensor(a)
+        axis = axis_index("choice", axis, 1 if population is None else population.ndim)
+        length = operator.index(a) if population is None else population.shape[axis]
+        shape = _shape("choice", size)
+        count = math.prod(shape)
+        if length < 0 or (count and not length) or (count > length and not replace):
+            raise ValueError(f"choice: cannot take {count} of {length} items{'' if replace else ' without replacement'}")
+        if p is not None:
+            weights = _real("choice", "p", p)
+            if weights.shape != (length,):
+                raise ValueError(f"choice: p must have shape {(length,)}, not {weights.shape}")
+            sampler = kernels.weighted if replace else kernels.weighted_once
+            picked = hold(sampler(self._key(), weights, params=(shape, _INDEX)))
+        elif replace:
+            picked = hold(astype(self._below(shape, operand(np.uint64(length))), params=_INDEX))
+        else:
+            picked = self._order(length)[:count].reshape(shape).copy()
+        if population is None:
+            return picked[()] if size is None else picked
+        return population[(*[slice(None)] * axis, picked)]
+
+
+def _check_bounds(low: Any, high: Any, dtype: np.dtype[Any], endpoint: bool) -> None:
+    if low is None or high is None:
+        return
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    first, last = np.asarray(low).astype(object), np.asarray(high).astype(object) - (not endpoint)
+    if np.any(first > last):
+        raise ValueError("integers: the range from low to high is empty")
+    if np.any(first < least) or np.any(last > most):
+        raise ValueError(f"integers: the range from low to high does not fit {dtype}")
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """A generator from an integer, a sequence of them, or None for the system's entropy. A generator is returned."""
+    return seed if isinstance(seed, Generator) else Generator(seed)
+
+
+_default = Generator(np.random.SeedSequence())
+cell.make_ancient(_default._state)
+
+
+def seed(seed: Any = None) -> None:
+    """Restart the generator behind this module's functions, so that it draws as ``default_rng(seed)`` would."""
+    _default._state[...] = _initial_state(seed)
+
+
+random = _default.random
+uniform = _default.uniform
+standard_normal = _default.standard_normal
+normal = _default.normal
+integers = _default.integers
+permutation = _default.permutation
+shuffle = _default.shuffle
+choice = _default.choice

@@ -1,0 +1,222 @@
+"""The recorder: operations become nodes, and a flush runs them through a plan cached by their structure."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.string cimport memcpy
+
+from eager._core cimport pool
+from eager._core.dispatch cimport Deferred, Primitive, Recorder, Trace, force, items, run_observed, swap_recorder
+from eager._core.memory cimport retain
+from eager._core.replay cimport Plan
+from eager._core.storage cimport forget_snapshot
+from eager._core.value cimport Value, describe_as, is_shared, references
+
+
+cdef extern from "<unistd.h>" nogil:
+    int usleep(unsigned int)
+
+cdef enum:
+    LONGEST_FLUSH = 2048    # nodes; it bounds what a long region holds and what one plan costs to make
+
+
+@cython.final
+@cython.no_gc
+cdef class Entry:
+    # One recorded operation. One with several results is followed by an entry for each, with no primitive.
+    cdef Primitive primitive
+    cdef object params
+    cdef list operands
+    cdef Deferred result
+    cdef bint fallible
+
+
+cdef Value spec_of(Value value):
+    cdef Value spec = Value.__new__(Value)
+    describe_as(spec, value, 0)
+    return spec
+
+
+cdef class Recording(Recorder):
+    """Records one thread's operations.
+
+    A subclass defines ``plan_for(key, describe)``, or ``refuse()`` if it is tracing. If it is ``isolated``, it
+    defines ``stand_in(root)``: the value that the function sees in a cell older than the recording.
+    """
+
+    cdef list entries
+    cdef void* flusher
+    cdef unsigned int flusher_generation
+
+    def __cinit__(self):
+        self.entries = []
+        self.stand_ins = {}
+
+    def __init__(self, *, bint tracing, bint isolated):
+        self.tracing = tracing
+        self.level = Trace(differentiates=False).level if isolated else 0
+
+    def bindings(self):
+        """``(older root, its stand-in)`` for each that the function has reached, in that order."""
+        return list(self.stand_ins.values())
+
+    def placeholder(self, Value model not None):
+        """An input with the shape and dtype of ``model``, and no data."""
+        cdef Deferred value = Deferred.__new__(Deferred)
+        describe_as(value, model, 0)
+        value.recorder = self
+        value.number = -1
+        return value
+
+    cdef Deferred append(self, Primitive primitive, object params, list operands, Value model, bint fallible):
+        cdef Entry entry = Entry.__new__(Entry)
+        entry.primitive, entry.params, entry.operands, entry.fallible = primitive, params, operands, fallible
+        entry.result = self.placeholder(model)
+        self.entries.append(entry)
+        return entry.result
+
+    cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        cdef list kept = []
+        cdef Value operand
+        cdef int i
+        inferred = primitive.deduce(operands, count, params)
+        cdef bint fallible = primitive.can_fail(operands)
+        cdef bint writes_shared = donate and is_shared(<Value>operands[0])
+        if writes_shared or (fallible and not self.tracing):
+            # NumPy must see the write now, and an error that depends on the data belongs to this line.
+            if self.tracing:
+                self.refuse()
+            for i in range(count):
+                force(<Value>operands[i])
+            return run_observed(primitive, operands, count, params, donate)
+        if not primitive.launches and is_shared(<Value>operands[0]):
+            return primitive.run(operands, count, params, False)   # so that only the view gets a snapshot
+        if len(self.entries) >= LONGEST_FLUSH and not self.tracing:
+            self.flush()
+        for i in range(count):
+            operand = <Value>operands[i]
+            if operand.data == NULL and (type(operand) is not Deferred or (<Deferred>operand).recorder is not self):
+                force(operand)
+            kept.append(retain(operand) if is_shared(operand) else operand)
+        if type(inferred) is not tuple:
+            return self.append(primitive, params, kept, inferred, fallible)
+        whole = self.append(primitive, params, kept, inferred[0], fallible)
+        return tuple([self.append(None, i, [whole], inferred[i], False) for i in range(len(inferred))])
+
+    cdef tuple structure(self, list entries, list inputs, list uses):
+        # (primitive, params, operand numbers) for each entry, where input k is numbered ~k. It extends
+        # `inputs`, and counts in `uses` how often the entries refer to each entry and then to each input.
+        cdef dict known = {<size_t>items(inputs)[k]: k for k in range(len(inputs))}
+        cdef list nodes = [], numbers
+        cdef Entry entry
+        cdef Value operand
+        cdef Py_ssize_t count = len(entries), number
+        uses.extend([0] * (count + len(inputs)))
+        for entry in entries:
+            numbers = []
+            for operand in entry.operands:
+                number = number_of(operand, known, inputs)
+                if count + len(inputs) > len(uses):
+                    uses.append(0)
+                uses[number if number >= 0 else count + ~number] += 1
+                numbers.append(number)
+            entry.result.number = len(nodes)
+            nodes.append((entry.primitive, entry.params, tuple(numbers)))
+        return tuple(nodes)
+
+    def graph(self, list inputs not None, list results not None):
+        """``(nodes, the results' numbers)`` of a finished trace. Its constants are added to ``inputs``."""
+        cdef Value value
+        entries, self.entries, self.stand_ins = self.entries, [], {}
+        structure = self.structure(entries, inputs, [])
+        known = {<size_t><void*>value: k for k, value in enumerate(inputs)}
+        for value in results:
+            if value.data == NULL and (type(value) is not Deferred or (<Deferred>value).recorder is not self):
+                force(value)
+        return described(structure, entries), [number_of(value, known, inputs) for value in results]
+
+    def discard(self):
+        """Forget a trace that failed."""
+        self.entries, self.stand_ins = [], {}
+
+    cpdef int flush(self) except -1:
+        """Run everything that is recorded and still wanted."""
+        cdef void* me = <void*>PyThread_get_thread_ident()
+        if self.tracing:
+            self.refuse()
+        while self.flusher != NULL and self.flusher_generation == pool.generation:
+            if self.flusher == me:
+                raise RuntimeError("a fused value was read from inside its own flush")
+            PyErr_CheckSignals()
+            with nogil:
+                usleep(20)
+        if not self.entries:
+            return 0
+        self.flusher, self.flusher_generation = me, pool.generation
+        outer = swap_recorder(None)
+        try:
+            self.run_entries(self.entries[:])
+        finally:
+            self.flusher = NULL
+            swap_recorder(outer)
+        return 0
+
+    cdef int run_entries(self, list entries) except -1:
+        # Reference counts tell which results someone still holds, and which inputs no one does.
+        cdef list inputs = [], uses = [], wanted = [], donated = [], layouts = []
+        cdef tuple structure = self.structure(entries, inputs, uses)
+        cdef Py_ssize_t count = len(entries), i
+        cdef PyObject* each
+        cdef Deferred result
+        cdef Value found
+        for i in range(count):
+            if references(<PyObject*>(<Entry>items(entries)[i]).result) > 1 + <Py_ssize_t>uses[i]:
+                wanted.append(i)
+        for i in range(len(inputs)):
+            each = items(inputs)[i]
+            if references(each) == 1 + <Py_ssize_t>uses[count + i] and not (<Value>each).weak:
+                if references(<PyObject*>(<Value>each).storage) == 1 and not (<Value>each).storage.sharers:
+                    forget_snapshot((<Value>each).storage)
+                    donated.append(i)
+            layouts.append((<char*>(<Value>each).dims)[:2 * (<Value>each).ndim * sizeof(Py_ssize_t)])
+            layouts.append((<Value>each).type + 16 * (<Value>each).weak)
+        key = (structure, tuple(layouts), tuple(wanted), tuple(donated))
+        cdef Plan plan = self.plan_for(key, Description(structure, entries, inputs, wanted, donated))
+        if plan is None or len(plan.inputs) != len(inputs) or not plan.suits(items(inputs)):
+            raise RuntimeError("this plan was made for other inputs")
+        for i, found in zip(wanted, plan.run(items(inputs)), strict=True):
+            result = (<Entry>entries[i]).result
+            memcpy(result.strides, found.strides, result.ndim * sizeof(Py_ssize_t))
+            result.storage, result.offset, result.data = found.storage, found.offset, found.data
+            result.recorder = None
+        del self.entries[:count]
+        return 0
+
+
+cdef Py_ssize_t number_of(Value value, dict known, list inputs) except? -1:
+    if value.data == NULL and (<Deferred>value).number >= 0:
+        return (<Deferred>value).number
+    number = known.setdefault(<size_t><void*>value, len(inputs))
+    if number == len(inputs):
+        inputs.append(value)
+    return ~number
+
+
+cdef list described(tuple structure, list entries):
+    cdef Entry entry
+    return [(*node, spec_of(entry.result), entry.fallible) for node, entry in zip(structure, entries)]
+
+
+@cython.final
+cdef class Description:
+    """Called on a cache miss, it gives ``(inputs, nodes, results, donated)`` for the planner."""
+
+    cdef tuple parts
+
+    def __cinit__(self, *parts):
+        self.parts = parts
+
+    def __call__(self):
+        structure, entries, inputs, wanted, donated = self.parts
+        return inputs, described(structure, entries), wanted, donated

@@ -1,0 +1,31 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from eager._core.launch cimport Task
+
+cdef struct Call:
+    Task task
+    void* config
+    int count
+
+cdef struct Place:
+    Py_ssize_t buffer       # 0 for an absolute address, 1 for the arena, then the inputs, then the results
+    Py_ssize_t offset
+
+
+@cython.final
+cdef class Plan:
+    cdef Call* calls
+    cdef Place* places      # of every call's operands, end to end
+    cdef list inputs        # values with the layouts it was made for
+    cdef list results       # (a value with the result's layout, its buffer)
+    cdef list sizes         # of the buffers that hold results
+    cdef list kernels       # (name, the number of calls up to its end)
+    cdef list keep
+    cdef Py_ssize_t length
+    cdef Py_ssize_t arena
+    cdef bint heavy
+    cdef public str listing
+
+    cdef bint suits(self, PyObject** inputs) noexcept
+    cdef list run(self, PyObject** inputs)

@@ -1,0 +1,229 @@
+"""Plans: the launches of a rehearsed run, replayed on other buffers in one ``nogil`` loop.
+
+Any kernel can be replayed, since each goes through ``launch`` with its addresses apart from its configuration.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.string cimport memcmp, memcpy, memset
+
+from eager._core cimport dispatch
+from eager._core.dispatch cimport items, thread_state
+from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
+from eager._core.memory cimport overlaps, retain
+from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
+from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_shape
+
+from time import perf_counter
+
+cdef enum:
+    ABSOLUTE, ARENA, FIRST_INPUT
+
+cdef enum:
+    FEW_BUFFERS = 64
+
+
+cdef int clear(void* config, char** data) except -1 nogil:
+    memset(data[0], 0, (<Py_ssize_t*>config)[0])
+    return 0
+
+
+cdef Value placed_like(Value model, Storage storage, Py_ssize_t offset):
+    cdef Value value = Value.__new__(Value)
+    describe_as(value, model, 0)
+    memcpy(value.strides, model.strides, model.ndim * sizeof(Py_ssize_t))
+    value.storage = storage
+    value.offset = offset
+    value.data = storage.data + offset
+    return value
+
+
+@cython.final
+cdef class Rehearsal:
+    """A ``with`` block in which this thread's kernels are noted and not run. Buffers are numbered from 1, inputs first."""
+
+    cdef readonly list sizes        # bytes, by buffer
+    cdef readonly list launches     # (task, configuration, [(buffer, offset)], work)
+    cdef list keep
+    cdef object outer
+
+    def __cinit__(self):
+        self.sizes = [0]
+        self.launches = []
+        self.keep = []
+
+    def __enter__(self):
+        self.outer = rehearsal()
+        set_rehearsal(self)
+        return self
+
+    def __exit__(self, *exception):
+        set_rehearsal(self.outer)
+
+    def allocated(self, Py_ssize_t nbytes, bint zeroed):
+        self.sizes.append(nbytes)
+        if zeroed:
+            self.launches.append((<size_t>clear, (<char*>&nbytes)[:sizeof(nbytes)], [(len(self.sizes) - 1, 0)], nbytes))
+        return len(self.sizes) - 1
+
+    def launched(self, task, config, list operands, work):
+        cdef Value value
+        places = []
+        for value in operands:
+            if value.storage.serial == 0:
+                self.keep.append(value.storage)
+            places.append((value.storage.serial, value.offset if value.storage.serial else <size_t>value.data))
+        self.launches.append((task, config, places, work))
+
+    def input_like(self, Value model not None):
+        """A stand-in for a dense input, on a buffer of its own."""
+        cdef char* low
+        cdef char* high
+        if model.data == NULL or rehearsal() is not self:
+            raise ValueError("a running rehearsal takes dense inputs")
+        extent(model, &low, &high)
+        return placed_like(model, new_storage(high - low, False), 0)
+
+    def layout_of(self, Value value not None):
+        """A dense value's shape, dtype and strides, without its data."""
+        cdef Value layout = Value.__new__(Value)
+        describe_as(layout, value, 0)
+        if value.data != NULL:
+            memcpy(layout.strides, value.strides, value.ndim * sizeof(Py_ssize_t))
+        return layout
+
+
+def buffer_of(Value value not None):
+    """The number of a rehearsed value's buffer; 0 for a constant."""
+    return value.storage.serial if value.data != NULL else 0
+
+
+def is_overwritable(Value value not None):
+    return value.data != NULL and not value.weak and not is_broadcast(value)
+
+
+def clashes(Value source not None, Value target not None, bint read_first):
+    """Whether writing ``target`` could spoil what an elementwise kernel reads from ``source``."""
+    cdef int i
+    if source.data == NULL or target.data == NULL or source.storage is not target.storage:
+        return False
+    if read_first and source.data == target.data and same_shape(source, target):
+        for i in range(source.ndim):
+            if source.dims[i] > 1 and source.strides[i] != target.strides[i]:
+                return True
+        return False
+    return overlaps(source, target)
+
+
+cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) except -1 nogil:
+    cdef char* data[MAX_OPERANDS]
+    cdef Place* place = cursor[0]
+    cdef Py_ssize_t call
+    cdef int i
+    for call in range(count):
+        for i in range(calls[call].count):
+            data[i] = <char*>(<size_t>bases[place.buffer] + place.offset)
+            place += 1
+        calls[call].task(calls[call].config, data)
+    cursor[0] = place
+    return 0
+
+
+@cython.final
+cdef class Plan:
+    """A finished rehearsal. ``offsets`` places each buffer that is no input and no result in the arena."""
+
+    def __cinit__(
+        self, Rehearsal rehearsed not None, list inputs not None, list results not None, dict offsets not None,
+        Py_ssize_t arena, list kernels not None, keep,
+    ):
+        cdef Py_ssize_t used = 0, work = 0, i
+        cdef Value value
+        self.inputs, self.kernels, self.arena = inputs, kernels, arena
+        self.keep = [keep, rehearsed.keep, rehearsed.launches]
+        self.sizes, self.results = [], []
+        numbers = {i + 1: FIRST_INPUT + i for i in range(len(inputs))}
+        numbers[0] = ABSOLUTE
+        for value in results:
+            if buffer_of(value) not in numbers:
+                numbers[buffer_of(value)] = FIRST_INPUT + len(inputs) + len(self.sizes)
+                self.sizes.append(rehearsed.sizes[buffer_of(value)])
+            self.results.append((value, numbers[buffer_of(value)]))
+        self.length = len(rehearsed.launches)
+        self.calls = <Call*>PyMem_Malloc(self.length * sizeof(Call) + 1)
+        self.places = <Place*>PyMem_Malloc(sum([len(each[2]) for each in rehearsed.launches]) * sizeof(Place) + 1)
+        if self.calls == NULL or self.places == NULL:
+            raise MemoryError()
+        for i, (task, config, places, cost) in enumerate(rehearsed.launches):
+            self.calls[i] = Call(<Task><size_t>task, <char*>config, len(places))
+            work += min(cost + 64, WORTH_RELEASING)
+            for buffer, offset in places:
+                if buffer in numbers:
+                    self.places[used] = Place(numbers[buffer], offset)
+                else:
+                    self.places[used] = Place(ARENA, offsets[buffer] + offset)
+                used += 1
+        self.heavy = work >= WORTH_RELEASING
+
+    def __dealloc__(self):
+        PyMem_Free(self.calls)
+        PyMem_Free(self.places)
+
+    cdef bint suits(self, PyObject** inputs) noexcept:
+        cdef PyObject** models = items(self.inputs)
+        cdef Py_ssize_t i
+        for i in range(len(self.inputs)):
+            if (<Value>inputs[i]).ndim != (<Value>models[i]).ndim or (<Value>inputs[i]).type != (<Value>models[i]).type:
+                return False
+            if memcmp((<Value>inputs[i]).dims, (<Value>models[i]).dims, 2 * (<Value>models[i]).ndim * sizeof(Py_ssize_t)):
+                return False
+        return True
+
+    cdef list run(self, PyObject** inputs):
+        # Everything is allocated before anything runs, so that a MemoryError changes nothing.
+        cdef char* few[FEW_BUFFERS]
+        cdef char** bases = few
+        cdef Py_ssize_t count = len(self.inputs), buffer, i
+        cdef Storage arena = new_storage(self.arena, False) if self.arena else None
+        cdef list fresh = [new_storage(size, False) for size in self.sizes], results = []
+        cdef Place* cursor = self.places
+        cdef Value model, source
+        if FIRST_INPUT + count + len(fresh) > FEW_BUFFERS:
+            spill = bytearray((FIRST_INPUT + count + len(fresh)) * sizeof(char*))
+            bases = <char**><char*>spill
+        bases[<int>ABSOLUTE] = NULL
+        bases[<int>ARENA] = NULL if arena is None else arena.data
+        for i in range(count):
+            bases[FIRST_INPUT + i] = (<Value>inputs[i]).data
+        for i in range(len(fresh)):
+            bases[FIRST_INPUT + count + i] = (<Storage>items(fresh)[i]).data
+        if dispatch.observers and thread_state().profiles:
+            run_profiled(self, bases)
+        elif self.heavy:
+            with nogil:
+                run_calls(self.calls, self.length, &cursor, bases)
+        else:
+            run_calls(self.calls, self.length, &cursor, bases)
+        for model, buffer in self.results:
+            if buffer >= FIRST_INPUT + count:
+                results.append(placed_like(model, <Storage>fresh[buffer - FIRST_INPUT - count], model.offset))
+            elif buffer >= FIRST_INPUT:
+                source = <Value>inputs[buffer - FIRST_INPUT]
+                results.append(retain(placed_like(model, source.storage, source.offset + model.offset)))
+            else:
+                results.append(placed_like(model, model.storage, model.offset))
+        return results
+
+
+cdef int run_profiled(Plan plan, char** bases) except -1:
+    cdef Place* cursor = plan.places
+    cdef Py_ssize_t done = 0, end
+    for name, end in plan.kernels:
+        start = perf_counter()
+        with nogil:
+            run_calls(plan.calls + done, end - done, &cursor, bases)
+        seconds = perf_counter() - start
+        for listener in thread_state().profiles:
+            listener(name, "cpu", seconds)
+        done = end
+    return 0

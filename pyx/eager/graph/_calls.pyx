@@ -1,0 +1,307 @@
+"""A jitted function's call: find the recording for this signature, and replay its plan."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+
+from eager._core cimport dispatch
+from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, waited_for
+from eager._core.convert cimport as_tensor, operand
+from eager._core.dispatch cimport force, items, recorder, thread_state
+from eager._core.host cimport peek, shareable
+from eager._core.indexing cimport store
+from eager._core.memory cimport overlaps, packed_copy, reusable
+from eager._core.replay cimport Plan
+from eager._core.value cimport Value, is_shared, references
+
+from types import MethodType
+
+import numpy as np
+
+from eager._core.cell import is_c_ordered, logical_strides
+from eager._core.tensor import Tensor
+
+cnp.import_array()
+
+cdef enum:
+    MOST_SIGNATURES = 64
+    MOST_LAYOUTS = 8
+
+cdef object TENSOR = Tensor
+
+
+@cython.final
+cdef class Arguments:
+    """One call's arguments, flattened."""
+
+    cdef readonly list cells        # a tensor for each run-time input
+    cdef list key
+    cdef dict arrays                # by id, so that an ndarray passed twice is one tensor
+    cdef bint saw_tensor
+
+    @property
+    def numpy(self):
+        """Whether there was an ndarray and no tensor."""
+        return self.arrays is not None and not self.saw_tensor
+
+    cdef int add_cell(self, Cell cell) except -1:
+        cdef Py_ssize_t* dims = cell.value.dims if cell.root is None else cell.path.dims
+        cdef int ndim = cell.value.ndim if cell.root is None else cell.path.ndim
+        cdef PyObject* value = <PyObject*>(cell.value if cell.root is None else cell.root.value)
+        self.cells.append(cell)
+        self.key.append((<char*>dims)[:ndim * sizeof(Py_ssize_t)])
+        self.key.append((<Value>value).type + 16 * (<Value>value).weak + 64 * cell.scalar + 128 * cell.readonly)
+        if (cell.root is not None or cell.origin is not None) and not is_c_ordered(cell):
+            self.key.append(logical_strides(cell))
+        if type(cell) is not TENSOR:
+            self.key.append((type(cell), getattr(cell, "requires_grad", None)))
+        return 0
+
+    cdef int add(self, object item, object name, int depth) except -1:
+        if isinstance(item, Cell):
+            self.saw_tensor = True
+            return self.add_cell(<Cell>item)
+        if isinstance(item, (float, complex, cnp.inexact)):
+            return self.add_cell(new_root(operand(item), True))
+        if isinstance(item, cnp.ndarray):
+            if self.arrays is None:
+                self.arrays = {}
+            if id(item) not in self.arrays:
+                self.arrays[id(item)] = as_tensor(item)
+                (<Cell>self.arrays[id(item)]).readonly |= not shareable(item)
+            return self.add_cell(self.arrays[id(item)])
+        if not isinstance(item, (tuple, list, dict)):
+            return self.add_static(item, name, depth)
+        if depth > 200:
+            raise ValueError(f"jit: argument {name!r} is nested too deeply")
+        self.key.append((type(item), tuple(item) if isinstance(item, dict) else len(item)))
+        for child in item.values() if isinstance(item, dict) else item:
+            self.add(child, name, depth + 1)
+        return 0
+
+    cdef int add_static(self, object item, object name, int depth) except -1:
+        # 1, 1.0 and True are equal, and so are the two zeros, but they do not compute alike.
+        if type(item) is tuple and depth < 200:
+            self.key.append((tuple, len(item)))
+            for child in item:
+                self.add_static(child, name, depth + 1)
+            return 0
+        try:
+            hash(item)
+        except TypeError as error:
+            raise TypeError(
+                f"jit: argument {name!r} is part of the signature, so it must be hashable, and "
+                f"{type(item).__name__} is not"
+            ) from error
+        self.key.append((type(item), repr(item) if isinstance(item, (float, complex)) else item))
+        return 0
+
+
+@cython.final
+cdef class Replay:
+    """A recording, ready to call. Its inputs are the arguments, the ``bound`` cells and the ``constants``.
+
+    Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
+    ``plan(values)``, ``interpret(values)`` and ``deliver(values, numpy)``.
+    """
+
+    cdef readonly object recording
+    cdef readonly list bound
+    cdef list constants
+    cdef list written
+    cdef list plans
+    cdef dict aliased           # the variants for arguments that share a root with something written
+    cdef bint draws
+    cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
+    cdef unsigned long long used
+
+    def __cinit__(
+        self, recording, list bound not None, list constants not None, list written not None, bint draws, int lone
+    ):
+        self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
+        self.draws, self.lone = draws, lone
+        self.plans, self.aliased = [], {}
+
+    cdef Plan plan_for(self, list values):
+        cdef Plan plan
+        for plan in self.plans:
+            if plan.suits(items(values)):
+                return plan
+        plan = self.recording.plan(values)
+        if plan is None or len(plan.inputs) != len(values) or not plan.suits(items(values)):
+            raise RuntimeError("this plan was made for other inputs")
+        self.plans = [plan, *self.plans[:MOST_LAYOUTS - 1]]
+        return plan
+
+    cdef object call(self, list cells, Arguments arguments):
+        cdef list values, results, held = None
+        cdef Cell cell
+        cdef Py_ssize_t count = len(self.written), i
+        cdef bint direct = not (dispatch.observers and recorder() is not None)
+        if self.draws and thread_state().maps:
+            direct = False
+        if count and direct:
+            held = lock_written(cells, self.written)
+        try:
+            values = [read(cell) for cell in cells]
+            for i in range(len(values)):
+                if (<Value>items(values)[i]).level:
+                    direct = False
+                elif direct and (<Value>items(values)[i]).data == NULL:
+                    force(<Value>items(values)[i])
+            if count:
+                check_shared_memory(cells, values, self.written)
+            values += self.constants
+            if direct:
+                for i in self.written:
+                    if not is_donatable(<Cell>cells[i], items(values)[i]):
+                        values[i] = packed_copy(<Value>values[i], (<Value>values[i]).type)
+                results = self.plan_for(values).run(items(values))
+                for i in range(count):
+                    if is_simple(<Cell>cells[self.written[i]]):
+                        (<Cell>cells[self.written[i]]).value = results[i]
+                        results[i] = None
+        finally:
+            for cell in held or ():
+                cell.writer = NULL
+        if not direct:
+            results = self.recording.interpret(values)
+        del values
+        for i in range(count):
+            if results[i] is not None:
+                cell = cells[self.written[i]]
+                store(root_of(cell), path_of(cell), results[i])
+        if self.lone and (arguments.saw_tensor or arguments.arrays is None) and direct:
+            return new_root(results[count], self.lone == 2)
+        del results[:count]
+        return self.recording.deliver(results, arguments.numpy)
+
+
+cdef inline bint is_simple(Cell cell) noexcept:
+    # Whether rebinding the cell is all there is to writing it.
+    return cell.root is None and cell.origin is None and not cell.watched and not is_shared(cell.value)
+
+
+cdef bint is_donatable(Cell cell, PyObject* value) except -1:
+    return is_simple(cell) and references(value) == 2 and reusable(<Value>value)
+
+
+cdef list lock_written(list cells, list written):
+    # Waiting with no lock held, and then taking them all under the GIL, cannot deadlock.
+    cdef list held = []
+    cdef Cell cell
+    cdef bint waited = True
+    while waited:
+        waited = False
+        for cell in cells:
+            waited |= waited_for(root_of(cell))
+    for index in written:
+        cell = root_of(cells[index])
+        lock(cell)
+        held.append(cell)
+    return held
+
+
+cdef int check_shared_memory(list cells, list values, list written) except -1:
+    cdef Value target, other
+    for index in written:
+        target = values[index]
+        for position, other in enumerate(values if is_shared(target) else ()):
+            if position != index and is_shared(other) and overlaps(target, other) and shares(target, other):
+                raise ValueError("jit: the function writes an array that shares memory with another; pass a copy")
+    return 0
+
+
+cdef bint shares(Value first, Value second) except -1:
+    return np.shares_memory(peek(first), peek(second))
+
+
+cdef tuple alias_pattern(list cells, Py_ssize_t arguments, list written):
+    # None, unless a written input shares its root with another input.
+    cdef dict first = {}
+    cdef list pattern = []
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        pattern.append(first.setdefault(id(root_of(cells[i])), i))
+    if len(first) < len(cells):
+        for index in written:
+            if pattern.count(pattern[index]) > 1:
+                roots = [root_of(cell) for cell in cells[:arguments]]
+                return (*pattern, *[(<Cell>cell).path for cell in cells[:arguments]], *[root.shape for root in roots])
+    return None
+
+
+cdef class Compiled:
+    """The calling half of ``jit``. A subclass defines ``record(args, kwargs, cells, by_root)``."""
+
+    cdef dict replays
+    cdef frozenset static
+    cdef unsigned long long clock
+
+    def __cinit__(self):
+        self.replays = {}
+        self.static = frozenset()
+
+    def __init__(self, static):
+        self.static = frozenset(static)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    cdef Arguments flatten(self, tuple args, dict kwargs):
+        cdef Arguments arguments = Arguments.__new__(Arguments)
+        cdef Py_ssize_t i
+        arguments.cells, arguments.key = [], []
+        for i in range(len(args)):
+            if self.static and i in self.static:
+                arguments.add_static(args[i], i, 0)
+            else:
+                arguments.add(args[i], i, 0)
+        for name, item in kwargs.items():
+            arguments.key.append(name)
+            if name in self.static:
+                arguments.add_static(item, name, 0)
+            else:
+                arguments.add(item, name, 0)
+        return arguments
+
+    cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root):
+        cdef Replay replay = replays.get(key), other
+        if replay is None:
+            replay = self.record(args, kwargs, cells, by_root)
+            if replay is None:
+                raise TypeError("record must return a Replay")
+            if len(replays) >= MOST_SIGNATURES:
+                stale = min([(other.used, i) for i, other in enumerate(replays.values())])[1]
+                replays.pop(list(replays)[stale], None)
+            replays[key] = replay
+        self.clock += 1
+        replay.used = self.clock
+        return replay
+
+    cdef tuple prepare(self, Arguments arguments, tuple args, dict kwargs):
+        # (the replay, its input cells)
+        cdef list cells = arguments.cells
+        cdef Replay replay = self.find(self.replays, tuple(arguments.key), args, kwargs, cells, False)
+        cdef list inputs = cells + replay.bound if replay.bound else cells
+        pattern = alias_pattern(inputs, len(cells), replay.written) if replay.written else None
+        if pattern is None:
+            return replay, inputs
+        replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
+        return replay, distinct_roots(cells) + replay.bound
+
+    def __call__(self, *args, **kwargs):
+        cdef Arguments arguments = self.flatten(args, kwargs)
+        replay, cells = self.prepare(arguments, args, kwargs)
+        return (<Replay>replay).call(cells, arguments)
+
+    def inputs_for(self, tuple args not None, dict kwargs not None):
+        """``(the recording, its input values)`` for a call, which is not made."""
+        replay, cells = self.prepare(self.flatten(args, kwargs), args, kwargs)
+        return (<Replay>replay).recording, [read(cell) for cell in cells] + (<Replay>replay).constants
+
+
+cpdef list distinct_roots(list cells):
+    """The root of each tensor, in order and without repeats."""
+    cdef Cell cell
+    return list({id(root_of(cell)): root_of(cell) for cell in cells if cell is not None}.values())

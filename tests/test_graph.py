@@ -1,0 +1,492 @@
+"""``fuse`` and ``jit``: eager's results, never stale, in fewer kernels."""
+
+import functools
+import gc
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import LAYOUTS, assert_same, sample
+
+import eager
+from eager import ops
+from eager._core import storage
+from eager.graph.fuse import _cache
+from eager.testing import assert_allclose, check_grads, check_vmap
+
+modes = pytest.mark.parametrize("mode", [eager.fuse, eager.jit], ids=["fuse", "jit"])
+
+
+def kernels(f, *args):
+    with eager.profile() as run:
+        f(*args)
+    return [event.name for event in run.events]
+
+
+def allocated(f, *args):
+    before = storage.usage()[1]
+    f(*args)
+    return storage.usage()[1] - before
+
+
+@modes
+def test_changed_parameters_and_arguments_are_seen(mode):
+    w = eager.Parameter([1.0, 2.0])
+
+    def f(x, rate, n):
+        return (w * x * rate)[:n] + n
+
+    compiled = mode(f)
+    for arguments in [(eager.ones(2), 0.5, 2), (eager.arange(2.0), 0.25, 2), (eager.ones(2, "f4"), -0.0, 1)]:
+        assert_same(compiled(*arguments), f(*arguments))
+        w *= 3
+
+
+def test_fuse_runs_the_python_every_time(capsys):
+    class Settings:
+        shift = 1
+
+    @eager.fuse
+    def f(x):
+        while x.max() < 10:
+            x = x * 2
+        print(x)
+        return x + Settings.shift if x[0] > 12 else -x
+
+    assert f(eager.array([1])).tolist() == [17]
+    Settings.shift = 5
+    assert (f(eager.array([1])).tolist(), f(eager.array([3])).tolist()) == ([21], [-12])
+    assert capsys.readouterr().out == "[16]\n[16]\n[12]\n"
+
+
+def test_jit_records_once_for_each_signature():
+    recorded = []
+    f = eager.jit(lambda x, k, scale=1.0: recorded.append(k) or x * scale)
+    batches = eager.ones((4, 2))
+    for x, k, scale in [
+        (eager.ones(2), 1, 1.0),
+        (batches[1], 1, 2.0),
+        (batches[3], 1, 3.0),
+        (np.ones(2), 1, 4.0),
+        (eager.ones(2), True, 1.0),
+        (eager.ones(2), "a", 1.0),
+        (eager.ones(3), 1, 1.0),
+    ]:
+        assert f(x, k, scale=scale)[0] == scale
+    assert list(map(repr, recorded)) == ["1", "True", "'a'", "1"]
+
+
+def test_static_arguments_steer_the_python():
+    f = eager.jit(lambda x, limit: x if limit[0] > 1 else x / limit[0], static_argnums=1)
+    assert [f(eager.ones(()), limit).item() for limit in [(2.0,), (0.0,), (-0.0,)]] == [1, np.inf, -np.inf]
+    assert f(eager.ones(()), limit=(0.5,)) == 2
+    with pytest.raises(TypeError, match="argument 1 .* hashable.* list"):
+        f(eager.ones(()), [1.0])
+    with pytest.raises(ValueError, match="static_argnums"):
+        eager.jit(lambda x: x, 1)
+
+
+@modes
+def test_results_are_independent(mode):
+    double = mode(lambda x: (x * 2, x * 2, x[:].copy()))
+    x = eager.ones(1000)
+    first = double(x)
+    second = double(first[0])
+    for result in (first[0], first[2]):
+        result[0] = 7
+    assert [each[0].item() for each in (x, *first, *second)] == [1, 7, 2, 7, 4, 4, 2]
+
+    @mode
+    def shift(buffer, new):
+        buffer[1:] = buffer.copy()[:-1]
+        buffer[0] = new
+
+    buffer = eager.zeros(1000)
+    for new in (1.0, 2.0, 3.0):
+        shift(buffer, new)
+    assert buffer[:4].tolist() == [3, 2, 1, 0]
+
+
+@modes
+@pytest.mark.parametrize("size", [5, 300_000])
+def test_constants_and_rounding_are_eagers(mode, size):
+    def f(x):
+        shifted = x * 1e20 - (x * 1e20).max()
+        softmax = eager.exp(shifted) / eager.exp(shifted).sum()
+        return x * (1 / 3) + x * x, eager.minimum(x, np.inf) - np.inf, eager.where(x > 0, np.nan, x), softmax
+
+    x = eager.array(sample((size,), np.float32))
+    for found, expected in zip(mode(f)(x), f(x), strict=True):
+        assert_same(found, expected)
+
+
+@modes
+def test_an_unused_assignment_happens_and_a_returned_one_does_not_alias(mode):
+    p, q = eager.Parameter(np.zeros(100)), eager.Parameter(np.zeros(100))
+
+    @mode
+    def f():
+        ops.assign_add(q, 1)
+        s = q * 2
+        ops.assign(p, s)
+        return s
+
+    first, second = f(), f()
+    p[0] = -1
+    second[1] = -2
+    assert (first[:2].tolist(), second[:2].tolist(), p[:2].tolist(), q[0]) == ([2, 2], [4, -2], [-1, 4], 2)
+
+
+@modes
+def test_ndarrays_are_written_and_returned(mode):
+    @mode
+    def step(a):
+        a[0] += 1
+        return {"twice": a * 2, "total": a.sum(), "note": "kept"}
+
+    a = np.zeros((2, 4))[:, ::2]
+    step(a)
+    result = step(a)
+    assert a.tolist() == [[2, 2], [0, 0]]
+    assert (type(result["twice"]), type(result["total"]), result["note"]) == (np.ndarray, np.float64, "kept")
+    assert_allclose(result["twice"], 2 * a)
+
+
+def test_fuse_writes_shared_memory_at_once_and_snapshots_what_it_reads():
+    a = np.ones(100)
+    shared = eager.asarray(a)
+    with eager.fuse():
+        before = shared * 2
+        shared += before
+        assert a[0] == 3
+        after = shared * 2
+        a[...] = 0
+    assert (before[0], after[0]) == (2, 6)
+
+
+@modes
+def test_arguments_and_outer_tensors_may_alias(mode):
+    def run(wrap):
+        outer, other = eager.arange(4.0), eager.ones(4)
+
+        @wrap
+        def f(a, b):
+            a += 1
+            outer[0] *= 2
+            return a + b + outer[: len(a)]
+
+        calls = [(other, eager.ones(4)), (other, other), (outer, other), (other[1:], other[:3]), (other, outer)]
+        return [f(*call) for call in calls * 2], outer, other
+
+    assert_allclose(run(mode), run(lambda f: f), 0, 0)
+
+
+def test_jit_refuses_to_write_overlapping_ndarrays():
+    a, f = np.zeros(3), eager.jit(lambda x, y: ops.assign_add(x, 1) + y)
+    assert f(a, a).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="shares memory"):
+        f(a[1:], a[:2])
+    assert a.tolist() == [1, 1, 1]
+
+
+@modes
+def test_a_chain_is_one_kernel_and_allocates_only_its_result(mode):
+    f = mode(lambda x, y, z: eager.tanh(x * y + z.astype("f4")) * x + 0.5)
+    x, y, z = eager.ones((300, 400), "f4"), eager.ones(400, "f4"), eager.ones((300, 400), "i2")
+    assert kernels(f, x, y, z) == ["fused"]
+    assert allocated(f, x, y, z) == x.nbytes
+
+
+@modes
+def test_add_assign_and_max_is_one_pass_with_no_temporary(mode):
+    p, x = eager.Parameter(np.zeros(100_000)), eager.arange(100_000.0)
+
+    @mode
+    def f(x, y):
+        s = x + y
+        ops.assign(p, s)
+        return s.max()
+
+    assert kernels(f, x, x) == ["fused"]
+    assert allocated(f, x, x) == 0
+    assert f(x, x * 2) == p[-1] == 3 * x[-1]
+
+
+@modes
+def test_writes_to_views_go_straight_to_their_place(mode):
+    @mode
+    def f(a, x):
+        a[1] = eager.exp(x) + 1
+        a[:, ::2] *= 2
+
+    a, x = eager.zeros((2, 10_000)), eager.zeros(10_000)
+    assert allocated(f, a, x) == 0
+    assert a[:, :2].tolist() == [[0, 0], [4, 2]]
+
+
+@modes
+def test_dead_and_repeated_work_is_removed_and_buffers_are_reused(mode):
+    def f(x):
+        x @ x.T
+        return eager.exp(x) @ x + eager.exp(x) @ x
+
+    def deep(x):
+        for _ in range(20):
+            x = eager.tanh(x @ x)
+        return x
+
+    x = eager.eye(100)
+    assert kernels(mode(f), x) == ["exp", "matmul", "add"]
+    assert allocated(mode(deep), x) < 3.1 * x.nbytes
+
+
+@modes
+def test_explain_lists_kernels_and_buffers_and_changes_nothing(mode):
+    p = eager.Parameter(np.zeros(1000, "f4"))
+    text = mode(lambda x: ops.assign(p, x + x).max()).explain(eager.ones(1000, "f4"))
+    assert text.startswith("1 kernel:\n  1. fused over (1000,): add, max")
+    assert "float32[1000], overwritten in place" in text
+    assert p.sum() == 0
+
+
+@modes
+def test_errors_are_raised_at_their_line_and_leave_earlier_writes(mode):
+    p = eager.zeros(2)
+
+    def f(x):
+        p[0] += 1
+        with pytest.raises(ValueError, match="broadcast"):
+            x + eager.ones(3)
+        with pytest.raises(TypeError, match="bitwise"):
+            x & 1
+        with pytest.raises(OverflowError):
+            x.astype("i1")[0] = 300
+
+    mode(f)(eager.ones(2))
+    assert p.tolist() == [1, 0]
+
+
+def test_an_exception_in_a_fused_region_leaves_the_earlier_writes_done():
+    p = eager.zeros(2)
+    with pytest.raises(IndexError), eager.fuse():
+        p += 1
+        p[p.astype(int) + 5] = 9
+        p += 1
+    assert p.tolist() == [1, 1]
+    assert kernels(lambda: p + p + p) == ["add", "add"]
+
+
+def test_a_jitted_call_that_fails_on_its_data_changes_nothing():
+    p = eager.zeros(100)
+
+    @eager.jit
+    def f(index):
+        p[...] = p * 2 + 1
+        return p[index]
+
+    with pytest.raises(IndexError):
+        f(eager.array([100]))
+    assert (p.max(), f(eager.array([99])).tolist()) == (0, [1])
+
+
+@pytest.mark.parametrize("read", [bool, float, np.asarray, eager.Tensor.tolist, lambda x: x[None][x[None] > 0]])
+def test_reading_data_under_jit_points_at_the_line_and_names_the_ways_out(read):
+    p = eager.zeros(())
+
+    def f(x):
+        p[...] = 1
+        return read(x)
+
+    with pytest.raises(TypeError, match=r"test_graph.py, line \d+ .*where.*fuse"):
+        eager.jit(f)(eager.ones(()))
+    assert p == 0
+
+
+def test_a_tensor_that_escapes_from_jit_raises():
+    kept = []
+    eager.jit(lambda x: kept.append(x + 1))(eager.ones(2))
+    for use in (np.asarray, eager.sum, eager.fuse(eager.sum), eager.jit(eager.sum), eager.jit(lambda x: kept[0])):
+        with pytest.raises(RuntimeError, match="jit"):
+            use(kept[0])
+
+
+@modes
+def test_it_composes_with_the_other_transforms_in_both_orders(mode):
+    w = eager.Parameter(sample((3, 3)))
+
+    def f(x):
+        out = eager.zeros((2, 3))
+        out[0] = eager.tanh(w @ x)
+        out[1, [2, 0]] += x[:2] * out[0, 1]
+        return ops.lrn(out, 1).sum()
+
+    x = eager.array(sample((3,)))
+    check_grads(mode(f), (x,))
+    check_vmap(mode(f), (x,))
+    for transform in (
+        functools.partial(eager.value_and_grad, weights=[w]),
+        lambda f: lambda x: eager.jvp(f, (x,), (x,)),
+        lambda f: lambda x: eager.vmap(eager.grad(f))(eager.stack([x, -x])),
+        lambda f: lambda x: eager.grad(lambda k: f(x * k))(2.0),
+        eager.fuse,
+        eager.jit,
+    ):
+        for compiled in (mode(transform(f)), transform(mode(f))):
+            for _ in range(2):
+                assert_allclose(compiled(x), transform(f)(x))
+                w *= 0.9
+
+
+def test_a_training_step_updates_its_parameters_on_every_call():
+    def trained(wrap):
+        class Model:
+            w = eager.Parameter(sample((4, 2)), "w")
+
+            @wrap
+            def step(self, bias, x, rate):
+                def loss():
+                    return ((x @ self.w + bias) ** 2).mean()
+
+                value, grads = eager.value_and_grad(loss, None, weights=[self.w, bias])()
+                for p, g in zip([self.w, bias], grads, strict=True):
+                    p -= rate * g
+                return value
+
+        model, bias = Model(), eager.Parameter([1.0, 2.0])
+        return [model.step(bias, eager.array(sample((5, 4), seed=i)), 0.1 / (i + 1)) for i in range(4)], model.w, bias
+
+    for mode in (eager.fuse, eager.jit):
+        assert_allclose(trained(mode), trained(lambda f: f), 1e-14, 0)
+
+
+def test_a_replay_makes_no_python_call():
+    f = eager.jit(lambda x: ops.lrn((x @ x)[[1, 0]].T * x.max(0)).sum(0))
+    x, seen = eager.eye(2), []
+    f(x)
+    sys.setprofile(lambda frame, event, _: seen.append(event))
+    f(x)
+    sys.setprofile(None)
+    assert "call" not in seen
+
+
+@modes
+def test_threads_get_their_serial_results_and_lose_no_write(mode):
+    w, count = eager.Parameter(sample((300, 300))), eager.zeros(100_000)
+
+    @mode
+    def f(k):
+        return eager.grad(lambda: eager.tanh(w * k).sum(), None, weights=[w])()[0]
+
+    bump = mode(lambda: ops.assign_add(count, 1)[0])
+
+    def work(k):
+        for _ in range(10):
+            bump()
+        return f(k + 0.5)
+
+    with ThreadPoolExecutor(4) as pool:
+        for k, found in enumerate(pool.map(work, range(8))):
+            assert_same(found, f.__wrapped__(k + 0.5))
+    assert count.min() == count.max() == 80
+
+
+def test_another_thread_can_read_a_pending_value():
+    seen = []
+    with eager.fuse():
+        y = eager.ones(3) * 2
+        thread = threading.Thread(target=lambda: seen.append((y + 1).tolist()))
+        thread.start()
+        thread.join()
+        y += 1
+    assert (seen, y.tolist()) == ([[3, 3, 3]], [3, 3, 3])
+
+
+def test_the_caches_are_bounded():
+    class Tag:
+        pass
+
+    f, tags = eager.jit(lambda x, tag: x + 1), []
+    for n in range(400):
+        tag = Tag()
+        tags.append(weakref.ref(tag))
+        assert eager.fuse(eager.sum)(f(eager.ones(n), tag)) == 2 * n
+    gc.collect()
+    assert sum(tag() is not None for tag in tags) <= 64
+    assert len(_cache.plans) <= 256
+
+
+@modes
+def test_a_long_region_and_a_wide_one_are_split(mode):
+    def long(x):
+        for _ in range(3000):
+            x = x * 0.999 + 0.001
+        return x
+
+    def wide(xs):
+        return functools.reduce(eager.hypot, [x * (i + 0.5) for i, x in enumerate(xs)]), [x + 1 for x in xs]
+
+    xs = [eager.array(sample((2000,), "f4", seed)) for seed in range(70)]
+    assert_same(mode(long)(xs[0]), long(xs[0]))
+    assert_allclose(mode(wide)(xs), wide(xs), 0, 0)
+
+
+def random_program(seed):
+    """Elementwise work, views and writes on arrays of one shape, with no reduction to reorder."""
+    views = [
+        lambda x: x,
+        lambda x: x.T,
+        lambda x: x[::-1],
+        lambda x: eager.broadcast_to(x[1], x.shape),
+        lambda x: x.reshape(-1)[::-1].reshape(x.shape),
+    ]
+    keys = [..., np.s_[1:], np.s_[:-1], np.s_[:, ::2], 0, np.s_[:, -1], np.s_[1, 1], [2, 0]]
+    unary = [eager.tanh, eager.sin, abs, eager.negative, lambda x: x * (1 / 3), lambda x: x.astype("f8"), eager.Tensor]
+    binary = [eager.add, eager.multiply, eager.maximum, eager.atan2, lambda a, b: eager.where(a > b, a, 0.25)]
+
+    def program(*inputs):
+        rng, arrays = np.random.default_rng(seed), list(inputs)
+
+        def pick(items):
+            return items[rng.integers(len(items))]
+
+        for _ in range(25):
+            a, b, key, kind = pick(views)(pick(arrays)), pick(views)(pick(arrays)), pick(keys), rng.integers(6)
+            target = pick(views[:3])(pick(arrays))
+            if kind == 0:
+                arrays.append(pick(unary)(a))
+            elif kind == 1:
+                arrays[rng.integers(len(arrays))] = pick(binary)(a, b)
+            elif kind == 2:
+                target[key] = pick(binary)(a[key], b[key])
+            elif kind == 3:
+                target[key] += eager.sin(a[key])
+            elif kind == 4:
+                target[key] *= pick(unary[:2])(a)[key]
+            else:
+                target[1:] = a[:-1]
+        return [pick(arrays) for _ in range(2)]
+
+    return program
+
+
+@modes
+@pytest.mark.parametrize("width", [4, 130])
+def test_random_programs_give_eagers_bits(mode, width):
+    layouts = list(LAYOUTS.values())
+    for seed in range(150 if width < 100 else 40):
+        program = random_program(seed)
+        gradient = eager.grad(lambda *xs, program=program: sum(y.sum() for y in program(*xs)), (0, 1))
+        for f, exact in ((program, True), (gradient, False)):
+            compiled = mode(f)
+            for call in range(2):
+                found, expected = (
+                    [layouts[(seed + k + call) % 4](sample((width, width), "f4", k + call)) for k in range(2)]
+                    for _ in range(2)
+                )
+                found += compiled(*found)
+                expected += f(*expected)
+                assert [x.dtype for x in found] == [x.dtype for x in expected]
+                assert_allclose(found, expected, *((0, 0) if exact else (1e-5, 1e-5)), err_msg=f"seed {seed}")
