@@ -4,7 +4,7 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import gradients, harness, large, small
+from benchmarks import gradients, graph, harness, large, small
 
 SECTIONS = {
     "small": small.operations,
@@ -14,6 +14,8 @@ SECTIONS = {
     "per-example": gradients.per_example,
     "lrn": large.lrn,
     "assign": large.assign,
+    "jit": graph.jit,
+    "fuse": graph.fuse,
 }
 
 

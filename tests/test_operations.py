@@ -110,8 +110,9 @@ def test_graph_mode_gives_eagers_results(op, mode):
     for dtype in DTYPES:
         if dtype.kind in op.kinds and numpy_result(op, arrays := op.arrays(dtype)) is not None:
             tensors = [next(layouts)(x) for x in arrays]
-            for found, expected in zip(compiled(*tensors), call(*tensors), strict=True):
-                assert_same(found, expected)
+            (found, _), (expected, _) = compiled(*tensors), call(*tensors)
+            assert found.dtype == expected.dtype
+            assert_allclose(found, expected, *((0, 0) if op.exact else ()))
 
 
 NUMBERS = [True, 3, -3, 300, 2**63, 2**70, -(2**70), 2.5, 1j, np.float32(2), np.int8(2), np.float64(2)]

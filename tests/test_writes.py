@@ -255,7 +255,7 @@ def test_writes_before_an_exception_reach_the_caller():
 
 def test_writing_an_argument_that_is_also_reached_another_way_raises():
     x, a = eager.zeros(2), np.zeros((1, 2))
-    for f in (lambda v: (v.fill(1), x.sum())[1], lambda v: (x.sum(), v.fill(1))[0], lambda v: (x.fill(1), v.sum())[1]):
+    for f in (lambda v: (v.fill(1), x.sum())[1], lambda v: (x.sum(), v.fill(1))[0], lambda v: (x.fill(0), v.sum())[1]):
         with pytest.raises(ValueError, match="another way"):
             eager.grad(f)(x)
     with pytest.raises(ValueError, match="another way"):

@@ -9,7 +9,7 @@ from collections import Counter
 from eager._core.value import Value
 from eager._kernels.assign import viewing
 from eager._kernels.fused import MOST_OPERANDS
-from eager.graph.nodes import Graph, Kind, Node
+from eager.graph.nodes import Graph, Kind
 
 # Leaves room for one more node's operands and result, and for an accumulator.
 _FULL = MOST_OPERANDS - 6
@@ -24,10 +24,6 @@ class Group:
         self.inputs: dict[int, None] = {}  # an ordered set
         self.outputs: dict[int, None] = {}  # the members that something outside the group may still need
         self.fold: int | None = None
-
-
-def read_elementwise(node: Node) -> tuple[int, ...]:
-    return node.operands[1:] if node.kind is Kind.STORE else node.operands
 
 
 def schedule(graph: Graph) -> list[Group | int]:
@@ -67,7 +63,7 @@ def schedule(graph: Graph) -> list[Group | int]:
             steps.append(slot)
             continue
         space = viewing.result_spec([node.spec], node.params) if node.kind is Kind.STORE else node.spec
-        shape, reads = space.shape, read_elementwise(node)
+        shape, reads = space.shape, node.reads
         if node.kind is Kind.STORE and node.operands[0] in home:
             close(home[node.operands[0]])
         for operand in reads:

@@ -1,8 +1,7 @@
 """A recorded graph, and its simplification: fewer kinds of node, and no dead or repeated work."""
 
 from collections.abc import Iterable
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from eager._core.value import Value
 from eager._kernels.assign import InPlace, full, update, viewing
@@ -14,21 +13,25 @@ from eager._kernels.reduce import Reduction
 Recorded = tuple[Any, Any, tuple[int, ...], Value, bool]
 
 
-class Kind(Enum):
-    POINTWISE = auto()
-    COPY = auto()  # its one operand, broadcast and cast to its spec
-    STORE = auto()  # a write to part of its first operand
-    REDUCE = auto()
-    OTHER = auto()
+class Kind:
+    """Not an Enum, whose members are slow to look up."""
+
+    POINTWISE = "pointwise"
+    COPY = "copy"  # its one operand, broadcast and cast to its spec
+    STORE = "store"  # a write to part of its first operand
+    REDUCE = "reduce"
+    OTHER = "other"
 
 
-class Node(NamedTuple):
-    kind: Kind
-    primitive: Any
-    params: Any
-    operands: tuple[int, ...]
-    spec: Value
-    fallible: bool = False
+class Node:
+    __slots__ = ("fallible", "kind", "operands", "params", "primitive", "reads", "spec")
+
+    def __init__(
+        self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool
+    ) -> None:
+        self.kind, self.primitive, self.params, self.operands = kind, primitive, params, operands
+        self.spec, self.fallible = spec, fallible
+        self.reads = operands[1:] if kind is Kind.STORE else operands  # those that it reads element by element
 
 
 class Graph:
@@ -46,15 +49,16 @@ class Graph:
         self.nodes = {slot: node for slot, node in self.nodes.items() if slot in needed}
 
     def _add(
-        self, kind: Kind, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
+        self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
     ) -> int:
-        slot = self._seen.setdefault((primitive, params, operands, spec.shape, spec.dtype), len(self.nodes))
+        key = (primitive, (spec.shape, spec.dtype) if kind is Kind.COPY else params, operands)
+        slot = self._seen.setdefault(key, len(self.nodes))
         if slot == len(self.nodes):
             self.nodes[slot] = Node(kind, primitive, params, operands, spec, fallible)
             self.specs[slot] = spec
         return slot
 
-    def _derive(self, kind: Kind, primitive: Any, params: Any, *operands: int) -> int:
+    def _derive(self, kind: str, primitive: Any, params: Any, *operands: int) -> int:
         spec = primitive.result_spec([self.specs[each] for each in operands], params)
         return self._add(kind, primitive, params, operands, spec)
 

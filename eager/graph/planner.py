@@ -4,20 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from eager._core.dispatch import swap_recorder
+from eager._core.dispatch import swap_recorder, thread_state
 from eager._core.memory import retain
 from eager._core.replay import Plan, Rehearsal, buffer_of, clashes, is_overwritable
 from eager._core.value import Value
 from eager._kernels.fused import Kernel, blank, place_of, private_copy
 from eager.graph.buffers import pack
-from eager.graph.fusion import Group, read_elementwise, schedule
+from eager.graph.fusion import Group, schedule
 from eager.graph.listing import Line, listing, type_of
 from eager.graph.nodes import Graph, Kind, Recorded
 
 
 def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int], donated: Iterable[int]) -> Plan:
     """A plan for inputs laid out like these. It may overwrite the ``donated`` ones."""
-    outer = swap_recorder(None)
+    state = thread_state()
+    outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
     try:
         with Rehearsal() as rehearsal:
             stand_ins = [rehearsal.input_like(value) for value in inputs]
@@ -27,6 +28,7 @@ def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int],
             values = walk.run()
     finally:
         swap_recorder(outer)
+        state.profiles = profiles
     numbers = list(range(1, len(inputs) + 1))
     offsets, arena = pack(rehearsal, numbers + [buffer_of(value) for value in values])
     plan = Plan(rehearsal, layouts, values, offsets, arena, [(line.name, line.end) for line in walk.lines], walk.keep)
@@ -123,7 +125,7 @@ class _Walk:
 
     def _together(self, group: Group) -> tuple[str, str, list[int], dict[int, Any]]:
         nodes = self.graph.nodes
-        last_read = {each: i for i, slot in enumerate(group.members) for each in read_elementwise(nodes[slot])}
+        last_read = {each: i for i, slot in enumerate(group.members) for each in nodes[slot].reads}
         if group.fold is not None:
             last_read[nodes[group.fold].operands[0]] = len(group.members)
         writers = self._writers(group)
@@ -142,7 +144,7 @@ class _Walk:
         places = {writers[slot]: len(inputs) + i for i, slot in enumerate(targets)}
         for i, slot in enumerate(group.members):
             node = nodes[slot]
-            reads = read_elementwise(node)
+            reads = node.reads
             if node.kind is Kind.POINTWISE:
                 specs, sources = [self.graph.specs[each] for each in reads], [registers[each] for each in reads]
                 registers[slot] = kernel.call(node.primitive, specs, sources, places.get(slot, -1))

@@ -1,5 +1,6 @@
 cimport cython
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 
 from eager._core.value cimport Value
 
@@ -128,6 +129,12 @@ cpdef bint is_differentiated(Value value) except -1
 cpdef Value plain(Value value, str action)
 cdef list as_list(PyObject** operands, int count)
 cdef int expect(Primitive primitive, int count, int low, int high) except -1
+
+
+cdef inline void put(list fresh, Py_ssize_t index, object item) noexcept:
+    # Fills a slot of a list from PyList_New.
+    Py_INCREF(item)
+    items(fresh)[index] = <PyObject*>item
 
 
 cdef inline Value apply1(Primitive primitive, Value x, object params):

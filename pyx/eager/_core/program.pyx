@@ -18,6 +18,7 @@ from eager._core.value cimport is_contiguous, step_along
 cdef enum:
     REGISTER_BYTES = 8192   # a few of these fit the first-level cache
     SHORT_ROW = 160         # below this, staging several rows beats one call a row
+    STREAMING = 1 << 19
     SHORT_FOLD = 12
     TRANSPOSED_ROWS = 32
     STACK_PAIRS = 256
@@ -378,13 +379,15 @@ cdef void choose_tile(Grid* grid, Py_ssize_t size) noexcept:
     cdef int last = grid.ndim - 1, i
     cdef Py_ssize_t block = REGISTER_BYTES // code.widest, cols = grid.table[last * grid.width]
     cdef bint staged = code.registers > code.operands
+    if code.length > 2 and size > STREAMING:
+        block //= 4         # short turns keep every operand's memory stream going while the others compute
     for i in range(code.operands):
         staged |= stride_of(grid, last, i) < 0
     if size > 4 * block and cols >= 2 * TRANSPOSED_ROWS and find_transposed_input(grid):
         grid.rows = TRANSPOSED_ROWS
         grid.cols = block // TRANSPOSED_ROWS
     elif cols < SHORT_ROW or (code.length == 0 and cols < block):
-        grid.rows = block // cols
+        grid.rows = max(block // cols, 1)
         grid.cols = cols
     else:
         grid.rows = 1

@@ -18,8 +18,8 @@ cdef class Plan:
     cdef Call* calls
     cdef Place* places      # of every call's operands, end to end
     cdef list inputs        # values with the layouts it was made for
-    cdef list results       # (a value with the result's layout, its buffer)
-    cdef list sizes         # of the buffers that hold results
+    cdef list models        # the rehearsed results
+    cdef Py_ssize_t* homes  # the buffer of each; results that share one number it after the first of them
     cdef list kernels       # (name, the number of calls up to its end)
     cdef list keep
     cdef Py_ssize_t length

@@ -4,15 +4,16 @@ Any kernel can be replayed, since each goes through ``launch`` with its addresse
 """
 
 cimport cython
+from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcmp, memcpy, memset
 
 from eager._core cimport dispatch
-from eager._core.dispatch cimport items, thread_state
+from eager._core.dispatch cimport items, put, thread_state
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
 from eager._core.memory cimport overlaps, retain
 from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
-from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_shape
+from eager._core.value cimport Value, describe_as, extent, is_broadcast, is_shared, same_shape
 
 from time import perf_counter
 
@@ -141,19 +142,17 @@ cdef class Plan:
         cdef Value value
         self.inputs, self.kernels, self.arena = inputs, kernels, arena
         self.keep = [keep, rehearsed.keep, rehearsed.launches]
-        self.sizes, self.results = [], []
-        numbers = {i + 1: FIRST_INPUT + i for i in range(len(inputs))}
-        numbers[0] = ABSOLUTE
-        for value in results:
-            if buffer_of(value) not in numbers:
-                numbers[buffer_of(value)] = FIRST_INPUT + len(inputs) + len(self.sizes)
-                self.sizes.append(rehearsed.sizes[buffer_of(value)])
-            self.results.append((value, numbers[buffer_of(value)]))
+        self.models = results
         self.length = len(rehearsed.launches)
+        self.homes = <Py_ssize_t*>PyMem_Malloc(len(results) * sizeof(Py_ssize_t) + 1)
         self.calls = <Call*>PyMem_Malloc(self.length * sizeof(Call) + 1)
         self.places = <Place*>PyMem_Malloc(sum([len(each[2]) for each in rehearsed.launches]) * sizeof(Place) + 1)
-        if self.calls == NULL or self.places == NULL:
+        if self.calls == NULL or self.places == NULL or self.homes == NULL:
             raise MemoryError()
+        numbers = {i + 1: FIRST_INPUT + i for i in range(len(inputs))}
+        numbers[0] = ABSOLUTE
+        for i, value in enumerate(results):
+            self.homes[i] = numbers.setdefault(buffer_of(value), FIRST_INPUT + len(inputs) + i)
         for i, (task, config, places, cost) in enumerate(rehearsed.launches):
             self.calls[i] = Call(<Task><size_t>task, <char*>config, len(places))
             work += min(cost + 64, WORTH_RELEASING)
@@ -168,6 +167,7 @@ cdef class Plan:
     def __dealloc__(self):
         PyMem_Free(self.calls)
         PyMem_Free(self.places)
+        PyMem_Free(self.homes)
 
     cdef bint suits(self, PyObject** inputs) noexcept:
         cdef PyObject** models = items(self.inputs)
@@ -185,18 +185,29 @@ cdef class Plan:
         cdef char** bases = few
         cdef Py_ssize_t count = len(self.inputs), buffer, i
         cdef Storage arena = new_storage(self.arena, False) if self.arena else None
-        cdef list fresh = [new_storage(size, False) for size in self.sizes], results = []
+        cdef list results = PyList_New(len(self.models))
         cdef Place* cursor = self.places
         cdef Value model, source
-        if FIRST_INPUT + count + len(fresh) > FEW_BUFFERS:
-            spill = bytearray((FIRST_INPUT + count + len(fresh)) * sizeof(char*))
+        if FIRST_INPUT + count + len(results) > FEW_BUFFERS:
+            spill = bytearray((FIRST_INPUT + count + len(results)) * sizeof(char*))
             bases = <char**><char*>spill
         bases[<int>ABSOLUTE] = NULL
         bases[<int>ARENA] = NULL if arena is None else arena.data
         for i in range(count):
             bases[FIRST_INPUT + i] = (<Value>inputs[i]).data
-        for i in range(len(fresh)):
-            bases[FIRST_INPUT + count + i] = (<Storage>items(fresh)[i]).data
+        for i in range(len(results)):
+            model, buffer = <Value>items(self.models)[i], self.homes[i]
+            if buffer == FIRST_INPUT + count + i:
+                source = placed_like(model, new_storage(model.storage.nbytes, False), model.offset)
+                bases[buffer] = source.storage.data
+            elif buffer >= FIRST_INPUT + count:
+                source = placed_like(model, (<Value>items(results)[buffer - FIRST_INPUT - count]).storage, model.offset)
+            elif buffer >= FIRST_INPUT:
+                source = <Value>inputs[buffer - FIRST_INPUT]
+                source = placed_like(model, source.storage, source.offset + model.offset)
+            else:
+                source = placed_like(model, model.storage, model.offset)
+            put(results, i, source)
         if dispatch.observers and thread_state().profiles:
             run_profiled(self, bases)
         elif self.heavy:
@@ -204,14 +215,9 @@ cdef class Plan:
                 run_calls(self.calls, self.length, &cursor, bases)
         else:
             run_calls(self.calls, self.length, &cursor, bases)
-        for model, buffer in self.results:
-            if buffer >= FIRST_INPUT + count:
-                results.append(placed_like(model, <Storage>fresh[buffer - FIRST_INPUT - count], model.offset))
-            elif buffer >= FIRST_INPUT:
-                source = <Value>inputs[buffer - FIRST_INPUT]
-                results.append(retain(placed_like(model, source.storage, source.offset + model.offset)))
-            else:
-                results.append(placed_like(model, model.storage, model.offset))
+        for i in range(len(results)):
+            if is_shared(<Value>items(results)[i]):
+                results[i] = retain(results[i])
         return results
 
 

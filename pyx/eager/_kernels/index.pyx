@@ -5,7 +5,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 
-from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items
+from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, recorder
+from eager._core.host cimport peek
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, itemsize, magnitude, merge_dims
 from eager._core.loops cimport InnerLoop, Loop, Pair, copy_tile, ufunc_loop, word
@@ -188,6 +189,16 @@ cdef class Selection:
             launch(add_offsets, &bounds, sizeof(bounds), places, 2, offsets.size)
         return offsets
 
+    cdef Selection checked(self):
+        # `jit` runs no kernel while it records, but constant indices can still be checked at their line.
+        cdef int i
+        for i in range(self.count if recorder() is not None and recorder().tracing else 0):
+            if (<Value>self.indices[i]).data != NULL and (<Value>self.indices[i]).size and self.shape.size:
+                for index in (peek(<Value>self.indices[i]).min(), peek(<Value>self.indices[i]).max()):
+                    if not -self.path.dims[i] <= index < self.path.dims[i]:
+                        out_of_bounds(index, self.path.dims[i])
+        return self
+
     cdef void order_axes(self, Value located, int* order) noexcept:
         # Axes that are slower in memory than every indexed one go outside the index axes.
         cdef Py_ssize_t widest = 0
@@ -309,7 +320,7 @@ cdef class Gather(Primitive):
         return (source,) + (index,) * (len(operands) - 1), selected
 
     cdef object deduce(self, PyObject** operands, int count, object params):
-        return select(self, operands, count, 1, params).shape
+        return select(self, operands, count, 1, params).checked().shape
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef int order[MAX_DIMS]
@@ -351,7 +362,7 @@ cdef class Scatter(Primitive):
         return abstract(dims, lead + selection.path.rank, selection.shape.type)
 
     cdef object deduce(self, PyObject** operands, int count, object params):
-        cdef Value result = self.result_of(select(self, operands, count, 2, params))
+        cdef Value result = self.result_of(select(self, operands, count, 2, params).checked())
         check_fits(<Value>operands[1], result.type)
         return result
 

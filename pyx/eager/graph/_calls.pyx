@@ -2,14 +2,16 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
 from eager._core cimport dispatch
 from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, waited_for
 from eager._core.convert cimport as_tensor, operand
-from eager._core.dispatch cimport force, items, recorder, thread_state
+from eager._core.dispatch cimport force, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
+from eager._core.layout cimport MAX_DIMS
 from eager._core.memory cimport overlaps, packed_copy, reusable
 from eager._core.replay cimport Plan
 from eager._core.value cimport Value, is_shared, references
@@ -26,16 +28,21 @@ cnp.import_array()
 cdef enum:
     MOST_SIGNATURES = 64
     MOST_LAYOUTS = 8
+    WORDS = 2 * MAX_DIMS
 
 cdef object TENSOR = Tensor
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(4)
 cdef class Arguments:
     """One call's arguments, flattened."""
 
     cdef readonly list cells        # a tensor for each run-time input
-    cdef list key
+    cdef Py_ssize_t words[WORDS]    # the signature: the tensors' types and shapes,
+    cdef int length
+    cdef list rest                  # and everything else, or None
     cdef dict arrays                # by id, so that an ndarray passed twice is one tensor
     cdef bint saw_tensor
 
@@ -44,17 +51,35 @@ cdef class Arguments:
         """Whether there was an ndarray and no tensor."""
         return self.arrays is not None and not self.saw_tensor
 
+    cdef int note(self, object item) except -1:
+        if self.rest is None:
+            self.rest = []
+        self.rest.append(len(self.cells))
+        self.rest.append(item)
+        return 0
+
+    cdef object key(self):
+        words = (<char*>self.words)[:self.length * sizeof(Py_ssize_t)]
+        return words if self.rest is None else (words, *self.rest)
+
     cdef int add_cell(self, Cell cell) except -1:
         cdef Py_ssize_t* dims = cell.value.dims if cell.root is None else cell.path.dims
-        cdef int ndim = cell.value.ndim if cell.root is None else cell.path.ndim
+        cdef int ndim = cell.value.ndim if cell.root is None else cell.path.ndim, i
         cdef PyObject* value = <PyObject*>(cell.value if cell.root is None else cell.root.value)
         self.cells.append(cell)
-        self.key.append((<char*>dims)[:ndim * sizeof(Py_ssize_t)])
-        self.key.append((<Value>value).type + 16 * (<Value>value).weak + 64 * cell.scalar + 128 * cell.readonly)
+        if self.length + ndim + 1 > WORDS:
+            self.note((<char*>self.words)[:self.length * sizeof(Py_ssize_t)])
+            self.length = 0
+        self.words[self.length] = (
+            (<Value>value).type | (<Value>value).weak << 4 | cell.scalar << 6 | cell.readonly << 7 | ndim << 8
+        )
+        for i in range(ndim):
+            self.words[self.length + 1 + i] = dims[i]
+        self.length += ndim + 1
         if (cell.root is not None or cell.origin is not None) and not is_c_ordered(cell):
-            self.key.append(logical_strides(cell))
+            self.note(logical_strides(cell))
         if type(cell) is not TENSOR:
-            self.key.append((type(cell), getattr(cell, "requires_grad", None)))
+            self.note((type(cell), getattr(cell, "requires_grad", None)))
         return 0
 
     cdef int add(self, object item, object name, int depth) except -1:
@@ -74,7 +99,7 @@ cdef class Arguments:
             return self.add_static(item, name, depth)
         if depth > 200:
             raise ValueError(f"jit: argument {name!r} is nested too deeply")
-        self.key.append((type(item), tuple(item) if isinstance(item, dict) else len(item)))
+        self.note((type(item), tuple(item) if isinstance(item, dict) else len(item)))
         for child in item.values() if isinstance(item, dict) else item:
             self.add(child, name, depth + 1)
         return 0
@@ -82,7 +107,7 @@ cdef class Arguments:
     cdef int add_static(self, object item, object name, int depth) except -1:
         # 1, 1.0 and True are equal, and so are the two zeros, but they do not compute alike.
         if type(item) is tuple and depth < 200:
-            self.key.append((tuple, len(item)))
+            self.note((tuple, len(item)))
             for child in item:
                 self.add_static(child, name, depth + 1)
             return 0
@@ -93,7 +118,7 @@ cdef class Arguments:
                 f"jit: argument {name!r} is part of the signature, so it must be hashable, and "
                 f"{type(item).__name__} is not"
             ) from error
-        self.key.append((type(item), repr(item) if isinstance(item, (float, complex)) else item))
+        self.note((type(item), repr(item) if isinstance(item, (float, complex)) else item))
         return 0
 
 
@@ -133,8 +158,8 @@ cdef class Replay:
         self.plans = [plan, *self.plans[:MOST_LAYOUTS - 1]]
         return plan
 
-    cdef object call(self, list cells, Arguments arguments):
-        cdef list values, results, held = None
+    cdef object call(self, Arguments arguments):
+        cdef list cells = arguments.cells, values, results = None, held = None
         cdef Cell cell
         cdef Py_ssize_t count = len(self.written), i
         cdef bint direct = not (dispatch.observers and recorder() is not None)
@@ -143,15 +168,16 @@ cdef class Replay:
         if count and direct:
             held = lock_written(cells, self.written)
         try:
-            values = [read(cell) for cell in cells]
+            values = PyList_New(len(cells) + len(self.constants))
             for i in range(len(values)):
+                put(values, i, read(<Cell>items(cells)[i]) if i < len(cells) else self.constants[i - len(cells)])
+            for i in range(len(cells)):
                 if (<Value>items(values)[i]).level:
                     direct = False
                 elif direct and (<Value>items(values)[i]).data == NULL:
                     force(<Value>items(values)[i])
             if count:
                 check_shared_memory(cells, values, self.written)
-            values += self.constants
             if direct:
                 for i in self.written:
                     if not is_donatable(<Cell>cells[i], items(values)[i]):
@@ -162,8 +188,8 @@ cdef class Replay:
                         (<Cell>cells[self.written[i]]).value = results[i]
                         results[i] = None
         finally:
-            for cell in held or ():
-                cell.writer = NULL
+            for i in range(0 if held is None else len(held)):
+                (<Cell>held[i]).writer = NULL
         if not direct:
             results = self.recording.interpret(values)
         del values
@@ -251,14 +277,14 @@ cdef class Compiled:
     cdef Arguments flatten(self, tuple args, dict kwargs):
         cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Py_ssize_t i
-        arguments.cells, arguments.key = [], []
+        arguments.cells = []
         for i in range(len(args)):
-            if self.static and i in self.static:
+            if len(self.static) and i in self.static:
                 arguments.add_static(args[i], i, 0)
             else:
                 arguments.add(args[i], i, 0)
         for name, item in kwargs.items():
-            arguments.key.append(name)
+            arguments.note(name)
             if name in self.static:
                 arguments.add_static(item, name, 0)
             else:
@@ -279,26 +305,27 @@ cdef class Compiled:
         replay.used = self.clock
         return replay
 
-    cdef tuple prepare(self, Arguments arguments, tuple args, dict kwargs):
-        # (the replay, its input cells)
+    cdef Replay prepare(self, Arguments arguments, tuple args, dict kwargs):
+        # Afterwards `arguments.cells` are the replay's input cells.
         cdef list cells = arguments.cells
-        cdef Replay replay = self.find(self.replays, tuple(arguments.key), args, kwargs, cells, False)
-        cdef list inputs = cells + replay.bound if replay.bound else cells
-        pattern = alias_pattern(inputs, len(cells), replay.written) if replay.written else None
-        if pattern is None:
-            return replay, inputs
-        replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
-        return replay, distinct_roots(cells) + replay.bound
+        cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False)
+        if replay.bound:
+            arguments.cells = cells + replay.bound
+        pattern = alias_pattern(arguments.cells, len(cells), replay.written) if replay.written else None
+        if pattern is not None:
+            replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
+            arguments.cells = distinct_roots(cells) + replay.bound
+        return replay
 
     def __call__(self, *args, **kwargs):
         cdef Arguments arguments = self.flatten(args, kwargs)
-        replay, cells = self.prepare(arguments, args, kwargs)
-        return (<Replay>replay).call(cells, arguments)
+        return self.prepare(arguments, args, kwargs).call(arguments)
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
         """``(the recording, its input values)`` for a call, which is not made."""
-        replay, cells = self.prepare(self.flatten(args, kwargs), args, kwargs)
-        return (<Replay>replay).recording, [read(cell) for cell in cells] + (<Replay>replay).constants
+        cdef Arguments arguments = self.flatten(args, kwargs)
+        cdef Replay replay = self.prepare(arguments, args, kwargs)
+        return replay.recording, [read(cell) for cell in arguments.cells] + replay.constants
 
 
 cpdef list distinct_roots(list cells):
