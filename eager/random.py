@@ -49,7 +49,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _initial_state(seed: Any) -> NDArray[np.uint64]:
+def _initial_state(seed: Any) -> NDArray[Any]:
     active = recorder()
     if seed is None and active is not None and active.tracing:
         raise TypeError("jit would freeze a seed taken from the system; seed the generator outside the function")
@@ -156,12 +156,9 @@ class Generator:
         shape = _shape("integers", size, low, high)
         if type(high) is int and not endpoint:
             high, endpoint = high - 1, True
-        bounds = [operand(low), operand(high)]
-        if any(type(given) is not int and value.dtype.kind not in "biu" for given, value in zip((low, high), bounds)):
-            raise TypeError("integers: low and high must be integers")
-        _check_bounds(*(given if type(given) is int else _known(given) for given in (low, high)), kind, endpoint)
+        _check_bounds(_integer_bound(low), _integer_bound(high), kind, endpoint)
         # Unsigned arithmetic wraps, which makes it right for every signed and unsigned range.
-        first, last = (astype(astype(bound, params=bound.dtype), params=_BITS) for bound in bounds)
+        first, last = (astype(operand(array(bound)), params=_BITS) for bound in (low, high))
         offset = self._below(shape, last - first + 1 if endpoint else last - first)
         return hold(astype(first + offset, params=kind), size is None)
 
@@ -170,9 +167,9 @@ class Generator:
         if np.ndim(x) == 0:
             axis_index("permutation", axis, 1)
             return self._order(max(operator.index(x), 0))
-        x = as_tensor(x)
-        axis = axis_index("permutation", axis, x.ndim)
-        return x[(*[slice(None)] * axis, self._order(x.shape[axis]))]
+        items = as_tensor(x)
+        axis = axis_index("permutation", axis, items.ndim)
+        return items[(*[slice(None)] * axis, self._order(items.shape[axis]))]
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Put a tensor, an ndarray or a list in random order along ``axis``, in place."""
@@ -184,20 +181,17 @@ class Generator:
         else:
             raise TypeError(f"shuffle: expected an array with at least one axis or a list, not {type(x).__name__}")
 
-    def choice(
-        self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
-    ) -> Tensor:
-        """A sample from ``arange(a)`` or along ``axis`` of an array, with probabilities ``p`` or equal ones.
-
-        Without replacement, ``shuffle=False`` frees the order from having to be random; here it is so anyway.
-        """
+    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0) -> Tensor:
+        """A sample from ``arange(a)`` or along ``axis`` of an array, with probabilities ``p`` or equal ones."""
         population = None if np.ndim(a) == 0 else as_tensor(a)
         axis = axis_index("choice", axis, 1 if population is None else population.ndim)
         length = operator.index(a) if population is None else population.shape[axis]
         shape = _shape("choice", size)
         count = math.prod(shape)
         if length < 0 or (count and not length) or (count > length and not replace):
-            raise ValueError(f"choice: cannot take {count} of {length} items{'' if replace else ' without replacement'}")
+            raise ValueError(
+                f"choice: cannot take {count} of {length} items{'' if replace else ' without replacement'}"
+            )
         if p is not None:
             weights = _real("choice", "p", p)
             if weights.shape != (length,):
@@ -211,6 +205,14 @@ class Generator:
         if population is None:
             return picked[()] if size is None else picked
         return population[(*[slice(None)] * axis, picked)]
+
+
+def _integer_bound(bound: Any) -> Any:
+    if type(bound) is int:
+        return bound
+    if operand(bound).dtype.kind not in "biu":
+        raise TypeError("integers: low and high must be integers")
+    return _known(bound)
 
 
 def _check_bounds(low: Any, high: Any, dtype: np.dtype[Any], endpoint: bool) -> None:

@@ -83,7 +83,7 @@ def test_static_arguments_steer_the_python():
     f = eager.jit(lambda x, limit: x if limit[0] > 1 else x / limit[0], static_argnums=1)
     assert [f(eager.ones(()), limit).item() for limit in [(2.0,), (0.0,), (-0.0,)]] == [1, np.inf, -np.inf]
     assert f(eager.ones(()), limit=(0.5,)) == 2
-    with pytest.raises(TypeError, match="argument 1 .* hashable.* list"):
+    with pytest.raises(TypeError, match=r"argument 1 .* hashable.* list"):
         f(eager.ones(()), [1.0])
     with pytest.raises(ValueError, match="static_argnums"):
         eager.jit(lambda x: x, 1)

@@ -14,7 +14,17 @@ import pytest
 import eager
 
 ROOT = Path(__file__).parent.parent
-LAYERS = {"_core": 0, "_kernels": 0, "primitives": 1, "transforms": 2, "graph": 2, "api": 3, "ops": 3, "random": 3, "testing": 4}
+LAYERS = {
+    "_core": 0,
+    "_kernels": 0,
+    "primitives": 1,
+    "transforms": 2,
+    "graph": 2,
+    "api": 3,
+    "ops": 3,
+    "random": 3,
+    "testing": 4,
+}
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
 
 
@@ -29,6 +39,17 @@ def test_imports_point_only_to_lower_layers():
             assert LAYERS[imported] <= LAYERS[package] and not sideways, f"{path} imports eager.{imported}"
             checked += 1
     assert checked > 100
+
+
+def test_the_stubs_name_only_what_exists_and_all_of_tensor():
+    for stub in (ROOT / "eager").rglob("*.pyi"):
+        module = importlib.import_module(".".join(stub.relative_to(ROOT).with_suffix("").parts))
+        names = re.findall(r"^(?:def |class |(?=\w+:))([a-zA-Z]\w*)", stub.read_text(), re.MULTILINE)
+        assert names and all(hasattr(module, name) for name in names), stub
+    stubbed = set(
+        re.findall(r"^    (?:def )?([a-zA-Z]\w*)", (ROOT / "eager/_core/tensor.pyi").read_text(), re.MULTILINE)
+    )
+    assert stubbed - {"def"} == {name for name in dir(eager.Tensor) if name[0] != "_"}
 
 
 def test_docstring_examples_run():

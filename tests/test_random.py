@@ -185,7 +185,9 @@ def test_nested_maps_each_have_their_own_randomness():
         return eager.vmap(one, randomness=outer)(np.ones((3, 4)))
 
     for outer, inner in itertools.product(("same", "different"), repeat=2):
-        assert len(np.unique(grid(outer, inner))) == (3 if outer == "different" else 1) * (4 if inner == "different" else 1)
+        assert len(np.unique(grid(outer, inner))) == (3 if outer == "different" else 1) * (
+            4 if inner == "different" else 1
+        )
     with pytest.raises(ValueError, match="randomness"):
         eager.vmap(abs, randomness="error")
 

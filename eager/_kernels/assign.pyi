@@ -2,5 +2,10 @@ from eager._core.dispatch import Primitive
 from eager._core.value import Value
 
 full: Primitive
+update: Primitive
+viewing: Primitive
+
+class InPlace(Primitive):
+    operation: Primitive
 
 def zeros_like(model: Value) -> Value: ...

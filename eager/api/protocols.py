@@ -10,16 +10,15 @@ from numpy.typing import DTypeLike, NDArray
 from eager._core import cell
 from eager._core.functions import assign_with
 from eager._core.tensor import Tensor, add_attribute
+from eager._core.trees import leaves, tree_map
 from eager.api import arithmetic, creation, manipulation, methods, reductions
 from eager.primitives import elementwise
-from eager._core.trees import leaves, tree_map
 
 _UFUNCS: dict[Any, Callable[..., Any]] = {
     **{row.ufunc: row for row in vars(elementwise).values() if hasattr(row, "primitive") and hasattr(row, "ufunc")},
     np.matmul: arithmetic.matmul,
     np.divmod: lambda x1, x2: (elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)),
 }
-
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor:

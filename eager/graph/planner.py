@@ -139,7 +139,9 @@ class _Walk:
             taken.add(buffer_of(made[slot]))
         inputs = [self.values[slot] for slot in group.inputs]
         fold = None if group.fold is None else nodes[group.fold]
-        kernel = Kernel(group.space, inputs, list(targets.values()), fold and (fold.primitive, fold.spec))
+        kernel = Kernel(
+            group.space, inputs, list(targets.values()), None if fold is None else (fold.primitive, fold.spec)
+        )
         registers = {slot: i for i, slot in enumerate(group.inputs)}
         places = {writers[slot]: len(inputs) + i for i, slot in enumerate(targets)}
         for i, slot in enumerate(group.members):
@@ -183,7 +185,8 @@ class _Walk:
         return [
             slot
             for slot in self.holders[buffer]
-            if self.uses[slot] or (slot in last_read and clashes(self.values[slot], target, last_read[slot] <= position))
+            if self.uses[slot]
+            or (slot in last_read and clashes(self.values[slot], target, last_read[slot] <= position))
         ]
 
     def _store_target(

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves, unflatten
 from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, to_numpy
 from eager.transforms.batching import vmap
-from eager._core.trees import leaves, unflatten
 
 
 def _examples(x: NDArray[Any], size: int, generator: np.random.Generator) -> list[NDArray[Any]]:

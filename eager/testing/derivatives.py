@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves, tree_map
 from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, precision, to_numpy
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import vjp
-from eager._core.trees import leaves, tree_map
 
 Arrays = list[NDArray[Any]]
 # Takes a flat list of tensors and gives one.
@@ -128,6 +128,8 @@ class _Checker:
                 values = vjp(f, *map(array, point))[0]
                 found, wanted = _inner(_run(reverse, extended), tangents), _inner(extended[count:], slopes)
             assert_allclose(values, results, err_msg=f"the value changed under {name} mode")
-            assert_allclose(found, wanted, self.rtol, atol, equal_nan=False, err_msg=f"{name} mode against finite differences")
+            assert_allclose(
+                found, wanted, self.rtol, atol, equal_nan=False, err_msg=f"{name} mode against finite differences"
+            )
             if order > 1:
                 self.check(derived, extended, order - 1, name)

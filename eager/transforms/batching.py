@@ -8,10 +8,10 @@ from eager._core.dispatch import Trace, thread_state
 from eager._core.layout import axis_index
 from eager._core.results import deliver
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves, matching_leaves, unflatten
 from eager._core.value import Value
 from eager._core.views import broadcast, permute, reshape
 from eager.transforms.boundary import Boundary, is_scalar, output_value
-from eager._core.trees import leaves, matching_leaves, unflatten
 
 __all__ = ["vmap"]
 
@@ -79,7 +79,13 @@ def _check_axes(what: str, axes: Any) -> None:
             raise TypeError(f"vmap: {what} must hold integers or None, not {type(axis).__name__}")
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, randomness: Literal["different", "same"] | None = None) -> Callable[..., Any]:
+def vmap(
+    f: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    randomness: Literal["different", "same"] | None = None,
+) -> Callable[..., Any]:
     """The function that gives what a loop of ``f`` and ``stack`` would, in one batched pass.
 
     ``in_axes`` is the axis to map over, None for an argument that every example shares, or a nest of those

@@ -14,8 +14,8 @@ from eager._core.memory import retain
 from eager._core.results import deliver
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
-from eager._core.value import Value
 from eager._core.trees import leaves, tree_map
+from eager._core.value import Value
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 ARRAYS = (Tensor, np.ndarray, *NUMBERS)

@@ -6,9 +6,10 @@ from typing import Any
 from eager._core.convert import operand
 from eager._core.dispatch import Primitive, Trace
 from eager._core.memory import retain
-from eager._core.tape import fit
 from eager._core.results import deliver
+from eager._core.tape import fit
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager.transforms.boundary import (
@@ -19,7 +20,6 @@ from eager.transforms.boundary import (
     seed_for,
     without_trace,
 )
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 
 __all__ = ["jvp"]
 

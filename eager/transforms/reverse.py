@@ -8,9 +8,10 @@ from typing import Any
 from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.parameter import Parameter
-from eager._core.tape import Tape
 from eager._core.results import deliver
+from eager._core.tape import Tape
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import (
@@ -23,7 +24,6 @@ from eager.transforms.boundary import (
     seed_for,
     without_trace,
 )
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 

@@ -139,7 +139,7 @@ def convert(data, dtype, copy):
                 return data
         elif not isinstance(data, (list, tuple, range, int, float, complex, cnp.generic, str, bytes)):
             if data is not None and not isinstance(data, (cnp.ndarray, Value)):
-                data = np.asanyarray(data, copy=copy)
+                data = np.array(data, copy=copy, subok=True)
             if isinstance(data, cnp.ndarray) and shareable(data):
                 if dtype is None or type_of(dtype) == type_of(np.asarray(data).dtype):
                     return on_ndarray(data)

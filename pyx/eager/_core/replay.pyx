@@ -64,7 +64,8 @@ cdef class Rehearsal:
     def allocated(self, Py_ssize_t nbytes, bint zeroed):
         self.sizes.append(nbytes)
         if zeroed:
-            self.launches.append((<size_t>clear, (<char*>&nbytes)[:sizeof(nbytes)], [(len(self.sizes) - 1, 0)], nbytes))
+            config = (<char*>&nbytes)[:sizeof(nbytes)]
+            self.launches.append((<size_t>clear, config, [(len(self.sizes) - 1, 0)], nbytes))
         return len(self.sizes) - 1
 
     def launched(self, task, config, list operands, work):
@@ -114,6 +115,13 @@ def clashes(Value source not None, Value target not None, bint read_first):
                 return True
         return False
     return overlaps(source, target)
+
+
+cdef inline bint same_layout(Value first, Value second) noexcept:
+    return (
+        first.ndim == second.ndim and first.type == second.type
+        and memcmp(first.dims, second.dims, 2 * first.ndim * sizeof(Py_ssize_t)) == 0
+    )
 
 
 cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) except -1 nogil:
@@ -173,9 +181,7 @@ cdef class Plan:
         cdef PyObject** models = items(self.inputs)
         cdef Py_ssize_t i
         for i in range(len(self.inputs)):
-            if (<Value>inputs[i]).ndim != (<Value>models[i]).ndim or (<Value>inputs[i]).type != (<Value>models[i]).type:
-                return False
-            if memcmp((<Value>inputs[i]).dims, (<Value>models[i]).dims, 2 * (<Value>models[i]).ndim * sizeof(Py_ssize_t)):
+            if not same_layout(<Value>inputs[i], <Value>models[i]):
                 return False
         return True
 

@@ -62,7 +62,8 @@ cdef inline void philox(uint32_t* words, const uint64_t* key, uint64_t first, in
         k0, k1 = <uint32_t>key[0], <uint32_t>(key[0] >> 32)
         for _round in range(10):
             left, right = <uint64_t>a * 0xD2511F53U, <uint64_t>c * 0xCD9E8D57U
-            a, b, c, d = <uint32_t>(right >> 32) ^ b ^ k0, <uint32_t>right, <uint32_t>(left >> 32) ^ d ^ k1, <uint32_t>left
+            a, b = <uint32_t>(right >> 32) ^ b ^ k0, <uint32_t>right
+            c, d = <uint32_t>(left >> 32) ^ d ^ k1, <uint32_t>left
             k0 += 0x9E3779B9U
             k1 += 0xBB67AE85U
         words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3] = a, b, c, d

@@ -1,0 +1,28 @@
+from typing import Any, Self
+
+from eager._core.value import Value
+
+class Rehearsal:
+    sizes: list[int]
+    launches: list[tuple[int, bytes, list[tuple[int, int]], int]]
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def input_like(self, model: Value) -> Value: ...
+    def layout_of(self, value: Value) -> Value: ...
+
+class Plan:
+    listing: str
+    def __init__(
+        self,
+        rehearsed: Rehearsal,
+        inputs: list[Value],
+        results: list[Value],
+        offsets: dict[int, int],
+        arena: int,
+        kernels: list[tuple[str, int]],
+        keep: Any,
+    ) -> None: ...
+
+def buffer_of(value: Value) -> int: ...
+def is_overwritable(value: Value) -> bool: ...
+def clashes(source: Value, target: Value, read_first: bool) -> bool: ...

@@ -1,0 +1,9 @@
+from eager._core.dispatch import Primitive
+from eager._core.loops import InnerLoop
+
+BELOW_LOOPS: list[InnerLoop]
+uniform: Primitive
+fold_in: Primitive
+permutation: Primitive
+weighted: Primitive
+weighted_once: Primitive
