@@ -125,8 +125,9 @@ class Generator:
         span = _real("uniform", "high", high) - start
         bounds = _known(low), _known(high)
         if all(bound is not None for bound in bounds):
-            if not all(np.isfinite(bound).all() for bound in bounds):
-                raise OverflowError("uniform: low and high must be finite")
+            with np.errstate(all="ignore"):
+                if not np.isfinite(np.subtract(*bounds, dtype=float)).all():
+                    raise OverflowError("uniform: the range from low to high must be finite")
             if (bounds[0] > bounds[1]).any():
                 raise ValueError("uniform: high must not be below low")
         return hold(start + span * self._uniform(shape, np.dtype(np.float64)), size is None)

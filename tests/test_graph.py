@@ -1,7 +1,9 @@
 """``fuse`` and ``jit``: eager's results, never stale, in fewer kernels."""
 
+import copy
 import functools
 import gc
+import pickle
 import sys
 import threading
 import weakref
@@ -70,7 +72,7 @@ def test_jit_records_once_for_each_signature():
         (eager.ones(2), 1, 1.0),
         (batches[1], 1, 2.0),
         (batches[3], 1, 3.0),
-        (np.ones(2), 1, 4.0),
+        (eager.asarray(np.ones(2)), 1, 4.0),
         (eager.ones(2), True, 1.0),
         (eager.ones(2), "a", 1.0),
         (eager.ones(3), 1, 1.0),
@@ -362,6 +364,106 @@ def test_a_training_step_updates_its_parameters_on_every_call():
         assert_allclose(trained(mode), trained(lambda f: f), 1e-14, 0)
 
 
+@modes
+def test_a_parameter_is_one_weight_whether_passed_or_closed_over(mode):
+    w, other = eager.Parameter([1.0]), eager.Parameter([1.0])
+    f = mode(lambda weights: eager.grad(lambda: (w * 3).sum(), None, weights=weights)()[0])
+    assert [f([p]).item() for p in (w, other, w)] == [3, 0, 3]
+    closed = mode(eager.grad(lambda: (w * 3).sum(), None, weights=[w]))
+    assert closed()[0] == 3
+    w.requires_grad = False
+    assert closed()[0] == 0
+
+
+def test_a_jitted_helper_may_close_over_a_tracked_value():
+    box = []
+    helper = eager.jit(lambda y: box[-1] * y)
+    gradient = eager.grad(lambda x: box.append(x) or helper(3.0))
+    assert [gradient(1.0), gradient(2.0)] == [3, 3]
+
+
+def test_equal_arguments_that_compute_differently_have_their_own_signatures():
+    by_name = eager.jit(lambda p: p * (p.name != "bias"))
+    assert [by_name(eager.Parameter(2.0, name)).item() for name in ("w", "bias")] == [2, 0]
+    by_key = eager.jit(lambda table: eager.ones(1, int) * next(iter(table)))
+    assert [by_key({key: None}).dtype for key in (1, 1.0)] == [int, float]
+
+
+@pytest.mark.parametrize("mode", [eager.fuse, eager.jit, lambda f: lambda a: eager.vmap(f)(a[None])[0]])
+def test_a_differentiated_ndarray_stays_private(mode):
+    a = np.ones(2)
+    assert mode(eager.grad(lambda x: ops.assign_add(x, x).sum()))(a).tolist() == [2, 2]
+    assert a.tolist() == [1, 1]
+
+
+def test_fuse_passes_on_containers_for_the_function_to_change():
+    state = {"w": np.ones(2)}
+    eager.fuse(lambda state: state.update(w=state["w"] + 1))(state)
+    assert state["w"].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("make", [lambda: np.zeros((4, 5000)), lambda: eager.zeros((4, 10_000))[:, ::2]])
+def test_jit_writes_only_the_elements_that_the_function_does(make):
+    a, f = make(), eager.jit(lambda a, i: (ops.assign_add(a[i], 1), None)[1])
+    assert allocated(f, a, 0) == 0
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: [f(a, i) for _ in range(50)], range(4)))
+    assert a.min(1).tolist() == [51, 50, 50, 50]
+
+
+@modes
+def test_results_stay_out_of_a_written_ndarrays_memory(mode):
+    @mode
+    def f(a, b):
+        old = a.copy()
+        a[...] = b
+        b[...] = old
+        old[0] = 9
+        return old, a.copy()
+
+    a, b = np.zeros(100), np.ones(100, ">f8" if mode is eager.jit else "f8")
+    old, new = f(a, b)
+    a += 10
+    assert [x[:2].tolist() for x in (a, b, old, new)] == [[11, 11], [0, 0], [9, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("transform", [eager.grad, lambda f: lambda w: eager.vmap(f)(w[None])])
+def test_a_loop_of_jitted_writes_is_linear_under_a_transform(transform):
+    put = eager.jit(lambda out, i, row: out.__setitem__(i, out[i - 1] * row))
+
+    def fill(w, steps):
+        out = eager.ones((steps, 40))
+        for i in eager.arange(steps):
+            put(out, i, w)
+        return out.sum()
+
+    short, long = (allocated(transform(functools.partial(fill, steps=n)), eager.ones(40)) for n in (100, 400))
+    assert long < 4.5 * short
+
+
+@eager.jit
+def doubled(x):
+    return x * 2
+
+
+@modes
+def test_it_binds_pickles_and_copies_as_a_function_does(mode):
+    class Model:
+        @mode
+        def twice(self, x):
+            return x * 2
+
+    assert "multiply" in Model().twice.explain(eager.ones(2))
+    for clone in (copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))):
+        assert clone(mode(eager.negative))(eager.ones(())) == -1
+        assert clone(doubled) is doubled
+
+
+def test_an_unused_index_is_still_checked():
+    with pytest.raises(IndexError):
+        eager.jit(lambda x, index: (x[index], x)[1])(eager.ones(2), eager.array([5]))
+
+
 def test_a_replay_makes_no_python_call():
     f = eager.jit(lambda x: ops.lrn((x @ x)[[1, 0]].T * x.max(0)).sum(0))
     x, seen = eager.eye(2), []
@@ -483,7 +585,10 @@ def test_random_programs_give_eagers_bits(mode, width):
             compiled = mode(f)
             for call in range(2):
                 found, expected = (
-                    [layouts[(seed + k + call) % 4](sample((width, width), "f4", k + call)) for k in range(2)]
+                    [
+                        layouts[(seed + k + call) % (5 if exact else 4)](sample((width, width), "f4", k + call))
+                        for k in range(2)
+                    ]
                     for _ in range(2)
                 )
                 found += compiled(*found)

@@ -219,7 +219,7 @@ def test_a_ufunc_without_an_inner_loop_is_called_instead():
     def resolve(kinds):
         return ufunc_loop(power, (np.dtype(int),) * 3), np.dtype(int)
 
-    called = Function(Pointwise("called_power", 2, resolve, None))
+    called = Function(Pointwise("called_power", 2, resolve))
     a = sample((300, 1000), int, low=0)
     assert_same(called(eager.array(a).T, 2), a.T**2)
     with pytest.raises(ValueError, match="negative"):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,3 +131,20 @@ def test_it_brings_no_blas_or_openmp_of_its_own():
         eager.ops.lrn(x @ x + x)
         assert threadpoolctl.threadpool_info() == before
     """)
+
+
+@pytest.mark.parametrize("size", [50, 100_000])
+def test_eager_fused_and_jitted_threads_share_one_tensor(size):
+    count = eager.zeros(size)
+
+    def bump():
+        return eager.ops.assign_add(count, 1)[0]
+
+    forms = [bump, eager.fuse(bump), eager.jit(bump), eager.fuse(lambda: (bump(), (count * 2).sum().item()))]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        in_threads(lambda k: [forms[(k + i * k) % 4]() for i in range(500)])
+    finally:
+        sys.setswitchinterval(interval)
+    assert count.min() == count.max() == 2000

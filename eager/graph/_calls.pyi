@@ -6,13 +6,20 @@ from eager._core.value import Value
 
 class Replay:
     def __init__(
-        self, recording: Any, bound: list[Tensor], constants: list[Value], written: list[int], draws: bool, lone: int
+        self,
+        recording: Any,
+        bound: list[Tensor],
+        constants: list[Value],
+        written: list[int],
+        distinct: list[int],
+        assumed: list[tuple[object, str, object]],
+        draws: bool,
+        lone: int,
     ) -> None: ...
 
 class Compiled:
     def __init__(self, static: Iterable[int | str]) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def __get__(self, instance: object, owner: type | None, /) -> Any: ...
     def inputs_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Value]]: ...
 
 def distinct_roots(cells: list[Tensor]) -> list[Tensor]: ...

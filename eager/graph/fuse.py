@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
-from types import MethodType, TracebackType
+from types import TracebackType
 from typing import Any, Self, overload
 
 import numpy as np
@@ -22,9 +22,11 @@ from eager._core.value import Value
 from eager._kernels.fused import private_copy
 from eager.graph.listing import Explanation
 from eager.graph.planner import make_plan
+from eager.graph.wrapper import FunctionLike
 
 __all__ = ["fuse"]
 
+_RESULT = object()
 _MOST_PLANS = 256
 _MOST_NODES = 50_000
 
@@ -94,32 +96,29 @@ class _Region:
             finished.flush()
 
 
-class _Fused:
+class _Fused(FunctionLike):
     def __init__(self, f: Callable[..., Any]) -> None:
-        self._f = f
+        self._f, self._recipe = f, (fuse, (f,))
         update_wrapper(self, f, updated=())
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = leaves((args, kwargs))
         if not any(isinstance(leaf, np.ndarray) for leaf in given):
             with _Region():
                 return self._f(*args, **kwargs)
-        args, kwargs = _with_tensors(args), _with_tensors(kwargs)
+        args, kwargs = _with_tensors(args), {name: _with_tensors(each) for name, each in kwargs.items()}
         with _Region():
             output = self._f(*args, **kwargs)
         if any(isinstance(leaf, Tensor) for leaf in given):
             return output
         results = [(operand(leaf), cell.is_scalar(leaf)) for leaf in leaves(output) if isinstance(leaf, Tensor)]
-        output = tree_map(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, output)
+        output = tree_map(lambda leaf: _RESULT if isinstance(leaf, Tensor) else leaf, output)
         results.reverse()
-        return tree_map(lambda leaf: deliver(*results.pop(), numpy=True) if leaf is Tensor else leaf, output)
+        return tree_map(lambda leaf: deliver(*results.pop(), numpy=True) if leaf is _RESULT else leaf, output)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """The kernels and buffers of a call. The function runs, but on copies, so no tensor changes."""
-        args, kwargs = _with_tensors(args), _with_tensors(kwargs)
+        """The kernels and buffers of a call. The Python runs, but on copies of the tensors that exist already."""
+        args, kwargs = _with_tensors(args), {name: _with_tensors(each) for name, each in kwargs.items()}
         run = _DryRun()
         outer = swap_recorder(run)
         try:
@@ -135,13 +134,13 @@ class _Fused:
         return Explanation("\n\n".join(plans) or "0 kernels")
 
 
-def _with_tensors(tree: Any) -> Any:
-    """``tree`` with each numeric ndarray shared as a tensor. A branch without one is passed on untouched."""
-    if isinstance(tree, np.ndarray):
-        return as_tensor(tree) if type(tree) is np.ndarray and shareable(tree) else tree
-    if not any(isinstance(leaf, np.ndarray) for leaf in leaves(tree)):
-        return tree
-    return rebuild(tree, map(_with_tensors, tree.values() if isinstance(tree, dict) else tree))
+def _with_tensors(argument: Any) -> Any:
+    """With each ndarray shared as a tensor, except inside lists and dicts, which the function may change."""
+    if type(argument) is np.ndarray and shareable(argument):
+        return cell.standing_for_ndarray(as_tensor(argument))
+    if isinstance(argument, tuple) and any(isinstance(leaf, np.ndarray) for leaf in leaves(argument)):
+        return rebuild(argument, map(_with_tensors, argument))
+    return argument
 
 
 @overload
@@ -163,3 +162,6 @@ def fuse(f: Callable[..., Any] | None = None) -> _Fused | _Region:
     if not callable(f):
         raise TypeError(f"fuse: expected a function, not {type(f).__name__}")
     return _Fused(f)
+
+
+fuse.__module__ = "eager"  # a pickle of a fused function names it

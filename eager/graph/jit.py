@@ -13,6 +13,7 @@ from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_sole, swap_recorder
 from eager._core.memory import retain
+from eager._core.parameter import Parameter
 from eager._core.recorder import Recording
 from eager._core.replay import Plan
 from eager._core.results import deliver
@@ -21,8 +22,9 @@ from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.graph._calls import Compiled, Replay, distinct_roots
 from eager.graph.listing import Explanation
-from eager.graph.nodes import Recorded, reachable
+from eager.graph.nodes import Recorded, is_write, reachable
 from eager.graph.planner import make_plan
+from eager.graph.wrapper import FunctionLike
 
 __all__ = ["jit"]
 
@@ -51,7 +53,10 @@ class _Tracing(Recording):
 
     def refuse(self) -> NoReturn:
         if not self.running:
-            raise RuntimeError("this tensor was made while jit recorded a function; return it from the function")
+            raise RuntimeError(
+                "this tensor was made while jit recorded a function, and has no data. Return it, alone or in tuples, "
+                "lists and dicts, or write it into a tensor made outside the function"
+            )
         raise TypeError(
             f"jit: {_users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
             f"before there is any. Choose between results with eager.where, use eager.fuse, which runs the Python "
@@ -72,32 +77,52 @@ class _Program:
 
     def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Any) -> None:
         self.nodes, self.results, self.written, self.output = nodes, results, written, output
-        needed = reachable([(i, node[2]) for i, node in enumerate(nodes)], results)
+        risky = [i for i, node in enumerate(nodes) if node[4]]
+        needed = reachable([(i, node[2]) for i, node in enumerate(nodes)], results + risky)
         self.live = [i for i in range(len(nodes)) if i in needed]
         self.last_use = {each: i for i in self.live for each in nodes[i][2]} | dict.fromkeys(results, -1)
+        self.writes: dict[int, int] = {}  # the input that each node is a write to
+        for slot, k in zip(results, written, strict=False):
+            chain = []
+            while slot >= 0 and is_write(nodes[slot][0]):
+                chain.append(slot)
+                slot = nodes[slot][2][0]
+            if slot == ~k and not any(each in self.writes for each in chain):
+                self.writes.update(dict.fromkeys(chain, k))
 
     def plan(self, inputs: list[Value]) -> Plan:
-        return make_plan(inputs, self.nodes, self.results, self.written)
+        return make_plan(inputs, self.nodes, self.results, (), self.written)
 
-    def interpret(self, inputs: list[Value]) -> list[Value]:
+    def interpret(self, inputs: list[Value], cells: list[Tensor]) -> list[Value | None]:
         """Replays the primitives one by one, for a transform or a recorder to see."""
         values: list[Any] = [None] * len(self.nodes) + inputs[::-1]
+        inputs.clear()
+        done = set()
         for i in self.live:
-            primitive, params, operands, _, _ = self.nodes[i]
+            primitive, params, (first, *others), _, _ = self.nodes[i]
+            dies = is_write(primitive) and self.last_use[first] == i and first not in others
+            for each in others if is_write(primitive) else ():
+                values[each] = retain(values[each])
             if primitive is None:
-                values[i] = values[operands[0]][params]
+                values[i] = values[first][params]
             elif hasattr(primitive, "replay"):
-                values[i] = primitive.replay(*[values[each] for each in operands])
+                values[i] = primitive.replay(values[first])
+            elif i in self.writes and cell.is_root(target := cells[self.writes[i]]):
+                # Through the cell, which can then write in place. Nothing else may be left on its memory.
+                values[first] = None if dies else retain(values[first])
+                cell.rewrite(target, primitive, [values[each] for each in others], params)
+                values[i] = operand(target)
+                done.add(self.writes[i])
             else:
-                donate = primitive.linear == 2 and self.last_use[operands[0]] == i and operands.count(operands[0]) == 1
-                for each in operands[1:] if donate else ():
-                    values[each] = retain(values[each])
-                donate = donate and is_sole(values, operands[0])
-                values[i] = primitive(*[values[each] for each in operands], params=params, donate=donate)
-            for each in operands:
+                donate = dies and is_sole(values, first) and first >= 0
+                values[i] = primitive(values[first], *[values[each] for each in others], params=params, donate=donate)
+                if self.written and not primitive.launches:
+                    values[i] = retain(values[i])
+            for each in (first, *others):
                 if self.last_use[each] == i:
                     values[each] = None
-        return [values[each] for each in self.results]
+        stored = [k in done for k in self.written] + [False] * (len(self.results) - len(self.written))
+        return [None if skip else retain(values[each]) for each, skip in zip(self.results, stored, strict=True)]
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
@@ -111,17 +136,19 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     if cell.is_scalar(argument):
         return hold(value, True)
     if type(argument) is Tensor:
-        return cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))[0]
+        fresh, _ = cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))
+        return cell.standing_for_ndarray(fresh, cell.stands_for_ndarray(argument))
     twin = type(argument).__new__(type(argument))
     Tensor.__init__(twin, value)
     getattr(twin, "__dict__", {}).update(getattr(argument, "__dict__", {}))
     return twin
 
 
-class _Jitted(Compiled):
-    def __init__(self, f: Callable[..., Any], static: set[int | str]) -> None:
-        super().__init__(static)
-        self._f, self._static = f, static
+class _Jitted(Compiled, FunctionLike):
+    def __init__(self, f: Callable[..., Any], positions: list[int]) -> None:
+        self._f, self._static = f, _static_arguments(f, positions)
+        self._recipe = (jit, (f, positions))
+        super().__init__(self._static)
         update_wrapper(self, f, updated=())
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
@@ -162,7 +189,13 @@ class _Jitted(Compiled):
         draws = any(hasattr(node[0], "replay") for node in nodes)
         lone = 1 + marks[0].scalar if isinstance(output, Tensor) else 0
         bound = [root for root, _ in bindings[len(roots) :]]
-        return Replay(program, bound, inputs[len(finals) :], written, draws, lone)
+        # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.
+        distinct = written + [i for i, each in enumerate(cells) if isinstance(each, Parameter)]
+        assumed: list[tuple[object, str, object]] = [
+            *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
+            *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
+        ]
+        return Replay(program, bound, inputs[len(finals) :], written, distinct, assumed, draws, lone)
 
     def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def substituted(name: int | str, argument: Any) -> Any:
@@ -191,7 +224,7 @@ def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> _Jit
     positions = list(static_argnums) if isinstance(static_argnums, Sequence) else [static_argnums]
     if any(type(position) is not int for position in positions):
         raise TypeError(f"jit: static_argnums must be an int or a sequence of ints, not {static_argnums!r}")
-    return _Jitted(f, _static_arguments(f, positions))
+    return _Jitted(f, positions)
 
 
 def _static_arguments(f: Callable[..., Any], positions: list[int]) -> set[int | str]:
@@ -209,3 +242,6 @@ def _static_arguments(f: Callable[..., Any], positions: list[int]) -> set[int | 
         position += len(names) if position < 0 else 0
         static.update([position, *names[position : position + 1]])
     return static
+
+
+jit.__module__ = "eager"  # a pickle of a jitted function names it

@@ -45,8 +45,17 @@ class Graph:
         for i, (primitive, params, operands, spec, fallible) in enumerate(recorded):
             slots[i] = self._lower(primitive, params, tuple([slots[each] for each in operands]), spec, fallible)
         self.results = [slots[each] for each in results]
-        needed = reachable([(slot, node.operands) for slot, node in self.nodes.items()], self.results)
+        risky = [slot for slot, node in self.nodes.items() if node.fallible]  # an error is an effect
+        needed = reachable([(slot, node.operands) for slot, node in self.nodes.items()], self.results + risky)
         self.nodes = {slot: node for slot, node in self.nodes.items() if slot in needed}
+
+    def lineage(self, slot: int) -> set[int]:
+        """A slot, and the earlier values of the same tensor that partial writes turned into it."""
+        chain = {slot}
+        while slot >= 0 and self.nodes[slot].kind is not Kind.COPY and is_write(self.nodes[slot].primitive):
+            slot = self.nodes[slot].operands[0]
+            chain.add(slot)
+        return chain
 
     def _add(
         self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
@@ -82,6 +91,11 @@ class Graph:
             return self._add(Kind.COPY, primitive, None, operands[-1:], spec)
         kind = Kind.REDUCE if isinstance(primitive, Reduction) else Kind.OTHER
         return self._add(kind, primitive, params, operands, spec)
+
+
+def is_write(primitive: Any) -> bool:
+    """Whether the result is the first operand with some elements changed."""
+    return isinstance(primitive, InPlace) or (primitive is not None and primitive.linear == 2)
 
 
 def reachable(nodes: list[tuple[int, tuple[int, ...]]], results: Iterable[int]) -> set[int]:

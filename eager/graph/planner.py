@@ -1,7 +1,7 @@
 """From a graph to a plan: rehearse its steps, deciding which buffers each may overwrite."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from eager._core.dispatch import swap_recorder, thread_state
@@ -12,11 +12,20 @@ from eager._kernels.fused import Kernel, blank, place_of, private_copy
 from eager.graph.buffers import pack
 from eager.graph.fusion import Group, schedule
 from eager.graph.listing import Line, listing, type_of
-from eager.graph.nodes import Graph, Kind, Recorded
+from eager.graph.nodes import Graph, Kind, Recorded, is_write
 
 
-def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int], donated: Iterable[int]) -> Plan:
-    """A plan for inputs laid out like these. It may overwrite the ``donated`` ones."""
+def make_plan(
+    inputs: list[Value],
+    recorded: list[Recorded],
+    results: list[int],
+    donated: Sequence[int],
+    written: Sequence[int] = (),
+) -> Plan:
+    """A plan for inputs laid out like these.
+
+    It may put anything in a ``donated`` input. Into input ``written[j]`` it may put only result ``j``.
+    """
     state = thread_state()
     outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
     try:
@@ -24,7 +33,7 @@ def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int],
             stand_ins = [rehearsal.input_like(value) for value in inputs]
             # The stand-ins themselves must not count as owners of their buffers.
             layouts = [rehearsal.layout_of(value) for value in stand_ins]
-            walk = _Walk(Graph(layouts, recorded, results), stand_ins, set(donated), rehearsal)
+            walk = _Walk(Graph(layouts, recorded, results), stand_ins, {*donated, *written}, written, rehearsal)
             values = walk.run()
     finally:
         swap_recorder(outer)
@@ -39,7 +48,9 @@ def make_plan(inputs: list[Value], recorded: list[Recorded], results: list[int],
 class _Walk:
     """Runs the steps on rehearsed values, letting go of each after its last use."""
 
-    def __init__(self, graph: Graph, inputs: list[Value], donated: set[int], rehearsal: Rehearsal) -> None:
+    def __init__(
+        self, graph: Graph, inputs: list[Value], donated: set[int], written: Sequence[int], rehearsal: Rehearsal
+    ) -> None:
         self.graph = graph
         self.rehearsal = rehearsal
         self.steps = schedule(graph)
@@ -47,6 +58,7 @@ class _Walk:
         self.holders: defaultdict[int, set[int]] = defaultdict(set)  # the live slots on each buffer
         self.uses = Counter([each for step in self.steps for each in self._needs(step)] + graph.results)
         self.kept = {k + 1 for k in range(len(inputs)) if k not in donated}
+        self.reserved = {k + 1: graph.lineage(graph.results[j]) for j, k in enumerate(written)}  # for these slots
         self.first_temporary = len(inputs) + 1
         self.risks = sum(node.fallible for node in graph.nodes.values())
         self.spare: list[Value] = []  # donated inputs that nothing reads
@@ -75,9 +87,11 @@ class _Walk:
         if isinstance(value, Value):
             self.holders[buffer_of(value)].remove(slot)
 
-    def _is_ours(self, value: Value) -> bool:
-        # A step that raises must find the caller's tensors as they were.
+    def _may_overwrite(self, value: Value, slot: int) -> bool:
         buffer = buffer_of(value)
+        if buffer in self.reserved and slot not in self.reserved[buffer]:
+            return False
+        # A step that raises must find the caller's tensors as they were.
         protected = buffer in self.kept or (self.risks > 0 and buffer < self.first_temporary)
         return buffer != 0 and not protected and is_overwritable(value)
 
@@ -105,7 +119,9 @@ class _Walk:
             made.clear()
             value = None
         start = len(self.rehearsal.launches)
-        results = [retain(self.values[slot]) for slot in self.graph.results]
+        results = [self.values[slot] for slot in self.graph.results]
+        in_place = [slot in self.reserved.get(buffer_of(self.values[slot]), ()) for slot in self.graph.results]
+        results = [value if stays else retain(value) for value, stays in zip(results, in_place, strict=True)]
         if len(self.rehearsal.launches) > start:
             self.lines.append(Line("copy", "small views", [], [], len(self.rehearsal.launches)))
         return results
@@ -116,9 +132,9 @@ class _Walk:
         if node.primitive is None:
             return "", "", [], {slot: self.values[first][node.params]}
         self.risks -= node.fallible
-        if node.primitive.linear == 2 and not self.uses[first] and node.operands.count(first) == 1:
+        if is_write(node.primitive) and not self.uses[first] and node.operands.count(first) == 1:
             others = self.holders[buffer_of(self.values[first])] - {first}
-            donate = self._is_ours(self.values[first]) and all(map(self._evict, others))
+            donate = self._may_overwrite(self.values[first], slot) and all(map(self._evict, others))
         operands = [self.values[each] for each in node.operands]
         result = node.primitive(*operands, params=node.params, donate=donate)
         return node.primitive.name, type_of(node.spec), list(map(buffer_of, operands)), {slot: result}
@@ -195,7 +211,7 @@ class _Walk:
         node = self.graph.nodes[slot]
         base = self.values[node.operands[0]]
         target = place_of(base, node.params)
-        if target is not None and self._is_ours(base) and buffer_of(base) not in taken:
+        if target is not None and self._may_overwrite(base, slot) and buffer_of(base) not in taken:
             blocking = self._in_the_way(buffer_of(base), target, position, last_read)
             if node.operands[0] not in blocking and all(map(self._evict, blocking)):
                 return base, target
@@ -209,12 +225,12 @@ class _Walk:
     ) -> tuple[Value, Value]:
         spec = self.graph.nodes[slot].spec
         dying = [self.values[each] for each in group.inputs if not self.uses[each]]
-        for value in dying + (self.spare if slot in self.graph.results else []):
+        for value in dying + (self.spare if slot in self.graph.results or self.reserved else []):
             buffer = buffer_of(value)
             fits = value.size == spec.size and value.dtype == spec.dtype and value.shape == spec.shape and not spec.weak
-            if not fits or buffer in taken or not self._is_ours(value):
+            if not fits or buffer in taken or not self._may_overwrite(value, slot):
                 continue
-            whole = self.rehearsal.sizes[buffer] == value.size * value.dtype.itemsize
+            whole = buffer in self.reserved or self.rehearsal.sizes[buffer] == value.size * value.dtype.itemsize
             if whole and not self._in_the_way(buffer, value, position, last_read):
                 self.spare = [each for each in self.spare if each is not value]
                 return value, value

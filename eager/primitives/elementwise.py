@@ -11,7 +11,7 @@ import numpy as np
 
 from eager._core.functions import Function
 from eager._core.value import Value
-from eager._kernels.pointwise import Antilinear, Pointwise
+from eager._kernels.slopes import Antilinear, Sloped
 from eager.primitives.families import pointwise
 from eager.primitives.helpers import scale as _scale
 from eager.primitives.helpers import share as _share
@@ -27,7 +27,7 @@ rint: Function
 sign: Function
 
 
-class _Sign(Pointwise):
+class _Sign(Sloped):
     """Flat on real numbers. On complex ones only the part of a change that turns ``x`` counts."""
 
     saves_result = True

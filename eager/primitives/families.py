@@ -9,7 +9,7 @@ import numpy as np
 from eager._core.functions import Function
 from eager._core.loops import InnerLoop, ufunc_loop
 from eager._core.value import Value
-from eager._kernels.pointwise import Pointwise
+from eager._kernels.slopes import Sloped
 
 # A function of the result and the operands, a constant, or None where the operand gets no gradient.
 Slope = Callable[..., Value | complex] | complex | None
@@ -20,7 +20,7 @@ Resolver = Callable[[tuple[Kind, ...]], tuple[InnerLoop, np.dtype[Any]]]
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
-def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", family: type[Pointwise] = Pointwise) -> Function:
+def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", family: type[Sloped] = Sloped) -> Function:
     """The elementwise function that runs ``ufunc``'s loops, with one slope for each operand.
 
     Without slopes its result is never tracked.
@@ -35,7 +35,7 @@ def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", family: type[Poin
 
 def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, skip: int = 0) -> Function:
     """An elementwise function on loops of ours. The first ``skip`` operands take no part in promotion."""
-    return Function(Pointwise(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
+    return Function(Sloped(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
 
 
 def _refuse(name: str, kinds: tuple[Kind, ...]) -> TypeError:

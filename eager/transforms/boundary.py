@@ -54,7 +54,8 @@ class Boundary:
             readonly = not argument.flags.writeable
         if without_axis is not None:
             strides = strides[:without_axis] + strides[without_axis + 1 :]
-        fresh, loan = cell.stand_in(value, argument if is_tensor else None, strides, readonly)
+        fresh, loan = cell.stand_in(value, argument if is_tensor and write_back else None, strides, readonly)
+        cell.standing_for_ndarray(fresh, is_ndarray(argument))
         if write_back:
             # On shared memory, keeping the first value lets the exit see whether NumPy has changed it too.
             shared = not is_tensor or cell.is_on_shared_memory(argument)
@@ -100,6 +101,10 @@ def _shared_memory(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return np.asarray(leaf) if cell.is_on_shared_memory(leaf) else None
     return leaf if isinstance(leaf, np.ndarray) else None
+
+
+def is_ndarray(leaf: Any) -> bool:
+    return cell.stands_for_ndarray(leaf) if isinstance(leaf, Tensor) else isinstance(leaf, np.ndarray)
 
 
 def is_scalar(leaf: Any) -> bool:

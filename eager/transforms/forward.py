@@ -15,6 +15,7 @@ from eager._kernels.assign import zeros_like
 from eager.transforms.boundary import (
     Boundary,
     differentiable,
+    is_ndarray,
     is_scalar,
     output_value,
     seed_for,
@@ -92,7 +93,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     def follow(argument: Any) -> Tensor:
         primal = differentiable("jvp", call.value_of(argument))
         dual = trace.wrap(primal, seed_for("jvp: a tangent", next(seeds), primal))
-        return call.stand_in(argument, dual, write_back=isinstance(argument, Tensor))
+        return call.stand_in(argument, dual, write_back=not is_ndarray(argument))
 
     with Boundary("jvp", trace, without_trace) as call:
         call.others = primals

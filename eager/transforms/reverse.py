@@ -19,6 +19,7 @@ from eager.transforms.boundary import (
     deliver_aux,
     differentiable,
     freeze_aux,
+    is_ndarray,
     is_scalar,
     output_value,
     seed_for,
@@ -43,7 +44,7 @@ class _Recording(Boundary):
         tracked = self.tape.watch(differentiable(self.name, self.value_of(argument)))
         self.leaves.append(tracked.extra)
         self.scalars.append(is_scalar(argument))
-        return self.stand_in(argument, tracked, write_back=isinstance(argument, Tensor))
+        return self.stand_in(argument, tracked, write_back=not is_ndarray(argument))
 
     def watch_weights(self, weights: Sequence[Parameter]) -> None:
         seen: dict[int, Value] = {}

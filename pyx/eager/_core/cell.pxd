@@ -37,6 +37,7 @@ cdef class Cell:
     cdef int watched            # how many threads have an overlay entry for it
     cdef bint scalar
     cdef bint readonly
+    cdef bint for_ndarray       # a transform made it of an ndarray argument
     cdef object __weakref__
 
 

@@ -147,6 +147,7 @@ cdef Cell bound(Cell root):
     if pair is None:
         pair = active.stand_ins[<size_t><void*>root] = (root, new_root(active.stand_in(root), root.scalar))
         (<Cell>pair[1]).birth = active.level
+        (<Cell>pair[1]).for_ndarray = root.for_ndarray
     return <Cell>pair[1]
 
 
@@ -426,6 +427,41 @@ def is_on_shared_memory(Cell cell not None):
 
 def is_readonly(Cell cell not None):
     return cell.readonly
+
+
+def stands_for_ndarray(Cell cell not None):
+    return root_of(cell).for_ndarray
+
+
+def standing_for_ndarray(Cell cell not None, bint flag=True):
+    """Mark a tensor as what a function got in place of an ndarray, whose differentiated copy stays private."""
+    root_of(cell).for_ndarray = flag
+    return cell
+
+
+def is_root(Cell cell not None):
+    return cell.root is None
+
+
+def followers(Cell root not None):
+    """The traces that made this root and follow its value."""
+    cdef Value value = root.value
+    found = []
+    while value.level:
+        found.append((<Wrapper>value).trace)
+        value = (<Wrapper>value).inner
+    return found
+
+
+def rewrite(Cell root not None, Primitive primitive not None, list others not None, params):
+    """Rebind a root to ``primitive(its value, *others)``, in place if it is the value's only owner."""
+    cdef PyObject* operands[MAX_DIMS + 2]
+    cdef Value other
+    if root.root is not None or not 0 < len(others) <= MAX_DIMS + 1 or None in others:
+        raise ValueError("rewrite takes a root and the other operands of a write")
+    for i, other in enumerate(others):
+        operands[i + 1] = <PyObject*>other
+    write(root, primitive, operands, len(others) + 1, params, 0)
 
 
 def is_scalar(Cell cell not None):

@@ -59,8 +59,10 @@ cdef class Deferred(Value):
 
 
 cdef int force(Value value) except -1:
-    if value.data == NULL and type(value) is Deferred and (<Deferred>value).recorder is not None:
-        (<Deferred>value).recorder.flush()
+    # A reference of our own: the flush, here or in another thread, clears the value's.
+    cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
+    if owner is not None:
+        owner.flush()
     if value.data == NULL:
         raise TypeError("this value has no data")
     return 0

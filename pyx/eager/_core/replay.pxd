@@ -1,7 +1,9 @@
 cimport cython
 from cpython.object cimport PyObject
+from libc.string cimport memcmp
 
 from eager._core.launch cimport Task
+from eager._core.value cimport Value
 
 cdef struct Call:
     Task task
@@ -28,4 +30,13 @@ cdef class Plan:
     cdef public str listing
 
     cdef bint suits(self, PyObject** inputs) noexcept
+
+    # A result may lie in an input's memory.
     cdef list run(self, PyObject** inputs)
+
+
+cdef inline bint same_layout(Value first, Value second) noexcept:
+    return (
+        first.ndim == second.ndim and first.type == second.type
+        and memcmp(first.dims, second.dims, 2 * first.ndim * sizeof(Py_ssize_t)) == 0
+    )

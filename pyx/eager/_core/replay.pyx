@@ -6,14 +6,14 @@ Any kernel can be replayed, since each goes through ``launch`` with its addresse
 cimport cython
 from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcpy, memset
 
 from eager._core cimport dispatch
 from eager._core.dispatch cimport items, put, thread_state
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
-from eager._core.memory cimport overlaps, retain
+from eager._core.memory cimport overlaps
 from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
-from eager._core.value cimport Value, describe_as, extent, is_broadcast, is_shared, same_shape
+from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_shape
 
 from time import perf_counter
 
@@ -41,7 +41,10 @@ cdef Value placed_like(Value model, Storage storage, Py_ssize_t offset):
 
 @cython.final
 cdef class Rehearsal:
-    """A ``with`` block in which this thread's kernels are noted and not run. Buffers are numbered from 1, inputs first."""
+    """A ``with`` block in which this thread's kernels are noted and not run.
+
+    Buffers are numbered from 1, inputs first.
+    """
 
     cdef readonly list sizes        # bytes, by buffer
     cdef readonly list launches     # (task, configuration, [(buffer, offset)], work)
@@ -115,13 +118,6 @@ def clashes(Value source not None, Value target not None, bint read_first):
                 return True
         return False
     return overlaps(source, target)
-
-
-cdef inline bint same_layout(Value first, Value second) noexcept:
-    return (
-        first.ndim == second.ndim and first.type == second.type
-        and memcmp(first.dims, second.dims, 2 * first.ndim * sizeof(Py_ssize_t)) == 0
-    )
 
 
 cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) except -1 nogil:
@@ -221,9 +217,6 @@ cdef class Plan:
                 run_calls(self.calls, self.length, &cursor, bases)
         else:
             run_calls(self.calls, self.length, &cursor, bases)
-        for i in range(len(results)):
-            if is_shared(<Value>items(results)[i]):
-                results[i] = retain(results[i])
         return results
 
 

@@ -16,42 +16,21 @@ cdef class Signature:
     cdef bint narrows           # a Python int goes into an integer type, where it may not fit
 
 
-cdef enum:
-    MAX_SLOPE = 24          # registers
-
-cdef struct SlopeStep:
-    PyObject* primitive
-    int target
-    int sources[3]
-
-
-@cython.final
-cdef class Slope:
-    # A traced slope. Its registers are the result, the operands, and then constants and steps.
-    cdef str name
-    cdef dict products          # by operand kinds, compiled with the product that applies it
-    cdef list keep              # what the borrowed pointers below point to
-    cdef PyObject* constants[MAX_SLOPE]
-    cdef SlopeStep steps[MAX_SLOPE]
-    cdef int registers
-    cdef int length
-    cdef int output
-    cdef unsigned int reads     # a bit for the result and for each operand
-    cdef int unit               # 1 or -1 if the slope is that constant
-
-
 cdef class Pointwise(Primitive):
     cdef readonly int arity
     cdef readonly bint compares
     cdef object resolve
     cdef list signatures
-    cdef tuple rules
-    cdef tuple slopes                   # traced on first use
-    cdef unsigned int reads[8]          # what the slopes read, for each set of active operands
     cdef public Primitive in_place      # the primitive behind its augmented assignment
 
 
 cdef Primitive CAST
+
+# The rows of the table that native rules use.
+cdef enum:
+    ADD, NEGATIVE, SCALE, CONJ
+
+cdef Primitive rule_primitive(int which)
 
 # As a pointwise primitive's parameter: the result is weak if every operand is.
 cdef object KEEP_WEAK
@@ -60,6 +39,7 @@ cdef Signature signature_of(Pointwise primitive, PyObject** operands)
 
 # Appends one call to a program and returns its register, which is a new temporary if `target` is -1.
 cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1
+cdef Value describe_result(Pointwise primitive, Signature signature, PyObject** operands, object params)
 cdef int allocate_result(Value result, PyObject** operands, int count) except -1
 cdef Value cast(Value value, int type)
 cdef Value conjugate(Value value)

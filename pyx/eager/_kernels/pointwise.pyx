@@ -1,23 +1,19 @@
-"""The pointwise family: type resolution, the kernel, and derivatives from traced slopes."""
+"""The pointwise family: type resolution and the kernel. ``slopes`` adds the derivatives."""
 
 cimport cython
 from cpython.list cimport PyList_GET_SIZE
-from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t
 
-from eager._core.dispatch cimport (
-    DATA, NOTHING, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
-)
+from eager._core.dispatch cimport Pull, apply1, apply2, expect, items
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer,
-    itemsize, merge_dims, type_of,
+    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer, itemsize,
+    merge_dims, type_of,
 )
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport copy_into, reusable
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport (
-    HUGE, WEAK, abstract, allocate, allocate_ordered, from_number, is_broadcast, is_shared, item_at, references,
-    same_shape, stride_order,
+    HUGE, WEAK, abstract, allocate, allocate_ordered, is_broadcast, is_shared, item_at, same_shape, stride_order,
 )
 
 from eager._core.value import operators
@@ -124,8 +120,10 @@ cdef Signature signature_of(Pointwise primitive, PyObject** operands):
     for i in range(primitive.arity):
         key = key * KINDS + kind_of(<Value>operands[i])
     if key >= PyList_GET_SIZE(primitive.signatures) or items(primitive.signatures)[key] == <PyObject*>None:
+        signature = new_signature(primitive, operands)
         primitive.signatures.extend([None] * (key + 1 - len(primitive.signatures)))
-        primitive.signatures[key] = new_signature(primitive, operands)
+        if primitive.signatures[key] is None:   # or another thread was first, and plans may point into its program
+            primitive.signatures[key] = signature
     signature = <Signature>items(primitive.signatures)[key]
     if signature.narrows:
         for i in range(primitive.arity):
@@ -161,252 +159,20 @@ cdef int allocate_result(Value result, PyObject** operands, int count) except -1
     return allocate(result)
 
 
-@cython.final
-cdef class Slope:
-    pass
-
-
-@cython.final
-cdef class SlopeTracer(Trace):
-    # Turns a slope's Python function into a list of steps. A wrapper's `extra` names its register.
-    cdef Slope traced
-    cdef list names
-    cdef int arity
-
-    cdef Value register(self, Value constant):
-        if len(self.names) == MAX_SLOPE:
-            raise ValueError("a slope is too long; split it with a helper primitive")
-        if constant is not None:
-            self.traced.keep.append(constant)
-            self.traced.constants[self.traced.registers] = <PyObject*>constant
-        self.traced.registers += 1
-        self.names.append(abstract(NULL, 0, FLOAT64))
-        return wrap(self, self.names[-1], self.names[-1], 0)
-
-    cdef int number(self, Value value) except -1:
-        if value.level != self.level:
-            value = self.register(value)
-        cdef int index = self.names.index((<Wrapper>value).extra)
-        if index <= self.arity:
-            self.traced.reads |= 1 << index
-        return index
-
-    cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
-        if not isinstance(primitive, Pointwise):
-            raise TypeError(f"a slope can use only pointwise primitives, not {primitive.name}")
-        cdef SlopeStep step
-        cdef int i
-        expect(primitive, count, (<Pointwise>primitive).arity, (<Pointwise>primitive).arity)
-        for i in range(count):
-            step.sources[i] = self.number(<Value>operands[i])
-        step.primitive = <PyObject*>primitive
-        step.target = self.traced.registers
-        result = self.register(None)
-        self.traced.keep.append(primitive)
-        self.traced.steps[self.traced.length] = step
-        self.traced.length += 1
-        return result
-
-
-cdef Slope trace_slope(str name, object rule, int arity):
-    cdef SlopeTracer tracer = SlopeTracer(differentiates=False)
-    cdef Slope slope = Slope.__new__(Slope)
-    slope.name = name + "_grad"
-    slope.keep = []
-    slope.products = {}
-    tracer.arity = arity
-    tracer.traced = slope
-    tracer.names = []
-    arguments = [tracer.register(None) for _ in range(arity + 1)]
-    outcome = rule(*arguments) if callable(rule) else rule
-    if not isinstance(outcome, Value):
-        slope.unit = outcome if outcome in (1, -1) else 0
-        outcome = from_number(outcome)
-    slope.output = tracer.number(outcome)
-    return slope
-
-
-cdef inline Value widened(Value operand, int type):
-    # An integer or narrower operand would otherwise drag the slope down to its own precision.
-    if operand.type == type or is_complex(operand.type) > is_complex(type):
-        return operand
-    return operand if operand.weak and not is_complex(type) else cast(operand, type)
-
-
-cdef Value evaluate(Slope slope, Value result, int type, PyObject** operands, int arity):
-    cdef PyObject* registers[MAX_SLOPE]
-    cdef PyObject* sources[3]
-    cdef SlopeStep* step
-    cdef int i, j
-    if slope.length == 0 and slope.output <= arity:
-        return result if slope.output == 0 else widened(<Value>operands[slope.output - 1], type)
-    for i in range(slope.registers):
-        registers[i] = slope.constants[i] if i else <PyObject*>result
-        Py_XINCREF(registers[i])
-    try:
-        for i in range(arity):
-            if slope.reads & (2 << i):
-                registers[i + 1] = owned(widened(<Value>operands[i], type))
-        for i in range(slope.length):
-            step = slope.steps + i
-            for j in range((<Pointwise>step.primitive).arity):
-                sources[j] = registers[step.sources[j]]
-            registers[step.target] = owned(
-                apply(<Primitive>step.primitive, sources, (<Pointwise>step.primitive).arity, KEEP_WEAK, False)
-            )
-        return <Value>registers[slope.output]
-    finally:
-        for i in range(slope.registers):
-            Py_XDECREF(registers[i])
-
-
-cdef inline PyObject* owned(object value) noexcept:
-    Py_XINCREF(<PyObject*>value)
-    return <PyObject*>value
-
-
-cdef int trace_slopes(Pointwise primitive) except -1:
-    cdef Slope slope
-    cdef int active, i
-    slopes = tuple([
-        None if rule is None else trace_slope(primitive.name, rule, primitive.arity) for rule in primitive.rules
-    ])
-    for active in range(1 << primitive.arity):
-        for i, slope in enumerate(slopes):
-            if active >> i & 1 and slope is not None:
-                primitive.reads[active] |= slope.reads
-    primitive.slopes = slopes
-    return 0
-
-
-cdef inline PyObject* slope_of(Pointwise primitive, int index) except? NULL:
-    if primitive.slopes is None:
-        trace_slopes(primitive)
-    cdef PyObject* slope = items(primitive.slopes)[index]
-    return NULL if slope == <PyObject*>None else slope
-
-
-@cython.final
-cdef class SlopeProduct(Primitive):
-    """A factor times a slope in one pass, on dense values. Its operands are the factor and what the slope reads."""
-
-    cdef Program program
-    cdef list constants
-
-    cdef object run(self, PyObject** operands, int count, object params, bint donate):
-        cdef PyObject* places[MAX_SLOPE + 2]
-        cdef Value result = <Value>operands[0]
-        cdef int inputs = self.program.code.inputs, i
-        if not (donate and not is_shared(result) and reusable(result)):
-            result = abstract(result.dims, result.ndim, result.type)
-            allocate_result(result, operands, count)
-        for i in range(inputs):
-            places[i] = operands[i] if i < count else items(self.constants)[i - count]
-        places[inputs] = <PyObject*>result
-        sweep(self.program, places, result, inputs)
-        return result
-
-
-cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, int arity):
-    # None if the product would not have the factor's type.
-    cdef SlopeProduct product = SlopeProduct(slope.name, differentiable=False)
-    cdef list inputs = as_list(operands, count), values = [None] * slope.registers
-    cdef int places[MAX_SLOPE]
-    cdef int types[MAX_SLOPE + 2]
-    cdef int registers[3]
-    cdef PyObject* sources[3]
-    cdef Signature signature
-    cdef SlopeStep* step
-    cdef int used = 1, i, j
-    for i in range(slope.registers):
-        if slope.constants[i] != NULL:
-            inputs.append(<object>slope.constants[i])
-        if slope.constants[i] != NULL or (i <= arity and slope.reads >> i & 1):
-            places[i], values[i] = used, inputs[used]
-            used += 1
-    for i in range(used + 1):
-        types[i] = (<Value>inputs[i % used]).type
-    product.constants = inputs[count:]
-    product.program = new_program(types, used, used + 1)
-    for i in range(slope.length):
-        step = slope.steps + i
-        for j in range((<Pointwise>step.primitive).arity):
-            sources[j], registers[j] = items(values)[step.sources[j]], places[step.sources[j]]
-        signature = signature_of(<Pointwise>step.primitive, sources)
-        places[step.target] = emit_call(product.program, signature, registers, -1)
-        values[step.target] = describe_result(<Pointwise>step.primitive, signature, sources, KEEP_WEAK)
-    sources[0], sources[1] = operands[0], items(values)[slope.output]
-    registers[0], registers[1] = 0, places[slope.output]
-    signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
-    if signature.result != types[0] or product.program.code.raises:
-        return None
-    emit_call(product.program, signature, registers, used)
-    return product
-
-
-cdef Value times_slope_at_once(Value factor, bint donate, Slope slope, Value result, PyObject** operands, int arity):
-    # None unless everything is dense, real, and of the factor's type or a Python number.
-    cdef PyObject* read[5]
-    cdef PyObject* value
-    cdef int count = 1, key = factor.type - FLOAT16, i
-    if factor.data == NULL or factor.weak or not FLOAT16 <= factor.type <= FLOAT64:
-        return None
-    read[0] = <PyObject*>factor
-    for i in range(arity + 1):
-        if slope.reads >> i & 1:
-            value = read[count] = operands[i - 1] if i else <PyObject*>result
-            count += 1
-            if (<Value>value).data == NULL:
-                return None
-            if (<Value>value).weak and (<Value>value).type in (FLOAT64, INT64) and (<Value>value).weak != HUGE:
-                key = 3 * key + 1 + ((<Value>value).type == INT64)
-            elif (<Value>value).type == factor.type:
-                key = 3 * key
-            else:
-                return None
-    product = slope.products.get(key, slope)
-    if product is slope:
-        product = slope.products[key] = compile_product(slope, read, count, arity)
-    return None if product is None else apply(<Primitive>product, read, count, None, donate)
-
-
-cdef Value times_slope(
-    Value factor, bint donate, Slope slope, Value result, int type, PyObject** operands, int arity, bint reverse
-):
-    if slope.unit == 1:
-        return factor
-    if slope.unit == -1:
-        return apply1(rule_primitive(NEGATIVE), factor, None)
-    cdef Value value = None
-    if reverse and slope.length and recorder() is None:
-        value = times_slope_at_once(factor, donate, slope, result, operands, arity)
-    if value is not None:
-        return value
-    value = evaluate(slope, result, type, operands, arity)
-    if reverse:
-        value = conjugate(value)
-    if not donate and slope.length and references(<PyObject*>value) == 1 and not value.weak:
-        return apply2(rule_primitive(SCALE), value, factor, None, True)
-    return apply2(rule_primitive(SCALE), factor, value, None, donate)
-
-
 cdef class Pointwise(Primitive):
     """An elementwise primitive.
 
     ``resolve(kinds)`` maps operand dtypes (``int``, ``float`` or ``complex`` for Python numbers) to
-    ``(inner loop, result dtype)``. A slope is a function of the result and the operands, a number, or None.
-    A subclass that sets ``saves_result`` states its own ``jvp`` and ``vjp`` instead.
+    ``(inner loop, result dtype)``.
     """
 
-    def __init__(self, str name not None, int arity, resolve, slopes, *, bint compares=False):
-        if self.signatures is not None or not 1 <= arity <= 3 or (slopes and len(slopes) != arity):
-            raise ValueError(f"{name}: a pointwise primitive has one to three operands, and a slope for each")
-        Primitive.__init__(self, name, differentiable=bool(slopes))
-        self.reversible = True
+    def __init__(self, str name not None, int arity, resolve, *, bint compares=False, bint differentiable=False):
+        if self.signatures is not None or not 1 <= arity <= 3:
+            raise ValueError(f"{name}: a pointwise primitive has one to three operands")
+        Primitive.__init__(self, name, differentiable=differentiable)
         self.arity = arity
         self.compares = compares
         self.resolve = resolve
-        self.rules = tuple(slopes or [None] * arity)
         self.signatures = []
 
     def axes(self, operands, params):
@@ -436,43 +202,6 @@ cdef class Pointwise(Primitive):
 
     cdef bint can_fail(self, PyObject** operands) except -1:
         return signature_of(self, operands).program.code.raises
-
-    cdef int saves(self, int slot, unsigned long long active) except -1:
-        if self.slopes is None:
-            trace_slopes(self)
-        return DATA if self.keeps_result or self.reads[active & 7] >> (slot + 1) & 1 else NOTHING
-
-    cdef int pull(self, Pull step, object cotangent) except -1:
-        cdef int type = (<Value>cotangent).type, last = -1, i
-        if self.keeps_result:
-            return Primitive.pull(self, step, cotangent)
-        for i in range(self.arity):
-            if step.wants(i) and slope_of(self, i) != NULL:
-                last = i
-        for i in range(last + 1):
-            if step.wants(i) and slope_of(self, i) != NULL:
-                step.give(i, times_slope(
-                    <Value>cotangent, i == last and references(<PyObject*>cotangent) == 1, <Slope>slope_of(self, i),
-                    <Value>step.result, type, step.operands, self.arity, True,
-                ))
-        return 0
-
-    def jvp(self, list operands not None, Value result not None, tangents, params):
-        cdef PyObject* places[3]
-        cdef Value total = None, term, operand
-        cdef int i
-        for i in range(self.arity):
-            operand = operands[i]
-            if operand is None:
-                raise TypeError(f"{self.name}: an operand is missing")
-            places[i] = <PyObject*>operand
-        for i in range(self.arity):
-            if tangents[i] is not None and slope_of(self, i) != NULL:
-                term = times_slope(
-                    tangents[i], False, <Slope>slope_of(self, i), result, result.type, places, self.arity, False
-                )
-                total = term if total is None else add(total, term, False)
-        return total
 
 
 cdef inline bint covers(PyObject** operands, int count) noexcept:
@@ -505,17 +234,6 @@ cdef Value describe_result(Pointwise primitive, Signature signature, PyObject** 
 
 
 @cython.final
-cdef class Antilinear(Pointwise):
-    """A pointwise primitive that is its own derivative in both modes, as ``conj`` is."""
-
-    cdef int pull(self, Pull step, object cotangent) except -1:
-        return step.give(0, apply1(self, <Value>cotangent, None))
-
-    def jvp(self, operands, result, tangents, params):
-        return self(tangents[0])
-
-
-@cython.final
 cdef class Cast(Primitive):
     """Conversion to the dtype that is its parameter. Complex to real keeps the real part."""
 
@@ -536,9 +254,6 @@ cdef class Cast(Primitive):
     cdef int pull(self, Pull step, object cotangent) except -1:
         return step.give(0, <Value>cotangent)
 
-
-cdef enum:
-    ADD, NEGATIVE, SCALE, CONJ
 
 cdef list rule_primitives = [None] * 4
 

@@ -8,19 +8,17 @@ from cpython.object cimport PyObject
 from eager._core cimport dispatch
 from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, waited_for
 from eager._core.convert cimport as_tensor, operand
-from eager._core.dispatch cimport force, items, put, recorder, thread_state
+from eager._core.dispatch cimport concrete, force, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
-from eager._core.memory cimport overlaps, packed_copy, reusable
-from eager._core.replay cimport Plan
-from eager._core.value cimport Value, is_shared, references
-
-from types import MethodType
+from eager._core.memory cimport overlaps, packed_copy, retain, reusable
+from eager._core.replay cimport Plan, same_layout
+from eager._core.value cimport Value, is_broadcast, is_shared, references
 
 import numpy as np
 
-from eager._core.cell import is_c_ordered, logical_strides
+from eager._core.cell import is_c_ordered, logical_strides, standing_for_ndarray
 from eager._core.tensor import Tensor
 
 cnp.import_array()
@@ -43,7 +41,7 @@ cdef class Arguments:
     cdef Py_ssize_t words[WORDS]    # the signature: the tensors' types and shapes,
     cdef int length
     cdef list rest                  # and everything else, or None
-    cdef dict arrays                # by id, so that an ndarray passed twice is one tensor
+    cdef dict arrays                # id to (ndarray, tensor), so that one passed twice is one tensor
     cdef bint saw_tensor
 
     @property
@@ -71,7 +69,8 @@ cdef class Arguments:
             self.note((<char*>self.words)[:self.length * sizeof(Py_ssize_t)])
             self.length = 0
         self.words[self.length] = (
-            (<Value>value).type | (<Value>value).weak << 4 | cell.scalar << 6 | cell.readonly << 7 | ndim << 8
+            (<Value>value).type | (<Value>value).weak << 4 | cell.scalar << 6 | cell.readonly << 7
+            | root_of(cell).for_ndarray << 8 | ndim << 9
         )
         for i in range(ndim):
             self.words[self.length + 1 + i] = dims[i]
@@ -79,7 +78,7 @@ cdef class Arguments:
         if (cell.root is not None or cell.origin is not None) and not is_c_ordered(cell):
             self.note(logical_strides(cell))
         if type(cell) is not TENSOR:
-            self.note((type(cell), getattr(cell, "requires_grad", None)))
+            self.note((type(cell), getattr(cell, "name", None), getattr(cell, "requires_grad", None)))
         return 0
 
     cdef int add(self, object item, object name, int depth) except -1:
@@ -92,22 +91,23 @@ cdef class Arguments:
             if self.arrays is None:
                 self.arrays = {}
             if id(item) not in self.arrays:
-                self.arrays[id(item)] = as_tensor(item)
-                (<Cell>self.arrays[id(item)]).readonly |= not shareable(item)
-            return self.add_cell(self.arrays[id(item)])
+                self.arrays[id(item)] = (item, standing_for_ndarray(as_tensor(item)))
+            return self.add_cell(self.arrays[id(item)][1])
         if not isinstance(item, (tuple, list, dict)):
             return self.add_static(item, name, depth)
         if depth > 200:
             raise ValueError(f"jit: argument {name!r} is nested too deeply")
-        self.note((type(item), tuple(item) if isinstance(item, dict) else len(item)))
+        self.note((type(item), len(item)))
+        if isinstance(item, dict):
+            self.add_static(tuple(item), name, depth)
         for child in item.values() if isinstance(item, dict) else item:
             self.add(child, name, depth + 1)
         return 0
 
     cdef int add_static(self, object item, object name, int depth) except -1:
         # 1, 1.0 and True are equal, and so are the two zeros, but they do not compute alike.
-        if type(item) is tuple and depth < 200:
-            self.note((tuple, len(item)))
+        if isinstance(item, tuple) and depth < 200:
+            self.note((type(item), len(item)))
             for child in item:
                 self.add_static(child, name, depth + 1)
             return 0
@@ -118,7 +118,9 @@ cdef class Arguments:
                 f"jit: argument {name!r} is part of the signature, so it must be hashable, and "
                 f"{type(item).__name__} is not"
             ) from error
-        self.note((type(item), repr(item) if isinstance(item, (float, complex)) else item))
+        self.note((type(item), repr(item) if isinstance(item, (float, complex, cnp.inexact)) else item))
+        if not isinstance(item, (int, str, type)) and hasattr(item, "__dataclass_fields__"):
+            self.note(tuple([type(getattr(item, field, None)) for field in item.__dataclass_fields__]))
         return 0
 
 
@@ -127,25 +129,34 @@ cdef class Replay:
     """A recording, ready to call. Its inputs are the arguments, the ``bound`` cells and the ``constants``.
 
     Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
-    ``plan(values)``, ``interpret(values)`` and ``deliver(values, numpy)``.
+    ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``.
     """
 
-    cdef readonly object recording
-    cdef readonly list bound
+    cdef object recording
+    cdef list bound
     cdef list constants
     cdef list written
+    cdef list distinct          # the inputs for which it matters whether another input has the same root
+    cdef list assumed           # (object, attribute, value): what must still hold for the recording to be used
     cdef list plans
-    cdef dict aliased           # the variants for arguments that share a root with something written
+    cdef dict aliased           # the variants for calls in which those inputs do share a root
     cdef bint draws
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef unsigned long long used
 
     def __cinit__(
-        self, recording, list bound not None, list constants not None, list written not None, bint draws, int lone
+        self, recording, list bound not None, list constants not None, list written not None,
+        list distinct not None, list assumed not None, bint draws, int lone,
     ):
         self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
-        self.draws, self.lone = draws, lone
+        self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
         self.plans, self.aliased = [], {}
+
+    cdef bint holds(self) except -1:
+        for subject, attribute, value in self.assumed:
+            if getattr(subject, attribute) is not value:
+                return False
+        return True
 
     cdef Plan plan_for(self, list values):
         cdef Plan plan
@@ -158,58 +169,90 @@ cdef class Replay:
         self.plans = [plan, *self.plans[:MOST_LAYOUTS - 1]]
         return plan
 
+    cdef list read_inputs(self, list cells):
+        cdef list values = PyList_New(len(cells) + len(self.constants))
+        cdef Py_ssize_t i
+        for i in range(len(values)):
+            put(values, i, read(<Cell>items(cells)[i]) if i < len(cells) else self.constants[i - len(cells)])
+        if self.written:
+            check_shared_memory(values, self.written)
+        return values
+
+    cdef list run(self, list cells):
+        # The results, with None for each write that is done; or None if a transform follows an input.
+        cdef list values = self.read_inputs(cells), results
+        cdef Py_ssize_t count = len(self.written), index, i
+        cdef Cell cell
+        for i in range(len(cells)):
+            if (<Value>items(values)[i]).level:
+                return None
+            if (<Value>items(values)[i]).data == NULL:
+                force(<Value>items(values)[i])
+        for index in self.written:
+            if not is_overwritable(<Cell>cells[index], items(values)[index]):
+                values[index] = packed_copy(<Value>values[index], (<Value>values[index]).type)
+        results = self.plan_for(values).run(items(values))
+        for i in range(len(results)):
+            if i < count and lies_in(<Value>results[i], <Cell>cells[self.written[i]], <Value>values[self.written[i]]):
+                results[i] = None
+            elif is_shared(<Value>items(results)[i]) or (<Value>items(results)[i]).offset:
+                results[i] = retain(results[i])
+        for i in range(count):
+            cell = cells[self.written[i]]
+            if results[i] is not None and cell.root is None and is_plain(cell) and not is_shared(cell.value):
+                cell.value = results[i]
+                results[i] = None
+        return results
+
     cdef object call(self, Arguments arguments):
-        cdef list cells = arguments.cells, values, results = None, held = None
+        cdef list cells = arguments.cells, results = None, held = None
         cdef Cell cell
         cdef Py_ssize_t count = len(self.written), i
-        cdef bint direct = not (dispatch.observers and recorder() is not None)
-        if self.draws and thread_state().maps:
-            direct = False
-        if count and direct:
-            held = lock_written(cells, self.written)
-        try:
-            values = PyList_New(len(cells) + len(self.constants))
-            for i in range(len(values)):
-                put(values, i, read(<Cell>items(cells)[i]) if i < len(cells) else self.constants[i - len(cells)])
-            for i in range(len(cells)):
-                if (<Value>items(values)[i]).level:
-                    direct = False
-                elif direct and (<Value>items(values)[i]).data == NULL:
-                    force(<Value>items(values)[i])
+        if not (dispatch.observers and recorder() is not None) and not (self.draws and thread_state().maps):
             if count:
-                check_shared_memory(cells, values, self.written)
-            if direct:
-                for i in self.written:
-                    if not is_donatable(<Cell>cells[i], items(values)[i]):
-                        values[i] = packed_copy(<Value>values[i], (<Value>values[i]).type)
-                results = self.plan_for(values).run(items(values))
+                held = lock_written(cells, self.written)
+            try:
+                results = self.run(cells)
+            finally:
                 for i in range(count):
-                    if is_simple(<Cell>cells[self.written[i]]):
-                        (<Cell>cells[self.written[i]]).value = results[i]
-                        results[i] = None
-        finally:
-            for i in range(0 if held is None else len(held)):
-                (<Cell>held[i]).writer = NULL
+                    (<Cell>held[i]).writer = NULL
+        cdef bint direct = results is not None
         if not direct:
-            results = self.recording.interpret(values)
-        del values
+            results = self.recording.interpret(self.read_inputs(cells), cells)
         for i in range(count):
+            cell = cells[self.written[i]]
             if results[i] is not None:
-                cell = cells[self.written[i]]
                 store(root_of(cell), path_of(cell), results[i])
-        if self.lone and (arguments.saw_tensor or arguments.arrays is None) and direct:
+            for array, tensor in () if arguments.arrays is None else arguments.arrays.values():
+                if tensor is cell and not shareable(array):
+                    array[...] = tensor
+        if self.lone and direct and (arguments.saw_tensor or arguments.arrays is None):
             return new_root(results[count], self.lone == 2)
         del results[:count]
         return self.recording.deliver(results, arguments.numpy)
 
 
-cdef inline bint is_simple(Cell cell) noexcept:
-    # Whether rebinding the cell is all there is to writing it.
-    return cell.root is None and cell.origin is None and not cell.watched and not is_shared(cell.value)
+cdef inline bint is_plain(Cell root) noexcept:
+    # Whether nothing but its value needs to know of a write.
+    return root.origin is None and not root.watched and root.value.data != NULL
 
 
-cdef bint is_donatable(Cell cell, PyObject* value) except -1:
-    return is_simple(cell) and references(value) == 2 and reusable(<Value>value)
+cdef bint is_overwritable(Cell cell, PyObject* value) except -1:
+    # The caller's list of inputs holds one reference to the value.
+    cdef Cell root = root_of(cell)
+    if not is_plain(root) or (<Value>value).storage is not root.value.storage:
+        return False
+    if cell is root:
+        return is_shared(root.value) or (references(value) == 2 and reusable(<Value>value))
+    return is_shared(root.value) or (
+        references(<PyObject*>root.value) == 1 and references(<PyObject*>root.value.storage) == 2
+        and not is_broadcast(root.value)
+    )
+
+
+cdef bint lies_in(Value result, Cell cell, Value given) noexcept:
+    # Whether the plan wrote the result into the cell's own memory.
+    return result.data == given.data and same_layout(result, given) and given.storage is root_of(cell).value.storage
 
 
 cdef list lock_written(list cells, list written):
@@ -228,7 +271,7 @@ cdef list lock_written(list cells, list written):
     return held
 
 
-cdef int check_shared_memory(list cells, list values, list written) except -1:
+cdef int check_shared_memory(list values, list written) except -1:
     cdef Value target, other
     for index in written:
         target = values[index]
@@ -242,15 +285,15 @@ cdef bint shares(Value first, Value second) except -1:
     return np.shares_memory(peek(first), peek(second))
 
 
-cdef tuple alias_pattern(list cells, Py_ssize_t arguments, list written):
-    # None, unless a written input shares its root with another input.
+cdef tuple alias_pattern(list cells, Py_ssize_t arguments, list distinct):
+    # None, unless one of the `distinct` inputs shares its root with another input.
     cdef dict first = {}
     cdef list pattern = []
     cdef Py_ssize_t i
     for i in range(len(cells)):
         pattern.append(first.setdefault(id(root_of(cells[i])), i))
     if len(first) < len(cells):
-        for index in written:
+        for index in distinct:
             if pattern.count(pattern[index]) > 1:
                 roots = [root_of(cell) for cell in cells[:arguments]]
                 return (*pattern, *[(<Cell>cell).path for cell in cells[:arguments]], *[root.shape for root in roots])
@@ -271,9 +314,6 @@ cdef class Compiled:
     def __init__(self, static):
         self.static = frozenset(static)
 
-    def __get__(self, instance, owner):
-        return self if instance is None else MethodType(self, instance)
-
     cdef Arguments flatten(self, tuple args, dict kwargs):
         cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Py_ssize_t i
@@ -293,7 +333,7 @@ cdef class Compiled:
 
     cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root):
         cdef Replay replay = replays.get(key), other
-        if replay is None:
+        if replay is None or (replay.assumed and not replay.holds()):
             replay = self.record(args, kwargs, cells, by_root)
             if replay is None:
                 raise TypeError("record must return a Replay")
@@ -311,7 +351,7 @@ cdef class Compiled:
         cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False)
         if replay.bound:
             arguments.cells = cells + replay.bound
-        pattern = alias_pattern(arguments.cells, len(cells), replay.written) if replay.written else None
+        pattern = alias_pattern(arguments.cells, len(cells), replay.distinct) if replay.distinct else None
         if pattern is not None:
             replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
             arguments.cells = distinct_roots(cells) + replay.bound
@@ -325,7 +365,7 @@ cdef class Compiled:
         """``(the recording, its input values)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
-        return replay.recording, [read(cell) for cell in arguments.cells] + replay.constants
+        return replay.recording, [concrete(value) for value in replay.read_inputs(arguments.cells)]
 
 
 cpdef list distinct_roots(list cells):
