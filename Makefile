@@ -39,6 +39,7 @@ lint: $(VENV)/extra-lint
 	$(BIN)/mypy
 
 bench: build $(VENV)/extra-bench
+	$(BIN)/python -m compileall -q eager
 	$(BIN)/python -m pip uninstall -q -y openvino-telemetry
 	$(BIN)/python -m benchmarks $(SECTIONS)
 

@@ -8,21 +8,22 @@ import numpy as np
 
 import eager
 from benchmarks.gradients import chain
-from benchmarks.harness import Contestant, Variant, peer, race, report, verdict
+from benchmarks.harness import ROUNDS, Contestant, Variant, peer, race, report, verdict
 from eager._core import storage
 from eager.testing import assert_allclose
 
 SIZE = 8 << 20
 
 
-def _first_call(make: Callable[[], Callable[[], Any]]) -> float:
-    """The quickest first call of three fresh functions, so that neither side pays for its imports."""
-    spent = []
-    for _ in range(3):
-        call, start = make(), time.perf_counter()
-        call()
-        spent.append(time.perf_counter() - start)
-    return min(spent)
+def _first_calls(makers: dict[str, Callable[[], Callable[[], Any]]]) -> dict[str, float]:
+    """The quickest first call of each one's fresh functions, taken in turn, so that neither pays for its imports."""
+    best = dict.fromkeys(makers, float("inf"))
+    for _ in range(ROUNDS):
+        for name, make in makers.items():
+            call, start = make(), time.perf_counter()
+            call()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
 
 
 def jit() -> None:
@@ -44,7 +45,7 @@ def jit() -> None:
         compiled = jax.jit(jax.grad(chain(jax.numpy.tanh)))
         return lambda: compiled(on_device).block_until_ready()
 
-    first = {"eager": _first_call(ours), "jax.jit": _first_call(theirs)}
+    first = _first_calls({"eager": ours, "jax.jit": theirs})
     warm = {"eager": ours(), "jax.jit": theirs()}
     assert_allclose(warm["eager"](), np.asarray(warm["jax.jit"]()), rtol=1e-3, atol=0)
     report("jit(grad) of the tanh chain", race(warm), "jax.jit", at_most=1.5)

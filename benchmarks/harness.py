@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-ROUNDS = 9
+ROUNDS = 15
 SLICE_SECONDS = 0.03
 CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 THREAD_COUNTS = sorted({1, max(CPUS // 2, 1), CPUS})

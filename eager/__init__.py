@@ -21,8 +21,6 @@ from eager.api.creation import *
 from eager.api.manipulation import *
 from eager.api.profiling import *
 from eager.api.reductions import *
-from eager.graph.fuse import *
-from eager.graph.jit import *
 from eager.primitives.elementwise import *
 from eager.transforms.batching import *
 from eager.transforms.forward import *
@@ -33,15 +31,18 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from eager import random as random
     from eager import testing as testing
+    from eager.graph.fuse import fuse as fuse
+    from eager.graph.jit import jit as jit
 else:
-    _INTERNAL = {"TYPE_CHECKING", "api", "graph", "primitives", "transforms"}
-    _ON_DEMAND = ["random", "testing"]
+    _INTERNAL = {"TYPE_CHECKING", "api", "primitives", "transforms"}
+    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "random": "random", "testing": "testing"}
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):
-        if name in _ON_DEMAND:
-            return __import__(f"eager.{name}", fromlist=[name])
-        raise AttributeError(f"module 'eager' has no attribute {name!r}")
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'eager' has no attribute {name!r}")
+        module = __import__(f"eager.{_ON_DEMAND[name]}", fromlist=[name])
+        return globals().setdefault(name, module if _ON_DEMAND[name] == name else getattr(module, name))
 
     def __dir__():
         return __all__

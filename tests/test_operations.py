@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,8 @@ from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
 from operations import OPERATIONS
 
 import eager
+from eager._core.convert import hold, operand
+from eager._core.dispatch import Trace
 from eager.primitives import elementwise
 from eager.testing import assert_allclose, check_grads, check_vmap
 
@@ -113,6 +116,31 @@ def test_graph_mode_gives_eagers_results(op, mode):
             (found, _), (expected, _) = compiled(*tensors), call(*tensors)
             assert found.dtype == expected.dtype
             assert_allclose(found, expected, *((0, 0) if op.exact else ()))
+
+
+class LabelChecker(Trace):
+    """Runs each primitive as it is, and checks its einsum labels against the shapes."""
+
+    def interpret(self, primitive, operands, params, *_):
+        inners = [x.inner if self.owns(x) else x for x in operands]
+        result = primitive(*inners, params=params)
+        of_operands, of_result = primitive.axes(inners, params)
+        lengths = defaultdict(set)
+        for labels, value in zip((*of_operands, of_result), (*inners, result), strict=True):
+            for label, length in zip(reversed(labels), reversed(value.shape), strict=False):
+                lengths[label].add(length)
+        assert all(len(found - {1}) <= 1 for label, found in lengths.items() if label != "*"), primitive
+        assert set(of_result) - {"*"} <= set("".join(of_operands)), primitive
+        leading = [x.shape[: max(x.ndim - len(labels), 0)] for x, labels in zip(inners, of_operands, strict=True)]
+        assert result.shape[: result.ndim - len(of_result)] == np.broadcast_shapes(*leading), primitive
+        return self.wrap(result)
+
+
+@each_operation
+def test_axis_labels_describe_the_shapes(op):
+    checker, arrays = LabelChecker(differentiates=False), mappable_arrays(op)
+    found = op.call(eager, *[hold(checker.wrap(operand(eager.array(x)))) for x in arrays])
+    assert_allclose(found, numpy_result(op, arrays))
 
 
 NUMBERS = [True, 3, -3, 300, 2**63, 2**70, -(2**70), 2.5, 1j, np.float32(2), np.int8(2), np.float64(2)]

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Self
 
 from eager._core.value import Value
@@ -11,7 +12,7 @@ class Rehearsal:
     def layout_of(self, value: Value) -> Value: ...
 
 class Plan:
-    listing: str
+    describe: Callable[[], str]
     def __init__(
         self,
         rehearsed: Rehearsal,

@@ -75,7 +75,7 @@ class _DryRun(_Fusion):
 
     def plan_for(self, key: Any, describe: Callable[[], tuple[Any, ...]]) -> Plan:
         plan = super().plan_for(key, describe)
-        self.listings.append(plan.listing)
+        self.listings.append(plan.describe())
         return plan
 
 

@@ -29,9 +29,10 @@ class Group:
 def schedule(graph: Graph) -> list[Group | int]:
     """The steps of the plan: groups, and the slots of nodes that run alone."""
     steps: list[Group | int] = []
-    uses = Counter([operand for node in graph.nodes.values() for operand in node.operands] + graph.results)
+    uses = dict(Counter([operand for node in graph.nodes.values() for operand in node.operands] + graph.results))
     by_shape: dict[tuple[int, ...], Group] = {}
     home: dict[int, Group] = {}  # of each member of an open group
+    stores = {slot for slot, node in graph.nodes.items() if node.kind is Kind.STORE}  # their values are in no register
 
     def close(group: Group) -> None:
         del by_shape[group.space.shape]
@@ -39,46 +40,41 @@ def schedule(graph: Graph) -> list[Group | int]:
             del home[member]
         steps.append(group)
 
-    def in_register(slot: int) -> bool:
-        return slot in home and graph.nodes[slot].kind is not Kind.STORE
-
-    def consume(group: Group, slot: int) -> None:
-        uses[slot] -= 1
-        if slot not in home:
-            group.inputs[slot] = None
-        elif not uses[slot]:
-            del group.outputs[slot]
-
     for slot, node in graph.nodes.items():
-        if node.kind is Kind.REDUCE and in_register(node.operands[0]):
-            group = home[node.operands[0]]
-            consume(group, node.operands[0])
-            group.fold = slot
-            close(group)
-            continue
-        if node.kind in (Kind.REDUCE, Kind.OTHER):
+        first = node.operands[0]
+        folds = node.kind is Kind.REDUCE and first in home and first not in stores
+        if folds:
+            group = home[first]
+        elif node.kind is Kind.OTHER or node.kind is Kind.REDUCE:
             for operand in node.operands:
                 if operand in home:
                     close(home[operand])
             steps.append(slot)
             continue
-        space = viewing.result_spec([node.spec], node.params) if node.kind is Kind.STORE else node.spec
-        shape, reads = space.shape, node.reads
-        if node.kind is Kind.STORE and node.operands[0] in home:
-            close(home[node.operands[0]])
-        for operand in reads:
-            if operand in home and not (in_register(operand) and home[operand] is by_shape.get(shape)):
-                close(home[operand])
-        if shape in by_shape and len(by_shape[shape].inputs) + len(by_shape[shape].outputs) > _FULL:
-            close(by_shape[shape])
-        if shape not in by_shape:
-            by_shape[shape] = Group(space)
-        group = by_shape[shape]
-        for operand in reads:
-            consume(group, operand)
-        group.members.append(slot)
-        group.outputs[slot] = None
-        home[slot] = group
+        else:
+            space = viewing.result_spec([node.spec], node.params) if slot in stores else node.spec
+            shape = space.shape
+            if slot in stores and first in home:
+                close(home[first])
+            for operand in node.reads:
+                if operand in home and (operand in stores or home[operand] is not by_shape.get(shape)):
+                    close(home[operand])
+            if shape in by_shape and len(by_shape[shape].inputs) + len(by_shape[shape].outputs) > _FULL:
+                close(by_shape[shape])
+            group = by_shape.get(shape) or by_shape.setdefault(shape, Group(space))
+        for operand in node.reads:
+            uses[operand] -= 1
+            if operand not in home:
+                group.inputs[operand] = None
+            elif not uses[operand]:
+                del group.outputs[operand]
+        if folds:
+            group.fold = slot
+            close(group)
+        else:
+            group.members.append(slot)
+            group.outputs[slot] = None
+            home[slot] = group
     for group in list(by_shape.values()):
         close(group)
     return steps

@@ -4,14 +4,14 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from typing import Any, NoReturn
 
 import numpy as np
 
 from eager._core import cell
 from eager._core.convert import hold, operand
-from eager._core.dispatch import is_sole, swap_recorder
+from eager._core.dispatch import swap_recorder
 from eager._core.memory import retain
 from eager._core.parameter import Parameter
 from eager._core.recorder import Recording
@@ -21,8 +21,9 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.graph.interpreter import Interpreter
 from eager.graph.listing import Explanation
-from eager.graph.nodes import Recorded, is_write, reachable
+from eager.graph.nodes import Recorded
 from eager.graph.planner import make_plan
 from eager.graph.wrapper import FunctionLike
 
@@ -77,52 +78,13 @@ class _Program:
 
     def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Any) -> None:
         self.nodes, self.results, self.written, self.output = nodes, results, written, output
-        risky = [i for i, node in enumerate(nodes) if node[4]]
-        needed = reachable([(i, node[2]) for i, node in enumerate(nodes)], results + risky)
-        self.live = [i for i in range(len(nodes)) if i in needed]
-        self.last_use = {each: i for i in self.live for each in nodes[i][2]} | dict.fromkeys(results, -1)
-        self.writes: dict[int, int] = {}  # the input that each node is a write to
-        for slot, k in zip(results, written, strict=False):
-            chain = []
-            while slot >= 0 and is_write(nodes[slot][0]):
-                chain.append(slot)
-                slot = nodes[slot][2][0]
-            if slot == ~k and not any(each in self.writes for each in chain):
-                self.writes.update(dict.fromkeys(chain, k))
 
     def plan(self, inputs: list[Value]) -> Plan:
         return make_plan(inputs, self.nodes, self.results, (), self.written)
 
-    def interpret(self, inputs: list[Value], cells: list[Tensor]) -> list[Value | None]:
-        """Replays the primitives one by one, for a transform or a recorder to see."""
-        values: list[Any] = [None] * len(self.nodes) + inputs[::-1]
-        inputs.clear()
-        done = set()
-        for i in self.live:
-            primitive, params, (first, *others), _, _ = self.nodes[i]
-            dies = is_write(primitive) and self.last_use[first] == i and first not in others
-            for each in others if is_write(primitive) else ():
-                values[each] = retain(values[each])
-            if primitive is None:
-                values[i] = values[first][params]
-            elif hasattr(primitive, "replay"):
-                values[i] = primitive.replay(values[first])
-            elif i in self.writes and cell.is_root(target := cells[self.writes[i]]):
-                # Through the cell, which can then write in place. Nothing else may be left on its memory.
-                values[first] = None if dies else retain(values[first])
-                cell.rewrite(target, primitive, [values[each] for each in others], params)
-                values[i] = operand(target)
-                done.add(self.writes[i])
-            else:
-                donate = dies and is_sole(values, first) and first >= 0
-                values[i] = primitive(values[first], *[values[each] for each in others], params=params, donate=donate)
-                if self.written and not primitive.launches:
-                    values[i] = retain(values[i])
-            for each in (first, *others):
-                if self.last_use[each] == i:
-                    values[each] = None
-        stored = [k in done for k in self.written] + [False] * (len(self.results) - len(self.written))
-        return [None if skip else retain(values[each]) for each, skip in zip(self.results, stored, strict=True)]
+    @cached_property
+    def interpret(self) -> Callable[[list[Value], list[Tensor]], list[Value | None]]:
+        return Interpreter(self.nodes, self.results, self.written).run
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
@@ -154,7 +116,7 @@ class _Jitted(Compiled, FunctionLike):
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The kernels and buffers of a call with these arguments. Nothing is computed or written."""
         program, inputs = self.inputs_for(args, kwargs)
-        return Explanation(program.plan(inputs).listing)
+        return Explanation(program.plan(inputs).describe())
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool) -> Replay:
         """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are."""

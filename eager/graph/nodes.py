@@ -42,8 +42,9 @@ class Graph:
         self.nodes: dict[int, Node] = {}
         self._seen: dict[Any, int] = {}
         slots = {slot: slot for slot in self.specs}
+        slot_of = slots.__getitem__
         for i, (primitive, params, operands, spec, fallible) in enumerate(recorded):
-            slots[i] = self._lower(primitive, params, tuple([slots[each] for each in operands]), spec, fallible)
+            slots[i] = self._lower(primitive, params, tuple(map(slot_of, operands)), spec, fallible)
         self.results = [slots[each] for each in results]
         risky = [slot for slot, node in self.nodes.items() if node.fallible]  # an error is an effect
         needed = reachable([(slot, node.operands) for slot, node in self.nodes.items()], self.results + risky)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from eager._core.dispatch import swap_recorder, thread_state
@@ -41,7 +42,7 @@ def make_plan(
     numbers = list(range(1, len(inputs) + 1))
     offsets, arena = pack(rehearsal, numbers + [buffer_of(value) for value in values])
     plan = Plan(rehearsal, layouts, values, offsets, arena, [(line.name, line.end) for line in walk.lines], walk.keep)
-    plan.listing = listing(walk.lines, layouts, values, rehearsal.sizes, offsets, arena)
+    plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, offsets, arena)
     return plan
 
 
@@ -63,7 +64,7 @@ class _Walk:
         self.risks = sum(node.fallible for node in graph.nodes.values())
         self.spare: list[Value] = []  # donated inputs that nothing reads
         self.lines: list[Line] = []
-        self.keep: list[Any] = [graph.nodes]
+        self.keep: list[Any] = list({node.primitive for node in graph.nodes.values()})  # they own programs too
         for k in range(len(inputs)):
             if self.uses[~k]:
                 self._define(~k, inputs[k])
@@ -159,16 +160,18 @@ class _Walk:
             group.space, inputs, list(targets.values()), None if fold is None else (fold.primitive, fold.spec)
         )
         registers = {slot: i for i, slot in enumerate(group.inputs)}
+        spec_of, register_of = self.graph.specs.__getitem__, registers.__getitem__
         places = {writers[slot]: len(inputs) + i for i, slot in enumerate(targets)}
         for i, slot in enumerate(group.members):
             node = nodes[slot]
             reads = node.reads
             if node.kind is Kind.POINTWISE:
-                specs, sources = [self.graph.specs[each] for each in reads], [registers[each] for each in reads]
-                registers[slot] = kernel.call(node.primitive, specs, sources, places.get(slot, -1))
+                registers[slot] = kernel.call(
+                    node.primitive, [*map(spec_of, reads)], [*map(register_of, reads)], places.get(slot, -1)
+                )
             elif writers.get(slot, slot) == slot:
                 registers[slot] = kernel.copy(registers[reads[0]], node.spec, places.get(slot, -1))
-            for each in set(reads):
+            for each in reads:
                 if last_read[each] == i:
                     kernel.release(registers[each])
         self.keep.append(kernel.code)

@@ -299,6 +299,28 @@ cdef char* element_of(Cell cell, Cell root, object key) noexcept:
     return root.value.data + offset * itemsize(root.value.type)
 
 
+cdef Path row_path(Path base, Py_ssize_t position):
+    cdef Path path = base.derive(base.ndim - 1)
+    cdef int i
+    path.advance(base, 0, position)
+    for i in range(1, base.ndim):
+        path.copy_axis(i - 1, base, i)
+    path.finish()
+    return path
+
+
+cdef list recent_paths = [None] * 64
+
+
+cdef Path element_path(Py_ssize_t length, Py_ssize_t position):
+    # A loop reads the same few elements of small vectors, and a tape would keep a path for each read.
+    cdef Py_ssize_t slot = (<size_t>length * 11 + position) & 63
+    cdef Path path = <Path>items(recent_paths)[slot]
+    if path is None or path.source[0] != length or path.start[0] != position:
+        path = recent_paths[slot] = row_path(whole(&length, 1), position)
+    return path
+
+
 cdef object get_item(Cell cell, object key):
     cdef Cell root = root_of(cell)
     cdef Path base, path
@@ -321,14 +343,12 @@ cdef object get_item(Cell cell, object key):
         memcpy(value.data, address, itemsize(value.type))
         return new_root(value, True)
     if type(key) is int and not cell.scalar:
+        if cell is root and root.value.ndim == 1:
+            path = element_path(root.value.dims[0], position_on(key, root.value.dims[0], 0))
+            return new_root(retain(view(read(root), path)), True)
         base = path_of(cell)
-        if base.ndim:
-            path = base.derive(base.ndim - 1)
-            path.advance(base, 0, position_on(key, base.dims[0], 0))
-            for i in range(1, base.ndim):
-                path.copy_axis(i - 1, base, i)
-            path.finish()
-            return new_view(cell, path) if path.ndim else new_root(retain(view(read(root), path)), True)
+        if base.ndim > 1:
+            return new_view(cell, row_path(base, position_on(key, base.dims[0], 0)))
     cdef Key parsed = parse(path_of(cell), key)
     if parsed.element:
         return new_root(retain(view(read(root), parsed.path)), True)

@@ -27,7 +27,7 @@ cdef class Plan:
     cdef Py_ssize_t length
     cdef Py_ssize_t arena
     cdef bint heavy
-    cdef public str listing
+    cdef public object describe     # gives the text for `explain`
 
     cdef bint suits(self, PyObject** inputs) noexcept
 

@@ -1,7 +1,7 @@
 """An allocator for the small objects that a tape holds by the million.
 
-Python's own hands its arenas back at once, and faulting them in again made a long tape half as slow again
-for each operation. Slabs are huge pages, and a few empty ones are kept. The GIL guards everything here.
+Python's own hands its arenas back at once, and faulting them in again would add half to each operation of a
+long tape. Slabs are huge pages, and a few empty ones are kept. The GIL guards everything here.
 """
 
 from cpython.exc cimport PyErr_NoMemory
@@ -26,6 +26,7 @@ cdef extern from "platform.h":
     PyObject* PyObject_Init(PyObject*, PyTypeObject*)
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t pointer, size_t size)
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t pointer)
+    void prefetch "__builtin_prefetch"(const void*)
     enum: EAGER_TRACE_DOMAIN
 
 cdef enum:
@@ -125,9 +126,11 @@ cdef PyObject* allocate(PyTypeObject* cls, Py_ssize_t _items) except NULL:
     if slab.freed != NULL:
         memory = slab.freed
         slab.freed = <void**>slab.freed[0]
+        prefetch(slab.freed)
     else:
         memory = slab.untouched
         slab.untouched += slab.size
+        prefetch(slab.untouched + 1024)
     slab.live += 1
     if slab.live == slab.capacity:
         delist(slab)
