@@ -103,7 +103,7 @@ OPERATIONS = [
     row("where by value", lambda xp, a, b: xp.where(a > b, a * a, 1), M, M),
     row("clip", lambda xp, x: xp.clip(x, 0, 1), M, kinds="iuf"),
     row("round to a place", lambda xp, x: xp.round(x, 1), M, kinds="iuf"),
-    row("astype", lambda xp, x: x.astype(np.complex128), M),
+    row("astype", lambda xp, x: x.astype(dtype=np.complex128), M),
     row("copy", lambda xp, x: x.copy(), M),
     *(
         row(f"{name} {axis}", lambda xp, x, n=name, a=axis: getattr(xp, n)(x, axis=a), T, exact=False)

@@ -51,7 +51,7 @@ def test_fuse_runs_the_python_every_time(capsys):
     class Settings:
         shift = 1
 
-    @eager.fuse
+    @eager.fuse()
     def f(x):
         while x.max() < 10:
             x = x * 2

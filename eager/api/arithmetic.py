@@ -21,7 +21,7 @@ from eager.primitives.helpers import from_parts, imaginary_part, select
 __all__ = ["astype", "clip", "imag", "matmul", "real", "round", "where"]
 
 
-def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+def astype(x: Any, /, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     """``x`` converted to ``dtype``. With ``copy=False`` a tensor that already has it is returned as it is."""
     tensor, dtype = as_tensor(x), as_dtype(dtype)
     if not copy and tensor.dtype == dtype:

@@ -82,6 +82,9 @@ class _DryRun(_Fusion):
 class _Region:
     """Records this thread's operations until it ends. Inside another recording it does nothing."""
 
+    def __call__(self, f: Callable[..., Any]) -> "_Fused":
+        return fuse(f)  # as `@fuse()`
+
     def __enter__(self) -> Self:
         outermost = recorder() is None
         thread_state().regions.append(outermost)
