@@ -20,7 +20,8 @@ def _first_calls(makers: dict[str, Callable[[], Callable[[], Any]]]) -> dict[str
     best = dict.fromkeys(makers, float("inf"))
     for _ in range(ROUNDS):
         for name, make in makers.items():
-            call, start = make(), time.perf_counter()
+            call = make()  # before the clock starts, since it also frees the other's last function
+            start = time.perf_counter()
             call()
             best[name] = min(best[name], time.perf_counter() - start)
     return best

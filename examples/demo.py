@@ -65,11 +65,14 @@ def learn(start: Array, crops: Array, steps: int) -> tuple[Array, list[float], A
     loss_and_gradient = eager.value_and_grad(
         lambda: eager.vmap(crop_loss, (None, 0))(filters, batch).mean(), None, weights=[filters]
     )
-    losses = []
-    for _ in range(steps):
+
+    @eager.fuse
+    def step() -> Any:
         loss, (gradient,) = loss_and_gradient()
         ops.assign_sub(filters, RATE * gradient)
-        losses.append(loss.item())
+        return loss
+
+    losses = [step().item() for _ in range(steps)]
     per_crop = eager.vmap(eager.grad(crop_loss), (None, 0))(filters, batch)
     return filters.numpy(), losses, per_crop.numpy()
 
@@ -162,7 +165,7 @@ def main() -> None:
         sys.exit(f"cannot write {options.out}: {error}")
     print(f"{FILTERS} filters on {CROPS} crops of a {photo.shape[1]}x{photo.shape[0]} photograph")
     print(f"loss {losses[0]:.3f} -> {losses[-1]:.3f} in {options.steps} steps, then per-crop gradients")
-    print(f"eager, by grad and vmap    {ours:6.2f} s")
+    print(f"eager: grad, vmap and fuse {ours:6.2f} s")
     print(f"NumPy, derived by hand     {theirs:6.2f} s    {theirs / ours:.1f} x as long, with the same results")
     print(f"wrote {options.out}")
 
