@@ -441,6 +441,20 @@ def test_a_loop_of_jitted_writes_is_linear_under_a_transform(transform):
     assert long < 4.5 * short
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, eager.fuse, eager.jit])
+def test_a_written_copy_of_shared_memory_leaves_it_alone_under_a_transform(mode):
+    a = np.zeros(100)
+
+    @mode
+    def f(shared, x):
+        part = shared[1:].copy()
+        part[0] = 5
+        return (part * x).sum()
+
+    assert eager.grad(f, 1)(eager.asarray(a), 1.0) == 5
+    assert not a.any()
+
+
 @eager.jit
 def doubled(x):
     return x * 2

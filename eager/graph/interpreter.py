@@ -50,7 +50,9 @@ class Interpreter:
                 values[i] = operand(target)
                 done.add(self.writes[i])
             else:
-                donate = dies and is_sole(values, first) and first >= 0
+                if dies:
+                    values[first] = retain(values[first])  # a donated view of NumPy's memory would be written
+                donate = dies and is_sole(values, first)
                 values[i] = primitive(values[first], *[values[each] for each in others], params=params, donate=donate)
                 if self.written and not primitive.launches:
                     values[i] = retain(values[i])

@@ -173,12 +173,16 @@ cdef class InPlace(Update):
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[3]
-        cdef Value result = Update.deduce(self, operands, count, params)
-        cdef Signature signature = self.signature(result, operands[1])
-        cdef Path path = <Path>params
-        cdef Value base = <Value>operands[0], source = <Value>operands[1], before, target, combined
+        cdef Path path = path_of(self, params)
+        expect(self, count, 2, 2)
+        cdef Value base = <Value>operands[0], source = <Value>operands[1], result = base, before, target, combined
         cdef bint everything = path.is_whole()
-        result = writable(base, result, path, donate, everything)
+        cdef bint plainly_fits = everything and (source.ndim == 0 or same_shape(source, base))
+        if not (plainly_fits and donate and path.leading_axes(base) == 0 and not base.weak and reusable(base)):
+            result = Update.deduce(self, operands, count, params)
+        cdef Signature signature = self.signature(result, operands[1])
+        if result is not base:
+            result = writable(base, result, path, donate, everything)
         target = result if everything else path.locate(result)
         before = base if everything else target
         if is_shared(target) and source is not before and overlaps(target, source):
