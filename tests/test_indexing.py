@@ -102,6 +102,12 @@ def test_an_invalid_index_raises_index_error(key):
         eager.ones((2, 2))[key]
 
 
+def test_elements_keep_their_values_however_they_are_held():
+    x = eager.arange(5.0)
+    held = [x[0], x[1][None], np.asarray(x[2]), eager.Tensor(x[3]), x[4]]
+    assert [each.item() for each in held] == [0, 1, 2, 3, 4]
+
+
 def test_slices_take_tensors_and_extreme_steps():
     x = eager.arange(5)
     assert x[x[1] : x[4]].tolist() == [1, 2, 3]

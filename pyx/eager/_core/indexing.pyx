@@ -299,6 +299,23 @@ cdef char* element_of(Cell cell, Cell root, object key) noexcept:
     return root.value.data + offset * itemsize(root.value.type)
 
 
+cdef Value last_element = None
+
+
+cdef Value element_at(const char* address, int type):
+    # The last element that was read has usually been used up by now, and its memory can serve again.
+    global last_element
+    if (
+        last_element is None or last_element.type != type or references(<PyObject*>last_element) != 1
+        or references(<PyObject*>last_element.storage) != 1
+    ):
+        fresh = abstract(NULL, 0, type)
+        allocate(fresh)
+        last_element = fresh
+    memcpy(last_element.data, address, itemsize(type))
+    return last_element
+
+
 cdef Path row_path(Path base, Py_ssize_t position):
     cdef Path path = base.derive(base.ndim - 1)
     cdef int i
@@ -338,10 +355,7 @@ cdef object get_item(Cell cell, object key):
             return new_view(cell, path)
     address = element_of(cell, root, key)
     if address != NULL:
-        value = abstract(NULL, 0, root.value.type)
-        allocate(value)
-        memcpy(value.data, address, itemsize(value.type))
-        return new_root(value, True)
+        return new_root(element_at(address, root.value.type), True)
     if type(key) is int and not cell.scalar:
         if cell is root and root.value.ndim == 1:
             path = element_path(root.value.dims[0], position_on(key, root.value.dims[0], 0))
