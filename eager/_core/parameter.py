@@ -22,3 +22,11 @@ class Parameter(Tensor):
         super().__init__(data)
         self.name = name
         self.requires_grad = requires_grad
+
+
+def twin_of(model: Tensor, data: Any) -> Tensor:
+    """A tensor of the class and with the attributes of ``model``, holding ``data``. No subclass ``__init__`` runs."""
+    twin = type(model).__new__(type(model))
+    Tensor.__init__(twin, data)
+    getattr(twin, "__dict__", {}).update(getattr(model, "__dict__", {}))
+    return twin

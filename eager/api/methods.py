@@ -14,7 +14,7 @@ from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete, plain
 from eager._core.host import peek
-from eager._core.parameter import Parameter
+from eager._core.parameter import Parameter, twin_of
 from eager._core.tensor import Tensor, add_attribute
 from eager.api import arithmetic, manipulation, printing, reductions
 from eager.primitives import elementwise
@@ -104,18 +104,8 @@ def _to_integer(function: Callable[[Any], int]) -> Callable[[Tensor], int]:
     return method
 
 
-def _of_class(kind: type[Tensor], data: Any) -> Tensor:
-    tensor = kind.__new__(kind)
-    Tensor.__init__(tensor, data)
-    return tensor
-
-
 def _copy(self: Tensor) -> Tensor:
-    if type(self) is Tensor:
-        return copy_of(self)
-    twin = _of_class(type(self), self)
-    getattr(twin, "__dict__", {}).update(getattr(self, "__dict__", {}))
-    return twin
+    return copy_of(self) if type(self) is Tensor else twin_of(self, self)
 
 
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:

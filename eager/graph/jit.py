@@ -13,7 +13,7 @@ from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder
 from eager._core.memory import retain
-from eager._core.parameter import Parameter
+from eager._core.parameter import Parameter, twin_of
 from eager._core.recorder import Recording
 from eager._core.replay import Plan
 from eager._core.results import deliver
@@ -100,10 +100,7 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     if type(argument) is Tensor:
         fresh, _ = cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))
         return cell.standing_for_ndarray(fresh, cell.stands_for_ndarray(argument))
-    twin = type(argument).__new__(type(argument))
-    Tensor.__init__(twin, value)
-    getattr(twin, "__dict__", {}).update(getattr(argument, "__dict__", {}))
-    return twin
+    return twin_of(argument, value)
 
 
 class _Jitted(Compiled, FunctionLike):

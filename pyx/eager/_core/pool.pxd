@@ -8,6 +8,9 @@ ctypedef int (*Job)(void* context, Py_ssize_t chunk) noexcept nogil
 # Runs chunks 0 to `chunks` - 1, here and on the pool's threads. Raises MemoryError if one failed.
 cdef int parallel_for(Job job, void* context, Py_ssize_t chunks) except -1 nogil
 
+# Raises MemoryError for a kernel that could not get its scratch memory.
+cdef int out_of_memory() except -1 with gil
+
 
 # How many chunks `work` is worth, counted in cheap operations. It never depends on the thread count,
 # so neither do results.

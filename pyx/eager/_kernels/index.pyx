@@ -12,7 +12,7 @@ from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, i
 from eager._core.loops cimport InnerLoop, Loop, Pair, copy_tile, ufunc_loop, word
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy
 from eager._core.path cimport Path, whole
-from eager._core.pool cimport chunk_start, chunks_for, parallel_for
+from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
 from eager._core.value cimport (
     Value, abstract, allocate, allocate_ordered, is_contiguous, is_shared, references, step_along,
 )
@@ -403,10 +403,6 @@ cdef class Scatter(Primitive):
         return 0
 
 
-cdef int no_memory() except -1 with gil:
-    raise MemoryError("cannot allocate a kernel's scratch memory")
-
-
 cdef int mark_last(void* config, char** data) except -1 nogil:
     # Walks each run backwards through a hash set of the offsets seen so far.
     cdef Runs runs = (<Runs*>config)[0]
@@ -418,7 +414,7 @@ cdef int mark_last(void* config, char** data) except -1 nogil:
     cdef int64_t offset
     cdef Py_ssize_t run, i
     if seen == NULL:
-        return no_memory()
+        return out_of_memory()
     for run in range(runs.count):
         for slot in range(mask + 1):
             seen[slot] = -1

@@ -16,7 +16,7 @@ from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT64, itemsize, merge_dims, parse_dims, type_of
 from eager._core.loops cimport cloned_void, new_loop
 from eager._core.memory cimport copy_into
-from eager._core.pool cimport chunk_start, chunks_for, parallel_for
+from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
 from eager._core.value cimport Value, abstract, allocate, is_contiguous
 
 
@@ -119,10 +119,6 @@ cdef int bad_weights(bint too_few) except -1 with gil:
     raise ValueError("choice: p must be non-negative and sum to 1")
 
 
-cdef int no_memory() except -1 with gil:
-    raise MemoryError("cannot allocate a kernel's scratch memory")
-
-
 cdef int by_rank(const void* first, const void* second) noexcept nogil:
     return ((<Ranked*>first).rank > (<Ranked*>second).rank) - ((<Ranked*>first).rank < (<Ranked*>second).rank)
 
@@ -179,7 +175,7 @@ cdef int run_draw(void* config, char** data) except -1 nogil:
         return 0
     ranks = <Ranked*>malloc(draw.choices * sizeof(Ranked) + 1)
     if ranks == NULL:
-        return no_memory()
+        return out_of_memory()
     try:
         for row in range(draw.keys):
             choose(draw, out + row * draw.length, keys + 2 * row, <double*>data[2] + row * draw.choices, ranks)
