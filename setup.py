@@ -13,7 +13,7 @@ JOBS = os.cpu_count() or 1
 # Dropping errno and trap semantics lets sqrt and selects vectorise; neither changes a result.
 FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 # Inlined, the memset that clears each new object becomes a string instruction that is slow to start.
-FLAGS += ["-fno-builtin-memset", "-fno-plt"]
+FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 HOT_LOOPS = {"loops", "program", "arithmetic", "reduce", "index", "lrn", "matmul", "random"}
 
 

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import gradients, graph, harness, large, small
+from benchmarks import device, gradients, graph, harness, large, small
 
 SECTIONS = {
     "small": small.operations,
@@ -16,6 +16,7 @@ SECTIONS = {
     "assign": large.assign,
     "jit": graph.jit,
     "fuse": graph.fuse,
+    "device": device.opencl,
 }
 
 

@@ -19,6 +19,8 @@ from eager.api.arithmetic import *
 from eager.api.constants import *
 from eager.api.creation import *
 from eager.api.manipulation import *
+from eager.api.ordering import *
+from eager.api.placement import *
 from eager.api.profiling import *
 from eager.api.reductions import *
 from eager.primitives.elementwise import *

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eager._core import cell
-from eager._core.convert import as_tensor, hold, operand
+from eager._core.convert import as_tensor, convert, hold, operand
+from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import concrete, is_followed, recorder
 from eager._core.functions import fetch_and_add
 from eager._core.host import peek
@@ -20,7 +21,8 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
-from eager.api.creation import ShapeLike, array
+from eager._kernels.transfer import on_device
+from eager.api.creation import ShapeLike, array, asarray
 from eager.primitives.elementwise import cos, log, sqrt
 from eager.primitives.sampling import below, for_each_example
 
@@ -41,7 +43,7 @@ __all__ = [
 Size = ShapeLike | None
 
 _INDEX, _BITS = np.dtype(np.int64), np.dtype(np.uint64)
-_NEXT_DRAW = array([0, 1], _BITS)
+_NEXT_DRAW = array([0, 1], _BITS, device="cpu")
 cell.make_ancient(_NEXT_DRAW)
 
 
@@ -70,6 +72,12 @@ def _shape(operation: str, size: Size, *parameters: Any) -> tuple[int, ...]:
     return shape
 
 
+def _place(device: str | None, *parameters: Any) -> int:
+    """Where to draw: on the device named, or with the tensors among the parameters, or on the default one."""
+    tensors = [each for each in parameters if isinstance(each, Tensor) and (each.ndim or each.device != "cpu")]
+    return device_number(tensors[0].device if tensors and device is None else device)
+
+
 def _float_dtype(operation: str, dtype: DTypeLike) -> np.dtype[Any]:
     found = as_dtype(dtype)
     if found not in (np.float32, np.float64):
@@ -96,29 +104,30 @@ class Generator:
     __module__ = "eager.random"
 
     def __init__(self, seed: Any = None) -> None:
-        self._state = array(_initial_state(seed))
+        self._state = array(_initial_state(seed), device="cpu")
 
-    def _key(self) -> Value:
-        return for_each_example(fetch_and_add(self._state, _NEXT_DRAW))
+    def _key(self, where: int) -> Value:
+        return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW)), where)
 
-    def _uniform(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
-        return kernels.uniform(self._key(), params=(shape, dtype))
+    def _uniform(self, shape: tuple[int, ...], dtype: np.dtype[Any], where: int) -> Value:
+        return kernels.uniform(self._key(where), params=(shape, dtype))
 
-    def _normal(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+    def _normal(self, shape: tuple[int, ...], dtype: np.dtype[Any], where: int) -> Value:
         # Box and Muller's transform: it rejects nothing, so each element stays a function of its own index.
-        return sqrt(-2 * log(1 - self._uniform(shape, dtype))) * cos(2 * math.pi * self._uniform(shape, dtype))
+        radius = sqrt(-2 * log(1 - self._uniform(shape, dtype, where)))
+        return radius * cos(2 * math.pi * self._uniform(shape, dtype, where))
 
-    def _below(self, shape: tuple[int, ...], span: Value) -> Value:
-        return below(self._uniform(shape, _BITS), self._uniform(shape, _BITS), span)
+    def _below(self, shape: tuple[int, ...], span: Value, where: int) -> Value:
+        return below(self._uniform(shape, _BITS, where), self._uniform(shape, _BITS, where), span)
 
-    def _order(self, length: int) -> Tensor:
-        return hold(kernels.permutation(self._key(), params=((length,), _INDEX)))
+    def _order(self, length: int, where: int) -> Tensor:
+        return hold(kernels.permutation(self._key(where), params=((length,), _INDEX)))
 
-    def random(self, size: Size = None, dtype: DTypeLike = np.float64) -> Tensor:
+    def random(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Floats uniform in [0, 1)."""
-        return hold(self._uniform(_shape("random", size), _float_dtype("random", dtype)), size is None)
+        return hold(self._uniform(_shape("random", size), _float_dtype("random", dtype), _place(device)), size is None)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Tensor:
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None, *, device: str | None = None) -> Tensor:
         """Floats uniform between ``low`` and ``high``, differentiable in both."""
         shape = _shape("uniform", size, low, high)
         start = astype(_real("uniform", "low", low), params=np.dtype(np.float64))
@@ -130,23 +139,23 @@ class Generator:
                     raise OverflowError("uniform: the range from low to high must be finite")
             if (bounds[0] > bounds[1]).any():
                 raise ValueError("uniform: high must not be below low")
-        return hold(start + span * self._uniform(shape, np.dtype(np.float64)), size is None)
+        return hold(start + span * self._uniform(shape, np.dtype(np.float64), _place(device, low, high)), size is None)
 
-    def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64) -> Tensor:
+    def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Normal floats with mean 0 and standard deviation 1."""
         shape = _shape("standard_normal", size)
-        return hold(self._normal(shape, _float_dtype("standard_normal", dtype)), size is None)
+        return hold(self._normal(shape, _float_dtype("standard_normal", dtype), _place(device)), size is None)
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Tensor:
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, *, device: str | None = None) -> Tensor:
         """Normal floats with mean ``loc`` and standard deviation ``scale``, differentiable in both."""
         shape = _shape("normal", size, loc, scale)
         mean, deviation = _real("normal", "loc", loc), _real("normal", "scale", scale)
         if (known := _known(scale)) is not None and (known < 0).any():
             raise ValueError("normal: scale must not be negative")
-        return hold(mean + deviation * self._normal(shape, np.dtype(np.float64)), size is None)
+        return hold(mean + deviation * self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), size is None)
 
     def integers(
-        self, low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = np.int64, endpoint: bool = False
+        self, low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = np.int64, endpoint: bool = False, *, device: str | None = None
     ) -> Tensor:
         """Integers uniform from ``low`` up to ``high``, or from 0 up to a lone bound; with ``endpoint``, through it."""
         if high is None:
@@ -159,32 +168,33 @@ class Generator:
             high, endpoint = high - 1, True
         _check_bounds(_integer_bound(low), _integer_bound(high), kind, endpoint)
         # Unsigned arithmetic wraps, which makes it right for every signed and unsigned range.
-        first, last = (astype(operand(array(bound)), params=_BITS) for bound in (low, high))
-        offset = self._below(shape, last - first + 1 if endpoint else last - first)
+        first, last = (astype(operand(convert(bound, None, True)), params=_BITS) for bound in (low, high))
+        offset = self._below(shape, last - first + 1 if endpoint else last - first, _place(device, low, high))
         return hold(astype(first + offset, params=kind), size is None)
 
-    def permutation(self, x: Any, axis: int = 0) -> Tensor:
+    def permutation(self, x: Any, axis: int = 0, *, device: str | None = None) -> Tensor:
         """``arange(x)`` for an integer, or a copy of an array, in random order along ``axis``."""
         if np.ndim(x) == 0:
             axis_index("permutation", axis, 1)
-            return self._order(max(operator.index(x), 0))
-        items = as_tensor(x)
+            return self._order(max(operator.index(x), 0), _place(device))
+        items = asarray(x, device=device)
         axis = axis_index("permutation", axis, items.ndim)
-        return items[(*[slice(None)] * axis, self._order(items.shape[axis]))]
+        return items[(*[slice(None)] * axis, self._order(items.shape[axis], _place(None, items)))]
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Put a tensor, an ndarray or a list in random order along ``axis``, in place."""
         if isinstance(x, list):
             axis_index("shuffle", axis, 1)
-            x[:] = [x[i] for i in self._order(len(x)).tolist()]
+            x[:] = [x[i] for i in self._order(len(x), 0).tolist()]
         elif isinstance(x, (Tensor, np.ndarray)) and x.ndim:
-            x[...] = self.permutation(x, axis)
+            x[...] = self.permutation(as_tensor(x), axis)
         else:
             raise TypeError(f"shuffle: expected an array with at least one axis or a list, not {type(x).__name__}")
 
-    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0) -> Tensor:
+    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0, *, device: str | None = None) -> Tensor:
         """A sample from ``arange(a)`` or along ``axis`` of an array, with probabilities ``p`` or equal ones."""
-        population = None if np.ndim(a) == 0 else as_tensor(a)
+        where = _place(device, a, p)
+        population = None if np.ndim(a) == 0 else asarray(a, device=device_numbered(where))
         axis = axis_index("choice", axis, 1 if population is None else population.ndim)
         length = operator.index(a) if population is None else population.shape[axis]
         shape = _shape("choice", size)
@@ -198,11 +208,11 @@ class Generator:
             if weights.shape != (length,):
                 raise ValueError(f"choice: p must have shape {(length,)}, not {weights.shape}")
             sampler = kernels.weighted if replace else kernels.weighted_once
-            picked = hold(sampler(self._key(), weights, params=(shape, _INDEX)))
+            picked = hold(sampler(self._key(where), weights, params=(shape, _INDEX)))
         elif replace:
-            picked = hold(astype(self._below(shape, operand(np.uint64(length))), params=_INDEX))
+            picked = hold(astype(self._below(shape, operand(np.uint64(length)), where), params=_INDEX))
         else:
-            picked = self._order(length)[:count].reshape(shape).copy()
+            picked = self._order(length, where)[:count].reshape(shape).copy()
         if population is None:
             return picked[()] if size is None else picked
         return population[(*[slice(None)] * axis, picked)]

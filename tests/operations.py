@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from helpers import sample
+from helpers import quietly, sample
 
 import eager
 
@@ -25,6 +25,15 @@ class Operation:
 
     def __str__(self):
         return self.name
+
+
+def numpy_result(op, arrays):
+    """What NumPy gives, or None if it refuses these dtypes."""
+    try:
+        with quietly():
+            return np.asarray(op.call(np, *arrays))
+    except TypeError:
+        return None
 
 
 def function(name, arity, low=-2.0, high=2.0):
@@ -117,6 +126,16 @@ OPERATIONS = [
     *(
         row(f"{name} {axis}", lambda xp, x, n=name, a=axis: getattr(xp, n)(x, axis=a), T)
         for name in ("argmax", "argmin")
+        for axis in (None, 0, -1)
+    ),
+    *(
+        row(f"{name} {axis}", lambda xp, x, n=name, a=axis: getattr(x, n)(a), T, exact=False)
+        for name in ("cumsum", "cumprod")
+        for axis in (None, 1)
+    ),
+    *(
+        row(f"{name} {axis}", lambda xp, x, n=name, a=axis: getattr(xp, n)(x, axis=a, stable=True), T)
+        for name in ("sort", "argsort")
         for axis in (None, 0, -1)
     ),
     row("sum of nothing", lambda xp, x: x.sum(0), (0, 3)),

@@ -274,7 +274,7 @@ class SumAndProduct(Primitive):
     def axes(self, operands, params):
         return ("", ""), ("", "")
 
-    def cpu(self, operands, params):
+    def kernel(self, operands, params):
         return operands[0] + operands[1], operands[0] * operands[1]
 
     def jvp(self, operands, results, tangents, params):

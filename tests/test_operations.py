@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
-from operations import OPERATIONS
+from operations import OPERATIONS, numpy_result
 
 import eager
 from eager._core.convert import hold, operand
@@ -17,15 +17,6 @@ from eager.primitives import elementwise
 from eager.testing import assert_allclose, check_grads, check_vmap
 
 each_operation = pytest.mark.parametrize("op", OPERATIONS, ids=str)
-
-
-def numpy_result(op, arrays):
-    """What NumPy gives, or None if it refuses these dtypes."""
-    try:
-        with quietly():
-            return np.asarray(op.call(np, *arrays))
-    except TypeError:
-        return None
 
 
 def test_the_table_has_a_row_for_each_elementwise_function():

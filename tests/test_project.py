@@ -20,6 +20,7 @@ LAYERS = {
     "primitives": 1,
     "transforms": 2,
     "graph": 2,
+    "opencl": 2,
     "api": 3,
     "ops": 3,
     "random": 3,
@@ -32,7 +33,7 @@ def test_imports_point_only_to_lower_layers():
     checked = 0
     for path in SOURCES:
         package = path.relative_to(ROOT).as_posix().split("eager/", 1)[1].split("/")[0].split(".")[0]
-        if package == "__init__":
+        if package in ("__init__", "__main__"):
             continue
         for imported in re.findall(r"^\s*(?:from|c?import) eager\.?(\w*)", path.read_text(), re.MULTILINE):
             sideways = LAYERS[imported] == LAYERS[package] == 2 and imported != package

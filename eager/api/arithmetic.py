@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core import cell
-from eager._core.convert import as_tensor, convert, hold, operand, result
+from eager._core.convert import as_tensor, create, hold, operand, result
 from eager._core.functions import product
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
@@ -21,12 +21,12 @@ from eager.primitives.helpers import from_parts, imaginary_part, select
 __all__ = ["astype", "clip", "imag", "matmul", "real", "round", "where"]
 
 
-def astype(x: Any, /, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+def astype(x: Any, /, dtype: DTypeLike, *, copy: bool = True, device: str | None = None) -> Tensor:
     """``x`` converted to ``dtype``. With ``copy=False`` a tensor that already has it is returned as it is."""
     tensor, dtype = as_tensor(x), as_dtype(dtype)
-    if not copy and tensor.dtype == dtype:
+    if not copy and tensor.dtype == dtype and device is None:
         return tensor
-    converted = convert(tensor, dtype, True)
+    converted = create(tensor, dtype, bool(copy) or None, device)
     return converted[()] if cell.is_scalar(tensor) else converted
 
 
@@ -85,7 +85,7 @@ class _Part:
     def tensor(self) -> Tensor:
         if cell.is_scalar(self.whole):
             return result(self.read())
-        model = spec(self.whole.shape, np.finfo(self.whole.dtype).dtype)
+        model = spec(self.whole.shape, np.finfo(self.whole.dtype).dtype, cell.spec_of(self.whole).device)
         return cell.linked(self, self.whole, model, [2 * stride for stride in cell.logical_strides(self.whole)])
 
 
@@ -100,7 +100,7 @@ def imag(x: Any, /) -> Tensor:
     tensor = as_tensor(x)
     if tensor.dtype.kind == "c":
         return _Part(tensor, imaginary=True).tensor()
-    nothing = hold(zeros_like(spec(tensor.shape, tensor.dtype)), cell.is_scalar(tensor))
+    nothing = hold(zeros_like(cell.spec_of(tensor)), cell.is_scalar(tensor))
     return nothing if cell.is_scalar(tensor) else broadcast(nothing, tensor.shape)
 
 

@@ -4,19 +4,22 @@ import copy
 import copyreg
 import math
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from eager._core import cell
 from eager._core.convert import hold, operand
+from eager._core.device import device_number
 from eager._core.dispatch import concrete, plain
 from eager._core.host import peek
-from eager._core.parameter import Parameter, twin_of
+from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
-from eager.api import arithmetic, manipulation, printing, reductions
+from eager._kernels.transfer import on_device
+from eager.api import arithmetic, manipulation, ordering, printing, reductions
 from eager.primitives import elementwise
 
 
@@ -33,6 +36,20 @@ def tolist(self: Tensor) -> Any:
 def copy_of(self: Tensor) -> Tensor:
     """An independent tensor with the same contents. Memory is duplicated when one of the two is written."""
     return hold(operand(self), cell.is_scalar(self))
+
+
+def to_device(self: Tensor, device: str, /) -> Tensor:
+    """The tensor itself if it is on ``device``, and otherwise a copy there, through which gradients flow.
+
+    The copy of a Parameter is a Parameter of the same name.
+    """
+    if device is None:
+        raise TypeError('to_device: expected a name such as "cpu" or "opencl", not None')
+    number, value = device_number(device), operand(self)
+    if number == value.device:
+        return self
+    moved = hold(on_device(value, number), cell.is_scalar(self))
+    return moved if type(self) is Tensor else twin_of(self, moved)
 
 
 def fill(self: Tensor, value: Any) -> None:
@@ -81,6 +98,23 @@ def std(self: Tensor, axis: reductions.Axis = None, *, ddof: float = 0, keepdims
     return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
 
 
+def _running(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(self: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        flat = axis is None or np.ndim(self) == 0
+        return function(manipulation.reshape(self, -1) if flat else self, axis=axis, dtype=dtype)
+
+    method.__doc__ = f"``{function.__name__}``, over the flattened tensor if no axis is given."
+    return method
+
+
+cumsum, cumprod = _running(ordering.cumulative_sum), _running(ordering.cumulative_prod)
+
+
+def sort(self: Tensor, axis: int = -1, *, stable: bool = True) -> None:
+    """Sort in place."""
+    self[...] = ordering.sort(self, operator.index(axis), stable=stable)
+
+
 def _format(self: Tensor, spec: str) -> str:
     if not spec:
         return str(self)
@@ -119,19 +153,21 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
     # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
     data = peek(plain(operand(self), "pickling")).copy()
     if cell.is_scalar(self):
-        return operator.getitem, (Tensor(data), ())
-    if type(self) is Tensor:
-        return Tensor, (data,)
-    state = getattr(self, "__dict__", None)
-    if type(self) is Parameter:
-        return Parameter, (data,), state
-    return copyreg.__newobj__, (type(self),), (data, state)  # type: ignore[attr-defined]
+        return operator.getitem, (hold(operand(self)), ())
+    state = (data, getattr(self, "__dict__", None), str(self.device))
+    return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
 
 def _setstate(self: Tensor, state: Any) -> None:
     if isinstance(state, tuple):
-        Tensor.__init__(self, state[0])
-        state = state[1]
+        data, state, device = (*state, "cpu")[:3]
+        try:
+            Tensor.__init__(self, data, device=device)
+        except (RuntimeError, ValueError, TypeError) as error:
+            if device == "cpu":
+                raise
+            warnings.warn(f"a tensor from {device} was loaded on the CPU: {error}", RuntimeWarning, stacklevel=2)
+            Tensor.__init__(self, data, device="cpu")
     if state:
         self.__dict__.update(state)
 
@@ -147,7 +183,10 @@ _ATTRIBUTES: dict[str, Any] = {
     },
     **{name: getattr(arithmetic, name) for name in ("astype", "clip", "round")},
     **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
-    **{f.__name__: f for f in (conj, fill, flatten, numpy, ravel, reshape, std, tolist, transpose, var)},
+    **{f.__name__: f for f in (conj, fill, flatten, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)},
+    "argsort": ordering.argsort,
+    "cumprod": cumprod,
+    "cumsum": cumsum,
     "asnumpy": numpy,
     "conjugate": conj,
     "copy": copy_of,

@@ -1,8 +1,10 @@
 """``repr`` and ``str``, in NumPy's format and with its print options."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eager._core.convert import operand
 from eager._core.dispatch import concrete, is_differentiated
@@ -15,28 +17,47 @@ _IMPLIED = {np.dtype(kind) for kind in (bool, int, float, complex)}
 _MOST_SHOWN = 2000
 
 
+def _kept(length: int, edge: int) -> NDArray[Any]:
+    # With one more than NumPy shows, so that it still leaves something out.
+    return np.arange(length) if length <= 2 * edge else np.r_[: edge + 1, length - edge : length]
+
+
+def _edges(x: Tensor, edge: int) -> NDArray[Any]:
+    """The elements that a summary shows, so that no more than those leave a device."""
+    return x[np.ix_(*[_kept(length, edge) for length in x.shape])].numpy()
+
+
+def _ends(x: Tensor, edge: int) -> NDArray[Any]:
+    ends: NDArray[Any] = np.array([x[np.unravel_index(i, x.shape)].numpy() for i in _kept(x.size, edge)])
+    return ends
+
+
 def text(x: Tensor, detailed: bool) -> str:
     prefix = f"{type(x).__name__}("
-    try:
-        value = operand(x)
-        data = peek(concrete(value))
-    except (TypeError, RuntimeError):
-        return f"{prefix}<no data>, shape={tuple(x.shape)}, dtype={x.dtype})"
+    where = [] if x.device == "cpu" else [f"device='{x.device}'"]
+    outline = ", ".join([f"shape={tuple(x.shape)}", f"dtype={x.dtype}", *where])
     options = np.get_printoptions()
     edge, summarised = options["edgeitems"], x.size > options["threshold"]
-    if summarised and math.prod(min(length, 2 * edge) for length in x.shape) > _MOST_SHOWN:
-        ends = np.array2string(np.concatenate([data.flat[:edge], data.flat[-edge - 1 :]]), separator=", ", threshold=0)
-        return f"{prefix}{ends}, shape={tuple(x.shape)}, dtype={x.dtype})"
+    flat = summarised and math.prod(min(length, 2 * edge) for length in x.shape) > _MOST_SHOWN
+    try:
+        value = operand(x)
+        data = _ends(x, edge) if flat else _edges(x, edge) if summarised and where else peek(concrete(value))
+    except (TypeError, RuntimeError):
+        return f"{prefix}<no data>, {outline})"
+    shortened: dict[str, Any] = {"threshold": 0} if summarised else {}
+    if flat:
+        return f"{prefix}{np.array2string(data, separator=', ', **shortened)}, {outline})"
     if not detailed:
-        return str(data)
+        return np.array2string(data, **shortened) if summarised else str(data)
     notes = []
     if summarised or (x.size == 0 and x.ndim != 1):
         notes.append(f"shape={tuple(x.shape)}")
     if x.dtype not in _IMPLIED or x.size == 0:
         notes.append(f"dtype={x.dtype}")
+    notes += where
     if isinstance(x, Parameter):
         notes += [f"name={x.name!r}"] if x.name is not None else []
         notes += [] if x.requires_grad else ["requires_grad=False"]
     if is_differentiated(value):
         notes.append("tracked=True")
-    return prefix + ", ".join([np.array2string(data, separator=", ", prefix=prefix, suffix=","), *notes]) + ")"
+    return prefix + ", ".join([np.array2string(data, separator=", ", prefix=prefix, suffix=",", **shortened), *notes]) + ")"

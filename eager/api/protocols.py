@@ -11,7 +11,7 @@ from eager._core import cell
 from eager._core.functions import assign_with
 from eager._core.tensor import Tensor, add_attribute
 from eager._core.trees import leaves, tree_map
-from eager.api import arithmetic, creation, manipulation, methods, reductions
+from eager.api import arithmetic, creation, manipulation, methods, ordering, reductions
 from eager.primitives import elementwise
 
 _UFUNCS: dict[Any, Callable[..., Any]] = {
@@ -19,6 +19,8 @@ _UFUNCS: dict[Any, Callable[..., Any]] = {
     np.matmul: arithmetic.matmul,
     np.divmod: lambda x1, x2: (elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)),
 }
+
+_DLPACK_CPU, _DLPACK_OPENCL = (1, 0), 4
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor:
@@ -46,6 +48,10 @@ _FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
     np.std: (methods.std, 2, "axis ddof keepdims"),
     np.sum: (reductions.sum, 3, "axis dtype keepdims"),
     np.var: (methods.var, 2, "axis ddof keepdims"),
+    np.argsort: (ordering.argsort, 2, "axis stable"),
+    np.cumprod: (methods.cumprod, 3, "axis dtype"),
+    np.cumsum: (methods.cumsum, 3, "axis dtype"),
+    np.sort: (ordering.sort, 2, "axis stable"),
     np.broadcast_to: (manipulation.broadcast_to, 2, "shape"),
     np.concatenate: (manipulation.concat, 2, "axis"),
     np.expand_dims: (manipulation.expand_dims, 2, "axis"),
@@ -65,14 +71,17 @@ _FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
     np.round: (arithmetic.round, 2, "decimals"),
     np.where: (arithmetic.where, 3, ""),
     np.copy: (creation.array, 1, ""),
-    np.empty_like: (creation.empty_like, 2, "dtype"),
-    np.full_like: (creation.full_like, 3, "fill_value dtype"),
-    np.ones_like: (creation.ones_like, 2, "dtype"),
-    np.zeros_like: (creation.zeros_like, 2, "dtype"),
+    np.empty_like: (creation.empty_like, 2, "dtype device"),
+    np.full_like: (creation.full_like, 3, "fill_value dtype device"),
+    np.ones_like: (creation.ones_like, 2, "dtype device"),
+    np.zeros_like: (creation.zeros_like, 2, "dtype device"),
     np.ndim: (lambda x: x.ndim, 1, ""),
     np.shape: (lambda x: x.shape, 1, ""),
     np.size: (lambda x, axis=None: np.size(np.broadcast_to(0, x.shape), axis), 2, "axis"),
 }
+if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
+    _FUNCTIONS[np.cumulative_sum] = (ordering.cumulative_sum, 1, "axis dtype include_initial")
+    _FUNCTIONS[np.cumulative_prod] = (ordering.cumulative_prod, 1, "axis dtype include_initial")
 
 
 def _in_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -118,15 +127,25 @@ def _array_function(
 
 
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    if copy is False and self.device != "cpu":
+        raise ValueError(f"a tensor on {self.device} cannot become an ndarray without a copy")
     return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
 
 
 def _dlpack(self: Tensor, **options: Any) -> Any:
-    return cell.share(self, "DLPack").__dlpack__(**options)
+    if self.device == "cpu":
+        return cell.share(self, "DLPack").__dlpack__(**options)
+    if options.get("dl_device") != _DLPACK_CPU or options.get("copy") is False:
+        raise BufferError(f'DLPack can only copy a tensor on {self.device} to the CPU; use x.to_device("cpu")')
+    return np.array(self).__dlpack__(**options)
+
+
+def _dlpack_device(self: Tensor) -> tuple[int, int]:
+    return _DLPACK_CPU if self.device == "cpu" else (_DLPACK_OPENCL, cell.spec_of(self).device - 1)
 
 
 add_attribute("__array_ufunc__", _array_ufunc)
 add_attribute("__array_function__", _array_function)
 add_attribute("__array__", _array)
 add_attribute("__dlpack__", _dlpack)
-add_attribute("__dlpack_device__", lambda self: (1, 0))  # kDLCPU
+add_attribute("__dlpack_device__", _dlpack_device)

@@ -1,4 +1,4 @@
-"""Packing a plan's temporaries into one arena, so that those whose lives do not overlap share memory."""
+"""Packing a plan's temporaries into arenas, so that those whose lives do not overlap share memory."""
 
 from collections import defaultdict
 
@@ -6,27 +6,41 @@ from eager._core.replay import Rehearsal
 
 _ALIGNMENT = 64
 
+Place = tuple[int, int]  # an arena, and an offset in it
+Arena = tuple[int, int]  # a device, and a size
 
-def pack(rehearsal: Rehearsal, elsewhere: list[int]) -> tuple[dict[int, int], int]:
-    """The offset of each buffer that is not ``elsewhere``, and the size of the arena."""
+
+def pack(rehearsal: Rehearsal, elsewhere: list[int]) -> tuple[dict[int, Place], list[Arena]]:
+    """The place of each buffer that is not ``elsewhere``, and the arenas.
+
+    The CPU has one arena. A device limits the size of a buffer, so there each place is an arena of its own.
+    """
     uses = [{buffer for buffer, _ in launch[2]} - {0} for launch in rehearsal.launches]
     last = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
     for buffer in elsewhere:
         last.pop(buffer, None)
-    offsets: dict[int, int] = {}
-    room: dict[int, int] = {}
-    free: defaultdict[int, list[int]] = defaultdict(list)  # offsets by size
-    end = 0
+    places: dict[int, Place] = {}
+    room: dict[int, Arena] = {}
+    free: defaultdict[Arena, list[Place]] = defaultdict(list)
+    arenas: list[Arena] = []
+    host = -1
     for i, buffers in enumerate(uses):
         for buffer in buffers:
-            if buffer in last and buffer not in offsets:
-                wanted = -(-rehearsal.sizes[buffer] // _ALIGNMENT) * _ALIGNMENT
-                size = room[buffer] = min((size for size in free if size >= wanted and free[size]), default=wanted)
-                if free[size]:
-                    offsets[buffer] = free[size].pop()
-                else:
-                    offsets[buffer], end = end, end + size
+            if buffer not in last or buffer in places:
+                continue
+            device = rehearsal.devices.get(buffer, 0)
+            wanted = (device, -(-rehearsal.sizes[buffer] // _ALIGNMENT) * _ALIGNMENT)
+            fitting = (each for each in free if each[0] == device and each >= wanted and free[each])
+            room[buffer] = min(fitting, default=wanted)
+            if free[room[buffer]]:
+                places[buffer] = free[room[buffer]].pop()
+            elif device or host < 0:
+                places[buffer], host = (len(arenas), 0), host if device else len(arenas)
+                arenas.append(wanted)
+            else:
+                places[buffer] = (host, arenas[host][1])
+                arenas[host] = (0, arenas[host][1] + wanted[1])
         for buffer in buffers:
             if last.get(buffer) == i:
-                free[room[buffer]].append(offsets[buffer])
-    return offsets, end + _ALIGNMENT if offsets else 0
+                free[room[buffer]].append(places[buffer])
+    return places, arenas

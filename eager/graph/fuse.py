@@ -11,7 +11,7 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import as_tensor, operand
-from eager._core.dispatch import concrete, recorder, swap_recorder, thread_state
+from eager._core.dispatch import dense, recorder, swap_recorder, thread_state
 from eager._core.host import shareable
 from eager._core.recorder import Recording
 from eager._core.replay import Plan
@@ -68,7 +68,7 @@ class _DryRun(_Fusion):
     def stand_in(self, root: Tensor) -> Value:
         swap_recorder(None)
         try:
-            value = concrete(operand(root))
+            value = dense(operand(root))
             return value if value.weak else private_copy(value)
         finally:
             swap_recorder(self)

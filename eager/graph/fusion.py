@@ -1,6 +1,6 @@
 """Which nodes run together, and in what order.
 
-There is at most one open group for each shape. An elementwise node joins the one of its shape, and a group is
+There is at most one open group for each shape and device. An elementwise node joins its own, and a group is
 closed, and takes its turn, as soon as anything else needs one of its members. So there can be no cycle.
 """
 
@@ -30,12 +30,12 @@ def schedule(graph: Graph) -> list[Group | int]:
     """The steps of the plan: groups, and the slots of nodes that run alone."""
     steps: list[Group | int] = []
     uses = dict(Counter([operand for node in graph.nodes.values() for operand in node.operands] + graph.results))
-    by_shape: dict[tuple[int, ...], Group] = {}
+    by_shape: dict[tuple[int, tuple[int, ...]], Group] = {}
     home: dict[int, Group] = {}  # of each member of an open group
     stores = {slot for slot, node in graph.nodes.items() if node.kind is Kind.STORE}  # their values are in no register
 
     def close(group: Group) -> None:
-        del by_shape[group.space.shape]
+        del by_shape[group.space.device, group.space.shape]
         for member in group.members:
             del home[member]
         steps.append(group)
@@ -53,7 +53,7 @@ def schedule(graph: Graph) -> list[Group | int]:
             continue
         else:
             space = viewing.result_spec([node.spec], node.params) if slot in stores else node.spec
-            shape = space.shape
+            shape = (space.device, space.shape)
             if slot in stores and first in home:
                 close(home[first])
             for operand in node.reads:

@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
+from eager._core.device import device_numbered
 from eager._core.replay import buffer_of
 from eager._core.value import Value
+from eager.graph.buffers import Arena, Place
 
 
 class Line(NamedTuple):
     """One kernel of a plan."""
 
     name: str
+    device: int
     detail: str
     reads: list[int]
     writes: list[int]
@@ -20,12 +23,16 @@ def type_of(spec: Value) -> str:
     return f"{spec.dtype.name}{list(spec.shape)}"
 
 
+def _on(device: int) -> str:
+    return f" on {device_numbered(device)}" if device else ""
+
+
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listing(
-    lines: list[Line], inputs: list[Value], results: list[Value], sizes: list[int], offsets: dict[int, int], arena: int
+    lines: list[Line], inputs: list[Value], results: list[Value], sizes: list[int], places: dict[int, Place], arenas: list[Arena]
 ) -> str:
     written = {buffer for line in lines for buffer in line.writes}
     names, rows = {0: "constant"}, []
@@ -36,20 +43,21 @@ def listing(
         if buffer_of(value) not in names:
             names[buffer_of(value)] = name = f"out{len(names) - len(inputs) - 1}"
             rows.append(f"  {name:<6} {type_of(value)}, allocated")
-    for k, buffer in enumerate(sorted(written & offsets.keys())):
+    for k, buffer in enumerate(sorted(written & places.keys())):
         names[buffer] = f"tmp{k}"
-        rows.append(f"  tmp{k:<3} {_count(sizes[buffer], 'byte')} at offset {offsets[buffer]:,} of the arena")
+        arena, offset = places[buffer]
+        where = f"in block {arena}{_on(arenas[arena][0])}" if arenas[arena][0] else f"at offset {offset:,} of the arena"
+        rows.append(f"  tmp{k:<3} {_count(sizes[buffer], 'byte')} {where}")
 
     def spelled(buffers: list[int]) -> str:
         return ", ".join(dict.fromkeys(names.get(buffer, "scratch") for buffer in buffers))
 
     kernels = [
-        f"  {i + 1}. {line.name} {line.detail}\n     {spelled(line.reads)} -> {spelled(line.writes)}"
+        f"  {i + 1}. {line.name} {line.detail}{_on(line.device)}\n     {spelled(line.reads)} -> {spelled(line.writes)}"
         for i, line in enumerate(lines)
     ]
-    return "\n".join(
-        [f"{_count(len(lines), 'kernel')}:", *kernels, f"buffers, with an arena of {_count(arena, 'byte')}:", *rows]
-    )
+    scratch = _count(sum(size for _, size in arenas), "byte")
+    return "\n".join([f"{_count(len(lines), 'kernel')}:", *kernels, f"buffers, with an arena of {scratch}:", *rows])
 
 
 class Explanation(str):

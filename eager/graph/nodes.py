@@ -7,6 +7,7 @@ from eager._core.value import Value
 from eager._kernels.assign import InPlace, full, update, viewing
 from eager._kernels.pointwise import Pointwise, astype
 from eager._kernels.reduce import Reduction
+from eager._kernels.transfer import transfer
 
 # (primitive, params, operands, the result's spec, whether the data can make it raise). Node i is slot i and
 # input k is slot ~k. A primitive of None picks result number `params` of a node that has several.
@@ -61,7 +62,7 @@ class Graph:
     def _add(
         self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
     ) -> int:
-        key = (primitive, (spec.shape, spec.dtype) if kind is Kind.COPY else params, operands)
+        key = (primitive, (spec.shape, spec.dtype, spec.device) if kind is Kind.COPY else params, operands)
         slot = self._seen.setdefault(key, len(self.nodes))
         if slot == len(self.nodes):
             self.nodes[slot] = Node(kind, primitive, params, operands, spec, fallible)
@@ -72,24 +73,33 @@ class Graph:
         spec = primitive.result_spec([self.specs[each] for each in operands], params)
         return self._add(kind, primitive, params, operands, spec)
 
+    def _before_upload(self, slot: int) -> int:
+        """A kernel on a device takes one element from the CPU as an argument, so it need not be moved first."""
+        if slot >= 0 and self.nodes[slot].primitive is transfer:
+            source, moved = self.specs[self.nodes[slot].operands[0]], self.specs[slot]
+            if source.size == 1 and not source.device and source.dtype == moved.dtype:
+                return self.nodes[slot].operands[0]
+        return slot
+
     def _lower(self, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool) -> int:
         if fallible:
             return self._add(Kind.OTHER, primitive, params, operands, spec, fallible)
         if isinstance(primitive, Pointwise):
             return self._add(Kind.POINTWISE, primitive, params, operands, spec)
         if isinstance(primitive, InPlace):
-            base, operand = operands
-            before = base if params.covers_all else self._derive(Kind.OTHER, viewing, params, base)
+            old, operand = operands
+            before = old if params.covers_all else self._derive(Kind.OTHER, viewing, params, old)
             after = self._derive(Kind.POINTWISE, primitive.operation, None, before, operand)
-            return self._lower(update, params, (base, after), spec, False)
+            return self._lower(update, params, (old, after), spec, False)
         if primitive is update and not params.covers_all:
-            grows = self.specs[operands[0]].shape != spec.shape
+            base = self.specs[operands[0]]
+            grows = base.shape != spec.shape or base.device != spec.device
             return self._add(Kind.OTHER if grows else Kind.STORE, primitive, params, operands, spec)
         source = self.specs[operands[-1]]
         if primitive is update or primitive is astype or (primitive is full and (source.ndim == 0 or not params)):
-            if source.shape == spec.shape and source.dtype == spec.dtype and not source.weak:
+            if (source.shape, source.dtype, source.device) == (spec.shape, spec.dtype, spec.device) and not source.weak:
                 return operands[-1]
-            return self._add(Kind.COPY, primitive, None, operands[-1:], spec)
+            return self._add(Kind.COPY, primitive, None, (self._before_upload(operands[-1]),), spec)
         kind = Kind.REDUCE if isinstance(primitive, Reduction) else Kind.OTHER
         return self._add(kind, primitive, params, operands, spec)
 

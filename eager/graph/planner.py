@@ -40,9 +40,10 @@ def make_plan(
         swap_recorder(outer)
         state.profiles = profiles
     numbers = list(range(1, len(inputs) + 1))
-    offsets, arena = pack(rehearsal, numbers + [buffer_of(value) for value in values])
-    plan = Plan(rehearsal, layouts, values, offsets, arena, [(line.name, line.end) for line in walk.lines], walk.keep)
-    plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, offsets, arena)
+    places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
+    kernels = [(line.name, line.device, line.end) for line in walk.lines]
+    plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep)
+    plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, places, arenas)
     return plan
 
 
@@ -116,7 +117,8 @@ class _Walk:
                 self._define(slot, value)
             if len(self.rehearsal.launches) > start:
                 writes = [buffer_of(value) for value in made.values() if isinstance(value, Value)]
-                self.lines.append(Line(name, detail, reads, writes, len(self.rehearsal.launches)))
+                device = (self.graph.specs[step] if isinstance(step, int) else step.space).device
+                self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches)))
             made.clear()
             value = None
         start = len(self.rehearsal.launches)
@@ -124,7 +126,8 @@ class _Walk:
         in_place = [slot in self.reserved.get(buffer_of(self.values[slot]), ()) for slot in self.graph.results]
         results = [value if stays else retain(value) for value, stays in zip(results, in_place, strict=True)]
         if len(self.rehearsal.launches) > start:
-            self.lines.append(Line("copy", "small views", [], [], len(self.rehearsal.launches)))
+            device = max(value.device for value in results)
+            self.lines.append(Line("copy", device, "small views", [], [], len(self.rehearsal.launches)))
         return results
 
     def _alone(self, slot: int) -> tuple[str, str, list[int], dict[int, Any]]:
@@ -231,7 +234,7 @@ class _Walk:
         for value in dying + (self.spare if slot in self.graph.results or self.reserved else []):
             buffer = buffer_of(value)
             fits = value.size == spec.size and value.dtype == spec.dtype and value.shape == spec.shape and not spec.weak
-            if not fits or buffer in taken or not self._may_overwrite(value, slot):
+            if not fits or value.device != spec.device or buffer in taken or not self._may_overwrite(value, slot):
                 continue
             whole = buffer in self.reserved or self.rehearsal.sizes[buffer] == value.size * value.dtype.itemsize
             if whole and not self._in_the_way(buffer, value, position, last_read):

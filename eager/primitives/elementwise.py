@@ -1,4 +1,4 @@
-"""The elementwise table. A row is a NumPy ufunc and a slope for each operand; everything else is derived.
+"""The elementwise table. A row is a NumPy ufunc, a slope for each operand and a C expression; the rest is derived.
 
 A slope takes the result ``y`` and the operands. For complex values it is the holomorphic derivative, or,
 where the result is real, the factor whose product with a tangent has the derivative as its real part.
@@ -44,33 +44,33 @@ class _Sign(Sloped):
 
 
 # Arithmetic
-add = pointwise(np.add, 1, 1)
-subtract = pointwise(np.subtract, 1, -1)
-multiply = pointwise(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
-divide = pointwise(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: _scale(y, -1 / b))
+add = pointwise(np.add, 1, 1, c="a + b")
+subtract = pointwise(np.subtract, 1, -1, c="a - b")
+multiply = pointwise(np.multiply, lambda y, a, b: b, lambda y, a, b: a, c="a * b")
+divide = pointwise(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: _scale(y, -1 / b), c="a / b")
 floor_divide = pointwise(np.floor_divide)
 remainder = pointwise(np.remainder, 1, lambda y, a, b: -floor_divide(a, b))
 fmod = pointwise(np.fmod, 1, lambda y, a, b: rint((y - a) / b))
 pow = pointwise(np.power, lambda y, a, b: _scale(b, a ** (b - 1)), lambda y, a, b: _scale(y, log(a)), name="pow")
-negative = pointwise(np.negative, -1)
-positive = pointwise(np.positive, 1)
-reciprocal = pointwise(np.reciprocal, lambda y, x: -(y * y))
-square = pointwise(np.square, lambda y, x: 2 * x)
+negative = pointwise(np.negative, -1, c="-x")
+positive = pointwise(np.positive, 1, c="x")
+reciprocal = pointwise(np.reciprocal, lambda y, x: -(y * y), c="1 / x")
+square = pointwise(np.square, lambda y, x: 2 * x, c="x * x")
 sqrt = pointwise(np.sqrt, lambda y, x: 0.5 / y)
 cbrt = pointwise(np.cbrt, lambda y, x: (1 / 3) / (y * y))
 hypot = pointwise(np.hypot, lambda y, a, b: _scale(a, 1 / y), lambda y, a, b: _scale(b, 1 / y))
 
 # Signs and parts
-abs = pointwise(np.absolute, lambda y, x: conj(sign(x)), name="abs")
-conj = pointwise(np.conjugate, 1, name="conj", family=Antilinear)
+abs = pointwise(np.absolute, lambda y, x: conj(sign(x)), name="abs", c="fabs(x)")
+conj = pointwise(np.conjugate, 1, name="conj", family=Antilinear, c="x")
 copysign = pointwise(np.copysign, lambda y, a, b: sign(a) * sign(y), None)
 nextafter = pointwise(np.nextafter, 1, None)
 signbit = pointwise(np.signbit)
-sign = pointwise(np.sign, 0, family=_Sign)
+sign = pointwise(np.sign, 0, family=_Sign, c="x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x")
 
 # Extremes
-maximum = pointwise(np.maximum, lambda y, a, b: _share(a, b), lambda y, a, b: 1 - _share(a, b))
-minimum = pointwise(np.minimum, lambda y, a, b: _share(-a, -b), lambda y, a, b: 1 - _share(-a, -b))
+maximum = pointwise(np.maximum, lambda y, a, b: _share(a, b), lambda y, a, b: 1 - _share(a, b), c="a >= b || a != a ? a : b")
+minimum = pointwise(np.minimum, lambda y, a, b: _share(-a, -b), lambda y, a, b: 1 - _share(-a, -b), c="a <= b || a != a ? a : b")
 
 # Exponentials
 exp = pointwise(np.exp, lambda y, x: y)
@@ -102,8 +102,8 @@ tanh = pointwise(np.tanh, lambda y, x: 1 - y * y)
 asinh = pointwise(np.arcsinh, lambda y, x: 1 / cosh(y), name="asinh")
 acosh = pointwise(np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)), name="acosh")
 atanh = pointwise(np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)), name="atanh")
-deg2rad = pointwise(np.deg2rad, math.pi / 180)
-rad2deg = pointwise(np.rad2deg, 180 / math.pi)
+deg2rad = pointwise(np.deg2rad, math.pi / 180, c="x * (PI / 180)")
+rad2deg = pointwise(np.rad2deg, 180 / math.pi, c="x * (180 / PI)")
 
 # Rounding
 ceil = pointwise(np.ceil)
@@ -112,25 +112,25 @@ rint = pointwise(np.rint)
 trunc = pointwise(np.trunc)
 
 # Comparisons and tests
-equal = pointwise(np.equal)
-not_equal = pointwise(np.not_equal)
-less = pointwise(np.less)
-less_equal = pointwise(np.less_equal)
-greater = pointwise(np.greater)
-greater_equal = pointwise(np.greater_equal)
+equal = pointwise(np.equal, c="a == b")
+not_equal = pointwise(np.not_equal, c="a != b")
+less = pointwise(np.less, c="a < b")
+less_equal = pointwise(np.less_equal, c="a <= b")
+greater = pointwise(np.greater, c="a > b")
+greater_equal = pointwise(np.greater_equal, c="a >= b")
 isfinite = pointwise(np.isfinite)
 isinf = pointwise(np.isinf)
 isnan = pointwise(np.isnan)
 
 # Logic and bits
-logical_and = pointwise(np.logical_and)
-logical_or = pointwise(np.logical_or)
-logical_xor = pointwise(np.logical_xor)
-logical_not = pointwise(np.logical_not)
-bitwise_and = pointwise(np.bitwise_and)
-bitwise_or = pointwise(np.bitwise_or)
-bitwise_xor = pointwise(np.bitwise_xor)
-bitwise_invert = pointwise(np.invert, name="bitwise_invert")
+logical_and = pointwise(np.logical_and, c="a != 0 && b != 0")
+logical_or = pointwise(np.logical_or, c="a != 0 || b != 0")
+logical_xor = pointwise(np.logical_xor, c="(a != 0) != (b != 0)")
+logical_not = pointwise(np.logical_not, c="x == 0")
+bitwise_and = pointwise(np.bitwise_and, c="a & b")
+bitwise_or = pointwise(np.bitwise_or, c="a | b")
+bitwise_xor = pointwise(np.bitwise_xor, c="a ^ b")
+bitwise_invert = pointwise(np.invert, name="bitwise_invert", c="~x")
 bitwise_left_shift = pointwise(np.left_shift, name="bitwise_left_shift")
 bitwise_right_shift = pointwise(np.right_shift, name="bitwise_right_shift")
 

@@ -20,22 +20,27 @@ Resolver = Callable[[tuple[Kind, ...]], tuple[InnerLoop, np.dtype[Any]]]
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
-def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", family: type[Sloped] = Sloped) -> Function:
+def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", c: str = "", family: type[Sloped] = Sloped) -> Function:
     """The elementwise function that runs ``ufunc``'s loops, with one slope for each operand.
 
-    Without slopes its result is never tracked.
+    Without slopes its result is never tracked. ``c`` is the same in OpenCL C, in terms of ``x``, of ``a`` and ``b``,
+    or of ``c``, ``a`` and ``b``; by default it is the built-in of the same name. A function of this name in the
+    ``opencl/`` file for a kind of dtype takes its place for that kind.
     """
     name = name or ufunc.__name__
     resolve = partial(_resolve_ufunc, name, ufunc)
     function = Function(family(name, ufunc.nin, resolve, slopes, compares=ufunc in _COMPARISONS))
+    function.primitive.expression = c
     function.ufunc = ufunc
     function.__doc__ = f"Elementwise ``{name}``, with the broadcasting and dtypes of ``numpy.{ufunc.__name__}``."
     return function
 
 
-def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, skip: int = 0) -> Function:
+def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, c: str = "", skip: int = 0) -> Function:
     """An elementwise function on loops of ours. The first ``skip`` operands take no part in promotion."""
-    return Function(Sloped(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
+    function = Function(Sloped(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
+    function.primitive.expression = c
+    return function
 
 
 def _refuse(name: str, kinds: tuple[Kind, ...]) -> TypeError:

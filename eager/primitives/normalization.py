@@ -9,6 +9,7 @@ from eager._core.value import Value, spec
 from eager._core.views import broadcast
 from eager._kernels import lrn as kernels
 from eager._kernels.pointwise import astype
+from eager.primitives.ordering import whole_axis_labels
 
 
 class Window(NamedTuple):
@@ -25,11 +26,6 @@ class Response(NamedTuple):
     bias: float
     alpha: float
     beta: float
-
-
-def _labels(window: Window, count: int) -> tuple[tuple[str, ...], str]:
-    labels = "*" + "".join(chr(ord("a") + k) for k in range(-1 - window.axis))
-    return (labels,) * count, labels
 
 
 def _widened(x: Value) -> Value:
@@ -49,9 +45,9 @@ class WindowSum(Primitive):
         return spec(operands[0].shape, operands[0].dtype)
 
     def axes(self, operands: list[Value], params: Window) -> tuple[tuple[str, ...], str]:
-        return _labels(params, 1)
+        return whole_axis_labels(params.axis)
 
-    def cpu(self, operands: list[Value], params: Window) -> Value:
+    def kernel(self, operands: list[Value], params: Window) -> Value:
         return kernels.window_sum(operands[0], *params)
 
     def vjp(
@@ -65,9 +61,9 @@ class Lrn(Primitive):
         return spec(operands[0].shape, operands[0].dtype)
 
     def axes(self, operands: list[Value], params: Response) -> tuple[tuple[str, ...], str]:
-        return _labels(params.window, 1)
+        return whole_axis_labels(params.window.axis)
 
-    def cpu(self, operands: list[Value], params: Response) -> Value:
+    def kernel(self, operands: list[Value], params: Response) -> Value:
         return kernels.lrn(operands[0], *params.window, *params[1:])
 
     def vjp(
@@ -86,9 +82,9 @@ class LrnGrad(Primitive):
         return spec(x.shape if dy.shape == x.shape else np.broadcast_shapes(dy.shape, x.shape), x.dtype)
 
     def axes(self, operands: list[Value], params: Response) -> tuple[tuple[str, ...], str]:
-        return _labels(params.window, 2)
+        return whole_axis_labels(params.window.axis, 2)
 
-    def cpu(self, operands: list[Value], params: Response) -> Value:
+    def kernel(self, operands: list[Value], params: Response) -> Value:
         shape = self.infer(operands, params).shape
         dy, x = (broadcast(operand, shape) for operand in operands)
         return kernels.lrn_grad(dy, x, *params.window, *params[1:])

@@ -5,13 +5,15 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from eager._core cimport dispatch, pool
-from eager._core.dispatch cimport Recorder, Trace, Wrapper, apply, concrete, current, plain, recorder, thread_state
+from eager._core cimport device, dispatch, pool
+from eager._core.dispatch cimport (
+    Recorder, Trace, Wrapper, apply, concrete, current, mixed_devices, plain, recorder, thread_state,
+)
 from eager._core.host cimport export
 from eager._core.layout cimport FLOAT64, MAX_DIMS
 from eager._core.memory cimport copy_into, in_c_order, packed_copy
 from eager._core.path cimport whole
-from eager._core.value cimport abstract, allocate, is_contiguous, is_shared, references
+from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, is_contiguous, is_shared, references
 from eager._kernels.assign cimport view
 
 from eager._core.value import operators
@@ -169,12 +171,18 @@ cdef Value read_root(Cell root):
     return root.value
 
 
+cdef inline Value marked(Value value, Cell root):
+    if device.several and value.role != LOOSE and not root.scalar:
+        value.role = LOOSE if root.for_ndarray else ANCHORED
+    return value
+
+
 cdef Value read(Cell cell):
     if cell.root is not None:
-        return view(read(cell.root), cell.path)
+        return marked(view(read(cell.root), cell.path), cell.root)
     if cell.value.data != NULL and not (cell.watched or cell.writer or dispatch.observers):
-        return cell.value
-    return read_root(cell)
+        return marked(cell.value, cell)
+    return marked(read_root(cell), cell)
 
 
 cdef int check_writable(Cell cell, str operation) except -1:
@@ -302,6 +310,9 @@ cdef int write(
     cdef Value base
     cdef bint simple, donate
     cdef int i
+    for i in range(1, count):
+        if (<Value>operands[i]).device and (<Value>operands[i]).device != root.value.device:
+            mixed_devices(primitive, root.value.device, (<Value>operands[i]).device)
     if dispatch.observers:
         root = bound(root)
         if primitive.checks_data and recorder() is not None and not recorder().tracing:
@@ -334,9 +345,11 @@ cdef int put_in_c_order(Cell root) except -1:
 
 
 cpdef object share(Cell cell, str action):
-    """An ndarray on the tensor's own memory, which the tensor then writes in place."""
+    """An ndarray on the tensor's own memory, which the tensor then writes in place; from a device, a copy."""
     if cell is None:
         raise TypeError("share takes a tensor")
+    if root_of(cell).value.device:
+        return export(plain(read(cell), action), cell.scalar)
     cdef Cell root = in_effect(root_of(cell))
     cdef Value value = plain(read_root(root), action)
     if cell.scalar or value is not root.value:
@@ -366,7 +379,7 @@ cdef bint in_c_strides(tuple shape, object strides) except -1:
 
 def linked(link not None, Cell parent not None, Value model not None, strides):
     """A view of ``parent``, like ``model``, that reads ``link.read()`` and writes with ``link.write(value)``."""
-    cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type), False)
+    cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type, model.device), False)
     cell.origin = Origin.__new__(Origin)
     cell.origin.link = link
     cell.origin.parent = parent
@@ -469,9 +482,9 @@ def is_scalar(Cell cell not None):
 
 
 def spec_of(Cell cell not None):
-    """The shape, dtype and weakness of a tensor, without reading it."""
+    """The shape, dtype, device and weakness of a tensor, without reading it."""
     cdef Path path = path_of(cell)
-    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type)
+    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type, root_of(cell).value.device)
     spec.weak = root_of(cell).value.weak
     return spec
 

@@ -11,6 +11,9 @@ cpdef Value operand(object data)
 # A value of its own: strong, retained, and of `dtype` unless that is None.
 cdef Value owned_value(object data, object dtype)
 
+# The same on the device that a user named. For None that is where its tensors are, or else the default one.
+cdef Value owned_value_on(object data, object dtype, object device)
+
 # `value` as a write to an array of `type` takes it: Python numbers must fit.
 cdef Value fitted(Value value, int type)
 cpdef Cell as_tensor(object data)

@@ -2,7 +2,8 @@
 
 cimport numpy as cnp
 
-from eager._core.cell cimport new_root, new_view, read
+from eager._core.cell cimport new_root, new_view, read, root_of
+from eager._core.device cimport default_number, device_number, device_numbered
 from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, check_rank, is_complex, is_integer, itemsize, type_of
 from eager._core.memory cimport retain
@@ -10,6 +11,7 @@ from eager._core.path cimport Path, whole
 from eager._core.value cimport WEAK, alias, from_number, is_contiguous, item_at
 from eager._kernels.concat cimport stack
 from eager._kernels.pointwise cimport cast, check_fits
+from eager._kernels.transfer cimport placed
 
 import warnings
 
@@ -101,6 +103,30 @@ cdef Value owned_value(object data, object dtype):
     return retain(cast(value, value.type))
 
 
+cdef int destination(object data, object device) except -2:
+    # -1 to stay with the tensors in `data`.
+    if device is not None:
+        return device_number(device)
+    cdef int default = default_number()
+    if default == 0 or isinstance(data, Cell) or (isinstance(data, (list, tuple)) and holds_tensor(data, 1)):
+        return -1
+    return default
+
+
+cdef Value owned_value_on(object data, object dtype, object device):
+    cdef int target = destination(data, device)
+    cdef Value value
+    if target < 0:
+        return owned_value(data, dtype)
+    if isinstance(data, (Cell, cnp.ndarray)):
+        value = operand(data)
+        if value.device != target:
+            code = value.type if dtype is None else type_of(dtype)
+            return placed(fitted(value, code), code, target)
+    value = owned_value(data, dtype)
+    return placed(value, value.type, target)
+
+
 cdef Cell on_ndarray(cnp.ndarray array):
     # Anything but C order is a view of the memory it spans, so that later views alias just as NumPy's do.
     cdef Value value = borrow(array), span
@@ -125,6 +151,19 @@ cdef Cell on_ndarray(cnp.ndarray array):
         cell.readonly = path.broadcasts
     cell.readonly |= not cnp.PyArray_ISWRITEABLE(array)
     return cell
+
+
+def create(data, dtype, copy, device):
+    """``convert`` onto a device, or with None onto the default one unless ``data`` holds tensors."""
+    cdef int target = destination(data, device)
+    if target < 0 or (target == root_of(<Cell>data).value.device if isinstance(data, Cell) else target == 0):
+        if target < 0 or not isinstance(data, (list, tuple)):
+            return convert(data, dtype, copy)
+    if copy is not None and copy not in (True, False):
+        raise TypeError(f"copy must be True, False or None, not {copy!r}")
+    if copy is not None and not copy:
+        raise ValueError(f"asarray: this {type(data).__name__} cannot reach {device_numbered(target)} without a copy")
+    return new_root(owned_value_on(data, dtype, device), False)
 
 
 def convert(data, dtype, copy):

@@ -124,7 +124,10 @@ cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip)
 
 # `value` without the wrappers of finished transforms.
 cdef Value current(Value value)
+cpdef Value dense(Value value)
 cpdef Value concrete(Value value)
+cpdef int report(str name, int where, double seconds) except -1
+cdef int mixed_devices(Primitive primitive, int first, int second) except -1
 cpdef bint is_differentiated(Value value) except -1
 cpdef Value plain(Value value, str action)
 cdef list as_list(PyObject** operands, int count)

@@ -3,7 +3,8 @@
 cimport cython
 from cpython.list cimport PyList_GET_SIZE
 
-from eager._core.value cimport describe_as, from_number, references
+from eager._core cimport device
+from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory, references
 
 from threading import local
 from time import perf_counter
@@ -144,13 +145,13 @@ cdef class Primitive:
     ``axes(operands, params)``
         ``(labels of each operand, labels of the result)`` for the axes it addresses, as in einsum.
         ``*`` marks an axis that must be whole.
-    ``cpu(operands, params)``
-        The kernel. Its result shares no memory with its operands.
+    ``kernel(operands, params)``
+        Computes on dense values, on their device. Its result shares no memory with its operands.
     ``jvp(operands, result, tangents, params)``, ``vjp(operands, result, cotangent, wanted, params)``
         The derivative. An absent tangent, and an unwanted or zero cotangent, is None. ``vjp`` gets the
         result only if the class sets ``saves_result``, and only the specs of its ``linear`` operands.
     ``decompose(operands, params)``
-        The same operation in other primitives, used in place of a missing ``cpu``, ``jvp`` or ``vjp``.
+        The same operation in other primitives, used in place of a missing ``kernel``, ``jvp`` or ``vjp``.
     """
 
     def __init__(self, str name not None, *, bint differentiable=True, int linear=0):
@@ -172,13 +173,25 @@ cdef class Primitive:
         cdef list values = as_values(operands)
         return self.deduce(items(values), PyList_GET_SIZE(values), params)
 
+    def compute(self, *operands, params=None):
+        """Run the kernel as a step of another kernel: no recorder and no profile sees it."""
+        cdef list values = as_values(operands)
+        for value in values:
+            if (<Value>value).data == NULL:
+                raise TypeError("a kernel takes dense values")
+        return self.run(items(values), PyList_GET_SIZE(values), params, False)
+
     cdef object deduce(self, PyObject** operands, int count, object params):
-        return self.infer(as_list(operands, count), params)
+        cdef Value each
+        inferred = self.infer(as_list(operands, count), params)
+        for each in inferred if type(inferred) is tuple else (inferred,):
+            each.device = device_of(operands, count)
+        return inferred
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         values = as_list(operands, count)
         self.infer(values, params)
-        return (self.cpu if hasattr(self, "cpu") else self.decompose)(values, params)
+        return (self.kernel if hasattr(self, "kernel") else self.decompose)(values, params)
 
     cdef bint can_fail(self, PyObject** operands) except -1:
         return self.checks_data
@@ -233,7 +246,7 @@ cdef class Trace:
     def follow_decomposition(self, primitive, list operands not None, params):
         """Differentiate ``decompose``, but take the value from the primitive's own kernel if it has one."""
         result = primitive.decompose(operands, params)
-        if not getattr(primitive, "has_kernel", hasattr(primitive, "cpu")) or not self.owns(result):
+        if not getattr(primitive, "has_kernel", hasattr(primitive, "kernel")) or not self.owns(result):
             return result
         inners = [operand.inner if self.owns(operand) else operand for operand in operands]
         return self.wrap(primitive(*inners, params=params), result.extra)
@@ -277,14 +290,26 @@ def settled(Value value not None):
     return current(value)
 
 
-cpdef Value concrete(Value value):
-    """The dense data of a value. It raises if the value stands for a whole batch."""
+cpdef Value dense(Value value):
+    """The dense data of a value, on its device. It raises if the value stands for a whole batch."""
     if value is None:
-        raise TypeError("concrete takes a value")
+        raise TypeError("expected a value")
     value = current(value)
     while value.level:
         value = current((<Wrapper>value).trace.reveal(value))
     force(value)
+    return value
+
+
+cpdef Value concrete(Value value):
+    """The same in host memory."""
+    value = dense(value)
+    if not value.device:
+        return value
+    from eager._core.memory import resident    # which needs this module
+    start = perf_counter()
+    value = resident(value, 0)
+    report("to_device", 0, perf_counter() - start)
     return value
 
 
@@ -307,15 +332,52 @@ cpdef Value plain(Value value, str action):
     return concrete(value)
 
 
+cpdef int report(str name, int where, double seconds) except -1:
+    """Tell this thread's profiles of a kernel that has run."""
+    for listener in thread_state().profiles:
+        listener(name, str(device.device_numbered(where)), seconds)
+    return 0
+
+
 cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
-    cdef list listeners = thread_state().profiles
-    if not listeners or not primitive.launches:
+    if not observers or not primitive.launches or not thread_state().profiles:
         return primitive.run(operands, count, params, donate)
+    cdef int where = device_of(operands, count)
+    device.wait_for(where)
     start = perf_counter()
     result = primitive.run(operands, count, params, donate)
-    seconds = perf_counter() - start
-    for listener in listeners:
-        listener(primitive.name, "cpu", seconds)
+    where = (<Value>(result[0] if type(result) is tuple else result)).device
+    device.wait_for(where)
+    report(primitive.name, where, perf_counter() - start)
+    return result
+
+
+cdef int mixed_devices(Primitive primitive, int first, int second) except -1:
+    raise ValueError(
+        f"{primitive.name}: the tensors are on two devices, {device.device_numbered(first)} and "
+        f"{device.device_numbered(second)}; move one with to_device"
+    )
+
+
+cdef bint check_devices(Primitive primitive, PyObject** operands, int count) except -1:
+    # Says whether the result would be an ndarray, but for a transform.
+    cdef int where = -1, i
+    cdef bint loose = False
+    for i in range(count):
+        if (<Value>operands[i]).device or ((<Value>operands[i]).role == ANCHORED and (<Value>operands[i]).ndim):
+            if where >= 0 and where != (<Value>operands[i]).device:
+                mixed_devices(primitive, where, (<Value>operands[i]).device)
+            where = (<Value>operands[i]).device
+        loose |= (<Value>operands[i]).role == LOOSE
+    return loose and where < 0
+
+
+cdef object apply_among_devices(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef bint loose = check_devices(primitive, operands, count)
+    result = apply_wrapped(primitive, operands, count, params, donate)
+    if loose:
+        for each in result if type(result) is tuple else (result,):
+            (<Value>each).role = LOOSE
     return result
 
 
@@ -345,7 +407,9 @@ cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, o
 cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int i
     for i in range(count):
-        if (<Value>operands[i]).data == NULL:
+        if not in_host_memory(<Value>operands[i]):
+            if device.several:
+                return apply_among_devices(primitive, operands, count, params, donate)
             return apply_wrapped(primitive, operands, count, params, donate)
     if observers:
         return apply_observed(primitive, operands, count, params, donate)

@@ -8,7 +8,7 @@ from cpython.ref cimport Py_INCREF
 from eager._core.layout cimport DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
 from eager._core.memory cimport packed_copy
 from eager._core.storage cimport Storage, foreign_storage, forget_snapshot
-from eager._core.value cimport abstract, allocate, extent
+from eager._core.value cimport abstract, allocate, extent, in_host_memory
 
 import sys
 
@@ -92,8 +92,8 @@ cdef Value from_python(object data, object dtype):
 cdef object view_of(Value value, int flags, object base):
     cdef Py_ssize_t strides[MAX_DIMS]
     cdef int i
-    if value.data == NULL:
-        raise TypeError("only a dense value has an ndarray")
+    if not in_host_memory(value):
+        raise TypeError("only a dense value on the CPU has an ndarray")
     for i in range(value.ndim):
         strides[i] = value.strides[i] * itemsize(value.type)
     dtype = DTYPES[value.type]

@@ -15,7 +15,7 @@ from eager._core.host cimport borrow, peek
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport retain, reusable
 from eager._core.path cimport whole
-from eager._core.value cimport abstract, allocate, is_shared, item_at, references
+from eager._core.value cimport abstract, allocate, in_host_memory, is_shared, item_at, references
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER
 from eager._kernels.pointwise cimport cast
@@ -68,6 +68,7 @@ cdef object normalised(object item, list picks):
         raise IndexError(INVALID.format(value.dtype if value.ndim else type(item).__name__))
     if isinstance(item, Cell) and (<Cell>item).scalar:
         if value.data != NULL:
+            value = concrete(value)
             return item_at(value.data, value.type)
         picks.append(item)
     return cast(value, INT64)
@@ -270,7 +271,7 @@ cdef char* element_of(Cell cell, Cell root, object key) noexcept:
     cdef Py_ssize_t count = 1, offset = 0, index, length
     cdef Py_ssize_t* strides = root.value.strides
     cdef int i
-    if root.value.data == NULL or root.watched or root.origin is not None or dispatch.observers:
+    if not in_host_memory(root.value) or root.watched or root.origin is not None or dispatch.observers:
         return NULL
     if type(key) is tuple:
         parts = items(key)
@@ -398,7 +399,7 @@ cdef bint blend(Cell root, Key key, Value source) except -1:
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef Value mask = key.arrays[0]
     cdef int rest = key.path.ndim - key.covered, i
-    if len(key.arrays) > 1 or mask.type != BOOL or mask.ndim == 0 or (rest and mask.data != NULL):
+    if len(key.arrays) > 1 or mask.type != BOOL or mask.ndim == 0 or (rest and in_host_memory(mask)):
         return False
     if source.size == 1 and source.ndim <= rest + 1:
         source = without_leading_ones(source, 0, "a masked selection")
@@ -423,7 +424,7 @@ cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
     if address == NULL or not reusable(root.value):
         return False
     if isinstance(data, Cell):
-        if not (<Cell>data).scalar or (<Cell>data).value.data == NULL or (<Cell>data).value.type != type:
+        if not (<Cell>data).scalar or not in_host_memory((<Cell>data).value) or (<Cell>data).value.type != type:
             return False
         memcpy(address, (<Cell>data).value.data, itemsize(type))
     elif isinstance(data, float) and type == FLOAT64:

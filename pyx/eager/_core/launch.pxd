@@ -12,3 +12,6 @@ ctypedef int (*Task)(void* config, char** data) except -1 nogil
 cdef int launch(
     Task task, void* config, size_t config_size, PyObject** values, int count, Py_ssize_t work
 ) except -1
+
+# The same for a task that understands device addresses. A plan keeps `owner`, which `config` may point into, alive.
+cdef int enqueue(Task task, void* config, size_t config_size, PyObject** values, int count, object owner) except -1

@@ -1,10 +1,10 @@
-"""The one door through which CPU kernels touch memory."""
+"""The one door through which kernels touch memory."""
 
 from eager._core cimport storage
-from eager._core.value cimport Value
+from eager._core.value cimport Value, device_of
 
 
-cdef int launch(
+cdef inline int start(
     Task task, void* config, size_t config_size, PyObject** values, int count, Py_ssize_t work
 ) except -1:
     cdef char* data[MAX_OPERANDS]
@@ -20,3 +20,17 @@ cdef int launch(
     with nogil:
         task(config, data)
     return 0
+
+
+cdef int launch(
+    Task task, void* config, size_t config_size, PyObject** values, int count, Py_ssize_t work
+) except -1:
+    if device_of(values, count):
+        raise TypeError("a CPU kernel cannot reach a device's memory")
+    return start(task, config, config_size, values, count, work)
+
+
+cdef int enqueue(Task task, void* config, size_t config_size, PyObject** values, int count, object owner) except -1:
+    if storage.rehearsals and storage.rehearsal() is not None:
+        storage.rehearsal().keep.append(owner)
+    return start(task, config, config_size, values, count, WORTH_RELEASING)

@@ -28,6 +28,7 @@ cdef class InnerLoop:
     cdef int arity
     cdef int types[4]           # the inputs', then the output's
     cdef int cost               # per element, in cheap operations
+    cdef tuple source           # its name and its C expression, or None for a cast
     cdef bint raises            # it may set a Python error, so it runs on the calling thread
 
 

@@ -1,6 +1,6 @@
 from eager._core.value cimport Value
 
-# Broadcasts and casts dense `source` into dense `target`, which it must not overlap.
+# Broadcasts and casts dense `source` into dense `target`, which it must not overlap. It may be on any device.
 cdef int copy_into(Value target, Value source) except -1
 cdef bint overlaps(Value first, Value second) noexcept
 
@@ -9,6 +9,9 @@ cdef Value packed_copy(Value value, int type)
 
 # A copy that keeps the memory order and the broadcast axes.
 cdef Value duplicate(Value value)
+
+# A dense value itself, or a copy if it is on another device.
+cpdef Value resident(Value value, int device)
 
 # Whether a kernel that was donated this dense value may write into it.
 cdef bint reusable(Value value) except -1

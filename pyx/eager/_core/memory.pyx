@@ -3,8 +3,9 @@
 from cpython.object cimport PyObject
 from libc.string cimport memcmp
 
+from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
-from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize
+from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.loops cimport cast_loop
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
@@ -33,6 +34,8 @@ cdef int copy_into(Value target, Value source) except -1:
     program = copiers[source.type * TYPE_COUNT + target.type]
     if program is None:
         program = new_copier(source.type, target.type)
+    if source.device and source.device != target.device:
+        source = resident(source, target.device)
     operands[0] = <PyObject*>source
     operands[1] = <PyObject*>target
     return sweep(<Program>program, operands, target, 1)
@@ -49,7 +52,7 @@ cdef bint overlaps(Value first, Value second) noexcept:
 
 
 cdef Value packed_copy(Value value, int type):
-    cdef Value copy = abstract(value.dims, value.ndim, type)
+    cdef Value copy = abstract(value.dims, value.ndim, type, value.device)
     allocate(copy)
     copy_into(copy, value)
     return copy
@@ -67,9 +70,9 @@ cdef Value distinct_part(Value value):
     return part
 
 
-cdef Value blank_like(Value part):
+cdef Value blank_like(Value part, int device):
     cdef int order[MAX_DIMS]
-    cdef Value blank = abstract(part.dims, part.ndim, part.type)
+    cdef Value blank = abstract(part.dims, part.ndim, part.type, device)
     stride_order(part, order)
     allocate_ordered(blank, order)
     return blank
@@ -89,9 +92,70 @@ cdef Value stretched_like(Value copy, Value value):
 
 cdef Value duplicate(Value value):
     cdef Value part = distinct_part(value) if is_broadcast(value) else value
-    cdef Value copy = blank_like(part)
+    cdef Value copy = blank_like(part, part.device)
     copy_into(copy, part)
     return stretched_like(copy, value)
+
+
+cpdef Value resident(Value value, int device):
+    """A dense value itself, or a copy if it is on another device. It keeps the memory order and broadcast axes."""
+    cdef int i
+    if value is None or value.data == NULL:
+        raise TypeError("only a dense value can be moved")
+    if value.device == device:
+        return value
+    if value.device and device:
+        return resident(resident(value, 0), device)
+    cdef Value part = distinct_part(value), copy = blank_like(part, device)
+    for i in range(part.ndim):
+        if part.dims[i] > 1 and part.strides[i] != copy.strides[i]:
+            part = duplicate(part)
+            break
+    if part.size:
+        backend(device | value.device).queue.transfer(copy, part)
+    copy = stretched_like(copy, value)
+    copy.weak = 0
+    return copy
+
+
+def fresh(shape, dtype, int device):
+    """Memory for a kernel's result, in C order."""
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int ndim = parse_dims("fresh", shape, dims)
+    cdef Value value = abstract(dims, ndim, type_of(dtype), device)
+    allocate(value)
+    return value
+
+
+def packed(Value value not None, dtype):
+    """A dense value in C order and in ``dtype``: itself if it is so already."""
+    if value.data == NULL:
+        raise TypeError("only a dense value can be packed")
+    return value if value.type == type_of(dtype) and is_contiguous(value) else packed_copy(value, type_of(dtype))
+
+
+def write_into(Value target not None, Value source not None):
+    """Copy and cast into a kernel's result, from a value of its shape."""
+    if target.data == NULL or source.data == NULL or target.shape != source.shape:
+        raise ValueError("a copy takes two dense values of one shape")
+    copy_into(target, source)
+
+
+def restrided(Value value not None, shape, steps):
+    """Another arrangement of a dense value's memory, from its first element on."""
+    cdef Py_ssize_t low = 0, high = 1
+    if value.data == NULL:
+        raise TypeError("only a dense value has strides")
+    cdef Value other = alias(value, len(shape), 0)
+    other.size = 1
+    for i, (length, step) in enumerate(zip(shape, steps, strict=True)):
+        other.dims[i], other.strides[i] = length, step
+        other.size *= length
+        low, high = low + min((length - 1) * step, 0), high + max((length - 1) * step, 0)
+    cdef Py_ssize_t size = itemsize(value.type)
+    if other.size and (value.offset + low * size < 0 or value.offset + high * size > value.storage.nbytes):
+        raise ValueError("these strides reach outside the value's memory")
+    return other
 
 
 cdef Value snapshot(Value value):

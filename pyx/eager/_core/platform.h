@@ -16,6 +16,17 @@
 #define EAGER_CLONED
 #endif
 
+/* The widest of those that this processor runs. */
+static inline const char *eager_instruction_set(void) {
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+    return __builtin_cpu_supports("avx512f") ? "AVX-512" : __builtin_cpu_supports("avx2") ? "AVX2" : "SSE2";
+#elif defined(__aarch64__)
+    return "NEON";
+#else
+    return "the compiler's baseline";
+#endif
+}
+
 #define EAGER_TRACE_DOMAIN 0xEA6E   /* ours in tracemalloc */
 
 static inline void eager_use_huge_pages(char *data, size_t nbytes) {

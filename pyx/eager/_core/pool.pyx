@@ -7,6 +7,7 @@ from libc.stdlib cimport atoi, getenv
 
 
 cdef extern from "platform.h" nogil:
+    const char* eager_instruction_set()
     Py_ssize_t eager_fetch_add(Py_ssize_t*, Py_ssize_t)
     Py_ssize_t eager_load(Py_ssize_t*)
 
@@ -87,6 +88,11 @@ cdef void reset() noexcept nogil:
 
 reset()
 pthread_atfork(NULL, NULL, reset)
+
+
+def instruction_set():
+    """What the hand-written loops use on this processor."""
+    return eager_instruction_set().decode()
 
 
 cpdef int thread_count() noexcept nogil:

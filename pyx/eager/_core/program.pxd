@@ -34,6 +34,9 @@ cdef class Program:
     # Inner loops over registers, run block by block. With no step and no fold it copies its input.
     cdef Code code
     cdef list loops
+    cdef int computing              # how many steps come before those that only prepare the fold
+    cdef int folded                 # the register that those steps start from
+    cdef readonly dict prepared     # for a back end's use
     cdef unsigned long long free    # a bit for each temporary that may be used again
 
     cdef int temporary(self, int type) except -1
@@ -46,5 +49,6 @@ cdef class Program:
 cdef Program new_program(const int* types, int inputs, int operands)
 
 # Runs a program over the shape of `space`, to which every operand broadcasts, in the memory order of the
-# operand numbered `lead`. An output may be an input, element for element, and must not overlap otherwise.
+# operand numbered `lead`, on the device of `space`.
+# An output may be an input, element for element, and must not overlap otherwise.
 cdef int sweep(Program program, PyObject** operands, Value space, int lead) except -1

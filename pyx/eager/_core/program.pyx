@@ -9,6 +9,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
+from eager._core.device cimport backend
 from eager._core.launch cimport MAX_OPERANDS, launch
 from eager._core.layout cimport MAX_DIMS, itemsize, magnitude
 from eager._core.loops cimport Pair, cast_loop, copy_tile
@@ -54,6 +55,21 @@ cdef class Program:
     def __dealloc__(self):
         PyMem_Free(self.code.steps)
 
+    def listing(self):
+        """``(inputs, steps, folded)``, for a back end to print.
+
+        A step is its loop's name and C expression or None for a cast, its dtypes, and its registers. ``folded``
+        is the register that a fold takes, or None.
+        """
+        cdef InnerLoop loop
+        cdef bint folds = self.code.fold.function != NULL
+        steps = []
+        for i in range(self.computing if folds else self.code.length):
+            loop = self.loops[i]
+            registers = tuple([self.code.steps[i].registers[j] for j in range(loop.arity + 1)])
+            steps.append((loop.source, loop.dtypes, registers))
+        return self.code.inputs, tuple(steps), self.folded if folds else None
+
     cdef int temporary(self, int type) except -1:
         cdef int register = 0
         while register < self.code.registers and not self.free >> register & 1:
@@ -93,6 +109,7 @@ cdef class Program:
         return registers[1]
 
     cdef int fold_with(self, InnerLoop fold, InnerLoop merge, int register) except -1:
+        self.computing, self.folded = self.code.length, register
         self.code.fold.registers[1] = self.converted(register, fold.types[1])
         describe_step(self, &self.code.fold, fold)
         describe_step(self, &self.code.merge, merge)
@@ -115,6 +132,7 @@ cdef Program new_program(const int* types, int inputs, int operands):
     cdef Program program = Program.__new__(Program)
     cdef int i
     program.loops = []
+    program.prepared = {}
     program.code.inputs = inputs
     program.code.operands = operands
     for i in range(operands):
@@ -462,11 +480,18 @@ cdef int sweep_grid(Code* code, PyObject** operands, Value space, int lead, Py_s
     )
 
 
+cdef int sweep_on_device(Program program, PyObject** operands, Value space, int lead) except -1:
+    backend(space.device).sweep(program, [<object>operands[i] for i in range(program.code.operands)], space, lead)
+    return 0
+
+
 cdef int sweep(Program program, PyObject** operands, Value space, int lead) except -1:
     cdef Line line
     cdef Py_ssize_t work = min(space.size, 1 << 30) * max(program.code.cost, 1)
     if space.size == 0:
         return 0
+    if space.device:
+        return sweep_on_device(program, operands, space, lead)
     line.code = &program.code
     if program.code.fold.function != NULL or chunks_for(work) > 1 or not fits_a_line(&line, operands, space.size):
         return sweep_grid(line.code, operands, space, lead, work)

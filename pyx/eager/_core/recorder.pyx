@@ -7,6 +7,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy
 
 from eager._core cimport pool
+from eager._core.device cimport check_holds
 from eager._core.dispatch cimport Deferred, Primitive, Recorder, Trace, force, items, run_observed, swap_recorder
 from eager._core.memory cimport retain
 from eager._core.replay cimport Plan
@@ -72,6 +73,8 @@ cdef class Recording(Recorder):
     cdef Deferred append(self, Primitive primitive, object params, list operands, Value model, bint fallible):
         cdef Entry entry = Entry.__new__(Entry)
         entry.primitive, entry.params, entry.operands, entry.fallible = primitive, params, operands, fallible
+        if model.device:
+            check_holds(model.device, model.type)
         entry.result = self.placeholder(model)
         self.entries.append(entry)
         return entry.result
@@ -180,7 +183,7 @@ cdef class Recording(Recorder):
                     forget_snapshot((<Value>each).storage)
                     donated.append(i)
             layouts.append((<char*>(<Value>each).dims)[:2 * (<Value>each).ndim * sizeof(Py_ssize_t)])
-            layouts.append((<Value>each).type + 16 * (<Value>each).weak)
+            layouts.append((<Value>each).type + 16 * (<Value>each).weak + 64 * (<Value>each).device)
         key = (structure, tuple(layouts), tuple(wanted), tuple(donated))
         cdef Plan plan = self.plan_for(key, Description(structure, entries, inputs, wanted, donated))
         if plan is None or len(plan.inputs) != len(inputs) or not plan.suits(items(inputs)):

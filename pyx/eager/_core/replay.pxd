@@ -11,7 +11,7 @@ cdef struct Call:
     int count
 
 cdef struct Place:
-    Py_ssize_t buffer       # 0 for an absolute address, 1 for the arena, then the inputs, then the results
+    Py_ssize_t buffer       # 0 for an absolute address, then the inputs, the results and the arenas
     Py_ssize_t offset
 
 
@@ -22,10 +22,10 @@ cdef class Plan:
     cdef list inputs        # values with the layouts it was made for
     cdef list models        # the rehearsed results
     cdef Py_ssize_t* homes  # the buffer of each; results that share one number it after the first of them
-    cdef list kernels       # (name, the number of calls up to its end)
+    cdef list kernels       # (name, device, the number of calls up to its end)
     cdef list keep
     cdef Py_ssize_t length
-    cdef Py_ssize_t arena
+    cdef list arenas        # (device, bytes)
     cdef bint heavy
     cdef public object describe     # gives the text for `explain`
 
@@ -37,6 +37,6 @@ cdef class Plan:
 
 cdef inline bint same_layout(Value first, Value second) noexcept:
     return (
-        first.ndim == second.ndim and first.type == second.type
+        first.ndim == second.ndim and first.type == second.type and first.device == second.device
         and memcmp(first.dims, second.dims, 2 * first.ndim * sizeof(Py_ssize_t)) == 0
     )

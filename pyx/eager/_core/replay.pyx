@@ -9,7 +9,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
 
 from eager._core cimport dispatch
-from eager._core.dispatch cimport items, put, thread_state
+from eager._core.device cimport device_storage, wait_for
+from eager._core.dispatch cimport items, put, report, thread_state
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
 from eager._core.memory cimport overlaps
 from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
@@ -18,7 +19,7 @@ from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_sh
 from time import perf_counter
 
 cdef enum:
-    ABSOLUTE, ARENA, FIRST_INPUT
+    ABSOLUTE, FIRST_INPUT
 
 cdef enum:
     FEW_BUFFERS = 64
@@ -27,6 +28,10 @@ cdef enum:
 cdef int clear(void* config, char** data) except -1 nogil:
     memset(data[0], 0, (<Py_ssize_t*>config)[0])
     return 0
+
+
+cdef inline Storage storage_on(int device, Py_ssize_t nbytes):
+    return device_storage(device, nbytes) if device else new_storage(nbytes, False)
 
 
 cdef Value placed_like(Value model, Storage storage, Py_ssize_t offset):
@@ -48,12 +53,14 @@ cdef class Rehearsal:
 
     cdef readonly list sizes        # bytes, by buffer
     cdef readonly list launches     # (task, configuration, [(buffer, offset)], work)
-    cdef list keep
+    cdef readonly dict devices      # of the buffers that are not on the CPU
+    cdef readonly list keep
     cdef object outer
 
     def __cinit__(self):
         self.sizes = [0]
         self.launches = []
+        self.devices = {}
         self.keep = []
 
     def __enter__(self):
@@ -87,7 +94,7 @@ cdef class Rehearsal:
         if model.data == NULL or rehearsal() is not self:
             raise ValueError("a running rehearsal takes dense inputs")
         extent(model, &low, &high)
-        return placed_like(model, new_storage(high - low, False), 0)
+        return placed_like(model, storage_on(model.device, high - low), 0)
 
     def layout_of(self, Value value not None):
         """A dense value's shape, dtype and strides, without its data."""
@@ -136,15 +143,15 @@ cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) 
 
 @cython.final
 cdef class Plan:
-    """A finished rehearsal. ``offsets`` places each buffer that is no input and no result in the arena."""
+    """A finished rehearsal. ``offsets`` has an arena and a place in it for each buffer that is no input or result."""
 
     def __cinit__(
         self, Rehearsal rehearsed not None, list inputs not None, list results not None, dict offsets not None,
-        Py_ssize_t arena, list kernels not None, keep,
+        list arenas not None, list kernels not None, keep,
     ):
         cdef Py_ssize_t used = 0, work = 0, i
         cdef Value value
-        self.inputs, self.kernels, self.arena = inputs, kernels, arena
+        self.inputs, self.kernels, self.arenas = inputs, kernels, arenas
         self.keep = [keep, rehearsed.keep, rehearsed.launches]
         self.models = results
         self.length = len(rehearsed.launches)
@@ -164,7 +171,8 @@ cdef class Plan:
                 if buffer in numbers:
                     self.places[used] = Place(numbers[buffer], offset)
                 else:
-                    self.places[used] = Place(ARENA, offsets[buffer] + offset)
+                    arena, start = offsets[buffer]
+                    self.places[used] = Place(FIRST_INPUT + len(inputs) + len(results) + arena, start + offset)
                 used += 1
         self.heavy = work >= WORTH_RELEASING
 
@@ -186,21 +194,24 @@ cdef class Plan:
         cdef char* few[FEW_BUFFERS]
         cdef char** bases = few
         cdef Py_ssize_t count = len(self.inputs), buffer, i
-        cdef Storage arena = new_storage(self.arena, False) if self.arena else None
-        cdef list results = PyList_New(len(self.models))
+        cdef list results = PyList_New(len(self.models)), arenas = None
+        cdef Py_ssize_t first_arena = FIRST_INPUT + count + len(results)
         cdef Place* cursor = self.places
         cdef Value model, source
-        if FIRST_INPUT + count + len(results) > FEW_BUFFERS:
-            spill = bytearray((FIRST_INPUT + count + len(results)) * sizeof(char*))
+        if first_arena + len(self.arenas) > FEW_BUFFERS:
+            spill = bytearray((first_arena + len(self.arenas)) * sizeof(char*))
             bases = <char**><char*>spill
         bases[<int>ABSOLUTE] = NULL
-        bases[<int>ARENA] = NULL if arena is None else arena.data
+        if self.arenas:
+            arenas = [storage_on(device, nbytes) for device, nbytes in self.arenas]
+            for i in range(len(arenas)):
+                bases[first_arena + i] = (<Storage>items(arenas)[i]).data
         for i in range(count):
             bases[FIRST_INPUT + i] = (<Value>inputs[i]).data
         for i in range(len(results)):
             model, buffer = <Value>items(self.models)[i], self.homes[i]
             if buffer == FIRST_INPUT + count + i:
-                source = placed_like(model, new_storage(model.storage.nbytes, False), model.offset)
+                source = placed_like(model, storage_on(model.device, model.storage.nbytes), model.offset)
                 bases[buffer] = source.storage.data
             elif buffer >= FIRST_INPUT + count:
                 source = placed_like(model, (<Value>items(results)[buffer - FIRST_INPUT - count]).storage, model.offset)
@@ -223,12 +234,12 @@ cdef class Plan:
 cdef int run_profiled(Plan plan, char** bases) except -1:
     cdef Place* cursor = plan.places
     cdef Py_ssize_t done = 0, end
-    for name, end in plan.kernels:
+    for name, device, end in plan.kernels:
+        wait_for(device)
         start = perf_counter()
         with nogil:
             run_calls(plan.calls + done, end - done, &cursor, bases)
-        seconds = perf_counter() - start
-        for listener in thread_state().profiles:
-            listener(name, "cpu", seconds)
+        wait_for(device)
+        report(name, device, perf_counter() - start)
         done = end
     return 0

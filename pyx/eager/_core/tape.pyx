@@ -12,8 +12,9 @@ from eager._core.layout cimport is_inexact
 from eager._core.memory cimport retain
 from eager._core.value cimport Value, abstract, describe_as, references, same_shape
 from eager._kernels.assign cimport broadcast, reshape, zeros_like
-from eager._kernels.pointwise cimport add, cast
+from eager._kernels.pointwise cimport add
 from eager._kernels.reduce cimport sum_over
+from eager._kernels.transfer cimport placed
 
 cdef struct Slot:
     PyObject* node
@@ -282,8 +283,8 @@ cdef class Sweep(Pull):
         cdef bint owned
         if not same_shape(cotangent, node):
             return self.add_to(node, self.summed_to(cotangent, node.dims, node.ndim))
-        if cotangent.type != node.type or cotangent.weak:
-            return self.add_to(node, cast(cotangent, node.type))
+        if cotangent.type != node.type or cotangent.weak or cotangent.device != node.device:
+            return self.add_to(node, placed(cotangent, node.type, node.device))
         if slot.node == NULL:
             relink(&slot.node, node)
         if slot.cotangent == NULL:
@@ -326,6 +327,6 @@ cdef object SPENT = object()
 
 
 def fit(Value value not None, Value model not None):
-    """A tangent, broadcast and cast to the shape and dtype of ``model``."""
-    value = cast(value, model.type)
+    """A tangent, brought to the shape, dtype and device of ``model``."""
+    value = placed(value, model.type, model.device)
     return value if same_shape(value, model) else broadcast(value, model.dims, model.ndim)

@@ -7,7 +7,8 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 
 from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
-from eager._core.convert cimport owned_value, try_operand
+from eager._core.convert cimport owned_value_on, try_operand
+from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
@@ -108,7 +109,7 @@ cdef object only_element(Value value, str action):
 @cython.no_gc
 @cython.embedsignature(False)
 cdef class Tensor(Cell):
-    """Tensor(data, dtype=None)
+    """Tensor(data, dtype=None, *, device=None)
 --
 
 A mutable array that behaves as NumPy's does, also under ``grad``, ``jvp`` and ``vmap``.
@@ -118,8 +119,8 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
 
     __array_priority__ = 100.0
 
-    def __init__(self, data, dtype=None):
-        cdef Value value = owned_value(data, dtype)
+    def __init__(self, data, dtype=None, *, device=None):
+        cdef Value value = owned_value_on(data, dtype, device)
         if self.value.size or self.root is not None or self.origin is not None or self.watched:
             raise TypeError("a tensor cannot be initialised twice; write to it with x[...] = data")
         self.value = value
@@ -135,6 +136,11 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
     def dtype(self):
         """The NumPy dtype of the elements."""
         return DTYPES[root_of(self).value.type]
+
+    @property
+    def device(self):
+        """Where the elements are."""
+        return device_numbered(root_of(self).value.device)
 
     @property
     def ndim(self):
@@ -208,6 +214,8 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         return item_at(value.data, value.type)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
+        if root_of(self).value.device:
+            raise BufferError(f"a tensor on {self.device} has no memory to share; use x.numpy(), which copies")
         PyObject_GetBuffer(share(self, "a buffer"), buffer, flags)
 
     def __richcmp__(self, other, int comparison):

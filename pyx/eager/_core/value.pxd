@@ -13,12 +13,18 @@ cdef enum:
     WEAK = 1        # a Python number: it takes the other operand's precision
     HUGE = 2        # a Python int past 64 bits, held as a double
 
+# Where a host value came from, which decides whether it may meet a value on a device.
+cdef enum:
+    UNMARKED = 0
+    ANCHORED = 1    # a tensor: it may not
+    LOOSE = 2       # what would be an ndarray, but for a transform
+
 
 @cython.no_gc
 cdef class Value:
     # An array that never changes observably. It is dense if `data` is set, a wrapper if `level` is,
     # and otherwise abstract: a shape and a type.
-    cdef char* data             # the first element: storage.data + offset
+    cdef char* data             # the first element: storage.data + offset; see device.pxd
     cdef Storage storage
     cdef Py_ssize_t offset      # in bytes
     cdef Py_ssize_t* dims
@@ -26,19 +32,22 @@ cdef class Value:
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t level
     cdef readonly int ndim
-    cdef short type
-    cdef readonly short weak
+    cdef signed char type
+    cdef readonly signed char weak      # only on the CPU
+    cdef readonly signed char device
+    cdef signed char role
     cdef Py_ssize_t room[8]     # holds dims and strides up to four axes
     cdef bytes spill            # and beyond
 
 
 cdef int reserve_dims(Value value, int ndim) except -1
-cdef Value abstract(const Py_ssize_t* dims, int ndim, int type)
+cdef Value abstract(const Py_ssize_t* dims, int ndim, int type, int device=*)
 
-# Gives `value` the shape, type and weakness of `model`, less its first `skip` axes.
+# Gives `value` the shape, type, device and weakness of `model`, less its first `skip` axes.
 cdef int describe_as(Value value, Value model, int skip) except -1
 
 # Give an abstract value fresh storage: in C order, or with axes from slowest to fastest as in `order`.
+# Only host memory comes `zeroed`.
 cdef int allocate(Value value, bint zeroed=*) except -1
 cdef int allocate_ordered(Value value, const int* order) except -1
 cdef void stride_order(Value value, int* order) noexcept
@@ -56,6 +65,18 @@ cdef void extent(Value value, char** low, char** high) noexcept
 
 cdef inline Value at(PyObject** values, Py_ssize_t index):
     return <Value>values[index]
+
+
+cdef inline bint in_host_memory(Value value) noexcept:
+    return <Py_ssize_t>value.data > 0
+
+
+cdef inline int device_of(PyObject** values, int count) noexcept:
+    # Where an operation on these runs: values on the CPU follow the others.
+    cdef int device = 0, i
+    for i in range(count):
+        device |= (<Value>values[i]).device
+    return device
 
 
 cdef inline bint is_contiguous(Value value) noexcept:

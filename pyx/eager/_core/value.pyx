@@ -6,6 +6,7 @@ from cpython.list cimport PyList_GET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from eager._core.device cimport check_holds, device_storage
 from eager._core.layout cimport (
     BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS, UINT8, UINT16,
     UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
@@ -32,6 +33,11 @@ cdef class Value:
     @property
     def dtype(self):
         return DTYPES[self.type]
+
+    @property
+    def steps(self):
+        """The strides of a dense value, in elements."""
+        return as_tuple(self.strides, self.ndim)
 
     def __repr__(self):
         return f"<{type(self).__name__} {self.dtype.name}{list(self.shape)}>"
@@ -85,22 +91,23 @@ cdef int reserve_dims(Value value, int ndim) except -1:
     return 0
 
 
-cdef Value abstract(const Py_ssize_t* dims, int ndim, int type):
+cdef Value abstract(const Py_ssize_t* dims, int ndim, int type, int device=0):
     cdef Value value = Value.__new__(Value)
     cdef int i
     reserve_dims(value, ndim)
     for i in range(ndim):
         value.dims[i] = dims[i]
     value.type = type
+    value.device = device
     value.size = checked_size(dims, ndim, type)
     return value
 
 
-def spec(shape, dtype):
-    """An abstract value: a shape and a dtype with no data."""
+def spec(shape, dtype, int device=0):
+    """An abstract value: a shape, a dtype and a device with no data."""
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int ndim = parse_dims("spec", shape, dims)
-    return abstract(dims, ndim, type_of(dtype))
+    return abstract(dims, ndim, type_of(dtype), device)
 
 
 cdef int describe_as(Value value, Value model, int skip) except -1:
@@ -112,6 +119,7 @@ cdef int describe_as(Value value, Value model, int skip) except -1:
         value.size *= value.dims[i]
     value.type = model.type
     value.weak = model.weak
+    value.device = model.device
     return 0
 
 
@@ -122,7 +130,11 @@ cdef int allocate(Value value, bint zeroed=False) except -1:
         value.strides[i] = stride
         if value.dims[i]:
             stride *= value.dims[i]
-    value.storage = new_storage(value.size * itemsize(value.type), zeroed)
+    if value.device:
+        check_holds(value.device, value.type)
+        value.storage = device_storage(value.device, value.size * itemsize(value.type))
+    else:
+        value.storage = new_storage(value.size * itemsize(value.type), zeroed)
     value.data = value.storage.data
     return 0
 
@@ -159,6 +171,7 @@ cdef Value alias(Value base, int ndim, Py_ssize_t shift):
     reserve_dims(value, ndim)
     shift *= itemsize(base.type)
     value.type = base.type
+    value.device = base.device
     value.storage = base.storage
     value.offset = base.offset + shift
     value.data = base.data + shift

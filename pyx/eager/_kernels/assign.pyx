@@ -9,8 +9,9 @@ from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, ret
 from eager._core.path cimport whole
 from eager._core.program cimport sweep
 from eager._core.storage cimport new_storage
-from eager._core.value cimport abstract, allocate, is_shared, references, same_shape
+from eager._core.value cimport abstract, allocate, device_of, is_shared, references, same_shape
 from eager._kernels.pointwise cimport Signature, check_fits, signature_of
+from eager._kernels.transfer cimport placed
 
 from eager._core.value import operators
 
@@ -40,7 +41,7 @@ cdef class View(Primitive):
         cdef int lead = path.leading_axes(<Value>operands[0]), i
         for i in range(lead + path.ndim):
             dims[i] = (<Value>operands[0]).dims[i] if i < lead else path.dims[i - lead]
-        return abstract(dims, lead + path.ndim, (<Value>operands[0]).type)
+        return abstract(dims, lead + path.ndim, (<Value>operands[0]).type, device_of(operands, 1))
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Path path = path_of(self, params)
@@ -70,7 +71,7 @@ cdef class View(Primitive):
 
 
 cdef Value writable(Value base, Value result, Path path, bint donate, bint overwritten):
-    if donate and base.ndim == result.ndim and same_shape(base, result) and not base.weak and reusable(base):
+    if donate and base.device == result.device and same_shape(base, result) and not base.weak and reusable(base):
         if not path.flat or path.locate(base) is not None:
             return base
     allocate(result)
@@ -106,7 +107,7 @@ cdef class Update(Primitive):
             raise ValueError(f"{self.name}: cannot write shape {(<Value>operands[1]).shape} into {path.shape}")
         if type(self) is Update:
             check_fits(<Value>operands[1], (<Value>operands[0]).type)
-        return abstract(dims, lead + path.rank, (<Value>operands[0]).type)
+        return abstract(dims, lead + path.rank, (<Value>operands[0]).type, device_of(operands, 2))
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params)
@@ -178,6 +179,7 @@ cdef class InPlace(Update):
         cdef Value base = <Value>operands[0], source = <Value>operands[1], result = base, before, target, combined
         cdef bint everything = path.is_whole()
         cdef bint plainly_fits = everything and (source.ndim == 0 or same_shape(source, base))
+        plainly_fits &= base.device == device_of(operands, 2)
         if not (plainly_fits and donate and path.leading_axes(base) == 0 and not base.weak and reusable(base)):
             result = Update.deduce(self, operands, count, params)
         cdef Signature signature = self.signature(result, operands[1])
@@ -189,7 +191,7 @@ cdef class InPlace(Update):
             source = duplicate(source)
         combined = target
         if signature.result != target.type or signature.program.code.raises:
-            combined = abstract(target.dims, target.ndim, signature.result)
+            combined = abstract(target.dims, target.ndim, signature.result, target.device)
             allocate(combined)
         places[0] = <PyObject*>before
         places[1] = <PyObject*>source
@@ -222,12 +224,13 @@ cdef class Full(Primitive):
         cdef int i
         for i in range(fill.ndim):
             dims[i] = fill.dims[i]
-        return abstract(dims, fill.ndim + parse_dims("full", params, dims + fill.ndim), fill.type)
+        return abstract(dims, fill.ndim + parse_dims("full", params, dims + fill.ndim), fill.type, fill.device)
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params), fill = <Value>operands[0]
         cdef Py_ssize_t size = itemsize(fill.type)
-        if fill.ndim == 0 and result.size * size >= LAZY_ZEROS and not (fill.storage.serial or any(fill.data[:size])):
+        cdef bint known = fill.ndim == 0 and not fill.device and not fill.storage.serial
+        if known and result.size * size >= LAZY_ZEROS and not any(fill.data[:size]):
             allocate(result, True)
         else:
             allocate(result)
@@ -298,6 +301,8 @@ cpdef Value zeros_like(Value model):
     """Zeros that take no memory until something is written into them."""
     if model is None:
         raise TypeError("zeros_like takes a value")
+    if model.device:
+        return broadcast(placed(zero(model.type), model.type, model.device), model.dims, model.ndim)
     cdef Value zeros = abstract(model.dims, model.ndim, model.type)
     cdef int i
     if zeros.size * itemsize(zeros.type) <= FEW_ZEROS:

@@ -7,7 +7,7 @@ from eager._core.dispatch cimport Primitive, Pull, apply_list, expect
 from eager._core.layout cimport MAX_DIMS, axis_index, merge_dims, promote
 from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
-from eager._core.value cimport abstract, allocate
+from eager._core.value cimport abstract, allocate, device_of
 from eager._kernels.assign cimport view
 
 
@@ -44,7 +44,7 @@ cdef class Join(Primitive):
                 raise ValueError(f"{self.name}: the result would be too big")
         if not fits:
             raise ValueError(f"{self.name}: the operands' shapes do not match")
-        return abstract(dims, lead + own, type)
+        return abstract(dims, lead + own, type, device_of(operands, count))
 
     cdef Path piece(self, Path joined, Py_ssize_t* position, Value part):
         # The next operand's place in the result.

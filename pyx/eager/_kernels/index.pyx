@@ -5,16 +5,18 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 
+from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, recorder
 from eager._core.host cimport peek
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, itemsize, magnitude, merge_dims
 from eager._core.loops cimport InnerLoop, Loop, Pair, copy_tile, ufunc_loop, word
-from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy
+from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
 from eager._core.value cimport (
-    Value, abstract, allocate, allocate_ordered, is_contiguous, is_shared, references, step_along,
+    Value, abstract, allocate, allocate_ordered, device_of, in_host_memory, is_contiguous, is_shared, references,
+    step_along,
 )
 from eager._kernels.assign cimport reshape, writable, zero
 from eager._kernels.pointwise cimport check_fits
@@ -50,7 +52,7 @@ cdef struct Runs:
 cdef list add_loops = [None] * TYPE_COUNT
 
 
-cdef int out_of_bounds(int64_t index, Py_ssize_t length) except -1 with gil:
+cpdef int out_of_bounds(int64_t index, Py_ssize_t length) except -1 with gil:
     raise IndexError(f"index {index} is out of bounds for an axis of size {length}")
 
 
@@ -174,8 +176,12 @@ cdef class Selection:
             dims[i] = 1
         for i in range(self.count):
             merge_dims(dims, ndim, (<Value>self.indices[i]).dims, (<Value>self.indices[i]).ndim)
-        offsets = abstract(dims, ndim, INT64)
+        offsets = abstract(dims, ndim, INT64, device_of(self.indices, self.count))
         allocate(offsets)
+        if offsets.device:
+            axes = [(self.path.dims[i], step_along(located, i - self.path.ndim)) for i in range(self.count)]
+            backend(offsets.device).locate(as_list(self.indices, self.count), axes, offsets)
+            return offsets
         for i in range(self.count):
             index = <Value>self.indices[i]
             if index.size != offsets.size or not is_contiguous(index):
@@ -193,7 +199,7 @@ cdef class Selection:
         # `jit` runs no kernel while it records, but constant indices can still be checked at their line.
         cdef int i
         for i in range(self.count if recorder() is not None and recorder().tracing else 0):
-            if (<Value>self.indices[i]).data != NULL and (<Value>self.indices[i]).size and self.shape.size:
+            if in_host_memory(<Value>self.indices[i]) and (<Value>self.indices[i]).size and self.shape.size:
                 for index in (peek(<Value>self.indices[i]).min(), peek(<Value>self.indices[i]).max()):
                     if not -self.path.dims[i] <= index < self.path.dims[i]:
                         out_of_bounds(index, self.path.dims[i])
@@ -224,6 +230,10 @@ cdef class Selection:
         cdef Axis* last
         cdef int ndim = self.shape.ndim, first = self.lead + self.rank, i, k
         if self.shape.size == 0:
+            return 0
+        if self.shape.device:
+            name = ("gather", "scatter", "scatter_add")[mode]
+            backend(self.shape.device).move(name, self.shape.shape, self.lead, self.count, offsets, located, other)
             return 0
         self.order_axes(located, order)
         move.mode, move.type, move.ndim = mode, located.type, 0
@@ -295,7 +305,7 @@ cdef Selection select(Primitive primitive, PyObject** operands, int count, int s
     if skip == 2:
         if not merge_dims(dims, selection.lead, values.dims, max(values.ndim - ndim + selection.lead, 0)):
             raise ValueError(f"{primitive.name}: the leading axes of its operands do not match")
-    selection.shape = abstract(dims, ndim, base.type)
+    selection.shape = abstract(dims, ndim, base.type, device_of(operands, count))
     for i in range(1, min(values.ndim, ndim) + 1 if skip == 2 else 0):
         if values.dims[values.ndim - i] not in (1, dims[ndim - i]):
             raise ValueError(
@@ -325,7 +335,7 @@ cdef class Gather(Primitive):
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef int order[MAX_DIMS]
         cdef Selection selection = select(self, operands, count, 1, params)
-        cdef Value base = <Value>operands[0], located = selection.path.locate(base)
+        cdef Value base = resident(<Value>operands[0], selection.shape.device), located = selection.path.locate(base)
         if located is None:
             located = selection.path.locate(packed_copy(base, base.type))
         cdef Value offsets = selection.offsets(located)
@@ -359,7 +369,7 @@ cdef class Scatter(Primitive):
         cdef int lead = selection.lead, i
         for i in range(lead + selection.path.rank):
             dims[i] = selection.shape.dims[i] if i < lead else selection.path.source[i - lead]
-        return abstract(dims, lead + selection.path.rank, selection.shape.type)
+        return abstract(dims, lead + selection.path.rank, selection.shape.type, selection.shape.device)
 
     cdef object deduce(self, PyObject** operands, int count, object params):
         cdef Value result = self.result_of(select(self, operands, count, 2, params).checked())
@@ -465,6 +475,9 @@ cdef class LastWrite(Primitive):
                 runs.count *= result.dims[i]
             else:
                 runs.length *= result.dims[i]
+        if result.device:
+            backend(result.device).mark_last(offsets, runs.count, result)
+            return result
         places[0], places[1] = <PyObject*>offsets, <PyObject*>result
         launch(mark_last, &runs, sizeof(runs), places, 2, result.size)
         return result

@@ -16,6 +16,7 @@ from libc.stdint cimport int32_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
+from eager._core.device cimport backend
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT16, FLOAT64, MAX_DIMS, itemsize
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, narrow_to_halves, ufunc_loop, widen_halves
@@ -355,8 +356,9 @@ cdef Value laid_out_like(Value value, Value model):
     cdef Value copy
     cdef int i
     for i in range(value.ndim):
-        if value.type != model.type or (value.dims[i] > 1 and value.strides[i] != model.strides[i]):
-            copy = abstract(model.dims, model.ndim, model.type)
+        alike = value.type == model.type and value.device == model.device
+        if not alike or (value.dims[i] > 1 and value.strides[i] != model.strides[i]):
+            copy = abstract(model.dims, model.ndim, model.type, model.device)
             stride_order(model, order)
             allocate_ordered(copy, order)
             copy_into(copy, value)
@@ -373,7 +375,7 @@ cdef Value run(int mode, Value x, Value dy, int axis, before, after, double bias
         or not -x.ndim <= axis < 0 or before < 0 or after < 0
     ):
         raise ValueError("the LRN kernel takes dense real values of one shape, and an axis from the right")
-    cdef Value out = abstract(x.dims, x.ndim, x.type)
+    cdef Value out = abstract(x.dims, x.ndim, x.type, x.device | dy.device)
     stride_order(x, order)
     allocate_ordered(out, order)
     if out.size == 0:
@@ -385,6 +387,14 @@ cdef Value run(int mode, Value x, Value dy, int axis, before, after, double bias
     plan.channels = x.dims[x.ndim + axis]
     plan.inner = out.strides[x.ndim + axis] if plan.channels > 1 else out.size
     plan.outer = out.size // (plan.channels * plan.inner)
+    if out.device:
+        # A short window is compiled into the kernel, so it is not clipped to each number of channels.
+        backend(out.device).window(
+            ("window_sum", "lrn", "lrn_grad")[mode], (plan.outer, plan.channels, plan.inner),
+            (min(before, 1 << 62), min(after, 1 << 62)), (bias, alpha, beta),
+            *((x, dy, out) if mode == BACKWARD else (x, out)),
+        )
+        return out
     plan.before = min(before, plan.channels - 1)
     plan.after = min(after, plan.channels - 1)
     cdef Py_ssize_t work = min(out.size, 1 << 30) * min(4 + (plan.before + plan.after) // 4, 1 << 20)

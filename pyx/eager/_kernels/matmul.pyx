@@ -3,13 +3,14 @@
 cimport cython
 from cpython.object cimport PyObject
 
+from eager._core.device cimport backend
 from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
-from eager._core.value cimport abstract, alias, allocate, step_along
+from eager._core.value cimport abstract, alias, allocate, device_of, step_along
 from eager._kernels.assign cimport reshape, view, zero
 from eager._kernels.pointwise cimport conjugate
 
@@ -155,6 +156,9 @@ cdef int product_into(Value left, Value right, Value out) except -1:
         tall = rows_merged(left)
         left = tall if tall is not None else rows_merged(packed_copy(left, left.type))
         out = rows_merged(out)
+    if out.device:
+        backend(out.device).matmul(left, right, out)
+        return 0
     if not suits_blas(left):
         left = packed_copy(left, left.type)
     if not suits_blas(right):
@@ -244,7 +248,7 @@ cdef class Matmul(Primitive):
         if not vectors & RIGHT_VECTOR:
             dims[ndim] = right.dims[right_lead + 1]
             ndim += 1
-        return abstract(dims, ndim, promote(left.type, right.type))
+        return abstract(dims, ndim, promote(left.type, right.type), device_of(operands, 2))
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params)
@@ -255,7 +259,7 @@ cdef class Matmul(Primitive):
             return result
         if result.type == FLOAT16:
             # NumPy's own float16 loop also sums in float32, but without BLAS.
-            wide = abstract(result.dims, result.ndim, FLOAT32)
+            wide = abstract(result.dims, result.ndim, FLOAT32, result.device)
             allocate(wide)
         if left.type != wide.type:
             left = packed_copy(left, wide.type)

@@ -19,6 +19,7 @@ cdef class Signature:
 cdef class Pointwise(Primitive):
     cdef readonly int arity
     cdef readonly bint compares
+    cdef public str expression         # in OpenCL C
     cdef object resolve
     cdef list signatures
     cdef public Primitive in_place      # the primitive behind its augmented assignment

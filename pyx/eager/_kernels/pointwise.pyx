@@ -13,7 +13,8 @@ from eager._core.loops cimport cast_loop
 from eager._core.memory cimport copy_into, reusable
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport (
-    HUGE, WEAK, abstract, allocate, allocate_ordered, is_broadcast, is_shared, item_at, same_shape, stride_order,
+    HUGE, WEAK, abstract, allocate, allocate_ordered, device_of, is_broadcast, is_shared, item_at, same_shape,
+    stride_order,
 )
 
 from eager._core.value import operators
@@ -80,6 +81,7 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
     loop, result = primitive.resolve(arguments)
     if loop is None or loop.arity != arity:
         raise TypeError(f"{primitive.name}: its loop does not take {arity} operands")
+    loop.source = (primitive.name, primitive.expression)
     signature.loop = loop
     signature.result = types[arity] = type_of(result)
     for i in range(arity):
@@ -135,7 +137,7 @@ cdef Value broadcast_result(Primitive primitive, PyObject** operands, int count,
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int ndim = 0, i
     if covers(operands, count):
-        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type)
+        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type, device_of(operands, count))
     for i in range(count):
         ndim = max(ndim, (<Value>operands[i]).ndim)
     for i in range(ndim):
@@ -144,7 +146,7 @@ cdef Value broadcast_result(Primitive primitive, PyObject** operands, int count,
         if not merge_dims(dims, ndim, (<Value>operands[i]).dims, (<Value>operands[i]).ndim):
             shapes = " and ".join([str((<Value>operands[i]).shape) for i in range(count)])
             raise ValueError(f"{primitive.name}: cannot broadcast shapes {shapes} together")
-    return abstract(dims, ndim, type)
+    return abstract(dims, ndim, type, device_of(operands, count))
 
 
 cdef int allocate_result(Value result, PyObject** operands, int count) except -1:
@@ -217,6 +219,7 @@ cdef inline bint can_hold_result(Signature signature, PyObject** operands, int c
     return (
         (<Value>operands[0]).type == signature.result and not (<Value>operands[0]).weak
         and covers(operands, count) and not signature.program.code.raises
+        and (<Value>operands[0]).device == device_of(operands, count)
         and not is_shared(<Value>operands[0]) and reusable(<Value>operands[0])
     )
 
@@ -243,7 +246,7 @@ cdef class Cast(Primitive):
     cdef object deduce(self, PyObject** operands, int count, object params):
         expect(self, count, 1, 1)
         check_fits(<Value>operands[0], type_of(params))
-        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type_of(params))
+        return abstract((<Value>operands[0]).dims, (<Value>operands[0]).ndim, type_of(params), device_of(operands, 1))
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params)

@@ -11,13 +11,14 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy
 
+from eager._core.device cimport backend
 from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT64, itemsize, merge_dims, parse_dims, type_of
 from eager._core.loops cimport cloned_void, new_loop
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
-from eager._core.value cimport Value, abstract, allocate, is_contiguous
+from eager._core.value cimport Value, abstract, allocate, device_of, is_contiguous
 
 
 cdef extern from *:
@@ -35,6 +36,8 @@ cdef enum:
 
 cdef enum:
     FILL, FOLD, SHUFFLE, WEIGHTED, WEIGHTED_ONCE
+
+cdef tuple MODES = ("fill", "fold", "shuffle", "weighted", "weighted_once")
 
 cdef struct Draw:
     int mode, type
@@ -113,7 +116,7 @@ cdef cloned_void shuffle(int64_t* out, const uint64_t* key, Py_ssize_t length) n
         out[i], out[j] = out[j], i
 
 
-cdef int bad_weights(bint too_few) except -1 with gil:
+cpdef int bad_weights(bint too_few) except -1 with gil:
     if too_few:
         raise ValueError("choice: p has fewer nonzero entries than the draws without replacement")
     raise ValueError("choice: p must be non-negative and sum to 1")
@@ -190,8 +193,8 @@ cdef Value spread_over_keys(Value value, Value result, int lead, int own, int ty
     cdef int i
     for i in range(lead + own):
         dims[i] = result.dims[i] if i < lead else value.dims[value.ndim - 1]
-    cdef Value packed = abstract(dims, lead + own, type)
-    if packed.size == value.size and value.type == type and is_contiguous(value):
+    cdef Value packed = abstract(dims, lead + own, type, result.device)
+    if packed.size == value.size and value.type == type and value.device == result.device and is_contiguous(value):
         return value
     allocate(packed)
     copy_into(packed, value)
@@ -226,7 +229,8 @@ cdef class Sampler(Primitive):
             dims[i] = 1
         if not (merge_dims(dims, lead, key.dims, key.ndim - 1) and merge_dims(dims, lead, other.dims, other_lead)):
             raise ValueError(f"{self.name}: the leading axes of its operands do not match")
-        return abstract(dims, lead + parse_dims(self.name, (2,) if self.mode == FOLD else params[0], dims + lead), type)
+        lead += parse_dims(self.name, (2,) if self.mode == FOLD else params[0], dims + lead)
+        return abstract(dims, lead, type, device_of(operands, count))
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[3]
@@ -243,6 +247,9 @@ cdef class Sampler(Primitive):
             draw.choices = other.dims[other.ndim - 1]
             other = spread_over_keys(other, result, lead, 1, FLOAT64)
         allocate(result)
+        if result.device:
+            backend(result.device).draw(MODES[self.mode], keys, other, draw.tolerance, result)
+            return result
         places[0], places[1], places[2] = <PyObject*>keys, <PyObject*>result, <PyObject*>other
         launch(run_draw, &draw, sizeof(draw), places, 3, 4 * (result.size + other.size))
         return result

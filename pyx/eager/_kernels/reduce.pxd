@@ -8,7 +8,7 @@ from eager._core.value cimport Value
 
 cdef class Reduction(Primitive):
     cdef readonly object ufunc
-    cdef object identity
+    cdef readonly object identity
     cdef list identities
     cdef list programs
 

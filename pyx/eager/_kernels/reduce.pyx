@@ -4,7 +4,8 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from eager._core.dispatch cimport Pull, apply1, expect
+from eager._core.device cimport backend
+from eager._core.dispatch cimport Pull, apply1, as_list, expect
 from eager._core.host cimport borrow
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
@@ -122,7 +123,7 @@ cdef Value reduced_shape(Primitive primitive, Value value, uint64_t axes, bint k
         if keepdims:
             dims[ndim] = 1
             ndim += 1
-    return abstract(dims, ndim, type)
+    return abstract(dims, ndim, type, value.device)
 
 
 cdef tuple reduction_labels(object axes, bint keepdims, bint splittable):
@@ -176,6 +177,11 @@ cdef class Reduction(Primitive):
         self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
     ) except -1:
         cdef int wide = program.code.types[program.code.operands - 1], i
+        if space.device:
+            allocate(result)
+            values = as_list(operands, program.code.operands - 1)
+            backend(space.device).fold(self, program, values, space, lead, axes, result)
+            return 0
         cdef Value total = result if wide == result.type else abstract(result.dims, result.ndim, wide)
         cdef Py_ssize_t stride = 1
         if self.identities[wide] is None:
@@ -287,6 +293,9 @@ cdef class ArgReduction(Primitive):
         cdef Rows rows
         allocate(result)
         if result.size == 0:
+            return result
+        if source.device:
+            backend(source.device).search(source, axes, self.largest, result)
             return result
         for reduced in range(2):
             for i in range(source.ndim):

@@ -10,7 +10,7 @@ from eager._core.dispatch cimport (
 from eager._core.layout cimport FLOAT16, FLOAT64, INT64, is_complex
 from eager._core.memory cimport reusable
 from eager._core.program cimport Program, new_program, sweep
-from eager._core.value cimport HUGE, Value, abstract, from_number, is_shared, references
+from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared, references
 from eager._kernels.pointwise cimport (
     KEEP_WEAK, NEGATIVE, SCALE, Pointwise, Signature, add, allocate_result, cast, conjugate, describe_result, emit_call,
     rule_primitive, signature_of,
@@ -172,8 +172,9 @@ cdef class SlopeProduct(Primitive):
         cdef PyObject* places[MAX_SLOPE + 2]
         cdef Value result = <Value>operands[0]
         cdef int inputs = self.program.code.inputs, i
-        if not (donate and not is_shared(result) and reusable(result)):
-            result = abstract(result.dims, result.ndim, result.type)
+        cdef int device = device_of(operands, count)
+        if not (donate and result.device == device and not is_shared(result) and reusable(result)):
+            result = abstract(result.dims, result.ndim, result.type, device)
             allocate_result(result, operands, count)
         for i in range(inputs):
             places[i] = operands[i] if i < count else items(self.constants)[i - count]

@@ -8,7 +8,8 @@ from cpython.object cimport PyObject
 from eager._core cimport dispatch
 from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, waited_for
 from eager._core.convert cimport as_tensor, operand
-from eager._core.dispatch cimport concrete, force, items, put, recorder, thread_state
+from eager._core.device cimport default_number
+from eager._core.dispatch cimport dense, force, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
@@ -70,7 +71,7 @@ cdef class Arguments:
             self.length = 0
         self.words[self.length] = (
             (<Value>value).type | (<Value>value).weak << 4 | cell.scalar << 6 | cell.readonly << 7
-            | root_of(cell).for_ndarray << 8 | ndim << 9
+            | root_of(cell).for_ndarray << 8 | (<Value>value).device << 9 | ndim << 16
         )
         for i in range(ndim):
             self.words[self.length + 1 + i] = dims[i]
@@ -318,6 +319,8 @@ cdef class Compiled:
         cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Py_ssize_t i
         arguments.cells = []
+        if default_number():
+            arguments.note(default_number())
         for i in range(len(args)):
             if len(self.static) and i in self.static:
                 arguments.add_static(args[i], i, 0)
@@ -365,7 +368,7 @@ cdef class Compiled:
         """``(the recording, its input values)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
-        return replay.recording, [concrete(value) for value in replay.read_inputs(arguments.cells)]
+        return replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
 
 
 cpdef list distinct_roots(list cells):

@@ -1,0 +1,59 @@
+"""Devices: listing them, choosing one, and waiting for them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from eager._core import device as core
+from eager._core.device import Device
+from eager._core.dispatch import recorder
+
+__all__ = ["Device", "default_device", "devices", "synchronize"]
+
+
+@cache
+def _find(name: str) -> int:
+    if not re.fullmatch(r"gpu|opencl(:\w+)?", name):
+        raise ValueError(f'there is no device {name!r}; name "cpu", "gpu", "opencl" or "opencl:N"')
+    from eager.opencl.backend import find
+
+    return find(name)
+
+
+core.set_finder(_find)
+
+
+def devices() -> list[Device]:
+    """The CPU, and then each OpenCL device, best first.
+
+    >>> eager.devices()[0] == "cpu"
+    True
+    """
+    from eager.opencl.backend import backends
+
+    return [core.device_numbered(0), *(each.device for each in backends())]
+
+
+@contextmanager
+def default_device(device: str) -> Iterator[Device]:
+    """A ``with`` block in which this thread makes new tensors on ``device``, unless a call names another."""
+    if device is None:
+        raise TypeError('default_device: expected a name such as "cpu" or "opencl", not None')
+    number = core.device_number(device)
+    outer = core.swap_default(number)
+    try:
+        yield core.device_numbered(number)
+    finally:
+        core.swap_default(outer)
+
+
+def synchronize(device: str | None = None) -> None:
+    """Wait until ``device``, or every device, has done all its work, with what ``fuse`` has recorded so far."""
+    numbers = range(1, len(core.registered()) + 1) if device is None else [core.device_number(device)]
+    if (active := recorder()) is not None:
+        if active.tracing:
+            raise TypeError("synchronize: jit only records the function, so call it outside")
+        active.flush()
+    for number in numbers:
+        core.wait_for(number)

@@ -1,0 +1,132 @@
+"""Dtypes and elementwise functions in OpenCL C."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from eager._core.value import operators
+from eager.opencl.driver import source
+
+DType = np.dtype[Any]
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_FLOATS = {"e": "float", "f": "float", "d": "double", "F": "float2", "D": "double2"}
+_FILES = {"b": "integer", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
+_OPERANDS = {1: ["x"], 2: ["a", "b"], 3: ["c", "a", "b"]}
+
+
+def c_type(dtype: DType) -> str:
+    """The type that holds an element while it is computed with."""
+    return _FLOATS.get(dtype.char) or ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize]
+
+
+def stored_type(dtype: DType) -> str:
+    return "half" if dtype == np.float16 else c_type(dtype)
+
+
+def load(dtype: DType, array: str, place: str) -> str:
+    return f"vload_half({place}, {array})" if dtype == np.float16 else f"{array}[{place}]"
+
+
+def store(dtype: DType, value: str, array: str, place: str) -> str:
+    return f"vstore_half_rte({value}, {place}, {array})" if dtype == np.float16 else f"{array}[{place}] = {value}"
+
+
+def rounded(dtype: DType, value: str) -> str:
+    return f"to_half({value})" if dtype == np.float16 else value
+
+
+def widened(dtype: DType) -> DType:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def element_macros(dtype: DType) -> str:
+    """What a hand-written kernel needs to work on any dtype."""
+    return (
+        f"typedef {c_type(dtype)} T;\n#define Stored {stored_type(dtype)}\n"
+        f"#define LOAD(array, place) {load(dtype, '(array)', 'place')}\n"
+        f"#define STORE(value, array, place) {store(dtype, 'value', '(array)', 'place')}\n"
+        f"#define ROUND(value) {rounded(dtype, 'value')}\n"
+    )
+
+
+def converted(value: str, old: DType, new: DType) -> str:
+    """The expression for a cast, with the results of NumPy's."""
+    if old == new:
+        return value
+    if new.kind == "b":
+        return f"({value}.x != 0 || {value}.y != 0)" if old.kind == "c" else f"({value} != 0)"
+    if old.kind == "c":
+        return f"convert_{c_type(new)}({value})" if new.kind == "c" else converted(f"{value}.x", _part(old), new)
+    if new.kind == "c":
+        return f"({c_type(new)})({converted(value, old, _part(new))}, 0)"
+    if new == np.float16:
+        return f"double_to_half({value})" if old == np.float64 else f"to_half({value})"
+    if old.kind == "f" and new == np.uint64:
+        return f"({value} < 0 ? (ulong)(long){value} : (ulong){value})"
+    if old.kind == "f" and new.kind in "iu" and new != np.int32:
+        return f"({c_type(new)})(long){value}"  # which wraps, where a direct cast is undefined
+    return f"({c_type(new)}){value}"
+
+
+def _part(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype
+
+
+@cache
+def _defined_in(file: str) -> frozenset[str]:
+    return frozenset(re.findall(r"^static inline \w+ NAME\((\w+)\)", source(file), re.MULTILINE))
+
+
+def _macros(dtype: DType) -> dict[str, str]:
+    macros = {"T": c_type(dtype), "NAME(name)": f"name##_{dtype.name}"}
+    if dtype.kind in "biu":
+        return macros | {"U": "ulong" if dtype.itemsize == 8 else "uint", "BOOLEAN": str(int(dtype.kind == "b"))}
+    real = c_type(_part(dtype))
+    constants = {name: f"M_{name}{'_F' if real == 'float' else ''}" for name in ("PI", "LN2", "LN10")}
+    return macros | constants | {"R": real, "PAIR": f"{real}2", "HALF": str(int(dtype == np.float16))}
+
+
+class Library:
+    """The functions that one program calls, each from its row of the table or from the file for its kind of dtype."""
+
+    def __init__(self) -> None:
+        self._definitions: dict[DType, dict[str, str]] = {}
+
+    def function(self, name: str, expression: str, dtypes: tuple[DType, ...]) -> str:
+        """The C name of a function with these operand dtypes and then this result's."""
+        *operands, result = dtypes
+        dtype, names = operands[-1], _OPERANDS[len(operands)]
+        definitions, file = self._definitions.setdefault(dtype, {}), _FILES[dtype.kind]
+        if name in _defined_in(file):
+            definitions[file + ".cl"] = source(file)
+            expression = f"NAME({name})({', '.join(names)})"
+        parameters = ", ".join(f"{c_type(each)} {label}" for each, label in zip(operands, names, strict=True))
+        body = expression or f"{name}({', '.join(names)})"
+        body = f"({body}) != 0" if result.kind == "b" else body
+        definitions[name] = f"static inline {c_type(result)} NAME(do_{name})({parameters}) {{ return {body}; }}"
+        return f"do_{name}_{dtype.name}"
+
+    def row(self, name: str, *dtypes: DType) -> str:
+        """The same for a row of the elementwise table."""
+        return self.function(name, operators[name].primitive.expression, dtypes)
+
+    def around(self, body: str) -> str:
+        """A whole source: these functions, and then ``body``."""
+        lines = [_DOUBLE_TO_HALF] if "double_to_half" in body else []
+        for dtype, definitions in self._definitions.items():
+            macros = _macros(dtype)
+            lines += [f"#define {name} {value}" for name, value in macros.items()]
+            lines += definitions.values()
+            lines += [f"#undef {name.partition('(')[0]}" for name in macros]
+        return "\n".join([*lines, body])
+
+
+# Rounding to float first could round twice.
+_DOUBLE_TO_HALF = """static inline float double_to_half(double x) {
+    ushort bits;
+    vstore_half_rte(x, 0, (half *)&bits);
+    return from_half_bits(bits);
+}"""

@@ -1,0 +1,15 @@
+"""The OpenCL device under test, and the same hardware posing as others. With no driver, importing this fails."""
+
+from eager._core.device import backend, device_number
+from eager.opencl.backend import Backend
+
+_best = backend(device_number("opencl"))
+
+DEVICE = _best.device
+# It runs the other variant of each kernel: a GPU's on a CPU driver, and the reverse.
+OTHER_VARIANT = Backend(_best.hardware, "opencl:other", on_cpu=not _best.on_cpu).device
+WITHOUT_FLOAT64 = Backend(_best.hardware, "opencl:single", has_float64=False).device
+
+
+def driver(device=DEVICE):
+    return backend(device_number(device))
