@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(shell find pyx -type f)
 
-.PHONY: build demo test lint bench check-package clean
+.PHONY: build demo test test-full lint bench check-package clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -29,8 +29,11 @@ build: $(VENV)/built
 demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
 
-test: build $(VENV)/extra-test
-	$(BIN)/python -m pytest -q
+test: build $(VENV)/extra-test $(VENV)/extra-pocl
+	$(BIN)/python -m pytest -q -n auto
+
+test-full: build $(VENV)/extra-test $(VENV)/extra-pocl
+	$(BIN)/python -m pytest -q -n auto --full
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
@@ -38,7 +41,7 @@ lint: $(VENV)/extra-lint
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find pyx -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
-bench: build $(VENV)/extra-bench
+bench: build $(VENV)/extra-bench $(VENV)/extra-pocl
 	$(BIN)/python -m compileall -q eager
 	$(BIN)/python -m pip uninstall -q -y openvino-telemetry
 	$(BIN)/python -m benchmarks $(SECTIONS)

@@ -50,7 +50,9 @@ def _lrn(commands: Any, on_gpu: bool) -> None:
         }
     )
     for name, targets in {"lrn": (2.5, 1.3), "lrn_grad": (5, 2)}.items():
-        report(f"{name}, float32 {large.SHAPE}", {**times, "eager": times[name]}, "a buffer copy", at_most=targets[on_gpu])
+        report(
+            f"{name}, float32 {large.SHAPE}", {**times, "eager": times[name]}, "a buffer copy", at_most=targets[on_gpu]
+        )
 
 
 def _streams(commands: Any) -> None:

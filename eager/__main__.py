@@ -16,14 +16,16 @@ def main() -> None:
         f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     )
     simd = np.show_config("dicts")["SIMD Extensions"]
-    print(f"CPU features: {instruction_set()} in eager's loops; {' '.join(simd['baseline'] + simd.get('found', []))} in NumPy's")
+    numpys = " ".join(simd["baseline"] + simd.get("found", []))
+    print(f"CPU features: {instruction_set()} in eager's loops; {numpys} in NumPy's")
     print(f"Threads: {thread_count()}")
     print("Devices:")
     for device in eager.devices():
         line = f"  {device:<9} {device.name}, {device.kind}, {device.memory / 2**30:.1f} GiB"
         if device != "cpu":
             driver = backend(device_number(device))
-            line += f", {'with' if driver.has_float64 else 'no'} float64; {' '.join(driver.hardware.platform.version.split())}"
+            release = " ".join(driver.hardware.platform.version.split())
+            line += f", {'with' if driver.has_float64 else 'no'} float64; {release}"
         print(line)
     if len(eager.devices()) == 1:
         print("  There is no OpenCL driver. Install your GPU vendor's, or `pip install 'pyopencl[pocl]'` for the CPU.")

@@ -152,10 +152,19 @@ class Generator:
         mean, deviation = _real("normal", "loc", loc), _real("normal", "scale", scale)
         if (known := _known(scale)) is not None and (known < 0).any():
             raise ValueError("normal: scale must not be negative")
-        return hold(mean + deviation * self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), size is None)
+        return hold(
+            mean + deviation * self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), size is None
+        )
 
     def integers(
-        self, low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = np.int64, endpoint: bool = False, *, device: str | None = None
+        self,
+        low: Any,
+        high: Any = None,
+        size: Size = None,
+        dtype: DTypeLike = np.int64,
+        endpoint: bool = False,
+        *,
+        device: str | None = None,
     ) -> Tensor:
         """Integers uniform from ``low`` up to ``high``, or from 0 up to a lone bound; with ``endpoint``, through it."""
         if high is None:
@@ -191,7 +200,16 @@ class Generator:
         else:
             raise TypeError(f"shuffle: expected an array with at least one axis or a list, not {type(x).__name__}")
 
-    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0, *, device: str | None = None) -> Tensor:
+    def choice(
+        self,
+        a: Any,
+        size: Size = None,
+        replace: bool = True,
+        p: Any = None,
+        axis: int = 0,
+        *,
+        device: str | None = None,
+    ) -> Tensor:
         """A sample from ``arange(a)`` or along ``axis`` of an array, with probabilities ``p`` or equal ones."""
         where = _place(device, a, p)
         population = None if np.ndim(a) == 0 else asarray(a, device=device_numbered(where))

@@ -193,7 +193,12 @@ def test_float32_sums_do_not_drift(device):
 @each_variant
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128, np.int16, bool])
 def test_matrix_products_match_numpy_across_tile_edges(device, dtype):
-    pairs = [((67, 35), (35, 130)), ((3, 1, 9, 17), (2, 17, 20)), ((5, 1500), (1500, 6)), ((2, 1, 3, 4, 5), (3, 1, 5, 6))]
+    pairs = [
+        ((67, 35), (35, 130)),
+        ((3, 1, 9, 17), (2, 17, 20)),
+        ((5, 1500), (1500, 6)),
+        ((2, 1, 3, 4, 5), (3, 1, 5, 6)),
+    ]
     if dtype == np.float32:
         pairs += [((1500, 19), (19, 1450)), ((300, 200), (200,)), ((200,), (200, 300))]
     for (left, right), layout in itertools.product(pairs, [eager.array, LAYOUTS["transposed"]]):

@@ -16,7 +16,9 @@ class Parameter(Tensor):
     __module__ = "eager"
     __hash__ = object.__hash__
 
-    def __init__(self, data: Any, name: str | None = None, requires_grad: bool = True, *, device: str | None = None) -> None:
+    def __init__(
+        self, data: Any, name: str | None = None, requires_grad: bool = True, *, device: str | None = None
+    ) -> None:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"Parameter: name must be a string or None, not {type(name).__name__}")
         if not isinstance(requires_grad, bool):

@@ -5,6 +5,7 @@ from eager._core.value import Value
 
 class Rehearsal:
     sizes: list[int]
+    devices: dict[int, int]
     launches: list[tuple[int, bytes, list[tuple[int, int]], int]]
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
@@ -18,9 +19,9 @@ class Plan:
         rehearsed: Rehearsal,
         inputs: list[Value],
         results: list[Value],
-        offsets: dict[int, int],
-        arena: int,
-        kernels: list[tuple[str, int]],
+        offsets: dict[int, tuple[int, int]],
+        arenas: list[tuple[int, int]],
+        kernels: list[tuple[str | None, int, int]],
         keep: Any,
     ) -> None: ...
 

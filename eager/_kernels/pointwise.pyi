@@ -4,3 +4,4 @@ astype: Primitive
 
 class Pointwise(Primitive):
     arity: int
+    expression: str

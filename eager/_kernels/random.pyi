@@ -7,3 +7,5 @@ fold_in: Primitive
 permutation: Primitive
 weighted: Primitive
 weighted_once: Primitive
+
+def bad_weights(too_few: bool) -> int: ...

@@ -8,6 +8,7 @@ from eager._core.value import Value
 
 class Reduction(Primitive):
     ufunc: np.ufunc
+    identity: Callable[[np.dtype[Any]], complex]
     def __init__(
         self,
         name: str,

@@ -100,7 +100,9 @@ def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None 
     return empty(**_like(x, dtype, device))
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> Tensor:
     """Evenly spaced values from ``start`` up to ``stop``, or from 0 up to a lone argument."""
     if stop is None:
         start, stop = 0, start
@@ -113,7 +115,9 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: DTypeLike | No
     return values
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
+def eye(
+    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> Tensor:
     """A matrix with ones on diagonal ``k``: 0 is the main one, and positive ones lie above it."""
     matrix = _filled("eye", (n_rows, n_rows if n_cols is None else n_cols), 0, dtype, device)
     rows, cols = matrix.shape

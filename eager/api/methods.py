@@ -183,7 +183,10 @@ _ATTRIBUTES: dict[str, Any] = {
     },
     **{name: getattr(arithmetic, name) for name in ("astype", "clip", "round")},
     **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
-    **{f.__name__: f for f in (conj, fill, flatten, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)},
+    **{
+        f.__name__: f
+        for f in (conj, fill, flatten, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)
+    },
     "argsort": ordering.argsort,
     "cumprod": cumprod,
     "cumsum": cumsum,

@@ -67,7 +67,8 @@ def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: 
 
 def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that ``sort`` puts in order. Equal elements keep theirs; ``stable=False`` only permits another."""
-    x, axis = (as_tensor(x).reshape(-1), 0) if axis is None or np.ndim(x) == 0 else (as_tensor(x), axis)
+    keys, axis = (as_tensor(x).reshape(-1), 0) if axis is None or np.ndim(x) == 0 else (as_tensor(x), axis)
     if descending:
-        return x.shape[axis_index("argsort", axis, x.ndim)] - 1 - flip(_along(ordering.argsort, flip(x, axis), axis), axis)
-    return _along(ordering.argsort, x, axis)
+        from_the_end = flip(_along(ordering.argsort, flip(keys, axis), axis), axis)
+        return keys.shape[axis] - 1 - from_the_end
+    return _along(ordering.argsort, keys, axis)

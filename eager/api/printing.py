@@ -60,4 +60,8 @@ def text(x: Tensor, detailed: bool) -> str:
         notes += [] if x.requires_grad else ["requires_grad=False"]
     if is_differentiated(value):
         notes.append("tracked=True")
-    return prefix + ", ".join([np.array2string(data, separator=", ", prefix=prefix, suffix=",", **shortened), *notes]) + ")"
+    return (
+        prefix
+        + ", ".join([np.array2string(data, separator=", ", prefix=prefix, suffix=",", **shortened), *notes])
+        + ")"
+    )

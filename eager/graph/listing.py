@@ -17,6 +17,7 @@ class Line(NamedTuple):
     reads: list[int]
     writes: list[int]
     end: int  # the number of launches up to and including its own
+    on_numbers: bool = False  # it only does arithmetic on Python numbers
 
 
 def type_of(spec: Value) -> str:
@@ -32,7 +33,12 @@ def _count(number: int, noun: str) -> str:
 
 
 def listing(
-    lines: list[Line], inputs: list[Value], results: list[Value], sizes: list[int], places: dict[int, Place], arenas: list[Arena]
+    lines: list[Line],
+    inputs: list[Value],
+    results: list[Value],
+    sizes: list[int],
+    places: dict[int, Place],
+    arenas: list[Arena],
 ) -> str:
     written = {buffer for line in lines for buffer in line.writes}
     names, rows = {0: "constant"}, []

@@ -41,7 +41,7 @@ def make_plan(
         state.profiles = profiles
     numbers = list(range(1, len(inputs) + 1))
     places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
-    kernels = [(line.name, line.device, line.end) for line in walk.lines]
+    kernels = [(None if line.on_numbers else line.name, line.device, line.end) for line in walk.lines]
     plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep)
     plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, places, arenas)
     return plan
@@ -117,8 +117,9 @@ class _Walk:
                 self._define(slot, value)
             if len(self.rehearsal.launches) > start:
                 writes = [buffer_of(value) for value in made.values() if isinstance(value, Value)]
+                on_numbers = all(self.graph.specs[slot].weak for slot in made)
                 device = (self.graph.specs[step] if isinstance(step, int) else step.space).device
-                self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches)))
+                self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches), on_numbers))
             made.clear()
             value = None
         start = len(self.rehearsal.launches)

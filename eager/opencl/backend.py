@@ -78,6 +78,6 @@ def find(name: str) -> int:
     listed = ", ".join(f"{each.device} ({each.device.name})" for each in found)
     if name == "gpu":
         raise RuntimeError(
-            f"no OpenCL driver offers a GPU; install your GPU vendor's, or name \"opencl\" to use one of {listed}"
+            f'no OpenCL driver offers a GPU; install your GPU vendor\'s, or name "opencl" to use one of {listed}'
         )
     raise ValueError(f"there is no device {name!r}; choose from cpu, {listed}")

@@ -45,7 +45,7 @@ def kind_of(device: cl.Device) -> str:
 
 
 class Driver:
-    """``on_cpu`` picks the kernels' variants for CPU drivers. It and ``has_float64`` default to what the device says."""
+    """``on_cpu`` picks the kernels' variants for CPU drivers. Both options default to what the device says."""
 
     def __init__(
         self, device: cl.Device, label: str, *, on_cpu: bool | None = None, has_float64: bool | None = None

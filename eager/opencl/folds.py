@@ -49,12 +49,13 @@ def fold(
         listing = Listing(*program.listing())
         upload = uploader(driver, listing, operands)
         if upload is not None:
-            return fold(driver, reduction, program, upload(*operands), space, lead, axes, result)
+            fold(driver, reduction, program, upload(*operands), space, lead, axes, result)
+            return
         total = library.widened(result.dtype)
         how = Fold(reduction.ufunc.__name__, total.type(reduction.identity(total)))
         layouts = list(map(layout_of, operands))
         call = remember(program, key, folding(driver, how, listing, layouts, space.shape, lead, axes, result.dtype))
-    return call(*operands, result)
+    call(*operands, result)
 
 
 def search(driver: Driver, source: Value, axes: int, largest: bool, result: Value) -> None:

@@ -18,7 +18,7 @@ Sizes = tuple[int, int, int]  # outer, channels, inner
 def window(
     driver: Driver, name: str, sizes: Sizes, reach: tuple[int, int], response: tuple[float, ...], *values: Value
 ) -> None:
-    """``window_sum``, ``lrn`` or ``lrn_grad`` of x, and dy if it takes that, into the last value. All are laid out alike."""
+    """``window_sum``, ``lrn`` or ``lrn_grad`` of x and perhaps dy, into the last value. All are laid out alike."""
     _prepare(driver, name, values[0].dtype, sizes, reach, response)(*values)
 
 

@@ -54,7 +54,9 @@ def _on_whole_stacks(driver: Driver, left: Value, right: Value, out: Value) -> N
     matmul(driver, whole[0], whole[1], out)
 
 
-def _by_tiles(driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]]) -> Call:
+def _by_tiles(
+    driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]]
+) -> Call:
     side = 1 << (driver.group.bit_length() - 1) // 2
     step = max(side * 4 // max(dtype.itemsize, 4), side // 4, 1)
 
@@ -66,10 +68,14 @@ def _by_tiles(driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[A
     arguments = [*arrays(dtype, dtype, dtype), *longs(m, n, k, axes[1].length), *strides[0], *strides[1]]
     kinds = {"COMPLEX": dtype.kind == "c", "BOOLEAN": dtype.kind == "b"}
     text, group = element_macros(dtype) + source("matmul"), side * side
-    return driver.launch(text, "multiply_tiles", tiles(per) * group, arguments, group, SIDE=side, PER=per, STEP=step, **kinds)
+    return driver.launch(
+        text, "multiply_tiles", tiles(per) * group, arguments, group, SIDE=side, PER=per, STEP=step, **kinds
+    )
 
 
-def _by_panels(driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]]) -> Call:
+def _by_panels(
+    driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]]
+) -> Call:
     stacked = any(axis.steps[1] for axis in axes)
     across, depth = -(-n // 16), axes[1].length
     panels, blocks = across * (size_of(axes) if stacked else 1), across * -(-m // _PANEL_ROWS) * size_of(axes)

@@ -101,7 +101,9 @@ def move(
 
 
 @lru_cache(512)
-def _mover(driver: Driver, name: str, dtype: DType, shape: Steps, steps: tuple[Steps, ...], length: int, step: int) -> Call:
+def _mover(
+    driver: Driver, name: str, dtype: DType, shape: Steps, steps: tuple[Steps, ...], length: int, step: int
+) -> Call:
     gathers, adds = name == "gather", name == "scatter_add"
     axes = merged(axes_of(shape, steps), 2 if gathers else None)
     geometry, library = Geometry(driver, ["offsets", "base", "other", "order", "rank"][: len(steps)], axes), Library()

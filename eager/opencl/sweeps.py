@@ -1,5 +1,6 @@
 """Running an elementwise program on a device."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from eager.primitives.reductions import smallest
 
 _MOST_LAYOUTS = 256  # a program remembers
 _CPU_RUN = 2048
+_TILE = 32
 
 
 def sweep(driver: Driver, program: Program, operands: list[Value], space: Value, lead: int) -> None:
@@ -40,7 +42,7 @@ def uploader(driver: Driver, listing: Listing, operands: list[Value]) -> Callabl
     wanted = {}
     for i, value in enumerate(operands):
         if not value.device and (value.size == 0 or any(layout_of(value).steps_over(value.ndim))):
-            # An input that is only narrowed is narrowed first: there is less to move, and the device may lack its dtype.
+            # If it is only narrowed, that comes first: there is less to move, and the device may lack its dtype.
             first, *others = listing.casts_of(i) or {None}
             narrows = first is not None and not others and first.itemsize <= value.dtype.itemsize
             wanted[i] = first if narrows and first != value.dtype else None
@@ -87,9 +89,20 @@ def array_axes(layouts: list[Layout], shape: tuple[int, ...], lead: int) -> tupl
     return axes_of(shape, steps), min(sum(layout.on_device for layout in layouts[:lead]), len(steps) - 1)
 
 
+def _tiled(axes: list[Axis]) -> list[Axis]:
+    """If an operand is contiguous along an outer axis only, the same elements in square tiles, which stay in cache."""
+    *outer, last = axes
+    for i, axis in enumerate(outer):
+        side = math.gcd(axis.length, last.length, _TILE)
+        if side >= 8 and any(abs(a) == 1 and abs(b) > side for a, b in zip(axis.steps, last.steps, strict=True)):
+            tiles = [Axis(each.length // side, tuple(step * side for step in each.steps)) for each in (axis, last)]
+            return [*outer[:i], *outer[i + 1 :], *tiles, Axis(side, axis.steps), Axis(side, last.steps)]
+    return axes
+
+
 def elementwise(driver: Driver, listing: Listing, layouts: list[Layout], shape: tuple[int, ...], lead: int) -> Call:
     names = array_names(layouts)
-    axes = merged(*array_axes(layouts, shape, lead)) or [Axis(1, (1,) * len(names))]
+    axes = _tiled(merged(*array_axes(layouts, shape, lead)) or [Axis(1, (1,) * len(names))])
     geometry = Geometry(driver, names, axes)
     printer = Printer(listing, layouts, geometry)
     parts = printer.parts() | {"locate_row": ""}

@@ -69,8 +69,12 @@ signbit = pointwise(np.signbit)
 sign = pointwise(np.sign, 0, family=_Sign, c="x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x")
 
 # Extremes
-maximum = pointwise(np.maximum, lambda y, a, b: _share(a, b), lambda y, a, b: 1 - _share(a, b), c="a >= b || a != a ? a : b")
-minimum = pointwise(np.minimum, lambda y, a, b: _share(-a, -b), lambda y, a, b: 1 - _share(-a, -b), c="a <= b || a != a ? a : b")
+maximum = pointwise(
+    np.maximum, lambda y, a, b: _share(a, b), lambda y, a, b: 1 - _share(a, b), c="a >= b || a != a ? a : b"
+)
+minimum = pointwise(
+    np.minimum, lambda y, a, b: _share(-a, -b), lambda y, a, b: 1 - _share(-a, -b), c="a <= b || a != a ? a : b"
+)
 
 # Exponentials
 exp = pointwise(np.exp, lambda y, x: y)

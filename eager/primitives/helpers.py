@@ -9,12 +9,16 @@ from eager._kernels import arithmetic
 from eager.primitives.families import own_pointwise
 
 # a * b, but 0 wherever either is 0, even against inf or NaN. Every slope is applied through it.
-scale = own_pointwise("scale", arithmetic.SCALE_LOOPS, lambda y, a, b: b, lambda y, a, b: a, c="a == 0 || b == 0 ? 0 : a * b")
+scale = own_pointwise(
+    "scale", arithmetic.SCALE_LOOPS, lambda y, a, b: b, lambda y, a, b: a, c="a == 0 || b == 0 ? 0 : a * b"
+)
 
 # The part of maximum(a, b) that is due to a: 1, 0, or a half for a tie.
 share = own_pointwise("share", arithmetic.SHARE_LOOPS, None, None, c="a > b || a != a ? 1 : a == b ? 0.5f : 0")
 
-select = own_pointwise("where", arithmetic.WHERE_LOOPS, None, lambda y, c, a, b: c, lambda y, c, a, b: 1 - c, c="c ? a : b", skip=1)
+select = own_pointwise(
+    "where", arithmetic.WHERE_LOOPS, None, lambda y, c, a, b: c, lambda y, c, a, b: 1 - c, c="c ? a : b", skip=1
+)
 imaginary_part = own_pointwise("imag", arithmetic.IMAG_LOOPS, -1j, c="x.y")
 from_parts = own_pointwise("complex", arithmetic.COMPLEX_LOOPS, 1, 1j, c="(PAIR)(a, b)")
 

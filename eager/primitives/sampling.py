@@ -13,7 +13,9 @@ from eager.primitives.families import own_pointwise
 from eager.primitives.helpers import Identity
 
 # An integer below the third operand, or any if that is 0, from the 128 random bits in the first two.
-below = own_pointwise("integers", kernels.BELOW_LOOPS, None, None, None, c="b ? mul_hi(c, b) + (c * b + mul_hi(a, b) < c * b) : c")
+below = own_pointwise(
+    "integers", kernels.BELOW_LOOPS, None, None, None, c="b ? mul_hi(c, b) + (c * b + mul_hi(a, b) < c * b) : c"
+)
 
 _KEY = ((2,), np.dtype(np.uint64))
 

@@ -1,7 +1,8 @@
 """Devices: their names, their memory, and the back ends that run kernels on them."""
 
+from eager._core cimport storage as storages
 from eager._core.layout cimport COMPLEX128, DTYPES, FLOAT64
-from eager._core.storage cimport new_storage, rehearsal
+from eager._core.storage cimport SMALL, new_storage, rehearsal
 
 import os
 from threading import local
@@ -127,4 +128,5 @@ cdef Storage device_storage(int device, Py_ssize_t nbytes):
     storage.nbytes = nbytes
     storage.owner = backends[device].queue.allocate(nbytes)
     storage.data = device_address(storage.owner.number)
+    storages.total_bytes += nbytes if nbytes > SMALL else 0
     return storage

@@ -342,13 +342,13 @@ cpdef int report(str name, int where, double seconds) except -1:
 cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     if not observers or not primitive.launches or not thread_state().profiles:
         return primitive.run(operands, count, params, donate)
-    cdef int where = device_of(operands, count)
-    device.wait_for(where)
+    device.wait_for(device_of(operands, count))
     start = perf_counter()
     result = primitive.run(operands, count, params, donate)
-    where = (<Value>(result[0] if type(result) is tuple else result)).device
-    device.wait_for(where)
-    report(primitive.name, where, perf_counter() - start)
+    cdef Value first = result[0] if type(result) is tuple else result
+    device.wait_for(first.device)
+    if not first.weak:      # arithmetic on Python numbers is no kernel
+        report(primitive.name, first.device, perf_counter() - start)
     return result
 
 
@@ -393,6 +393,8 @@ cdef object apply_observed(Primitive primitive, PyObject** operands, int count, 
 
 cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int top = 0, i
+    if count == 0:
+        raise TypeError(f"{primitive.name} cannot take 0 operands")
     for i in range(1, count):
         if (<Value>operands[i]).level > (<Value>operands[top]).level:
             top = i
@@ -412,6 +414,8 @@ cdef object apply(Primitive primitive, PyObject** operands, int count, object pa
                 return apply_among_devices(primitive, operands, count, params, donate)
             return apply_wrapped(primitive, operands, count, params, donate)
     if observers:
+        if device.several:
+            return apply_among_devices(primitive, operands, count, params, donate)
         return apply_observed(primitive, operands, count, params, donate)
     return primitive.run(operands, count, params, donate)
 

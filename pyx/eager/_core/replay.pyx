@@ -240,6 +240,7 @@ cdef int run_profiled(Plan plan, char** bases) except -1:
         with nogil:
             run_calls(plan.calls + done, end - done, &cursor, bases)
         wait_for(device)
-        report(name, device, perf_counter() - start)
+        if name:
+            report(name, device, perf_counter() - start)
         done = end
     return 0

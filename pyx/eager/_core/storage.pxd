@@ -18,6 +18,11 @@ cdef int rehearsals             # in all threads
 cdef object rehearsal()
 cdef void set_rehearsal(object listener) noexcept
 
+cdef enum:
+    SMALL = 256                 # up to here Python's allocator is quickest
+
+cdef Py_ssize_t total_bytes     # ever handed out above that size
+
 cdef Storage new_storage(Py_ssize_t nbytes, bint zeroed)
 cdef Storage foreign_storage(char* data, Py_ssize_t nbytes, object owner)
 

@@ -20,7 +20,6 @@ cdef extern from *:
     void* eager_rehearsal
 
 cdef enum:
-    SMALL = 256                 # up to here Python's allocator is quickest
     ALIGNMENT = 64
     RECYCLED = 32 * 1024
     HUGE_PAGES = 4 * 1024 * 1024
@@ -36,7 +35,6 @@ cdef Block cache[CACHE_ENTRIES]
 cdef int cached = 0
 cdef Py_ssize_t cached_bytes = 0
 cdef Py_ssize_t live_bytes = 0
-cdef Py_ssize_t total_bytes = 0
 
 # Key to the address of a Storage, whose allocation removes the entry when it dies.
 cdef dict snapshots = {}
@@ -70,7 +68,10 @@ cpdef void release_cache() noexcept:
 
 
 def usage():
-    """Bytes in storages above the small size: ``(alive now, ever handed out, waiting for reuse)``."""
+    """Bytes in storages above the small size: ``(alive now, ever handed out, waiting for reuse)``.
+
+    Only the second counts devices too.
+    """
     return live_bytes, total_bytes, cached_bytes
 
 

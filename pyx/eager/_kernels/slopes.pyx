@@ -167,6 +167,7 @@ cdef class SlopeProduct(Primitive):
 
     cdef Program program
     cdef list constants
+    cdef bint on_numbers        # a step is arithmetic on Python numbers, which a device must not do in double
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[MAX_SLOPE + 2]
@@ -211,6 +212,7 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
         signature = signature_of(<Pointwise>step.primitive, sources)
         places[step.target] = emit_call(product.program, signature, registers, -1)
         values[step.target] = describe_result(<Pointwise>step.primitive, signature, sources, KEEP_WEAK)
+        product.on_numbers |= (<Value>values[step.target]).weak
     sources[0], sources[1] = operands[0], items(values)[slope.output]
     registers[0], registers[1] = 0, places[slope.output]
     signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
@@ -243,7 +245,9 @@ cdef Value times_slope_at_once(Value factor, bint donate, Slope slope, Value res
     product = slope.products.get(key, slope)
     if product is slope:
         product = slope.products[key] = compile_product(slope, read, count, arity)
-    return None if product is None else apply(<Primitive>product, read, count, None, donate)
+    if product is None or ((<SlopeProduct>product).on_numbers and device_of(read, count)):
+        return None
+    return apply(<Primitive>product, read, count, None, donate)
 
 
 cdef Value times_slope(

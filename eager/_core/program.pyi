@@ -1,0 +1,5 @@
+from typing import Any
+
+class Program:
+    prepared: dict[Any, Any]
+    def listing(self) -> tuple[int, tuple[Any, ...], int | None]: ...
