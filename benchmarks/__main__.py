@@ -4,7 +4,7 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import device, gradients, graph, harness, large, small
+from benchmarks import device, gradients, graph, harness, large, sharding, small
 
 SECTIONS = {
     "small": small.operations,
@@ -17,6 +17,7 @@ SECTIONS = {
     "jit": graph.jit,
     "fuse": graph.fuse,
     "device": device.opencl,
+    "mpi": sharding.mpi,
 }
 
 

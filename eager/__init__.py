@@ -31,13 +31,15 @@ from eager.transforms.reverse import *
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from eager import distributed as distributed
     from eager import random as random
     from eager import testing as testing
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
 else:
-    _INTERNAL = {"TYPE_CHECKING", "api", "primitives", "transforms"}
-    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "random": "random", "testing": "testing"}
+    # `from eager import *` must not start MPI.
+    _INTERNAL = {"TYPE_CHECKING", "distributed", "api", "primitives", "transforms"}
+    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit"} | {name: name for name in ("distributed", "random", "testing")}
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):
@@ -47,4 +49,4 @@ else:
         return globals().setdefault(name, module if _ON_DEMAND[name] == name else getattr(module, name))
 
     def __dir__():
-        return __all__
+        return [*__all__, "distributed"]

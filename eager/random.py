@@ -5,6 +5,9 @@ Draws are fresh on every call of a jitted function. Under ``vmap`` they follow i
 
 import math
 import operator
+import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +20,15 @@ from eager._core.dispatch import concrete, is_followed, recorder
 from eager._core.functions import fetch_and_add
 from eager._core.host import peek
 from eager._core.layout import as_dtype, as_shape, axis_index
+from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
+from eager._core.views import reshape
 from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
 from eager._kernels.transfer import on_device
-from eager.api.creation import ShapeLike, array, asarray
-from eager.primitives.elementwise import cos, log, sqrt
+from eager.api.creation import ShapeLike, array, asarray, creator_for
+from eager.primitives.elementwise import add, cos, log, multiply, sqrt
 from eager.primitives.sampling import below, for_each_example
 
 __all__ = [
@@ -98,6 +103,25 @@ def _real(operation: str, name: str, parameter: Any) -> Value:
     return value
 
 
+def _block(
+    formula: Callable[..., Value], shape: tuple[int, ...], dtype: np.dtype[Any], box: Any, *keys: Value
+) -> Value:
+    """One block of a draw of ``shape``. It lies in the stream as runs, which end where an axis is cut."""
+    lengths = [stop - start for start, stop in box]
+    cut = max((axis for axis, length in enumerate(lengths) if length != shape[axis]), default=0)
+    indices = np.ix_(*[np.arange(*part) for part in box[:cut]], [box[cut][0]])
+    firsts = sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices))
+    runs, lead = retain(operand(np.ravel(firsts).astype(_BITS))), keys[0].shape[:-1]
+    params = ((math.prod(lengths[cut:]),), dtype)
+    draws = [kernels.uniform_from(reshape(key, (*lead, 1, 2), None), runs, params=params) for key in keys]
+    return reshape(formula(*draws), (*lead, *lengths), None)
+
+
+def _stretched(draw: Value, factor: Value, offset: Value) -> Value:
+    """``draw * factor + offset``, in the memory of ``draw``."""
+    return add.primitive(multiply.primitive(draw, factor, donate=True), offset, donate=True)
+
+
 class Generator:
     """A stream of random draws. Its whole state is a seed and a count of draws, held in a tensor."""
 
@@ -109,16 +133,26 @@ class Generator:
     def _key(self, where: int) -> Value:
         return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW)), where)
 
+    def _draw(
+        self, formula: Callable[..., Value], count: int, shape: tuple[int, ...], dtype: np.dtype[Any], where: int
+    ) -> Value:
+        """An elementwise ``formula`` of so many uniform draws."""
+        keys = [self._key(where) for _ in range(count)]
+        if (creator := creator_for(shape)) is None:
+            return formula(*[kernels.uniform(key, params=(shape, dtype)) for key in keys])
+        sharded: Value = creator.blockwise(partial(_block, formula, shape, dtype), shape, dtype, *keys)
+        return sharded
+
     def _uniform(self, shape: tuple[int, ...], dtype: np.dtype[Any], where: int) -> Value:
-        return kernels.uniform(self._key(where), params=(shape, dtype))
+        return self._draw(lambda u: u, 1, shape, dtype, where)
 
     def _normal(self, shape: tuple[int, ...], dtype: np.dtype[Any], where: int) -> Value:
         # Box and Muller's transform: it rejects nothing, so each element stays a function of its own index.
-        radius = sqrt(-2 * log(1 - self._uniform(shape, dtype, where)))
-        return radius * cos(2 * math.pi * self._uniform(shape, dtype, where))
+        return self._draw(lambda u, v: sqrt(-2 * log(1 - u)) * cos(2 * math.pi * v), 2, shape, dtype, where)
 
     def _below(self, shape: tuple[int, ...], span: Value, where: int) -> Value:
-        return below(self._uniform(shape, _BITS, where), self._uniform(shape, _BITS, where), span)
+        high, low = (self._uniform(shape, _BITS, where) for _ in range(2))
+        return below.primitive(high, low, span, donate=True)
 
     def _order(self, length: int, where: int) -> Tensor:
         return hold(kernels.permutation(self._key(where), params=((length,), _INDEX)))
@@ -139,7 +173,7 @@ class Generator:
                     raise OverflowError("uniform: the range from low to high must be finite")
             if (bounds[0] > bounds[1]).any():
                 raise ValueError("uniform: high must not be below low")
-        return hold(start + span * self._uniform(shape, np.dtype(np.float64), _place(device, low, high)), size is None)
+        return hold(_stretched(self._uniform(shape, np.dtype(np.float64), _place(device, low, high)), span, start), size is None)
 
     def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Normal floats with mean 0 and standard deviation 1."""
@@ -153,7 +187,7 @@ class Generator:
         if (known := _known(scale)) is not None and (known < 0).any():
             raise ValueError("normal: scale must not be negative")
         return hold(
-            mean + deviation * self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), size is None
+            _stretched(self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), deviation, mean), size is None
         )
 
     def integers(
@@ -262,11 +296,33 @@ def default_rng(seed: Any = None) -> Generator:
 
 _default = Generator(np.random.SeedSequence())
 cell.make_ancient(_default._state)
+_seeded = False
+_agreed: np.random.SeedSequence | None = None  # the entropy that the ranks of an MPI job share
 
 
 def seed(seed: Any = None) -> None:
     """Restart the generator behind this module's functions, so that it draws as ``default_rng(seed)`` would."""
-    _default._state[...] = _initial_state(seed)
+    global _seeded
+    if seed is None and _agreed is not None and not ((active := recorder()) and active.tracing):
+        (seed,) = _agreed.spawn(1)
+    _default._state[...], _seeded = _initial_state(seed), True
+
+
+def agree_on_seed(agree: Callable[[Any], Any]) -> None:
+    """Take the default generator's state, unless it has been seeded, and its later seeds from what ``agree`` picks."""
+    global _agreed
+    state, entropy = agree((_default._state.numpy(), np.random.SeedSequence().entropy))
+    _agreed = np.random.SeedSequence(entropy)
+    if not _seeded:
+        _default._state[...] = state
+
+
+def _forget_agreement() -> None:
+    global _agreed
+    _agreed = None
+
+
+os.register_at_fork(after_in_child=_forget_agreement)
 
 
 random = _default.random

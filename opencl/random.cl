@@ -11,23 +11,36 @@ static inline ulong2 philox(global const ulong *key, ulong number) {
     return (ulong2)(upsample(v.y, v.x), upsample(v.w, v.z));
 }
 
-// An item makes one block of 16 bytes.
+// Element j of a block of 16 bytes.
+static inline T element(ulong2 bits, int j) {
+    const ulong word = j * sizeof(T) < 8 ? bits.x : bits.y;
+#if DIGITS == 24
+    return ((uint)(word >> j % 2 * 32) >> 8) * 0x1p-24f;
+#elif DIGITS == 53
+    return (word >> 11) * (T)0x1p-53f;
+#else
+    return word;
+#endif
+}
+
+// An item makes one block.
 KERNEL fill(ARRAY(const ulong, keys), ARRAY(T, out), const long count, const long length) {
     SEEK(keys), SEEK(out);
     const long i = get_global_id(0), each = 16 / sizeof(T), blocks = (length + each - 1) / each;
     if (i >= count) return;
     const long row = i / blocks, block = i - row * blocks;
     const ulong2 bits = philox(keys + 2 * row, block);
-    for (int j = 0; j < each && block * each + j < length; j++) {
-        const ulong word = 2 * j < each ? bits.x : bits.y;
-#if DIGITS == 24
-        out[row * length + block * each + j] = ((uint)(word >> j % 2 * 32) >> 8) * 0x1p-24f;
-#elif DIGITS == 53
-        out[row * length + block * each + j] = (word >> 11) * (T)0x1p-53f;
-#else
-        out[row * length + block * each + j] = word;
-#endif
-    }
+    for (int j = 0; j < each && block * each + j < length; j++) out[row * length + block * each + j] = element(bits, j);
+}
+
+// An item makes one element. Each key's results start at its own place in its stream.
+KERNEL fill_from(ARRAY(const ulong, keys), ARRAY(const ulong, firsts), ARRAY(T, out), const long count,
+                 const long length) {
+    SEEK(keys), SEEK(firsts), SEEK(out);
+    const long i = get_global_id(0), row = i / length, each = 16 / sizeof(T);
+    if (i >= count) return;
+    const ulong number = firsts[row] + (i - row * length);
+    out[i] = element(philox(keys + 2 * row, number / each), number % each);
 }
 
 #if !DIGITS

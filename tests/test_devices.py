@@ -14,7 +14,7 @@ from helpers import WRAPPINGS, assert_same, run_script, sample
 
 import eager
 from eager import ops
-from eager.testing import assert_allclose, check_grads
+from eager.testing import assert_allclose, check_grads, check_vmap
 
 wrappings = pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
 
@@ -177,6 +177,28 @@ def test_an_ndarray_argument_meets_device_tensors_under_a_transform_as_it_does_o
         assert isinstance(found, np.generic) or found.flags.writeable
         assert_allclose(found, np.float32(expected))
     assert_allclose(eager.grad(lambda s: (w * s).sum())(2.0), w.sum())
+
+
+@pytest.mark.parametrize("transform", [eager.jit, eager.fuse, eager.vmap, eager.grad])
+@pytest.mark.parametrize(
+    "derive", [lambda a: a.copy(), np.ones_like, lambda a: a.astype("f2"), lambda a: a.round(1), lambda a: a.clip(0)]
+)
+def test_what_is_derived_from_an_ndarray_argument_is_uploaded_too(transform, derive):
+    x, a = on_device([1, 2, 3]), sample((2, 3), "f4")
+    expected = transform(lambda a: (x.numpy() * derive(a)).sum())(a)
+    assert_allclose(transform(lambda a: (x * derive(a)).sum())(a), expected)
+
+
+def test_ndarrays_and_numbers_meet_a_device_in_functions_of_several_steps():
+    x, a = on_device([1, 2, 3]), np.zeros(3, "f4")
+    assert eager.clip(a, x, x).tolist() == [1, 2, 3]
+    eager.fuse(lambda a: a.__iadd__(x))(a)
+    assert np.add(a, 1, out=x).tolist() == (eager.vmap(lambda _: 1)(x) + x - 1).tolist() == [2, 3, 4]
+    with pytest.raises(ValueError, match="on a device"):
+        np.copyto(x, a)
+    check_grads(lambda y: (y * y * x).sum(), [x], order=1)
+    check_vmap(lambda y: y * x, [x])
+    run_script("import eager, numpy; eager.jit(lambda a: a * 2 + eager.ones(3, 'f4', device='opencl'))(numpy.ones(3, 'f4'))")
 
 
 def test_an_upload_takes_the_ndarray_as_it_was():

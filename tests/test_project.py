@@ -24,6 +24,7 @@ LAYERS = {
     "api": 3,
     "ops": 3,
     "random": 3,
+    "distributed": 3,
     "testing": 4,
 }
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]

@@ -7,6 +7,7 @@ class ThreadState:
     profiles: list[Callable[[str, str, float], None]]
     regions: list[bool]
     maps: list[Trace]
+    creator: Any
 
 class Recorder:
     tracing: bool
@@ -17,6 +18,7 @@ class Primitive:
     name: str
     differentiable: bool
     linear: int
+    distributes: bool
     def __init__(self, name: str, *, differentiable: bool = True, linear: int = 0) -> None: ...
     # Typed for the common case: a primitive with several results returns a tuple.
     def __call__(self, *operands: Value | complex, params: Any = None, donate: bool = False) -> Value: ...

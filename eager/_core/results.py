@@ -13,7 +13,7 @@ def deliver(value: Value, scalar: bool, numpy: bool) -> Any:
     value = settled(value)
     if not numpy or is_followed(value):
         return hold(value, scalar)
-    tensor = hold(concrete(value) if value.device else value)
+    tensor = hold(concrete(value) if value.device or value.level else value)
     del value  # so that the export needs no copy if the caller has let go as well
     array = cell.share(tensor, "a result")
     return array[()] if scalar and array.ndim == 0 else array

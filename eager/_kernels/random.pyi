@@ -3,6 +3,7 @@ from eager._core.loops import InnerLoop
 
 BELOW_LOOPS: list[InnerLoop]
 uniform: Primitive
+uniform_from: Primitive
 fold_in: Primitive
 permutation: Primitive
 weighted: Primitive

@@ -40,7 +40,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """``minimum(maximum(x, min), max)``; a bound of None is left out."""
-    value = operand(as_tensor(x))
+    value = operand(x if isinstance(x, np.ndarray) else as_tensor(x))
     if value.dtype.kind in "iu":
         limits = np.iinfo(value.dtype)
         min = None if type(min) is int and min <= limits.min else min

@@ -1,17 +1,22 @@
 """Making tensors. Without a ``device`` they go to the default one, or stay with the tensors they are made from."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
+from eager._core import cell
 from eager._core.convert import create, hold, operand
 from eager._core.device import device_number
-from eager._core.dispatch import is_differentiated
+from eager._core.dispatch import is_differentiated, thread_state
 from eager._core.layout import as_dtype, as_shape
+from eager._core.memory import retain
 from eager._core.tensor import Tensor
+from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._kernels.assign import full as fill
 from eager._kernels.transfer import on_device
@@ -50,12 +55,25 @@ def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None, *, d
     """A tensor of ``shape`` filled with ``fill_value``, in that value's dtype unless another is given."""
     dims = as_shape("full", shape)
     value = operand(create(fill_value, dtype, True, device))
-    return hold(fill(value, params=dims) if value.ndim == 0 else fill(broadcast(value, dims), params=()))
+    return hold(_repeated(value, dims))
+
+
+def creator_for(shape: tuple[int, ...]) -> Any:
+    """What makes a new value of this shape sharded, inside ``dtensor_from_fn``; otherwise None."""
+    creator = thread_state().creator
+    return creator if creator is not None and creator.suits(shape) else None
+
+
+def _repeated(value: Value, shape: tuple[int, ...]) -> Value:
+    if (creator := creator_for(shape)) is not None:
+        sharded: Value = creator.filled(value, shape)
+        return sharded
+    return fill(value, params=shape) if value.ndim == 0 else fill(broadcast(value, shape), params=())
 
 
 def _filled(name: str, shape: ShapeLike, number: int, dtype: DTypeLike | None, device: str | None) -> Tensor:
     dims = as_shape(name, shape)
-    return hold(fill(on_device(operand(as_dtype(dtype).type(number)), device_number(device)), params=dims))
+    return hold(_repeated(on_device(operand(as_dtype(dtype).type(number)), device_number(device)), dims))
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -73,31 +91,65 @@ def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | Non
     return _filled("empty", shape, 0, dtype, device)
 
 
-def _like(x: Any, dtype: DTypeLike | None, device: str | None) -> dict[str, Any]:
+def _like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
     model = x if isinstance(x, Tensor) else operand(x)
-    if device is None and isinstance(x, Tensor):
-        device = x.device
-    return {"shape": model.shape, "dtype": model.dtype if dtype is None else dtype, "device": device}
+    options = {"shape": model.shape, "dtype": model.dtype if dtype is None else dtype, "device": device}
+    if not isinstance(x, Tensor):
+        return make(**options)
+    options["device"] = x.device if device is None else device
+    if x.is_dist():
+        from eager.distributed import Replicate, dtensor_from_fn
+
+        placements = [Replicate() if each.is_partial() else each for each in x.placements]
+        return dtensor_from_fn(make, x.process_mesh, placements, **options)
+    return hold(cell.loosen(operand(make(**options)))) if cell.is_loose(x) else make(**options)
 
 
 def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
-    """``full`` with the shape, dtype and device of ``x``."""
-    return full(fill_value=fill_value, **_like(x, dtype, device))
+    """``full`` with the shape, dtype, device and shards of ``x``."""
+    return _like(partial(full, fill_value=fill_value), x, dtype, device)
 
 
 def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
-    """``zeros`` with the shape, dtype and device of ``x``."""
-    return zeros(**_like(x, dtype, device))
+    """``zeros`` with the shape, dtype, device and shards of ``x``."""
+    return _like(zeros, x, dtype, device)
 
 
 def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
-    """``ones`` with the shape, dtype and device of ``x``."""
-    return ones(**_like(x, dtype, device))
+    """``ones`` with the shape, dtype, device and shards of ``x``."""
+    return _like(ones, x, dtype, device)
 
 
 def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
-    """``empty`` with the shape, dtype and device of ``x``."""
-    return empty(**_like(x, dtype, device))
+    """``empty`` with the shape, dtype, device and shards of ``x``."""
+    return _like(empty, x, dtype, device)
+
+
+def _from_numpy(
+    block: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any], device: str | None
+) -> Tensor:
+    """A sharded tensor for which NumPy makes each block, given a range for each axis."""
+
+    def make(box: tuple[tuple[int, int], ...], token: Value) -> Value:
+        return on_device(retain(operand(block(*[np.arange(*part) for part in box]).astype(dtype))), token.device)
+
+    token = on_device(retain(operand(np.zeros(1, bool))), device_number(device))
+    return hold(creator_for(shape).blockwise(make, shape, dtype, token))
+
+
+def _evenly_spaced(start: Any, stop: Any, step: Any, dtype: np.dtype[Any] | None, device: str | None) -> Tensor:
+    length = math.ceil((stop - start) / step) if creator_for((0,)) is not None else 0
+    if length < 3:
+        return array(np.arange(start, stop, step, dtype=dtype), device=device)
+    # NumPy rounds the first two elements to the dtype, and continues with their difference.
+    first, second = np.array([start, start + step], dtype or np.result_type(*map(np.asarray, (start, stop, step)), np.int64))
+    wide = np.float32 if first.dtype == np.float16 else first.dtype
+
+    def block(index: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            return np.where(index == 1, second, first + index.astype(wide) * np.subtract(second, first, dtype=wide))
+
+    return _from_numpy(block, (length,), first.dtype, device)
 
 
 def arange(
@@ -107,7 +159,7 @@ def arange(
     if stop is None:
         start, stop = 0, start
     bounds: Any = [bound.numpy()[()] if isinstance(bound, Tensor) else bound for bound in (start, stop, step)]
-    values = array(np.arange(*bounds, dtype=None if dtype is None else as_dtype(dtype)), device=device)
+    values = _evenly_spaced(*bounds, None if dtype is None else as_dtype(dtype), device)
     if any(isinstance(bound, Tensor) and is_differentiated(operand(bound)) for bound in (start, step)):
         # The added terms are zero, so the values stay NumPy's to the last bit.
         moved: Tensor = values + (start - bounds[0]) + arange(values.size, device=device) * (step - bounds[2])
@@ -119,9 +171,11 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> Tensor:
     """A matrix with ones on diagonal ``k``: 0 is the main one, and positive ones lie above it."""
-    matrix = _filled("eye", (n_rows, n_rows if n_cols is None else n_cols), 0, dtype, device)
-    rows, cols = matrix.shape
+    rows, cols = shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     k = operator.index(k)
+    if creator_for(shape) is not None:
+        return _from_numpy(lambda i, j: i[:, None] + k == j, shape, as_dtype(dtype), device)
+    matrix = _filled("eye", shape, 0, dtype, device)
     length = min(rows + min(k, 0), cols - max(k, 0))
     if length > 0:
         matrix.reshape(-1)[k if k >= 0 else -k * cols :: cols + 1][:length] = 1

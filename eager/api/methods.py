@@ -52,6 +52,32 @@ def to_device(self: Tensor, device: str, /) -> Tensor:
     return moved if type(self) is Tensor else twin_of(self, moved)
 
 
+def is_dist(self: Tensor) -> bool:
+    """Whether the tensor is sharded over a mesh."""
+    return cell.layout_in(self) is not None
+
+
+def placements(self: Tensor) -> Any:
+    """A sharded tensor's placement along each axis of its mesh; otherwise None."""
+    layout = cell.layout_in(self)
+    return layout and layout.placements(self.ndim)
+
+
+def process_mesh(self: Tensor) -> Any:
+    """A sharded tensor's mesh; otherwise None."""
+    layout = cell.layout_in(self)
+    return layout and layout.mesh
+
+
+def local_value(self: Tensor, rank: int | None = None) -> Tensor:
+    """A copy of one rank's piece: by default this process's. Under MPI no other is at hand."""
+    if not is_dist(self):
+        raise ValueError("local_value: the tensor is not sharded")
+    from eager.distributed import tensors
+
+    return tensors.local_value(self, None if rank is None else operator.index(rank))
+
+
 def fill(self: Tensor, value: Any) -> None:
     """Set every element to ``value``."""
     if operand(value).ndim:
@@ -149,25 +175,46 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     return twin
 
 
+def _sharding(self: Tensor) -> Any:
+    # In plain numbers and strings, so that it can be read where the mesh cannot exist.
+    layout = cell.layout_in(self)
+    return layout and (layout.mesh.mesh.tolist(), layout.mesh.dim_names, list(layout.splits))
+
+
+def _resharded(x: Tensor, ranks: Any, names: list[str], splits: list[Any]) -> Tensor:
+    from eager.distributed import ProcessMesh, reshard
+    from eager.distributed.layout import Layout
+
+    mesh = ProcessMesh(ranks, names)
+    return reshard(x, mesh, Layout(mesh, tuple(splits)).placements(x.ndim))
+
+
+def _restored(data: Any, device: str = "cpu", sharding: Any = None) -> Tensor:
+    x = Tensor(data, device="cpu")
+    try:
+        x = x if sharding is None else _resharded(x, *sharding)
+    except ValueError as error:
+        warnings.warn(f"a sharded tensor was loaded whole: {error}", RuntimeWarning, stacklevel=3)
+    try:
+        return to_device(x, device)
+    except (RuntimeError, ValueError, TypeError) as error:
+        warnings.warn(f"a tensor from {device} was loaded on the CPU: {error}", RuntimeWarning, stacklevel=3)
+        return x
+
+
 def _reduce(self: Tensor) -> tuple[Any, ...]:
     # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
-    data = peek(plain(operand(self), "pickling")).copy()
     if cell.is_scalar(self):
         return operator.getitem, (hold(operand(self)), ())
-    state = (data, getattr(self, "__dict__", None), str(self.device))
+    data = peek(plain(operand(self), "pickling")).copy()
+    state = (data, getattr(self, "__dict__", None), str(self.device), _sharding(self))
     return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
 
 def _setstate(self: Tensor, state: Any) -> None:
     if isinstance(state, tuple):
-        data, state, device = (*state, "cpu")[:3]
-        try:
-            Tensor.__init__(self, data, device=device)
-        except (RuntimeError, ValueError, TypeError) as error:
-            if device == "cpu":
-                raise
-            warnings.warn(f"a tensor from {device} was loaded on the CPU: {error}", RuntimeWarning, stacklevel=2)
-            Tensor.__init__(self, data, device="cpu")
+        data, state, *place = state
+        Tensor.__init__(self, _restored(data, *place))
     if state:
         self.__dict__.update(state)
 
@@ -185,7 +232,7 @@ _ATTRIBUTES: dict[str, Any] = {
     **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
     **{
         f.__name__: f
-        for f in (conj, fill, flatten, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)
+        for f in (conj, fill, flatten, is_dist, local_value, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)
     },
     "argsort": ordering.argsort,
     "cumprod": cumprod,
@@ -194,6 +241,8 @@ _ATTRIBUTES: dict[str, Any] = {
     "conjugate": conj,
     "copy": copy_of,
     "T": property(manipulation.permute_dims, doc="A view with the axes reversed."),
+    "placements": property(placements),
+    "process_mesh": property(process_mesh),
     "mT": property(manipulation.matrix_transpose),
     "real": _part(arithmetic.real),
     "imag": _part(arithmetic.imag),

@@ -84,11 +84,23 @@ if hasattr(np, "cumulative_sum"):  # from NumPy 2.1
     _FUNCTIONS[np.cumulative_prod] = (ordering.cumulative_prod, 1, "axis dtype include_initial")
 
 
+def _is_elsewhere(x: Tensor) -> bool:
+    return x.device != "cpu" or x.is_dist()
+
+
 def _in_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     def export(leaf: Any) -> Any:
         return cell.share(leaf, name) if isinstance(leaf, Tensor) else leaf
 
-    return function(*tree_map(export, args), **tree_map(export, kwargs))
+    try:
+        return function(*tree_map(export, args), **tree_map(export, kwargs))
+    except ValueError as error:
+        copied = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor) and _is_elsewhere(x)]
+        if copied and "read-only" in str(error):
+            raise ValueError(
+                f"{name} runs in NumPy, which cannot write a tensor that is sharded or on a device; use x[...] = ..."
+            ) from error
+        raise
 
 
 def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -102,7 +114,9 @@ def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwa
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
     out = kwargs.get("out", ())
     if ours is not None and len(kwargs) == 1 and len(out) == 1 and isinstance(out[0], Tensor):
-        return assign_with(name, out[0], ours(*inputs), None)
+        found = ours(*inputs)
+        uploads = not any(isinstance(each, Tensor) for each in inputs)
+        return assign_with(name, out[0], found.to_device(out[0].device) if uploads else found, None)
     result = _in_numpy(name, getattr(ufunc, method), inputs, kwargs)
     return out[0] if len(out) == 1 else result
 
@@ -127,16 +141,16 @@ def _array_function(
 
 
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-    if copy is False and self.device != "cpu":
-        raise ValueError(f"a tensor on {self.device} cannot become an ndarray without a copy")
+    if copy is False and _is_elsewhere(self):
+        raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
     return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
 
 
 def _dlpack(self: Tensor, **options: Any) -> Any:
-    if self.device == "cpu":
+    if not _is_elsewhere(self):
         return cell.share(self, "DLPack").__dlpack__(**options)
     if options.get("dl_device") != _DLPACK_CPU or options.get("copy") is False:
-        raise BufferError(f'DLPack can only copy a tensor on {self.device} to the CPU; use x.to_device("cpu")')
+        raise BufferError(f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU")
     return np.array(self).__dlpack__(**options)
 
 

@@ -14,6 +14,7 @@ class Replay:
         distinct: list[int],
         assumed: list[tuple[object, str, object]],
         draws: bool,
+        shards: bool,
         lone: int,
     ) -> None: ...
 

@@ -68,6 +68,8 @@ class _DryRun(_Fusion):
     def stand_in(self, root: Tensor) -> Value:
         swap_recorder(None)
         try:
+            if root.is_dist():
+                return operand(root)  # which the root holds too, so a write copies
             value = dense(operand(root))
             return value if value.weak else private_copy(value)
         finally:

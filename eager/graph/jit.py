@@ -49,7 +49,7 @@ class _Tracing(Recording):
         self.initial: dict[int, Value] = {}
 
     def stand_in(self, root: Tensor) -> Value:
-        self.initial[id(root)] = self.placeholder(cell.spec_of(root))
+        self.initial[id(root)] = self.placeholder(cell.spec_of(root), cell.layout_in(root))
         return self.initial[id(root)]
 
     def refuse(self) -> NoReturn:
@@ -128,7 +128,7 @@ class _Jitted(Compiled, FunctionLike):
                 if [id(root) for root, _ in tracing.bindings()] != list(map(id, roots)):
                     raise ValueError("jit: the function writes an argument that it also reaches another way")
             else:
-                inputs = [tracing.placeholder(cell.spec_of(each)) for each in cells]
+                inputs = [tracing.placeholder(cell.spec_of(each), cell.layout_in(each)) for each in cells]
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
             output = self._call_with(iter(given), args, kwargs)
@@ -154,7 +154,7 @@ class _Jitted(Compiled, FunctionLike):
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
             *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
         ]
-        return Replay(program, bound, inputs[len(finals) :], written, distinct, assumed, draws, lone)
+        return Replay(program, bound, inputs[len(finals) :], written, distinct, assumed, draws, tracing.shards, lone)
 
     def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def substituted(name: int | str, argument: Any) -> Any:

@@ -28,7 +28,7 @@ def _run(driver: Driver, dtype: DType, name: str, values: list[Value], count: in
 
 
 def draw(driver: Driver, mode: str, keys: Value, other: Value, tolerance: float, out: Value) -> None:
-    """All are in C order and have the same leading axes. ``other`` holds the numbers to fold in, or the weights."""
+    """All are in C order and have the same leading axes. ``other`` holds a number for each key, or the weights."""
     rows = keys.size // 2
     length = out.size // max(rows, 1)
     if mode.startswith("weighted") and rows:
@@ -37,6 +37,8 @@ def draw(driver: Driver, mode: str, keys: Value, other: Value, tolerance: float,
         return
     elif mode == "fill":
         _run(driver, out.dtype, "fill", [keys, out], rows * -(-length * out.dtype.itemsize // 16), length)
+    elif mode == "fill_from":
+        _run(driver, out.dtype, "fill_from", [keys, other, out], out.size, length)
     elif mode == "fold":
         _run(driver, out.dtype, "fold_in", [keys, other, out], rows)
     else:

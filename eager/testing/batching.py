@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, unflatten
 from eager.api.creation import array
-from eager.testing.closeness import assert_allclose, to_numpy
+from eager.testing.closeness import assert_allclose, placed_like, to_numpy
 from eager.transforms.batching import vmap
 
 
@@ -51,7 +51,7 @@ def check_vmap(
         raise ValueError("check_vmap: no argument is an array")
 
     def call(*inputs: Any) -> Any:
-        return f(*unflatten(args, [array(x) if i in examples else x for i, x in enumerate(inputs)]))
+        return f(*unflatten(args, [placed_like(x, given[i]) if i in examples else x for i, x in enumerate(inputs)]))
 
     cases = [(set(examples), 0), (set(examples), -1)] + [({i}, 0) for i in examples if len(examples) > 1]
     for mapped, axis in cases:

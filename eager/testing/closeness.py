@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, matching_leaves
+from eager.api.creation import array
 
 # By the bytes in one real number.
 _TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-9}
@@ -14,6 +15,16 @@ _TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-9}
 
 def to_numpy(x: Any) -> NDArray[Any]:
     return x.numpy() if isinstance(x, Tensor) else np.array(x)
+
+
+def placed_like(x: Tensor, model: Any) -> Tensor:
+    """A copy of ``x`` where ``model`` is: on its device, and sharded as it is."""
+    x = array(x, device=model.device if isinstance(model, Tensor) else None)
+    if isinstance(model, Tensor) and model.is_dist():
+        from eager.distributed import reshard
+
+        return reshard(x, model.process_mesh, model.placements)
+    return x
 
 
 def precision(*dtypes: np.dtype[Any]) -> int | None:

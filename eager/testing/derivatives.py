@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.api.creation import array
-from eager.testing.closeness import assert_allclose, precision, to_numpy
+from eager.testing.closeness import assert_allclose, placed_like, precision, to_numpy
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import vjp
 
@@ -58,7 +58,7 @@ def check_grads(
 
         def argument(leaf: Any) -> Any:
             if _is_inexact(leaf):
-                return next(supply).copy() if isinstance(leaf, (Tensor, np.ndarray)) else next(supply)[()]
+                return placed_like(next(supply), leaf) if isinstance(leaf, (Tensor, np.ndarray)) else next(supply)[()]
             return array(leaf) if isinstance(leaf, (Tensor, np.ndarray)) else leaf
 
         return [leaf for leaf in leaves(f(*tree_map(argument, args))) if _is_inexact(leaf)]

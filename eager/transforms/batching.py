@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Literal, NoReturn
 
+from eager._core import cell
 from eager._core.dispatch import Trace, thread_state
 from eager._core.layout import axis_index
 from eager._core.results import deliver
@@ -160,4 +161,6 @@ def _stacked(trace: Batching, value: Any, axis: Any, size: int) -> Any:
             raise ValueError("vmap: out_axes is None for a result that differs from one example to the next")
         return value
     batch = value.inner if trace.owns(value) else broadcast(value, (size, *value.shape))
+    if value.ndim == 0 and not trace.owns(value):
+        cell.loosen(batch)  # each example's number could meet a device
     return _moved(batch, 0, axis_index("vmap: out_axes", axis, batch.ndim))

@@ -61,6 +61,7 @@ cdef int write(
 cdef bint waited_for(Cell root) except -1
 cdef int lock(Cell root) except -1
 cdef int put_in_c_order(Cell root) except -1
+cpdef object layout_in(Cell cell)
 cpdef object share(Cell cell, str action)
 
 

@@ -5,16 +5,18 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from eager._core cimport device, dispatch, pool
+from eager._core cimport dispatch, pool, sharded
 from eager._core.dispatch cimport (
-    Recorder, Trace, Wrapper, apply, concrete, current, mixed_devices, plain, recorder, thread_state,
+    Recorder, Trace, Wrapper, apply, concrete, current, is_differentiated, mixed_devices, plain, recorder, thread_state,
 )
 from eager._core.host cimport export
 from eager._core.layout cimport FLOAT64, MAX_DIMS
 from eager._core.memory cimport copy_into, in_c_order, packed_copy
 from eager._core.path cimport whole
+from eager._core.sharded cimport SHARDED, layout_of
 from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, is_contiguous, is_shared, references
 from eager._kernels.assign cimport view
+from eager._kernels.transfer cimport placed
 
 from eager._core.value import operators
 
@@ -172,7 +174,7 @@ cdef Value read_root(Cell root):
 
 
 cdef inline Value marked(Value value, Cell root):
-    if device.several and value.role != LOOSE and not root.scalar:
+    if value.role != LOOSE and not root.scalar:
         value.role = LOOSE if root.for_ndarray else ANCHORED
     return value
 
@@ -253,7 +255,7 @@ cdef bint admit(Cell root, Value value, bint overlaid) except -1:
     cdef bint younger = False
     cdef Trace trace
     value = current(value)
-    while value.level:
+    while value.level > SHARDED:
         trace = (<Wrapper>value).trace
         if trace.level > root.birth:
             trace.admit()
@@ -310,9 +312,14 @@ cdef int write(
     cdef Value base
     cdef bint simple, donate
     cdef int i
+    cdef list downloads = None
+    marked(root.value, root)
     for i in range(1, count):
         if (<Value>operands[i]).device and (<Value>operands[i]).device != root.value.device:
-            mixed_devices(primitive, root.value.device, (<Value>operands[i]).device)
+            if root.value.role != LOOSE:
+                mixed_devices(primitive, root.value.device, (<Value>operands[i]).device)
+            downloads = [placed(<Value>operands[i], (<Value>operands[i]).type, root.value.device), downloads]
+            operands[i] = <PyObject*>downloads[0]
     if dispatch.observers:
         root = bound(root)
         if primitive.checks_data and recorder() is not None and not recorder().tracing:
@@ -345,10 +352,10 @@ cdef int put_in_c_order(Cell root) except -1:
 
 
 cpdef object share(Cell cell, str action):
-    """An ndarray on the tensor's own memory, which the tensor then writes in place; from a device, a copy."""
+    """An ndarray on the tensor's own memory, which the tensor then writes in place; a copy if that is elsewhere."""
     if cell is None:
         raise TypeError("share takes a tensor")
-    if root_of(cell).value.device:
+    if root_of(cell).value.device or layout_of(root_of(cell).value) is not None:
         return export(plain(read(cell), action), cell.scalar)
     cdef Cell root = in_effect(root_of(cell))
     cdef Value value = plain(read_root(root), action)
@@ -452,6 +459,22 @@ def standing_for_ndarray(Cell cell not None, bint flag=True):
     return cell
 
 
+def is_loose(Cell cell not None):
+    """Whether the tensor would be an ndarray but for a transform, and so may meet tensors on a device."""
+    return root_of(cell).for_ndarray or root_of(cell).value.role == LOOSE
+
+
+def loosen(Value value not None):
+    if not value.device:
+        value.role = LOOSE
+    return value
+
+
+def is_tracked(Cell cell not None):
+    """Whether a live ``grad``, ``vjp`` or ``jvp`` is following the tensor. It takes no view, which could communicate."""
+    return is_differentiated(read(root_of(cell)))
+
+
 def is_root(Cell cell not None):
     return cell.root is None
 
@@ -460,7 +483,7 @@ def followers(Cell root not None):
     """The traces that made this root and follow its value."""
     cdef Value value = root.value
     found = []
-    while value.level:
+    while value.level > SHARDED:
         found.append((<Wrapper>value).trace)
         value = (<Wrapper>value).inner
     return found
@@ -489,9 +512,20 @@ def spec_of(Cell cell not None):
     return spec
 
 
+cpdef object layout_in(Cell cell):
+    """How a tensor is sharded, or None. It communicates nothing."""
+    cdef Cell root = root_of(cell)
+    if sharded.engine is None or layout_of(owner_of(root).value) is None:
+        return None
+    layout = layout_of(root.origin.link.read() if root is not owner_of(root) else root.value)
+    if cell is not root:
+        layout = sharded.engine.layout_along(root.value, layout, cell.path)
+    return layout.seen_with(path_of(cell).ndim)
+
+
 def make_ancient(Cell root not None):
     """Count a root as older than every transform, as state that a module makes on first use must be."""
-    root.birth = 0
+    root.birth = SHARDED
 
 
 def follow_weight(Cell weight not None, Wrapper value not None):

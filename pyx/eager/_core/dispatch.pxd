@@ -40,6 +40,7 @@ cdef class Primitive:
     cdef readonly bint reversible       # it has a reverse rule of its own, and need not be decomposed
     cdef readonly bint launches         # it runs a kernel, unlike a view
     cdef public bint checks_data        # its kernel may raise, depending on the elements
+    cdef public bint distributes        # its result may be sharded though its operands are not
     cdef bint keeps_result
     cdef readonly int linear            # it is linear in this many leading operands together; -1 for all
 
@@ -94,6 +95,7 @@ cdef class Deferred(Value):
     # A recorded result. A flush gives it data, and it is a dense value from then on.
     cdef Recorder recorder
     cdef Py_ssize_t number
+    cdef public object layout           # under `jit`, how it will be sharded
 
 
 @cython.final
@@ -103,6 +105,7 @@ cdef class ThreadState:
     cdef Recorder recorder
     cdef public list regions            # for each open `fuse`, whether it started the recorder
     cdef public list maps               # the running calls of vmap, outermost first
+    cdef public object creator          # makes new tensors sharded, or None
 
 
 # The newest level. A cell made now is inside every trace up to it.

@@ -11,6 +11,8 @@ from time import perf_counter
 
 cdef object threads = local()
 
+newest_level = 1    # which sharded values have
+
 
 @cython.final
 cdef class ThreadState:
@@ -78,7 +80,7 @@ def is_sole(list values not None, Py_ssize_t index):
 def is_followed(Value value not None):
     """Whether a transform, ``jit`` included, stands between the value and its data."""
     cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
-    return value.level != 0 or (owner is not None and owner.tracing)
+    return value.level > 1 or (owner is not None and owner.tracing)
 
 
 def start_profile(listener):
@@ -340,7 +342,7 @@ cpdef int report(str name, int where, double seconds) except -1:
 
 
 cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
-    if not observers or not primitive.launches or not thread_state().profiles:
+    if not observers or not primitive.launches or primitive.distributes or not thread_state().profiles:
         return primitive.run(operands, count, params, donate)
     device.wait_for(device_of(operands, count))
     start = perf_counter()
@@ -359,26 +361,14 @@ cdef int mixed_devices(Primitive primitive, int first, int second) except -1:
     )
 
 
-cdef bint check_devices(Primitive primitive, PyObject** operands, int count) except -1:
-    # Says whether the result would be an ndarray, but for a transform.
+cdef int check_devices(Primitive primitive, PyObject** operands, int count) except -1:
     cdef int where = -1, i
-    cdef bint loose = False
     for i in range(count):
         if (<Value>operands[i]).device or ((<Value>operands[i]).role == ANCHORED and (<Value>operands[i]).ndim):
             if where >= 0 and where != (<Value>operands[i]).device:
                 mixed_devices(primitive, where, (<Value>operands[i]).device)
             where = (<Value>operands[i]).device
-        loose |= (<Value>operands[i]).role == LOOSE
-    return loose and where < 0
-
-
-cdef object apply_among_devices(Primitive primitive, PyObject** operands, int count, object params, bint donate):
-    cdef bint loose = check_devices(primitive, operands, count)
-    result = apply_wrapped(primitive, operands, count, params, donate)
-    if loose:
-        for each in result if type(result) is tuple else (result,):
-            (<Value>each).role = LOOSE
-    return result
+    return 0
 
 
 cdef object apply_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
@@ -393,8 +383,6 @@ cdef object apply_observed(Primitive primitive, PyObject** operands, int count, 
 
 cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int top = 0, i
-    if count == 0:
-        raise TypeError(f"{primitive.name} cannot take 0 operands")
     for i in range(1, count):
         if (<Value>operands[i]).level > (<Value>operands[top]).level:
             top = i
@@ -406,16 +394,25 @@ cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, o
     return apply_list(primitive, [current(<Value>operands[i]) for i in range(count)], params, False)
 
 
+cdef object apply_slowly(Primitive primitive, PyObject** operands, int count, object params, bint donate):
+    cdef int roles = 0, i
+    if device.several:
+        check_devices(primitive, operands, count)
+    for i in range(count):
+        roles |= (<Value>operands[i]).role
+    result = apply_wrapped(primitive, operands, count, params, donate)
+    if roles == LOOSE:
+        for each in result if type(result) is tuple else (result,):
+            (<Value>each).role = ANCHORED if (<Value>each).device else LOOSE
+    return result
+
+
 cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int i
     for i in range(count):
-        if not in_host_memory(<Value>operands[i]):
-            if device.several:
-                return apply_among_devices(primitive, operands, count, params, donate)
-            return apply_wrapped(primitive, operands, count, params, donate)
+        if not in_host_memory(<Value>operands[i]) or (<Value>operands[i]).role == LOOSE:
+            return apply_slowly(primitive, operands, count, params, donate)
     if observers:
-        if device.several:
-            return apply_among_devices(primitive, operands, count, params, donate)
         return apply_observed(primitive, operands, count, params, donate)
     return primitive.run(operands, count, params, donate)
 

@@ -8,9 +8,11 @@ from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.loops cimport cast_loop
+from eager._core.sharded cimport Pieces
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
 from eager._core.value cimport (
-    abstract, alias, allocate, allocate_ordered, extent, is_broadcast, is_contiguous, references, stride_order,
+    STRONG, UNMARKED, abstract, alias, allocate, allocate_ordered, extent, is_broadcast, is_contiguous, references,
+    stride_order,
 )
 
 cdef enum:
@@ -86,7 +88,7 @@ cdef Value stretched_like(Value copy, Value value):
             copy.dims[i] = value.dims[i]
             copy.strides[i] = 0
     copy.size = value.size
-    copy.weak = value.weak
+    copy.weak, copy.role = value.weak, value.role
     return copy
 
 
@@ -114,7 +116,7 @@ cpdef Value resident(Value value, int device):
     if part.size:
         backend(device | value.device).queue.transfer(copy, part)
     copy = stretched_like(copy, value)
-    copy.weak = 0
+    copy.weak, copy.role = STRONG, UNMARKED
     return copy
 
 
@@ -201,6 +203,9 @@ cpdef Value retain(Value value):
     """``value``, on memory that nothing else can change and that is no larger than it needs."""
     if value is None:
         raise TypeError("retain takes a value")
+    if type(value) is Pieces:
+        (<Pieces>value).values[:] = [retain(piece) for piece in (<Pieces>value).values]
+        return value
     if value.level:
         # Wrappers never hold shared memory, and an equal inner value is no observable change.
         (<Wrapper>value).inner = retain((<Wrapper>value).inner)

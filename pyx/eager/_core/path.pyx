@@ -120,6 +120,11 @@ cdef class Path:
         """Whether the view is its source, element for element."""
         return self.is_whole()
 
+    def parts(self):
+        """``(source shape, flat, start, [(length, source axis, step)])``, as ``make_path`` takes them."""
+        axes = tuple([(self.dims[i], self.axis[i], self.step[i]) for i in range(self.ndim)])
+        return self.source_shape, self.flat, as_tuple(self.start, min(self.rank, 1) if self.flat else self.rank), axes
+
     def labels(self):
         """Einsum labels for the source's axes and the view's; an axis that is cut or merged has none."""
         source = ["*"] * self.rank
@@ -293,3 +298,25 @@ cdef class Path:
 
 
 use_slabs(Path)
+
+
+def make_path(tuple source not None, bint flat, start, tuple axes not None):
+    """The path with these ``parts``. It raises if that would reach outside its source."""
+    cdef Path path = blank(len(source), len(axes))
+    cdef int i
+    path.flat = flat
+    for i in range(path.rank):
+        path.source[i], path.start[i] = source[i], start[i] if i == 0 or not flat else 0
+    for i in range(path.ndim):
+        path.dims[i], path.axis[i], path.step[i] = axes[i]
+    lengths = [checked_size(path.source, path.rank, BOOL)] if flat else source
+    if checked_size(path.dims, path.ndim, BOOL):
+        for axis, length in enumerate(lengths):
+            reaches = [(n - 1) * step for n, along, step in axes if along == axis]
+            low, high = sum([min(each, 0) for each in reaches]), sum([max(each, 0) for each in reaches])
+            if not 0 <= start[axis] + low <= start[axis] + high < length:
+                raise ValueError("this path reaches outside its source")
+    if not all([-1 <= along < len(lengths) for _, along, _ in axes]):
+        raise ValueError("this path names an axis that its source lacks")
+    path.finish()
+    return path

@@ -6,11 +6,12 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy
 
-from eager._core cimport pool
+from eager._core cimport pool, sharded
 from eager._core.device cimport check_holds
 from eager._core.dispatch cimport Deferred, Primitive, Recorder, Trace, force, items, run_observed, swap_recorder
 from eager._core.memory cimport retain
 from eager._core.replay cimport Plan
+from eager._core.sharded cimport SHARDED
 from eager._core.storage cimport forget_snapshot
 from eager._core.value cimport Value, describe_as, is_shared, references
 
@@ -46,6 +47,7 @@ cdef class Recording(Recorder):
     defines ``stand_in(root)``: the value that the function sees in a cell older than the recording.
     """
 
+    cdef readonly bint shards   # it has recorded a sharded value
     cdef list entries
     cdef void* flusher
     cdef unsigned int flusher_generation
@@ -62,20 +64,23 @@ cdef class Recording(Recorder):
         """``(older root, its stand-in)`` for each that the function has reached, in that order."""
         return list(self.stand_ins.values())
 
-    def placeholder(self, Value model not None):
-        """An input with the shape and dtype of ``model``, and no data."""
+    cpdef Deferred placeholder(self, Value model, layout=None):
+        """An input with the shape and dtype of ``model``, sharded as ``layout`` says, and with no data."""
+        if model is None:
+            raise TypeError("a placeholder needs a model")
         cdef Deferred value = Deferred.__new__(Deferred)
         describe_as(value, model, 0)
         value.recorder = self
         value.number = -1
+        value.layout = layout
         return value
 
-    cdef Deferred append(self, Primitive primitive, object params, list operands, Value model, bint fallible):
+    cdef Deferred append(self, Primitive primitive, params, list operands, Value model, bint fallible, layout):
         cdef Entry entry = Entry.__new__(Entry)
         entry.primitive, entry.params, entry.operands, entry.fallible = primitive, params, operands, fallible
         if model.device:
             check_holds(model.device, model.type)
-        entry.result = self.placeholder(model)
+        entry.result = self.placeholder(model, layout)
         self.entries.append(entry)
         return entry.result
 
@@ -83,6 +88,8 @@ cdef class Recording(Recorder):
         cdef list kept = []
         cdef Value operand
         cdef int i
+        if primitive.distributes and not self.tracing:
+            return primitive.run(operands, count, params, False)    # what it does to each piece is recorded
         inferred = primitive.deduce(operands, count, params)
         cdef bint fallible = primitive.can_fail(operands)
         cdef bint writes_shared = donate and is_shared(<Value>operands[0])
@@ -99,13 +106,32 @@ cdef class Recording(Recorder):
             self.flush()
         for i in range(count):
             operand = <Value>operands[i]
-            if operand.data == NULL and (type(operand) is not Deferred or (<Deferred>operand).recorder is not self):
-                force(operand)
+            self.adopt(operand)
             kept.append(retain(operand) if is_shared(operand) else operand)
+        layout = None
+        if self.tracing and sharded.engine is not None:
+            layout = sharded.engine.layout_after(primitive, kept, params)
+            self.shards |= layout is not None
         if type(inferred) is not tuple:
-            return self.append(primitive, params, kept, inferred, fallible)
-        whole = self.append(primitive, params, kept, inferred[0], fallible)
-        return tuple([self.append(None, i, [whole], inferred[i], False) for i in range(len(inferred))])
+            return self.append(primitive, params, kept, inferred, fallible, layout)
+        whole = self.append(primitive, params, kept, inferred[0], fallible, layout)
+        return tuple([self.append(None, i, [whole], inferred[i], False, layout) for i in range(len(inferred))])
+
+    def note(self, Primitive primitive not None, list operands not None, params):
+        """Record an operation on sharded values as a whole, as ``jit`` does: they are split up at each replay."""
+        cdef Value operand
+        for operand in operands:
+            if operand is None or operand.level > SHARDED or not self.tracing:
+                raise TypeError("only jit records sharded values")
+        return self.record(primitive, items(operands), len(operands), params, False)
+
+    cdef int adopt(self, Value value) except -1:
+        # Leaves it dense, sharded, or this recording's own.
+        if value.level == SHARDED:
+            self.shards = True
+        elif value.data == NULL and (type(value) is not Deferred or (<Deferred>value).recorder is not self):
+            force(value)
+        return 0
 
     cdef tuple structure(self, list entries, list inputs, list uses):
         # (primitive, params, operand numbers) for each entry, where input k is numbered ~k. It extends
@@ -135,8 +161,7 @@ cdef class Recording(Recorder):
         structure = self.structure(entries, inputs, [])
         known = {<size_t><void*>value: k for k, value in enumerate(inputs)}
         for value in results:
-            if value.data == NULL and (type(value) is not Deferred or (<Deferred>value).recorder is not self):
-                force(value)
+            self.adopt(value)
         return described(structure, entries), [number_of(value, known, inputs) for value in results]
 
     def discard(self):
@@ -198,7 +223,7 @@ cdef class Recording(Recorder):
 
 
 cdef Py_ssize_t number_of(Value value, dict known, list inputs) except? -1:
-    if value.data == NULL and (<Deferred>value).number >= 0:
+    if value.data == NULL and type(value) is Deferred and (<Deferred>value).number >= 0:
         return (<Deferred>value).number
     number = known.setdefault(<size_t><void*>value, len(inputs))
     if number == len(inputs):

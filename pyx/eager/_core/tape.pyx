@@ -7,9 +7,11 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
+from eager._core cimport sharded
 from eager._core.dispatch cimport DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, as_list, wrap
 from eager._core.layout cimport is_inexact
 from eager._core.memory cimport retain
+from eager._core.sharded cimport conformed, layout_of
 from eager._core.value cimport Value, abstract, describe_as, references, same_shape
 from eager._kernels.assign cimport broadcast, reshape, zeros_like
 from eager._kernels.pointwise cimport add
@@ -71,6 +73,7 @@ cdef class Node(Value):
     cdef Primitive primitive    # None for a leaf and for such a child
     cdef object params          # a child's: (its index, the number of results)
     cdef object result
+    cdef object layout          # how the result was sharded
     cdef Py_ssize_t number
     cdef int count
     cdef PyObject** links       # each operand's node or NULL, then what was saved of each
@@ -141,6 +144,8 @@ cdef class Tape(Trace):
 
     cdef Wrapper track(self, Node node, Value value):
         describe_as(node, value, 0)
+        if sharded.engine is not None:
+            node.layout = layout_of(value)
         node.number = self.length
         self.length += 1
         node.earlier, node.listed_at = self.latest, &self.latest
@@ -221,7 +226,7 @@ cdef class Tape(Trace):
             if leaf is None or leaf.number >= sweep.length:
                 raise ValueError("this leaf is not on the tape")
             found = sweep.slots[leaf.number].cotangent
-            gradients.append(zeros_like(leaf) if found == NULL else <object>found)
+            gradients.append(conformed(zeros_like(leaf) if found == NULL else <Value>found, leaf.layout))
         if consume:
             self.release()
         return gradients
@@ -285,6 +290,8 @@ cdef class Sweep(Pull):
             return self.add_to(node, self.summed_to(cotangent, node.dims, node.ndim))
         if cotangent.type != node.type or cotangent.weak or cotangent.device != node.device:
             return self.add_to(node, placed(cotangent, node.type, node.device))
+        if node.layout is not None:
+            cotangent = sharded.engine.split_like(cotangent, node.layout)
         if slot.node == NULL:
             relink(&slot.node, node)
         if slot.cotangent == NULL:
@@ -306,7 +313,8 @@ cdef class Sweep(Pull):
     cdef Value take(self, int index):
         if self.has(index):
             return <Value>self.remove((<Node>self.parents[index]).number)
-        return zeros_like(<Node>self.parents[index])
+        cdef Node node = <Node>self.parents[index]
+        return zeros_like(node) if node.layout is None else sharded.engine.split_like(zeros_like(node), node.layout)
 
     cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim):
         cdef uint64_t inner = 0, outer = 0
@@ -327,6 +335,6 @@ cdef object SPENT = object()
 
 
 def fit(Value value not None, Value model not None):
-    """A tangent, brought to the shape, dtype and device of ``model``."""
+    """A tangent, brought to the shape, dtype, device and sharding of ``model``."""
     value = placed(value, model.type, model.device)
-    return value if same_shape(value, model) else broadcast(value, model.dims, model.ndim)
+    return conformed(value if same_shape(value, model) else broadcast(value, model.dims, model.ndim), layout_of(model))

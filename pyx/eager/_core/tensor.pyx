@@ -6,7 +6,7 @@ from cpython.dict cimport PyDict_SetItem
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 
-from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
+from eager._core.cell cimport Cell, layout_in, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport owned_value_on, try_operand
 from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
@@ -214,8 +214,10 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         return item_at(value.data, value.type)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
-        if root_of(self).value.device:
-            raise BufferError(f"a tensor on {self.device} has no memory to share; use x.numpy(), which copies")
+        if root_of(self).value.device or layout_in(self) is not None:
+            raise BufferError(
+                f"a tensor that is sharded or on a device, here {self.device}, has no memory to share; use x.numpy()"
+            )
         PyObject_GetBuffer(share(self, "a buffer"), buffer, flags)
 
     def __richcmp__(self, other, int comparison):

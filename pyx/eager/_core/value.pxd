@@ -17,7 +17,7 @@ cdef enum:
 cdef enum:
     UNMARKED = 0
     ANCHORED = 1    # a tensor: it may not
-    LOOSE = 2       # what would be an ndarray, but for a transform
+    LOOSE = 2       # what would be an ndarray but for a transform, and what is computed from such values alone
 
 
 @cython.no_gc

@@ -9,7 +9,7 @@ cdef Primitive FULL
 
 # The primitive for `view[...] = operation(view, operand)`.
 cdef Primitive in_place(Pointwise operation)
-cdef Primitive accumulator()
+cpdef Primitive accumulator()
 
 cdef Value view(Value value, Path path)
 cdef Value broadcast(Value value, const Py_ssize_t* dims, int ndim)

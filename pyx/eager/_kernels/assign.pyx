@@ -256,26 +256,30 @@ cdef Value with_unit_axes(Value value, int ndim):
     return whole(value.dims, value.ndim).reshaped(dims, ndim).locate(value)
 
 
+cdef InPlace new_in_place(Pointwise operation):
+    if operation.arity != 2:
+        raise TypeError(f"{operation.name} has no in-place form")
+    cdef bint adds = operation.name == "add"
+    cdef InPlace primitive = InPlace("assign_" + operation.name, linear=2 if adds else 0)
+    primitive.operation = operation
+    primitive.reversible = adds
+    return primitive
+
+
 cdef Primitive in_place(Pointwise operation):
-    cdef InPlace primitive
     if operation.in_place is None:
-        if operation.arity != 2:
-            raise TypeError(f"{operation.name} has no in-place form")
-        adds = operation.name == "add"
-        primitive = InPlace("assign_" + operation.name, linear=2 if adds else 0)
-        primitive.operation = operation
-        primitive.reversible = adds
-        operation.in_place = primitive
+        operation.in_place = new_in_place(operation)
     return operation.in_place
 
 
 cdef Primitive ACCUMULATE = None
 
 
-cdef Primitive accumulator():
+cpdef Primitive accumulator():
+    """The ``assign_add`` that sums cotangents. No tensor is behind it, so its result may be sharded in any way."""
     global ACCUMULATE
     if ACCUMULATE is None:
-        ACCUMULATE = in_place(operators["add"].primitive)
+        ACCUMULATE = new_in_place(operators["add"].primitive)
     return ACCUMULATE
 
 

@@ -361,7 +361,8 @@ cdef class Scatter(Primitive):
 
     def axes(self, operands, params):
         source, index, selected = selection_labels(params[0], params[1], len(operands) - 2)
-        index = "*" * len(index)
+        if self.mode == WRITE:      # which of two writes is the last depends on all the indices
+            index = "*" * len(index)
         return (source, index + selected[len(index):]) + (index,) * (len(operands) - 2), source
 
     cdef Value result_of(self, Selection selection):

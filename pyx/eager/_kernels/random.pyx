@@ -35,9 +35,9 @@ cdef enum:
     LANES = 64              # blocks of 16 bytes made at once
 
 cdef enum:
-    FILL, FOLD, SHUFFLE, WEIGHTED, WEIGHTED_ONCE
+    FILL, FILL_FROM, FOLD, SHUFFLE, WEIGHTED, WEIGHTED_ONCE
 
-cdef tuple MODES = ("fill", "fold", "shuffle", "weighted", "weighted_once")
+cdef tuple MODES = ("fill", "fill_from", "fold", "shuffle", "weighted", "weighted_once")
 
 cdef struct Draw:
     int mode, type
@@ -77,18 +77,19 @@ cdef inline double unit(uint64_t bits) noexcept nogil:
 
 
 cdef cloned_void fill(int type, char* out, const uint64_t* key, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-    # Elements `first` to `first + count`, at most LANES blocks, starting on a block.
-    cdef uint64_t bits[2 * LANES]
-    cdef Py_ssize_t size = itemsize(type), i
-    philox(<uint32_t*>bits, key, first * size // 16, (count * size + 15) // 16)
+    # Elements `first` to `first + count` of the stream, which are at most LANES blocks' worth.
+    cdef uint64_t blocks[2 * LANES + 2]
+    cdef Py_ssize_t size = itemsize(type), skipped = first * size % 16, i
+    cdef char* bits = <char*>blocks + skipped
+    philox(<uint32_t*>blocks, key, first * size // 16, (skipped + count * size + 15) // 16)
     if type == FLOAT32:
         for i in range(count):
-            (<float*>out)[first + i] = <int>((<uint32_t*>bits)[i] >> 8) * <float>(1.0 / 16777216.0)
+            (<float*>out)[i] = <int>((<uint32_t*>bits)[i] >> 8) * <float>(1.0 / 16777216.0)
     elif type == FLOAT64:
         for i in range(count):
-            (<double*>out)[first + i] = unit(bits[i])
+            (<double*>out)[i] = unit((<uint64_t*>bits)[i])
     else:
-        memcpy(out + first * size, bits, count * size)
+        memcpy(out, bits, count * size)
 
 
 cdef int fill_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
@@ -99,8 +100,8 @@ cdef int fill_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
     for piece in range(chunk_start(total, draw.chunks, chunk), chunk_start(total, draw.chunks, chunk + 1)):
         row, first = piece // batches, piece % batches * batch
         fill(
-            draw.type, data[1] + row * draw.length * itemsize(draw.type), <uint64_t*>data[0] + 2 * row, first,
-            min(batch, draw.length - first),
+            draw.type, data[1] + (row * draw.length + first) * itemsize(draw.type), <uint64_t*>data[0] + 2 * row,
+            first + ((<int64_t*>data[2])[row] if draw.mode == FILL_FROM else 0), min(batch, draw.length - first),
         )
     return 0
 
@@ -166,7 +167,7 @@ cdef int run_draw(void* config, char** data) except -1 nogil:
     cdef int64_t* out = <int64_t*>data[1]
     cdef Ranked* ranks
     cdef Py_ssize_t row
-    if draw.mode == FILL:
+    if draw.mode <= FILL_FROM:
         return parallel_for(fill_chunk, &job, draw.chunks)
     if draw.mode == FOLD or draw.mode == SHUFFLE:
         for row in range(draw.keys):
@@ -213,17 +214,17 @@ cdef class Sampler(Primitive):
         self.checks_data = mode >= WEIGHTED
 
     def axes(self, operands, params):
-        return ("*", "" if self.mode == FOLD else "*")[:len(operands)], "*" * len(params[0])
+        return ("*", "" if self.mode in (FILL_FROM, FOLD) else "*")[:len(operands)], "*" * len(params[0])
 
     cdef object deduce(self, PyObject** operands, int count, object params):
         cdef Py_ssize_t dims[2 * MAX_DIMS]
         cdef int wanted = 1 if self.mode in (FILL, SHUFFLE) else 2, type = type_of(params[1]), i
         expect(self, count, wanted, wanted)
         cdef Value key = <Value>operands[0], other = <Value>operands[count - 1]
-        cdef int other_lead = other.ndim - (self.mode != FOLD), lead = max(key.ndim - 1, other_lead)
+        cdef int other_lead = other.ndim - (self.mode not in (FILL_FROM, FOLD)), lead = max(key.ndim - 1, other_lead)
         if key.ndim == 0 or key.dims[key.ndim - 1] != 2 or key.type != UINT64 or other_lead < 0:
             raise ValueError(f"{self.name} takes a key of two uint64")
-        if type not in (FLOAT32, FLOAT64, INT64, UINT64) or (self.mode != FILL and type not in (INT64, UINT64)):
+        if type not in (FLOAT32, FLOAT64, INT64, UINT64) or (self.mode > FILL_FROM and type not in (INT64, UINT64)):
             raise TypeError(f"{self.name} cannot give {params[1]}")
         for i in range(lead):
             dims[i] = 1
@@ -235,13 +236,13 @@ cdef class Sampler(Primitive):
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[3]
         cdef Value result = self.deduce(operands, count, params), other = <Value>operands[count - 1]
-        cdef int lead = max((<Value>operands[0]).ndim - 1, other.ndim - (self.mode != FOLD))
+        cdef int lead = max((<Value>operands[0]).ndim - 1, other.ndim - (self.mode not in (FILL_FROM, FOLD)))
         cdef Value keys = spread_over_keys(<Value>operands[0], result, lead, 1, UINT64)
         cdef Draw draw = Draw(
             self.mode, result.type, keys.size // 2, result.size // max(keys.size // 2, 1), 0,
             chunks_for(2 * result.size), 1.5e-8 if other.type == FLOAT64 else 3.5e-4,
         )
-        if self.mode == FOLD:
+        if self.mode in (FILL_FROM, FOLD):
             other = spread_over_keys(other, result, lead, 0, UINT64)
         elif self.mode >= WEIGHTED:
             draw.choices = other.dims[other.ndim - 1]
@@ -268,6 +269,8 @@ BELOW_LOOPS = [new_loop(below_loop, (UINT64, UINT64, UINT64, UINT64), 2)]
 
 # Uniform floats in [0, 1), or raw bits for an integer dtype.
 uniform = Sampler("random", FILL)
+# The same, from the element that the second operand numbers on.
+uniform_from = Sampler("random", FILL_FROM)
 fold_in = Sampler("fold_in", FOLD)
 permutation = Sampler("permutation", SHUFFLE)
 weighted = Sampler("choice", WEIGHTED)

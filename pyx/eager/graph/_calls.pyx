@@ -5,8 +5,8 @@ cimport numpy as cnp
 from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
-from eager._core cimport dispatch
-from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, waited_for
+from eager._core cimport dispatch, sharded
+from eager._core.cell cimport Cell, layout_in, lock, new_root, path_of, read, root_of, waited_for
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport dense, force, items, put, recorder, thread_state
@@ -78,6 +78,8 @@ cdef class Arguments:
         self.length += ndim + 1
         if (cell.root is not None or cell.origin is not None) and not is_c_ordered(cell):
             self.note(logical_strides(cell))
+        if sharded.engine is not None and (layout := layout_in(cell)) is not None:
+            self.note((layout, tuple(layout.mesh.dim_names)))
         if type(cell) is not TENSOR:
             self.note((type(cell), getattr(cell, "name", None), getattr(cell, "requires_grad", None)))
         return 0
@@ -142,16 +144,17 @@ cdef class Replay:
     cdef list plans
     cdef dict aliased           # the variants for calls in which those inputs do share a root
     cdef bint draws
+    cdef bint shards            # it has no plan, and each operation is split up as it is replayed
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef unsigned long long used
 
     def __cinit__(
         self, recording, list bound not None, list constants not None, list written not None,
-        list distinct not None, list assumed not None, bint draws, int lone,
+        list distinct not None, list assumed not None, bint draws, bint shards, int lone,
     ):
         self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
-        self.plans, self.aliased = [], {}
+        self.shards, self.plans, self.aliased = shards, [], {}
 
     cdef bint holds(self) except -1:
         for subject, attribute, value in self.assumed:
@@ -209,7 +212,8 @@ cdef class Replay:
         cdef list cells = arguments.cells, results = None, held = None
         cdef Cell cell
         cdef Py_ssize_t count = len(self.written), i
-        if not (dispatch.observers and recorder() is not None) and not (self.draws and thread_state().maps):
+        cdef bint recorded = dispatch.observers and recorder() is not None
+        if not (recorded or self.shards or (self.draws and thread_state().maps)):
             if count:
                 held = lock_written(cells, self.written)
             try:
@@ -368,6 +372,8 @@ cdef class Compiled:
         """``(the recording, its input values)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
+        if replay.shards:
+            raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
         return replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
 
 

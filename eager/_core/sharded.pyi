@@ -1,0 +1,16 @@
+from typing import Any
+
+from eager._core.dispatch import Trace, Wrapper
+from eager._core.value import Value
+
+class Pieces(Value):
+    layout: Any
+    values: list[Value]
+    index: tuple[int, ...]
+    resolved: Any
+    spare: Value | None
+
+def install(trace: Trace) -> None: ...
+def installed() -> Any: ...
+def sharded(model: Value, layout: Any, values: list[Value], index: tuple[int, ...]) -> Wrapper: ...
+def layout_of(value: Value) -> Any: ...

@@ -1,0 +1,95 @@
+"""Layouts: a mesh and placements in the form that the rules use, and the block that each rank holds."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eager.distributed.job import collectives
+from eager.distributed.mesh import ProcessMesh
+from eager.distributed.placements import Partial, Placement, Replicate, Shard
+
+# For one mesh axis: None if replicated, the tensor's axis counted from the right, or the pending reduction's name.
+Split = int | str | None
+Splits = tuple[Split, ...]
+Shape = tuple[int, ...]
+Box = tuple[tuple[int, int], ...]  # a start and a stop along each axis
+Place = tuple[int, ...]  # a rank's coordinates in its mesh
+
+
+class Layout(NamedTuple):
+    mesh: ProcessMesh
+    splits: Splits
+
+    def seen_with(self, ndim: int) -> "Layout":
+        """As one example of a ``vmap`` sees it, with only the last ``ndim`` axes."""
+        return Layout(self.mesh, tuple(None if type(each) is int and each < -ndim else each for each in self.splits))
+
+    def placements(self, ndim: int) -> list[Placement]:
+        return [
+            Replicate() if each is None else Partial(each) if isinstance(each, str) else Shard(each + ndim)
+            for each in self.splits
+        ]
+
+
+def checked(operation: str, mesh: Any, placements: Any) -> list[Placement]:
+    """One placement for each axis of the mesh."""
+    if not isinstance(mesh, ProcessMesh):
+        raise TypeError(f"{operation}: mesh must be a ProcessMesh, not {type(mesh).__name__}")
+    if not isinstance(placements, (list, tuple)) or not all(isinstance(each, (Replicate, Shard, Partial)) for each in placements):
+        raise TypeError(f"{operation}: placements must be a list of Replicate, Shard and Partial, not {placements!r}")
+    if len(placements) > mesh.ndim:
+        raise ValueError(f"{operation}: {len(placements)} placements are too many for a mesh of shape {mesh.shape}")
+    if len({each for each in placements if each.is_partial()}) > 1:
+        raise ValueError(f"{operation}: the Partial placements in {list(placements)} must have one reduce_type")
+    return [*placements, *[Replicate()] * (mesh.ndim - len(placements))]
+
+
+def layout_for(operation: str, mesh: Any, placements: Any, shape: Shape, dtype: np.dtype[Any]) -> Layout:
+    splits: list[Split] = []
+    for each in checked(operation, mesh, placements):
+        if isinstance(each, Shard):
+            if not -len(shape) <= each.dim < len(shape):
+                raise ValueError(f"{operation}: the axis of {each} is out of range for shape {tuple(shape)}")
+            splits.append(each.dim % len(shape) - len(shape))
+        elif isinstance(each, Partial):
+            if dtype.kind not in {"avg": "fc", "any": "b", "all": "b"}.get(each.reduce_type, dtype.kind):
+                raise TypeError(f"{operation}: a tensor of {dtype} cannot be {each}")
+            splits.append(each.reduce_type)
+        else:
+            splits.append(None)
+    return Layout(mesh, tuple(splits))
+
+
+class Grid(NamedTuple):
+    """A mesh's ranks by their coordinates."""
+
+    shape: Shape
+    ranks: dict[Place, int]
+    local: tuple[Place, ...]  # of the ranks that this process plays
+
+    def group(self, place: Place, axes: Sequence[int]) -> list[Place]:
+        """The places that differ from this one only along these axes."""
+        return [each for each in self.ranks if all(a == b or i in axes for i, (a, b) in enumerate(zip(each, place, strict=True)))]
+
+    def box(self, splits: Splits, shape: Shape, place: Place) -> Box:
+        """A rank's block. A later mesh axis cuts the chunks that an earlier one made."""
+        box = [(0, length) for length in shape]
+        for split, count, position in zip(splits, self.shape, place, strict=True):
+            if type(split) is int:
+                start, stop = box[split]
+                chunk = -(-(stop - start) // count)
+                box[split] = (min(start + position * chunk, stop), min(start + (position + 1) * chunk, stop))
+        return tuple(box)
+
+
+@lru_cache(256)
+def grid_of(mesh: ProcessMesh) -> Grid:
+    ranks = dict(zip(np.ndindex(*mesh.shape), mesh.process_ids, strict=True))
+    local = [place for place, rank in ranks.items() if rank == collectives.rank or not collectives.is_job]
+    return Grid(tuple(mesh.shape), ranks, tuple(local))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(stop - start for start, stop in box)

@@ -1,0 +1,163 @@
+"""The collectives over MPI, for a process that plays one rank. Pieces on a device pass through host memory."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from eager._core.callback import on_arrays
+from eager._core.memory import fresh, packed, resident, retain, write_into
+from eager._core.value import Value
+from eager._core.views import narrow, reshape
+from eager.distributed.collectives import REDUCTIONS, Cut, Ranks, ranges
+from eager.distributed.watchdog import Watchdog
+from eager.random import agree_on_seed
+
+_NATIVE = {"sum": MPI.SUM, "avg": MPI.SUM, "prod": MPI.PROD}
+_LONGEST = 1 << 30  # elements in one call or one run of a datatype, since MPI 3 counts in 32 bits
+
+
+def _resized(shape: tuple[int, ...], axis: int, length: int) -> list[int]:
+    return [length if i == axis % len(shape) else each for i, each in enumerate(shape)]
+
+
+def _on_host(piece: Value) -> Value:
+    return packed(resident(piece, 0), piece.dtype)
+
+
+def _describe(value: Value) -> str:
+    return f"{value.dtype}{list(value.shape)}"
+
+
+@contextmanager
+def _slabs(array: NDArray[Any], axis: int, parts: list[tuple[int, int]], skip: int) -> Iterator[list[Any]]:
+    """The message of ``Alltoallw`` in which each rank but one has its range along an axis of a C-ordered array."""
+    outer, inner = int(np.prod(array.shape[:axis])), int(np.prod(array.shape[axis:][1:])) * array.itemsize
+    with ExitStack() as cleanup:
+
+        def kept(datatype: MPI.Datatype) -> MPI.Datatype:
+            cleanup.callback(datatype.Free)
+            return datatype
+
+        types = []
+        for start, stop in parts:
+            blocks, rest = divmod((stop - start) * inner, _LONGEST)
+            block = kept(MPI.BYTE.Create_contiguous(_LONGEST))
+            places = [start * inner, start * inner + blocks * _LONGEST]
+            run = kept(MPI.Datatype.Create_struct([blocks, rest], places, [block, MPI.BYTE]))
+            types.append(kept(run.Create_hvector(outer, 1, array.shape[axis] * inner).Commit()))
+        counts = [int(i != skip and each.size > 0) for i, each in enumerate(types)]
+        yield [array, counts, [0] * len(parts), types]
+
+
+@cache
+def _operation(kind: str, dtype: np.dtype[Any]) -> tuple[MPI.Op, MPI.Datatype]:
+    if kind in _NATIVE and dtype.kind != "b" and dtype != np.float16:
+        return _NATIVE[kind], MPI.Datatype.fromcode(dtype.char)
+
+    # MPI has no float16, and its maximum may lose a NaN.
+    def combine(first: Any, second: Any, _: MPI.Datatype) -> None:
+        with np.errstate(all="ignore"):
+            total = np.frombuffer(second, dtype)
+            REDUCTIONS[kind].ufunc(np.frombuffer(first, dtype), total, out=total)
+
+    return MPI.Op.Create(combine, commute=True), MPI.BYTE.Create_contiguous(dtype.itemsize).Commit()
+
+
+class OverMpi:
+    is_job = True
+
+    def __init__(self) -> None:
+        self._world = MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self._world.rank, self._world.size
+        self._everyone = tuple(range(self.size))
+        self._watchdog = Watchdog(self._world)
+        self._groups: dict[Ranks, MPI.Intracomm] = {self._everyone: self._world}
+        agree_on_seed(lambda proposal: self.exchange(proposal)[0])
+
+    def _meet(self, ranks: Ranks, purpose: str) -> MPI.Intracomm:
+        self._watchdog.meet(ranks, purpose)
+        if ranks not in self._groups:
+            self._groups[ranks] = self._world.Create_group(self._world.group.Incl(ranks))
+        return self._groups[ranks]
+
+    def all_gather(self, ranks: Ranks, pieces: list[Value], old: Cut) -> list[Value]:
+        piece, (axis, lengths) = _on_host(pieces[0]), old
+        whole = fresh(_resized(piece.shape, axis, sum(lengths)), piece.dtype, 0)
+        group = self._meet(ranks, f"all_gather of {_describe(whole)} along axis {axis}")
+        if len(set(lengths)) == 1 and piece.size < _LONGEST // 16 and np.prod(piece.shape[:axis]) == 1:
+            on_arrays(lambda mine, out: group.Allgather([mine, MPI.BYTE], [out, MPI.BYTE]), piece, whole)
+        else:
+            self._deal(group, piece, axis, [(0, piece.shape[axis])] * len(ranks), whole, old)
+        return [resident(whole, pieces[0].device)]
+
+    def all_to_all(self, ranks: Ranks, pieces: list[Value], old: Cut, new: Cut) -> list[Value]:
+        piece = _on_host(pieces[0])
+        shape = _resized(piece.shape, old[0], sum(old[1]))
+        group = self._meet(ranks, f"all_to_all of {piece.dtype}{shape} from axis {old[0]} to {new[0]}")
+        mine = fresh(_resized(tuple(shape), new[0], new[1][group.rank]), piece.dtype, 0)
+        self._deal(group, piece, new[0], ranges(new[1]), mine, old)
+        return [resident(mine, pieces[0].device)]
+
+    def _deal(
+        self, group: MPI.Intracomm, piece: Value, axis: int, parts: list[tuple[int, int]], result: Value, old: Cut
+    ) -> None:
+        """Send each rank its part of a piece, and join what arrives along the old axis. Datatypes save packing."""
+        places, me = ranges(old[1]), group.rank
+
+        def send(mine: NDArray[Any], out: NDArray[Any]) -> None:
+            with _slabs(mine, axis, parts, me) as outgoing, _slabs(out, old[0], places, me) as incoming:
+                group.Alltoallw(outgoing, incoming)
+
+        on_arrays(send, piece, result)
+        write_into(narrow(result, old[0], *places[me]), narrow(piece, axis, *parts[me]))
+
+    def all_reduce(self, ranks: Ranks, pieces: list[Value], kind: str) -> list[Value]:
+        piece = _on_host(pieces[0])
+        total, (operation, datatype) = fresh(piece.shape, piece.dtype, 0), _operation(kind, piece.dtype)
+        group = self._meet(ranks, f"all_reduce of {_describe(piece)} by {kind}")
+
+        def reduce(mine: NDArray[Any], out: NDArray[Any]) -> None:
+            for start in range(0, mine.size, _LONGEST):
+                source, target = (each.reshape(-1)[start : start + _LONGEST] for each in (mine, out))
+                group.Allreduce([source, datatype], [target, datatype], operation)
+
+        on_arrays(reduce, piece, total)
+        return [resident(total, pieces[0].device)]
+
+    def reduce_scatter(self, ranks: Ranks, pieces: list[Value], kind: str, new: Cut) -> list[Value]:
+        axis, lengths = new
+        if pieces[0].size > _LONGEST:
+            total = self.all_reduce(ranks, pieces, kind)[0]
+            part = narrow(total, axis, *ranges(lengths)[ranks.index(self.rank)])
+            return [retain(part)]
+        group = self._meet(ranks, f"reduce_scatter of {_describe(pieces[0])} by {kind} along axis {axis}")
+        source, (operation, datatype) = resident(pieces[0], 0), _operation(kind, pieces[0].dtype)
+        parts = [narrow(source, axis, *part) for part in ranges(lengths)]
+        counts, mine = [part.size for part in parts], fresh(parts[group.rank].shape, source.dtype, 0)
+        if np.prod(source.shape[:axis]) == 1:
+            outgoing = packed(source, source.dtype)
+        else:
+            outgoing = fresh((source.size,), source.dtype, 0)
+            for part, place in zip(parts, ranges(counts), strict=True):
+                write_into(reshape(narrow(outgoing, 0, *place), part.shape, None), part)
+        on_arrays(lambda a, out: group.Reduce_scatter([a, datatype], [out, datatype], counts, operation), outgoing, mine)
+        return [resident(mine, pieces[0].device)]
+
+    def broadcast(self, root: int, value: Value | None, model: Value) -> Value:
+        shared = _on_host(value) if value is not None and root == self.rank else fresh(model.shape, model.dtype, 0)
+        group = self._meet(self._everyone, f"broadcast of {_describe(model)} from rank {root}")
+
+        def send(array: NDArray[Any]) -> None:
+            for start in range(0, array.nbytes, _LONGEST):
+                group.Bcast(array.reshape(-1).view(np.uint8)[start : start + _LONGEST], root)
+
+        on_arrays(send, shared)
+        return resident(shared, model.device) if value is None else value
+
+    def exchange(self, item: Any) -> list[Any]:
+        return self._meet(self._everyone, "an exchange of descriptions").allgather(item)

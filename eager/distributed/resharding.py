@@ -1,0 +1,200 @@
+"""From one layout to another by the cheapest collectives. All communication goes through here."""
+
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from eager._core.convert import operand
+from eager._core.dispatch import dense, report, swap_recorder, thread_state
+from eager._core.functions import join
+from eager._core.sharded import Pieces, sharded
+from eager._core.value import Value, spec
+from eager._core.views import broadcast, narrow
+from eager._kernels.assign import zeros_like
+from eager._kernels.transfer import on_device
+from eager.distributed.collectives import Cut
+from eager.distributed.job import collectives
+from eager.distributed.layout import Grid, Layout, Place, Shape, Splits, grid_of, shape_of
+
+# In the order of preference: first what makes the pieces smaller, and last what makes them larger.
+_STEPS = ("slice", "reduce_scatter", "all_to_all", "all_reduce", "all_gather", "pad", "share_out")
+
+
+class Step(NamedTuple):
+    name: str
+    axes: tuple[int, ...]  # of the mesh
+    after: Splits
+
+
+def _cutting(splits: Splits, axis: Any) -> list[int]:
+    """The mesh axes that cut an axis of the tensor, outermost first."""
+    return [i for i, split in enumerate(splits) if split == axis]
+
+
+def _next_step(now: Splits, goal: Splits, i: int) -> tuple[str, Any] | None:
+    """The step that mesh axis ``i`` can take now, and its split after that."""
+    mine, wanted = now[i], goal[i]
+    # Only the innermost cut of an axis can be made or undone, and only on top of the right outer ones.
+    can_cut = type(wanted) is int and _cutting(now, wanted) == [k for k in _cutting(goal, wanted) if k < i]
+    if type(mine) is int:
+        cuts = _cutting(now, mine)
+        if cuts[-1] != i or cuts == _cutting(goal, mine)[: len(cuts)]:
+            return None
+        return ("all_to_all", wanted) if can_cut else ("pad", wanted) if wanted == "sum" else ("all_gather", None)
+    if mine == wanted:
+        return None
+    if mine is None:
+        return ("slice", wanted) if can_cut else ("share_out", wanted) if isinstance(wanted, str) else None
+    return ("reduce_scatter", wanted) if can_cut else None if type(wanted) is int else ("all_reduce", None)
+
+
+@lru_cache(1024)
+def route(now: Splits, goal: Splits) -> tuple[Step, ...]:
+    options = [(found, i) for i in range(len(now)) if (found := _next_step(now, goal, i))]
+    if not options:
+        assert now == goal
+        return ()
+    (name, split), first = min(options, key=lambda option: _STEPS.index(option[0][0]))
+    if name == "pad" and any(isinstance(each, str) and each != "sum" for each in now):
+        name, split = "all_gather", None  # a sum cannot be pending beneath another reduction
+    axes = tuple(i for found, i in options if found[0] == name) if name == "all_reduce" else (first,)
+    after = tuple(split if i in axes else each for i, each in enumerate(now))
+    return (Step(name, axes, after), *route(after, goal))
+
+
+def once_each(function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+    """``map``, but rows that hold the same values and equal other things share one call, as replicas should."""
+    done: dict[Hashable, Any] = {}
+    keys = [tuple(id(item) if isinstance(item, Value) else item for item in row) for row in zip(*columns, strict=True)]
+    for key, row in zip(keys, zip(*columns, strict=True), strict=True):
+        if key not in done:
+            done[key] = function(*row)
+    return [done[key] for key in keys]
+
+
+def constant(number: Any, shape: Shape, model: Value) -> Value:
+    """One number in a shape, taking no memory, with the dtype and device of ``model``."""
+    return broadcast(on_device(operand(model.dtype.type(number)), model.device), shape)
+
+
+@contextmanager
+def communicating(name: str) -> Iterator[None]:
+    """Whatever runs inside is one collective: it is not recorded, and a profile shows it under its name."""
+    state, start = thread_state(), time.perf_counter()
+    outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
+    try:
+        yield
+    finally:
+        swap_recorder(outer)
+        state.profiles = profiles
+    report(name, 0, time.perf_counter() - start)
+
+
+def _cut(grid: Grid, splits: Splits, shape: Shape, group: list[Place], axis: Any) -> Cut:
+    return axis, tuple(shape_of(grid.box(splits, shape, place))[axis] for place in group)
+
+
+def _communicate(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step: Step) -> list[Value]:
+    old, new = now[step.axes[0]], step.after[step.axes[0]]
+    held, results = dict(zip(grid.local, map(dense, pieces), strict=True)), {}
+    done: dict[Hashable, list[Value]] = {}
+    with communicating(step.name):
+        for place in grid.local:
+            if place in results:
+                continue
+            group = grid.group(place, step.axes)
+            mine = [each for each in group if each in held]
+            details: list[Any] = [_cut(grid, now, shape, group, old) if type(old) is int else old]
+            details += [] if new is None else [_cut(grid, step.after, shape, group, new)]
+            key = (*details, *[id(held[each]) for each in mine])
+            if key not in done:
+                ranks = tuple(grid.ranks[each] for each in group)
+                found = getattr(collectives, step.name)(ranks, [held[each] for each in mine], *details)
+                done[key] = once_each(lambda x, count=len(group): x / count, found) if old == "avg" else found
+            results.update(zip(mine, done[key], strict=True))
+    return [results[place] for place in grid.local]
+
+
+def _padded(piece: Value, axis: int, before: int, after: int) -> Value:
+    shapes = [(*piece.shape[:axis], length, *piece.shape[axis:][1:]) for length in (before, after)]
+    zeros = [zeros_like(spec(shape, piece.dtype, piece.device)) for shape in shapes]
+    return join([zeros[0], piece, zeros[1]], axis, False)
+
+
+def _shared_out(piece: Value, kind: str, first: bool) -> Value:
+    if first or kind not in ("sum", "prod"):
+        return piece
+    nothing = piece.dtype.type(kind == "prod")
+    return operand(nothing.item()) if piece.weak else constant(nothing, piece.shape, piece)
+
+
+def _take_step(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step: Step) -> list[Value]:
+    if all(grid.shape[i] == 1 for i in step.axes):
+        return pieces
+    i = step.axes[0]
+    if step.name == "share_out":
+        return once_each(_shared_out, pieces, [step.after[i]] * len(pieces), [place[i] == 0 for place in grid.local])
+    if step.name not in ("slice", "pad"):
+        return _communicate(grid, shape, pieces, now, step)
+    axis: Any = step.after[i] if step.name == "slice" else now[i]
+    boxes = [[grid.box(splits, shape, place)[axis] for splits in (now, step.after)] for place in grid.local]
+    if step.name == "slice":
+        parts = [(new[0] - old[0], new[1] - old[0]) for old, new in boxes]
+        return once_each(lambda piece, part: narrow(piece, axis, *part), pieces, parts)
+    gaps = [(old[0] - new[0], new[1] - old[1]) for old, new in boxes]
+    return once_each(lambda piece, gap: _padded(piece, axis, *gap), pieces, gaps)
+
+
+def _is_pending(splits: Splits) -> bool:
+    return any(isinstance(each, str) for each in splits)
+
+
+def pieces_of(value: Any, grid: Grid, goal: Splits) -> list[Value]:
+    """The piece of a dense or sharded value for each rank that this process plays, split as ``goal`` says."""
+    if not value.level:
+        now: Splits = (None,) * len(goal)
+        pieces = [value] * len(grid.local)
+    else:
+        held: Pieces = value.inner
+        now, pieces = held.layout.splits, [held.values[i] for i in held.index]
+        if held.resolved is not None and now != goal and not _is_pending(goal):
+            now, pieces = held.resolved
+    for step in route(now, goal):
+        before, pieces, now = now, _take_step(grid, value.shape, pieces, now, step), step.after
+        if step.name == "all_reduce" and value.level and before == held.layout.splits and not _is_pending(now):
+            held.resolved = (now, pieces)  # the next operation on it, or its gradient's, needs this too
+    return pieces
+
+
+def assembled(model: Value, layout: Layout, pieces: list[Value]) -> Value:
+    """The sharded value that has these pieces in this process."""
+    distinct = {id(piece): piece for piece in pieces}
+    order = {key: i for i, key in enumerate(distinct)}
+    value: Any = sharded(model, layout, list(distinct.values()), tuple([order[id(piece)] for piece in pieces]))
+    if model.ndim == 0 and not any(layout.splits) and _leaves_ranks_out(layout):
+        value.inner.spare = _told_to_all(model, layout, pieces)  # so that any one rank can print it
+    result: Value = value
+    return result
+
+
+def _leaves_ranks_out(layout: Layout) -> bool:
+    return collectives.is_job and len(grid_of(layout.mesh).ranks) < collectives.size
+
+
+def _told_to_all(model: Value, layout: Layout, pieces: list[Value]) -> Value:
+    piece = dense(pieces[0]) if pieces else None
+    with communicating("broadcast"):
+        return collectives.broadcast(layout.mesh.process_ids[0], piece, model)
+
+
+def whole(value: Any) -> Any:
+    """A dense or sharded value's global value, of level 0."""
+    if not value.level:
+        return value
+    if value.inner.spare is not None:
+        return value.inner.spare
+    layout = value.inner.layout
+    pieces = pieces_of(value, grid_of(layout.mesh), (None,) * len(layout.splits))
+    return _told_to_all(value, layout, pieces) if _leaves_ranks_out(layout) else pieces[0]

@@ -1,0 +1,174 @@
+"""Making, moving and unmaking sharded tensors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eager._core import cell
+from eager._core.convert import create, hold, operand
+from eager._core.dispatch import dense, is_differentiated, thread_state
+from eager._core.memory import retain
+from eager._core.parameter import Parameter, twin_of
+from eager._core.tensor import Tensor
+from eager._core.value import Value, spec
+from eager._core.views import broadcast
+from eager._kernels.pointwise import astype
+from eager.distributed.engine import Move, Recipe, blockwise, engine, move
+from eager.distributed.job import collectives
+from eager.distributed.layout import Layout, Shape, checked, grid_of, layout_for, shape_of
+from eager.distributed.mesh import ProcessMesh
+from eager.distributed.placements import Placement, Replicate, Shard
+from eager.distributed.resharding import assembled
+
+Placements = Sequence[Placement]
+
+
+def _moved(x: Tensor, goal: Layout | None) -> Tensor:
+    moved = move(operand(x), params=Move(goal, cell.layout_in(x), x.ndim))
+    return hold(moved, cell.is_scalar(x))
+
+
+def shard_tensor(data: Any, mesh: ProcessMesh, placements: Placements, dtype: DTypeLike | None = None) -> Tensor:
+    """A copy of ``data``, which must be the same on every rank, spread over ``mesh``.
+
+    ``placements`` has an entry for each axis of the mesh, and is padded with ``Replicate()``. A Parameter gives a
+    Parameter named ``<name>.dist``.
+
+    >>> x = shard_tensor(eager.arange(5), ProcessMesh([0, 1]), [Shard(0)])
+    >>> x.local_value(0), x.local_value(1), x.sum().item()
+    (Tensor([0, 1, 2]), Tensor([3, 4]), 10)
+    """
+    x = create(data, dtype, None, None)
+    moved = _moved(x, layout_for("shard_tensor", mesh, placements, x.shape, x.dtype))
+    if not isinstance(data, Parameter):
+        return moved
+    twin: Any = twin_of(data, moved)
+    if data.name is not None and not data.is_dist():
+        twin.name = f"{data.name}.dist"
+    parameter: Parameter = twin
+    return parameter
+
+
+def reshard(x: Tensor, /, mesh: ProcessMesh, placements: Placements) -> Tensor:
+    """A tensor with the same value and other placements, perhaps on another mesh. Gradients flow through it."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"reshard: expected a tensor, not {type(x).__name__}; use shard_tensor")
+    return _moved(x, layout_for("reshard", mesh, placements, x.shape, x.dtype))
+
+
+def unshard_dtensor(x: Tensor, /) -> Tensor:
+    """The global value as an ordinary tensor on every rank. Gradients flow through it, and a Parameter stays one."""
+    if not isinstance(x, Tensor) or not x.is_dist():
+        raise ValueError("unshard_dtensor: the tensor is not sharded")
+    if not isinstance(x, Parameter):
+        return _moved(x, None)
+    twin: Any = twin_of(x, _moved(x, None))
+    twin.name = x.name and x.name.removesuffix(".dist")
+    parameter: Parameter = twin
+    return parameter
+
+
+class Creator:
+    """While it is a thread's ``creator``, the creation functions and random draws make sharded values through it."""
+
+    def __init__(self, mesh: ProcessMesh, placements: list[Placement]) -> None:
+        self.mesh = mesh
+        self.placements = [each if each.is_shard() else Replicate() for each in placements]
+
+    def suits(self, shape: Shape) -> bool:
+        axes = [each.dim for each in self.placements if isinstance(each, Shard)]
+        return bool(axes) and all(-len(shape) <= axis < len(shape) for axis in axes)
+
+    def filled(self, value: Value, shape: Shape) -> Value:
+        layout = layout_for("dtensor_from_fn", self.mesh, self.placements, shape, value.dtype)
+        # Cutting a broadcast value costs nothing, and the cast then gives each piece memory of its own.
+        return astype(engine.conformed(broadcast(value, shape), layout), params=value.dtype)
+
+    def blockwise(self, make: Callable[..., Value], shape: Shape, dtype: np.dtype[Any], *operands: Value) -> Value:
+        layout = layout_for("dtensor_from_fn", self.mesh, self.placements, shape, dtype)
+        return blockwise(*operands, params=Recipe(make, shape, dtype, layout))
+
+
+@contextmanager
+def creating(mesh: ProcessMesh, placements: list[Placement]) -> Iterator[None]:
+    state = thread_state()
+    outer, state.creator = state.creator, Creator(mesh, placements)
+    try:
+        yield
+    finally:
+        state.creator = outer
+
+
+def dtensor_from_fn(fn: Callable[..., Any], mesh: ProcessMesh, placements: Placements, *args: Any, **kwargs: Any) -> Tensor:
+    """``fn(*args, **kwargs)``, sharded. Shapes are global, but ``eager``'s creation functions and random draws build
+    only each rank's own piece, with the numbers that the whole tensor would have.
+
+    >>> dtensor_from_fn(eager.arange, ProcessMesh([0, 1]), [Shard(0)], 6).local_value(1)
+    Tensor([3, 4, 5])
+    """
+    with creating(mesh, checked("dtensor_from_fn", mesh, placements)):
+        made = fn(*args, **kwargs)
+    return shard_tensor(made, mesh, placements)
+
+
+def dtensor_from_local(local: Any, mesh: ProcessMesh, placements: Placements) -> Tensor:
+    """The sharded tensor of which ``local`` is the piece of each rank that this process plays.
+
+    ``local`` may also be a list with an array for each of ``mesh.process_ids``, of which each rank takes its own.
+    """
+    checked("dtensor_from_local", mesh, placements)
+    grid = grid_of(mesh)
+    several = isinstance(local, (list, tuple)) and all(isinstance(each, (Tensor, np.ndarray)) for each in local)
+    if several and len(local) != len(grid.ranks):
+        raise ValueError(f"dtensor_from_local: {len(local)} pieces are not one for each of {len(grid.ranks)} ranks")
+    given = dict(zip(grid.ranks, local if several else [local] * len(grid.ranks), strict=True))
+    pieces = [_own_piece(given[place]) for place in grid.local]
+    mine = {place: (piece.shape, piece.dtype) for place, piece in zip(grid.local, pieces, strict=True)}
+    found = {place: each for part in collectives.exchange(mine) for place, each in part.items()}
+    origin = (0,) * mesh.ndim
+    (first, dtype), layout = found[origin], layout_for("dtensor_from_local", mesh, placements, *found[origin])
+    if any((len(shape), own) != (len(first), dtype) for shape, own in found.values()):
+        raise ValueError(f"dtensor_from_local: the pieces differ in dtype or rank: {list(found.values())}")
+    groups = [grid.group(origin, [i for i, split in enumerate(layout.splits) if split == axis]) for axis in range(-len(first), 0)]
+    shape = tuple(sum(found[place][0][axis] for place in group) for axis, group in enumerate(groups))
+    for place, rank in grid.ranks.items():
+        if found[place][0] != (wanted := shape_of(grid.box(layout.splits, shape, place))):
+            raise ValueError(
+                f"dtensor_from_local: rank {rank} has shape {found[place][0]}, but its piece of {shape} is {wanted}; "
+                f"shards are chunks of ceil(length / ranks)"
+            )
+    devices = {piece.device for piece in pieces or [_own_piece(given[origin])]}
+    if len(devices) > 1:
+        raise ValueError("dtensor_from_local: the pieces in one process must be on one device")
+    return hold(assembled(spec(shape, dtype, devices.pop()), layout, pieces))
+
+
+def _own_piece(data: Any) -> Value:
+    x = create(data, None, None, None)
+    if x.is_dist():
+        raise ValueError("dtensor_from_local: a piece cannot itself be sharded")
+    if is_differentiated(operand(x)):
+        raise TypeError("dtensor_from_local would drop the gradient of its input; use shard_tensor on the whole")
+    return retain(dense(operand(hold(operand(x)))))
+
+
+def local_value(x: Tensor, rank: int | None) -> Tensor:
+    value: Any = operand(x)
+    if is_differentiated(value):
+        raise TypeError("local_value would drop the gradient of its input; use eager.stop_gradient(x) if that is intended")
+    while value.level > 1:
+        value = value.trace.reveal(value)
+    if not value.level:
+        dense(value)  # which refuses under jit
+    mesh = value.inner.layout.mesh
+    grid = grid_of(mesh)
+    held = {grid.ranks[place]: value.inner.values[i] for place, i in zip(grid.local, value.inner.index, strict=True)}
+    if rank is None:
+        rank = collectives.rank if collectives.is_job or 0 in mesh else mesh.process_ids[0]
+    if rank not in held:
+        reason = f"is in another process than rank {collectives.rank}" if rank in mesh else f"is not in {mesh}"
+        raise ValueError(f"local_value: rank {rank} {reason}")
+    return hold(held[rank])

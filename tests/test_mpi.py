@@ -1,0 +1,149 @@
+"""Real MPI jobs on this machine, each with a time limit."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import run_script
+
+ROOT = Path(__file__).parent.parent
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+
+START = """
+import os, signal, sys
+import numpy as np
+import eager
+from eager import distributed as dist
+from eager.distributed import Partial, Replicate, Shard
+
+rank, mesh = dist.get_rank(), dist.ProcessMesh(range(dist.get_world_size()))
+x = dist.shard_tensor(np.arange(8.0), mesh, [Shard(0)])
+"""
+
+
+def mpiexec(ranks, *arguments, timeout):
+    assert MPIEXEC, "there is no mpiexec; `make test` installs the mpich wheel"
+    job = subprocess.Popen(
+        [MPIEXEC, "-n", str(ranks), sys.executable, *arguments],
+        cwd=ROOT,
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        output = job.communicate(timeout=timeout)[0]
+    except subprocess.TimeoutExpired:
+        os.killpg(job.pid, signal.SIGTERM)
+        pytest.fail(f"the job was still running after {timeout} s:\n{job.communicate()[0]}")
+    return job.returncode, output
+
+
+def job(source, tmp_path, ranks=2, timeout=30):
+    script = tmp_path / "program.py"
+    script.write_text(START + textwrap.dedent(source))
+    return mpiexec(ranks, str(script), timeout=timeout)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_the_tests_of_one_process_pass_on_every_rank(ranks, full):
+    options = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", *["--full"] * full]
+    status, output = mpiexec(ranks, *options, "tests/test_sharded.py", timeout=3000 if full else 400)
+    assert status == 0 and output.count(" passed") == ranks, output
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    ("failure", "says"),
+    [
+        ("raise KeyError('lost')", ["Rank 1 failed", "in fail", "KeyError: 'lost'"]),
+        ("sys.exit(0)", ["Rank 1 exited with status 0", "in fail"]),
+        ("sys.exit(3)", ["Rank 1 exited with status 3", "in fail"]),
+        ("raise SystemExit", ["Rank 1 exited"]),
+        ("print(x)", ["every rank must run the same operations"]),
+        ("os._exit(0)", ["Rank 1 exited with status 0", "in fail"]),
+        ("os.kill(os.getpid(), signal.SIGKILL)", []),
+    ],
+)
+def test_a_rank_that_fails_or_leaves_ends_the_job(ranks, failure, says, tmp_path):
+    source = f"""
+        def fail():
+            {failure}
+
+        x.sum()
+        if rank == 1:
+            fail()
+        total = x.sum()
+        print("survived")
+    """
+    status, output = job(source, tmp_path, ranks)
+    assert status != 0 and "survived" not in output and all(text in output for text in says), output
+
+
+def test_ranks_may_finish_at_different_times_and_start_children(tmp_path):
+    source = """
+        import subprocess, time
+
+        loss = x.mean()
+        if rank == 0:
+            time.sleep(1)
+            child = "import eager.distributed as d; print('child of', d.get_world_size())"
+            subprocess.run([sys.executable, "-c", child], check=True)
+            print("loss", loss)
+    """
+    assert job(source, tmp_path) == (0, "child of 1\nloss 3.5\n")
+
+
+def test_layers_made_before_the_first_sharded_tensor_agree_and_a_seed_is_kept(tmp_path):
+    source = """
+        import eager
+        {prelude}
+        from eager import distributed as dist
+        draws = dist.dtensor_from_local(eager.random.random(1), dist.ProcessMesh([0, 1]), [dist.Shard(0)]).tolist()
+        assert len(set(draws)) == {distinct}
+    """
+    for prelude, distinct in [("eager.random", 1), ("import os; eager.random.seed(os.getpid())", 2)]:
+        status, output = mpiexec(2, "-c", textwrap.dedent(source).format(prelude=prelude, distinct=distinct), timeout=30)
+        assert status == 0, output
+
+
+@pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 16 << 30, reason="needs 16 GB")
+def test_messages_past_2_gib_arrive(tmp_path):
+    source = """
+        size = 2**31 + 5
+        big = dist.dtensor_from_fn(eager.zeros, mesh, [Shard(0)], (1, size), np.int8)
+        big[0, -1] = 7
+        whole = dist.reshard(big, mesh, [Replicate()]).local_value()
+        assert whole[0, -2:].tolist() == [0, 7]
+        del big
+        total = dist.reshard(dist.dtensor_from_local(whole, mesh, [Partial()]), mesh, [Replicate()])
+        assert total.local_value()[0, -2:].tolist() == [0, 14]
+    """
+    assert job(source, tmp_path, timeout=200) == (0, "")
+
+
+def test_mpi4py_is_imported_only_under_a_launcher_and_named_if_it_is_missing():
+    run_script("import sys, eager.distributed; assert 'mpi4py' not in sys.modules")
+    source = """
+        import sys, pytest
+        sys.modules["mpi4py"] = None
+        with pytest.raises(ImportError, match="`mpi` extra"):
+            import eager.distributed
+    """
+    run_script(source, env={**os.environ, "PMI_RANK": "0"})
+
+
+def test_the_example_matches_the_unsharded_losses_with_and_without_mpi():
+    example = "examples/parallel_digits.py"
+    alone = subprocess.run([sys.executable, example], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert len(alone.splitlines()) == 4 and "gather" not in alone
+    assert float(re.findall(r"accuracy ([\d.]+)%", alone)[0]) > 85
+    assert mpiexec(4, example, timeout=120) == (0, alone)
