@@ -33,11 +33,11 @@ def _race(contestants: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
     return best
 
 
-def _step(dist: Any, mesh: Any) -> Any:
+def _trainer(dist: Any, mesh: Any) -> Callable[[], Any]:
     rng = np.random.default_rng(0)
     x, y = (dist.shard_tensor(rng.standard_normal((8192, n), "f4"), mesh, [dist.Shard(0)]) for n in (512, 10))
     shapes = [(512, 512), (512,), (512, 512), (512,), (512, 10)]
-    weights = [eager.Parameter(rng.standard_normal(shape, "f4") / 23) for shape in shapes]
+    weights = [dist.shard_tensor(eager.Parameter(rng.standard_normal(each, "f4") / 23), mesh, []) for each in shapes]
 
     def loss() -> Any:
         hidden = eager.tanh(eager.tanh(x @ weights[0] + weights[1]) @ weights[2] + weights[3])
@@ -49,18 +49,31 @@ def _step(dist: Any, mesh: Any) -> Any:
             weight -= 0.05 * grad
         return value
 
+    return step
+
+
+def _step(dist: Any, mesh: Any) -> Any:
+    # On a mesh of rank 0 alone, the other rank sleeps until the loss is known.
+    steps = {"eager": _trainer(dist, mesh), "1 rank": _trainer(dist, mesh[:1])}
+    times = _race(steps)
     with eager.profile() as run:
-        step()
-    collectives = Counter(event.name for event in run.events if event.name.startswith(("all_", "reduce_")))
-    return _race({"step": step})["step"], step().item(), collectives, len(weights)
+        loss = steps["eager"]()
+    assert_allclose(loss, steps["1 rank"](), 1e-4)
+    return times, Counter(event.name for event in run.events if event.name.startswith(("all_", "reduce_")))
 
 
 def _reshard(dist: Any, mesh: Any) -> Any:
     from mpi4py import MPI
 
     world, data = MPI.COMM_WORLD, np.random.default_rng(0).standard_normal((4096, 4096), "f4")
-    whole, part, other = data.copy(), *(data[: 4096 // world.size].copy() for _ in range(2))
+    whole, part, other, staged = data.copy(), *(data[: 4096 // world.size].copy() for _ in range(3))
     shard, partial = (dist.shard_tensor(data, mesh, [each]) for each in (dist.Shard(0), dist.Partial()))
+
+    def packed() -> None:
+        """The bare all-to-all moves blocks of rows. To move blocks of columns, a program must first pack them."""
+        staged.reshape(world.size, len(part), -1)[...] = part.reshape(len(part), world.size, -1).swapaxes(0, 1)
+        world.Alltoall(staged, other)
+
     rows = {
         "all_gather": (shard, dist.Replicate(), lambda: world.Allgather(part, whole)),
         "all_to_all": (shard, dist.Shard(1), lambda: world.Alltoall(part, other)),
@@ -76,7 +89,9 @@ def _reshard(dist: Any, mesh: Any) -> Any:
             return dist.reshard(x, mesh, [placement])
 
         assert_allclose(ours(), data, 0, 0)
-        found[name] = _race({"eager": ours, "mpi4py": bare})
+        found[name] = _race(
+            {"eager": ours, "mpi4py": bare} | ({"packed by NumPy": packed} if name == "all_to_all" else {})
+        )
     return found
 
 
@@ -104,13 +119,13 @@ def mpi() -> None:
     if not peer("mpi4py") or mpiexec is None:
         print("  (these rows need mpi4py and mpiexec)")
         return
-    (alone, expected, _, _), (together, loss, collectives, count) = (_job(mpiexec, n, _step) for n in (1, 2))
-    assert_allclose(loss, expected, 1e-4)
-    report("A data-parallel step on 2 ranks", {"eager": together, "1 rank": alone}, "1 rank", faster=1.6)
-    frugal = set(collectives) == {"all_reduce"} and collectives["all_reduce"] <= count + 1
-    verdict(f"Its collectives, for {count} parameters", str(collectives), f"≤ {count + 1} all_reduce", frugal)
+    times, collectives = _job(mpiexec, 2, _step)
+    report("A data-parallel step on 2 ranks", times, "1 rank", faster=1.6)
+    frugal = set(collectives) == {"all_reduce"} and collectives["all_reduce"] <= 6
+    verdict("Its collectives, for 5 parameters", str(collectives), "≤ 6 all_reduce", frugal)
     for name, times in _job(mpiexec, 2, _reshard).items():
-        report(f"Resharding 64 MB by {name}", times, "mpi4py", at_most=1.3)
+        for against in list(times)[1:]:
+            report(f"Resharding 64 MB by {name}", times, against, at_most=1.3 if against == "mpi4py" else 0)
     megabytes = _job(mpiexec, 4, _memory) / 1e6
     verdict("Creating and summing 1 GiB on 4 ranks", f"{megabytes:.0f} MB a rank", "≤ 350 MB", megabytes <= 350)
 

@@ -39,7 +39,9 @@ if TYPE_CHECKING:
 else:
     # `from eager import *` must not start MPI.
     _INTERNAL = {"TYPE_CHECKING", "distributed", "api", "primitives", "transforms"}
-    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit"} | {name: name for name in ("distributed", "random", "testing")}
+    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit"} | {
+        name: name for name in ("distributed", "random", "testing")
+    }
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):

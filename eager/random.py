@@ -173,7 +173,9 @@ class Generator:
                     raise OverflowError("uniform: the range from low to high must be finite")
             if (bounds[0] > bounds[1]).any():
                 raise ValueError("uniform: high must not be below low")
-        return hold(_stretched(self._uniform(shape, np.dtype(np.float64), _place(device, low, high)), span, start), size is None)
+        return hold(
+            _stretched(self._uniform(shape, np.dtype(np.float64), _place(device, low, high)), span, start), size is None
+        )
 
     def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Normal floats with mean 0 and standard deviation 1."""
@@ -187,7 +189,8 @@ class Generator:
         if (known := _known(scale)) is not None and (known < 0).any():
             raise ValueError("normal: scale must not be negative")
         return hold(
-            _stretched(self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), deviation, mean), size is None
+            _stretched(self._normal(shape, np.dtype(np.float64), _place(device, loc, scale)), deviation, mean),
+            size is None,
         )
 
     def integers(

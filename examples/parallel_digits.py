@@ -1,7 +1,7 @@
 """Train one small network on scikit-learn's digits: unsharded, data-parallel, tensor-parallel, and both at once.
 
-    python examples/parallel_digits.py               # one process plays four ranks
-    mpiexec -n 4 python examples/parallel_digits.py  # each process plays its own
+python examples/parallel_digits.py               # one process plays four ranks
+mpiexec -n 4 python examples/parallel_digits.py  # each process plays its own
 """
 
 from collections import Counter
@@ -66,7 +66,8 @@ def main() -> None:
         expected = expected or losses
         eager.testing.assert_allclose(losses, expected)
         if dist.get_rank() == 0:
-            print(f"{name:<16} loss {losses[0]:.6f} to {losses[-1]:.6f}, accuracy {accuracy:.1%}, a step takes {dict(collectives)}")
+            progress = f"loss {losses[0]:.6f} to {losses[-1]:.6f}, accuracy {accuracy:.1%}"
+            print(f"{name:<16} {progress}, a step takes {dict(collectives)}")
 
 
 if __name__ == "__main__":

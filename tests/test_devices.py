@@ -198,7 +198,9 @@ def test_ndarrays_and_numbers_meet_a_device_in_functions_of_several_steps():
         np.copyto(x, a)
     check_grads(lambda y: (y * y * x).sum(), [x], order=1)
     check_vmap(lambda y: y * x, [x])
-    run_script("import eager, numpy; eager.jit(lambda a: a * 2 + eager.ones(3, 'f4', device='opencl'))(numpy.ones(3, 'f4'))")
+    run_script(
+        "import eager, numpy; eager.jit(lambda a: a * 2 + eager.ones(3, 'f4', device='opencl'))(numpy.ones(3, 'f4'))"
+    )
 
 
 def test_an_upload_takes_the_ndarray_as_it_was():

@@ -111,7 +111,9 @@ def test_layers_made_before_the_first_sharded_tensor_agree_and_a_seed_is_kept(tm
         assert len(set(draws)) == {distinct}
     """
     for prelude, distinct in [("eager.random", 1), ("import os; eager.random.seed(os.getpid())", 2)]:
-        status, output = mpiexec(2, "-c", textwrap.dedent(source).format(prelude=prelude, distinct=distinct), timeout=30)
+        status, output = mpiexec(
+            2, "-c", textwrap.dedent(source).format(prelude=prelude, distinct=distinct), timeout=30
+        )
         assert status == 0, output
 
 

@@ -46,7 +46,7 @@ def spread(a, mesh, placements):
     x = shard_tensor(a, mesh, placements)
     if Partial() not in placements or a.dtype.kind not in "fc":
         return x
-    weights = {rank: 1.0 for rank in mesh.process_ids}
+    weights = dict.fromkeys(mesh.process_ids, 1.0)
     for axis, placement in enumerate(placements):
         count = mesh.shape[axis]
         for place, rank in np.ndenumerate(mesh.mesh):
@@ -71,7 +71,9 @@ def test_every_operation_gives_the_unsharded_values_and_gradients(op, full):
         choices = list(itertools.product(*[[None, *every_placement(mesh, x.ndim)] for x in arrays]))[1:]
         count = 200 if full else 2 if IN_A_JOB else 12
         for placements in chance.sample(choices, min(count, len(choices))):
-            tensors = [eager.array(x) if p is None else spread(x, mesh, p) for x, p in zip(arrays, placements, strict=True)]
+            tensors = [
+                eager.array(x) if p is None else spread(x, mesh, p) for x, p in zip(arrays, placements, strict=True)
+            ]
             found, where = op.call(eager, *tensors), f"{mesh} {placements}"
             assert found.dtype == expected.dtype
             assert_allclose(found, expected, err_msg=where)
@@ -107,7 +109,9 @@ def piece_of(a, mesh, placements, rank):
     return a
 
 
-@pytest.mark.parametrize("mesh", [LINE, PLANE, PAIR, ProcessMesh(PLANE.mesh[:, None])], ids=["line", "plane", "pair", "cube"])
+@pytest.mark.parametrize(
+    "mesh", [LINE, PLANE, PAIR, ProcessMesh(PLANE.mesh[:, None])], ids=["line", "plane", "pair", "cube"]
+)
 def test_every_transition_keeps_the_value_and_gives_each_rank_its_chunk(mesh):
     a, chance = sample((5, 3)), random.Random(0)
     pairs = list(itertools.product(every_placement(mesh, 2), repeat=2))
@@ -151,7 +155,12 @@ def test_each_kind_of_partial_reduces_its_pieces(kind):
         pieces[RANKS - 1, 2, 0] = np.nan
     expected = getattr(np, "mean" if kind == "avg" else kind)(pieces, 0)
     x = dist.dtensor_from_local(list(pieces), LINE, [Partial(kind)])
-    for y in (x, reshard(x, LINE, [Shard(0)]), reshard(x, LINE, [Partial()]), shard_tensor(expected, LINE, x.placements)):
+    for y in (
+        x,
+        reshard(x, LINE, [Shard(0)]),
+        reshard(x, LINE, [Partial()]),
+        shard_tensor(expected, LINE, x.placements),
+    ):
         assert_allclose(y, expected)
 
 
@@ -162,14 +171,21 @@ def test_uneven_shards_are_chunks_of_the_ceiling():
             assert all(x.local_value(rank).shape == (lengths[rank], 2) for rank in held(LINE))
     assert shard_tensor(np.arange(12).reshape(3, 4), PAIR, [Shard(0)]).mean() == 5.5
     row = shard_tensor([[1.0, -2.0]], PAIR, [Shard(0)])
-    assert [each.tolist() for each in (row.mean(0), row.max(0), row.T.min(1), row + row.T)] == [[1, -2]] * 3 + [[[2, -1], [-1, -4]]]
+    assert [each.tolist() for each in (row.mean(0), row.max(0), row.T.min(1), row + row.T)] == [[1, -2]] * 3 + [
+        [[2, -1], [-1, -4]]
+    ]
 
 
 def test_a_partial_sum_is_finished_before_anything_that_is_not_linear():
     assert shard_tensor(np.arange(10), LINE, [Shard(0)]).sum() + 10 == 55
     a = np.array([1.0, -2.0, 3.0])
     x = spread(a, LINE, [Partial()])
-    assert [(x + 10).tolist(), abs(x).tolist(), x.max(), x.astype(int).tolist()] == [[11, 8, 13], [1, 2, 3], 3, [1, -2, 3]]
+    assert [(x + 10).tolist(), abs(x).tolist(), x.max(), x.astype(int).tolist()] == [
+        [11, 8, 13],
+        [1, 2, 3],
+        3,
+        [1, -2, 3],
+    ]
     assert eager.grad(lambda x: abs(x).sum() + x.max())(x).tolist() == [1, -1, 2]
     assert (shard_tensor(a, LINE, [Partial()]) / 0).tolist() == [np.inf, -np.inf, np.inf]
 
@@ -277,7 +293,9 @@ def writes(a):
 
 
 @wrappings
-@pytest.mark.parametrize("placements", [[Shard(0)], [Shard(1), Shard(0)], [Shard(0), Shard(0)], [Partial(), Shard(1)]], ids=str)
+@pytest.mark.parametrize(
+    "placements", [[Shard(0)], [Shard(1), Shard(0)], [Shard(0), Shard(0)], [Partial(), Shard(1)]], ids=str
+)
 def test_writes_go_through_views_and_keep_the_placements(wrap, placements):
     a = sample((5, 5))
     x = spread(a, PLANE, placements)
@@ -356,7 +374,8 @@ def test_one_seed_gives_one_tensor_on_any_mesh(make):
 
 
 @pytest.mark.parametrize(
-    "make", [eager.ones, lambda n: eager.arange(float(n[0] * n[1])), lambda n: eager.random.default_rng(0).normal(1, 2, n)]
+    "make",
+    [eager.ones, lambda n: eager.arange(float(n[0] * n[1])), lambda n: eager.random.default_rng(0).normal(1, 2, n)],
 )
 def test_creation_builds_only_the_pieces(make):
     shape = (3001, 4001)
@@ -400,7 +419,10 @@ def test_a_parameter_stays_one_and_copies_and_pickles_stay_sharded():
         assert twin.tolist() == [0, 1, 2, 3]
     plain = dist.unshard_dtensor(p)
     assert (plain.name, plain.is_dist(), plain.tolist()) == ("w", False, [0, 1, 2, 3])
-    assert str(p) == f"Tensor([0., 1., 2., 3.], shape=(4,), dtype=float64, process_mesh={PLANE}, placements={p.placements})"
+    assert (
+        str(p)
+        == f"Tensor([0., 1., 2., 3.], shape=(4,), dtype=float64, process_mesh={PLANE}, placements={p.placements})"
+    )
     assert "name='w.dist'" in repr(p)
 
 
@@ -478,5 +500,8 @@ def test_placements_print_and_compare_as_paddles_do():
 
 def test_visualize_draws_each_block_with_its_ranks():
     picture = dist.visualize(shard_tensor(np.ones((3, 4)), PAIR, [Shard(0)]))
-    assert [line.split() for line in picture.splitlines()[3::2]] == [["0:2", "|", "rank", "1", "|"], ["2:3", "|", "rank", "0", "|"]]
+    assert [line.split() for line in picture.splitlines()[3::2]] == [
+        ["0:2", "|", "rank", "1", "|"],
+        ["2:3", "|", "rank", "0", "|"],
+    ]
     assert picture._repr_html_().count("<td") == 2

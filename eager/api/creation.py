@@ -142,10 +142,12 @@ def _evenly_spaced(start: Any, stop: Any, step: Any, dtype: np.dtype[Any] | None
     if length < 3:
         return array(np.arange(start, stop, step, dtype=dtype), device=device)
     # NumPy rounds the first two elements to the dtype, and continues with their difference.
-    first, second = np.array([start, start + step], dtype or np.result_type(*map(np.asarray, (start, stop, step)), np.int64))
+    first, second = np.array(
+        [start, start + step], dtype or np.result_type(*map(np.asarray, (start, stop, step)), np.int64)
+    )
     wide = np.float32 if first.dtype == np.float16 else first.dtype
 
-    def block(index: NDArray[Any]) -> NDArray[Any]:
+    def block(index: NDArray[Any]) -> Any:
         with np.errstate(over="ignore"):
             return np.where(index == 1, second, first + index.astype(wide) * np.subtract(second, first, dtype=wide))
 
@@ -159,7 +161,7 @@ def arange(
     if stop is None:
         start, stop = 0, start
     bounds: Any = [bound.numpy()[()] if isinstance(bound, Tensor) else bound for bound in (start, stop, step)]
-    values = _evenly_spaced(*bounds, None if dtype is None else as_dtype(dtype), device)
+    values = _evenly_spaced(bounds[0], bounds[1], bounds[2], None if dtype is None else as_dtype(dtype), device)
     if any(isinstance(bound, Tensor) and is_differentiated(operand(bound)) for bound in (start, step)):
         # The added terms are zero, so the values stay NumPy's to the last bit.
         moved: Tensor = values + (start - bounds[0]) + arange(values.size, device=device) * (step - bounds[2])

@@ -232,7 +232,22 @@ _ATTRIBUTES: dict[str, Any] = {
     **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
     **{
         f.__name__: f
-        for f in (conj, fill, flatten, is_dist, local_value, numpy, ravel, reshape, sort, std, to_device, tolist, transpose, var)
+        for f in (
+            conj,
+            fill,
+            flatten,
+            is_dist,
+            local_value,
+            numpy,
+            ravel,
+            reshape,
+            sort,
+            std,
+            to_device,
+            tolist,
+            transpose,
+            var,
+        )
     },
     "argsort": ordering.argsort,
     "cumprod": cumprod,

@@ -150,7 +150,9 @@ def _dlpack(self: Tensor, **options: Any) -> Any:
     if not _is_elsewhere(self):
         return cell.share(self, "DLPack").__dlpack__(**options)
     if options.get("dl_device") != _DLPACK_CPU or options.get("copy") is False:
-        raise BufferError(f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU")
+        raise BufferError(
+            f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU"
+        )
     return np.array(self).__dlpack__(**options)
 
 

@@ -48,7 +48,7 @@ def _as_html(caption: str, table: Table) -> str:
 
 
 def visualize(x: Tensor, /) -> Picture:
-    """A table of the ranks that hold each block: the last axis runs across, and the others down. It communicates nothing.
+    """A table of the ranks that hold each block, with the last axis across. It communicates nothing.
 
     >>> from eager.distributed import ProcessMesh, Shard, shard_tensor
     >>> print(visualize(shard_tensor(eager.ones((3, 8)), ProcessMesh([[0, 1], [2, 3]]), [Shard(1)])))

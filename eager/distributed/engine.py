@@ -34,7 +34,10 @@ class Move(NamedTuple):
         if now is None or (self.goal is not None and self.goal.mesh != now.mesh):
             return self.goal
         goal = self.goal or Layout(now.mesh, (None,) * len(now.splits))
-        hidden = [split if seen is None else None for split, seen in zip(now.splits, now.seen_with(self.ndim).splits, strict=True)]
+        hidden = [
+            split if seen is None else None
+            for split, seen in zip(now.splits, now.seen_with(self.ndim).splits, strict=True)
+        ]
         if self.goal is None and not any(hidden):
             return None
         return Layout(goal.mesh, tuple(wanted or kept for wanted, kept in zip(goal.splits, hidden, strict=True)))
@@ -60,7 +63,9 @@ class Reshard(Primitive):
             return retain(value)
         return assembled(value, goal, once_each(retain, pieces_of(value, grid_of(goal.mesh), goal.splits)))
 
-    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Move) -> list[Value]:
+    def vjp(
+        self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Move
+    ) -> list[Value]:
         # Within a mesh the cotangent stays as it is until something needs it otherwise.
         stays = params.origin is not None and (params.goal is None or params.goal.mesh == params.origin.mesh)
         return [cotangent if stays else engine.conformed(cotangent, params.origin)]
@@ -109,7 +114,9 @@ class Blockwise(Primitive):
             shape = (*operands[0].shape[:-1], *shape_of(box))
             block = hold(astype(constant(0, shape, model), params=model.dtype))
             for slab in _slabs(box):
-                place = [slice(start - corner, stop - corner) for (start, stop), (corner, _) in zip(slab, box, strict=True)]
+                place = [
+                    slice(start - corner, stop - corner) for (start, stop), (corner, _) in zip(slab, box, strict=True)
+                ]
                 block[(..., *place)] = hold(params.make(slab, *inputs))
             return operand(block)
 
@@ -137,7 +144,9 @@ def _decision(
 ) -> Decision:
     if isinstance(result, tuple):
         everywhere = (None,) * mesh.ndim
-        return Decision((everywhere,) * len(operands), everywhere, everywhere, (Task(params, ()),) * len(grid_of(mesh).local))
+        return Decision(
+            (everywhere,) * len(operands), everywhere, everywhere, (Task(params, ()),) * len(grid_of(mesh).local)
+        )
     given = tuple([described(x, layout and layout.splits) for x, layout in zip(operands, layouts, strict=True)])
     return decide(mesh, primitive, params, given, described(result, None))
 

@@ -37,7 +37,9 @@ def checked(operation: str, mesh: Any, placements: Any) -> list[Placement]:
     """One placement for each axis of the mesh."""
     if not isinstance(mesh, ProcessMesh):
         raise TypeError(f"{operation}: mesh must be a ProcessMesh, not {type(mesh).__name__}")
-    if not isinstance(placements, (list, tuple)) or not all(isinstance(each, (Replicate, Shard, Partial)) for each in placements):
+    if not isinstance(placements, (list, tuple)) or not all(
+        isinstance(each, (Replicate, Shard, Partial)) for each in placements
+    ):
         raise TypeError(f"{operation}: placements must be a list of Replicate, Shard and Partial, not {placements!r}")
     if len(placements) > mesh.ndim:
         raise ValueError(f"{operation}: {len(placements)} placements are too many for a mesh of shape {mesh.shape}")
@@ -71,7 +73,11 @@ class Grid(NamedTuple):
 
     def group(self, place: Place, axes: Sequence[int]) -> list[Place]:
         """The places that differ from this one only along these axes."""
-        return [each for each in self.ranks if all(a == b or i in axes for i, (a, b) in enumerate(zip(each, place, strict=True)))]
+        return [
+            each
+            for each in self.ranks
+            if all(a == b or i in axes for i, (a, b) in enumerate(zip(each, place, strict=True)))
+        ]
 
     def box(self, splits: Splits, shape: Shape, place: Place) -> Box:
         """A rank's block. A later mesh axis cuts the chunks that an earlier one made."""

@@ -1,7 +1,8 @@
 """The collectives over MPI, for a process that plays one rank. Pieces on a device pass through host memory."""
 
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -33,25 +34,48 @@ def _describe(value: Value) -> str:
     return f"{value.dtype}{list(value.shape)}"
 
 
-@contextmanager
-def _slabs(array: NDArray[Any], axis: int, parts: list[tuple[int, int]], skip: int) -> Iterator[list[Any]]:
-    """The message of ``Alltoallw`` in which each rank but one has its range along an axis of a C-ordered array."""
-    outer, inner = int(np.prod(array.shape[:axis])), int(np.prod(array.shape[axis:][1:])) * array.itemsize
-    with ExitStack() as cleanup:
+class _Parts:
+    """Ranges along one axis of a C-ordered value, as runs in one buffer, leaving out number ``skip``.
 
-        def kept(datatype: MPI.Datatype) -> MPI.Datatype:
-            cleanup.callback(datatype.Free)
-            return datatype
+    The buffer is the value's own if they are runs there. Otherwise copying them is faster than MPI's strided types.
+    """
 
-        types = []
-        for start, stop in parts:
-            blocks, rest = divmod((stop - start) * inner, _LONGEST)
-            block = kept(MPI.BYTE.Create_contiguous(_LONGEST))
-            places = [start * inner, start * inner + blocks * _LONGEST]
-            run = kept(MPI.Datatype.Create_struct([blocks, rest], places, [block, MPI.BYTE]))
-            types.append(kept(run.Create_hvector(outer, 1, array.shape[axis] * inner).Commit()))
-        counts = [int(i != skip and each.size > 0) for i, each in enumerate(types)]
-        yield [array, counts, [0] * len(parts), types]
+    def __init__(self, value: Value, axis: int, parts: list[tuple[int, int]], skip: int = -1) -> None:
+        self.views = [narrow(value, axis, *part) for part in parts]
+        self.sizes = [0 if i == skip else view.size for i, view in enumerate(self.views)]
+        self.direct = math.prod(value.shape[:axis]) == 1 or set(parts) == {(0, value.shape[axis])}
+        if self.direct:
+            self.buffer, self.starts = value, [start * math.prod(value.shape[axis:][1:]) for start, _ in parts]
+        else:
+            self.buffer, self.starts = fresh((sum(self.sizes),), value.dtype, 0), [run[0] for run in ranges(self.sizes)]
+
+    def _staged(self) -> Iterator[tuple[Value, Value]]:
+        for view, start, size in zip(self.views, self.starts, self.sizes, strict=True):
+            if size and not self.direct:
+                yield view, reshape(narrow(self.buffer, 0, start, start + size), view.shape, None)
+
+    def pack(self) -> Value:
+        for view, run in self._staged():
+            write_into(run, view)
+        return self.buffer
+
+    def unpack(self) -> None:
+        for view, run in self._staged():
+            write_into(view, run)
+
+    @contextmanager
+    def message(self, array: NDArray[Any]) -> Iterator[list[Any]]:
+        """For ``Alltoallw``. Each run is one element of a datatype, so that no count overflows."""
+        block, types = MPI.BYTE.Create_contiguous(_LONGEST), []
+        try:
+            for start, size in zip(self.starts, self.sizes, strict=True):
+                blocks, rest = divmod(size * array.itemsize, _LONGEST)
+                places = [start * array.itemsize, start * array.itemsize + blocks * _LONGEST]
+                types.append(MPI.Datatype.Create_struct([blocks, rest], places, [block, MPI.BYTE]).Commit())
+            yield [array, [int(size > 0) for size in self.sizes], [0] * len(types), types]
+        finally:
+            for each in (block, *types):
+                each.Free()
 
 
 @cache
@@ -89,7 +113,7 @@ class OverMpi:
         piece, (axis, lengths) = _on_host(pieces[0]), old
         whole = fresh(_resized(piece.shape, axis, sum(lengths)), piece.dtype, 0)
         group = self._meet(ranks, f"all_gather of {_describe(whole)} along axis {axis}")
-        if len(set(lengths)) == 1 and piece.size < _LONGEST // 16 and np.prod(piece.shape[:axis]) == 1:
+        if len(set(lengths)) == 1 and piece.size < _LONGEST // 16 and math.prod(piece.shape[:axis]) == 1:
             on_arrays(lambda mine, out: group.Allgather([mine, MPI.BYTE], [out, MPI.BYTE]), piece, whole)
         else:
             self._deal(group, piece, axis, [(0, piece.shape[axis])] * len(ranks), whole, old)
@@ -106,15 +130,17 @@ class OverMpi:
     def _deal(
         self, group: MPI.Intracomm, piece: Value, axis: int, parts: list[tuple[int, int]], result: Value, old: Cut
     ) -> None:
-        """Send each rank its part of a piece, and join what arrives along the old axis. Datatypes save packing."""
-        places, me = ranges(old[1]), group.rank
+        """Send each rank its part of a piece, and join what arrives along the old axis."""
+        me = group.rank
+        outgoing, incoming = _Parts(piece, axis, parts, me), _Parts(result, old[0], ranges(old[1]), me)
 
-        def send(mine: NDArray[Any], out: NDArray[Any]) -> None:
-            with _slabs(mine, axis, parts, me) as outgoing, _slabs(out, old[0], places, me) as incoming:
-                group.Alltoallw(outgoing, incoming)
+        def send(source: NDArray[Any], target: NDArray[Any]) -> None:
+            with outgoing.message(source) as sent, incoming.message(target) as received:
+                group.Alltoallw(sent, received)
 
-        on_arrays(send, piece, result)
-        write_into(narrow(result, old[0], *places[me]), narrow(piece, axis, *parts[me]))
+        on_arrays(send, outgoing.pack(), incoming.buffer)
+        incoming.unpack()
+        write_into(incoming.views[me], outgoing.views[me])
 
     def all_reduce(self, ranks: Ranks, pieces: list[Value], kind: str) -> list[Value]:
         piece = _on_host(pieces[0])
@@ -136,16 +162,14 @@ class OverMpi:
             part = narrow(total, axis, *ranges(lengths)[ranks.index(self.rank)])
             return [retain(part)]
         group = self._meet(ranks, f"reduce_scatter of {_describe(pieces[0])} by {kind} along axis {axis}")
-        source, (operation, datatype) = resident(pieces[0], 0), _operation(kind, pieces[0].dtype)
-        parts = [narrow(source, axis, *part) for part in ranges(lengths)]
-        counts, mine = [part.size for part in parts], fresh(parts[group.rank].shape, source.dtype, 0)
-        if np.prod(source.shape[:axis]) == 1:
-            outgoing = packed(source, source.dtype)
-        else:
-            outgoing = fresh((source.size,), source.dtype, 0)
-            for part, place in zip(parts, ranges(counts), strict=True):
-                write_into(reshape(narrow(outgoing, 0, *place), part.shape, None), part)
-        on_arrays(lambda a, out: group.Reduce_scatter([a, datatype], [out, datatype], counts, operation), outgoing, mine)
+        parts = _Parts(_on_host(pieces[0]), axis, ranges(lengths))
+        mine = fresh(parts.views[group.rank].shape, pieces[0].dtype, 0)
+        operation, datatype = _operation(kind, mine.dtype)
+
+        def reduce(source: NDArray[Any], target: NDArray[Any]) -> None:
+            group.Reduce_scatter([source, datatype], [target, datatype], parts.sizes, operation)
+
+        on_arrays(reduce, parts.pack(), mine)
         return [resident(mine, pieces[0].device)]
 
     def broadcast(self, root: int, value: Value | None, model: Value) -> Value:

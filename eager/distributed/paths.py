@@ -24,7 +24,7 @@ class Parts(NamedTuple):
         return make_path(*self)
 
     def restricted(self, j: int, block: Range, k: int | None, part: Range) -> "Parts | None":
-        """The path from ``block`` of source axis ``j`` to ``part`` of view axis ``k``; None if it needs other blocks."""
+        """The path from ``block`` of source axis ``j`` to ``part`` of view axis ``k``, if that is enough."""
         source = (*self.source[:j], block[1] - block[0], *self.source[j + 1 :])
         start, axes = list(self.start), list(self.axes)
         if k is not None:

@@ -49,7 +49,7 @@ class Shard(Placement):
 
 @dataclass(frozen=True, repr=False)
 class Partial(Placement):
-    """The tensor is the ``"sum"``, ``"avg"``, ``"prod"``, ``"max"``, ``"min"``, ``"any"`` or ``"all"`` of the ranks'."""
+    """The tensor is the sum, avg, prod, max, min, any or all of the ranks' pieces."""
 
     __module__ = "eager.distributed"
 
@@ -80,7 +80,9 @@ class DistAttr:
             raise TypeError(f"DistAttr: sharding_specs must be a list, not {type(sharding_specs).__name__}")
         named = [name for name in sharding_specs if name is not None]
         if any(name not in mesh.dim_names or named.count(name) > 1 for name in named):
-            raise ValueError(f"DistAttr: {sharding_specs} must name each of {mesh.dim_names} at most once, and no other")
+            raise ValueError(
+                f"DistAttr: {sharding_specs} must name each of {mesh.dim_names} at most once, and no other"
+            )
         self.process_mesh, self.sharding_specs = mesh, list(sharding_specs)
         self.dims_mapping = [-1 if name is None else mesh.dim_names.index(name) for name in sharding_specs]
         # Paddle's programs keep these two notes here. Nothing in eager reads them.

@@ -1,5 +1,6 @@
 """From one layout to another by the cheapest collectives. All communication goes through here."""
 
+import operator
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -98,7 +99,8 @@ def _cut(grid: Grid, splits: Splits, shape: Shape, group: list[Place], axis: Any
 
 def _communicate(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step: Step) -> list[Value]:
     old, new = now[step.axes[0]], step.after[step.axes[0]]
-    held, results = dict(zip(grid.local, map(dense, pieces), strict=True)), {}
+    held = dict(zip(grid.local, map(dense, pieces), strict=True))
+    results: dict[Place, Value] = {}
     done: dict[Hashable, list[Value]] = {}
     with communicating(step.name):
         for place in grid.local:
@@ -112,7 +114,7 @@ def _communicate(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, ste
             if key not in done:
                 ranks = tuple(grid.ranks[each] for each in group)
                 found = getattr(collectives, step.name)(ranks, [held[each] for each in mine], *details)
-                done[key] = once_each(lambda x, count=len(group): x / count, found) if old == "avg" else found
+                done[key] = once_each(operator.truediv, found, [len(group)] * len(found)) if old == "avg" else found
             results.update(zip(mine, done[key], strict=True))
     return [results[place] for place in grid.local]
 

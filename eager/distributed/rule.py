@@ -56,7 +56,9 @@ def _path_in(params: Any) -> Path | None:
 
 
 def _writes_a_tensor(primitive: Primitive) -> bool:
-    return primitive.name in ("assign", "scatter") or (isinstance(primitive, InPlace) and primitive is not accumulator())
+    return primitive.name in ("assign", "scatter") or (
+        isinstance(primitive, InPlace) and primitive is not accumulator()
+    )
 
 
 class _Problem:
@@ -76,7 +78,9 @@ class _Problem:
         # An axis that is broadcast is needed whole, and so is one that vanishes in some other way than a reduction.
         self.labels = [
             [
-                None if (length == 1 and label in long) or not (label in self.made or primitive.name in _PENDING) else label
+                None
+                if (length == 1 and label in long) or not (label in self.made or primitive.name in _PENDING)
+                else label
                 for label, length in zip(axes, each.shape, strict=True)
             ]
             for axes, each in zip(labels, operands, strict=True)
@@ -128,7 +132,11 @@ class _Problem:
         ]
         if self.writes:  # or add a vmap's axis to it
             lacking = self.splits[0][i] is None
-            found = [each for each in found if each[1] == 0 or (lacking and type(each[2]) is int and each[2] not in self.labels[0])]
+            found = [
+                each
+                for each in found
+                if each[1] == 0 or (lacking and type(each[2]) is int and each[2] not in self.labels[0])
+            ]
         return max(found, key=lambda each: each[:2])[2] if found else None
 
     def _summands(self, i: int) -> Sequence[int]:
@@ -144,10 +152,10 @@ class _Problem:
             own = self.operands[k].dtype
             if own != dtype and not (own.kind in "fc" and np.can_cast(own, dtype)):
                 return ()
-        # Summing later must not cost more than summing now, unless it adds to the same total again and again.
-        largest = max(math.prod(self.operands[k].shape) for k in pending)
-        accumulates = self.primitive is accumulator() or self.primitive.name == "scatter_add"
-        return linear if accumulates or largest >= math.prod(self.result.shape) or count < 0 else ()
+        # A replicated operand becomes a partial sum only for a total that further sums will be added to.
+        gathers_terms = self.writes or self.primitive is accumulator() or self.primitive.name == "scatter_add"
+        small = max(math.prod(self.operands[k].shape) for k in pending) < math.prod(self.result.shape) and count >= 0
+        return linear if gathers_terms or (len(pending) == len(linear) and not small) else ()
 
     def along(self, i: int) -> tuple[list[Split], Split]:
         """How each operand must be split along mesh axis ``i``, and how the result then is."""
@@ -190,7 +198,9 @@ class _Problem:
 
 
 @lru_cache(4096)
-def decide(mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple[Operand, ...], result: Operand) -> Decision:
+def decide(
+    mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple[Operand, ...], result: Operand
+) -> Decision:
     grid = grid_of(mesh)
     problem = _Problem(grid, primitive, params, operands, result)
     choices = [problem.along(i) for i in range(mesh.ndim)]
@@ -209,5 +219,3 @@ def decide(mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple
 
 def described(value: Value, splits: Splits | None) -> Operand:
     return Operand(value.shape, value.dtype, splits)
-
-

@@ -102,7 +102,9 @@ def creating(mesh: ProcessMesh, placements: list[Placement]) -> Iterator[None]:
         state.creator = outer
 
 
-def dtensor_from_fn(fn: Callable[..., Any], mesh: ProcessMesh, placements: Placements, *args: Any, **kwargs: Any) -> Tensor:
+def dtensor_from_fn(
+    fn: Callable[..., Any], mesh: ProcessMesh, placements: Placements, *args: Any, **kwargs: Any
+) -> Tensor:
     """``fn(*args, **kwargs)``, sharded. Shapes are global, but ``eager``'s creation functions and random draws build
     only each rank's own piece, with the numbers that the whole tensor would have.
 
@@ -132,7 +134,10 @@ def dtensor_from_local(local: Any, mesh: ProcessMesh, placements: Placements) ->
     (first, dtype), layout = found[origin], layout_for("dtensor_from_local", mesh, placements, *found[origin])
     if any((len(shape), own) != (len(first), dtype) for shape, own in found.values()):
         raise ValueError(f"dtensor_from_local: the pieces differ in dtype or rank: {list(found.values())}")
-    groups = [grid.group(origin, [i for i, split in enumerate(layout.splits) if split == axis]) for axis in range(-len(first), 0)]
+    groups = [
+        grid.group(origin, [i for i, split in enumerate(layout.splits) if split == axis])
+        for axis in range(-len(first), 0)
+    ]
     shape = tuple(sum(found[place][0][axis] for place in group) for axis, group in enumerate(groups))
     for place, rank in grid.ranks.items():
         if found[place][0] != (wanted := shape_of(grid.box(layout.splits, shape, place))):
@@ -158,7 +163,9 @@ def _own_piece(data: Any) -> Value:
 def local_value(x: Tensor, rank: int | None) -> Tensor:
     value: Any = operand(x)
     if is_differentiated(value):
-        raise TypeError("local_value would drop the gradient of its input; use eager.stop_gradient(x) if that is intended")
+        raise TypeError(
+            "local_value would drop the gradient of its input; use eager.stop_gradient(x) if that is intended"
+        )
     while value.level > 1:
         value = value.trace.reveal(value)
     if not value.level:

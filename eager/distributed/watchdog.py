@@ -28,8 +28,8 @@ class Watchdog:
         self._left: set[int] = set()
         self._exit: tuple[Any, list[str]] = (0, ["  at the end of its program\n"])
         self._outer_hook, self._outer_exit = sys.excepthook, sys.exit
-        sys.excepthook, sys.exit = self._on_exception, self._on_exit  # type: ignore[assignment]
-        self._outer_quit, os._exit = os._exit, self._on_quit  # type: ignore[assignment]
+        sys.excepthook, sys.exit = self._on_exception, self._on_exit
+        self._outer_quit, os._exit = os._exit, self._on_quit
         atexit.register(self._leave)
 
     def meet(self, ranks: Sequence[int], purpose: str) -> None:
@@ -106,7 +106,9 @@ class Watchdog:
 
     def _abandon(self, circumstance: str) -> NoReturn:
         status, stack = self._exit
-        heading = f"Rank {self._rank} exited with status {status or 0}{circumstance}. Traceback (most recent call last):"
+        heading = (
+            f"Rank {self._rank} exited with status {status or 0}{circumstance}. Traceback (most recent call last):"
+        )
         print(heading + "\n" + "".join(stack), file=sys.stderr)
         self._abort()
 

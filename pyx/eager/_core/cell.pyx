@@ -471,7 +471,7 @@ def loosen(Value value not None):
 
 
 def is_tracked(Cell cell not None):
-    """Whether a live ``grad``, ``vjp`` or ``jvp`` is following the tensor. It takes no view, which could communicate."""
+    """Whether a live ``grad``, ``vjp`` or ``jvp`` follows the tensor. It takes no view, which could communicate."""
     return is_differentiated(read(root_of(cell)))
 
 

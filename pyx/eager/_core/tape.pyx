@@ -8,12 +8,13 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
 from eager._core cimport sharded
-from eager._core.dispatch cimport DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, as_list, wrap
+from eager._core.dispatch cimport DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, wrap
 from eager._core.layout cimport is_inexact
 from eager._core.memory cimport retain
+from eager._core.path cimport whole as whole_path
 from eager._core.sharded cimport conformed, layout_of
 from eager._core.value cimport Value, abstract, describe_as, references, same_shape
-from eager._kernels.assign cimport broadcast, reshape, zeros_like
+from eager._kernels.assign cimport accumulator, broadcast, reshape, zeros_like
 from eager._kernels.pointwise cimport add
 from eager._kernels.reduce cimport sum_over
 from eager._kernels.transfer cimport placed
@@ -298,7 +299,11 @@ cdef class Sweep(Pull):
             relink(&slot.cotangent, cotangent)
         else:
             owned = references(slot.cotangent) == 1
-            relink(&slot.cotangent, add(<Value>slot.cotangent, cotangent, owned))
+            if layout_of(<Value>slot.cotangent) is None and layout_of(cotangent) is None:
+                relink(&slot.cotangent, add(<Value>slot.cotangent, cotangent, owned))
+            else:   # this form leaves a sum over ranks pending
+                path = whole_path(node.dims, node.ndim)
+                relink(&slot.cotangent, apply2(accumulator(), <Value>slot.cotangent, cotangent, path, owned))
         return 0
 
     cdef bint wants(self, int index) noexcept:
