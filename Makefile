@@ -29,10 +29,10 @@ build: $(VENV)/built
 demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
 
-test: build $(VENV)/extra-test $(VENV)/extra-pocl
+test: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	$(BIN)/python -m pytest -q -n auto
 
-test-full: build $(VENV)/extra-test $(VENV)/extra-pocl
+test-full: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	$(BIN)/python -m pytest -q -n auto --full
 
 lint: $(VENV)/extra-lint

@@ -14,7 +14,7 @@ JOBS = os.cpu_count() or 1
 FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 # Inlined, the memset that clears each new object becomes a string instruction that is slow to start.
 FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
-HOT_LOOPS = {"loops", "program", "arithmetic", "reduce", "index", "lrn", "matmul", "random"}
+HOT_LOOPS = {"loops", "program", "arithmetic", "reduce", "index", "lrn", "matmul", "pooling", "random"}
 
 
 def extension(source: Path) -> Extension:
@@ -26,7 +26,8 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        depends=[str(header) for header in SOURCES.rglob("*.h")],
+        # Cython misses a module that is cimported as `from package cimport module`.
+        depends=[str(path) for kind in ("*.h", "*.pxd") for path in SOURCES.rglob(kind)],
         extra_compile_args=["-O3" if source.stem in HOT_LOOPS else "-O2", *FLAGS],
         extra_link_args=["-pthread"],
     )

@@ -14,6 +14,7 @@ except ModuleNotFoundError as error:
 
 from eager import ops as ops
 from eager._core.parameter import Parameter as Parameter
+from eager._core.parameter import ParameterTuple as ParameterTuple
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
 from eager.api.arithmetic import *
 from eager.api.constants import *
@@ -32,16 +33,19 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from eager import distributed as distributed
+    from eager import nn as nn
+    from eager import optim as optim
     from eager import random as random
     from eager import testing as testing
+    from eager.checkpoints import load as load
+    from eager.checkpoints import save as save
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
 else:
     # `from eager import *` must not start MPI.
     _INTERNAL = {"TYPE_CHECKING", "distributed", "api", "primitives", "transforms"}
-    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit"} | {
-        name: name for name in ("distributed", "random", "testing")
-    }
+    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "load": "checkpoints", "save": "checkpoints"}
+    _ON_DEMAND |= {name: name for name in ("distributed", "nn", "optim", "random", "testing")}
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):

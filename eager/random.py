@@ -6,7 +6,7 @@ Draws are fresh on every call of a jitted function. Under ``vmap`` they follow i
 import math
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
 from eager._kernels.transfer import on_device
 from eager.api.creation import ShapeLike, array, asarray, creator_for
+from eager.ops.assignment import copy_all
 from eager.primitives.elementwise import add, cos, log, multiply, sqrt
 from eager.primitives.sampling import below, for_each_example
 
@@ -36,12 +37,14 @@ __all__ = [
     "choice",
     "default_rng",
     "integers",
+    "load_state_dict",
     "normal",
     "permutation",
     "random",
     "seed",
     "shuffle",
     "standard_normal",
+    "state_dict",
     "uniform",
 ]
 
@@ -129,6 +132,15 @@ class Generator:
 
     def __init__(self, seed: Any = None) -> None:
         self._state = array(_initial_state(seed), device="cpu")
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot from which ``load_state_dict`` continues the stream."""
+        return {"state": self._state.copy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}")
+        copy_all("load_state_dict", {"state": self._state}, state)
 
     def _key(self, where: int) -> Value:
         return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW)), where)
@@ -336,3 +348,5 @@ integers = _default.integers
 permutation = _default.permutation
 shuffle = _default.shuffle
 choice = _default.choice
+state_dict = _default.state_dict
+load_state_dict = _default.load_state_dict

@@ -185,7 +185,7 @@ def test_an_ndarray_argument_meets_device_tensors_under_a_transform_as_it_does_o
 )
 def test_what_is_derived_from_an_ndarray_argument_is_uploaded_too(transform, derive):
     x, a = on_device([1, 2, 3]), sample((2, 3), "f4")
-    expected = transform(lambda a: (x.numpy() * derive(a)).sum())(a)
+    expected = transform(lambda a: (np.float32([1, 2, 3]) * derive(a)).sum())(a)
     assert_allclose(transform(lambda a: (x * derive(a)).sum())(a), expected)
 
 

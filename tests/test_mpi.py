@@ -68,6 +68,7 @@ def test_the_tests_of_one_process_pass_on_every_rank(ranks, full):
         ("sys.exit(0)", ["Rank 1 exited with status 0", "in fail"]),
         ("sys.exit(3)", ["Rank 1 exited with status 3", "in fail"]),
         ("raise SystemExit", ["Rank 1 exited"]),
+        ("from mpi4py import MPI; MPI.Finalize(); sys.exit(0)", ["Rank 1 exited"]),
         ("print(x)", ["every rank must run the same operations"]),
         ("os._exit(0)", ["Rank 1 exited with status 0", "in fail"]),
         ("os.kill(os.getpid(), signal.SIGKILL)", []),
@@ -93,8 +94,12 @@ def test_ranks_may_finish_at_different_times_and_start_children(tmp_path):
         import subprocess, time
 
         loss = x.mean()
+        try:
+            sys.exit(2)
+        except SystemExit:
+            pass
         if rank == 0:
-            time.sleep(1)
+            time.sleep(6)
             child = "import eager.distributed as d; print('child of', d.get_world_size())"
             subprocess.run([sys.executable, "-c", child], check=True)
             print("loss", loss)

@@ -26,6 +26,9 @@ LAYERS = {
     "random": 3,
     "distributed": 3,
     "testing": 4,
+    "nn": 4,
+    "optim": 4,
+    "checkpoints": 4,
 }
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
 
@@ -36,7 +39,7 @@ def test_imports_point_only_to_lower_layers():
         package = path.relative_to(ROOT).as_posix().split("eager/", 1)[1].split("/")[0].split(".")[0]
         if package in ("__init__", "__main__"):
             continue
-        for imported in re.findall(r"^\s*(?:from|c?import) eager\.?(\w*)", path.read_text(), re.MULTILINE):
+        for imported in re.findall(r"^\s*(?:from|c?import) eager(?:\.| import )(\w*)", path.read_text(), re.MULTILINE):
             sideways = LAYERS[imported] == LAYERS[package] == 2 and imported != package
             assert LAYERS[imported] <= LAYERS[package] and not sideways, f"{path} imports eager.{imported}"
             checked += 1

@@ -16,7 +16,7 @@ from operations import OPERATIONS, numpy_result
 
 import eager
 from eager import distributed as dist
-from eager import ops
+from eager import nn, ops, optim
 from eager._core import storage
 from eager.distributed import Partial, ProcessMesh, Replicate, Shard, reshard, shard_tensor
 from eager.testing import assert_allclose, check_grads, check_vmap
@@ -397,9 +397,69 @@ def test_every_rank_draws_the_same_without_a_seed():
 def test_one_rank_alone_can_read_a_scalar():
     for mesh in (LINE, PAIR):
         x = shard_tensor(np.arange(6.0), mesh, [Shard(0)])
-        for value, expected in [(x.mean(), 2.5), (x[4], 4), (x @ x, 55), (eager.value_and_grad(eager.sum)(x)[0], 15)]:
-            if dist.get_rank() == RANKS - 1 or not IN_A_JOB:
-                assert (float(value), str(value)) == (expected, str(float(expected)))
+        scalars = [
+            x.mean(),
+            x[4],
+            x[3, ...],
+            x @ x,
+            x.sum(keepdims=True).squeeze(),
+            eager.value_and_grad(eager.sum)(x)[0],
+        ]
+        scalars.append(shard_tensor(7.0, mesh, [Partial()]))
+        if dist.get_rank() == RANKS - 1 or not IN_A_JOB:
+            assert [float(each) for each in scalars] == [2.5, 4, 3, 55, 15, 15, 7]
+            assert f"{scalars[0] / 2}" == "1.25"
+
+
+def test_float16_is_combined_before_it_is_rounded():
+    x = shard_tensor(np.float16([[60000, 60000, -60000, -60000], [2048, 1, -2048, 0]]), PAIR, [Shard(1)])
+    assert x.sum(1).tolist() == (x @ np.ones(4, "f2")).tolist() == [0, 1]
+    assert shard_tensor(np.float16([40000]), PAIR, [Partial("avg")]).tolist() == [40000]
+
+
+def test_a_layer_is_sharded_in_place_and_trains_as_before():
+    def shard(name, cell, mesh):
+        visited.append(name)
+        if name == "0":
+            cell.weight = shard_tensor(cell.weight, mesh, [Shard(0)])
+
+    eager.random.seed(0)
+    plain, visited = nn.SequentialCell(nn.Dense(3, 5, activation="tanh"), nn.Dense(5, 2)), []
+    net = copy.deepcopy(plain)
+    bias = net[1].bias
+    assert dist.shard_layer(net, LINE, shard) is net and visited[:2] == ["", "0"]
+    assert net[1].bias is bias and (bias.name, bias.placements) == ("1.bias.dist", [Replicate()])
+    assert (net[0].weight.name, net[0].weight.placements) == ("0.weight.dist", [Shard(0)])
+    x, labels = sample((6, 3), "f4"), np.arange(6) % 2
+    for each, place in [(plain, eager.array), (net, lambda a: shard_tensor(a, LINE, [Shard(0)]))]:
+        optimizer = optim.Adam(each.trainable_params(), 0.1)
+        for _ in range(3):
+            loss = partial(lambda f, a, b: ops.cross_entropy(f(a), b), each, place(x), place(labels))
+            optimizer(eager.grad(loss, None, weights=optimizer.parameters)())
+    assert_allclose(net.state_dict(), plain.state_dict())
+
+
+def test_a_data_parallel_convolutional_network_gathers_nothing():
+    eager.random.seed(0)
+    layers = [nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.LRN(1), nn.MaxPool2d(2), nn.Dropout(0.3)]
+    net = nn.SequentialCell(*layers, nn.Flatten(), nn.Dense(16, 3)).set_train()
+    x, labels, found = sample((7, 2, 4, 4), "f4"), np.arange(7) % 3, []
+    derive = eager.grad(lambda x, labels: ops.cross_entropy(net(x), labels), None, weights=net.trainable_params())
+    for place in (eager.array, lambda a: shard_tensor(a, LINE, [Shard(0)])):
+        eager.random.seed(1)
+        assert set(collectives(lambda place=place: found.append(derive(place(x), place(labels))))) <= {"all_reduce"}
+    assert_allclose(found[1], found[0])
+
+
+def test_a_sharded_checkpoint_is_whole_and_loads_onto_any_mesh(tmp_path):
+    folder = dist.job.collectives.exchange(tmp_path)[0]
+    a = sample((5, 3), "f4")
+    eager.save(folder / "model", {"weight": shard_tensor(a, PLANE, [Shard(0), Partial()])})
+    net = nn.Dense(3, 5, has_bias=False)
+    net.weight = shard_tensor(net.weight, LINE, [Shard(1)])
+    net.load_state_dict(eager.load(folder / "model"))
+    assert net.weight.placements == [Shard(1)]
+    assert_same(net.weight, a)
 
 
 def test_local_pieces_join_into_a_tensor():

@@ -1,6 +1,8 @@
 """Parameter: a named tensor that ``grad`` can differentiate without its being an argument."""
 
-from typing import Any
+import copyreg
+from collections.abc import Iterable
+from typing import Any, Self
 
 from eager._core.convert import operand
 from eager._core.device import device_numbered
@@ -34,3 +36,36 @@ def twin_of(model: Tensor, data: Any) -> Tensor:
     Tensor.__init__(twin, data, device=device_numbered(operand(data).device))
     getattr(twin, "__dict__", {}).update(getattr(model, "__dict__", {}))
     return twin
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    """Parameters, each at most once and with different names. As an attribute of a Cell it registers them."""
+
+    __module__ = "eager"
+    __slots__ = ()
+
+    def __new__(cls, parameters: Iterable[Parameter] = ()) -> Self:
+        members = list({id(each): each for each in parameters}.values())
+        names: set[str | None] = set()
+        for each in members:
+            if not isinstance(each, Parameter):
+                raise TypeError(f"ParameterTuple: expected Parameters, not {type(each).__name__}")
+            if each.name is not None and each.name in names:
+                raise ValueError(f"ParameterTuple: two Parameters are named {each.name!r}")
+            names.add(each.name)
+        return super().__new__(cls, members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without the checks: attaching their Cells elsewhere may since have given two of them one name.
+        return copyreg._reconstructor, (type(self), tuple, tuple(self))  # type: ignore[attr-defined]
+
+    def clone(self, prefix: str, init: str = "same") -> Self:
+        """Copies named ``<prefix>.<name>``, holding the ``"same"`` values, ``"zeros"`` or ``"ones"``."""
+        if init not in ("same", "zeros", "ones"):
+            raise ValueError(f'clone: init must be "same", "zeros" or "ones", not {init!r}')
+        clones: list[Any] = [twin_of(each, each) for each in self]
+        for i, each in enumerate(clones):
+            each.name = f"{prefix}.{i if each.name is None else each.name}"
+            if init != "same":
+                each.fill(init == "ones")
+        return type(self)(clones)

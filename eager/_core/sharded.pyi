@@ -7,6 +7,7 @@ class Pieces(Value):
     layout: Any
     values: list[Value]
     index: tuple[int, ...]
+    elements: dict[Any, Value]
     resolved: Any
     spare: Value | None
 

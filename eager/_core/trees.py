@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from eager._core.parameter import ParameterTuple
+
 _BRANCHES = (tuple, list, dict)
 
 
@@ -12,7 +14,10 @@ def rebuild(model: Any, children: Iterable[Any]) -> Any:
         return type(model)(model.default_factory, zip(model, children, strict=True))
     if isinstance(model, dict):
         return type(model)(dict(zip(model, children, strict=True)))
-    return model._make(children) if hasattr(model, "_fields") else type(model)(children)
+    if hasattr(model, "_fields"):
+        return model._make(children)
+    # A ParameterTuple's gradients are no Parameters.
+    return tuple(children) if isinstance(model, ParameterTuple) else type(model)(children)
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:

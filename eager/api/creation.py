@@ -91,7 +91,7 @@ def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | Non
     return _filled("empty", shape, 0, dtype, device)
 
 
-def _like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
+def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
     model = x if isinstance(x, Tensor) else operand(x)
     options = {"shape": model.shape, "dtype": model.dtype if dtype is None else dtype, "device": device}
     if not isinstance(x, Tensor):
@@ -107,22 +107,22 @@ def _like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: 
 
 def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``full`` with the shape, dtype, device and shards of ``x``."""
-    return _like(partial(full, fill_value=fill_value), x, dtype, device)
+    return made_like(partial(full, fill_value=fill_value), x, dtype, device)
 
 
 def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``zeros`` with the shape, dtype, device and shards of ``x``."""
-    return _like(zeros, x, dtype, device)
+    return made_like(zeros, x, dtype, device)
 
 
 def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``ones`` with the shape, dtype, device and shards of ``x``."""
-    return _like(ones, x, dtype, device)
+    return made_like(ones, x, dtype, device)
 
 
 def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``empty`` with the shape, dtype, device and shards of ``x``."""
-    return _like(empty, x, dtype, device)
+    return made_like(empty, x, dtype, device)
 
 
 def _from_numpy(

@@ -4,7 +4,14 @@ from eager.distributed.drawing import visualize
 from eager.distributed.job import get_rank, get_world_size
 from eager.distributed.mesh import ProcessMesh
 from eager.distributed.placements import DistAttr, Partial, Placement, Replicate, Shard
-from eager.distributed.tensors import dtensor_from_fn, dtensor_from_local, reshard, shard_tensor, unshard_dtensor
+from eager.distributed.tensors import (
+    dtensor_from_fn,
+    dtensor_from_local,
+    reshard,
+    shard_layer,
+    shard_tensor,
+    unshard_dtensor,
+)
 
 __all__ = [
     "DistAttr",
@@ -18,6 +25,7 @@ __all__ = [
     "get_rank",
     "get_world_size",
     "reshard",
+    "shard_layer",
     "shard_tensor",
     "unshard_dtensor",
     "visualize",

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Primitive, Trace, is_sole, recorder
 from eager._core.memory import retain
@@ -16,9 +18,11 @@ from eager._kernels.pointwise import astype
 from eager._kernels.reduce import Reduction
 from eager.distributed.layout import Box, Layout, Shape, Splits, grid_of, shape_of
 from eager.distributed.mesh import ProcessMesh
-from eager.distributed.resharding import assembled, constant, once_each, pieces_of, whole
+from eager.distributed.resharding import assembled, constant, once_each, pieces_of, rerouted, whole
 from eager.distributed.rule import Decision, Task, decide, described
 
+_SINGLE = np.dtype(np.float32)
+_ELEMENTS = 8  # 0-d views that a value remembers
 _SLAB = 1 << 18  # elements that are made at once, which bounds the temporaries
 
 
@@ -180,12 +184,27 @@ class Sharding(Trace):
             return active.note(primitive, operands, params)
         if primitive.distributes:
             return primitive.kernel(operands, params)
+        if primitive is not viewing or params.ndim or operands[0].ndim != params.rank:
+            return self._split_up(primitive, operands, params, donate)
+        # A 0-d view is read when it is made, so that one rank alone can then print it.
+        known = operands[0].inner.elements
+        if params not in known:
+            known[params] = retain(self._split_up(primitive, operands, params, False))
+            if len(known) > _ELEMENTS:
+                del known[next(iter(known))]
+        return known[params]
+
+    def _split_up(self, primitive: Any, operands: list[Any], params: Any, donate: bool) -> Any:
         model, layouts = primitive.result_spec(operands, params), list(map(layout_of, operands))
         mesh = _common_mesh(primitive, layouts)
         assert mesh is not None
         decision, grid = _decision(mesh, primitive, params, operands, layouts, model), grid_of(mesh)
         if decision.final is None:
             return primitive(*map(whole, operands), params=params, donate=donate)
+        if decision.widens:
+            wide = [astype(x, params=_SINGLE) for x in operands]
+            total = primitive(*wide, params=(*params[:2], _SINGLE) if isinstance(primitive, Reduction) else params)
+            return astype(total, params=model.dtype)
         donations = self._donations(primitive, operands, decision) if donate else [False] * len(grid.local)
         columns = [pieces_of(x, grid, splits) for x, splits in zip(operands, decision.operands, strict=True)]
         if any(donations):
@@ -197,10 +216,11 @@ class Sharding(Trace):
         if isinstance(model, tuple):
             layout = Layout(mesh, decision.final)
             return tuple(assembled(each, layout, [piece[i] for piece in pieces]) for i, each in enumerate(model))
-        result = assembled(model, Layout(mesh, decision.produced), pieces)
+        spares = [x.inner.spare if x.level else x for x in operands]
+        spare = primitive(*spares, params=params) if not model.ndim and None not in spares else None
         if decision.final != decision.produced:
-            pieces = once_each(retain, pieces_of(result, grid, decision.final))
-            result = assembled(model, Layout(mesh, decision.final), pieces)
+            pieces = once_each(retain, rerouted(grid, model.shape, pieces, decision.produced, decision.final))
+        result = assembled(model, Layout(mesh, decision.final), pieces, spare)
         if any(donations):
             operands[0].inner.values.clear()  # the result is now their only owner, however long the caller keeps this
         return result
@@ -212,6 +232,7 @@ class Sharding(Trace):
         if not first.level or first.inner.layout.splits != decision.operands[0] or primitive.name.endswith("pow"):
             return [False] * len(decision.tasks)
         first.inner.resolved = first.inner.spare = None
+        first.inner.elements.clear()
         return [is_sole(first.inner.values, i) for i in first.inner.index]
 
     def reveal(self, value: Any) -> Any:

@@ -1,6 +1,5 @@
 """From one layout to another by the cheapest collectives. All communication goes through here."""
 
-import operator
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -113,8 +112,8 @@ def _communicate(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, ste
             key = (*details, *[id(held[each]) for each in mine])
             if key not in done:
                 ranks = tuple(grid.ranks[each] for each in group)
-                found = getattr(collectives, step.name)(ranks, [held[each] for each in mine], *details)
-                done[key] = once_each(operator.truediv, found, [len(group)] * len(found)) if old == "avg" else found
+                given = [held[each] / len(group) if old == "avg" else held[each] for each in mine]
+                done[key] = getattr(collectives, step.name)(ranks, given, *details)
             results.update(zip(mine, done[key], strict=True))
     return [results[place] for place in grid.local]
 
@@ -149,6 +148,12 @@ def _take_step(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step:
     return once_each(lambda piece, gap: _padded(piece, axis, *gap), pieces, gaps)
 
 
+def rerouted(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, goal: Splits) -> list[Value]:
+    for step in route(now, goal):
+        pieces, now = _take_step(grid, shape, pieces, now, step), step.after
+    return pieces
+
+
 def _is_pending(splits: Splits) -> bool:
     return any(isinstance(each, str) for each in splits)
 
@@ -156,27 +161,25 @@ def _is_pending(splits: Splits) -> bool:
 def pieces_of(value: Any, grid: Grid, goal: Splits) -> list[Value]:
     """The piece of a dense or sharded value for each rank that this process plays, split as ``goal`` says."""
     if not value.level:
-        now: Splits = (None,) * len(goal)
-        pieces = [value] * len(grid.local)
-    else:
-        held: Pieces = value.inner
-        now, pieces = held.layout.splits, [held.values[i] for i in held.index]
-        if held.resolved is not None and now != goal and not _is_pending(goal):
-            now, pieces = held.resolved
-    for step in route(now, goal):
-        before, pieces, now = now, _take_step(grid, value.shape, pieces, now, step), step.after
-        if step.name == "all_reduce" and value.level and before == held.layout.splits and not _is_pending(now):
-            held.resolved = (now, pieces)  # the next operation on it, or its gradient's, needs this too
-    return pieces
+        return rerouted(grid, value.shape, [value] * len(grid.local), (None,) * len(goal), goal)
+    held: Pieces = value.inner
+    now, pieces = held.layout.splits, [held.values[i] for i in held.index]
+    steps = route(now, goal)
+    if held.resolved is None and steps and steps[0].name == "all_reduce" and not _is_pending(steps[0].after):
+        # The next operation on it, or its gradient's, will need this too.
+        held.resolved = (steps[0].after, _take_step(grid, value.shape, pieces, now, steps[0]))
+    if held.resolved is not None and steps and not _is_pending(goal):
+        now, pieces = held.resolved
+    return rerouted(grid, value.shape, pieces, now, goal)
 
 
-def assembled(model: Value, layout: Layout, pieces: list[Value]) -> Value:
+def assembled(model: Value, layout: Layout, pieces: list[Value], spare: Value | None = None) -> Value:
     """The sharded value that has these pieces in this process."""
     distinct = {id(piece): piece for piece in pieces}
     order = {key: i for i, key in enumerate(distinct)}
     value: Any = sharded(model, layout, list(distinct.values()), tuple([order[id(piece)] for piece in pieces]))
-    if model.ndim == 0 and not any(layout.splits) and _leaves_ranks_out(layout):
-        value.inner.spare = _told_to_all(model, layout, pieces)  # so that any one rank can print it
+    if model.ndim == 0 and (any(layout.splits) or _leaves_ranks_out(layout)):
+        value.inner.spare = whole(value) if spare is None else spare  # so that any one rank can print it
     result: Value = value
     return result
 

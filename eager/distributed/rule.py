@@ -48,6 +48,7 @@ class Decision(NamedTuple):
     produced: Splits  # how the ranks' results then are
     final: Splits | None  # how the result is to be, or None if it is dense
     tasks: tuple[Task, ...]  # for the ranks that this process plays
+    widens: bool = False  # it is to run in float32, since partial results in float16 would round or overflow
 
 
 def _path_in(params: Any) -> Path | None:
@@ -214,7 +215,12 @@ def decide(
         final = (None,) * mesh.ndim  # so that one rank alone can print a loss
     elif primitive is viewing:
         final = tuple(None if made == "sum" != own else made for own, made in zip(wanted[0], produced, strict=True))
-    return Decision(wanted, produced, final, tuple(problem.task(place, wanted[0], produced) for place in grid.local))
+    widens = result.dtype == np.float16 and primitive.name in ("sum", "prod", "matmul")
+    widens &= any(isinstance(each, str) for each in produced)
+    if widens:
+        final = tuple(None if isinstance(each, str) else each for each in produced)
+    tasks = tuple(problem.task(place, wanted[0], produced) for place in grid.local)
+    return Decision(wanted, produced, final, tasks, widens)
 
 
 def described(value: Value, splits: Splits | None) -> Operand:

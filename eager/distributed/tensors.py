@@ -41,13 +41,20 @@ def shard_tensor(data: Any, mesh: ProcessMesh, placements: Placements, dtype: DT
     >>> x.local_value(0), x.local_value(1), x.sum().item()
     (Tensor([0, 1, 2]), Tensor([3, 4]), 10)
     """
+    return _sharded_copy("shard_tensor", data, mesh, placements, dtype)
+
+
+def dist_name(name: str | None) -> str | None:
+    return name and f"{name.removesuffix('.dist')}.dist"
+
+
+def _sharded_copy(operation: str, data: Any, mesh: ProcessMesh, placements: Placements, dtype: Any = None) -> Tensor:
     x = create(data, dtype, None, None)
-    moved = _moved(x, layout_for("shard_tensor", mesh, placements, x.shape, x.dtype))
+    moved = _moved(x, layout_for(operation, mesh, placements, x.shape, x.dtype))
     if not isinstance(data, Parameter):
         return moved
     twin: Any = twin_of(data, moved)
-    if data.name is not None and not data.is_dist():
-        twin.name = f"{data.name}.dist"
+    twin.name = dist_name(data.name)
     parameter: Parameter = twin
     return parameter
 
@@ -69,6 +76,27 @@ def unshard_dtensor(x: Tensor, /) -> Tensor:
     twin.name = x.name and x.name.removesuffix(".dist")
     parameter: Parameter = twin
     return parameter
+
+
+def shard_layer(
+    layer: Any, mesh: ProcessMesh, shard_fn: Callable[[str, Any, ProcessMesh], object] | None = None
+) -> Any:
+    """Shard a Cell's parameters in place, and return it.
+
+    ``shard_fn(name, cell, mesh)`` is called for each Cell from the root down, and replaces the parameters that it
+    wants split by ``shard_tensor``'s results. All the others are replicated, and stay the objects that they were.
+    """
+    everywhere = Layout(mesh, (None,) * len(checked("shard_layer", mesh, [])))
+    if not hasattr(layer, "cells_and_names"):
+        raise TypeError(f"shard_layer: expected a Cell, not {type(layer).__name__}")
+    for name, each in list(layer.cells_and_names()):
+        if shard_fn is not None:
+            shard_fn(name, each, mesh)
+    for parameter in layer.get_parameters():
+        # Moving even a sharded one tells jit that its recordings may hold a replaced parameter.
+        cell.relocate(parameter, operand(parameter if parameter.is_dist() else _moved(parameter, everywhere)))
+        parameter.name = dist_name(parameter.name)
+    return layer
 
 
 class Creator:
@@ -113,7 +141,7 @@ def dtensor_from_fn(
     """
     with creating(mesh, checked("dtensor_from_fn", mesh, placements)):
         made = fn(*args, **kwargs)
-    return shard_tensor(made, mesh, placements)
+    return _sharded_copy("dtensor_from_fn", made, mesh, placements)
 
 
 def dtensor_from_local(local: Any, mesh: ProcessMesh, placements: Placements) -> Tensor:

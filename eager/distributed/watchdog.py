@@ -21,16 +21,36 @@ _EAGER_SECONDS = 2e-3  # of waiting by yielding, before sleeping leaves the core
 _GRACE_SECONDS = 0.5  # for every rank's last words to reach the launcher
 
 
+class _Witness:
+    """Travels with a SystemExit, and tells the watchdog of it unless the program caught it."""
+
+    def __init__(self, watchdog: "Watchdog", status: Any, stack: list[str]) -> None:
+        self.watchdog, self.exit = watchdog, (status, stack)
+
+    def __del__(self) -> None:
+        if sys._getframe().f_back is None:
+            self.watchdog._exit = self.exit
+
+
+def _witnessed(status: Any, witness: _Witness) -> SystemExit:
+    error = SystemExit(*[status] * (status is not None))
+    error.__dict__["_witness"] = witness
+    return error
+
+
 class Watchdog:
     def __init__(self, world: MPI.Intracomm) -> None:
         self._channel = world.Dup()
         self._rank, self._process = world.rank, os.getpid()
         self._left: set[int] = set()
-        self._exit: tuple[Any, list[str]] = (0, ["  at the end of its program\n"])
-        self._outer_hook, self._outer_exit = sys.excepthook, sys.exit
+        self._gone = False
+        self._exit: tuple[Any, list[str]] | None = None  # the status and the stack, if they are known
+        self._outer_hook = sys.excepthook
         sys.excepthook, sys.exit = self._on_exception, self._on_exit
         self._outer_quit, os._exit = os._exit, self._on_quit
         atexit.register(self._leave)
+        # A program that finalises MPI itself leaves too, and the first thing that MPI then does is to drop this.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
 
     def meet(self, ranks: Sequence[int], purpose: str) -> None:
         """Return once all of ``ranks`` are here for the same purpose."""
@@ -76,9 +96,8 @@ class Watchdog:
         self._abort()
 
     def _on_exit(self, status: Any = None, /) -> NoReturn:
-        # Python keeps no traceback of a SystemExit.
-        self._exit = (status, traceback.format_stack(sys._getframe(1)))
-        self._outer_exit(status)
+        # Python keeps no traceback of a SystemExit, and does not say whether one ended the program.
+        raise _witnessed(status, _Witness(self, status, traceback.format_stack(sys._getframe(1))))
 
     def _on_quit(self, status: int) -> NoReturn:
         # A launcher ends the job when a rank vanishes, but reports that rank's status, which may be 0.
@@ -89,15 +108,16 @@ class Watchdog:
         self._outer_quit(status)
 
     def _leave(self) -> None:
-        if os.getpid() != self._process or MPI.Is_finalized():
+        if os.getpid() != self._process or self._gone:
             return
+        self._gone = True
         others = [rank for rank in range(self._channel.size) if rank != self._rank]
         sent = [self._channel.Isend(_GOODBYE, other) for other in others]
         status, start = MPI.Status(), time.monotonic()
         while len(self._left) < len(others):
             if not self._channel.Iprobe(status=status):
                 # After a failure the others may be waiting in a collective of the program's own.
-                if self._exit[0] and time.monotonic() - start > 10 * _GRACE_SECONDS:
+                if self._exit is not None and self._exit[0] and time.monotonic() - start > 10 * _GRACE_SECONDS:
                     self._abandon("")
                 time.sleep(1e-3)
             elif (heard := self._hear(status.source)) != _GOODBYE:
@@ -105,11 +125,11 @@ class Watchdog:
         MPI.Request.Waitall(sent)
 
     def _abandon(self, circumstance: str) -> NoReturn:
-        status, stack = self._exit
-        heading = (
-            f"Rank {self._rank} exited with status {status or 0}{circumstance}. Traceback (most recent call last):"
-        )
-        print(heading + "\n" + "".join(stack), file=sys.stderr)
+        if self._exit is None:
+            print(f"Rank {self._rank} exited{circumstance}", file=sys.stderr)
+        else:
+            heading = f"Rank {self._rank} exited with status {self._exit[0] or 0}{circumstance}"
+            print(f"{heading}. Traceback (most recent call last):\n{''.join(self._exit[1])}", file=sys.stderr)
         self._abort()
 
     def _abort(self) -> NoReturn:

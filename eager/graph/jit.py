@@ -11,7 +11,7 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import hold, operand
-from eager._core.dispatch import swap_recorder
+from eager._core.dispatch import Trace, swap_recorder
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.recorder import Recording
@@ -46,11 +46,16 @@ class _Tracing(Recording):
     def __init__(self) -> None:
         super().__init__(tracing=True, isolated=True)
         self.running = True
+        self.assumed: list[tuple[object, str, object]] = []  # Python state that the function has been seen to read
         self.initial: dict[int, Value] = {}
 
     def stand_in(self, root: Tensor) -> Value:
         self.initial[id(root)] = self.placeholder(cell.spec_of(root), cell.layout_in(root))
         return self.initial[id(root)]
+
+    def assume(self, facts: list[tuple[object, str, object]]) -> None:
+        """Record again once an object's attribute is no longer this value."""
+        self.assumed += [fact for fact in facts if not isinstance(fact[0], (Trace, Tensor))]  # those are found anew
 
     def refuse(self) -> NoReturn:
         if not self.running:
@@ -151,6 +156,7 @@ class _Jitted(Compiled, FunctionLike):
         # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.
         distinct = written + [i for i, each in enumerate(cells) if isinstance(each, Parameter)]
         assumed: list[tuple[object, str, object]] = [
+            *tracing.assumed,
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
             *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
         ]

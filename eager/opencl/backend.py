@@ -6,7 +6,7 @@ import threading
 import pyopencl as cl
 
 from eager._core.device import registered
-from eager.opencl import folds, normalization, ordering, products, sampling, selection, sweeps
+from eager.opencl import folds, normalization, ordering, pooling, products, sampling, selection, sweeps
 from eager.opencl.driver import Driver, kind_of
 
 _ADVICE = (
@@ -28,6 +28,7 @@ class Backend(Driver):
     sort = ordering.sort
     scan = ordering.scan
     window = normalization.window
+    pool = pooling.pool
     draw = sampling.draw
 
 

@@ -1,7 +1,7 @@
 """``vmap``. Each mapped value is Batched: a wrapper that hides the first axis of its inner value."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Literal, NoReturn
 
 from eager._core import cell
@@ -80,6 +80,13 @@ def _check_axes(what: str, axes: Any) -> None:
             raise TypeError(f"vmap: {what} must hold integers or None, not {type(axis).__name__}")
 
 
+def _for_each_argument(in_axes: Any, count: int) -> Any:
+    each = in_axes if isinstance(in_axes, (tuple, list)) else [in_axes] * count
+    if len(each) != count:
+        raise ValueError(f"vmap: in_axes has {len(each)} entries, but the call has {count} arguments")
+    return each
+
+
 def vmap(
     f: Callable[..., Any],
     in_axes: Any = 0,
@@ -92,7 +99,7 @@ def vmap(
     ``in_axes`` is the axis to map over, None for an argument that every example shares, or a nest of those
     that follows the positional arguments. ``out_axes`` says the same of the results. Keyword arguments are
     shared. If ``f`` draws from ``eager.random``, ``randomness`` must say whether the examples get
-    ``"different"`` numbers or the ``"same"``.
+    ``"different"`` numbers or the ``"same"``. An ``nn.CellList`` as ``f`` is mapped over its members too.
 
     >>> eager.vmap(lambda row, k: row.sum() * k, in_axes=(0, None))(eager.eye(2), 3.0)
     Tensor([3., 3.])
@@ -103,6 +110,13 @@ def vmap(
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}')
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
+    if hasattr(f, "_as_ensemble"):
+
+        def map_over(one: Callable[..., Any], members: Any, count: int, *args: Any) -> Any:
+            each = _for_each_argument(in_axes, len(args))
+            return vmap(one, (0, 0, *each), out_axes, randomness=randomness)(members, Tensor(range(count)), *args)
+
+        return partial(f._as_ensemble, map_over)
 
     @wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -124,9 +138,7 @@ def vmap(
             found = matching_leaves("vmap: in_axes", axes, argument, prefix=True)
             return unflatten(argument, map(enter, leaves(argument), found))
 
-        each = in_axes if isinstance(in_axes, (tuple, list)) else [in_axes] * len(args)
-        if len(each) != len(args):
-            raise ValueError(f"vmap: in_axes has {len(each)} entries, but the call has {len(args)} arguments")
+        each = _for_each_argument(in_axes, len(args))
         with Boundary("vmap", trace, _restore) as call:
             call.others = (args, kwargs)
             arguments = list(map(enter_tree, args, each))

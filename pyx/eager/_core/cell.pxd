@@ -35,6 +35,7 @@ cdef class Cell:
     cdef void* writer           # the thread that is writing it
     cdef unsigned int writer_generation
     cdef int watched            # how many threads have an overlay entry for it
+    cdef bint held              # its writer has it for several writes
     cdef bint scalar
     cdef bint readonly
     cdef bint for_ndarray       # a transform made it of an ndarray argument
@@ -60,6 +61,13 @@ cdef int write(
 # Waits once, briefly, if another thread is writing the root, and says whether it did.
 cdef bint waited_for(Cell root) except -1
 cdef int lock(Cell root) except -1
+
+# Waits until no other thread is writing any of the cells. Then, until the GIL is released, none is.
+cdef int wait_for_all(list cells) except -1
+
+# How often a root has changed its device or its shards. A recording of `jit` holds only while this stays.
+cdef Py_ssize_t moves
+
 cdef int put_in_c_order(Cell root) except -1
 cpdef object layout_in(Cell cell)
 cpdef object share(Cell cell, str action)

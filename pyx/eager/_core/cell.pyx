@@ -214,6 +214,17 @@ cdef int lock(Cell root) except -1:
         raise RuntimeError("a tensor was written from inside a write to itself")
     root.writer = <void*>PyThread_get_thread_ident()
     root.writer_generation = pool.generation
+    root.held = False
+    return 0
+
+
+cdef int wait_for_all(list cells) except -1:
+    cdef Cell cell
+    cdef bint waited = True
+    while waited:
+        waited = False
+        for cell in cells:
+            waited |= waited_for(root_of(cell))
     return 0
 
 
@@ -324,7 +335,9 @@ cdef int write(
         root = bound(root)
         if primitive.checks_data and recorder() is not None and not recorder().tracing:
             recorder().flush()  # this write will run at once, and pending readers would make it copy
-    lock(root)
+    cdef bint held = root.held and root.writer == <void*>PyThread_get_thread_ident()
+    if not held:
+        lock(root)
     try:
         simple = root.watched == 0 and root.origin is None and root.value.data != NULL
         for i in range(1, count):
@@ -337,7 +350,8 @@ cdef int write(
         root.value = apply(primitive, operands, count, params, donate)
         return 0
     finally:
-        root.writer = NULL
+        if not held:
+            root.writer = NULL
 
 
 cdef int put_in_c_order(Cell root) except -1:
@@ -475,6 +489,11 @@ def is_tracked(Cell cell not None):
     return is_differentiated(read(root_of(cell)))
 
 
+def owner(Cell cell not None):
+    """The tensor whose value a view shows, or the tensor itself."""
+    return owner_of(cell)
+
+
 def is_root(Cell cell not None):
     return cell.root is None
 
@@ -521,6 +540,24 @@ cpdef object layout_in(Cell cell):
     if cell is not root:
         layout = sharded.engine.layout_along(root.value, layout, cell.path)
     return layout.seen_with(path_of(cell).ndim)
+
+
+def relocate(Cell root not None, Value value not None):
+    """Give a root an equal value that is on another device, or sharded otherwise."""
+    global moves
+    if root.root is not None or root.origin is not None or root.watched or value.level > SHARDED:
+        raise ValueError("only a plain tensor can be moved in place, and not under a transform")
+    if recorder() is not None and recorder().tracing:
+        raise ValueError("a tensor cannot be moved in place under jit")
+    if value.shape != root.value.shape or value.type != root.value.type:
+        raise ValueError("a move keeps a tensor's shape and dtype")
+    lock(root)
+    root.value, root.writer = value, NULL
+    moves += 1
+
+
+def move_count():
+    return moves
 
 
 def make_ancient(Cell root not None):

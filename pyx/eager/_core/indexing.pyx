@@ -15,6 +15,7 @@ from eager._core.host cimport borrow, peek
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport retain, reusable
 from eager._core.path cimport whole
+from eager._core.sharded cimport layout_of
 from eager._core.value cimport abstract, allocate, in_host_memory, is_shared, item_at, references
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER
@@ -261,7 +262,10 @@ cdef class Pick:
 cdef Cell view_of(Cell cell, Path path):
     if cell.scalar:
         return new_root(retain(view(read(cell), path)), False)
-    return new_view(cell, path)
+    cell = new_view(cell, path)
+    if path.ndim == 0 and layout_of(cell.root.value) is not None:
+        read(cell)      # now, while every rank is here
+    return cell
 
 
 cdef char* element_of(Cell cell, Cell root, object key) noexcept:

@@ -137,18 +137,18 @@ def packed(Value value not None, dtype):
 
 
 def write_into(Value target not None, Value source not None):
-    """Copy and cast into a kernel's result, from a value of its shape."""
-    if target.data == NULL or source.data == NULL or target.shape != source.shape:
+    """Copy and cast into a kernel's result, from one element or a value of its shape."""
+    if target.data == NULL or source.data == NULL or (source.ndim and target.shape != source.shape):
         raise ValueError("a copy takes two dense values of one shape")
     copy_into(target, source)
 
 
-def restrided(Value value not None, shape, steps):
-    """Another arrangement of a dense value's memory, from its first element on."""
-    cdef Py_ssize_t low = 0, high = 1
+def restrided(Value value not None, shape, steps, Py_ssize_t start=0):
+    """Another arrangement of a dense value's memory, beginning ``start`` elements after its first one."""
+    cdef Py_ssize_t low = start, high = start + 1
     if value.data == NULL:
         raise TypeError("only a dense value has strides")
-    cdef Value other = alias(value, len(shape), 0)
+    cdef Value other = alias(value, len(shape), 0 if 0 in shape else start)
     other.size = 1
     for i, (length, step) in enumerate(zip(shape, steps, strict=True)):
         other.dims[i], other.strides[i] = length, step

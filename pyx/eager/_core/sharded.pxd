@@ -15,6 +15,7 @@ cdef class Pieces(Value):
     cdef readonly list values       # the distinct pieces in this process, of level 0
     cdef readonly tuple index       # which of them each of its ranks holds
     cdef public object resolved     # the same value with no sum pending, once that has been needed
+    cdef readonly dict elements     # the last few 0-d views, by their paths
     cdef public Value spare         # a scalar's copy, for a process outside the mesh
 
 

@@ -34,7 +34,7 @@ def sharded(Value model not None, layout, list values not None, tuple index not 
             raise TypeError("a piece is a value that no transform follows")
     describe_as(pieces, model, 0)
     pieces.weak = 0
-    pieces.layout, pieces.values, pieces.index = layout, values, index
+    pieces.layout, pieces.values, pieces.index, pieces.elements = layout, values, index, {}
     return wrap(engine, pieces, None, 0)
 
 

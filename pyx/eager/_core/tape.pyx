@@ -339,6 +339,11 @@ cdef class Sweep(Pull):
 cdef object SPENT = object()
 
 
+def brought(Value value not None, Value model not None, layout):
+    """``value`` in the dtype and on the device of ``model``, and sharded as ``layout`` says."""
+    return conformed(placed(value, model.type, model.device), layout)
+
+
 def fit(Value value not None, Value model not None):
     """A tangent, brought to the shape, dtype, device and sharding of ``model``."""
     value = placed(value, model.type, model.device)

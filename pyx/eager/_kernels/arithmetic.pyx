@@ -2,6 +2,7 @@
 
 from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
 from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, new_loop, word
+from libc.math cimport erf
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
 ctypedef fused real:
@@ -59,6 +60,35 @@ cdef cloned_void share_float(char** args, Sizes count, Sizes steps, void* _data)
 
 cdef cloned_void share_double(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
     binary(SHARE, <double*>args[2], args, count[0], steps)
+
+
+cdef inline void rectify(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real x
+    cdef Py_ssize_t i
+    if steps[0] == steps[1] == sizeof(real):
+        for i in range(count):
+            x = (<real*>args[0])[i]
+            out[i] = <real>0 if x <= 0 else x
+    else:
+        for i in range(count):
+            x = (<real*>(args[0] + i * steps[0]))[0]
+            (<real*>(args[1] + i * steps[1]))[0] = <real>0 if x <= 0 else x
+
+
+cdef cloned_void relu(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 4:
+        rectify(<float*>args[1], args, count[0], steps)
+    else:
+        rectify(<double*>args[1], args, count[0], steps)
+
+
+cdef void error_function(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count[0]):
+        if <size_t>size == 4:
+            (<float*>(args[1] + i * steps[1]))[0] = erf((<float*>(args[0] + i * steps[0]))[0])
+        else:
+            (<double*>(args[1] + i * steps[1]))[0] = erf((<double*>(args[0] + i * steps[0]))[0])
 
 
 cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -162,8 +192,8 @@ cdef cloned_void select(char** args, Sizes count, Sizes steps, void* size) noexc
         select_words(<Pair*>args[3], args, count[0], steps)
 
 
-cdef InnerLoop sized(Loop function, tuple types, int type):
-    cdef InnerLoop loop = new_loop(function, types, 1)
+cdef InnerLoop sized(Loop function, tuple types, int type, int cost=1):
+    cdef InnerLoop loop = new_loop(function, types, cost)
     loop.data = <void*>itemsize(type)
     return loop
 
@@ -190,3 +220,5 @@ COMPLEX_LOOPS = [
     sized(join_parts, (FLOAT64, FLOAT64, COMPLEX128), COMPLEX128),
 ]
 WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]
+RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
+ERF_LOOPS = [sized(error_function, (each, each), each, 24) for each in (FLOAT32, FLOAT64)]

@@ -283,6 +283,15 @@ cpdef Primitive accumulator():
     return ACCUMULATE
 
 
+def add_into(Value target not None, Value source not None):
+    """Add to a kernel's result a dense value of its shape, dtype and device."""
+    cdef PyObject* places[3]
+    places[0], places[1], places[2] = <PyObject*>target, <PyObject*>source, <PyObject*>target
+    if target.data == NULL or source.data == NULL or not same_shape(target, source) or target.type != source.type:
+        raise ValueError("a sum takes two dense values of one shape and dtype")
+    sweep(signature_of((<InPlace>accumulator()).operation, places).program, places, target, 2)
+
+
 cdef Value view(Value value, Path path):
     return value if path.is_whole() and not value.weak else apply1(VIEW, value, path)
 

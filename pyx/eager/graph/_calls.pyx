@@ -5,8 +5,8 @@ cimport numpy as cnp
 from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
-from eager._core cimport dispatch, sharded
-from eager._core.cell cimport Cell, layout_in, lock, new_root, path_of, read, root_of, waited_for
+from eager._core cimport cell as cells_module, dispatch, sharded
+from eager._core.cell cimport Cell, layout_in, lock, new_root, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport dense, force, items, put, recorder, thread_state
@@ -147,6 +147,7 @@ cdef class Replay:
     cdef bint shards            # it has no plan, and each operation is split up as it is replayed
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef unsigned long long used
+    cdef Py_ssize_t moves
 
     def __cinit__(
         self, recording, list bound not None, list constants not None, list written not None,
@@ -155,12 +156,13 @@ cdef class Replay:
         self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
         self.shards, self.plans, self.aliased = shards, [], {}
+        self.moves = cells_module.moves
 
     cdef bint holds(self) except -1:
         for subject, attribute, value in self.assumed:
             if getattr(subject, attribute) is not value:
                 return False
-        return True
+        return self.moves == cells_module.moves or not self.bound
 
     cdef Plan plan_for(self, list values):
         cdef Plan plan
@@ -223,6 +225,8 @@ cdef class Replay:
                     (<Cell>held[i]).writer = NULL
         cdef bint direct = results is not None
         if not direct:
+            if dispatch.observers and recorder() is not None and recorder().tracing:
+                recorder().assume(self.assumed)
             results = self.recording.interpret(self.read_inputs(cells), cells)
         for i in range(count):
             cell = cells[self.written[i]]
@@ -264,11 +268,7 @@ cdef list lock_written(list cells, list written):
     # Waiting with no lock held, and then taking them all under the GIL, cannot deadlock.
     cdef list held = []
     cdef Cell cell
-    cdef bint waited = True
-    while waited:
-        waited = False
-        for cell in cells:
-            waited |= waited_for(root_of(cell))
+    wait_for_all(cells)
     for index in written:
         cell = root_of(cells[index])
         lock(cell)
@@ -340,7 +340,7 @@ cdef class Compiled:
 
     cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root):
         cdef Replay replay = replays.get(key), other
-        if replay is None or (replay.assumed and not replay.holds()):
+        if replay is None or ((replay.assumed or replay.bound) and not replay.holds()):
             replay = self.record(args, kwargs, cells, by_root)
             if replay is None:
                 raise TypeError("record must return a Replay")

@@ -1,0 +1,159 @@
+"""Dicts of tensors in safetensors files.
+
+The file holds one plain entry for each tensor, so any reader of the format can open it. What the format cannot say
+goes into its metadata, under ``eager``, as JSON:
+``{"version": 1, "paths": {entry: [key, ...]}, "complex128": [entry]}``.
+``paths`` gives the place of each entry of a nested dict, whose name joins those keys with ``/``, and the order of all.
+A complex128 tensor is stored as float64 with a last axis of 2.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from eager._core.convert import as_tensor
+from eager._core.device import device_number, device_numbered
+from eager._core.dispatch import plain
+from eager._core.host import peek
+from eager._core.tensor import Tensor
+from eager._core.trees import tree_map
+from eager.api.creation import array
+from eager.ops.assignment import snapshot
+
+__all__ = ["load", "save"]
+
+_VERSION = 1
+_DTYPES = {"BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
+
+
+def _leaves(state: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Tensor | None]]:
+    """Each tensor with its keys, and None for an empty dict inside."""
+    if not isinstance(state, Mapping):
+        if not path or not isinstance(state, (Tensor, np.ndarray, np.generic, int, float, complex)):
+            where = f"entry {'/'.join(path)!r}" if path else "state"
+            raise TypeError(
+                f"save: {where} must be a {'tensor or a ' * bool(path)}dict of tensors, not {type(state).__name__}"
+            )
+        yield path, state if isinstance(state, Tensor) else as_tensor(state)
+        return
+    if path and not state:
+        yield path, None
+    for key, item in state.items():
+        if not isinstance(key, str):
+            raise TypeError(f"save: keys must be strings, not {key!r}")
+        yield from _leaves(item, (*path, key))
+
+
+def _replace(target: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        mode = draft.stat().st_mode  # which the umask gives, where safetensors may choose its own
+        try:
+            save_file(arrays, draft, metadata)
+        except SafetensorError as error:
+            raise OSError(f"save: cannot write {target}: {error}") from error
+        shutil.copymode(target, draft) if target.exists() else draft.chmod(mode)
+        _sync(draft)
+        draft.replace(target)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise type(error)(error.errno, error.strerror, str(target)) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+    """Write a dict of tensors, which may hold further dicts, as a safetensors file.
+
+    An old file at ``path`` is replaced only by a complete new one. Sharded tensors are saved whole; if there is one,
+    every rank must make this call, and rank 0 writes.
+    """
+    target, found = Path(path).resolve(), list(_leaves(state))
+    paths = {"/".join(keys): keys for keys, _ in found}
+    if len(paths) < len(found) or "__metadata__" in paths:
+        raise ValueError('save: two entries have one name once their keys are joined by "/", or one is "__metadata__"')
+    tensors = {"/".join(keys): tensor for keys, tensor in found if tensor is not None}
+    values = snapshot(list(tensors.values()))
+    arrays = {
+        name: np.asarray(peek(plain(value, "save")), order="C") for name, value in zip(tensors, values, strict=True)
+    }
+    pairs = [name for name, each in arrays.items() if each.dtype == np.complex128]
+    arrays.update({name: arrays[name][..., None].view(np.float64) for name in pairs})
+    metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs})}
+    if not any(each.is_dist() for each in tensors.values()):
+        _replace(target, arrays, metadata)
+        return
+    from eager.distributed.job import collectives
+
+    failure = None
+    try:
+        if collectives.rank == 0:
+            _replace(target, arrays, metadata)
+    except OSError as error:
+        failure = error
+    if (failure := collectives.exchange(failure)[0]) is not None:
+        raise failure
+
+
+def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    notes = json.loads((metadata or {}).get("eager", '{"version": 1, "paths": {}, "complex128": []}'))
+    if notes["version"] > _VERSION:
+        raise ValueError(f"it is in version {notes['version']} of the format, so it needs a newer eager")
+    # Another tool may have added entries and kept the metadata.
+    return notes["paths"] | {name: [name] for name in names if name not in notes["paths"]}, notes["complex128"]
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
+    """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file."""
+    where = device_numbered(device_number(device))
+    with open(path, "rb") as file:  # for the usual errors, which name it
+        start = file.read(4)
+    state: dict[str, Any] = {}
+    try:
+        with safe_open(os.fspath(path), "np") as stored:
+            names = set(stored.keys())
+            paths, pairs = _notes(stored.metadata(), stored.offset_keys())
+            arrays = {name: _entry(stored, name, name in pairs) for name in paths if name in names}
+        for name, (*outer, key) in paths.items():
+            branch = state
+            for each in outer:
+                branch = branch.setdefault(each, {})
+            branch[key] = arrays.get(name, {})
+    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        kinds = {b"PK\x03\x04": "a zip archive, such as torch.save or np.savez writes", b"\x93NUM": "a .npy file"}
+        kind = kinds.get(start, "a pickle" if start[:1] == b"\x80" and b"\x02" <= start[1:2] <= b"\x05" else None)
+        damaged = isinstance(error, SafetensorError)
+        cause = f"it is {kind}, and no safetensors file" if kind and damaged else str(error)
+        hint = "it is truncated, or no safetensors file: " * (damaged and not kind)
+        raise ValueError(f"load: cannot read {os.fspath(path)}: {hint}{cause}") from error
+    placed: dict[str, Any] = tree_map(lambda each: array(each, device=where), state)
+    return placed
+
+
+def _entry(stored: Any, name: str, paired: bool) -> NDArray[Any]:
+    if (dtype := stored.get_slice(name).get_dtype()) not in _DTYPES:
+        raise ValueError(f"entry {name!r} is {dtype}, which a tensor cannot hold")
+    found: NDArray[Any] = stored.get_tensor(name)
+    return found.view(np.complex128)[..., 0] if paired else found

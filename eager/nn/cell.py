@@ -1,0 +1,186 @@
+"""Cell: a function with parameters, which may hold other Cells."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from textwrap import indent
+from typing import Any, Self
+
+from eager._core import cell as tensors
+from eager._core.convert import hold, operand
+from eager._core.dispatch import recorder
+from eager._core.parameter import Parameter, ParameterTuple
+from eager._core.tensor import Tensor
+from eager._core.trees import rebuild
+from eager.ops.assignment import copy_all, snapshot
+
+__all__ = ["Cell"]
+
+_CONTAINERS = (list, tuple, dict)
+
+
+def _inside(path: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """What an attribute holds, directly or in lists, tuples and dicts, each with its path."""
+    if not isinstance(item, _CONTAINERS):
+        yield path, item
+        return
+    for key, child in item.items() if isinstance(item, dict) else enumerate(item):
+        yield from _inside(f"{path}.{key}" if path else str(key), child)
+
+
+def _rename(parameter: Parameter, path: str) -> None:
+    parameter.name = f"{path}.dist" if parameter.is_dist() else path
+
+
+def name_after(path: str, item: Any) -> None:
+    """Name what is being attached at ``path``. A Parameter keeps a name that it has; a Cell's own are renamed."""
+    for place, each in _inside(path, item):
+        if isinstance(each, Parameter) and each.name is None:
+            _rename(each, place)
+        elif isinstance(each, Cell):
+            for inner, parameter in each._walk(Parameter, borrowed=False):
+                _rename(parameter, f"{place}.{inner}")
+
+
+class Cell:
+    """The base of layers and networks. A subclass defines ``construct``, which calling the Cell runs.
+
+    Its Parameters and Cells are its attributes of those types, also inside lists, tuples and dicts. A new Cell is
+    not ``training``.
+
+    >>> class Scale(eager.nn.Cell):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = eager.Parameter(2.0)
+    ...     def construct(self, x):
+    ...         return self.factor * x
+    >>> Scale()(3), Scale().trainable_params()
+    (Tensor(6.), [Parameter(2., name='factor')])
+    """
+
+    _training = False
+    _shown: tuple[str, ...] = ()  # the attributes that its repr lists
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define construct")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.construct(*args, **kwargs)
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        super().__setattr__(name, item)
+        name_after(name, item)
+
+    @property
+    def training(self) -> bool:
+        """Whether layers such as Dropout act as in training. ``jit`` records again when one that it read changes."""
+        active: Any = recorder()
+        if active is not None and active.tracing:
+            active.assume([(self, "_training", self._training)])
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"the training mode must be True or False, not {mode!r}")
+        self._training = mode
+
+    def set_train(self, mode: bool = True) -> Self:
+        """Set ``training`` here and in every Cell below."""
+        for _, each in self.cells_and_names():
+            each.training = mode
+        return self
+
+    def _attributes(self) -> Iterator[tuple[str, Any]]:
+        """Each attribute, with the start of the paths of what it holds."""
+        return iter(list(vars(self).items()))
+
+    def _members(self, borrowed: bool = True) -> list[tuple[str, Any]]:
+        # A ParameterTuple usually lists another Cell's Parameters, which keep the names that they have there.
+        attributes = [each for each in self._attributes() if borrowed or not isinstance(each[1], ParameterTuple)]
+        return [found for name, item in attributes for found in _inside(name, item)]
+
+    def cells_and_names(self) -> Iterator[tuple[str, "Cell"]]:
+        """This Cell, named ``""``, and then each one below it, once, with its path."""
+        pending: list[tuple[str, Cell]] = [("", self)]
+        seen = set()
+        while pending:
+            path, each = pending.pop()
+            if id(each) not in seen:
+                seen.add(id(each))
+                yield path, each
+                below = [(name, item) for name, item in each._members() if isinstance(item, Cell)]
+                pending += [(f"{path}.{name}" if path else name, item) for name, item in reversed(below)]
+
+    def _walk(self, kind: type, borrowed: bool = True) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, each in self.cells_and_names():
+            for name, item in each._members(borrowed):
+                if isinstance(item, kind) and id(item) not in seen:
+                    seen.add(id(item))
+                    yield f"{path}.{name}" if path else name, item
+
+    def parameters_and_names(self) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter, once, with its path: a Cell's own in the order of assignment, and then its children's."""
+        return self._walk(Parameter)
+
+    def get_parameters(self) -> list[Parameter]:
+        """Every Parameter, frozen ones included."""
+        return [each for _, each in self.parameters_and_names()]
+
+    def trainable_params(self) -> list[Parameter]:
+        """The Parameters with ``requires_grad``."""
+        return [each for each in self.get_parameters() if each.requires_grad]
+
+    def to_device(self, device: str) -> Self:
+        """Move every Parameter, and every other tensor that is an attribute, in place. They stay the same objects."""
+        roots = list({id(root): root for _, each in self._walk(Tensor) for root in [tensors.owner(each)]}.values())
+        moved = [operand(each.to_device(device)) for each in roots]  # all first, in case one does not fit
+        for root, value in zip(roots, moved, strict=True):
+            if value.device != tensors.spec_of(root).device:
+                tensors.relocate(root, value)
+        return self
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of every Parameter, by its path. Later training does not change it."""
+        found = dict(self.parameters_and_names())
+        return dict(zip(found, map(hold, snapshot(list(found.values()))), strict=True))
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Write every Parameter from ``state``, or none. Each keeps its device and shards.
+
+        Without ``strict``, names that only one side has are passed over.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}")
+        targets = {name: each for name, each in self.parameters_and_names() if strict or name in state}
+        copy_all("load_state_dict", targets, state if strict else {name: state[name] for name in targets})
+
+    def _replaced(self, replace: Callable[[Tensor], Tensor], made: dict[int, "Cell"]) -> "Cell":
+        """A shallow copy of the tree of Cells, with other tensors in it."""
+
+        def within(item: Any) -> Any:
+            if isinstance(item, _CONTAINERS):
+                return rebuild(item, map(within, item.values() if isinstance(item, dict) else item))
+            if isinstance(item, Cell):
+                return item._replaced(replace, made)
+            return replace(item) if isinstance(item, Tensor) else item
+
+        if id(self) not in made:
+            made[id(self)] = copy.copy(self)
+            vars(made[id(self)]).update({name: within(item) for name, item in vars(self).items()})
+        return made[id(self)]
+
+    def __repr__(self) -> str:
+        return self._outline([])
+
+    def _outline(self, above: list["Cell"]) -> str:
+        head = f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)}"
+        if any(self is each for each in above):
+            return f"{type(self).__name__}(...)"
+        lines = []
+        for name, item in self._members():
+            if isinstance(item, Cell):
+                lines.append(f"({name}): {item._outline([*above, self])}")
+            elif isinstance(item, Parameter) and not self._shown:
+                lines.append(f"({name}): {item.dtype}{list(item.shape)}")
+        return "\n".join([head, indent("\n".join(lines), "  "), ")"]) if lines else f"{head})"

@@ -1,0 +1,85 @@
+"""Activations. Their values and gradients are PyTorch's, also at the kinks."""
+
+import math
+from typing import Any
+
+from eager._core.convert import as_tensor, operand, result
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import where
+from eager.ops.arguments import widened
+from eager.primitives import activations
+from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, tanh
+from eager.transforms.reverse import stop_gradient
+
+__all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
+
+
+def relu(x: Any) -> Tensor:
+    """``maximum(x, 0)``, with a slope of 0 at 0."""
+    value = operand(x)
+    return result(activations.relu(value) if value.dtype.kind in "fc" else maximum(value, False))
+
+
+def leaky_relu(x: Any, alpha: float = 0.01) -> Tensor:
+    """``x`` where it is positive, and ``alpha * x`` elsewhere."""
+    x = as_tensor(x)
+    return where(x > 0, x, alpha * x)
+
+
+def elu(x: Any, alpha: float = 1.0) -> Tensor:
+    """``x`` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
+    x = as_tensor(x)
+    return where(x > 0, x, alpha * expm1(x))
+
+
+def sigmoid(x: Any) -> Tensor:
+    """``1 / (1 + exp(-x))``."""
+    return 1 / (1 + exp(-as_tensor(x)))
+
+
+def silu(x: Any) -> Tensor:
+    """``x * sigmoid(x)``."""
+    return sigmoid(x) * as_tensor(x)
+
+
+def softplus(x: Any) -> Tensor:
+    """``log(1 + exp(x))``, without overflow."""
+    return logaddexp(as_tensor(x), 0)
+
+
+def gelu(x: Any, approximate: bool = False) -> Tensor:
+    """``x`` times the normal distribution function at ``x``, or with ``approximate`` its form in ``tanh``."""
+    if not isinstance(approximate, bool):
+        raise TypeError(f"gelu: approximate must be True or False, not {approximate!r}")
+    x = as_tensor(x)
+    curve = (
+        tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+        if approximate
+        else activations.erf(x * math.sqrt(0.5))
+    )
+    y: Tensor = 0.5 * x * (1 + curve)
+    return y
+
+
+def shifted(x: Tensor, axis: int) -> Tensor:
+    """``x`` less its maximum, which changes no softmax and keeps ``exp`` from overflowing."""
+    top: Tensor = stop_gradient(x).max(axis, keepdims=True)
+    return x - top
+
+
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """``exp(x)``, scaled to sum to 1 along ``axis``.
+
+    >>> eager.ops.softmax(eager.array([1000.0, 1000.0]))
+    Tensor([0.5, 0.5])
+    """
+    x, wide = widened("softmax", x)
+    powers = exp(shifted(wide, axis))
+    return (powers / powers.sum(axis, keepdims=True)).astype(x.dtype, copy=False)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """``log(softmax(x))``, without overflow or underflow."""
+    x, wide = widened("log_softmax", x)
+    z = shifted(wide, axis)
+    return (z - log(exp(z).sum(axis, keepdims=True))).astype(x.dtype, copy=False)

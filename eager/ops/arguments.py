@@ -1,0 +1,57 @@
+"""Checking the arguments of operations."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from eager._core.convert import operand
+from eager._core.dispatch import plain
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager.api.arithmetic import as_operand
+
+
+def real_array(operation: str, name: str, data: Any) -> Value:
+    value = operand(data)
+    if value.dtype.kind != "f":
+        raise TypeError(f"{operation}: {name} must be float16, float32 or float64, not {value.dtype}")
+    return value
+
+
+def count(operation: str, name: str, number: Any, least: int) -> int:
+    try:
+        if isinstance(number, bool):
+            raise TypeError
+        found = operator.index(number)
+    except TypeError:
+        raise TypeError(f"{operation}: {name} must be an integer, not {number!r}") from None
+    if found < least:
+        raise ValueError(f"{operation}: {name} must be at least {least}, not {found}")
+    return found
+
+
+def real(operation: str, name: str, number: Any) -> float:
+    if isinstance(number, Tensor) and number.ndim == 0:
+        plain(operand(number), f"{operation}'s {name}")
+        number = number.item()
+    if not isinstance(number, (float, numbers.Real)):
+        raise TypeError(f"{operation}: {name} must be a real number, not {number!r}")
+    return float(number)
+
+
+def pair(operation: str, name: str, numbers: Any, least: int) -> tuple[int, int]:
+    """One integer for both of an image's axes, or one for each."""
+    both = numbers if isinstance(numbers, (tuple, list)) else (numbers, numbers)
+    if len(both) != 2:
+        raise ValueError(f"{operation}: {name} must be an integer or a pair of them, not {numbers!r}")
+    return count(operation, name, both[0], least), count(operation, name, both[1], least)
+
+
+def widened(operation: str, data: Any) -> tuple[Tensor, Tensor]:
+    """A floating-point tensor, and the same in at least float32."""
+    x = as_operand(data)
+    if x.dtype.kind != "f":
+        raise TypeError(f"{operation}: x must be float16, float32 or float64, not {x.dtype}")
+    return x, x.astype(np.float32) if x.dtype.itemsize == 2 else x

@@ -1,0 +1,144 @@
+"""In-place assignment, of one tensor or of many at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from eager._core import cell
+from eager._core.batch import check_target, read_together, rebind_all, write_together
+from eager._core.functions import assign_with
+from eager._core.memory import retain
+from eager._core.tape import brought
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager.api.arithmetic import as_operand
+from eager.ops.locking import turns
+from eager.primitives import elementwise
+
+__all__ = ["assign", "assign_add", "assign_sub", "batch_assign"]
+
+_Target = TypeVar("_Target", bound=Tensor)
+
+
+def assign(target: _Target, value: Any) -> _Target:
+    """Write ``value`` into ``target``, broadcast and cast within its kind, and return ``target``."""
+    return assign_with("assign", target, value, None)
+
+
+def assign_add(target: _Target, value: Any) -> _Target:
+    """Add ``value`` to ``target`` in place, and return ``target``."""
+    return assign_with("assign_add", target, value, elementwise.add)
+
+
+def assign_sub(target: _Target, value: Any) -> _Target:
+    """Subtract ``value`` from ``target`` in place, and return ``target``."""
+    return assign_with("assign_sub", target, value, elementwise.subtract)
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Parameters that are kept somewhere else than in tensors."""
+
+    def _entries(self) -> list[tuple[str | None, Value]]:
+        """The name, and a value of the shape and dtype, of each."""
+
+    def _fetch(self) -> list[Value]: ...
+    def _publish(self, values: list[Value]) -> None: ...
+
+
+def snapshot(tensors: list[Tensor]) -> list[Value]:
+    """The tensors' values at one moment, which is never in the middle of a ``batch_assign``."""
+    with turns.reading():
+        return list(map(retain, read_together(tensors)))
+
+
+def entries_of(tensors: list[Tensor]) -> list[tuple[str | None, Value]]:
+    return [(getattr(each, "name", None), cell.spec_of(each)) for each in tensors]
+
+
+def check_alike(
+    operation: str, targets: Sequence[tuple[str | None, Value]], sources: Sequence[tuple[str | None, Value]]
+) -> None:
+    """Raise, naming the parameter, unless there is a source of the same shape and dtype for each target."""
+
+    def label(i: int, name: str | None) -> str:
+        return f"parameter {i}" if name is None else f"parameter {name!r}"
+
+    if len(targets) != len(sources):
+        shorter, longer = sorted([targets, sources], key=len)
+        raise ValueError(
+            f"{operation}: there are {len(targets)} parameters and {len(sources)} values for them, so "
+            f"{label(len(shorter), longer[len(shorter)][0])} has no partner"
+        )
+    for i, ((name, target), (_, source)) in enumerate(zip(targets, sources, strict=True)):
+        if target.shape != source.shape:
+            raise ValueError(f"{operation}: {label(i, name)} has shape {target.shape}, and its value {source.shape}")
+        if target.dtype != source.dtype:
+            raise TypeError(f"{operation}: {label(i, name)} is {target.dtype}, and its value {source.dtype}")
+
+
+def _listed(operation: str, role: str, items: Any) -> list[Any]:
+    if isinstance(items, (Tensor, str, Mapping)) or hasattr(items, "__array__") or not hasattr(items, "__iter__"):
+        raise TypeError(f"{operation}: {role} must be a sequence of tensors, not {type(items).__name__}")
+    return list(items)
+
+
+def batch_assign(dst: Any, src: Any) -> bool:
+    """Copy each tensor of ``src`` into its partner in ``dst``, all at once, and return True.
+
+    Shapes and dtypes must be equal; devices and shards may differ. Nothing is written unless everything can be, the
+    sources are read as they were before the call, and no other ``batch_assign`` sees a part of this one. Either side
+    may be an ``nn.SharedParameters``, or both may be dicts with the same keys.
+
+    >>> a, b = eager.zeros(1), eager.ones(1)
+    >>> eager.ops.batch_assign([a, b], [b, a]), a, b
+    (True, Tensor([1.]), Tensor([0.]))
+    """
+    if (
+        isinstance(dst, (list, tuple))
+        and isinstance(src, (list, tuple))
+        and rebind_all(list(dst), list(src), turns.users)
+    ):
+        return True
+    copy_all("batch_assign", dst, src)
+    return True
+
+
+def copy_all(operation: str, dst: Any, src: Any) -> None:
+    names = None
+    if isinstance(dst, Mapping) and isinstance(src, Mapping):
+        missing, unknown = [key for key in dst if key not in src], [key for key in src if key not in dst]
+        if missing or unknown:
+            faults = [f"no value for {missing}"] * bool(missing) + [f"no parameter for {unknown}"] * bool(unknown)
+            raise ValueError(f"{operation}: there is {' and '.join(faults)}")
+        names, src, dst = list(dst), [src[key] for key in dst], list(dst.values())
+    if not isinstance(dst, Store):
+        dst = _listed(operation, "dst", dst)
+        for i, target in enumerate(dst):
+            if not isinstance(target, Tensor):
+                raise TypeError(f"{operation}: entry {i} of dst is {type(target).__name__}, not a tensor")
+            check_target(target, f"{operation}, at {getattr(target, 'name', None) or i!r}")
+    if not isinstance(src, Store):
+        src = list(map(as_operand, _listed(operation, "src", src)))
+    targets, sources = (side._entries() if isinstance(side, Store) else entries_of(side) for side in (dst, src))
+    check_alike(
+        operation,
+        targets if names is None else [(name, spec) for name, (_, spec) in zip(names, targets, strict=True)],
+        sources,
+    )
+    values = src._fetch() if isinstance(src, Store) else snapshot(src)
+    if isinstance(dst, Store):
+        dst._publish(values)
+        return
+    # Whatever can fail or take long, such as a move between devices, comes before the first write.
+    values = [
+        retain(brought(value, spec, cell.layout_in(target)))
+        for value, (_, spec), target in zip(values, targets, dst, strict=True)
+    ]
+    before = snapshot(dst) if any(value.level > 1 for value in values) else None
+    with turns.writing():
+        try:
+            write_together(dst, values)
+        except ValueError:  # a transform's value that one of the tensors cannot hold
+            if before is not None:
+                write_together(dst, before)
+            raise

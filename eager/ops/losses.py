@@ -1,0 +1,93 @@
+"""Losses. ``reduction`` is ``"mean"``, ``"sum"`` or ``"none"``."""
+
+from typing import Any
+
+import numpy as np
+
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import as_operand, where
+from eager.ops.activations import log_softmax, softplus
+from eager.ops.arguments import real, widened
+from eager.ops.layers import take_rows
+from eager.primitives.elementwise import square
+from eager.primitives.helpers import scale
+
+__all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss"]
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def _reduced(operation: str, losses: Tensor, reduction: str) -> Tensor:
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"{operation}: reduction must be one of {REDUCTIONS}, not {reduction!r}")
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
+    x, target = as_operand(x), as_operand(target)
+    if x.shape != target.shape:  # broadcasting (n, 1) against (n,) would quietly compare every pair
+        raise ValueError(f"{operation}: the input has shape {x.shape}, but the target has shape {target.shape}")
+    return x, target if target.dtype.kind in "fc" else target.astype(x.dtype)
+
+
+def mse_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """``(x - target) ** 2``."""
+    x, target = _paired("mse_loss", x, target)
+    return _reduced("mse_loss", square(x - target), reduction)
+
+
+def l1_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """``abs(x - target)``."""
+    x, target = _paired("l1_loss", x, target)
+    return _reduced("l1_loss", abs(x - target), reduction)
+
+
+def smooth_l1_loss(x: Any, target: Any, beta: float = 1.0, reduction: str = "mean") -> Tensor:
+    """Quadratic where the difference is below ``beta``, and ``abs(x - target) - beta / 2`` beyond."""
+    if not real("smooth_l1_loss", "beta", beta) > 0:
+        raise ValueError(f"smooth_l1_loss: beta must be positive, not {beta}")
+    x, target = _paired("smooth_l1_loss", x, target)
+    difference = x - target
+    gap = abs(difference)
+    return _reduced("smooth_l1_loss", where(gap < beta, square(difference) * (0.5 / beta), gap - 0.5 * beta), reduction)
+
+
+def binary_cross_entropy_with_logits(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """The cross-entropy of ``sigmoid(logits)`` against probabilities, without overflow."""
+    logits, target = _paired("binary_cross_entropy_with_logits", logits, target)
+    return _reduced("binary_cross_entropy_with_logits", softplus(logits) - logits * target, reduction)
+
+
+def _surprise(operation: str, log_probabilities: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    shape, axis = log_probabilities.shape, min(log_probabilities.ndim - 1, 1)
+    if axis < 0 or labels.shape != shape[:axis] + shape[axis + 1 :]:
+        raise ValueError(
+            f"{operation}: labels of shape {labels.shape} do not fit shape {shape}, with classes on axis 1"
+        )
+    # A mask and a sum, unlike indexing, leave a sharded batch where it is.
+    classes = np.arange(shape[axis])
+    checked = take_rows(operation, "labels", as_operand(classes), labels)
+    chosen = checked.reshape(*shape[:axis], 1, *shape[axis + 1 :]) == classes.reshape(
+        -1, *[1] * (len(shape) - axis - 1)
+    )
+    return _reduced(operation, -where(chosen, log_probabilities, 0).sum(axis), reduction)
+
+
+def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Tensor:
+    """Minus the log-probability of each label. Classes are on axis 1, or on the only axis."""
+    return _surprise("nll_loss", as_operand(log_probabilities), as_operand(labels), reduction)
+
+
+def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """``nll_loss`` of ``log_softmax(logits)``. ``target`` holds integer labels, or probabilities shaped as ``logits``.
+
+    >>> eager.ops.cross_entropy(eager.zeros((1, 2)), eager.array([1]))
+    Tensor(0.69314718)
+    """
+    (logits, _), target = widened("cross_entropy", logits), as_operand(target)
+    axis = min(logits.ndim - 1, 1)
+    log_probabilities = log_softmax(logits, axis)
+    if target.dtype.kind != "f":
+        return _surprise("cross_entropy", log_probabilities, target, reduction)
+    _paired("cross_entropy", logits, target)
+    return _reduced("cross_entropy", -scale(target, log_probabilities).sum(axis), reduction)

@@ -1,0 +1,147 @@
+"""Normalisation: by a window of channels, by a batch and by a layer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from eager._core.convert import result
+from eager._core.layout import as_shape, axis_index
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels.pointwise import astype
+from eager.ops.arguments import count, real, real_array, widened
+from eager.ops.assignment import batch_assign
+from eager.primitives import normalization
+from eager.primitives.elementwise import sqrt, square
+from eager.primitives.normalization import Response, Window
+from eager.transforms.reverse import stop_gradient
+
+__all__ = ["batch_norm", "layer_norm", "local_response_norm", "lrn", "lrn_grad"]
+
+_Radius = int | tuple[int, int]
+
+
+def _response(operation: str, x: Value, axis: int, radius: Any, bias: Any, alpha: Any, beta: Any) -> Response:
+    pair = radius if isinstance(radius, (tuple, list)) else (radius, radius)
+    if len(pair) != 2:
+        raise ValueError(f"{operation}: depth_radius must be an integer or a (before, after) pair, not {radius!r}")
+    before, after = (count(operation, "depth_radius", each, 0) for each in pair)
+    window = Window(axis_index(operation, axis, x.ndim) - x.ndim, before, after)
+    return Response(
+        window, real(operation, "bias", bias), real(operation, "alpha", alpha), real(operation, "beta", beta)
+    )
+
+
+def lrn(
+    x: Any, depth_radius: _Radius = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5, *, axis: int = 1
+) -> Tensor:
+    """Local response normalisation: ``x * (bias + alpha * sum of x**2 over a window) ** -beta``.
+
+    The window reaches ``depth_radius`` places each way along ``axis``, or ``(before, after)`` places, and is
+    clipped at the ends. ``alpha`` is not divided by its size. float16 is computed in float32 and rounded once.
+
+    >>> eager.ops.lrn(eager.array([[3.0, 4.0]]), bias=0.0)
+    Tensor([[0.6, 0.8]])
+    """
+    value = real_array("lrn", "x", x)
+    return result(normalization.lrn(value, params=_response("lrn", value, axis, depth_radius, bias, alpha, beta)))
+
+
+def lrn_grad(
+    dy: Any,
+    x: Any,
+    depth_radius: _Radius = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    *,
+    axis: int = 1,
+) -> Tensor:
+    """The gradient of ``(lrn(x, ...) * dy).sum()`` with respect to ``x``, in one kernel and in ``x``'s dtype."""
+    cotangent, value = real_array("lrn_grad", "dy", dy), real_array("lrn_grad", "x", x)
+    if cotangent.shape != value.shape:
+        raise ValueError(f"lrn_grad: dy has shape {cotangent.shape}, but x has shape {value.shape}")
+    params = _response("lrn_grad", value, axis, depth_radius, bias, alpha, beta)
+    if cotangent.dtype != value.dtype:
+        cotangent = astype(cotangent, params=value.dtype)
+    return result(normalization.lrn_grad(cotangent, value, params=params))
+
+
+def local_response_norm(
+    x: Any, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, *, axis: int = 1
+) -> Tensor:
+    """``lrn`` in PyTorch's convention: a window of ``size`` places, by which ``alpha`` is divided."""
+    name = "local_response_norm"
+    value, size = real_array(name, "x", x), count(name, "size", size, 1)
+    radius = (size // 2, (size - 1) // 2)
+    params = _response(name, value, axis, radius, real(name, "k", k), real(name, "alpha", alpha) / size, beta)
+    return result(normalization.lrn(value, params=params))
+
+
+def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
+    for label, each in (("weight", weight), ("bias", bias)):
+        if each is not None and each.shape != shape:
+            raise ValueError(f"{name}: {label} has shape {each.shape} where {shape} is needed")
+    spread = (*shape, *[1] * trailing)
+    y = y if weight is None else y * weight.reshape(spread)
+    return y if bias is None else y + bias.reshape(spread)
+
+
+def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    mean = x.mean(axes, keepdims=True)
+    deviation = x - mean
+    variance = square(deviation).mean(axes, keepdims=True)
+    return deviation * (1 / sqrt(variance + eps)), mean, variance
+
+
+def batch_norm(
+    x: Any,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel, on axis 1: by the running statistics, or in ``training`` by the batch's own.
+
+    Training also updates the running ones in place. ``momentum`` is the share of the old value that is kept, so it
+    is 1 minus PyTorch's.
+    """
+    x, wide = widened("batch_norm", x)
+    if x.ndim < 2 or not running_mean.shape == running_var.shape == x.shape[1:2]:
+        raise ValueError(
+            f"batch_norm: shape {x.shape} does not have the channels of statistics of shapes {running_mean.shape} and "
+            f"{running_var.shape} on axis 1"
+        )
+    channels, trailing = x.shape[1:2], x.ndim - 2
+    if not training:
+        # Folded into one factor and one offset, which leaves two passes over x.
+        factor = _scaled("batch_norm", 1 / sqrt(running_var + eps), weight, None, channels)
+        offset = _scaled("batch_norm", -running_mean * factor, None, bias, channels)
+        return _narrowed(_scaled("batch_norm", wide, factor, offset, channels, trailing), x)
+    samples = x.shape[0] * math.prod(x.shape[2:])
+    if samples < 2:
+        raise ValueError(f"batch_norm: training needs more than one value for each channel, unlike shape {x.shape}")
+    y, mean, variance = _standardized(wide, (0, *range(2, x.ndim)), eps)
+    y = _scaled("batch_norm", y, weight, bias, channels, trailing)
+    olds, news = [running_mean, running_var], stop_gradient([mean, variance * (samples / (samples - 1))])
+    blends = [momentum * old + (1 - momentum) * new.reshape(channels) for old, new in zip(olds, news, strict=True)]
+    batch_assign(olds, [blend.astype(old.dtype, copy=False) for old, blend in zip(olds, blends, strict=True)])
+    return _narrowed(y, x)
+
+
+def _narrowed(y: Tensor, x: Tensor) -> Tensor:
+    return y.astype(x.dtype, copy=False) if x.dtype.itemsize == 2 else y
+
+
+def layer_norm(
+    x: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each example over its last axes, which have ``normalized_shape``."""
+    (x, wide), shape = widened("layer_norm", x), as_shape("layer_norm", normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"layer_norm: shape {x.shape} does not end in {shape}")
+    y = _standardized(wide, tuple(range(-len(shape), 0)), eps)[0]
+    return _narrowed(_scaled("layer_norm", y, weight, bias, shape), x)
