@@ -19,12 +19,13 @@ from eager._core.value import Value, spec
 from eager._core.views import narrow, reshape
 from eager.nn.cell import Cell
 from eager.nn.slots import Slots
-from eager.ops.assignment import batch_assign, entries_of
+from eager.ops.assignment import batch_assign, entries_of, listed
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["BatchRead", "BatchWrite", "SharedParameters"]
 
 _ALIGNMENT = 64
+_MAPPED = "SharedParameters cannot hold a mapped value; publish outside vmap"
 
 
 class BatchWrite(Cell):
@@ -47,7 +48,7 @@ class _Access(Primitive):
         self.checks_data = True
 
     def axes(self, operands: list[Value], params: Any) -> Any:
-        raise ValueError("SharedParameters cannot hold a mapped value")
+        raise ValueError(_MAPPED)
 
 
 class _Fetch(_Access):
@@ -66,9 +67,12 @@ class _Publish(_Access):
     """Takes the same."""
 
     def infer(self, operands: list[Value], params: tuple["SharedParameters", object]) -> Value:
+        if operands[0].ndim != 1:  # vmap passes a lone operand on without asking for its axes
+            raise ValueError(_MAPPED)
         return spec((0,), bool)
 
     def kernel(self, operands: list[Value], params: tuple["SharedParameters", object]) -> Value:
+        self.infer(operands, params)
         on_arrays(params[0]._write_flat, *operands)
         return fresh((0,), bool, 0)
 
@@ -89,9 +93,12 @@ class SharedParameters:
     """
 
     def __init__(self, params: Iterable[Tensor]) -> None:
-        tensors = [params] if isinstance(params, Tensor) else list(params)
-        if isinstance(params, Tensor) or not all(isinstance(each, Tensor) for each in tensors):
-            raise TypeError("SharedParameters: expected a sequence of tensors")
+        tensors = listed("SharedParameters", "params", params)
+        for i, each in enumerate(tensors):
+            if not isinstance(each, Tensor):
+                raise TypeError(
+                    f"SharedParameters: params must be a sequence of tensors, but entry {i} is {type(each).__name__}"
+                )
         self._layout = [(name, each.shape, each.dtype) for name, each in entries_of(tensors)]
         sizes: dict[np.dtype[Any], int] = {}
         self._places = []  # of each parameter, among the elements of its dtype
@@ -153,7 +160,7 @@ class SharedParameters:
 
     def _publish(self, values: list[Value]) -> None:
         active = recorder()
-        if active is not None and active.tracing:
+        if active is not None and active.tracing and values:
             parts = [reshape(brought(value, spec((), value.dtype), None), -1, None) for value in values]
             flats = [join([part for part in parts if part.dtype == dtype], 0, False) for dtype in self._regions]
             _publish(*flats, params=(self, object()))

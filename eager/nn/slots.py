@@ -9,6 +9,7 @@ go to the current slot, so they cannot keep a writer from the other.
 import fcntl
 import mmap
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FOLDER = "/dev/shm"
+
+# A forked child closes its copies of these, or they would keep a lock alive after its holder had been killed.
+_descriptors: set[int] = set()
+_no_fork = threading.RLock()
+
+
+def _close_inherited() -> None:
+    while _descriptors:
+        os.close(_descriptors.pop())
+    _no_fork.release()
+
+
+os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_close_inherited)
 
 
 def _free(segments: list[SharedMemory], owner: int) -> None:
@@ -59,7 +73,9 @@ class Slots:
         try:
             if self._closed:
                 raise FileNotFoundError
-            descriptor = os.open(os.path.join(_FOLDER, self._names[segment]), os.O_RDWR)
+            with _no_fork:
+                descriptor = os.open(os.path.join(_FOLDER, self._names[segment]), os.O_RDWR)
+                _descriptors.add(descriptor)
         except FileNotFoundError:
             raise ValueError("these SharedParameters have been closed") from None
         try:
@@ -67,7 +83,9 @@ class Slots:
             yield descriptor
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            with _no_fork:
+                _descriptors.remove(descriptor)
+                os.close(descriptor)
 
     def _mapped(self) -> list[NDArray[np.uint8]]:
         maps = self._maps

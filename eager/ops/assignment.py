@@ -1,6 +1,6 @@
 """In-place assignment, of one tensor or of many at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from eager._core import cell
@@ -55,31 +55,40 @@ def entries_of(tensors: list[Tensor]) -> list[tuple[str | None, Value]]:
     return [(getattr(each, "name", None), cell.spec_of(each)) for each in tensors]
 
 
+def _label(i: int, name: str | None) -> str:
+    return f"parameter {i}" if name is None else f"parameter {name!r}"
+
+
 def check_alike(
     operation: str, targets: Sequence[tuple[str | None, Value]], sources: Sequence[tuple[str | None, Value]]
 ) -> None:
     """Raise, naming the parameter, unless there is a source of the same shape and dtype for each target."""
-
-    def label(i: int, name: str | None) -> str:
-        return f"parameter {i}" if name is None else f"parameter {name!r}"
-
     if len(targets) != len(sources):
         shorter, longer = sorted([targets, sources], key=len)
         raise ValueError(
             f"{operation}: there are {len(targets)} parameters and {len(sources)} values for them, so "
-            f"{label(len(shorter), longer[len(shorter)][0])} has no partner"
+            f"{_label(len(shorter), longer[len(shorter)][0])} has no partner"
         )
     for i, ((name, target), (_, source)) in enumerate(zip(targets, sources, strict=True)):
         if target.shape != source.shape:
-            raise ValueError(f"{operation}: {label(i, name)} has shape {target.shape}, and its value {source.shape}")
+            raise ValueError(f"{operation}: {_label(i, name)} has shape {target.shape}, and its value {source.shape}")
         if target.dtype != source.dtype:
-            raise TypeError(f"{operation}: {label(i, name)} is {target.dtype}, and its value {source.dtype}")
+            raise TypeError(f"{operation}: {_label(i, name)} is {target.dtype}, and its value {source.dtype}")
 
 
-def _listed(operation: str, role: str, items: Any) -> list[Any]:
-    if isinstance(items, (Tensor, str, Mapping)) or hasattr(items, "__array__") or not hasattr(items, "__iter__"):
+def listed(operation: str, role: str, items: Any) -> list[Any]:
+    unordered = isinstance(items, (Mapping, Set))
+    if unordered or isinstance(items, (Tensor, str)) or hasattr(items, "__array__") or not hasattr(items, "__iter__"):
         raise TypeError(f"{operation}: {role} must be a sequence of tensors, not {type(items).__name__}")
     return list(items)
+
+
+def _as_source(operation: str, item: Any, i: int, targets: list[tuple[str | None, Value]]) -> Any:
+    try:
+        return as_operand(item)
+    except (TypeError, ValueError, OverflowError) as error:
+        label = _label(i, targets[i][0] if i < len(targets) else None)
+        raise TypeError(f"{operation}: the value for {label} is no tensor: {error}") from error
 
 
 def batch_assign(dst: Any, src: Any) -> bool:
@@ -112,19 +121,17 @@ def copy_all(operation: str, dst: Any, src: Any) -> None:
             raise ValueError(f"{operation}: there is {' and '.join(faults)}")
         names, src, dst = list(dst), [src[key] for key in dst], list(dst.values())
     if not isinstance(dst, Store):
-        dst = _listed(operation, "dst", dst)
+        dst = listed(operation, "dst", dst)
         for i, target in enumerate(dst):
             if not isinstance(target, Tensor):
                 raise TypeError(f"{operation}: entry {i} of dst is {type(target).__name__}, not a tensor")
             check_target(target, f"{operation}, at {getattr(target, 'name', None) or i!r}")
+    targets = dst._entries() if isinstance(dst, Store) else entries_of(dst)
+    if names is not None:
+        targets = [(name, spec) for name, (_, spec) in zip(names, targets, strict=True)]
     if not isinstance(src, Store):
-        src = list(map(as_operand, _listed(operation, "src", src)))
-    targets, sources = (side._entries() if isinstance(side, Store) else entries_of(side) for side in (dst, src))
-    check_alike(
-        operation,
-        targets if names is None else [(name, spec) for name, (_, spec) in zip(names, targets, strict=True)],
-        sources,
-    )
+        src = [_as_source(operation, item, i, targets) for i, item in enumerate(listed(operation, "src", src))]
+    check_alike(operation, targets, src._entries() if isinstance(src, Store) else entries_of(src))
     values = src._fetch() if isinstance(src, Store) else snapshot(src)
     if isinstance(dst, Store):
         dst._publish(values)
@@ -138,7 +145,7 @@ def copy_all(operation: str, dst: Any, src: Any) -> None:
     with turns.writing():
         try:
             write_together(dst, values)
-        except ValueError:  # a transform's value that one of the tensors cannot hold
+        except (ValueError, RuntimeError):  # a transform's value that one of the tensors cannot hold
             if before is not None:
                 write_together(dst, before)
             raise
