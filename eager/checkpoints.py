@@ -2,15 +2,16 @@
 
 The file holds one plain entry for each tensor, so any reader of the format can open it. What the format cannot say
 goes into its metadata, under ``eager``, as JSON:
-``{"version": 1, "paths": {entry: [key, ...]}, "complex128": [entry]}``.
+``{"version": 1, "paths": {entry: [key, ...]}, "complex128": [entry], "empty": [entry]}``.
 ``paths`` gives the place of each entry of a nested dict, whose name joins those keys with ``/``, and the order of all.
-A complex128 tensor is stored as float64 with a last axis of 2.
+A complex128 tensor is stored as float64 with a last axis of 2. ``empty`` lists the paths that are empty dicts.
 """
 
 import json
 import os
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,6 @@ from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import plain
 from eager._core.host import peek
 from eager._core.tensor import Tensor
-from eager._core.trees import tree_map
 from eager.api.creation import array
 from eager.ops.assignment import snapshot
 
@@ -34,6 +34,12 @@ __all__ = ["load", "save"]
 
 _VERSION = 1
 _DTYPES = {"BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive, such as torch.save or np.savez writes",
+    b"\x93NUMPY": "a .npy file",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real one with `git lfs pull`",
+    **{bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)},
+}
 
 
 def _leaves(state: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Tensor | None]]:
@@ -44,7 +50,11 @@ def _leaves(state: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
             raise TypeError(
                 f"save: {where} must be a {'tensor or a ' * bool(path)}dict of tensors, not {type(state).__name__}"
             )
-        yield path, state if isinstance(state, Tensor) else as_tensor(state)
+        try:
+            tensor = state if isinstance(state, Tensor) else as_tensor(state)
+        except (TypeError, OverflowError) as error:
+            raise TypeError(f"save: entry {'/'.join(path)!r}: {error}") from error
+        yield path, tensor
         return
     if path and not state:
         yield path, None
@@ -92,8 +102,11 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     """
     target, found = Path(path).resolve(), list(_leaves(state))
     paths = {"/".join(keys): keys for keys, _ in found}
-    if len(paths) < len(found) or "__metadata__" in paths:
-        raise ValueError('save: two entries have one name once their keys are joined by "/", or one is "__metadata__"')
+    for name, uses in Counter("/".join(keys) for keys, _ in found).items():
+        if uses > 1:
+            raise ValueError(f'save: two entries are named {name!r} once their keys are joined by "/"; rename one')
+    if "__metadata__" in paths:
+        raise ValueError("save: safetensors reserves the name '__metadata__'; rename that entry")
     tensors = {"/".join(keys): tensor for keys, tensor in found if tensor is not None}
     values = snapshot(list(tensors.values()))
     arrays = {
@@ -101,7 +114,8 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     }
     pairs = [name for name, each in arrays.items() if each.dtype == np.complex128]
     arrays.update({name: arrays[name][..., None].view(np.float64) for name in pairs})
-    metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs})}
+    empty = [name for name in paths if name not in tensors]
+    metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs, "empty": empty})}
     if not any(each.is_dist() for each in tensors.values()):
         _replace(target, arrays, metadata)
         return
@@ -117,43 +131,66 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
         raise failure
 
 
-def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[str, list[str]], list[str]]:
-    notes = json.loads((metadata or {}).get("eager", '{"version": 1, "paths": {}, "complex128": []}'))
-    if notes["version"] > _VERSION:
-        raise ValueError(f"it is in version {notes['version']} of the format, so it needs a newer eager")
-    # Another tool may have added entries and kept the metadata.
-    return notes["paths"] | {name: [name] for name in names if name not in notes["paths"]}, notes["complex128"]
-
-
-def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
-    """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file."""
-    where = device_numbered(device_number(device))
-    with open(path, "rb") as file:  # for the usual errors, which name it
-        start = file.read(4)
-    state: dict[str, Any] = {}
+def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[str, list[str]], set[str]]:
+    """The keys of each entry and of each empty dict, in order, and the complex128 entries."""
+    plain_paths = {name: [name] for name in names}
+    if not metadata or "eager" not in metadata:
+        return plain_paths, set()
     try:
-        with safe_open(os.fspath(path), "np") as stored:
-            names = set(stored.keys())
-            paths, pairs = _notes(stored.metadata(), stored.offset_keys())
-            arrays = {name: _entry(stored, name, name in pairs) for name in paths if name in names}
-        for name, (*outer, key) in paths.items():
-            branch = state
-            for each in outer:
-                branch = branch.setdefault(each, {})
-            branch[key] = arrays.get(name, {})
-    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        kinds = {b"PK\x03\x04": "a zip archive, such as torch.save or np.savez writes", b"\x93NUM": "a .npy file"}
-        kind = kinds.get(start, "a pickle" if start[:1] == b"\x80" and b"\x02" <= start[1:2] <= b"\x05" else None)
-        damaged = isinstance(error, SafetensorError)
-        cause = f"it is {kind}, and no safetensors file" if kind and damaged else str(error)
-        hint = "it is truncated, or no safetensors file: " * (damaged and not kind)
-        raise ValueError(f"load: cannot read {os.fspath(path)}: {hint}{cause}") from error
-    placed: dict[str, Any] = tree_map(lambda each: array(each, device=where), state)
-    return placed
+        notes = json.loads(metadata["eager"])
+        if notes["version"] > _VERSION:
+            raise ValueError(f"it is in version {notes['version']} of the format, so it needs a newer eager")
+        # Another tool may have added or removed entries and kept the metadata.
+        present = {*names, *notes["empty"]}
+        paths = {name: keys for name, keys in notes["paths"].items() if name in present and "/".join(keys) == name}
+        return paths | {name: keys for name, keys in plain_paths.items() if name not in paths}, set(notes["complex128"])
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"its 'eager' metadata is damaged: {error!r}") from error
 
 
 def _entry(stored: Any, name: str, paired: bool) -> NDArray[Any]:
     if (dtype := stored.get_slice(name).get_dtype()) not in _DTYPES:
         raise ValueError(f"entry {name!r} is {dtype}, which a tensor cannot hold")
     found: NDArray[Any] = stored.get_tensor(name)
+    if paired and (dtype != "F64" or found.shape[-1:] != (2,)):
+        raise ValueError(f"entry {name!r} is marked as complex128, but is {dtype} of shape {found.shape}")
     return found.view(np.complex128)[..., 0] if paired else found
+
+
+def _nested(paths: dict[str, list[str]], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    for name, keys in paths.items():
+        branch: Any = state
+        for depth, key in enumerate(keys, 1):
+            item: Any = tensors.get(name, {}) if depth == len(keys) else {}
+            branch = branch.setdefault(key, item)
+            if branch is not item and not (isinstance(branch, dict) and isinstance(item, dict)):
+                raise ValueError(f"entry {'/'.join(keys[:depth])!r} is both a tensor and a dict")
+    return state
+
+
+def _diagnosis(start: bytes, error: SafetensorError) -> str:
+    """Why a file that begins with ``start`` could not be opened."""
+    if not start:
+        return "it is empty"
+    for signature, kind in _SIGNATURES.items():
+        # A safetensors file begins with 8 bytes of length, which may look like a signature, and then its JSON.
+        if start.startswith(signature) and start[8:9] != b"{":
+            return f"it is no safetensors file, but {kind}"
+    return f"it is truncated, or no safetensors file: {error}"
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
+    """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file."""
+    where = device_numbered(device_number(device))
+    with open(os.fspath(path), "rb") as file:  # for the usual errors, which name it
+        start = file.read(32)
+    try:
+        with safe_open(os.fspath(path), "np") as stored:
+            names = stored.offset_keys()
+            paths, pairs = _notes(stored.metadata(), names)
+            tensors = {name: array(_entry(stored, name, name in pairs), device=where) for name in names}
+        return _nested(paths, tensors)
+    except (SafetensorError, ValueError) as error:
+        cause = _diagnosis(start, error) if isinstance(error, SafetensorError) else error
+        raise ValueError(f"load: cannot read {os.fspath(path)}: {cause}") from error
