@@ -14,7 +14,7 @@ JOBS = os.cpu_count() or 1
 FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 # Inlined, the memset that clears each new object becomes a string instruction that is slow to start.
 FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
-HOT_LOOPS = {"loops", "program", "arithmetic", "reduce", "index", "lrn", "matmul", "pooling", "random"}
+HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
 
 
 def extension(source: Path) -> Extension:

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import device, gradients, graph, harness, large, sharding, small
+from benchmarks import device, gradients, graph, harness, large, networks, sharding, small
 
 SECTIONS = {
     "small": small.operations,
@@ -16,6 +16,10 @@ SECTIONS = {
     "assign": large.assign,
     "jit": graph.jit,
     "fuse": graph.fuse,
+    "mlp": networks.small_network,
+    "alexnet": networks.alexnet_block,
+    "exchange": networks.exchange,
+    "resnet": networks.resnet,
     "device": device.opencl,
     "mpi": sharding.mpi,
 }

@@ -121,8 +121,6 @@ def test_threads_see_one_step_in_shared_parameters(kind):
 @pytest.mark.parametrize("kind", TARGETS)
 @each_runner
 def test_threads_see_one_step_when_both_sides_are_compiled(run, kind):
-    if run is eager.jit and kind == "numpy":
-        pytest.skip("a replay does not keep writers from the NumPy memory that it reads")
     board, learner, actor = TARGETS[kind](), filled(0), filled(0)
     publish, fetch = run(lambda: write(board, [each + 0 for each in learner])), run(lambda: read(actor, board))
 

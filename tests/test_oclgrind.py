@@ -33,6 +33,7 @@ def work():
         *[ops.lrn(each, reach, axis=axis) for each, reach, axis in [(x, 2, 1), (h, (0, 1), 2), (x, 9, 1)]],
         *[ops.lrn_grad(each, each, reach, axis=axis) for each, reach, axis in [(x, 2, 1), (h, (0, 1), 2), (x, 9, 1)]],
         eager.jvp(ops.lrn, (x,), (x,))[1],
+        *eager.value_and_grad(lambda x: ops.max_pool2d(x, 3, 2, 1).sum())(x),
         x @ x[0].T, x.mT[0] @ x[1], x @ v[:18], v[:1040].reshape(130, 8) @ v[:1048].reshape(8, 131),
         v.sum(), x.max(1), x.sum((0, 2)), v.argmax(), x.argmin(0), v.reshape(700, 2).sum(0),
         eager.broadcast_to(v, (13, 1400)).argmin(),

@@ -13,6 +13,7 @@ class Replay:
         written: list[int],
         distinct: list[int],
         assumed: list[tuple[object, str, object]],
+        guard: Any,
         draws: bool,
         shards: bool,
         lone: int,

@@ -47,6 +47,7 @@ class _Tracing(Recording):
         super().__init__(tracing=True, isolated=True)
         self.running = True
         self.assumed: list[tuple[object, str, object]] = []  # Python state that the function has been seen to read
+        self.guard: Callable[[], Any] | None = None  # gives a lock for calls on memory that is shared with NumPy
         self.initial: dict[int, Value] = {}
 
     def stand_in(self, root: Tensor) -> Value:
@@ -160,7 +161,8 @@ class _Jitted(Compiled, FunctionLike):
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
             *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
         ]
-        return Replay(program, bound, inputs[len(finals) :], written, distinct, assumed, draws, tracing.shards, lone)
+        constants = inputs[len(finals) :]
+        return Replay(program, bound, constants, written, distinct, assumed, tracing.guard, draws, tracing.shards, lone)
 
     def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def substituted(name: int | str, argument: Any) -> Any:

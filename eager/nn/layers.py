@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager import ops
+from eager._core.functions import linear
 from eager._core.layout import as_shape
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
@@ -72,7 +73,7 @@ class Dense(_Affine):
             raise TypeError(f"Dense: activation must be None, a name or a function, not {activation!r}")
 
     def construct(self, x: Any) -> Tensor:
-        y = ops.dense(x, self.weight, self.bias)
+        y = linear(x, self.weight, self.bias)
         return y if self.activation is None else self.activation(y)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from eager._core import cell
 from eager._core.batch import check_target, read_together, rebind_all, write_together
+from eager._core.dispatch import recorder
 from eager._core.functions import assign_with
 from eager._core.memory import retain
 from eager._core.tape import brought
@@ -132,6 +133,9 @@ def copy_all(operation: str, dst: Any, src: Any) -> None:
     if not isinstance(src, Store):
         src = [_as_source(operation, item, i, targets) for i, item in enumerate(listed(operation, "src", src))]
     check_alike(operation, targets, src._entries() if isinstance(src, Store) else entries_of(src))
+    active: Any = recorder()
+    if active is not None and active.tracing:
+        active.guard = turns.writing
     values = src._fetch() if isinstance(src, Store) else snapshot(src)
     if isinstance(dst, Store):
         dst._publish(values)

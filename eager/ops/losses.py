@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import as_operand, where
 from eager.ops.activations import log_softmax, softplus
 from eager.ops.arguments import real, widened
-from eager.ops.layers import take_rows
+from eager.ops.entropy import labelled_entropy, surprise
 from eager.primitives.elementwise import square
 from eager.primitives.helpers import scale
 
@@ -58,24 +59,17 @@ def binary_cross_entropy_with_logits(logits: Any, target: Any, reduction: str = 
     return _reduced("binary_cross_entropy_with_logits", softplus(logits) - logits * target, reduction)
 
 
-def _surprise(operation: str, log_probabilities: Tensor, labels: Tensor, reduction: str) -> Tensor:
-    shape, axis = log_probabilities.shape, min(log_probabilities.ndim - 1, 1)
-    if axis < 0 or labels.shape != shape[:axis] + shape[axis + 1 :]:
-        raise ValueError(
-            f"{operation}: labels of shape {labels.shape} do not fit shape {shape}, with classes on axis 1"
-        )
-    # A mask and a sum, unlike indexing, leave a sharded batch where it is.
-    classes = np.arange(shape[axis])
-    checked = take_rows(operation, "labels", as_operand(classes), labels)
-    chosen = checked.reshape(*shape[:axis], 1, *shape[axis + 1 :]) == classes.reshape(
-        -1, *[1] * (len(shape) - axis - 1)
-    )
-    return _reduced(operation, -where(chosen, log_probabilities, 0).sum(axis), reduction)
+def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
+    shape = x.shape
+    if not shape or labels.shape != (shape[:1] + shape[2:] if len(shape) > 1 else ()):
+        raise ValueError(f"{operation}: labels of shape {labels.shape} do not fit {shape}, with classes on axis 1")
+    return x if len(shape) < 3 else x.transpose(0, *range(2, len(shape)), 1)
 
 
 def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Tensor:
     """Minus the log-probability of each label. Classes are on axis 1, or on the only axis."""
-    return _surprise("nll_loss", as_operand(log_probabilities), as_operand(labels), reduction)
+    x, labels = as_operand(log_probabilities), as_operand(labels)
+    return _reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
 
 
 def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
@@ -85,9 +79,14 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     Tensor(0.69314718)
     """
     (logits, _), target = widened("cross_entropy", logits), as_operand(target)
-    axis = min(logits.ndim - 1, 1)
-    log_probabilities = log_softmax(logits, axis)
-    if target.dtype.kind != "f":
-        return _surprise("cross_entropy", log_probabilities, target, reduction)
-    _paired("cross_entropy", logits, target)
-    return _reduced("cross_entropy", -scale(target, log_probabilities).sum(axis), reduction)
+    if target.dtype.kind == "f":
+        _paired("cross_entropy", logits, target)
+        axis = min(logits.ndim - 1, 1)
+        return _reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
+    logits = _classes_last("cross_entropy", logits, target)
+    x, labels = operand(logits), operand(target)
+    if x.device or labels.device or x.dtype.itemsize == 2 or labels.dtype.kind not in "iu" or not x.size:
+        return _reduced("cross_entropy", surprise("cross_entropy", log_softmax(logits), target), reduction)
+    if labels.dtype != np.int64:
+        labels = operand(target.astype(np.int64))
+    return _reduced("cross_entropy", result(labelled_entropy(x, labels)), reduction)

@@ -12,6 +12,7 @@ from eager._core.memory import fresh, packed, resident, restrided, write_into
 from eager._core.value import Value, spec
 from eager._kernels import pooling
 from eager._kernels.assign import add_into
+from eager.primitives.helpers import repeated_to
 
 
 class Slide(NamedTuple):
@@ -142,10 +143,7 @@ class AtMaxima(Primitive):
         wide = np.promote_types(model.dtype, np.float32)
 
         def prepared(x: Value) -> Value:
-            if x.shape[:-2] != model.shape[:-2]:
-                steps = [0 if length == 1 else step for length, step in zip(x.shape, x.steps, strict=True)]
-                x = restrided(x, (*model.shape[:-2], *x.shape[-2:]), [0] * (model.ndim - x.ndim) + steps)
-            return packed(resident(x, device), wide)
+            return repeated_to(resident(x, device), (*model.shape[:-2], *x.shape[-2:]), wide)
 
         keys, out = prepared(operands[1]), fresh(model.shape, wide, device)
         moved = keys if operands[0] is operands[1] else prepared(operands[0])

@@ -141,6 +141,7 @@ cdef class Replay:
     cdef list written
     cdef list distinct          # the inputs for which it matters whether another input has the same root
     cdef list assumed           # (object, attribute, value): what must still hold for the recording to be used
+    cdef object guard           # gives the lock of the batch copies that it has, or is None
     cdef list plans
     cdef dict aliased           # the variants for calls in which those inputs do share a root
     cdef bint draws
@@ -151,11 +152,11 @@ cdef class Replay:
 
     def __cinit__(
         self, recording, list bound not None, list constants not None, list written not None,
-        list distinct not None, list assumed not None, bint draws, bint shards, int lone,
+        list distinct not None, list assumed not None, guard, bint draws, bint shards, int lone,
     ):
         self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
-        self.shards, self.plans, self.aliased = shards, [], {}
+        self.guard, self.shards, self.plans, self.aliased = guard, shards, [], {}
         self.moves = cells_module.moves
 
     cdef bint holds(self) except -1:
@@ -227,6 +228,7 @@ cdef class Replay:
         if not direct:
             if dispatch.observers and recorder() is not None and recorder().tracing:
                 recorder().assume(self.assumed)
+                recorder().guard = recorder().guard or self.guard
             results = self.recording.interpret(self.read_inputs(cells), cells)
         for i in range(count):
             cell = cells[self.written[i]]
@@ -244,6 +246,16 @@ cdef class Replay:
 cdef inline bint is_plain(Cell root) noexcept:
     # Whether nothing but its value needs to know of a write.
     return root.origin is None and not root.watched and root.value.data != NULL
+
+
+cdef bint needs_guard(list cells) except -1:
+    # Copy-on-write keeps a replay's batch copies whole, except in memory that is shared with NumPy.
+    if dispatch.observers and recorder() is not None and recorder().tracing:
+        return False
+    for cell in cells:
+        if is_shared(root_of(<Cell>cell).value):
+            return True
+    return False
 
 
 cdef bint is_overwritable(Cell cell, PyObject* value) except -1:
@@ -366,7 +378,11 @@ cdef class Compiled:
 
     def __call__(self, *args, **kwargs):
         cdef Arguments arguments = self.flatten(args, kwargs)
-        return self.prepare(arguments, args, kwargs).call(arguments)
+        cdef Replay replay = self.prepare(arguments, args, kwargs)
+        if replay.guard is None or not needs_guard(arguments.cells):
+            return replay.call(arguments)
+        with replay.guard():
+            return replay.call(arguments)
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
         """``(the recording, its input values)`` for a call, which is not made."""

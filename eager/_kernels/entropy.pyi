@@ -1,0 +1,3 @@
+from eager._core.value import Value
+
+def cross_entropy(gradient: bool, logits: Value, labels: Value, each: Value, room: Value) -> None: ...

@@ -1,0 +1,207 @@
+"""Layers, activations and losses: PyTorch's values and gradients, under each transform and on a device."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from devices import DEVICE, OTHER_VARIANT
+
+import eager
+from eager import nn, ops
+from eager.testing import assert_allclose
+
+IMAGE, ROWS, LABELS = (2, 4, 7, 6), (5, 3), np.array([0, 2, 1, 1, 0])
+PIXELS = np.random.default_rng(0).integers(0, 37, (2, 9, 8), np.uint8)
+
+
+def same_name(name, shapes=(ROWS,), **options):
+    return lambda *xs: getattr(ops, name)(*xs, **options), lambda *xs: getattr(F, name)(*xs, **options), shapes
+
+
+def conv(weight, bias=True, **options):
+    return same_name("conv2d", [IMAGE, weight, *[weight[:1]] * bias], **options)
+
+
+def batch_norm(training):
+    def ours(x, gamma, beta):
+        mean, variance = eager.full(4, 0.5, x.dtype, device=x.device), eager.full(4, 2.0, x.dtype, device=x.device)
+        return ops.batch_norm(x, mean, variance, gamma, beta, training=training)
+
+    def theirs(x, gamma, beta):
+        return F.batch_norm(x, torch.full((4,), 0.5).double(), torch.full((4,), 2.0).double(), gamma, beta, training)
+
+    return ours, theirs, [IMAGE, (4,), (4,)]
+
+
+CASES = {
+    **{name: same_name(name) for name in ["relu", "leaky_relu", "elu", "sigmoid", "silu", "softplus", "gelu", "tanh"]},
+    "gelu tanh": (lambda x: ops.gelu(x, True), lambda x: F.gelu(x, approximate="tanh"), [ROWS]),
+    "softmax": (lambda x: ops.softmax(x, 0), lambda x: F.softmax(x, 0), [ROWS]),
+    "log_softmax": (ops.log_softmax, lambda x: F.log_softmax(x, -1), [ROWS]),
+    "dense": (ops.dense, F.linear, [(2, 5, 3), (4, 3), (4,)]),
+    "dense on a vector": (ops.dense, F.linear, [(3,), (4, 3), (4,)]),
+    "dense with no bias": (ops.dense, F.linear, [ROWS, (4, 3)]),
+    "embedding": (lambda t: ops.embedding(LABELS, t), lambda t: F.embedding(torch.tensor(LABELS), t), [(3, 4)]),
+    "flatten": (ops.flatten, lambda x: x.flatten(1), [IMAGE]),
+    "conv": conv((3, 4, 3, 2)),
+    "conv 1x1": conv((3, 4, 1, 1), bias=False),
+    "conv strided": conv((3, 4, 3, 3), stride=(2, 3), padding=(1, 2)),
+    "conv dilated": conv((3, 4, 2, 3), dilation=2, padding="same"),
+    "conv grouped": conv((6, 2, 3, 3), groups=2, padding=1),
+    "conv depthwise": conv((4, 1, 3, 3), groups=4, stride=2),
+    "max pool": same_name("max_pool2d", [IMAGE], kernel_size=2),
+    "max pool overlapping": same_name("max_pool2d", [IMAGE], kernel_size=3, stride=(2, 1), padding=1),
+    "average pool": same_name("avg_pool2d", [IMAGE], kernel_size=(3, 2), stride=2, padding=1),
+    "layer norm": (
+        lambda x, *own: ops.layer_norm(x, (7, 6), *own),
+        lambda x, *own: F.layer_norm(x, (7, 6), *own),
+        [IMAGE, (7, 6), (7, 6)],
+    ),
+    "batch norm": batch_norm(False),
+    "batch norm training": batch_norm(True),
+    **{name: same_name(name, [ROWS, ROWS]) for name in ["mse_loss", "l1_loss", "binary_cross_entropy_with_logits"]},
+    "smooth_l1_loss": same_name("smooth_l1_loss", [ROWS, ROWS], beta=0.7, reduction="none"),
+    "cross_entropy": (lambda x: ops.cross_entropy(x, LABELS), lambda x: F.cross_entropy(x, torch.tensor(LABELS)), [ROWS]),
+    "cross_entropy by pixel": (
+        lambda x: ops.cross_entropy(x, PIXELS, "none"),
+        lambda x: F.cross_entropy(x, torch.tensor(PIXELS).long(), reduction="none"),
+        [(2, 37, 9, 8)],
+    ),
+    "cross_entropy of one": (lambda x: ops.cross_entropy(x, 2), lambda x: F.cross_entropy(x, torch.tensor(2)), [(4,)]),
+    "cross_entropy of probabilities": same_name("cross_entropy", [ROWS, ROWS], reduction="sum"),
+    "nll_loss": (lambda x: ops.nll_loss(x, LABELS), lambda x: F.nll_loss(x, torch.tensor(LABELS)), [ROWS]),
+}  # fmt: skip
+
+
+def inputs(shapes, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal(shape) for shape in shapes]
+
+
+def with_gradients(f, count):
+    """``f``'s value, and the gradients of a loss in which each of its elements counts differently."""
+
+    def loss(*xs):
+        y = f(*xs)
+        return eager.sin(y + 1).sum(), y
+
+    return eager.grad(loss, tuple(range(count)), has_aux=True)
+
+
+def expected(name, seed=0):
+    _, theirs, shapes = CASES[name]
+    xs = [torch.tensor(x, requires_grad=True) for x in inputs(shapes, seed)]
+    y = theirs(*xs)
+    return tuple(each.numpy() for each in torch.autograd.grad(torch.sin(y + 1).sum(), xs)), y.detach().numpy()
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, eager.fuse, eager.jit], ids=["eager", "fuse", "jit"])
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_are_pytorchs(name, mode):
+    ours, _, shapes = CASES[name]
+    f = mode(with_gradients(ours, len(shapes)))
+    for seed in range(2):
+        assert_allclose(f(*map(eager.array, inputs(shapes, seed))), expected(name, seed), 1e-9, 1e-10)
+
+
+@pytest.mark.parametrize("device", ["cpu", DEVICE, OTHER_VARIANT], ids=["cpu", "opencl", "other variant"])
+@pytest.mark.parametrize("name", CASES)
+def test_float32_stays_float32_on_every_device(name, device):
+    ours, _, shapes = CASES[name]
+    xs = [eager.array(x, "f4", device=device) for x in inputs(shapes)]
+    grads, y = with_gradients(ours, len(shapes))(*xs)
+    assert {(each.dtype, each.device) for each in (y, *grads)} == {(np.dtype("f4"), xs[0].device)}
+    assert_allclose((grads, y), expected(name), 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_second_derivatives_in_both_modes_are_pytorchs(name):
+    ours, theirs, shapes = CASES[name]
+    xs, along = inputs(shapes), inputs(shapes, 1)
+    both = with_gradients(ours, len(shapes))
+    _, found = eager.jvp(lambda *xs: both(*xs)[0], tuple(map(eager.array, xs)), tuple(map(eager.array, along)))
+    _, products = torch.autograd.functional.vhp(
+        lambda *xs: torch.sin(theirs(*xs) + 1).sum(), tuple(map(torch.tensor, xs)), tuple(map(torch.tensor, along))
+    )
+    assert_allclose(found, tuple(each.numpy() for each in products), 1e-8, 1e-9)
+    again = eager.grad(
+        lambda *xs: sum((g * v).sum() for g, v in zip(both(*xs)[0], along, strict=True)), tuple(range(len(xs)))
+    )
+    assert_allclose(again(*map(eager.array, xs)), found, 1e-8, 1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "batch norm training"])
+def test_vmap_is_a_loop(name):
+    ours, _, shapes = CASES[name]
+    stacked = [eager.stack(pair) for pair in zip(inputs(shapes, 0), inputs(shapes, 1), strict=True)]
+    grads, y = eager.vmap(with_gradients(ours, len(shapes)))(*stacked)
+    for seed in range(2):
+        assert_allclose((tuple(each[seed] for each in grads), y[seed]), expected(name, seed), 1e-9, 1e-10)
+
+
+def test_ties_go_as_in_pytorch():
+    x = np.random.default_rng(0).integers(-1, 2, IMAGE).astype(float)
+    peer = torch.tensor(x, requires_grad=True)
+    F.max_pool2d(F.relu(peer), 3, 2, 1).sum().backward()
+    for device in ("cpu", DEVICE):
+        found = eager.grad(lambda x: ops.max_pool2d(ops.relu(x), 3, 2, 1).sum())(eager.array(x, "f4", device=device))
+        assert_allclose(found, peer.grad.numpy(), 0, 0)
+
+
+def test_extreme_logits_stay_finite():
+    x = eager.array([[1e4, -1e4, 0.0]], "f4")
+    for f in [ops.sigmoid, ops.softplus, ops.silu, ops.elu, ops.softmax, lambda x: ops.cross_entropy(x, [1])]:
+        value, grad = eager.value_and_grad(lambda x, f=f: f(x).sum())(x)
+        assert np.isfinite(value) and np.isfinite(grad).all()
+
+
+@pytest.mark.parametrize("shape", [(3000, 50), (9, 20_000), (0, 3)])
+def test_cross_entropy_of_many_rows_long_rows_and_none(shape):
+    x, labels = inputs([shape])[0], np.arange(shape[0]) % shape[1]
+    x[1:2, -1], x[2:3, 0] = np.nan, -np.inf
+    losses = F.cross_entropy(peer := torch.tensor(x, requires_grad=True), torch.tensor(labels), reduction="none")
+    losses.sum().backward()
+    found, pullback = eager.vjp(lambda x: ops.cross_entropy(x, labels, "none"), eager.array(x))
+    np.testing.assert_allclose(found, losses.detach(), 1e-12)
+    np.testing.assert_allclose(pullback(eager.ones_like(found))[0], peer.grad, 1e-10)
+
+
+def test_batch_norm_keeps_pytorchs_statistics():
+    layer, peer = nn.BatchNorm2d(4).set_train(), torch.nn.BatchNorm2d(4)
+    step = eager.jit(layer)
+    for x in inputs([IMAGE] * 3):
+        assert_allclose(step(eager.array(x, "f4")), peer(torch.tensor(x).float()).detach().numpy(), 1e-4, 1e-5)
+    assert_allclose([layer.moving_mean, layer.moving_variance], [peer.running_mean.numpy(), peer.running_var.numpy()])
+    layer.set_train(False)
+    assert_allclose(step(eager.array(x, "f4")), peer.eval()(torch.tensor(x).float()).detach().numpy(), 1e-4, 1e-5)
+
+
+def test_dropout_draws_afresh_in_training_only():
+    layer, x = nn.Dropout(0.25), eager.ones(20_000, "f4")
+    step = eager.jit(layer)
+    assert (step(x) == 1).all()
+    layer.set_train()
+    first, second = step(x), step(x)
+    assert set(first.tolist()) == {0, np.float32(1 / 0.75)}
+    assert abs(first.mean() - 1) < 0.03 and (first != second).any()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nn.Dense(3, 2)(eager.ones((2, 4))), ValueError, r"dense.*\(2, 4\)"),
+        (lambda: nn.Conv2d(3, 2, 3)(eager.ones((1, 2, 5, 5))), ValueError, "does not fit"),
+        (lambda: nn.Conv2d(3, 2, 7)(eager.ones((1, 3, 5, 5))), ValueError, "window"),
+        (lambda: nn.Conv2d(3, 2, 3, groups=2), ValueError, "groups"),
+        (lambda: nn.Conv2d(3, 2, 3, stride=0), ValueError, "stride"),
+        (lambda: ops.max_pool2d(eager.ones((1, 4, 4)), 2, padding=2), ValueError, "half"),
+        (lambda: ops.cross_entropy(eager.ones(ROWS), [0, 1, 2, 3, 0]), IndexError, "from 0 to 2"),
+        (lambda: ops.cross_entropy(eager.ones(ROWS), [0, 1, 2, -1, 0]), IndexError, "cross_entropy"),
+        (lambda: ops.mse_loss(eager.ones((5, 1)), eager.ones(5)), ValueError, "shape"),
+        (lambda: nn.Dropout(2), ValueError, "between"),
+        (lambda: nn.MSELoss("average"), ValueError, "reduction"),
+    ],
+)
+def test_bad_input_is_explained(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
