@@ -35,13 +35,22 @@ def test_parameters_come_once_in_order_and_named_by_their_paths():
     assert nn.ParameterTuple is eager.ParameterTuple
 
 
+def test_a_cell_that_calls_itself_forever_raises():
+    net = nn.Cell()
+    net.construct = net
+    with pytest.raises(RecursionError):
+        net(X)
+
+
 def test_set_train_reaches_every_cell():
     net = Net()
     assert not any(each.training for _, each in net.cells_and_names())
     assert all(each.training for _, each in net.set_train().cells_and_names())
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, *[lambda net, n=n: pickle.loads(pickle.dumps(net, n)) for n in (0, 5)]]
+)
 def test_a_copy_is_equal_independent_and_still_tied(duplicate):
     net = Net()
     twin, before = duplicate(net), net(X)

@@ -61,7 +61,9 @@ CASES = {
     "batch norm training": batch_norm(True),
     **{name: same_name(name, [ROWS, ROWS]) for name in ["mse_loss", "l1_loss", "binary_cross_entropy_with_logits"]},
     "smooth_l1_loss": same_name("smooth_l1_loss", [ROWS, ROWS], beta=0.7, reduction="none"),
-    "cross_entropy": (lambda x: ops.cross_entropy(x, LABELS), lambda x: F.cross_entropy(x, torch.tensor(LABELS)), [ROWS]),
+    "cross_entropy": (
+        lambda x: ops.cross_entropy(x, LABELS), lambda x: F.cross_entropy(x, torch.tensor(LABELS)), [ROWS]
+    ),
     "cross_entropy by pixel": (
         lambda x: ops.cross_entropy(x, PIXELS, "none"),
         lambda x: F.cross_entropy(x, torch.tensor(PIXELS).long(), reduction="none"),

@@ -15,6 +15,7 @@ class Recorder:
     def flush(self) -> int: ...
 
 class Primitive:
+    checks_data: bool
     name: str
     differentiable: bool
     linear: int

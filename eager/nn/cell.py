@@ -8,6 +8,7 @@ from typing import Any, Self
 from eager._core import cell as tensors
 from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder
+from eager._core.forwarding import Forwarding
 from eager._core.parameter import Parameter, ParameterTuple
 from eager._core.tensor import Tensor
 from eager._core.trees import rebuild
@@ -41,7 +42,7 @@ def name_after(path: str, item: Any) -> None:
                 _rename(parameter, f"{place}.{inner}")
 
 
-class Cell:
+class Cell(Forwarding):
     """The base of layers and networks. A subclass defines ``construct``, which calling the Cell runs.
 
     Its Parameters and Cells are its attributes of those types, also inside lists, tuples and dicts. A new Cell is
@@ -62,9 +63,6 @@ class Cell:
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define construct")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.construct(*args, **kwargs)
 
     def __setattr__(self, name: str, item: Any) -> None:
         super().__setattr__(name, item)

@@ -29,8 +29,10 @@ def surprise(operation: str, log_probabilities: Tensor, labels: Tensor) -> Tenso
 
 
 def _rows(operands: list[Value]) -> tuple[int, ...]:
-    shape, *others = {operands[0].shape[:-1], *[each.shape for each in operands[1:]]}
-    return np.broadcast_shapes(shape, *others) if others else shape
+    rows = operands[0].shape[:-1]
+    if rows == operands[1].shape == operands[-1].shape:
+        return rows
+    return np.broadcast_shapes(rows, operands[1].shape, operands[-1].shape)
 
 
 class CrossEntropy(Primitive):
@@ -46,7 +48,7 @@ class CrossEntropy(Primitive):
         (logits, labels), rows, dtype = operands, _rows(operands), operands[0].dtype
         losses, room = fresh(rows, dtype, 0), fresh(shape := (*rows, logits.shape[-1]), dtype, 0)
         if 0 not in rows:
-            entropy.cross_entropy(
+            entropy.fill(
                 False, repeated_to(logits, shape, dtype), repeated_to(labels, rows, labels.dtype), losses, room
             )
         return losses
@@ -73,7 +75,7 @@ class CrossEntropyGrad(Primitive):
         out = fresh(shape := (*rows, logits.shape[-1]), dtype, 0)
         if 0 not in rows:
             logits, labels = repeated_to(logits, shape, dtype), repeated_to(labels, rows, labels.dtype)
-            entropy.cross_entropy(True, logits, labels, repeated_to(cotangent, rows, dtype), out)
+            entropy.fill(True, logits, labels, repeated_to(cotangent, rows, dtype), out)
         return out
 
     def decompose(self, operands: list[Value], params: None) -> Value:

@@ -133,7 +133,7 @@ def _differentiate(
             loss = _loss(name, output)
         del arguments, output
         found = call.gradients([loss], [operand(1.0)], consume=True)
-        grads = unflatten(tuple(args[position] for position in positions), found)
+        grads: Any = unflatten(tuple([args[position] for position in positions]), found) if positions else ()
         if isinstance(argnums, int):
             grads = grads[0]
         if parameters is not None:

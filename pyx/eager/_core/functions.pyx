@@ -10,11 +10,11 @@ from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list
 from eager._core.indexing cimport source_for, store
 from eager._core.layout cimport BOOL, DTYPES, INT64, UINT8, UINT64, is_inexact, is_integer, type_of
 from eager._core.memory cimport retain
-from eager._core.path cimport Path, whole
+from eager._core.path cimport Path
 from eager._core.value cimport HUGE, from_number, item_at
-from eager._kernels.assign cimport in_place, view
+from eager._kernels.assign cimport in_place
 from eager._kernels.concat cimport concat, stack
-from eager._kernels.matmul cimport matmul
+from eager._kernels.matmul cimport matmul, times_transpose
 from eager._kernels.pointwise cimport add, check_fits
 from eager._kernels.reduce cimport axes_mask
 
@@ -157,11 +157,10 @@ def product(first, second):
 
 def linear(x, weight, bias):
     """``x @ weight.T + bias``."""
-    cdef int[2] order = [1, 0]
     cdef Value inputs = operand(x), matrix = operand(weight)
     if matrix.ndim != 2 or inputs.ndim == 0 or inputs.dims[inputs.ndim - 1] != matrix.dims[1]:
         raise ValueError(f"dense: shape {inputs.shape} does not fit an (out, in) weight of shape {matrix.shape}")
-    cdef Value value = matmul(inputs, view(matrix, whole(matrix.dims, 2).permuted(order)))
+    cdef Value value = times_transpose(inputs, matrix)
     return new_root(value if bias is None else add(value, operand(bias), True), False)
 
 

@@ -63,12 +63,12 @@ cdef cloned_void share_double(char** args, Sizes count, Sizes steps, void* _data
 
 
 cdef inline void rectify(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* source = <real*>args[0]
     cdef real x
     cdef Py_ssize_t i
     if steps[0] == steps[1] == sizeof(real):
         for i in range(count):
-            x = (<real*>args[0])[i]
-            out[i] = <real>0 if x <= 0 else x
+            out[i] = <real>0 if source[i] <= 0 else source[i]
     else:
         for i in range(count):
             x = (<real*>(args[0] + i * steps[0]))[0]

@@ -124,7 +124,7 @@ cdef int run_all(void* config, char** data) except -1 nogil:
     return parallel_for(run_chunk, &job, job.rows.chunks)
 
 
-def cross_entropy(bint gradient, Value logits not None, Value labels not None, Value each not None, Value room not None):
+def fill(bint gradient, Value logits not None, Value labels not None, Value each not None, Value room not None):
     """Fill ``each`` with the rows' losses, or for the ``gradient`` fill ``room`` from the cotangents in ``each``."""
     cdef PyObject* places[4]
     cdef Rows r

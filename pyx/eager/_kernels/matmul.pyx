@@ -16,10 +16,11 @@ from eager._kernels.pointwise cimport conjugate
 
 import numpy as np
 
-# The parameter says which operands are vectors.
+# The parameter says which operands are vectors, and whether the right one's gradient should lie transposed.
 cdef enum:
     LEFT_VECTOR = 1
     RIGHT_VECTOR = 2
+    RIGHT_TRANSPOSED = 4
 
 ctypedef fused real:
     float
@@ -202,8 +203,12 @@ cdef Value expanded(Value value, int position):
     return view(value, wider)
 
 
+cdef Value transposed(Value matrices):
+    return view(matrices, swap_last(matrices))
+
+
 cdef Value adjoint(Value matrices):
-    return conjugate(view(matrices, swap_last(matrices)))
+    return conjugate(transposed(matrices))
 
 
 cdef Value tall_matrix(Value matrices):
@@ -282,7 +287,7 @@ cdef class Matmul(Primitive):
 
     cdef int pull(self, Pull step, object cotangent) except -1:
         cdef Value left = <Value>step.operands[0], right = <Value>step.operands[1], grad = <Value>cotangent
-        cdef int vectors = step.params
+        cdef int flags = step.params, vectors = flags & ~RIGHT_TRANSPOSED
         if step.wants(0):
             if vectors == 0:
                 step.give(0, apply2(self, grad, adjoint(right), 0, False))
@@ -294,7 +299,9 @@ cdef class Matmul(Primitive):
                 step.give(0, scaled(grad, conjugate(right)))
         if step.wants(1):
             if vectors == 0 and right.ndim == 2 and left.ndim > 2:
-                step.give(1, apply2(self, adjoint(tall_matrix(left)), tall_matrix(grad), 0, False))
+                left, grad = tall_matrix(left), tall_matrix(grad)
+            if flags == RIGHT_TRANSPOSED:
+                step.give(1, transposed(apply2(self, transposed(grad), conjugate(left), 0, False)))
             elif vectors == 0:
                 step.give(1, apply2(self, adjoint(left), grad, 0, False))
             elif vectors == RIGHT_VECTOR:
@@ -317,6 +324,11 @@ cdef Value scaled(Value number, Value vector):
 cdef Value matmul(Value left, Value right):
     cdef int vectors = (LEFT_VECTOR if left.ndim == 1 else 0) | (RIGHT_VECTOR if right.ndim == 1 else 0)
     return apply2(MATMUL, left, right, vectors, False)
+
+
+cdef Value times_transpose(Value left, Value matrix):
+    # The matrix's gradient then lies as the matrix does, which lets an update stream through both.
+    return apply2(MATMUL, left, transposed(matrix), LEFT_VECTOR if left.ndim == 1 else RIGHT_TRANSPOSED, False)
 
 
 cdef Primitive MATMUL = Matmul("matmul")

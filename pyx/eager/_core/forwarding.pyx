@@ -1,0 +1,12 @@
+"""The call of a Cell, without the Python frame that would cost as much as a small layer."""
+
+cimport cython
+
+
+@cython.auto_pickle(False)
+cdef class Forwarding:
+    def __call__(self, *args, **kwargs):
+        return self.construct(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol):
+        return object.__reduce_ex__(self, max(protocol, 2))     # the earlier ones would name this class
