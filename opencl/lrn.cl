@@ -18,9 +18,9 @@
 #define REACH (BEFORE + AFTER)
 #define UNROLLED _Pragma("unroll") for
 
-static inline void load_channels(V *held, int size, global const Stored *array, long first, long channels, long inner) {
+static inline void load_channels(V *held, int size, global const Stored *array, Index first, Index channels, Index inner) {
     UNROLLED (int j = 0; j < size; j++)
-        held[j] = (ulong)(first + j) < channels ? LOAD_LANES(array + (first + j) * inner) : (V)0;
+        held[j] = first + j < channels ? LOAD_LANES(array + (first + j) * inner) : (V)0;
 }
 
 static inline V window(const V *terms) {
@@ -29,57 +29,63 @@ static inline V window(const V *terms) {
     return total;
 }
 
-// s and s^-beta for `size` channels. The usual exponents need only square roots.
-static inline void respond(V *s, V *factor, int size, const V *x, RESPONSE) {
+// Of a reciprocal root. A GPU takes several times longer over a correctly rounded sqrt than over rsqrt.
+static inline V quick_sqrt(V root) {
+    return sizeof(V) == 4 ? root * rsqrt(fmin(fmax(root, (V)1e-30f), (V)1e30f)) : sqrt(root);
+}
+
+// 1 / s and s^-beta for `size` channels. The usual exponents, of 2 and 3 QUARTERS, need only reciprocal roots.
+static inline void respond(V *inverse, V *factor, int size, const V *x, RESPONSE) {
     V squares[CHUNK + 2 * REACH];
     UNROLLED (int j = 0; j < size + REACH; j++) squares[j] = x[j] * x[j];
-    UNROLLED (int j = 0; j < size; j++) s[j] = bias + alpha * window(squares + j);
-    if (beta == 0.75f) {
-        UNROLLED (int j = 0; j < size; j++) {
-            const V root = rsqrt(s[j]);
-            factor[j] = root * sqrt(root);
-        }
-    } else if (beta == 0.5f) {
-        UNROLLED (int j = 0; j < size; j++) factor[j] = rsqrt(s[j]);
-    } else {
-        UNROLLED (int j = 0; j < size; j++) factor[j] = pow(s[j], (V)-beta);
+    UNROLLED (int j = 0; j < size; j++) {
+        const V s = bias + alpha * window(squares + j);
+#if QUARTERS
+        const V root = rsqrt(s);
+        inverse[j] = root * root;
+        factor[j] = QUARTERS == 2 ? root : root * quick_sqrt(root);
+#else
+        inverse[j] = 1 / s;
+        factor[j] = pow(s, (V)-beta);
+#endif
     }
 }
 
-// The last lanes of a row step back to fit, and write some results a second time.
+// The last lanes of a row step back to fit, and write some results a second time. Index is unsigned, so a channel
+// before the first compares as one past the last.
 #define LOCATE                                                                                                 \
-    const Index i = get_global_id(0), columns = (inner + LANES - 1) / LANES, chunks = (channels + CHUNK - 1) / CHUNK; \
+    const Index i = get_global_id(0), depth = channels, width = inner;                                         \
+    const Index columns = (width + LANES - 1) / LANES, chunks = (depth + CHUNK - 1) / CHUNK;                   \
     if (i >= count) return;                                                                                    \
-    const Index line = i / columns;                                                                            \
-    const long first = line % chunks * CHUNK;                                                                  \
-    const long place = line / chunks * channels * inner + min((long)(i - line * columns) * LANES, inner - LANES)
+    const Index line = i / columns, first = line % chunks * CHUNK;                                             \
+    const Index place = line / chunks * depth * width + min((i - line * columns) * LANES, width - LANES)
 
 #if !GRADIENT
 
 KERNEL lrn(ARRAY(const Stored, x), ARRAY(Stored, y), GEOMETRY, RESPONSE) {
     LOCATE;
-    V xs[CHUNK + REACH], s[CHUNK], factor[CHUNK];
-    load_channels(xs, CHUNK + REACH, x + x_start + place, first - BEFORE, channels, inner);
-    respond(s, factor, CHUNK, xs, bias, alpha, beta);
+    V xs[CHUNK + REACH], inverse[CHUNK], factor[CHUNK];
+    load_channels(xs, CHUNK + REACH, x + x_start + place, first - BEFORE, depth, width);
+    respond(inverse, factor, CHUNK, xs, bias, alpha, beta);
     UNROLLED (int j = 0; j < CHUNK; j++)
-        if (first + j < channels) STORE_LANES(xs[j + BEFORE] * factor[j], y + y_start + place + (first + j) * inner);
+        if (first + j < depth) STORE_LANES(xs[j + BEFORE] * factor[j], y + y_start + place + (first + j) * width);
 }
 
 #else
 
 KERNEL lrn_grad(ARRAY(const Stored, x), ARRAY(const Stored, dy), ARRAY(Stored, dx), GEOMETRY, RESPONSE) {
     LOCATE;
-    V xs[CHUNK + 2 * REACH], direct[CHUNK + REACH], s[CHUNK + REACH], terms[CHUNK + REACH];
-    load_channels(xs, CHUNK + 2 * REACH, x + x_start + place, first - REACH, channels, inner);
-    load_channels(direct, CHUNK + REACH, dy + dy_start + place, first - AFTER, channels, inner);
-    respond(s, terms, CHUNK + REACH, xs, bias, alpha, beta);
+    V xs[CHUNK + 2 * REACH], direct[CHUNK + REACH], inverse[CHUNK + REACH], terms[CHUNK + REACH];
+    load_channels(xs, CHUNK + 2 * REACH, x + x_start + place, first - REACH, depth, width);
+    load_channels(direct, CHUNK + REACH, dy + dy_start + place, first - AFTER, depth, width);
+    respond(inverse, terms, CHUNK + REACH, xs, bias, alpha, beta);
     UNROLLED (int j = 0; j < CHUNK + REACH; j++) {
         direct[j] *= terms[j];
-        terms[j] = (ulong)(first - AFTER + j) < channels ? direct[j] * xs[j + BEFORE] / s[j] : (V)0;
+        terms[j] = first - AFTER + j < depth ? direct[j] * xs[j + BEFORE] * inverse[j] : (V)0;
     }
     UNROLLED (int j = 0; j < CHUNK; j++) {
         const V result = direct[j + AFTER] - 2 * alpha * beta * xs[j + REACH] * window(terms + j);
-        if (first + j < channels) STORE_LANES(result, dx + dx_start + place + (first + j) * inner);
+        if (first + j < depth) STORE_LANES(result, dx + dx_start + place + (first + j) * width);
     }
 }
 

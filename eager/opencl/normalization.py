@@ -51,14 +51,15 @@ def _in_registers(
     outer, channels, inner = sizes
     lanes = _CPU_LANES if driver.on_cpu and inner >= _CPU_LANES else 1
     # With few columns, neighbouring items read neighbouring memory only if their chunks are short.
-    chunk = 8 if driver.on_cpu else 16 if inner >= 16 else 4
+    chunk = 8 if driver.on_cpu or inner >= 16 else 4
     count = outer * -(-channels // chunk) * -(-inner // lanes)
     half, width = "_half" * (dtype.itemsize == 2), str(lanes) * (lanes > 1)
     text = element_macros(dtype) + (
-        f"typedef {c_type(dtype)}{width} V;\ntypedef {'uint' if count < 1 << 31 else 'ulong'} Index;\n"
+        f"typedef {c_type(dtype)}{width} V;\ntypedef {'uint' if math.prod(sizes) < 1 << 31 else 'ulong'} Index;\n"
         f"#define LOAD_LANES(place) {f'vload{half}{width}(0, place)' if half or width else '*(place)'}\n"
         f"#define STORE_LANES(v, place) {f'vstore{half}{width}(v, 0, place)' if half or width else '*(place) = v'}\n"
     )
     arguments = arrays(*[dtype] * (2 + (name == "lrn_grad"))) + longs(count, channels, inner) + numbers
     macros = {"BEFORE": reach[0], "AFTER": reach[1], "CHUNK": chunk, "LANES": lanes, "GRADIENT": name == "lrn_grad"}
-    return driver.launch(text + source("lrn"), name, count, arguments, **macros)
+    quarters = {0.5: 2, 0.75: 3}.get(float(numbers[2]), 0)
+    return driver.launch(text + source("lrn"), name, count, arguments, QUARTERS=quarters, **macros)
