@@ -29,7 +29,7 @@ def _prepare(
     wide = widened(dtype)
     numbers: list[Argument] = [] if name == "window_sum" else list(map(wide.type, response))
     if name != "window_sum" and sum(reach) <= _LONGEST_REACH:
-        return _in_registers(driver, name, dtype, sizes, reach, numbers)
+        return _in_registers(driver, name, dtype, sizes, reach, response[2], numbers)
     count, launch = math.prod(sizes), partial(driver.launch, element_macros(dtype) + source("lrn"))
     rest = longs(count, *sizes[1:], *reach) + numbers
     if name != "lrn_grad":
@@ -46,7 +46,7 @@ def _prepare(
 
 
 def _in_registers(
-    driver: Driver, name: str, dtype: DType, sizes: Sizes, reach: tuple[int, int], numbers: list[Argument]
+    driver: Driver, name: str, dtype: DType, sizes: Sizes, reach: tuple[int, int], beta: float, numbers: list[Argument]
 ) -> Call:
     outer, channels, inner = sizes
     lanes = _CPU_LANES if driver.on_cpu and inner >= _CPU_LANES else 1
@@ -61,5 +61,5 @@ def _in_registers(
     )
     arguments = arrays(*[dtype] * (2 + (name == "lrn_grad"))) + longs(count, channels, inner) + numbers
     macros = {"BEFORE": reach[0], "AFTER": reach[1], "CHUNK": chunk, "LANES": lanes, "GRADIENT": name == "lrn_grad"}
-    quarters = {0.5: 2, 0.75: 3}.get(float(numbers[2]), 0)
+    quarters = {0.5: 2, 0.75: 3}.get(beta, 0)
     return driver.launch(text + source("lrn"), name, count, arguments, QUARTERS=quarters, **macros)
