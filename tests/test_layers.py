@@ -207,3 +207,21 @@ def test_dropout_draws_afresh_in_training_only():
 def test_bad_input_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, eager.fuse, eager.jit], ids=["eager", "fuse", "jit"])
+def test_cross_entropy_maps_over_either_operand_and_checks_each_calls_labels(mode):
+    x, labels = eager.array(inputs([(2, *ROWS)])[0]), eager.array([LABELS, LABELS[::-1]])
+    f = eager.value_and_grad(ops.cross_entropy)
+    assert_allclose([each[1] for each in mode(eager.vmap(f, (None, 0)))(x[0], labels)], list(f(x[0], labels[1])))
+    assert_allclose([each[1] for each in mode(eager.vmap(f, (0, None)))(x, labels[0])], list(f(x[1], labels[0])))
+    compiled = mode(f)
+    assert_allclose(compiled(x[0, ::-1], labels[1]), (f(x[0], labels[0])[0], f(x[0], labels[0])[1][::-1]))
+    with pytest.raises(IndexError, match="from 0 to 2"):
+        compiled(x[0, ::-1], labels[1] + 1)
+
+
+def test_a_loss_of_ndarrays_can_be_weighted_on_a_device():
+    x, weight = inputs([ROWS])[0].astype("f4"), eager.full((), 2, "f4", device=DEVICE)
+    found = eager.grad(lambda x: ops.cross_entropy(x, LABELS).to_device(DEVICE) * weight)(x)
+    assert_allclose(found, 2 * eager.grad(ops.cross_entropy)(x, LABELS))
