@@ -9,6 +9,7 @@ from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype
+from eager.api.arithmetic import as_operand
 from eager.ops.arguments import count, real, real_array, widened
 from eager.ops.assignment import batch_assign
 from eager.primitives import normalization
@@ -79,6 +80,7 @@ def local_response_norm(
 
 
 def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
+    weight, bias = (None if each is None else as_operand(each) for each in (weight, bias))
     for label, each in (("weight", weight), ("bias", bias)):
         if each is not None and each.shape != shape:
             raise ValueError(f"{name}: {label} has shape {each.shape} where {shape} is needed")
@@ -110,6 +112,10 @@ def batch_norm(
     is 1 minus PyTorch's.
     """
     x, wide = widened("batch_norm", x)
+    if not training:
+        running_mean, running_var = as_operand(running_mean), as_operand(running_var)
+    elif not isinstance(running_mean, Tensor) or not isinstance(running_var, Tensor):
+        raise TypeError("batch_norm: training writes running_mean and running_var, so they must be tensors")
     if x.ndim < 2 or not running_mean.shape == running_var.shape == x.shape[1:2]:
         raise ValueError(
             f"batch_norm: shape {x.shape} does not have the channels of statistics of shapes {running_mean.shape} and "
