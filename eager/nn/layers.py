@@ -18,7 +18,7 @@ from eager._core.tensor import Tensor
 from eager.nn.activations import activation_named
 from eager.nn.cell import Cell
 from eager.nn.initializers import Normal, Uniform, initializer
-from eager.ops.arguments import count, pair, real
+from eager.ops.arguments import count, fraction, pair, real
 from eager.ops.convolution import Pair
 
 __all__ = [
@@ -172,9 +172,7 @@ class BatchNorm2d(Cell):
         dtype: DTypeLike = np.float32,
     ) -> None:
         self.num_features = count("BatchNorm2d", "num_features", num_features, 1)
-        self.eps, self.momentum = real("BatchNorm2d", "eps", eps), real("BatchNorm2d", "momentum", momentum)
-        if not 0 <= self.momentum <= 1:
-            raise ValueError(f"BatchNorm2d: momentum must be between 0 and 1, not {momentum}")
+        self.eps, self.momentum = real("BatchNorm2d", "eps", eps), fraction("BatchNorm2d", "momentum", momentum)
         self.moving_mean = Parameter(initializer(0, num_features, dtype), requires_grad=False)
         self.moving_variance = Parameter(initializer(1, num_features, dtype), requires_grad=False)
         self.gamma = Parameter(initializer(1, num_features, dtype), requires_grad=affine)
@@ -207,9 +205,7 @@ class Dropout(Cell):
     _shown = ("p",)
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = real("Dropout", "p", p)
-        if not 0 <= self.p <= 1:
-            raise ValueError(f"Dropout: p must be between 0 and 1, not {p}")
+        self.p = fraction("Dropout", "p", p)
 
     def construct(self, x: Any) -> Tensor:
         return ops.dropout(x, self.p, self.training)

@@ -55,3 +55,10 @@ def widened(operation: str, data: Any) -> tuple[Tensor, Tensor]:
     if x.dtype.kind != "f":
         raise TypeError(f"{operation}: x must be float16, float32 or float64, not {x.dtype}")
     return x, x.astype(np.float32) if x.dtype.itemsize == 2 else x
+
+
+def fraction(operation: str, name: str, value: Any) -> float:
+    number = real(operation, name, value)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{operation}: {name} must be between 0 and 1, not {value}")
+    return number

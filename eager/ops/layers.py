@@ -12,7 +12,7 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import as_operand, where
 from eager.api.creation import made_like
-from eager.ops.arguments import real
+from eager.ops.arguments import fraction
 
 __all__ = ["dense", "dropout", "embedding", "flatten"]
 
@@ -27,16 +27,14 @@ def dropout(x: Any, p: float = 0.5, training: bool = True, *, generator: Any = N
 
     The draw is from ``generator``, or from the default one.
     """
-    x, p = as_tensor(x), real("dropout", "p", p)
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout: p must be between 0 and 1, not {p}")
+    tensor, p = as_tensor(x), fraction("dropout", "p", p)
     if not training or p == 0:
-        return as_tensor(x)
+        return tensor
     if generator is None:
         from eager import random as generator
 
-    draws = made_like(partial(_draws, generator), x, np.float32, None)
-    return where(draws >= p, x * (1 / (1 - p) if p < 1 else 0), 0)
+    draws = made_like(partial(_draws, generator), tensor, np.float32, None)
+    return where(draws >= p, tensor * (1 / (1 - p) if p < 1 else 0), 0)
 
 
 def _draws(generator: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> Tensor:
