@@ -42,10 +42,11 @@ if TYPE_CHECKING:
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
 else:
-    # `from eager import *` must not start MPI.
-    _INTERNAL = {"TYPE_CHECKING", "distributed", "api", "primitives", "transforms"}
+    # `from eager import *` must not start MPI, or hide NumPy.
+    _INTERNAL = {"TYPE_CHECKING", "compat", "distributed", "numpy", "api", "primitives", "transforms"}
     _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "load": "checkpoints", "save": "checkpoints"}
     _ON_DEMAND |= {name: name for name in ("distributed", "nn", "optim", "random", "testing")}
+    _ON_DEMAND |= {name: name for name in ("compat", "fft", "linalg", "numpy", "special", "stats")}
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):
@@ -55,4 +56,4 @@ else:
         return globals().setdefault(name, module if _ON_DEMAND[name] == name else getattr(module, name))
 
     def __dir__():
-        return [*__all__, "distributed"]
+        return [*__all__, "compat", "distributed", "numpy"]

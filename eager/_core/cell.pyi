@@ -1,11 +1,13 @@
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
 from eager._core.dispatch import Primitive, Trace
 from eager._core.tensor import Tensor
 from eager._core.value import Value
+
+_Kind = TypeVar("_Kind", bound=Tensor)
 
 class _Link(Protocol):
     def read(self) -> Value: ...
@@ -44,3 +46,4 @@ def is_tracked(cell: Tensor) -> bool: ...
 def relocate(root: Tensor, value: Value) -> None: ...
 def move_count() -> int: ...
 def owner(cell: Tensor) -> Tensor: ...
+def alias(cell: Tensor, kind: type[_Kind]) -> _Kind: ...

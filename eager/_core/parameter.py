@@ -30,9 +30,10 @@ class Parameter(Tensor):
         self.requires_grad = requires_grad
 
 
-def twin_of(model: Tensor, data: Any) -> Tensor:
-    """A tensor of the class and with the attributes of ``model``, holding ``data``. No subclass ``__init__`` runs."""
-    twin = type(model).__new__(type(model))
+def twin_of(model: Tensor, data: Any, kind: Any = None) -> Any:
+    """A tensor with the attributes of ``model``, and its class or ``kind``, holding ``data``. No ``__init__`` runs."""
+    kind = kind or type(model)
+    twin = kind.__new__(kind)
     Tensor.__init__(twin, data, device=device_numbered(operand(data).device))
     getattr(twin, "__dict__", {}).update(getattr(model, "__dict__", {}))
     return twin

@@ -34,13 +34,14 @@ _MOST_NODES = 50_000
 class _PlanCache:
     """The most recently used plans. Threads may race here; the worst outcome is planning twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, fusing: bool) -> None:
+        self.fusing = fusing
         self.plans: OrderedDict[Any, Plan] = OrderedDict()
 
     def get(self, key: Any, describe: Callable[[], tuple[Any, ...]]) -> Plan:
         plan = self.plans.pop(key, None)
         if plan is None:
-            plan = make_plan(*describe())
+            plan = make_plan(*describe(), fusing=self.fusing)
             sizes = [len(each[0]) for each in list(self.plans)]
             with suppress(KeyError):
                 while sizes and (len(sizes) >= _MOST_PLANS or sum(sizes) > _MOST_NODES):
@@ -50,12 +51,18 @@ class _PlanCache:
         return plan
 
 
-_cache = _PlanCache()
+_cache = _PlanCache(fusing=True)
 
 
 class _Fusion(Recording):
+    cache = _cache
+
     def plan_for(self, key: Any, describe: Callable[[], tuple[Any, ...]]) -> Plan:
-        return _cache.get(key, describe)
+        return self.cache.get(key, describe)
+
+
+class _Unfused(_Fusion):
+    cache = _PlanCache(fusing=False)
 
 
 class _DryRun(_Fusion):
@@ -81,17 +88,23 @@ class _DryRun(_Fusion):
         return plan
 
 
-class _Region:
-    """Records this thread's operations until it ends. Inside another recording it does nothing."""
+class Region:
+    """Records this thread's operations until it ends. Inside another recording it does nothing.
+
+    Without ``fusing`` its plans still drop dead work and reuse buffers, but each operation is a kernel.
+    """
+
+    def __init__(self, fusing: bool = True) -> None:
+        self._recorder = _Fusion if fusing else _Unfused
 
     def __call__(self, f: Callable[..., Any]) -> "_Fused":
         return fuse(f)  # as `@fuse()`
 
     def __enter__(self) -> Self:
-        outermost = recorder() is None
+        outermost = recorder() is None and thread_state().inspector is None
         thread_state().regions.append(outermost)
         if outermost:
-            swap_recorder(_Fusion(tracing=False, isolated=False))
+            swap_recorder(self._recorder(tracing=False, isolated=False))
         return self
 
     def __exit__(
@@ -109,10 +122,10 @@ class _Fused(FunctionLike):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = leaves((args, kwargs))
         if not any(isinstance(leaf, np.ndarray) for leaf in given):
-            with _Region():
+            with Region():
                 return self._f(*args, **kwargs)
         args, kwargs = _with_tensors(args), {name: _with_tensors(each) for name, each in kwargs.items()}
-        with _Region():
+        with Region():
             output = self._f(*args, **kwargs)
         if any(isinstance(leaf, Tensor) for leaf in given):
             return output
@@ -149,10 +162,10 @@ def _with_tensors(argument: Any) -> Any:
 
 
 @overload
-def fuse() -> _Region: ...
+def fuse() -> Region: ...
 @overload
 def fuse(f: Callable[..., Any]) -> _Fused: ...
-def fuse(f: Callable[..., Any] | None = None) -> _Fused | _Region:
+def fuse(f: Callable[..., Any] | None = None) -> _Fused | Region:
     """``f`` with its operations fused, or with no argument a context manager that fuses its block.
 
     The Python runs on every call, so branches, prints and changed state all behave as they do without it.
@@ -163,7 +176,7 @@ def fuse(f: Callable[..., Any] | None = None) -> _Fused | _Region:
     Tensor(8.)
     """
     if f is None:
-        return _Region()
+        return Region()
     if not callable(f):
         raise TypeError(f"fuse: expected a function, not {type(f).__name__}")
     return _Fused(f)

@@ -26,8 +26,8 @@ class Group:
         self.fold: int | None = None
 
 
-def schedule(graph: Graph) -> list[Group | int]:
-    """The steps of the plan: groups, and the slots of nodes that run alone."""
+def schedule(graph: Graph, fusing: bool) -> list[Group | int]:
+    """The steps of the plan: groups, of one node unless ``fusing``, and the slots of nodes that run alone."""
     steps: list[Group | int] = []
     uses = dict(Counter([operand for node in graph.nodes.values() for operand in node.operands] + graph.results))
     by_shape: dict[tuple[int, tuple[int, ...]], Group] = {}
@@ -75,6 +75,8 @@ def schedule(graph: Graph) -> list[Group | int]:
             group.members.append(slot)
             group.outputs[slot] = None
             home[slot] = group
+            if not fusing:
+                close(group)
     for group in list(by_shape.values()):
         close(group)
     return steps

@@ -22,6 +22,8 @@ def make_plan(
     results: list[int],
     donated: Sequence[int],
     written: Sequence[int] = (),
+    *,
+    fusing: bool = True,
 ) -> Plan:
     """A plan for inputs laid out like these.
 
@@ -34,7 +36,8 @@ def make_plan(
             stand_ins = [rehearsal.input_like(value) for value in inputs]
             # The stand-ins themselves must not count as owners of their buffers.
             layouts = [rehearsal.layout_of(value) for value in stand_ins]
-            walk = _Walk(Graph(layouts, recorded, results), stand_ins, {*donated, *written}, written, rehearsal)
+            graph = Graph(layouts, recorded, results)
+            walk = _Walk(graph, schedule(graph, fusing), stand_ins, {*donated, *written}, written, rehearsal)
             values = walk.run()
     finally:
         swap_recorder(outer)
@@ -51,11 +54,17 @@ class _Walk:
     """Runs the steps on rehearsed values, letting go of each after its last use."""
 
     def __init__(
-        self, graph: Graph, inputs: list[Value], donated: set[int], written: Sequence[int], rehearsal: Rehearsal
+        self,
+        graph: Graph,
+        steps: list[Group | int],
+        inputs: list[Value],
+        donated: set[int],
+        written: Sequence[int],
+        rehearsal: Rehearsal,
     ) -> None:
         self.graph = graph
         self.rehearsal = rehearsal
-        self.steps = schedule(graph)
+        self.steps = steps
         self.values: dict[int, Any] = {}
         self.holders: defaultdict[int, set[int]] = defaultdict(set)  # the live slots on each buffer
         self.uses = Counter([each for step in self.steps for each in self._needs(step)] + graph.results)

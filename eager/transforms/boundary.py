@@ -8,7 +8,7 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import as_tensor, hold, operand
-from eager._core.dispatch import Trace, concrete, settled
+from eager._core.dispatch import Trace, concrete, settled, thread_state
 from eager._core.host import peek, shareable
 from eager._core.memory import retain
 from eager._core.results import deliver
@@ -63,11 +63,14 @@ class Boundary:
         return fresh
 
     def __enter__(self) -> Self:
+        self.state = thread_state()
+        self.state.depth += 1
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self.state.depth -= 1
         writes = []
         try:
             for argument, fresh, loan, detail, first in self.loans:

@@ -494,6 +494,15 @@ def owner(Cell cell not None):
     return owner_of(cell)
 
 
+def alias(Cell cell not None, type kind not None):
+    """A view of all of a tensor, as an instance of ``kind``. No ``__init__`` runs."""
+    if not issubclass(kind, tensor_class):
+        raise TypeError(f"{kind.__name__} is no tensor class")
+    cdef Cell view = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
+    view.root, view.path, view.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
+    return view
+
+
 def is_root(Cell cell not None):
     return cell.root is None
 

@@ -105,6 +105,8 @@ cdef class ThreadState:
     cdef Recorder recorder
     cdef public list regions            # for each open `fuse`, whether it started the recorder
     cdef public list maps               # the running calls of vmap, outermost first
+    cdef public int depth               # how many calls of transforms are running
+    cdef readonly object inspector      # sees the result of each kernel, or None
     cdef public object creator          # makes new tensors sharded, or None
 
 

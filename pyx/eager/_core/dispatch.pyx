@@ -100,6 +100,20 @@ def stop_profile(ThreadState state not None, listener):
     observers -= 1
 
 
+def swap_inspector(new):
+    """Make ``new``, which may be None, this thread's inspector, and return the one it replaces."""
+    global observers
+    cdef ThreadState state = thread_state()
+    old, state.inspector = state.inspector, new
+    observers += (new is not None) - (old is not None)
+    return old
+
+
+def in_transform():
+    """Whether this thread is inside ``grad``, ``jvp``, ``vmap``, ``fuse``, ``jit`` or one of their kin."""
+    return thread_state().depth != 0 or recorder() is not None
+
+
 cdef class Pull:
     cdef bint wants(self, int index) noexcept:
         return False
@@ -378,7 +392,10 @@ cdef object apply_observed(Primitive primitive, PyObject** operands, int count, 
         return active.record(primitive, operands, count, params, donate)
     for i in range(count):
         force(<Value>operands[i])
-    return run_observed(primitive, operands, count, params, donate)
+    result = run_observed(primitive, operands, count, params, donate)
+    if observers and primitive.launches and thread_state().inspector is not None:
+        thread_state().inspector.after(primitive, result)
+    return result
 
 
 cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):

@@ -1,0 +1,1 @@
+"""NumPy, with the functions and constructors that transforms can follow."""
