@@ -1,0 +1,134 @@
+"""MindSpore's conventions at the edge of a call into ``eager``: the device, promotion and assignment."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager._core import cell
+from eager._core.convert import operand
+from eager._core.device import swap_default
+from eager._core.trees import tree_map
+from eager.compat.mindspore import _context
+from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
+from eager.compat.mindspore._tensor import Tensor, converted
+
+__all__ = ["as_dtype", "assign", "function", "lifted", "lowered", "promoted", "settle", "writable"]
+
+_Plain = eager.Tensor
+_WRITES = {"assign": eager.ops.assign, "assignadd": eager.ops.assign_add, "assignsub": eager.ops.assign_sub}
+
+
+def settle(x: eager.Tensor) -> None:
+    """Move a tensor to the context's device in place, if the face owns its memory and nothing forbids it now."""
+    root = cell.owner(x)
+    if root.device != _context.device() and issubclass(type(root), Tensor) and not cell.is_on_shared_memory(root):
+        with suppress(ValueError):  # a transform or jit is following it
+            cell.relocate(root, operand(cell.alias(root, _Plain).to_device(_context.device())))
+
+
+def writable(x: eager.Tensor) -> eager.Tensor:
+    """A plain view of ``x`` that writes reach, which may therefore be on another device than the context's."""
+    settle(x)
+    return x if type(x) is _Plain else cell.alias(x, _Plain)
+
+
+def _lowered(leaf: Any) -> Any:
+    if not isinstance(leaf, _Plain):
+        return leaf
+    if leaf.device != _context.device():
+        return writable(leaf).to_device(_context.device())
+    return leaf if type(leaf) is _Plain else cell.alias(leaf, _Plain)
+
+
+def lowered(tree: Any) -> Any:
+    """``tree`` with each tensor as a plain one on the context's device: a view, or a copy if it cannot be moved."""
+    return tree_map(_lowered, tree)
+
+
+def snapshot(x: eager.Tensor) -> Any:
+    """A face tensor with the present value of ``x``, and its gradient. Memory is shared until one is written."""
+    made = _Plain.__new__(Tensor)
+    _Plain.__init__(made, x)
+    return made
+
+
+def lifted(tree: Any) -> Any:
+    """``tree`` with each plain tensor as a face tensor that no later write to another one changes."""
+    return tree_map(lambda leaf: snapshot(leaf) if type(leaf) is _Plain else leaf, tree)
+
+
+def lifted_like(model: Any, x: Any) -> Any:
+    """The plain tensor ``x`` for user code that expects ``model``: writes reach ``x``, and a Parameter stays one."""
+    if type(x) is not _Plain:
+        return x
+    if cell.is_scalar(x):
+        return snapshot(x)
+    view = cell.alias(x, type(model) if issubclass(type(model), Tensor) else Tensor)
+    vars(view).update(getattr(model, "__dict__", {}))
+    return view
+
+
+def function(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """``plain`` as a function of the face: it gets lowered arguments, and makes tensors on the context's device."""
+
+    @wraps(plain, updated=())
+    def lifting(*args: Any, **kwargs: Any) -> Any:
+        outer = swap_default(_context.target())
+        try:
+            return lifted(plain(*lowered(args), **lowered(kwargs)) if kwargs else plain(*lowered(args)))
+        finally:
+            swap_default(outer)
+
+    return lifting
+
+
+def _as_operand(x: Any) -> Any:
+    if isinstance(x, np.generic):
+        return x.item()
+    return converted(x) if isinstance(x, (np.ndarray, list, tuple)) else x
+
+
+def common_dtype(*operands: Any) -> DType:
+    """The dtype in which tensors and Python numbers meet. The highest kind decides, and within it the tensors."""
+    for kinds in ("fc", "iu", "b"):
+        strong = [x.dtype for x in operands if isinstance(x, _Plain) and x.dtype.kind in kinds]
+        weak = [x for x in operands if type(x) in DEFAULTS and DEFAULTS[type(x)].kind in kinds]
+        if strong or weak:
+            found = np.result_type(*(strong or [DEFAULTS[type(x)] for x in weak]), *weak)
+            return found if found.kind in kinds else DEFAULTS[int]
+    raise TypeError(f"expected tensors or numbers, not {', '.join(type(x).__name__ for x in operands)}")
+
+
+def promoted(*operands: Any) -> tuple[Any, ...]:
+    """Lowered operands in their common dtype. A Python number stays one if there is a tensor, and None stays None."""
+    given = [_as_operand(x) for x in operands]
+    dtype = common_dtype(*given)
+    if not any(isinstance(x, _Plain) for x in given):
+        return tuple(converted(x, dtype) if type(x) in DEFAULTS else x for x in given)
+    return tuple(x.astype(dtype) if isinstance(x, _Plain) and x.dtype != dtype else x for x in given)
+
+
+def assign(kind: str, target: Any, value: Any) -> Any:
+    """Do ``"assign"``, ``"assign_add"`` or ``"assign_sub"``, and return a Tensor with the new value.
+
+    ``target`` must not have been lowered, which may have copied it.
+    """
+    if not isinstance(target, _Plain):
+        raise TypeError(f"{kind}: the target must be a Parameter or a Tensor, not {type(target).__name__}")
+    label = f"parameter {name!r}" if (name := getattr(target, "name", None)) else "a tensor"
+    view, value = writable(target), _as_operand(lowered(value))
+    if not isinstance(value, (_Plain, *DEFAULTS)):
+        raise TypeError(f"{kind}: the value must be a Tensor or a number, not {type(value).__name__}")
+    if common_dtype(view, value) != view.dtype:
+        found = value.dtype if isinstance(value, _Plain) else type(value).__name__
+        raise TypeError(f"{kind}: cannot write {found} into {label} of {view.dtype}; cast the value")
+    shape = tuple(np.shape(value))
+    if shape != view.shape and {shape, tuple(view.shape)} != {(), (1,)}:
+        raise ValueError(f"{kind}: cannot write shape {shape} into {label} of shape {view.shape}")
+    if isinstance(value, _Plain):
+        value = value.reshape(view.shape).astype(view.dtype, copy=False).to_device(view.device)
+    return snapshot(_WRITES[kind.lower().replace("_", "")](view, value))

@@ -1,0 +1,91 @@
+"""The face's Tensor and how one is made. ``_methods.py`` gives it its operators and methods."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager._core.trees import leaves
+from eager.compat.mindspore import _context
+from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """What ``Tensor(shape=..., dtype=...)`` gives without data: a description for ``Cell.set_inputs``."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: DType
+
+    def admits(self, x: Any) -> bool:
+        if not isinstance(x, eager.Tensor) or x.dtype != self.dtype:
+            return False
+        return self.shape is None or (
+            len(self.shape) == x.ndim and all(own in (None, -1, n) for own, n in zip(self.shape, x.shape, strict=True))
+        )
+
+
+def converted(data: Any, dtype: Any = None) -> eager.Tensor:
+    """A plain copy of ``data`` on the context's device. Python floats become float32."""
+    kind = None if dtype is None else as_dtype(dtype)
+    if isinstance(data, (str, dict)) or data is None:
+        raise TypeError(f"Tensor: expected numbers, an ndarray or a Tensor, not {type(data).__name__}")
+    if not any(isinstance(leaf, eager.Tensor) for leaf in leaves(data)):
+        python = not isinstance(data, (np.ndarray, np.generic))
+        data = np.asanyarray(data)
+        if kind is None and python and data.dtype in (np.float64, np.complex128):
+            kind = DEFAULTS[float if data.dtype.kind == "f" else complex]
+        if kind is not None and data.dtype.kind in "biufc":
+            # On the host, where integers wrap as MindSpore's do, and before a device without float64 sees it.
+            with np.errstate(all="ignore"):
+                data = data.astype(kind, copy=False)
+    elif not isinstance(data, eager.Tensor):
+        return eager.stack([converted(each, kind) for each in data])
+    return eager.Tensor(data, kind, device=_context.device())
+
+
+class _Kind(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return issubclass(type(instance), eager.Tensor if cls is Tensor else cls)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is Tensor and all(each is None for each in (*args[:1], *args[3:4], kwargs.get("input_data"))):
+            given = dict(zip(("input_data", "dtype", "shape"), args, strict=False)) | kwargs
+            if given.get("init") is None and given.get("dtype") is not None:
+                shape = given.get("shape")
+                return Placeholder(None if shape is None else tuple(shape), as_dtype(given["dtype"]))
+        return super().__call__(*args, **kwargs)
+
+
+class Tensor(eager.Tensor, metaclass=_Kind):
+    """An ``eager`` tensor under MindSpore's conventions. It holds a copy of ``input_data``, or is filled by ``init``.
+
+    Every ``eager`` tensor counts as an instance.
+    """
+
+    __module__ = "eager.compat.mindspore"
+    # `_source` is the part of another tensor that indexing read this one from, which item assignment writes too.
+    __slots__ = ("__dict__", "_source")
+    __hash__ = object.__hash__
+
+    def __init__(
+        self,
+        input_data: Any = None,
+        dtype: Any = None,
+        shape: Any = None,
+        init: Any = None,
+        internal: bool = False,
+        const_arg: bool = False,
+    ) -> None:
+        if init is not None:
+            if input_data is not None or shape is None or dtype is None:
+                raise ValueError("Tensor: init takes a shape and a dtype, and no input_data")
+            from eager.compat.mindspore._initializers import initializer
+
+            input_data = initializer(init, shape, dtype)
+        elif shape is not None:
+            raise ValueError("Tensor: give input_data or a shape, but not both")
+        eager.Tensor.__init__(self, converted(input_data, dtype))
+        if const_arg:
+            self.const_arg = True
