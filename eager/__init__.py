@@ -18,18 +18,24 @@ from eager._core.parameter import ParameterTuple as ParameterTuple
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
 from eager.api.arithmetic import *
 from eager.api.constants import *
+from eager.api.contractions import *
 from eager.api.creation import *
+from eager.api.inspection import *
+from eager.api.inspection import __array_namespace_info__ as __array_namespace_info__
 from eager.api.manipulation import *
 from eager.api.ordering import *
 from eager.api.placement import *
 from eager.api.profiling import *
+from eager.api.rearranging import *
 from eager.api.reductions import *
+from eager.api.searching import *
 from eager.primitives.elementwise import *
 from eager.transforms.batching import *
 from eager.transforms.forward import *
 from eager.transforms.reverse import *
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
 if TYPE_CHECKING:
     from eager import distributed as distributed

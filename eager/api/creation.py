@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from eager._core import cell
 from eager._core.convert import create, hold, operand
-from eager._core.device import device_number
+from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import is_differentiated, thread_state
 from eager._core.layout import as_dtype, as_shape
 from eager._core.memory import retain
@@ -19,7 +19,9 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._kernels.assign import full as fill
+from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
+from eager.primitives.elementwise import floor
 
 __all__ = [
     "arange",
@@ -28,8 +30,10 @@ __all__ = [
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
+    "linspace",
     "ones",
     "ones_like",
     "zeros",
@@ -37,6 +41,9 @@ __all__ = [
 ]
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
+
+_DLPACK_CPU = 1
+_NUMBERS = (int, float, complex, np.number)
 
 
 def array(data: Any, dtype: DTypeLike | None = None, *, device: str | None = None, copy: bool | None = True) -> Tensor:
@@ -49,6 +56,21 @@ def asarray(
 ) -> Tensor:
     """``data`` as a tensor, sharing its memory if it can. ``copy=False`` raises ValueError if it cannot."""
     return create(data, dtype, copy, device)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """Another library's array as a tensor on the same memory, unless ``copy`` or another ``device`` is asked for."""
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method; use asarray")
+    if isinstance(x, Tensor):
+        data, home = x[...], cell.spec_of(x).device
+    else:
+        # Memory on another library's device can only arrive as a copy on the CPU.
+        remote: Any = {} if x.__dlpack_device__()[0] == _DLPACK_CPU else {"device": "cpu", "copy": copy}
+        data, home = x if isinstance(x, np.ndarray) else np.from_dlpack(x, **remote), 0
+    if copy is not None and not copy and device is not None and device_number(device) != home:
+        raise BufferError(f"from_dlpack: the data cannot reach {device} without a copy")
+    return create(data, None, copy, device_numbered(home) if device is None else device)
 
 
 def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -167,6 +189,51 @@ def arange(
         moved: Tensor = values + (start - bounds[0]) + arange(values.size, device=device) * (step - bounds[2])
         return moved.astype(values.dtype)
     return values
+
+
+def _between_numbers(
+    start: Any, stop: Any, num: int, endpoint: bool, dtype: np.dtype[Any] | None, device: str | None
+) -> Tensor:
+    with np.errstate(all="ignore"):
+        values = np.linspace(start, stop, num, endpoint, dtype=dtype)
+    if creator_for(values.shape) is not None:
+        return _from_numpy(lambda *index: values[np.ix_(*index)], values.shape, values.dtype, device)
+    return array(values, device=device)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """``num`` evenly spaced values from ``start`` to ``stop``. Ends that are arrays get the new axis in front.
+
+    >>> eager.linspace(0, 1, 5)
+    Tensor([0.  , 0.25, 0.5 , 0.75, 1.  ])
+    """
+    num, wanted = operator.index(num), None if dtype is None else as_dtype(dtype)
+    if num < 0:
+        raise ValueError(f"linspace: cannot make {num} values")
+    if isinstance(start, _NUMBERS) and isinstance(stop, _NUMBERS):
+        return _between_numbers(start, stop, num, endpoint, wanted, device)
+    first, last = operand(start), operand(stop)
+    common = np.result_type(*[end.dtype.type().item() if end.weak else end.dtype for end in (first, last)], 1.0)
+    first, last = cast(first, params=common), cast(last, params=common)
+    span, intervals = last - first, num - 1 if endpoint else num
+    counts = np.arange(num, dtype=common).reshape(num, *[1] * span.ndim)
+    values = hold(operand(counts) * (span / max(intervals, 1)) + first)
+    if endpoint and num > 1:
+        values[-1] = hold(last)
+    if wanted is not None and wanted.kind in "iu":
+        values = floor(values)
+    if device is None and not any(isinstance(end, Tensor) for end in (start, stop)) and not values.is_dist():
+        device = values.device if span.device else device_numbered(device_number(None))
+    return create(values, wanted, None, device)
 
 
 def eye(

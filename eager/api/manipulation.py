@@ -6,11 +6,14 @@ from typing import Any
 from eager._core import views
 from eager._core.convert import as_tensor
 from eager._core.functions import join
-from eager._core.layout import axis_index
+from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
+from eager.api.arithmetic import as_operand
 from eager.api.creation import ShapeLike
 
 __all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "concat",
     "expand_dims",
@@ -22,13 +25,16 @@ __all__ = [
     "squeeze",
     "stack",
     "swapaxes",
+    "unstack",
 ]
 
 Axes = int | Sequence[int]
 
 
-def _axes(operation: str, axes: Axes, ndim: int) -> list[int]:
-    found = [axis_index(operation, axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+def distinct_axes(operation: str, axes: Any, ndim: int) -> list[int]:
+    """One axis or several, each counted from the left."""
+    several = type(axes) is not int and (isinstance(axes, Sequence) or getattr(axes, "ndim", 0))
+    found = [axis_index(operation, axis, ndim) for axis in (axes if several else [axes])]
     if len(set(found)) < len(found):
         raise ValueError(f"{operation}: axis {axes} names an axis twice")
     return found
@@ -64,7 +70,7 @@ def matrix_transpose(x: Any, /) -> Tensor:
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Tensor:
     """A view with some axes moved and the others in their old order."""
     x = as_tensor(x)
-    sources, destinations = _axes("moveaxis", source, x.ndim), _axes("moveaxis", destination, x.ndim)
+    sources, destinations = distinct_axes("moveaxis", source, x.ndim), distinct_axes("moveaxis", destination, x.ndim)
     if len(sources) != len(destinations):
         raise ValueError(f"moveaxis: {source} and {destination} name different numbers of axes")
     order = [axis for axis in range(x.ndim) if axis not in sources]
@@ -78,7 +84,7 @@ def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
     x = as_tensor(x)
     ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     shape = list(x.shape)
-    for place in sorted(_axes("expand_dims", axis, ndim)):
+    for place in sorted(distinct_axes("expand_dims", axis, ndim)):
         shape.insert(place, 1)
     return reshape(x, shape)
 
@@ -87,7 +93,7 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
     """A view without these axes of length 1, or without all of them."""
     x = as_tensor(x)
     shape = x.shape
-    gone = [i for i, n in enumerate(shape) if n == 1] if axis is None else _axes("squeeze", axis, x.ndim)
+    gone = [i for i, n in enumerate(shape) if n == 1] if axis is None else distinct_axes("squeeze", axis, x.ndim)
     if any(shape[i] != 1 for i in gone):
         raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
     return reshape(x, [n for i, n in enumerate(shape) if i not in gone])
@@ -96,13 +102,34 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
 def flip(x: Any, /, axis: Axes | None = None) -> Tensor:
     """A view with these axes reversed, or all of them."""
     tensor = as_tensor(x)
-    flipped = range(tensor.ndim) if axis is None else _axes("flip", axis, tensor.ndim)
+    flipped = range(tensor.ndim) if axis is None else distinct_axes("flip", axis, tensor.ndim)
     return tensor[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(tensor.ndim))]
 
 
 def broadcast_to(x: Any, /, shape: ShapeLike) -> Tensor:
     """A read-only view of ``x`` stretched to ``shape``."""
     return views.broadcast(as_tensor(x), shape)
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> tuple[int, ...]:
+    """The shape that tensors of these shapes broadcast to."""
+    common: list[int] = []
+    for shape in shapes:
+        dims = as_shape("broadcast_shapes", shape)
+        common[:0] = [1] * (len(dims) - len(common))
+        for axis, length in enumerate(dims, len(common) - len(dims)):
+            if common[axis] == 1:
+                common[axis] = length
+            elif length not in (1, common[axis]):
+                raise ValueError(f"shapes {' '.join(map(str, shapes))} cannot be broadcast together")
+    return tuple(common)
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+    """The arrays in their common shape. One that has to be stretched becomes a read-only view."""
+    tensors = [as_operand(each) for each in arrays]
+    shape = broadcast_shapes(*[each.shape for each in tensors])
+    return tuple([each if each.shape == shape else views.broadcast(each, shape) for each in tensors])
 
 
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
@@ -115,3 +142,10 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
     """Arrays of one shape, joined along a new axis."""
     return join(arrays, axis, True)
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices of ``x`` along ``axis``, as views: the inverse of ``stack``."""
+    x = as_tensor(x)
+    axis = axis_index("unstack", axis, x.ndim)
+    return tuple(views.permute(x, [axis, *range(axis), *range(axis + 1, x.ndim)]) if axis else x)

@@ -1,0 +1,205 @@
+"""Taking elements by position, and finding their positions."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eager._core import cell
+from eager._core.convert import hold, operand, result
+from eager._core.dispatch import concrete, is_differentiated, recorder
+from eager._core.host import borrow, peek
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._core.views import reshape
+from eager._kernels.pointwise import astype as cast
+from eager._kernels.transfer import on_device
+from eager.api import reductions
+from eager.api.arithmetic import as_operand
+from eager.primitives import lookup
+
+__all__ = [
+    "count_nonzero",
+    "isin",
+    "nonzero",
+    "searchsorted",
+    "take",
+    "take_along_axis",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+_BOOL, _INDEX = np.dtype(bool), np.dtype(np.int64)
+_ALL = slice(None)
+
+
+def is_at_hand(value: Value) -> bool:
+    """Whether NumPy may stand in for the primitives: the data is on the CPU, and nothing is following or recording."""
+    return not value.level and not value.device and recorder() is None
+
+
+def beside(x: Tensor, found: NDArray[Any]) -> Tensor:
+    """What NumPy found out about ``x``, as a tensor on its device."""
+    value = on_device(borrow(found), cell.spec_of(x).device)
+    return hold(cell.loosen(operand(hold(value))) if cell.is_loose(x) else value)
+
+
+def _positions(operation: str, indices: Any, kinds: str) -> Value:
+    value = operand(indices)
+    if value.dtype.kind not in kinds and (value.size or not isinstance(indices, (list, tuple, range))):
+        raise TypeError(f"{operation}: the indices must be integers, not {value.dtype}")
+    return value if value.dtype == _INDEX else cast(value, params=_INDEX)
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
+    """The slices of ``x`` at ``indices`` along ``axis``, or the elements of the flattened tensor for None.
+
+    >>> eager.take(eager.array([10, 20, 30]), [-1, 0, 0])
+    Tensor([30, 10, 10])
+    """
+    tensor, positions = as_operand(x), _positions("take", indices, "iub")
+    if tensor.ndim != 1 and (axis is None or tensor.ndim == 0):
+        tensor = reshape(tensor, -1, None)
+    key: Any = positions if axis is None else (*[_ALL] * axis_index("take", axis, tensor.ndim), positions)
+    return tensor[key]
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
+    """For each line of ``x`` along ``axis``, its elements at the matching line of ``indices``, as from ``argsort``."""
+    tensor, positions = as_operand(x), _positions("take_along_axis", indices, "iu")
+    if axis is None:
+        tensor, axis = reshape(tensor, -1, None), 0
+    ndim = tensor.ndim
+    if positions.ndim != ndim:
+        raise ValueError(f"take_along_axis: indices of shape {positions.shape} need as many axes as {tensor.shape}")
+    axis = axis_index("take_along_axis", axis, ndim)
+    key: list[Any] = [
+        positions if i == axis else np.arange(length).reshape(length, *[1] * (ndim - 1 - i))
+        for i, length in enumerate(tensor.shape)
+    ]
+    return tensor[tuple(key)]
+
+
+def nonzero(x: Any, /) -> tuple[Tensor, ...]:
+    """The indices of the nonzero elements in C order: one tensor for each axis."""
+    tensor = as_operand(x)
+    if tensor.ndim == 0:
+        raise ValueError("nonzero: a 0-d tensor has no axis to index; reshape it to (1,) first")
+    flags = peek(concrete(operand(tensor))).astype(bool, copy=False)
+    return tuple([beside(tensor, each) for each in flags.nonzero()])
+
+
+def count_nonzero(x: Any, /, axis: reductions.Axis = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are nonzero."""
+    value = operand(x)
+    if axis is None and not keepdims and value.dtype.kind in "biu" and is_at_hand(value):
+        return result(operand(np.int64(np.count_nonzero(peek(concrete(value))))))
+    return reductions.sum(cast(value, params=_BOOL), axis, keepdims=keepdims)
+
+
+def searchsorted(x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", sorter: Any = None) -> Tensor:
+    """Where each element of ``x2`` would go in the ascending vector ``x1``: before its equals, or right of them.
+
+    If ``x1`` is not in order, ``sorter`` is its ``argsort``.
+    """
+    table = operand(x1)
+    if side not in ("left", "right"):
+        raise ValueError(f'searchsorted: side must be "left" or "right", not {side!r}')
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted: the sorted tensor must have one axis, not shape {table.shape}")
+    if sorter is not None:
+        order = _positions("searchsorted", sorter, "iu")
+        if order.shape != table.shape:
+            raise ValueError(f"searchsorted: a sorter of shape {order.shape} does not fit shape {table.shape}")
+        table = operand(take(x1, order))
+    return result(lookup.search(table, operand(x2), params=side))
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of ``x1`` equals some element of ``x2``, or with ``invert`` none."""
+    table = operand(x2)
+    table = table if table.ndim == 1 else reshape(table, -1, None)
+    return hold(lookup.member(table, operand(x1), params=bool(invert)))
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def _run_starts(ordered: NDArray[Any]) -> NDArray[np.bool_]:
+    starts = np.empty(ordered.size, bool)
+    starts[:1] = True
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return starts
+
+
+class _Groups:
+    """The runs of equal elements in a tensor, once sorted. Where they came from is found only if it is needed."""
+
+    def __init__(self, x: Any, locate: bool) -> None:
+        self.x = as_operand(x)
+        value = operand(self.x)
+        self.tracked = is_differentiated(value)
+        flat = peek(concrete(value)).reshape(-1)
+        if locate or self.tracked:
+            self.order = flat.argsort()
+            self.ordered = flat[self.order]
+        else:
+            self.ordered = np.sort(flat)
+        self.starts = _run_starts(self.ordered)
+
+    def firsts(self) -> NDArray[Any]:
+        # The fast sort is unstable, so the first occurrence may be anywhere in its run.
+        starts = self.starts.nonzero()[0]
+        return self.order if starts.size == self.order.size else np.minimum.reduceat(self.order, starts)
+
+    def values(self) -> Tensor:
+        return take(self.x, self.firsts()) if self.tracked else beside(self.x, self.ordered[self.starts])
+
+    def inverse(self) -> Tensor:
+        groups = np.empty(self.order.size, np.int64)
+        groups[self.order] = self.starts.cumsum() - 1
+        return beside(self.x, groups.reshape(self.x.shape))
+
+    def counts(self) -> Tensor:
+        bounds = np.concatenate((self.starts, [True])).nonzero()[0]
+        return beside(self.x, bounds[1:] - bounds[:-1])
+
+
+def unique_values(x: Any, /) -> Tensor:
+    """The distinct elements in ascending order. Each NaN is distinct. A gradient goes to the first occurrence."""
+    return _Groups(x, False).values()
+
+
+def unique_counts(x: Any, /) -> UniqueCounts:
+    """``unique_values``, and how often each occurs."""
+    groups = _Groups(x, False)
+    return UniqueCounts(groups.values(), groups.counts())
+
+
+def unique_inverse(x: Any, /) -> UniqueInverse:
+    """``unique_values``, and the indices into them that rebuild ``x``."""
+    groups = _Groups(x, True)
+    return UniqueInverse(groups.values(), groups.inverse())
+
+
+def unique_all(x: Any, /) -> UniqueAll:
+    """``unique_values``, where each first occurs in the flattened ``x``, the indices that rebuild it, and counts."""
+    groups = _Groups(x, True)
+    return UniqueAll(groups.values(), beside(groups.x, groups.firsts()), groups.inverse(), groups.counts())
