@@ -86,6 +86,7 @@ def _macros(dtype: DType) -> dict[str, str]:
         return macros | {"U": "ulong" if dtype.itemsize == 8 else "uint", "BOOLEAN": str(int(dtype.kind == "b"))}
     real = c_type(_part(dtype))
     constants = {name: f"M_{name}{'_F' if real == 'float' else ''}" for name in ("PI", "LN2", "LN10")}
+    constants["K(literal)"] = "literal##f" if real == "float" else "literal"
     return macros | constants | {"R": real, "PAIR": f"{real}2", "HALF": str(int(dtype == np.float16))}
 
 
@@ -100,6 +101,10 @@ class Library:
         *operands, result = dtypes
         dtype, names = operands[-1], _OPERANDS[len(operands)]
         definitions, file = self._definitions.setdefault(dtype, {}), _FILES[dtype.kind]
+        if name in _defined_in("special"):
+            if dtype.kind == "c":
+                raise TypeError(f"{name} of {dtype} runs only on the CPU; move its operands with x.to_device('cpu')")
+            file = "special"
         if name in _defined_in(file):
             definitions[file + ".cl"] = source(file)
             expression = f"NAME({name})({', '.join(names)})"

@@ -9,6 +9,7 @@ from eager.api.arithmetic import where
 from eager.ops.arguments import widened
 from eager.primitives import activations
 from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, tanh
+from eager.primitives.special import erf
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
@@ -52,11 +53,7 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
     if not isinstance(approximate, bool):
         raise TypeError(f"gelu: approximate must be True or False, not {approximate!r}")
     x = as_tensor(x)
-    curve = (
-        tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-        if approximate
-        else activations.erf(x * math.sqrt(0.5))
-    )
+    curve = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)) if approximate else erf(x * math.sqrt(0.5))
     y: Tensor = 0.5 * x * (1 + curve)
     return y
 

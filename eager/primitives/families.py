@@ -43,7 +43,7 @@ def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, c: str 
     return function
 
 
-def _refuse(name: str, kinds: tuple[Kind, ...]) -> TypeError:
+def refusal(name: str, kinds: tuple[Kind, ...]) -> TypeError:
     names = [f"a Python {kind.__name__}" if isinstance(kind, type) else kind.name for kind in kinds]
     return TypeError(f"{name} is not defined for {' and '.join(names)}")
 
@@ -54,25 +54,25 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
         asked = tuple(np.dtype(kind) for kind in kinds)
     elif ufunc in _COMPARISONS and int in kinds:
         # NumPy has loops for unbounded Python ints; the caller has dealt with those that do not fit.
-        asked = (_promoted(kinds),) * 2
+        asked = (promoted(kinds),) * 2
     try:
         dtypes = ufunc.resolve_dtypes((*asked, None))
     except TypeError as error:
-        raise _refuse(name, kinds) from error
+        raise refusal(name, kinds) from error
     return ufunc_loop(ufunc, dtypes), dtypes[-1]
 
 
-def _promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
+def promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
     return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
 
 
 def _resolve_own(
     name: str, loops: Sequence[InnerLoop], skip: int, kinds: tuple[Kind, ...]
 ) -> tuple[InnerLoop, np.dtype[Any]]:
-    common = _promoted(kinds[skip:])
+    common = promoted(kinds[skip:])
     exact = [loop for loop in loops if loop.dtypes[skip] == common]
     for loop in exact or loops:
         if np.can_cast(common, loop.dtypes[skip]):
             rounds_back = common == np.float16 and loop.dtypes[-1] == np.float32
             return loop, common if rounds_back else loop.dtypes[-1]
-    raise _refuse(name, kinds)
+    raise refusal(name, kinds)

@@ -2,7 +2,6 @@
 
 from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
 from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, new_loop, word
-from libc.math cimport erf
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
 ctypedef fused real:
@@ -80,15 +79,6 @@ cdef cloned_void relu(char** args, Sizes count, Sizes steps, void* size) noexcep
         rectify(<float*>args[1], args, count[0], steps)
     else:
         rectify(<double*>args[1], args, count[0], steps)
-
-
-cdef void error_function(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count[0]):
-        if <size_t>size == 4:
-            (<float*>(args[1] + i * steps[1]))[0] = erf((<float*>(args[0] + i * steps[0]))[0])
-        else:
-            (<double*>(args[1] + i * steps[1]))[0] = erf((<double*>(args[0] + i * steps[0]))[0])
 
 
 cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -221,4 +211,3 @@ COMPLEX_LOOPS = [
 ]
 WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]
 RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
-ERF_LOOPS = [sized(error_function, (each, each), each, 24) for each in (FLOAT32, FLOAT64)]

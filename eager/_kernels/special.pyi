@@ -1,0 +1,3 @@
+from eager._core.loops import InnerLoop
+
+LOOPS: dict[str, tuple[InnerLoop, InnerLoop]]
