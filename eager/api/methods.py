@@ -1,4 +1,4 @@
-"""The named methods of Tensor. Most are the public function of the same name."""
+"""The methods of Tensor that an ndarray lacks, and Python's protocols. ``numpy_methods.py`` has ndarray's."""
 
 import copy
 import copyreg
@@ -8,8 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from eager._core import cell
 from eager._core.convert import hold, operand
@@ -19,8 +18,7 @@ from eager._core.host import peek
 from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.transfer import on_device
-from eager.api import arithmetic, manipulation, ordering, printing, reductions
-from eager.primitives import elementwise
+from eager.api import arithmetic, printing
 
 
 def numpy(self: Tensor) -> NDArray[Any]:
@@ -76,69 +74,6 @@ def local_value(self: Tensor, rank: int | None = None) -> Tensor:
     from eager.distributed import tensors
 
     return tensors.local_value(self, None if rank is None else operator.index(rank))
-
-
-def fill(self: Tensor, value: Any) -> None:
-    """Set every element to ``value``."""
-    if operand(value).ndim:
-        raise ValueError("fill: the value must be a single number")
-    self[...] = value
-
-
-def reshape(self: Tensor, *shape: Any, copy: bool | None = None) -> Tensor:
-    """The tensor in another shape, given as one sequence or as separate lengths."""
-    if not shape:
-        raise TypeError("reshape: a shape is required")
-    return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
-
-
-def transpose(self: Tensor, *axes: Any) -> Tensor:
-    """A view with the axes in the order given, or reversed."""
-    if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
-        (axes,) = axes
-    return manipulation.permute_dims(self, None if axes is None or len(axes) == 0 else axes)
-
-
-def ravel(self: Tensor) -> Tensor:
-    """The elements along one axis: a view if they are contiguous, and a copy otherwise."""
-    return manipulation.reshape(self, -1, copy=None if cell.is_c_ordered(self) else True)
-
-
-def flatten(self: Tensor) -> Tensor:
-    """A copy of the elements along one axis."""
-    return manipulation.reshape(self, -1, copy=True)
-
-
-def conj(self: Tensor) -> Tensor:
-    """The complex conjugate. A real tensor is returned as it is."""
-    return elementwise.conj(self) if self.dtype.kind == "c" else self
-
-
-def var(self: Tensor, axis: reductions.Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """The variance, dividing by the count less ``ddof``."""
-    return reductions.var(self, axis, correction=ddof, keepdims=keepdims)
-
-
-def std(self: Tensor, axis: reductions.Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """The standard deviation, dividing by the count less ``ddof``."""
-    return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
-
-
-def _running(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def method(self: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-        flat = axis is None or np.ndim(self) == 0
-        return function(manipulation.reshape(self, -1) if flat else self, axis=axis, dtype=dtype)
-
-    method.__doc__ = f"``{function.__name__}``, over the flattened tensor if no axis is given."
-    return method
-
-
-cumsum, cumprod = _running(ordering.cumulative_sum), _running(ordering.cumulative_prod)
-
-
-def sort(self: Tensor, axis: int = -1, *, stable: bool = True) -> None:
-    """Sort in place."""
-    self[...] = ordering.sort(self, operator.index(axis), stable=stable)
 
 
 def _format(self: Tensor, spec: str) -> str:
@@ -219,50 +154,11 @@ def _setstate(self: Tensor, state: Any) -> None:
         self.__dict__.update(state)
 
 
-def _part(function: Callable[[Tensor], Tensor]) -> property:
-    return property(function, lambda self, value: function(self).__setitem__(..., value), doc=function.__doc__)
-
-
 _ATTRIBUTES: dict[str, Any] = {
-    **{
-        name: getattr(reductions, name)
-        for name in ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
-    },
-    **{name: getattr(arithmetic, name) for name in ("astype", "clip", "round")},
-    **{name: getattr(manipulation, name) for name in ("squeeze", "swapaxes")},
-    **{
-        f.__name__: f
-        for f in (
-            conj,
-            fill,
-            flatten,
-            is_dist,
-            local_value,
-            numpy,
-            ravel,
-            reshape,
-            sort,
-            std,
-            to_device,
-            tolist,
-            transpose,
-            var,
-        )
-    },
-    "argsort": ordering.argsort,
-    "cumprod": cumprod,
-    "cumsum": cumsum,
+    **{f.__name__: f for f in (is_dist, local_value, numpy, to_device, tolist)},
     "asnumpy": numpy,
-    "conjugate": conj,
-    "copy": copy_of,
-    "T": property(manipulation.permute_dims, doc="A view with the axes reversed."),
     "placements": property(placements),
     "process_mesh": property(process_mesh),
-    "mT": property(manipulation.matrix_transpose),
-    "real": _part(arithmetic.real),
-    "imag": _part(arithmetic.imag),
-    "itemsize": property(lambda self: self.dtype.itemsize, doc="The bytes in one element."),
-    "nbytes": property(lambda self: self.size * self.dtype.itemsize, doc="The bytes in all the elements."),
     "_text": printing.text,
     "__format__": _format,
     "__round__": _round,

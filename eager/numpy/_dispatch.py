@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
-from eager._core.convert import as_tensor
-from eager._core.functions import assign_with
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
-from eager.api.protocols import in_numpy
+from eager.api.fallback import in_numpy
 from eager.numpy._registry import IMPLEMENTATIONS, Unsupported
+from eager.numpy._ufuncs import deliver
 
 _Parameter = inspect.Parameter
 _NO_VALUE = np._NoValue  # type: ignore[attr-defined]
@@ -100,10 +99,7 @@ class Route:
         return self._in_numpy(reason, args, kwargs)
 
     def _passes(self, kwargs: dict[str, Any]) -> bool:
-        for key, value in kwargs.items():
-            if key not in self.keywords or value is _NO_VALUE:
-                return False
-        return True
+        return self.keywords.issuperset(kwargs) and id(_NO_VALUE) not in map(id, kwargs.values())
 
     def _is_default(self, key: str, value: Any) -> bool:
         default = self.defaults.get(key, _Parameter.empty)
@@ -143,21 +139,6 @@ def _outline(x: Any) -> Any:
 
 def _untracked(x: Any) -> Any:
     return x.numpy() if isinstance(x, Tensor) and cell.is_tracked(x) else x
-
-
-def deliver(name: str, found: Any, out: Any) -> Any:
-    """Writes a result into ``out``, a tensor or an ndarray of its shape."""
-    if isinstance(out, tuple) and len(out) == 1:
-        (out,) = out
-    if not isinstance(out, (Tensor, np.ndarray)):
-        raise TypeError(f"{name}: out must be a tensor or an ndarray, not {type(out).__name__}")
-    found = as_tensor(found)
-    if found.shape != out.shape:
-        raise ValueError(f"{name}: cannot write shape {found.shape} into an out of shape {out.shape}")
-    if isinstance(out, Tensor):
-        return assign_with(name, out, found, None)
-    np.copyto(out, cell.share(found, f"{name} with an ndarray as out"))
-    return out
 
 
 class _Routes(dict[Any, Route]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.tensor import Tensor
-from eager.api import arithmetic, creation, manipulation, methods, ordering, reductions
+from eager.api import arithmetic, creation, manipulation, ordering, reductions
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor:
@@ -27,12 +27,12 @@ FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
     np.mean: (reductions.mean, 3, "axis dtype keepdims"),
     np.min: (reductions.min, 2, "axis keepdims"),
     np.prod: (reductions.prod, 3, "axis dtype keepdims"),
-    np.std: (methods.std, 2, "axis ddof keepdims"),
+    np.std: (Tensor.std, 2, "axis ddof keepdims"),
     np.sum: (reductions.sum, 3, "axis dtype keepdims"),
-    np.var: (methods.var, 2, "axis ddof keepdims"),
+    np.var: (Tensor.var, 2, "axis ddof keepdims"),
     np.argsort: (ordering.argsort, 2, "axis stable"),
-    np.cumprod: (methods.cumprod, 3, "axis dtype"),
-    np.cumsum: (methods.cumsum, 3, "axis dtype"),
+    np.cumprod: (Tensor.cumprod, 3, "axis dtype"),
+    np.cumsum: (Tensor.cumsum, 3, "axis dtype"),
     np.sort: (ordering.sort, 2, "axis stable"),
     np.broadcast_to: (manipulation.broadcast_to, 2, "shape"),
     np.concatenate: (manipulation.concat, 2, "axis"),
@@ -40,7 +40,7 @@ FUNCTIONS: dict[Any, tuple[Callable[..., Any], int, str]] = {
     np.flip: (manipulation.flip, 2, "axis"),
     np.matrix_transpose: (manipulation.matrix_transpose, 1, ""),
     np.moveaxis: (manipulation.moveaxis, 3, "source destination"),
-    np.ravel: (methods.ravel, 1, ""),
+    np.ravel: (Tensor.ravel, 1, ""),
     np.reshape: (manipulation.reshape, 2, "shape copy"),
     np.squeeze: (manipulation.squeeze, 2, "axis"),
     np.stack: (manipulation.stack, 2, "axis"),

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from eager._core cimport dispatch
 from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, strides_along, write
 from eager._core.convert cimport fitted, operand, owned_value
-from eager._core.dispatch cimport apply_list, concrete, items
+from eager._core.dispatch cimport Primitive, apply_list, concrete, items
 from eager._core.host cimport borrow, peek
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport retain, reusable
@@ -18,7 +18,7 @@ from eager._core.path cimport whole
 from eager._core.sharded cimport layout_of
 from eager._core.value cimport abstract, allocate, in_host_memory, is_shared, item_at, references
 from eager._kernels.assign cimport UPDATE, reshape, view
-from eager._kernels.index cimport GATHER, SCATTER
+from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport cast
 
 import numpy as np
@@ -222,7 +222,7 @@ cdef Value without_leading_ones(Value source, int ndim, object shape):
     return reshape(source, source.dims + extra, ndim) if extra > 0 else source
 
 
-cdef int scatter(Cell root, Key key, list indices, Value source) except -1:
+cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value source) except -1:
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int rank = index_rank(indices), i
     cdef int ndim = rank + key.path.ndim - len(indices)
@@ -235,7 +235,7 @@ cdef int scatter(Cell root, Key key, list indices, Value source) except -1:
     cdef list operands = [None, source, *indices]
     cdef PyObject* places[MAX_DIMS + 2]
     memcpy(places, items(operands), len(operands) * sizeof(PyObject*))
-    return write(root, SCATTER, places, len(operands), (key.path, rank), 0)
+    return write(root, primitive, places, len(operands), (key.path, rank), 0)
 
 
 @cython.final
@@ -256,7 +256,7 @@ cdef class Pick:
 
     def write(self, Value value not None):
         self.read()
-        scatter(self.root, self.key, self.key.arrays, value)
+        scatter(SCATTER, self.root, self.key, self.key.arrays, value)
 
 
 cdef Cell view_of(Cell cell, Path path):
@@ -457,7 +457,7 @@ cdef int set_item(Cell cell, object key, object data) except -1:
         return store(root, parsed.path, source)
     if blend(root, parsed, source):
         return 0
-    return scatter(root, parsed, integer_indices(parsed), source)
+    return scatter(SCATTER, root, parsed, integer_indices(parsed), source)
 
 
 cdef Value operand_as(object data, Cell root):
@@ -466,3 +466,14 @@ cdef Value operand_as(object data, Cell root):
     if is_integer(root.value.type) and isinstance(data, (np.integer, np.floating)):
         data = data.item()
     return fitted(source_for(root, data), root.value.type)
+
+
+def add_at(Cell cell not None, key, data):
+    """``cell[key] += data``, except that an element named several times gets each of its terms."""
+    cdef Cell root = root_of(cell)
+    check_writable(cell, "add.at")
+    cdef Key parsed = parse(path_of(cell), key)
+    if parsed.arrays is None:
+        set_item(cell, key, get_item(cell, key) + data)
+    else:
+        scatter(SCATTER_ADD, root, parsed, integer_indices(parsed), operand_as(data, root))

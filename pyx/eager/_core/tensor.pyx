@@ -7,7 +7,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 
 from eager._core.cell cimport Cell, layout_in, new_root, read, root_of, set_tensor_type, share
-from eager._core.convert cimport owned_value_on, try_operand
+from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
@@ -57,6 +57,12 @@ cdef inline bint defers(object other) except -1:
     return not isinstance(other, (Cell, float, int)) and getattr(type(other), "__array_ufunc__", True) is None
 
 
+cdef inline Value side(object data):
+    cdef Value value = try_operand(data)
+    # pandas leaves its operators to whatever has a higher priority.
+    return operand(data) if value is None and hasattr(data, "__pandas_priority__") else value
+
+
 cdef object unary(int which, Cell x):
     return finished(apply1(primitive(which), read(x), KEEP_WEAK))
 
@@ -64,7 +70,7 @@ cdef object unary(int which, Cell x):
 cdef object binary(int which, object left, object right):
     if defers(right):
         return NotImplemented
-    cdef Value first = try_operand(left), second = try_operand(right)
+    cdef Value first = side(left), second = side(right)
     if first is None or second is None:
         return NotImplemented
     return finished(apply_binary(primitive(which), first, second, KEEP_WEAK))
@@ -87,7 +93,7 @@ cdef object power(object base, object exponent, object modulus):
 cdef object product(object left, object right):
     if defers(right):
         return NotImplemented
-    cdef Value first = try_operand(left), second = try_operand(right)
+    cdef Value first = side(left), second = side(right)
     if first is None or second is None:
         return NotImplemented
     return finished(matmul(first, second))
@@ -118,6 +124,7 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
 """
 
     __array_priority__ = 100.0
+    __pandas_priority__ = 5000
 
     def __init__(self, data, dtype=None, *, device=None):
         cdef Value value = owned_value_on(data, dtype, device)
@@ -206,8 +213,10 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
             raise TypeError(f"only a 0-d integer tensor is an index, not {self.dtype} of shape {self.shape}")
         return only_element(concrete(read(self)), "an index")
 
-    def item(self):
-        """The only element as a Python number. No gradient flows through it."""
+    def item(self, *index):
+        """The only element, or the one at a flat or full index, as a Python number. No gradient flows through it."""
+        if index:
+            return self._element(*index).item()
         cdef Value value = concrete(read(self))
         if value.size != 1:
             raise ValueError(f"item: a tensor of shape {value.shape} is not one element")

@@ -1,0 +1,5 @@
+"""``numpy.linalg``, for tensors and lists of them too."""
+
+from eager.numpy import _namespace
+
+__getattr__, __dir__ = _namespace.mirror("numpy.linalg", globals())
