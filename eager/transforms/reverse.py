@@ -205,6 +205,26 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     return unflatten(outputs, results), pullback
 
 
+def weighted_vjp(
+    f: Callable[..., list[Any]], primals: Sequence[Tensor], weights: Sequence[Parameter]
+) -> tuple[list[Tensor], Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor]]]]:
+    """``vjp`` on flat lists, by ``weights`` too. The pullback's second argument says that this is its last call."""
+    with _Recording("grad") as call:
+        call.others, call.saw_tensor = primals, True
+        arguments = list(map(call.watch, primals))
+        call.watch_weights(weights)
+        values = [output_value("grad", each) for each in f(*arguments)]
+    call.others, count = None, len(primals)
+    call.loans.clear()
+
+    def pullback(cotangents: list[Tensor], last: bool) -> tuple[list[Tensor], list[Tensor]]:
+        seeds = [seed_for("grad: a cotangent", each, value) for each, value in zip(cotangents, values, strict=True)]
+        found = call.gradients(values, seeds, consume=last)
+        return found[:count], found[count:]
+
+    return list(map(hold, values)), pullback
+
+
 def stop_gradient(x: Any) -> Any:
     """A copy of ``x``, or of each tensor in a nest of them, that no derivative flows through."""
     return tree_map(lambda leaf: hold(stop(operand(leaf)), is_scalar(leaf)) if isinstance(leaf, Tensor) else leaf, x)
