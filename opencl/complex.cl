@@ -72,6 +72,9 @@ static inline T NAME(exp)(T z) { return z.y == 0 ? (T)(exp(z.x), z.y) : exp(z.x)
 static inline T NAME(exp2)(T z) { return NAME(exp)(z * LN2); }
 
 static inline T NAME(expm1)(T z) {
+    if (z.x == -INFINITY) return (T)(-1, isfinite(z.y) ? 0 * sin(z.y) : 0);
+    if (z.x == INFINITY && !isfinite(z.y)) return (T)(z.x, NAN);
+    if (z.y == 0) return (T)(z.x == 0 ? 0 : expm1(z.x), z.y);
     const R s = sin(z.y / 2);
     return (T)(expm1(z.x) * cos(z.y) - 2 * s * s, NAME(product)(exp(z.x), sin(z.y)));
 }
@@ -101,6 +104,7 @@ static inline T NAME(sinh)(T z) { return (T)(NAME(product)(sinh(z.x), cos(z.y)),
 static inline T NAME(cosh)(T z) { return (T)(NAME(product)(cosh(z.x), cos(z.y)), NAME(product)(sinh(z.x), sin(z.y))); }
 
 static inline T NAME(tanh)(T z) {
+    if (isinf(z.x)) return (T)(sign(z.x), copysign((R)0, z.y));
     if (fabs(z.x) > 20) return (T)(sign(z.x), 4 * sin(z.y) * cos(z.y) * exp(-2 * fabs(z.x)));
     const R t = tan(z.y), s = sinh(z.x), secant = 1 + t * t;
     return (T)(secant * cosh(z.x) * s, t) / (1 + secant * s * s);

@@ -10,7 +10,7 @@ static inline T NAME(remainder)(T a, T b) {
 
 // From the remainder, since floor(a / b) is one too large where the quotient rounds up to an integer.
 static inline T NAME(floor_divide)(T a, T b) {
-    if (b == 0) return a / b;
+    if (b == 0 || isinf(a) || isinf(b)) return a / b;
     const T rest = fmod(a, b);
     const T near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
     if (near == 0) return copysign((T)0, a / b);

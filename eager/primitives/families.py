@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from eager._core.functions import Function
-from eager._core.loops import InnerLoop, ufunc_loop
+from eager._core.loops import InnerLoop
 from eager._core.value import Value
+from eager._kernels.infinities import standard_loop
 from eager._kernels.slopes import Sloped
 
 # A function of the result and the operands, a constant, or None where the operand gets no gradient.
@@ -59,11 +60,17 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
         dtypes = ufunc.resolve_dtypes((*asked, None))
     except TypeError as error:
         raise refusal(name, kinds) from error
-    return ufunc_loop(ufunc, dtypes), dtypes[-1]
+    return standard_loop(ufunc, dtypes), dtypes[-1]
 
 
 def promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
     return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
+
+
+def inexact_dtype(values: Sequence[Value]) -> np.dtype[Any]:
+    """The dtype that these promote to, or float64 in place of an integer one."""
+    dtype = promoted(tuple(type(x.dtype.type().item()) if x.weak else x.dtype for x in values))
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
 def _resolve_own(
