@@ -9,15 +9,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from eager._core.convert import hold, operand
+from eager._core.convert import operand
 from eager._core.tensor import Tensor
-from eager._core.value import Value
-from eager._kernels.pointwise import astype as cast
 from eager._kernels.reduce import axes_mask
-from eager.api.arithmetic import real, where
+from eager.api.arithmetic import as_operand, real, where
 from eager.api.manipulation import broadcast_to
 from eager.primitives.elementwise import exp, expm1, isfinite, log, log1p, sign
-from eager.primitives.families import promoted
+from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import scale
 from eager.primitives.special import (
     betaln,
@@ -74,14 +72,6 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 Axis = int | tuple[int, ...] | None
 
 
-def _inexact(*arguments: Any) -> list[Value]:
-    """The arguments in the dtype that they promote to, or in float64 if that is an integer."""
-    values = [operand(each) for each in arguments]
-    dtype = promoted(tuple(type(x.dtype.type().item()) if x.weak else x.dtype for x in values))
-    dtype = dtype if dtype.kind in "fc" else np.dtype(np.float64)
-    return [x if x.dtype == dtype and not x.weak else cast(x, params=dtype) for x in values]
-
-
 @overload
 def logsumexp(
     a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False, return_sign: Literal[False] = False
@@ -100,16 +90,15 @@ def logsumexp(
     >>> eager.special.logsumexp([1000.0, 1000.0], b=[3, -2]).item()
     1000.0
     """
-    values = _inexact(a) if b is None else _inexact(a, b)
-    dtype, shape = values[0].dtype, np.broadcast_shapes((1,), *(each.shape for each in values))
-    if dtype == np.float16:
-        values = [cast(each, params=np.dtype(np.float32)) for each in values]
-    x = broadcast_to(hold(values[0]), shape)
+    given = [a] if b is None else [a, b]
+    dtype = inexact_dtype([operand(each) for each in given])
+    x, *weights = (as_operand(each).astype(np.promote_types(dtype, np.float32), copy=False) for each in given)
+    x = broadcast_to(x, np.broadcast_shapes((1,), x.shape, *(each.shape for each in weights)))
     axes_mask("logsumexp", axis, x.ndim)
 
     heights = real(stop_gradient(x))
     if b is not None:
-        heights = where(values[1] != 0, heights, -np.inf)
+        heights = where(weights[0] != 0, heights, -np.inf)
     top = heights.max(axis, keepdims=True) if x.size else heights.sum(axis, keepdims=True)
     top = where(isfinite(top), top, 0)
     terms = exp(x - top)
@@ -119,7 +108,7 @@ def logsumexp(
         excess = (terms - peaks).sum(axis, keepdims=keepdims) + (peaks.sum(axis, keepdims=keepdims) - 1)
         total, logarithm = excess + 1, log1p(excess)
     else:
-        total = (terms if b is None else hold(scale(values[1], operand(terms)))).sum(axis, keepdims=keepdims)
+        total = (terms if b is None else scale(weights[0], terms)).sum(axis, keepdims=keepdims)
         logarithm = log(abs(total) if return_sign else total)
     logarithm = logarithm + top.reshape(logarithm.shape)
     if dtype == np.float16:

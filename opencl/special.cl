@@ -1,6 +1,16 @@
 // Special functions of one floating type T, whose literals are K(...). The file is both C and OpenCL C: the CPU's loops
 // include it too, with its widest type.
 
+// An even number of coefficients, the highest first. Odd and even powers are summed apart, to overlap their latencies.
+static inline T NAME(polynomial)(const T *coefficients, int count, T x) {
+    T odd = coefficients[0], even = coefficients[1];
+    for (int k = 2; k < count; k += 2) {
+        odd = odd * (x * x) + coefficients[k];
+        even = even * (x * x) + coefficients[k + 1];
+    }
+    return odd * x + even;
+}
+
 // Logistic functions and entropies
 
 static inline T NAME(expit)(T x) { return 1 / (1 + exp(-x)); }
@@ -19,7 +29,20 @@ static inline T NAME(xlog1py)(T a, T b) { return a == 0 && b == b ? 0 : a * log1
 
 static inline T NAME(gammaln)(T x) { return isinf(x) ? x : lgamma(x); }
 
-static inline T NAME(gamma)(T x) { return x < 0 && x == floor(x) ? NAN : tgamma(x); }
+static inline T NAME(gamma)(T x) {
+    if (!(x > 0 && x < 24)) return x < 0 && x == floor(x) ? NAN : tgamma(x);
+    // Faster than tgamma: the recurrence into [1, 2], and there a Chebyshev fit of 1 / gamma(x) in x - 3/2.
+    const T fit[] = {
+        K(1.6830710938973937e-08), K(-9.002261834603835e-08), K(5.80540732549556e-08), K(2.1565577829270528e-06),
+        K(-1.3896829354060864e-05), K(2.5355130539175535e-05), K(0.00015235762354157663), K(-0.001110730245918119),
+        K(0.002120731442396242), K(0.006612897826273515), K(-0.042155169368530074), K(0.050966860247723254),
+        K(0.1751020260439345), K(-0.5266544355255447), K(-0.0411745264452831), K(1.1283791670955126),
+    };
+    if (x < 1) return 1 / NAME(polynomial)(fit, 16, x - K(0.5)) / x;
+    T product = 1;
+    while (x >= 2) product *= --x;
+    return x == 1 ? product : product / NAME(polynomial)(fit, 16, x - K(1.5));
+}
 
 // What Stirling's formula lacks of gammaln(x), for x >= 16.
 static inline T NAME(stirling_rest)(T x) {
@@ -29,16 +52,16 @@ static inline T NAME(stirling_rest)(T x) {
 
 static inline T NAME(betaln)(T a, T b) {
     const T low = a < b ? a : b, high = a < b ? b : a;
-    if (low > 0 && high >= 16) {
-        // The large parts of gammaln(high) and gammaln(high + low) are cancelled by hand.
-        if (isinf(high)) return isinf(low) ? NAN : -INFINITY;
-        const T rest = NAME(stirling_rest)(high) - NAME(stirling_rest)(high + low);
-        return lgamma(low) - low * log(high + low) + (low - (high - K(0.5)) * log1p(low / high) + rest);
-    }
     if (low <= 0 && low == floor(low)) {
         if (high != high) return high;
         if (high != floor(high) || high <= 0 || low + high > 0) return INFINITY;
         return lgamma(1 - low - high) + lgamma(high) - lgamma(1 - low);  // two poles cancel
+    }
+    if (high >= 16 && high + low >= 16) {
+        // The large parts of gammaln(high) and gammaln(high + low) are cancelled by hand.
+        if (isinf(high)) return isinf(low) ? NAN : -low * high;
+        const T rest = NAME(stirling_rest)(high) - NAME(stirling_rest)(high + low);
+        return lgamma(low) - low * log(high + low) + (low - (high - K(0.5)) * log1p(low / high) + rest);
     }
     return lgamma(a) + lgamma(b) - lgamma(a + b);
 }
@@ -69,8 +92,7 @@ static inline T NAME(positive_digamma)(T x) {
         K(-0.0006580250114228293), K(0.003130508724393092), K(-0.017975945770499064), K(0.1585805068089286),
         K(2.2156206743218547), K(3.5664595351193733),
     };
-    T sum = 0;
-    for (int k = 0; k < 14; k++) sum = sum * (x - K(1.5)) + fit[k];
+    const T sum = NAME(polynomial)(fit, 14, x - K(1.5));
     return ((x - K(1.4616317749023438)) - K(3.7006601859126265e-07)) * sum / (x * (x + 1)) + above / below;
 }
 
@@ -170,28 +192,31 @@ static inline T NAME(log_ndtr)(T x) {
     return -K(0.5) * x * x - log(NAME(normal_hazard)(-x)) - K(0.9189385332046728);
 }
 
-// The inverse of erf on [-1/2, 1/2]: the start of its series, and then Halley's method.
+// The inverse of erf on [-1/2, 1/2], from a Chebyshev fit of erfinv(y) / y in y^2.
 static inline T NAME(central_erfinv)(T y) {
-    const T u = K(0.886226925452758) * y, w = u * u;
-    T x = u * (1 + w * (1 / K(3.0) + w * (7 / K(30.0) + w * (127 / K(630.0) + w * (4369 / K(22680.0))))));
-    for (int k = 0; k < 2; k++) {
-        const T step = (erf(x) - y) * K(0.886226925452758) * exp(x * x);
-        x -= step / (1 + x * step);
-    }
-    return x;
+    const T fit[] = {
+        K(0.11314166859159029), K(-0.07607360776328573), K(0.07345020539520401), K(0.008446011584224939),
+        K(0.03159332043375326), K(0.031145242581416724), K(0.036522988083139016), K(0.042832578482160585),
+        K(0.05173148498700453), K(0.06495961132717862), K(0.08655212936268364), K(0.1275561753044084),
+        K(0.23201366653465907), K(0.886226925452758),
+    };
+    return y * NAME(polynomial)(fit, 14, y * y);
 }
 
-// The inverse of ndtr on [0, 1/4]: an asymptotic guess, and then Halley's method on log_ndtr.
+// The inverse of ndtr on [0, 1/4], from a Chebyshev fit of ndtri(p) / s in log(s) - 2, where s = sqrt(-2 log(p)).
 static inline T NAME(lower_ndtri)(T p) {
     if (p == 0) return -INFINITY;
-    const T target = log(p), square = -2 * target;
-    T x = -sqrt(square - log(2 * PI * square - 8));
-    for (int k = 0; k < 3; k++) {
-        const T slope = NAME(normal_hazard)(-x), step = (NAME(log_ndtr)(x) - target) / slope;
-        x -= step / (1 + K(0.5) * step * (x + slope));
-        if (fabs(step) < K(1e-6)) break;
-    }
-    return x;
+    const T fit[] = {
+        K(-2.9255165633155048e-15), K(2.847360380171381e-14), K(-2.4641158628432686e-14), K(-4.86814450109952e-13),
+        K(1.2780526661273432e-12), K(3.1620174460753855e-12), K(-1.625811520074447e-11), K(-1.8977740620552401e-13),
+        K(1.1490916154946865e-10), K(-1.8608470495590084e-10), K(-4.196398862527788e-10), K(1.983339110314191e-09),
+        K(-1.1131782121718026e-09), K(-1.1243766711358961e-08), K(3.189145707427986e-08), K(1.3982904303011375e-08),
+        K(-2.9966051688841976e-07), K(7.708942957995087e-07), K(-7.469048593586425e-07), K(7.2097501319340466e-06),
+        K(-0.00010538445392871063), K(0.0007888766231639703), K(-0.003950637160172929), K(0.014436241037885437),
+        K(-0.03889911672139015), K(0.07440874504669719), K(-0.09121263483066241), K(-0.9457295568356869),
+    };
+    const T square = -2 * log(p);
+    return sqrt(square) * NAME(polynomial)(fit, 28, K(0.5) * log(square) - 2);
 }
 
 static inline T NAME(ndtri)(T p) {
@@ -201,6 +226,6 @@ static inline T NAME(ndtri)(T p) {
 }
 
 static inline T NAME(erfinv)(T y) {
-    if (!(fabs(y) > K(0.5))) return y == 0 ? y : NAME(central_erfinv)(y);
+    if (!(fabs(y) > K(0.5))) return NAME(central_erfinv)(y);
     return copysign(K(0.7071067811865476) * NAME(lower_ndtri)(K(0.5) * (1 - fabs(y))), y);
 }

@@ -3,7 +3,7 @@
 """Loops over the special functions in ``opencl/special.cl``, which devices run too. float32 is computed in double."""
 
 from eager._core.layout cimport FLOAT32, FLOAT64
-from eager._core.loops cimport InnerLoop, Loop, new_loop
+from eager._core.loops cimport InnerLoop, new_loop
 
 cdef extern from * nogil:
     """
