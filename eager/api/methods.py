@@ -36,11 +36,13 @@ def copy_of(self: Tensor) -> Tensor:
     return hold(operand(self), cell.is_scalar(self))
 
 
-def to_device(self: Tensor, device: str, /) -> Tensor:
+def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
     """The tensor itself if it is on ``device``, and otherwise a copy there, through which gradients flow.
 
     The copy of a Parameter is a Parameter of the same name.
     """
+    if stream is not None:
+        raise ValueError(f"to_device: a device has one queue, so stream must be None, not {stream!r}")
     if device is None:
         raise TypeError('to_device: expected a name such as "cpu" or "opencl", not None')
     number, value = device_number(device), operand(self)
