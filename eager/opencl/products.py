@@ -26,7 +26,8 @@ def matmul(driver: Driver, left: Value, right: Value, out: Value) -> None:
 def _product(driver: Driver, left: Layout, right: Layout, shape: tuple[int, ...]) -> Call:
     *stack, m, n = shape
     k, ndim = left.shape[-1], len(shape)
-    lefts, rights = left.steps_over(ndim), right.steps_over(ndim)
+    # A lone matrix may still have stack axes of length 1 that the result has merged away.
+    lefts, rights = left.steps_over(ndim)[-ndim:], right.steps_over(ndim)[-ndim:]
     # Tiles would be mostly empty, or too few to keep the device busy.
     if min(m, n) == 1 or (not driver.on_cpu and (k < 4 or (k >= 1024 and math.prod(shape) <= 4096))):
         layouts = [
