@@ -150,9 +150,9 @@ def reduce(Primitive primitive not None, x, axis, keepdims, dtype, bint widens):
 
 
 def product(first, second):
-    """NumPy's matmul."""
+    """NumPy's matmul. Given values it returns a value."""
     cdef Value value = matmul(operand(first), operand(second))
-    return new_root(value, value.ndim == 0)
+    return value if isinstance(first, Value) else new_root(value, value.ndim == 0)
 
 
 def linear(x, weight, bias):

@@ -1,0 +1,94 @@
+"""Norms. The gradient of each is 0 at a zero vector or matrix."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from eager._core.convert import as_tensor
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager.api import reductions
+from eager.api.arithmetic import astype, imag, real, where
+from eager.api.manipulation import expand_dims, moveaxis
+from eager.linalg._factors import svdvals
+from eager.primitives.elementwise import abs as magnitude
+from eager.primitives.elementwise import sqrt, square
+from eager.primitives.matrices import real_dtype
+
+Axis = int | tuple[int, ...] | None
+
+
+def _floating(x: Any) -> Tensor:
+    tensor = as_tensor(x)
+    return tensor if tensor.dtype.kind in "fc" else astype(tensor, np.float64)
+
+
+def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    # The largest of no magnitudes is 0, which is also their sum.
+    return (reductions.max if sizes.size else reductions.sum)(sizes, axis, keepdims=keepdims)
+
+
+def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """The ``ord``-norm of the elements along ``axis``, or of them all. 0 counts those that are not zero.
+
+    >>> float(eager.linalg.vector_norm([3.0, 4.0]))
+    5.0
+    """
+    x = _floating(x)
+    if not isinstance(ord, (int, float, Real)):
+        raise ValueError(f"vector_norm: ord must be a real number, not {ord!r}")
+    if ord == 2:
+        if x.dtype == np.float16:  # whose squares overflow from 256
+            return astype(vector_norm(astype(x, np.float32), axis=axis, keepdims=keepdims), np.float16)
+        squares = square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
+        return sqrt(reductions.sum(squares, axis, keepdims=keepdims))
+    if ord == 0:
+        return astype(reductions.sum(x != 0, axis, keepdims=keepdims), real_dtype(x.dtype))
+    sizes, power = magnitude(x), float(ord)
+    if math.isinf(power):
+        return _largest(sizes, axis, keepdims) if power > 0 else reductions.min(sizes, axis, keepdims=keepdims)
+    if power == 1:
+        return reductions.sum(sizes, axis, keepdims=keepdims)
+    return reductions.sum(sizes**power, axis, keepdims=keepdims) ** (1 / power)
+
+
+def _of_matrices(name: str, x: Tensor, ord: Any, axes: tuple[int, int], keepdims: bool) -> Tensor:
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise ValueError(f'{name}: ord must be "fro", "nuc", ±1, ±2 or ±inf for a matrix, not {ord!r}')
+    x = moveaxis(x, axes, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        sizes = svdvals(x)
+        sizes = where(sizes == 0, 0, sizes)  # the slope of a magnitude at 0 is 0
+    else:
+        sizes = reductions.sum(magnitude(x), -2 if ord in (1, -1) else -1)
+    found = reductions.sum(sizes, -1) if ord == "nuc" else _largest(sizes, -1, False) if ord > 0 else sizes.min(-1)
+    return expand_dims(found, axes) if keepdims else found
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
+    """A norm of each matrix: "fro", "nuc", or the largest or smallest column sum (±1), row sum (±inf) or
+    singular value (±2)."""
+    x = _floating(x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_norm: shape {x.shape} is not that of a matrix or a stack of them")
+    return _of_matrices("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1), keepdims)
+
+
+def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """``vector_norm`` over one axis and ``matrix_norm`` over two. With neither option, the 2-norm of all elements."""
+    x = _floating(x)
+    if ord is None and axis is None:
+        return vector_norm(x, keepdims=keepdims)
+    named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = [axis_index("norm", each, x.ndim) for each in named]
+    if len(axes) == 1:
+        if isinstance(ord, str):
+            raise ValueError(f"norm: ord {ord!r} is for matrices, but there is one axis")
+        return vector_norm(x, axis=axes[0], keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2 or axes[0] == axes[1]:
+        raise ValueError(f"norm: needs one axis or two different ones, not {tuple(axes)} of shape {x.shape}")
+    return _of_matrices("norm", x, ord, (axes[0], axes[1]), keepdims)

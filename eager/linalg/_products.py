@@ -1,0 +1,76 @@
+"""Products, powers and diagonals."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import DTypeLike
+
+from eager._core.convert import as_tensor, result
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager.api import reductions
+from eager.api.arithmetic import as_operand
+from eager.api.creation import eye
+from eager.api.manipulation import broadcast_to, moveaxis, stack
+from eager.linalg._arguments import squares
+from eager.linalg._systems import inv
+from eager.primitives.matrix_functions import exponential
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
+    """A copy of each matrix's diagonal, or of the one that is ``offset`` above it."""
+    x, offset = as_tensor(x), operator.index(offset)
+    if x.ndim < 2:
+        raise ValueError(f"diagonal: shape {x.shape} is not that of a matrix or a stack of them")
+    (m, n), row, column = x.shape[-2:], max(-offset, 0), max(offset, 0)
+    length = max(min(m - row, n - column), 0)
+    rows, columns = (np.arange(length) + (start if length else 0) for start in (row, column))
+    return x[..., rows, columns]
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
+    """The sum of each matrix's ``diagonal``."""
+    return reductions.sum(diagonal(x, offset=offset), -1, dtype)
+
+
+def outer(x1: Any, x2: Any, /) -> Tensor:
+    """The matrix of all products of two vectors' elements."""
+    x1, x2 = as_operand(x1), as_operand(x2)
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError(f"outer: takes two vectors, not shapes {x1.shape} and {x2.shape}")
+    return x1[:, None] * x2
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+    """The cross products of the 3-vectors along ``axis``. The other axes broadcast."""
+    a, b = (moveaxis(x, axis_index("cross", axis, x.ndim), -1) for x in (as_operand(x1), as_operand(x2)))
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError(f"cross: the vectors must have 3 elements, not {a.shape[-1]} and {b.shape[-1]}")
+    return stack([a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))], axis)
+
+
+def matrix_power(x: Any, n: int, /) -> Tensor:
+    """``x`` multiplied by itself ``n`` times, or its inverse for a negative ``n``."""
+    x = as_tensor(x)
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise LinAlgError(f"matrix_power: shape {x.shape} is not that of a square matrix or a stack of them")
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"matrix_power: the exponent must be an integer, not {type(n).__name__}")
+    n = operator.index(n)
+    if n == 0:
+        return broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape).copy()
+    power = base = inv(x) if n < 0 else x
+    for bit in bin(abs(n))[3:]:
+        power = power @ power @ base if bit == "1" else power @ power
+    return power.copy() if power is x else power
+
+
+def expm(A: Any) -> Tensor:
+    """The matrix exponential.
+
+    >>> eager.linalg.expm([[0.0, 2.0], [0.0, 0.0]]).tolist()
+    [[1.0, 2.0], [0.0, 1.0]]
+    """
+    return result(exponential(squares("expm", A)))

@@ -1,0 +1,268 @@
+"""Cholesky, QR, eigenvalue and singular value decompositions. ``docs/linalg.md`` states their conventions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eager._core.functions import join
+from eager._core.value import Value, spec
+from eager._core.views import narrow
+from eager.primitives.elementwise import abs as magnitude
+from eager.primitives.elementwise import equal, greater, logical_and
+from eager.primitives.helpers import imaginary_part, scale, select
+from eager.primitives.lapack import Array
+from eager.primitives.matrices import (
+    COLUMNS,
+    ROWS,
+    OnMatrices,
+    adjoint,
+    as_column,
+    as_row,
+    conjugate,
+    constant,
+    diagonal_of,
+    half,
+    hermitian_from,
+    pulled_back,
+    real_dtype,
+    real_part,
+    summed,
+    times,
+)
+from eager.primitives.reductions import largest
+from eager.primitives.solving import System, solved, triangular_solve
+
+_LOWER, _LOWER_ADJOINT = System(lower=True), System(adjoint=True, lower=True)
+_UPPER_ADJOINT = System(adjoint=True, lower=False)
+
+
+class Cholesky(OnMatrices):
+    """The lower factor, from the lower triangle."""
+
+    def infer(self, operands: list[Value], params: None) -> Value:
+        return spec(operands[0].shape, operands[0].dtype)
+
+    def on_host(self, arrays: Sequence[Array], params: None) -> Array:
+        return np.linalg.cholesky(arrays[0])
+
+    @staticmethod
+    def _both_sides(factor: Value, x: Value, system: System) -> Value:
+        return triangular_solve(factor, adjoint(triangular_solve(factor, x, params=system)), params=system)
+
+    def jvp(self, operands: list[Value], factor: Value, tangents: list[Any], params: None) -> Value:
+        return times(factor, half(self._both_sides(factor, hermitian_from(tangents[0]), _LOWER)))
+
+    def vjp(self, operands: list[Value], factor: Value, cotangent: Value, wanted: Any, params: None) -> list[Value]:
+        return [half(self._both_sides(factor, hermitian_from(times(adjoint(factor), cotangent)), _LOWER_ADJOINT))]
+
+
+class Factorization(OnMatrices):
+    """It has several results. A subclass gives their ``changes``, and the reverse rule is the transpose of that."""
+
+    spectrum: int | None = None  # which result holds the values, whose change alone is ``spectrum_change``
+
+    def changes(self, factors: Any, change: Value, params: Any) -> list[Value]:
+        raise NotImplementedError
+
+    def spectrum_change(self, factors: Any, change: Value, params: Any) -> Value:
+        raise NotImplementedError
+
+    def jvp(self, operands: list[Value], factors: Any, tangents: list[Any], params: Any) -> list[Any]:
+        return self.changes(factors, tangents[0], params) if operands[0].size else [None] * len(factors)
+
+    def vjp(self, operands: list[Value], factors: Any, cotangents: Any, wanted: Any, params: Any) -> list[Any]:
+        (a,), used = operands, [i for i, each in enumerate(cotangents) if each is not None]
+        if not a.size:
+            return [None]
+        if used == [self.spectrum]:
+            return [pulled_back(lambda da: [self.spectrum_change(factors, da, params)], a, [cotangents[used[0]]])]
+        return [pulled_back(lambda da: self.changes(factors, da, params), a, cotangents)]
+
+
+def _noise(values: Value) -> Value:
+    """For a row of eigenvalues or singular values, the difference between two that rounding alone can make."""
+    size = magnitude(values)
+    units = 2 * (4 + math.sqrt(values.shape[-1])) * float(np.finfo(values.dtype).eps)
+    return units * largest(size, params=(COLUMNS, True, size.dtype))
+
+
+def _reciprocal(x: Value, noise: Value) -> Value:
+    # Vectors whose values tie can turn freely among themselves. They are held still.
+    return select(greater(magnitude(x), noise), 1 / x, 0)
+
+
+def _inverse_gaps(values: Value) -> Value:
+    row = as_row(values)
+    return _reciprocal(row - as_column(values), _noise(row))
+
+
+def _keeping_real(vectors: Value, change: Value, anchors: Value) -> Value:
+    """``change``, with the turn of each column's phase under which the ``anchors`` stay real, as LAPACK keeps them."""
+    held = select(anchors, real_part(vectors), 0)
+    weights = scale(held, 1 / summed(held * held, ROWS, True))
+    return change - 1j * summed(weights * imaginary_part(change), ROWS, True) * vectors
+
+
+def _column_products(first: Value, second: Value, keepdims: bool = False) -> Value:
+    return real_part(summed(conjugate(first) * second, ROWS, keepdims))
+
+
+def _columns(x: Value, start: int, stop: int | None = None) -> Value:
+    return narrow(x, -1, start, x.shape[-1] if stop is None else stop)
+
+
+class QR(Factorization):
+    """Its parameter says whether Q is square."""
+
+    def infer(self, operands: list[Value], complete: bool) -> tuple[Value, Value]:
+        (*batch, m, n), dtype = operands[0].shape, operands[0].dtype
+        k = m if complete else min(m, n)
+        return spec((*batch, m, k), dtype), spec((*batch, k, n), dtype)
+
+    def on_host(self, arrays: Sequence[Array], complete: bool) -> Any:
+        return np.linalg.qr(arrays[0], "complete" if complete else "reduced")
+
+    def changes(self, factors: Any, change: Value, complete: bool) -> list[Value]:
+        (m, n), (whole_q, whole_r) = change.shape[-2:], factors
+        k = min(m, n)
+        q, r = _columns(whole_q, 0, k), narrow(whole_r, -2, 0, k)
+        divided = adjoint(triangular_solve(_columns(r, 0, k), adjoint(_columns(change, 0, k)), params=_UPPER_ADJOINT))
+        inner = times(adjoint(q), divided)
+        turn = half(inner) - adjoint(half(inner))
+        dq = times(q, turn) if m == k else divided + times(q, turn - inner)
+        dr = times(adjoint(q), change) - times(turn, r)
+        if whole_q.shape[-1] > k:
+            dq = join([dq, -times(q, times(adjoint(divided), _columns(whole_q, k)))], -1, False)
+            dr = join([dr, narrow(whole_r, -2, k, m)], -2, False)  # those rows are zero
+        return [dq, select(constant(~np.tri(dr.shape[-2], n, -1, dtype=bool)), dr, 0)]
+
+
+class Eigh(Factorization):
+    """Its parameter says whether the lower triangle is read."""
+
+    spectrum = 0
+
+    def infer(self, operands: list[Value], lower: bool) -> tuple[Value, Value]:
+        (a,) = operands
+        return spec(a.shape[:-1], real_dtype(a.dtype)), spec(a.shape, a.dtype)
+
+    def on_host(self, arrays: Sequence[Array], lower: bool) -> Any:
+        return np.linalg.eigh(arrays[0], "L" if lower else "U")
+
+    def spectrum_change(self, factors: Any, change: Value, lower: bool) -> Value:
+        return _column_products(factors[1], times(hermitian_from(change, lower), factors[1]))
+
+    def changes(self, factors: Any, change: Value, lower: bool) -> list[Value]:
+        values, vectors = factors
+        inner = times(adjoint(vectors), hermitian_from(change, lower), vectors)
+        moved = times(vectors, scale(inner, _inverse_gaps(values)))
+        if vectors.dtype.kind == "c":
+            n = vectors.shape[-1]
+            row = constant(np.arange(n)[:, None] == (0 if lower else n - 1))
+            # Dividing by a tiny entry would magnify rounding errors in losses that ignore the phase.
+            clear = greater(magnitude(vectors), float(np.finfo(values.dtype).eps) ** (1 / 3))
+            moved = _keeping_real(vectors, moved, logical_and(row, clear))
+        return [real_part(diagonal_of(inner)), moved]
+
+
+class Eig(Factorization):
+    spectrum = 0
+
+    def infer(self, operands: list[Value], params: None) -> tuple[Value, Value]:
+        shape, dtype = operands[0].shape, np.promote_types(operands[0].dtype, np.complex64)
+        return spec(shape[:-1], dtype), spec(shape, dtype)
+
+    def on_host(self, arrays: Sequence[Array], params: None) -> Any:
+        return np.linalg.eig(arrays[0])
+
+    def spectrum_change(self, factors: Any, change: Value, params: None) -> Value:
+        return diagonal_of(solved(factors[1], times(change, factors[1])))
+
+    def changes(self, factors: Any, change: Value, params: None) -> list[Value]:
+        values, vectors = factors
+        inner = solved(vectors, times(change, vectors))
+        moved = times(vectors, scale(inner, _inverse_gaps(values)))
+        moved = moved - vectors * _column_products(vectors, moved, True)
+        sizes = select(equal(imaginary_part(vectors), 0), magnitude(vectors), -1)
+        anchors = equal(magnitude(vectors), largest(sizes, params=(ROWS, True, sizes.dtype)))
+        return [diagonal_of(inner), _keeping_real(vectors, moved, logical_and(anchors, greater(sizes, 0)))]
+
+
+class SVD(Factorization):
+    """Its parameter says whether U and Vh are square."""
+
+    spectrum = 1
+
+    def infer(self, operands: list[Value], full: bool) -> tuple[Value, Value, Value]:
+        (*batch, m, n), dtype = operands[0].shape, operands[0].dtype
+        k = min(m, n)
+        u, vh = ((m, m), (n, n)) if full else ((m, k), (k, n))
+        return spec((*batch, *u), dtype), spec((*batch, k), real_dtype(dtype)), spec((*batch, *vh), dtype)
+
+    def on_host(self, arrays: Sequence[Array], full: bool) -> Any:
+        return np.linalg.svd(arrays[0], full)
+
+    def spectrum_change(self, factors: Any, change: Value, full: bool) -> Value:
+        u, s, vh = factors
+        k = s.shape[-1]
+        return _column_products(_columns(u, 0, k), times(change, adjoint(narrow(vh, -2, 0, k))))
+
+    def changes(self, factors: Any, change: Value, full: bool) -> list[Value]:
+        (m, n), whole_u, s, whole_v = change.shape[-2:], factors[0], factors[1], adjoint(factors[2])
+        k, row = min(m, n), as_row(s)
+        u, v, noise = _columns(whole_u, 0, k), _columns(whole_v, 0, k), _noise(row)
+        image = times(change, v)
+        inner = times(adjoint(u), image)
+        # U and V turn together by the Hermitian part and apart by the rest, which ties leave well defined.
+        mirrored = adjoint(inner)
+        together = scale(inner + mirrored, 0.5 * _reciprocal(row - as_column(s), noise))
+        apart = scale(inner - mirrored, 0.5 * _reciprocal(row + as_column(s), noise))
+
+        def leaving(whole: Value, own: Value, turn: Value, beyond: Value) -> Value:
+            outward = scale(beyond, _reciprocal(row, noise))
+            moved = times(own, turn) + outward
+            return join([moved, -times(own, times(adjoint(outward), _columns(whole, k)))], -1, False) if full else moved
+
+        du = leaving(whole_u, u, together + apart, image - times(u, inner)) if m > k else times(u, together + apart)
+        if n > k:
+            dv = leaving(whole_v, v, together - apart, times(adjoint(change), u) - times(v, mirrored))
+        else:
+            dv = times(v, together - apart)
+        return [du, real_part(diagonal_of(inner)), adjoint(dv)]
+
+
+class Spectrum(OnMatrices):
+    """The values of a factorization alone, which LAPACK finds several times faster. Derivatives need the vectors."""
+
+    saves_result = False
+    labels = "*"
+
+    def __init__(self, name: str, whole: Any, values: Any) -> None:
+        super().__init__(name, checks_data=True)
+        self.whole, self.values = whole, values
+
+    def infer(self, operands: list[Value], params: Any) -> Any:
+        return self.whole.infer(operands, params)[self.whole.spectrum]
+
+    def on_host(self, arrays: Sequence[Array], params: Any) -> Any:
+        return self.values(arrays[0], params)
+
+    def jvp(self, operands: list[Value], result: Value, tangents: list[Any], params: Any) -> Any:
+        return self.whole.spectrum_change(self.whole(operands[0], params=params), tangents[0], params)
+
+    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: Any, params: Any) -> Any:
+        factors = self.whole(operands[0], params=params)
+        cotangents = [cotangent if i == self.whole.spectrum else None for i in range(len(factors))]
+        return self.whole.vjp(operands, factors, cotangents, wanted, params)
+
+
+cholesky = Cholesky("cholesky", checks_data=True)
+qr: Any = QR("qr")
+eigh: Any = Eigh("eigh", checks_data=True)
+eig: Any = Eig("eig", checks_data=True)
+svd: Any = SVD("svd", checks_data=True)
+eigvalsh = Spectrum("eigvalsh", eigh, lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"))
+eigvals = Spectrum("eigvals", eig, lambda a, _: np.linalg.eigvals(a))
+svdvals = Spectrum("svdvals", svd, lambda a, _: np.linalg.svd(a, compute_uv=False))
