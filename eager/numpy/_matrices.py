@@ -1,0 +1,75 @@
+"""NumPy's diagonals and triangles."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eager._core import cell
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager._core.views import permute
+from eager.api import rearranging, reductions
+from eager.numpy._operands import tensor, zeros_beside
+from eager.numpy._registry import implements
+from eager.numpy._shapes import Selected, read_only
+
+
+def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
+    """A writable view with the two axes removed and their diagonal last."""
+    if x.ndim < 2:
+        raise ValueError(f"diagonal: shape {x.shape} has fewer than two axes")
+    first, second = axis_index("diagonal", axis1, x.ndim), axis_index("diagonal", axis2, x.ndim)
+    if first == second:
+        raise ValueError(f"diagonal: axis1 and axis2 are both {first}")
+    offset, strides = operator.index(offset), cell.logical_strides(x)
+    if strides[first] < strides[second]:
+        first, second, offset = second, first, -offset
+    others = [axis for axis in range(x.ndim) if axis not in (first, second)]
+    matrices = x if (first, second) == (x.ndim - 2, x.ndim - 1) else permute(x, [*others, first, second])
+    *batch, rows, columns = matrices.shape
+    top, left = max(-offset, 0), max(offset, 0)
+    length = max(min(rows - top, columns - left), 0)
+    if strides[first] == strides[second] * columns:
+        start = top * columns + left
+        return matrices.reshape(*batch, rows * columns)[..., start : start + length * (columns + 1) : columns + 1]
+    key = (..., np.arange(top, top + length), np.arange(left, left + length))
+    return Selected(matrices, key).view([*[strides[axis] for axis in others], strides[first] + strides[second]])
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return read_only(diagonal_view(tensor(a), offset, axis1, axis2))
+
+
+@implements(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None) -> Tensor:
+    return reductions.sum(diagonal_view(tensor(a), offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Tensor:
+    x, k = tensor(v), operator.index(k)
+    side = x.size + abs(k)
+    matrix = zeros_beside(x, (side, side), x.dtype)
+    matrix.reshape(-1)[k if k >= 0 else -k * side :: side + 1][: x.size] = x.reshape(-1)
+    return matrix
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Tensor:
+    x = tensor(v)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"diag: shape {x.shape} is neither a vector nor a matrix")
+    return diagflat(x, k) if x.ndim == 1 else diagonal(x, k)
+
+
+@implements(np.tril)
+def tril(m: Any, k: int = 0) -> Tensor:
+    return rearranging.tril(m, k)
+
+
+@implements(np.triu)
+def triu(m: Any, k: int = 0) -> Tensor:
+    return rearranging.triu(m, k)

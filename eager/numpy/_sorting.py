@@ -1,0 +1,210 @@
+"""NumPy's sorting, searching and medians."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from eager._core.convert import hold, operand
+from eager._core.dispatch import is_differentiated
+from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager._core.views import permute
+from eager.api import ordering, reductions, searching
+from eager.api.arithmetic import where
+from eager.api.manipulation import stack, swapaxes
+from eager.api.reductions import Axis
+from eager.numpy._operands import at, cast, checked, inexact, tensor, tensors
+from eager.numpy._registry import implements
+from eager.primitives import partition as partial_order
+from eager.primitives.elementwise import isnan, maximum
+
+
+def _check_method(kind: str | None, stable: bool | None) -> None:
+    # Our one sort is stable, which satisfies every kind that NumPy accepts.
+    if kind is not None:
+        np.zeros(1).sort(kind=kind, stable=stable)  # type: ignore[call-overload]
+
+
+@implements(np.sort)
+def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
+    _check_method(kind, stable)
+    return ordering.sort(a, axis)
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
+    _check_method(kind, stable)
+    return ordering.argsort(a, axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Tensor:
+    x = ordering.sort(a)
+    return x if x.dtype.kind == "c" else cast(x, np.complex64 if x.dtype.char in "bhBH" else np.complex128)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Tensor:
+    columns = tensors(*keys)
+    if not columns:
+        raise TypeError("lexsort: there are no keys")
+    if any(column.shape != columns[0].shape for column in columns):
+        raise ValueError(f"lexsort: the keys have different shapes, {[column.shape for column in columns]}")
+    order = ordering.argsort(columns[0], axis)
+    if columns[0].ndim == 0:
+        return order[0]
+    for column in columns[1:]:
+        within = ordering.argsort(searching.take_along_axis(column, order, axis), axis)
+        order = searching.take_along_axis(order, within, axis)
+    return order
+
+
+@implements(np.argpartition)
+def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    x, axis = (tensor(a).reshape(-1), 0) if axis is None else (tensor(a), axis)
+    length, places = x.shape[axis_index("partition", axis, x.ndim)], np.asarray(kth)
+    if kind != "introselect":
+        raise ValueError(f"partition: kind must be 'introselect', not {kind!r}")
+    if places.dtype.kind not in "iu":
+        raise TypeError(f"partition: kth must hold integers, not {places.dtype}")
+    if places.ndim > 1 or (x.size and not all(-length <= place < length for place in places.flat)):
+        raise ValueError(f"partition: kth {kth} is out of bounds for an axis of length {length}")
+    order = partial_order.argpartition(operand(swapaxes(x, axis, -1)), params=tuple(places.ravel().tolist()))
+    return swapaxes(hold(order), axis, -1)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+    return searching.take_along_axis(a, argpartition(a, kth, axis, kind), axis)
+
+
+def _rows(x: Tensor, axis: Axis, keepdims: bool) -> tuple[Tensor, list[int]]:
+    """``x`` with the axes to reduce merged into its last, and the shape of the reduction."""
+    shape = x.shape
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    others = [k for k in range(x.ndim) if k not in axes]
+    batch = [shape[k] for k in others]
+    rows = permute(x, [*others, *axes]).reshape(*batch, math.prod(shape[k] for k in axes))
+    return rows, [1 if k in axes else n for k, n in enumerate(shape)] if keepdims else batch
+
+
+def _midway(low: Tensor, high: Tensor) -> Tensor:
+    wide = np.promote_types(inexact(low).dtype, np.float32)
+    return cast((cast(low, wide) + high) / 2, np.float16 if low.dtype == np.float16 else None)
+
+
+# `overwrite_input` only permits a write.
+@implements(np.median)
+def median(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
+    rows, shape = _rows(tensor(a), axis, keepdims)
+    half, odd = divmod(rows.shape[-1], 2)
+    if rows.size == 0:
+        return reductions.mean(rows, -1).reshape(shape)[()]
+    order = hold(partial_order.argpartition(operand(rows), params=(half,)))
+    middle = searching.take_along_axis(rows, order[..., half : half + 1])[..., 0]
+    if not odd:
+        middle = _midway(reductions.max(searching.take_along_axis(rows, order[..., :half]), -1), middle)
+    if rows.dtype.kind in "fc":
+        middle = where(reductions.any(isnan(rows), -1), math.nan, middle)
+    return inexact(middle).reshape(shape)[()]
+
+
+@implements(np.nanmedian)
+def nanmedian(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
+    x = tensor(a)
+    if x.size == 0 or x.dtype.kind not in "fc":
+        return median(x, axis, keepdims=keepdims)
+    rows, shape = _rows(x, axis, keepdims)
+    count = reductions.sum(rows == rows, -1)
+    pair = searching.take_along_axis(ordering.sort(rows), stack([maximum(count - 1, 0) // 2, count // 2], -1))
+    low, high = pair[..., 0], pair[..., 1]
+    return where(count % 2, low, _midway(low, high)).reshape(shape)[()]
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Tensor:
+    return searching.searchsorted(a, v, side, sorter)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
+    keys, edges = tensors(x, bins)
+    if keys.dtype.kind == "c":
+        raise TypeError("digitize: x may not be complex")
+    if edges.ndim != 1:
+        raise ValueError(f"digitize: bins must have one axis, not shape {edges.shape}")
+    falls = (edges[1:] < edges[:-1]).any()
+    edges = checked(edges, falls & (edges[1:] > edges[:-1]), ValueError, "digitize: bins must be monotonic")
+    found = searching.searchsorted(where(falls, edges[::-1], edges), keys, "left" if right else "right")
+    return where(falls, edges.size - found, found)[()]
+
+
+# `assume_unique` and `kind` only choose among algorithms.
+@implements(np.isin)
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
+) -> Tensor:
+    if kind not in (None, "sort", "table"):
+        raise ValueError(f"isin: kind must be None, 'sort' or 'table', not {kind!r}")
+    return searching.isin(element, test_elements, invert=invert)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return searching.count_nonzero(a, axis, keepdims=keepdims)
+
+
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    return searching.nonzero(a)
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Tensor:
+    return searching.nonzero(tensor(a).reshape(-1))[0]
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Tensor:
+    x = tensor(a)
+    return searching.beside(x, np.argwhere(x.numpy()))
+
+
+@implements(np.unique)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,  # False only permits another order
+) -> Any:
+    x = tensor(ar)
+    tracked = is_differentiated(operand(x))
+    wanted: Any = (bool(return_index) or tracked, return_inverse, return_counts)
+    found = np.unique(x.numpy(), *wanted, axis=axis, equal_nan=equal_nan)  # type: ignore[call-overload]
+    values, *others = [searching.beside(x, each) for each in (found if any(wanted) else [found])]
+    if tracked:
+        values, others = searching.take(x, others[0], axis), others[not return_index :]
+    return (values, *others) if others else values
+
+
+for _name in ("unique_all", "unique_counts", "unique_inverse", "unique_values"):
+    implements(getattr(np, _name))(getattr(searching, _name))
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb", axis: Axis = None) -> Tensor:
+    x = tensor(filt)
+    if trim.lower() not in ("fb", "bf", "f", "b"):
+        raise ValueError(f"trim_zeros: trim must hold 'f', 'b' or both, not {trim!r}")
+    places = np.argwhere(x.numpy())
+    for k in range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim):
+        start = places[:, k].min() if places.size and "f" in trim.lower() else 0
+        stop = 0 if not places.size else places[:, k].max() + 1 if "b" in trim.lower() else None
+        x = x[at(k, slice(start, stop))]
+    return x

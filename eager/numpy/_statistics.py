@@ -1,0 +1,158 @@
+"""NumPy's weighted means, covariances and weighted counts."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from eager._core.convert import hold, operand
+from eager._core.indexing import add_at
+from eager._core.tensor import Tensor
+from eager._core.views import broadcast, permute
+from eager.api import reductions, searching
+from eager.api.arithmetic import clip, where
+from eager.api.manipulation import concat, squeeze
+from eager.api.reductions import Axis
+from eager.numpy._matrices import diagonal
+from eager.numpy._operands import array_like, cast, checked, holds_tensor, scalar_if_0d, tensor, tensors, zeros_beside
+from eager.numpy._registry import Unsupported, implements
+from eager.numpy._shapes import with_ndim
+from eager.primitives.elementwise import maximum, rint, sqrt
+from eager.primitives.helpers import from_parts, stop
+
+
+def _aligned(weights: Tensor, x: Tensor, axis: Axis) -> Tensor:
+    if weights.shape == x.shape:
+        return weights
+    if axis is None:
+        raise TypeError(f"average: weights of shape {weights.shape} for shape {x.shape} need an axis")
+    axes = normalize_axis_tuple(axis, x.ndim)
+    if weights.shape != tuple(x.shape[k] for k in axes):
+        raise ValueError(f"average: weights of shape {weights.shape} do not fit axis {axis} of shape {x.shape}")
+    in_order = permute(weights, sorted(range(len(axes)), key=axes.__getitem__))
+    return in_order.reshape([n if k in axes else 1 for k, n in enumerate(x.shape)])
+
+
+@implements(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+    axis = tuple(axis) if isinstance(axis, list) else axis
+    if weights is None:
+        x = tensor(a)
+        found = reductions.mean(x, axis, keepdims=keepdims)
+        return (found, zeros_beside(x, found.shape, found.dtype) + x.size / max(found.size, 1)) if returned else found
+    x, w = tensors(a, weights)
+    dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind in "fc" else [np.float64]))
+    w = cast(_aligned(w, x, axis), dtype)
+    total = reductions.sum(w, axis, keepdims=keepdims)
+    total = checked(total, total == 0, ZeroDivisionError, "average: the weights sum to zero")
+    found = reductions.sum(x * w, axis, keepdims=keepdims) / total
+    return (found, scalar_if_0d(broadcast(total, found.shape).copy())) if returned else found
+
+
+def _variables(x: Tensor, transposed: bool) -> Tensor:
+    if x.ndim > 2:
+        raise ValueError(f"cov: shape {x.shape} has more than two axes")
+    return x.T if transposed and x.ndim == 2 else with_ndim(x, 2)
+
+
+def _observation_weights(name: str, given: Any, x: Tensor) -> Tensor:
+    weights = cast(tensors(given, x)[0], np.float64)
+    if name == "fweights":
+        weights = checked(weights, weights != rint(weights), TypeError, "cov: fweights must be whole numbers")
+    if weights.shape != x.shape[1:]:
+        raise RuntimeError(f"cov: {name} of shape {weights.shape} do not suit {x.shape[1]} observations")
+    return checked(weights, weights < 0, ValueError, f"cov: {name} cannot be negative")
+
+
+@implements(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError(f"cov: ddof must be an integer, not {ddof}")
+    less = int(not bias) if ddof is None else int(ddof)
+    x, other, _, _ = tensors(*[0 if each is None else each for each in (m, y, fweights, aweights)])
+    x = _variables(x, not rowvar)
+    if y is not None:
+        x = concat([x, _variables(other, not rowvar and len(with_ndim(other, 2)) != 1)])
+    x = cast(x, np.promote_types(x.dtype, np.float64) if dtype is None else dtype)
+    freedom: Any
+    if fweights is None and aweights is None:
+        weighted = centred = x - reductions.mean(x, 1, keepdims=True)
+        freedom = max(x.shape[1] - less, 0)
+    else:
+        counts: Any = 1 if fweights is None else _observation_weights("fweights", fweights, x)
+        trust: Any = 1 if aweights is None else _observation_weights("aweights", aweights, x)
+        weights = counts * trust
+        centre, total = average(x, 1, weights, keepdims=True), weights.sum()
+        centred = cast(x - centre, x.dtype)
+        weighted = centred * weights
+        freedom = maximum(total - less * (1 if aweights is None else (weights * trust).sum() / total), 0)
+    return squeeze(centred @ weighted.T.conj() / freedom)
+
+
+def _within_one(x: Tensor) -> Tensor:
+    # Only rounding takes a coefficient past 1, so the correction has no derivative.
+    fixed = hold(stop(operand(x)))
+    return x + (clip(fixed, -1, 1) - fixed)
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Tensor:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if c.ndim == 0:
+        return c / c
+    deviations = sqrt(diagonal(c).real)
+    c = c / deviations[:, None] / deviations
+    return from_parts(_within_one(c.real), _within_one(c.imag)) if c.dtype.kind == "c" else _within_one(c)
+
+
+def _totals(places: Any, weights: Tensor, length: int) -> Tensor:
+    totals = zeros_beside(weights, length, weights.dtype)
+    add_at(totals, places, weights)
+    return totals
+
+
+@implements(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
+    places = np.asarray(array_like(x))
+    counts = np.bincount(places if places.size else places.astype(np.intp), minlength=minlength)
+    if weights is None:
+        return searching.beside(tensor(x), counts)
+    terms = tensors(weights, x)[0]
+    if terms.dtype.kind == "c":
+        raise TypeError("bincount: the weights must be real")
+    if terms.shape != places.shape:
+        raise ValueError(f"bincount: weights of shape {terms.shape} do not fit shape {places.shape}")
+    return _totals(places.astype(np.intp, copy=False), cast(terms, np.float64), counts.size)
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
+    if not holds_tensor(weights):
+        raise Unsupported("it is differentiable only in weights")
+    x, terms = tensors(a, weights)
+    if x.shape != terms.shape:
+        raise ValueError(f"histogram: weights of shape {terms.shape} do not fit shape {x.shape}")
+    if isinstance(bins, str):
+        raise TypeError(f"histogram: bins={bins!r} cannot be used with weights")
+    if np.ndim(bins) or range is not None:
+        # The edges do not depend on the data, so it may be mapped.
+        edges = np.histogram_bin_edges(np.zeros(0, x.dtype), np.asarray(bins)[()], range)
+    else:
+        edges = np.histogram_bin_edges(np.asarray(x), bins)
+    x = x.reshape(-1)
+    inside = (x >= edges[0]) & (x <= edges[-1])
+    totals = _totals(
+        searching.searchsorted(edges[1:-1], x, "right"), where(inside, terms.reshape(-1), False), edges.size - 1
+    )
+    return totals / np.diff(edges).astype(float) / totals.sum() if density else totals, searching.beside(terms, edges)
