@@ -156,6 +156,7 @@ OPERATIONS = [
             ((2, 2, 1), (1, 3)),
             ((2, 0), (0, 3)),
             (M, (2, 3, 1)),
+            (T, (1, 4, 1)),
         ]
     ),
     row("reshape", lambda xp, x: x.reshape(4, -1), T),

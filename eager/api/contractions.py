@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 from eager._core.convert import hold, operand, result
@@ -11,7 +10,7 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import permute, reshape
-from eager.api.manipulation import distinct_axes
+from eager.api.manipulation import distinct_axes, is_several
 from eager.primitives.elementwise import conj
 
 __all__ = ["tensordot", "vecdot"]
@@ -23,16 +22,16 @@ def _as_matrix(value: Value, rows: list[int], cols: list[int]) -> Value:
     return reshape(permute(value, rows + cols), lengths, None)
 
 
-def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
     """The products summed over pairs of axes: the last ``axes`` of ``x1`` with the first of ``x2``, or two lists.
 
     The result has the other axes of ``x1`` and then those of ``x2``. Nothing is conjugated.
     """
     a, b = operand(x1), operand(x2)
-    if isinstance(axes, Sequence) or getattr(axes, "ndim", 0):
-        if len(axes) != 2:  # type: ignore[arg-type]
+    if is_several(axes):
+        if len(axes) != 2:
             raise ValueError(f"tensordot: axes must be a count, or the axes of each tensor, not {axes}")
-        of_a, of_b = distinct_axes("tensordot", axes[0], a.ndim), distinct_axes("tensordot", axes[1], b.ndim)  # type: ignore[index]
+        of_a, of_b = distinct_axes("tensordot", axes[0], a.ndim), distinct_axes("tensordot", axes[1], b.ndim)
     elif 0 <= (count := operator.index(axes)) <= min(a.ndim, b.ndim):
         of_a, of_b = list(range(a.ndim - count, a.ndim)), list(range(count))
     else:

@@ -17,7 +17,7 @@ from eager._core.layout import as_dtype, as_shape
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager._core.views import broadcast
+from eager._core.views import broadcast, reshape
 from eager._kernels.assign import full as fill
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
@@ -62,6 +62,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     """Another library's array as a tensor on the same memory, unless ``copy`` or another ``device`` is asked for."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method; use asarray")
+    data: Any
     if isinstance(x, Tensor):
         data, home = x[...], cell.spec_of(x).device
     else:
@@ -90,6 +91,8 @@ def _repeated(value: Value, shape: tuple[int, ...]) -> Value:
     if (creator := creator_for(shape)) is not None:
         sharded: Value = creator.filled(value, shape)
         return sharded
+    if value.device and value.ndim == 0 and math.prod(shape) == 1:
+        return reshape(value, shape, None)  # which spares the device a program
     return fill(value, params=shape) if value.ndim == 0 else fill(broadcast(value, shape), params=())
 
 
@@ -228,7 +231,7 @@ def linspace(
     counts = np.arange(num, dtype=common).reshape(num, *[1] * span.ndim)
     values = hold(operand(counts) * (span / max(intervals, 1)) + first)
     if endpoint and num > 1:
-        values[-1] = hold(last)
+        values[-1] = last  # type: ignore[assignment]
     if wanted is not None and wanted.kind in "iu":
         values = floor(values)
     if device is None and not any(isinstance(end, Tensor) for end in (start, stop)) and not values.is_dist():

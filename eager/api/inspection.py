@@ -26,9 +26,11 @@ def _dtype_of(x: Any) -> Any:
 class _Limits:
     dtype: np.dtype[Any]
     bits: int
+    max: float
+    min: float
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(min={self.min}, max={self.max}, dtype={self.dtype})"  # type: ignore[attr-defined]
+        return f"{type(self).__name__}(min={self.min}, max={self.max}, dtype={self.dtype})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Limits) and other.dtype == self.dtype

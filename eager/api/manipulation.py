@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from eager._core import views
 from eager._core.convert import as_tensor
 from eager._core.functions import join
@@ -31,10 +33,14 @@ __all__ = [
 Axes = int | Sequence[int]
 
 
+def is_several(numbers: Any) -> bool:
+    """Whether an argument that may be one integer is a sequence or an array of them."""
+    return type(numbers) is not int and (isinstance(numbers, Sequence) or np.ndim(numbers) > 0)
+
+
 def distinct_axes(operation: str, axes: Any, ndim: int) -> list[int]:
     """One axis or several, each counted from the left."""
-    several = type(axes) is not int and (isinstance(axes, Sequence) or getattr(axes, "ndim", 0))
-    found = [axis_index(operation, axis, ndim) for axis in (axes if several else [axes])]
+    found = [axis_index(operation, axis, ndim) for axis in (axes if is_several(axes) else [axes])]
     if len(set(found)) < len(found):
         raise ValueError(f"{operation}: axis {axes} names an axis twice")
     return found
@@ -79,10 +85,10 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Tensor:
     return permute_dims(x, order)
 
 
-def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
+def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
     """A view with new axes of length 1 at these positions of the result."""
     x = as_tensor(x)
-    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    ndim = x.ndim + (len(axis) if is_several(axis) else 1)
     shape = list(x.shape)
     for place in sorted(distinct_axes("expand_dims", axis, ndim)):
         shape.insert(place, 1)

@@ -17,6 +17,7 @@ from eager._core.views import broadcast, narrow, reshape
 from eager._kernels.assign import full
 from eager.api.arithmetic import as_operand
 from eager.api.creation import ShapeLike
+from eager.api.manipulation import is_several
 from eager.api.searching import beside, is_at_hand, take
 from eager.primitives.elementwise import not_equal, subtract
 from eager.primitives.helpers import select
@@ -65,7 +66,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
         value = reshape(value, -1, None)
     axis = 0 if axis is None else axis_index("repeat", axis, value.ndim)
     shape = value.shape
-    if type(counts) is int:
+    if isinstance(counts, int):
         if counts < 0:
             raise ValueError(f"repeat: cannot repeat {counts} times")
         front, length, back = shape[:axis], shape[axis], shape[axis + 1 :]
@@ -85,8 +86,7 @@ def _rolled(value: Value, shift: int, axis: int) -> Value:
 
 
 def _integers(numbers: Any) -> list[int]:
-    several = isinstance(numbers, (tuple, list, range)) or getattr(numbers, "ndim", 0)
-    return [operator.index(each) for each in (numbers if several else [numbers])]
+    return [operator.index(each) for each in (numbers if is_several(numbers) else [numbers])]
 
 
 def roll(x: Any, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:

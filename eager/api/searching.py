@@ -95,7 +95,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 def count_nonzero(x: Any, /, axis: reductions.Axis = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are nonzero."""
     value = operand(x)
-    if axis is None and not keepdims and value.dtype.kind in "biu" and is_at_hand(value):
+    if axis is None and not keepdims and is_at_hand(value):
         return result(operand(np.int64(np.count_nonzero(peek(concrete(value))))))
     return reductions.sum(cast(value, params=_BOOL), axis, keepdims=keepdims)
 
@@ -115,7 +115,10 @@ def searchsorted(x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", s
         if order.shape != table.shape:
             raise ValueError(f"searchsorted: a sorter of shape {order.shape} does not fit shape {table.shape}")
         table = operand(take(x1, order))
-    return result(lookup.search(table, operand(x2), params=side))
+    keys = operand(x2)
+    if is_at_hand(table) and is_at_hand(keys):
+        return hold(operand(peek(concrete(table)).searchsorted(peek(concrete(keys)), side)), True)
+    return result(lookup.search(table, keys, params=side))
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
