@@ -1,0 +1,177 @@
+"""The settings that Paddle keeps for the whole process: static mode, the default dtype and the device."""
+
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager._core.device import device_number
+from eager._core.layout import as_dtype
+from eager.compat._bridge import unsupported
+
+
+@dataclass
+class Settings:
+    static: bool = False
+    dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009  (a dtype is immutable)
+    device: str = "cpu"
+
+
+class _Thread(threading.local):
+    recorded: Settings | None = None  # those under which the operation that is being evaluated was recorded
+    grad_enabled = True
+
+
+settings, thread = Settings(), _Thread()
+
+
+def snapshot() -> Settings:
+    """The settings, for ``restore``."""
+    return replace(settings)
+
+
+def restore(state: Settings) -> None:
+    """Bring back the settings of a ``snapshot``."""
+    vars(settings).update(vars(state))
+
+
+@contextmanager
+def under(state: Settings) -> Iterator[None]:
+    outer, thread.recorded = thread.recorded, state
+    try:
+        with nullcontext() if state.device == "cpu" else eager.default_device(state.device):
+            yield
+    finally:
+        thread.recorded = outer
+
+
+def dtype_of(dtype: Any = None) -> np.dtype[Any]:
+    """The dtype of that name, or the default one."""
+    if dtype is None:
+        return (thread.recorded or settings).dtype
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8")):
+        unsupported(f"the dtype {dtype}")
+    return as_dtype(dtype)
+
+
+def set_default_dtype(d: Any) -> None:
+    """Choose the dtype of new floating tensors."""
+    if d is None or dtype_of(d).kind != "f":
+        raise TypeError(f"set_default_dtype: expected float16, float32 or float64, not {d!r}")
+    settings.dtype = dtype_of(d)
+
+
+def get_default_dtype() -> str:
+    """The name of the dtype of new floating tensors."""
+    return settings.dtype.name
+
+
+def enable_static() -> None:
+    """Record operations from now on, for an Executor to evaluate."""
+    settings.static = True
+
+
+def disable_static(place: Any = None) -> None:
+    """Compute operations at once, which is the default."""
+    if place is not None:
+        set_device(place)
+    settings.static = False
+
+
+def in_dynamic_mode() -> bool:
+    """Whether operations are computed at once."""
+    return not settings.static
+
+
+@contextmanager
+def set_grad_enabled(mode: bool) -> Iterator[None]:
+    """A block, or a decorator, in which gradients flow through Paddle's operations or do not."""
+    outer, thread.grad_enabled = thread.grad_enabled, bool(mode)
+    try:
+        yield
+    finally:
+        thread.grad_enabled = outer
+
+
+def no_grad(func: Any = None) -> Any:
+    """A block, or a decorator, in which no gradient flows through Paddle's operations."""
+    return set_grad_enabled(False) if func is None else set_grad_enabled(False)(func)
+
+
+class Place:
+    """Where a tensor is. Paddle's GPUs are the OpenCL devices, best first."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def is_cpu_place(self) -> bool:
+        return self.name == "cpu"
+
+    def is_gpu_place(self) -> bool:
+        return self.name != "cpu"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Place) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"Place({self.name})"
+
+
+class CPUPlace(Place):
+    """The CPU."""
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
+
+
+class CUDAPlace(Place):
+    """The OpenCL device of that number."""
+
+    def __init__(self, device_id: int) -> None:
+        super().__init__(f"gpu:{device_id}")
+
+
+def place_of(device: str) -> Place:
+    number = device_number(device)
+    return CUDAPlace(number - 1) if number else CPUPlace()
+
+
+_warned: set[str] = set()
+
+
+def device_of(place: Any) -> Any:
+    """``eager``'s device for a Place or for Paddle's name of one."""
+    name = place.name if isinstance(place, Place) else place
+    found = re.fullmatch(r"(?:gpu|cuda)(?::(\d+))?", name) if isinstance(name, str) else None
+    if name is None or found is None:
+        return name
+    number = device_number(f"opencl:{found[1] or 0}")
+    device: Any = eager.devices()[number]
+    if device.kind != "gpu" and str(device) not in _warned:
+        _warned.add(str(device))
+        warnings.warn(f"{name} is the OpenCL device {device!r}, which is no GPU", RuntimeWarning, stacklevel=3)
+    return str(device)
+
+
+def set_device(device: Any) -> Place:
+    """Make new tensors on ``"cpu"``, ``"gpu"`` or ``"gpu:N"``."""
+    if not isinstance(device, (str, Place, eager.Device)):
+        raise TypeError(f'set_device: expected a Place or a name such as "cpu" or "gpu:0", not {device!r}')
+    found = str(device_of(device))
+    place = place_of(found)
+    settings.device = found
+    return place
+
+
+def get_device() -> str:
+    """The name of the device on which new tensors are made."""
+    return place_of(settings.device).name

@@ -1,0 +1,279 @@
+"""Static mode's values, and the recording of the calls that give them.
+
+A call runs once under ``eager``'s recorder, on placeholders, which checks it and gives its results' types without
+computing. The graph keeps the call and not its primitives, since those name lengths that a feed may not have.
+"""
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+import eager
+from eager._core import cell
+from eager._core.convert import hold
+from eager._core.dispatch import swap_recorder
+from eager._core.recorder import Recording
+from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.value import spec
+from eager.compat._bridge import lower, unsupported
+from eager.compat.paddle import _context
+from eager.compat.paddle._tensor import fitting, unique_name
+
+# Two lengths to try for an axis of unknown length, which most reshapes and splits divide. An axis of a result is
+# unknown if it differs between the two.
+_PROBES = (5040, 10080)
+_Shape: Any = type(eager.Tensor(0).shape)
+_numbers = itertools.count()
+
+
+class Program:
+    """What static mode records: its inputs, its named values and, in a startup program, its parameters."""
+
+    __module__ = "eager.compat.paddle.static"
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Value] = {}
+        self._named: weakref.WeakValueDictionary[str, Value] = weakref.WeakValueDictionary()
+        self._parameters: list[Parameter] = []
+        self._initializes: list[Node] = []
+        self._original, self._for_test = self, False
+
+    def all_parameters(self) -> list["Parameter"]:
+        """The parameters that were created in this program."""
+        return list(self._parameters)
+
+    def global_block(self) -> "Program":
+        """The program itself, which has one block."""
+        return self
+
+    def clone(self, for_test: bool = False) -> "Program":
+        """A program with the same values, which with ``for_test`` are evaluated as outside training."""
+        twin = Program()
+        vars(twin).update(vars(self), _for_test=for_test or self._for_test)
+        return twin
+
+
+programs = {"main": Program(), "startup": Program()}
+
+
+@dataclass(eq=False)
+class Node:
+    """One call, with an Output for each Value among its arguments. A fed one has a ``feed`` and no function."""
+
+    function: Any
+    arguments: Any = ((), {})
+    feed: Any = None
+    persistent: bool = False  # it is evaluated once, into ``stored``, and again only by its startup program
+    stored: Any = None
+    settings: _context.Settings = field(default_factory=_context.snapshot)
+    program: Program = field(default_factory=lambda: programs["main"]._original)
+    number: int = field(default_factory=lambda: next(_numbers))
+
+
+class Type(NamedTuple):
+    shape: tuple[int, ...]  # with -1 for a length that only a feed tells
+    dtype: np.dtype[Any]
+    device: int = 0
+    layout: Any = None
+
+
+@dataclass(frozen=True)
+class Output:
+    node: Node
+    position: int
+    type: Type
+
+
+class Value:
+    """A result that static mode has recorded. It has a shape and a dtype, and gets data only in ``Executor.run``."""
+
+    __module__ = "eager.compat.paddle.pir"
+    __array_ufunc__ = None
+    persistable = False
+
+    def __init__(self, output: Output, name: str | None = None) -> None:
+        self._output, self.stop_gradient = output, True
+        self.name = name or unique_name("tmp")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+        self._output.node.program._named[name] = self
+
+    @property
+    def shape(self) -> Any:
+        return _Shape(self._output.type.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._output.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return -1 if -1 in self.shape else math.prod(self.shape)
+
+    @property
+    def process_mesh(self) -> Any:
+        return self._output.type.layout and self._output.type.layout.mesh
+
+    @property
+    def placements(self) -> Any:
+        return self._output.type.layout and self._output.type.layout.placements(self.ndim)
+
+    def is_dist(self) -> bool:
+        return self._output.type.layout is not None
+
+    def dist_attr(self) -> Any:
+        """The mesh, and the mesh axis that shards each axis; None if the value is dense."""
+        if not self.is_dist():
+            return None
+        pairs = list(zip(self.process_mesh.dim_names, self.placements, strict=True))
+        specs = [next((name for name, each in pairs if each.is_shard(axis)), None) for axis in range(self.ndim)]
+        return eager.distributed.DistAttr(self.process_mesh, specs)
+
+    def _no_data(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} was recorded in static mode and has no data; fetch it with "
+            f"paddle.static.Executor().run(feed=..., fetch_list=[value])"
+        )
+
+    numpy = item = tolist = __array__ = __bool__ = __int__ = __float__ = __index__ = _no_data
+
+    def __len__(self) -> int:
+        if not self.ndim or self.shape[0] < 0:
+            raise TypeError(f"a value of shape {list(self.shape)} has no known length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"eager does not provide paddle.pir.Value.{name}")
+
+    def __repr__(self) -> str:
+        sharding = f", process_mesh={self.process_mesh}, placements={self.placements}" if self.is_dist() else ""
+        return f"Value(name={self.name!r}, shape={list(self.shape)}, dtype={self.dtype}{sharding})"
+
+
+class Parameter(Value):
+    """A value that keeps its data from one run to the next."""
+
+    persistable = True
+
+    def __init__(self, output: Output, name: str, trainable: bool, variable: Node) -> None:
+        super().__init__(output, name)
+        self.stop_gradient, self._variable = not trainable, variable
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def set_value(self, value: Any) -> None:
+        """Give the parameter ``value``, until its startup program runs again."""
+        self._variable.stored = eager.array(fitting("set_value", self, value).numpy())
+
+
+class _Checking(Recording):
+    def __init__(self, name: str) -> None:
+        super().__init__(tracing=True, isolated=True)
+        self.name = name
+
+    def stand_in(self, root: eager.Tensor) -> Any:
+        return self.placeholder(cell.spec_of(root), cell.layout_in(root))
+
+    def assume(self, facts: Any) -> None:
+        """Nothing is replayed, so nothing can go stale."""
+
+    def refuse(self) -> NoReturn:
+        unsupported(f"{self.name} in static mode with these arguments: its shape or its checks need a tensor's data")
+
+
+def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, unknown: int) -> tuple[Any, list[Type]]:
+    """The results of a call, without data, and their types if every unknown length is ``unknown``."""
+    checking = _Checking(name)
+
+    def placeholder(leaf: Any) -> Any:
+        if not isinstance(leaf, Output):
+            return lower(leaf)
+        shape, dtype, device, layout = leaf.type
+        shape = tuple(unknown if length < 0 else length for length in shape)
+        return hold(checking.placeholder(spec(shape, dtype, device), layout))
+
+    outer = swap_recorder(checking)
+    try:
+        args, kwargs = tree_map(placeholder, arguments)
+        with _context.under(_context.settings):
+            results = function(*args, **kwargs)
+        types = [Type(tuple(x.shape), x.dtype, cell.spec_of(x).device, cell.layout_in(x)) for x in leaves(results)]
+        return results, types
+    finally:
+        swap_recorder(outer)
+        checking.discard()
+
+
+def _implied_lengths(arguments: Any) -> list[int]:
+    """What an unknown length may have to be: that of another axis, or what fills a shape that is asked for."""
+    shapes = [getattr(each, "type", each).shape for each in leaves(arguments) if _is_array(each)]
+    numbers = [each for each in leaves(arguments) if type(each) is int and each > 0]
+    known = [abs(math.prod(shape)) or 1 for shape in shapes if -1 in shape]
+    fills = [math.prod(numbers) // each for each in known] + [sum(numbers)]
+    return [each for each in dict.fromkeys([*itertools.chain(*shapes), *fills, *numbers]) if each > 1] + [1]
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, (Output, eager.Tensor, np.ndarray))
+
+
+def _inferred(name: str, function: Callable[..., Any], arguments: Any) -> tuple[Any, list[Type]]:
+    shapes = [list(each.type.shape) for each in leaves(arguments) if isinstance(each, Output)]
+    if not any(-1 in shape for shape in shapes):
+        return _rehearsed(name, function, arguments, 0)
+    try:
+        (results, types), (_, others) = (_rehearsed(name, function, arguments, length) for length in _PROBES)
+    except (ValueError, IndexError) as error:
+        for length in _implied_lengths(arguments):
+            try:
+                return _rehearsed(name, function, arguments, length)
+            except (ValueError, IndexError):
+                continue
+        message = str(error).replace(str(_PROBES[0]), "-1")
+        raise type(error)(f"{name} cannot take shapes {', '.join(map(str, shapes))}: {message}") from None
+    if len(types) != len(others):
+        raise ValueError(f"{name}: the number of results depends on an unknown length in {shapes}")
+    return results, [
+        own._replace(shape=tuple(a if a == b else -1 for a, b in zip(own.shape, other.shape, strict=True)))
+        for own, other in zip(types, others, strict=True)
+    ]
+
+
+def _kept(leaf: Any) -> Any:
+    if isinstance(leaf, Value):
+        return leaf._output
+    if isinstance(leaf, eager.Parameter):
+        return leaf  # each run reads it afresh
+    return lower(leaf).copy() if isinstance(leaf, (eager.Tensor, np.ndarray)) else leaf
+
+
+def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """The Values that a call will give. A function's ``outline`` stands in for it if NumPy would do its work."""
+    arguments = tree_map(_kept, (args, kwargs))
+    results, types = _inferred(name, getattr(function, "outline", function), arguments)
+    node = Node(function, arguments)
+    return unflatten(results, [Value(Output(node, i, each)) for i, each in enumerate(types)])

@@ -1,0 +1,80 @@
+"""The dtypes that Paddle gives to Python's data and to mixed operands."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager.compat.paddle._context import dtype_of
+
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def _usual(kind: str) -> np.dtype[Any]:
+    if kind in "fc":
+        return dtype_of() if kind == "f" else np.result_type(dtype_of(), np.complex64)
+    return np.dtype(np.bool_ if kind == "b" else np.int64)
+
+
+def tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
+    """``data`` as a tensor: an array keeps its dtype, and Python's floats take the default one."""
+    if isinstance(data, eager.Tensor) and dtype is None and device is None:
+        return data
+    if data is None:
+        raise TypeError("expected a tensor, an ndarray, a number or a list of them, not None")
+    if dtype is not None:
+        return eager.array(data, dtype_of(dtype), device=device)
+    if isinstance(data, (eager.Tensor, np.ndarray, np.generic)):
+        return eager.array(data, device=device)
+    x = eager.array(data, device="cpu" if isinstance(data, (float, complex)) else device)
+    if x.dtype in (np.float64, np.complex128):
+        return eager.array(data, _usual(x.dtype.kind), device=device)
+    return x
+
+
+def floating(x: Any) -> Any:
+    """``x``, in the default dtype if it holds integers."""
+    x = tensor(x)
+    return x if x.dtype.kind in "fc" else x.astype(dtype_of())
+
+
+def _joined(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    low, high = sorted((first, second), key=lambda dtype: _RANKS[dtype.kind])
+    return high if low.kind not in "fc" and high.kind in "fc" else np.result_type(low, high)
+
+
+def promoted(*operands: Any, inexact: bool = False) -> list[Any]:
+    """The operands in one dtype. A 0-d tensor, and after it a number, counts only if it is of a higher kind."""
+    given = [each.item() if isinstance(each, np.generic) else each for each in operands]
+    numbers = [each for each in given if isinstance(each, (int, float, complex))]
+    given = [each if isinstance(each, (int, float, complex)) else tensor(each) for each in given]
+    tensors = [each for each in given if isinstance(each, eager.Tensor)]
+    groups = (
+        [each.dtype for each in tensors if each.ndim],
+        [each.dtype for each in tensors if not each.ndim],
+        [_usual(np.dtype(type(each)).kind) for each in numbers],
+    )
+    dtype: Any = None
+    for group in filter(None, groups):
+        own = group[0]
+        for each in group[1:]:
+            own = _joined(own, each)
+        if dtype is None or _RANKS[own.kind] > _RANKS[dtype.kind]:
+            dtype = own if dtype is None else _joined(dtype, own)
+    if inexact and dtype.kind not in "fc":
+        dtype = dtype_of()
+    if not tensors:
+        return [eager.array(each, dtype) for each in given]
+    return [each.astype(dtype) if isinstance(each, eager.Tensor) and each.dtype != dtype else each for each in given]
+
+
+def integers(given: Any) -> tuple[int, ...]:
+    """A shape or some axes, given as a number, a tensor, or a list of either."""
+    listed = given.tolist() if isinstance(given, (eager.Tensor, np.ndarray)) else given
+    listed = listed if isinstance(listed, (list, tuple, range)) else [listed]
+    return tuple(operator.index(each.item() if isinstance(each, eager.Tensor) else each) for each in listed)
+
+
+def integer(given: Any) -> int:
+    return operator.index(given.item() if isinstance(given, eager.Tensor) else given)
