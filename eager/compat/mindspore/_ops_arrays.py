@@ -1,0 +1,395 @@
+"""Operators that make, cast, reshape, join and cut tensors."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal
+
+import numpy as np
+
+import eager
+from eager import Tensor
+from eager._core.layout import axis_index
+from eager.compat.mindspore._conventions import promoted
+from eager.compat.mindspore._ops_arguments import Count, Ints, Kind, Positive, Shape, Tensors, ranked
+from eager.compat.mindspore._ops_math import numpy, unary
+from eager.compat.mindspore._ops_table import Plain, op, row, rows
+from eager.compat.mindspore._tensor import converted
+
+rows(
+    unary,
+    {
+        "Identity identity deepcopy": lambda x: x,
+        "Shape shape shape_": lambda x: tuple(x.shape),
+        "TensorShape dyn_shape": lambda x: eager.array(x.shape, np.int64),
+        "DynamicShape": lambda x: eager.array(x.shape, np.int32),
+        "Rank rank": lambda x: x.ndim,
+        "Size size +numel": lambda x: x.size,
+        "DType dtype": lambda x: x.dtype,
+        "+is_floating_point": lambda x: x.dtype.kind == "f",
+        "+is_complex": lambda x: x.dtype.kind == "c",
+        "Flatten": lambda x: x.reshape(x.shape[0] if x.ndim else 1, math.prod(x.shape[1:])),
+        "+ravel": lambda x: x.reshape(-1),
+        "+t": lambda x: ranked("t", x, 0, 1, 2).T,
+        "+adjoint": lambda x: eager.conj(x.mT),
+        "+fliplr": lambda x: eager.flip(x, 1),
+        "+flipud": lambda x: eager.flip(x, 0),
+        "Diag +diag": lambda x: numpy.diag(x.reshape(-1)).reshape(*x.shape, *x.shape),
+        "Trace trace": lambda x: numpy.trace(ranked("trace", x, 2)).astype(x.dtype),
+    },
+)
+row("is_tensor", lambda obj: isinstance(obj, Tensor))
+row("shape_mul", lambda shape: math.prod(shape))
+
+
+@op("DiagPart")
+def _diag_part(x: Tensor) -> Any:
+    half = x.shape[: x.ndim // 2]
+    if not half or x.shape != (*half, *half):
+        raise ValueError(f"DiagPart: shape {x.shape} does not have two equal halves")
+    return numpy.diagonal(x.reshape(math.prod(half), math.prod(half))).reshape(half)
+
+
+@op("Cast cast")
+def _cast(x: Any, dtype: Kind) -> Tensor:
+    return x.astype(dtype, copy=False) if isinstance(x, Tensor) else eager.array(x).astype(dtype)
+
+
+@op("ScalarToTensor ScalarToArray scalar_to_tensor scalar_to_array")
+def _scalar_to_tensor(x: Any, dtype: Kind = np.float32) -> Tensor:
+    return _cast(x, dtype)
+
+
+row("ScalarCast scalar_cast", lambda x, dtype: _cast(x, dtype).item())
+row("TupleToArray tuple_to_array", lambda x: eager.array(x, np.int32 if isinstance(x[0], int) else np.float32))
+
+
+@op("full FillV2")
+def _full(shape: Shape, fill_value: Any, *, dtype: Kind | None = None) -> Tensor:
+    value = fill_value if isinstance(fill_value, Tensor) else converted(fill_value, dtype)
+    if value.size != 1:
+        raise ValueError(f"a fill value must be one number, not of shape {value.shape}")
+    return eager.full(shape, value.reshape(()), value.dtype if dtype is None else dtype)
+
+
+@op("Fill fill")
+def _fill(type: Kind, shape: Shape, value: Any) -> Tensor:
+    return _full(shape, _cast(value, type))
+
+
+@op("full_like Fills +fills")
+def _full_like(x: Tensor, fill_value: Any, *, dtype: Kind | None = None) -> Tensor:
+    return _fill(x.dtype if dtype is None else dtype, x.shape, fill_value)
+
+
+def _constant(name: str, make: Plain, make_like: Plain) -> None:
+    def shaped(shape: Shape, dtype: Kind | None = None) -> Any:
+        return make(shape, np.float32 if dtype is None else dtype)
+
+    def like(x: Tensor, dtype: Kind | None = None) -> Any:
+        return make_like(x, dtype)
+
+    def new(x: Tensor, shape: Shape, dtype: Kind | None = None) -> Any:
+        return make(shape, x.dtype if dtype is None else dtype)
+
+    row(f"{name.title()} {name}", shaped)
+    row(f"{name.title()}Like {name}_like", like)
+    row(f".new_{name}", new)
+
+
+_constant("zeros", eager.zeros, eager.zeros_like)
+_constant("ones", eager.ones, eager.ones_like)
+
+
+@op("Eye eye")
+def _eye(n: Count, m: Count | None = None, dtype: Kind | None = None) -> Tensor:
+    return eager.eye(n, m, dtype=np.float32 if dtype is None else dtype)
+
+
+@op("arange range")
+def _arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Kind | None = None) -> Tensor:
+    given = (0, start, step) if end is None else (start, end, step)
+    numbers = [each.item() if isinstance(each, Tensor) else each for each in given]
+    if numbers[2] == 0:
+        raise ValueError("arange: step must not be 0")
+    common = next(each.dtype for each in promoted(*given) if isinstance(each, Tensor))
+    return eager.arange(*numbers).astype(common if dtype is None else dtype)
+
+
+@op("Range")
+def _range(start: Any, limit: Any, delta: Any, *, maxlen: Positive = 1000000) -> Tensor:
+    found = _arange(start, limit, delta)
+    if len(found) > maxlen or (not len(found) and start != limit):
+        raise ValueError(f"Range: steps of {delta} do not lead from {start} to {limit} in at most {maxlen}")
+    return found
+
+
+@op("LinSpace linspace")
+def _linspace(start: Any, end: Any, steps: Positive) -> Any:
+    start, end, _ = (each if isinstance(each, Tensor) else converted(each) for each in promoted(start, end, 0.0))
+    return numpy.linspace(start, end, steps, axis=-1).astype(start.dtype, copy=False)
+
+
+@op("Meshgrid")
+def _meshgrid(x: Tensors, *, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    return tuple(eager.meshgrid(*[ranked("Meshgrid", each, 1) for each in x], indexing=indexing))
+
+
+row("meshgrid", lambda *inputs, indexing="xy": _meshgrid(list(inputs), indexing=indexing))
+
+
+@op("Reshape reshape")
+def _reshape(x: Tensor, shape: Ints) -> Tensor:
+    return eager.reshape(x, shape)
+
+
+@op("Transpose transpose permute")
+def _transpose(x: Tensor, input_perm: Ints) -> Tensor:
+    return eager.permute_dims(x, input_perm)
+
+
+@op("ExpandDims +expand_dims +unsqueeze")
+def _expand_dims(x: Tensor, axis: int) -> Tensor:
+    return eager.expand_dims(x, axis)
+
+
+@op("Squeeze +squeeze")
+def _squeeze(x: Tensor, *, axis: Ints | None = ()) -> Tensor:
+    return eager.squeeze(x, axis or None)
+
+
+def _flattening(first: int) -> Plain:
+    def call(x: Tensor, order: Literal["C", "F"] = "C", *, start_dim: int = first, end_dim: int = -1) -> Tensor:
+        if x.ndim < 2:
+            return x.reshape(-1)
+        return eager.ops.flatten(x.T if order == "F" else x, start_dim, end_dim)
+
+    return call
+
+
+row("flatten", _flattening(1))
+row(".flatten", _flattening(0))
+row("+swapaxes +swapdims", lambda x, axis0, axis1: eager.swapaxes(x, axis0, axis1))
+row("+moveaxis +movedim", lambda x, source, destination: eager.moveaxis(x, source, destination))
+row("diagonal", lambda x, offset=0, dim1=0, dim2=1: numpy.diagonal(x, offset, dim1, dim2))
+row(".diagonal", lambda x, offset=0, axis1=0, axis2=1: numpy.diagonal(x, offset, axis1, axis2))
+row("+diagflat", lambda x, offset=0: numpy.diagflat(x, offset))
+row("+rot90", lambda x, k, axis: numpy.rot90(x, k, axis))
+row(".expand_as", lambda x, y: eager.broadcast_to(x, y.shape))
+row(".reshape_as .view_as", lambda x, y: eager.reshape(x, y.shape))
+
+
+@op(".trace")
+def _trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Kind | None = None) -> Any:
+    return numpy.trace(x, offset, axis1, axis2).astype(x.dtype if dtype is None else dtype)
+
+
+@op("+diff")
+def _diff(x: Tensor, n: Count = 1, axis: int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Any:
+    return eager.diff(x, n=n, axis=axis, prepend=prepend, append=append)
+
+
+@op("BroadcastTo +broadcast_to +expand")
+def _broadcast_to(x: Tensor, *, shape: Ints) -> Tensor:
+    """A length of -1 keeps the input's."""
+    new = len(shape) - x.ndim
+    if new < 0 or -1 in shape[:new]:
+        raise ValueError(f"BroadcastTo: cannot stretch shape {x.shape} to {shape}")
+    return eager.broadcast_to(x, [x.shape[i - new] if n == -1 else n for i, n in enumerate(shape)])
+
+
+@op("Expand DynamicBroadcastTo")
+def _expand(x: Tensor, shape: Ints) -> Tensor:
+    return _broadcast_to(x, shape=shape)
+
+
+@op("Tile +tile")
+def _tile(x: Tensor, multiples: Shape) -> Tensor:
+    return eager.tile(x, multiples)
+
+
+@op("+repeat_interleave .repeat")
+def _repeat(x: Tensor, repeats: Shape, axis: int | None = None) -> Any:
+    return numpy.repeat(x, repeats[0] if len(repeats) == 1 else list(repeats), axis)
+
+
+@op("repeat_elements")
+def _repeat_elements(x: Tensor, rep: Positive, axis: int = 0) -> Any:
+    return _repeat(x, (rep,), axis)
+
+
+@op("ReverseV2 +reverse +flip")
+def _flip(x: Tensor, *, axis: Ints) -> Tensor:
+    return eager.flip(x, axis)
+
+
+@op("Roll")
+def _roll(x: Tensor, *, shift: Ints, axis: Ints | None) -> Tensor:
+    return eager.roll(x, shift, axis=axis)
+
+
+@op("+roll")
+def _roll_function(x: Tensor, shifts: Ints, axis: Ints | None = None) -> Tensor:
+    return _roll(x, shift=shifts, axis=axis)
+
+
+def _triangle(plain: Plain) -> Plain:
+    def call(x: Tensor, *, diagonal: int = 0) -> Any:
+        return plain(x, k=diagonal)
+
+    return call
+
+
+rows(_triangle, {"Tril +tril": eager.tril, "Triu +triu": eager.triu})
+
+
+def _joining(plain: Plain) -> Plain:
+    def call(x: Tensors, *, axis: int = 0) -> Any:
+        return plain(x, axis)
+
+    return call
+
+
+rows(_joining, {"Concat concat cat": eager.concat, "Stack Pack stack": eager.stack})
+rows(
+    lambda plain: lambda x: plain(promoted(*x)),
+    {"hstack": np.hstack, "vstack": np.vstack, "dstack": np.dstack, "column_stack": np.column_stack},
+)
+rows(
+    lambda plain: lambda x: tuple(map(plain, x)) if isinstance(x, (tuple, list)) else plain(x),
+    {"atleast_1d": np.atleast_1d, "atleast_2d": np.atleast_2d, "atleast_3d": np.atleast_3d},
+)
+rows(
+    lambda plain: lambda x, indices_or_sections: tuple(plain(x, indices_or_sections)),
+    {"+hsplit": np.hsplit, "+vsplit": np.vsplit, "+dsplit": np.dsplit},
+)
+row("+tensor_split", lambda x, indices_or_sections, axis=0: tuple(numpy.array_split(x, indices_or_sections, axis)))
+
+
+@op("Unstack Unpack unstack +unbind")
+def _unstack(x: Tensor, *, axis: int = 0, num: int | None = None) -> tuple[Tensor, ...]:
+    parts = tuple(eager.unstack(x, axis=axis))
+    if num not in (None, len(parts)):
+        raise ValueError(f"Unstack: axis {axis} of shape {x.shape} does not have length {num}")
+    return parts
+
+
+def _length(x: Tensor, axis: int) -> int:
+    return x.shape[axis_index("split", axis, x.ndim)]
+
+
+@op("Split")
+def _split_evenly(x: Tensor, *, axis: int = 0, output_num: Positive = 1) -> tuple[Tensor, ...]:
+    if _length(x, axis) % output_num:
+        raise ValueError(f"Split: axis {axis} of shape {x.shape} does not divide into {output_num}")
+    return tuple(numpy.split(x, output_num, axis))
+
+
+@op("+split")
+def _split(x: Tensor, split_size_or_sections: Any = None, axis: int = 0, output_num: Positive | None = None) -> Any:
+    sizes, length = split_size_or_sections, _length(x, axis)
+    if sizes is None:  # the signature before 2.0
+        return _split_evenly(x, axis=axis, output_num=output_num or 1)
+    if output_num is not None:
+        raise TypeError("split: give split_size_or_sections or output_num, not both")
+    if type(sizes) is int and sizes > 0:
+        return tuple(numpy.split(x, list(range(sizes, length, sizes)), axis))
+    if not isinstance(sizes, (int, tuple, list)):
+        raise TypeError(f"split: split_size_or_sections must be an integer or a sequence of them, not {sizes!r}")
+    if isinstance(sizes, int) or sum(sizes) != length or min(sizes) < 0:
+        raise ValueError(f"split: cannot cut a length of {length} into parts of {sizes}")
+    return tuple(numpy.split(x, list(accumulate(sizes[:-1])), axis))
+
+
+@op("SplitV")
+def _split_v(x: Tensor, *, size_splits: Ints, split_dim: int, num_split: Positive) -> Any:
+    if len(size_splits) != num_split:
+        raise ValueError(f"SplitV: {size_splits} are not {num_split} sizes")
+    rest = _length(x, split_dim) - sum(size_splits) - 1
+    return _split(x, [rest if n == -1 else n for n in size_splits], split_dim)
+
+
+@op("+chunk")
+def _chunk(x: Tensor, chunks: Positive, axis: int = 0) -> Any:
+    return _split(x, max(-(-_length(x, axis) // chunks), 1), axis)
+
+
+def padded(x: Tensor, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Any = 0) -> Tensor:
+    """``x`` with its last axes padded by a (before, after) pair each. A negative amount crops."""
+    if len(pairs) > x.ndim or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"pad: {pairs} is not a pair for each of some axes of shape {x.shape}")
+    pairs = [*[(0, 0)] * (x.ndim - len(pairs)), *pairs]
+    widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    if mode in ("reflect", "symmetric") and any(
+        max(pair) > n - (mode == "reflect") for pair, n in zip(widths, x.shape, strict=True)
+    ):
+        raise ValueError(f"pad: shape {x.shape} is too small to be mirrored by {pairs}")
+    if any(map(any, widths)):
+        x = numpy.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
+    return x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
+
+
+def _every_axis(x: Tensor, paddings: Any) -> Any:
+    pairs = paddings.tolist() if isinstance(paddings, Tensor) else paddings
+    if not isinstance(pairs, (tuple, list)) or not all(isinstance(pair, (tuple, list)) for pair in pairs):
+        raise TypeError(f"Pad: paddings must be a tuple of pairs, not {paddings!r}")
+    if len(pairs) != x.ndim or any(n < 0 for pair in pairs for n in pair):
+        raise ValueError(f"Pad: {pairs} is not a pair of amounts from 0 for each axis of shape {x.shape}")
+    return pairs
+
+
+@op("Pad")
+def _pad_with_zeros(x: Tensor, *, paddings: Any) -> Tensor:
+    return padded(x, _every_axis(x, paddings))
+
+
+@op("MirrorPad mirror_pad")
+def mirror_pad(x: Tensor, paddings: Any, *, mode: Literal["reflect", "symmetric"] = "reflect") -> Tensor:
+    return padded(x, _every_axis(x, paddings), mode)
+
+
+@op("PadV3")
+def _pad_v3(
+    x: Tensor,
+    paddings: Ints,
+    constant_value: Any = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "circular"] = "constant",
+    paddings_contiguous: bool = True,
+) -> Tensor:
+    """The amounts start from the last axis."""
+    half = len(paddings) // 2
+    if len(paddings) % 2:
+        raise ValueError(f"pad: {paddings} is not two amounts for each axis")
+    if mode != "constant" and constant_value not in (None, 0):
+        raise ValueError(f"pad: mode {mode!r} takes no value")
+    sides = (paddings[::2], paddings[1::2]) if paddings_contiguous else (paddings[:half], paddings[half:])
+    value = 0 if constant_value is None else constant_value
+    return padded(x, list(zip(*sides, strict=True))[::-1], "wrap" if mode == "circular" else mode, value)
+
+
+@op("pad")
+def _pad(
+    x: Tensor,
+    padding: Any,
+    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
+    value: Any = None,
+) -> Tensor:
+    amounts = padding.tolist() if isinstance(padding, Tensor) else padding
+    if amounts and isinstance(amounts[0], (tuple, list)) and mode == "constant":  # the form before 2.0
+        return padded(x, _every_axis(x, amounts), mode, value or 0)
+    return _pad_v3(x, tuple(amounts), value, mode="edge" if mode == "replicate" else mode)
+
+
+@op("DepthToSpace")
+def _depth_to_space(x: Tensor, *, block_size: Positive) -> Tensor:
+    (batch, _, height, width), n = ranked("DepthToSpace", x, 4).shape, block_size
+    blocks = eager.reshape(x, (batch, n, n, -1, height, width))
+    return eager.reshape(blocks.transpose(0, 3, 4, 1, 5, 2), (batch, -1, height * n, width * n))
+
+
+@op("SpaceToDepth")
+def _space_to_depth(x: Tensor, *, block_size: Positive) -> Tensor:
+    (batch, channels, height, width), n = ranked("SpaceToDepth", x, 4).shape, block_size
+    blocks = eager.reshape(x, (batch, channels, height // n, n, width // n, n))
+    return eager.reshape(blocks.transpose(0, 3, 5, 1, 2, 4), (batch, -1, height // n, width // n))

@@ -1,0 +1,76 @@
+"""Operators that write their inputs, order effects, or take objects that are no tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import eager
+from eager import Tensor
+from eager.compat.mindspore._conventions import assign
+from eager.compat.mindspore._ops_arguments import Floats, same_shape
+from eager.compat.mindspore._ops_table import CLASSES, FUNCTIONS, Plain, Primitive, op
+
+
+def _as_is(class_name: str, function_names: str, plain: Plain) -> None:
+    """An operator that gets its arguments unlowered, and so keeps their identity."""
+
+    def init(self: Primitive) -> None:
+        Primitive.__init__(self, class_name)
+
+    body = {"__init__": init, "__call__": staticmethod(plain), "__module__": "eager.compat.mindspore.ops.operations"}
+    CLASSES[class_name] = type(class_name, (Primitive,), body)
+    FUNCTIONS.update(dict.fromkeys(function_names.split(), plain))
+
+
+def _assigning(kind: str) -> Plain:
+    return lambda variable, value: assign(kind, variable, value)
+
+
+_as_is("Assign", "assign", _assigning("assign"))
+_as_is("AssignAdd", "assign_add", _assigning("assign_add"))
+_as_is("AssignSub", "assign_sub", _assigning("assign_sub"))
+_as_is("Depend", "depend", lambda value, expr: value)  # effects already happen in program order
+_as_is("Partial", "partial", functools.partial)
+_as_is("Print", "print_", print)
+_as_is("MakeTuple", "make_tuple", lambda *items: items)
+_as_is("TupleGetItem", "tuple_getitem", lambda items, index: items[index])
+_as_is("IsInstance", "isinstance_", isinstance)
+FUNCTIONS["tuple_len"] = FUNCTIONS["list_len"] = len
+
+
+def constexpr(
+    fn: Plain | None = None,
+    get_instance: bool = True,
+    name: str | None = None,
+    reuse_result: bool = True,
+    check: bool = True,
+) -> Callable[..., Any]:
+    """Mark a function of constants. Python runs at every call, so it needs nothing more."""
+    if fn is None:
+        return functools.partial(constexpr, get_instance=get_instance)
+    return fn if get_instance else lambda: fn
+
+
+@op("ApplyGradientDescent", writes="var")
+def _gradient_descent(var: Floats, alpha: Any, delta: Floats) -> Tensor:
+    same_shape("ApplyGradientDescent", var, delta)
+    return eager.ops.assign_sub(var, alpha * delta)
+
+
+@op("ApplyMomentum", writes="variable accumulation")
+def _momentum(
+    variable: Floats,
+    accumulation: Floats,
+    learning_rate: Any,
+    gradient: Floats,
+    momentum: Any,
+    *,
+    use_nesterov: bool = False,
+    use_locking: bool = False,
+    gradient_scale: float = 1.0,
+) -> Tensor:
+    same_shape("ApplyMomentum", variable, accumulation, gradient)
+    gradient = gradient * gradient_scale
+    accumulation[...] = accumulation * momentum + gradient
+    step = gradient + accumulation * momentum if use_nesterov else accumulation
+    return eager.ops.assign_sub(variable, learning_rate * step)

@@ -1,0 +1,289 @@
+"""Activations and losses."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+import eager
+from eager import Tensor, ops, special, where
+from eager.compat.mindspore._ops_arguments import Floats, Fraction, Indices, Ints, Kind, Reduction, ranked, same_shape
+from eager.compat.mindspore._ops_table import Plain, op, row, rows
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def widening(plain: Plain) -> Plain:
+    """float16 is computed in float32 and rounded once."""
+
+    def call(x: Floats) -> Any:
+        return plain(x.astype(np.float32)).astype(x.dtype) if x.dtype == np.float16 else plain(x)
+
+    return call
+
+
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """``clip``, with no gradient at the bounds."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def relu6(x: Tensor) -> Tensor:
+    return where(x > 6, 6, ops.relu(x))
+
+
+def hard_sigmoid(x: Tensor) -> Tensor:
+    return _between(x + 3, 0, 6) / 6
+
+
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x)
+
+
+def tanh_gelu(x: Tensor) -> Tensor:
+    return ops.gelu(x, approximate=True)
+
+
+def fast_gelu(x: Tensor) -> Tensor:
+    return x * special.expit(1.702 * x)
+
+
+@op("ReLU relu")
+def _relu(x: Tensor) -> Tensor:
+    return ops.relu(x)
+
+
+rows(
+    widening,
+    {
+        "ReLU6 relu6": relu6,
+        "Sigmoid +sigmoid": special.expit,
+        "logsigmoid": special.log_expit,
+        "HSigmoid hardsigmoid": hard_sigmoid,
+        "HSwish hardswish": hard_swish,
+        "GeLU Gelu": tanh_gelu,
+        "FastGeLU FastGelu fast_gelu": fast_gelu,
+        "SiLU silu": ops.silu,
+        "Softplus": ops.softplus,
+        "Softsign softsign": lambda x: x / (1 + abs(x)),
+        "SeLU selu": lambda x: _SELU_SCALE * ops.elu(x, _SELU_ALPHA),
+        "Mish mish": lambda x: x * eager.tanh(ops.softplus(x)),
+        "tanhshrink": lambda x: x - eager.tanh(x),
+    },
+)
+
+
+@op("gelu")
+def _gelu(x: Floats, approximate: Literal["none", "tanh"] = "none") -> Any:
+    return widening(tanh_gelu if approximate == "tanh" else ops.gelu)(x)
+
+
+@op("softplus")
+def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Tensor:
+    return where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
+
+
+@op("Elu elu")
+def _elu(x: Floats, *, alpha: float = 1.0) -> Tensor:
+    return ops.elu(x, alpha)
+
+
+@op("CeLU celu")
+def _celu(x: Floats, *, alpha: float = 1.0) -> Tensor:
+    if alpha == 0:
+        raise ValueError("CeLU: alpha must not be 0")
+    return where(x > 0, x, alpha * eager.expm1(x / alpha))
+
+
+@op("leaky_relu")
+def _leaky_relu(x: Floats, alpha: float = 0.2) -> Tensor:
+    return ops.leaky_relu(x, alpha)
+
+
+@op("PReLU prelu")
+def prelu(x: Floats, weight: Floats) -> Tensor:
+    if ranked("PReLU's weight", weight, 1).size not in (1, *x.shape[1:2]):
+        raise ValueError(f"PReLU: {weight.size} weights are not one, or one for each channel of shape {x.shape}")
+    return where(x > 0, x, weight.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim else ()) * x)
+
+
+@op("hardtanh")
+def _hardtanh(x: Floats, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    return _between(x, min_val, max_val)
+
+
+@op("HShrink +hardshrink")
+def hard_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
+    return where(abs(x) <= lambd, 0, x)
+
+
+@op("SoftShrink softshrink +soft_shrink")
+def soft_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
+    if lambd < 0:
+        raise ValueError(f"SoftShrink: lambd must be at least 0, not {lambd}")
+    return where(abs(x) <= lambd, 0, x - lambd * eager.sign(x))
+
+
+@op("threshold")
+def _threshold(x: Floats, thr: float, value: float) -> Tensor:
+    return where(x > thr, x, value)
+
+
+@op("GLU glu")
+def _glu(x: Floats, *, axis: int = -1) -> Any:
+    values, gates = np.split(x, 2, axis)
+    return values * special.expit(gates)
+
+
+@op("Softmax")
+def _softmax(x: Floats, *, axis: Ints = (-1,)) -> Tensor:
+    if len(axis) != 1:
+        raise ValueError(f"Softmax takes one axis, not {axis}")
+    return ops.softmax(x, axis[0])
+
+
+@op("+softmax")
+def _softmax_function(x: Tensor, axis: Ints = (-1,), *, dtype: Kind | None = None) -> Tensor:
+    return _softmax(x if dtype is None else x.astype(dtype), axis=axis)
+
+
+@op("softmin")
+def _softmin(x: Tensor, axis: Ints = (-1,), *, dtype: Kind | None = None) -> Tensor:
+    return _softmax_function(-x, axis, dtype=dtype)
+
+
+@op("LogSoftmax +log_softmax")
+def _log_softmax(x: Floats, *, axis: int = -1) -> Tensor:
+    return ops.log_softmax(x, axis)
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _broadcasting(plain: Plain) -> Plain:
+    def call(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Any:
+        return plain(*eager.broadcast_arrays(x, target), reduction)
+
+    return call
+
+
+rows(_broadcasting, {"mse_loss": ops.mse_loss, "l1_loss": ops.l1_loss})
+
+
+@op("SmoothL1Loss smooth_l1_loss")
+def smooth_l1_loss(x: Floats, target: Floats, *, beta: float = 1.0, reduction: Reduction = "none") -> Tensor:
+    return ops.smooth_l1_loss(x, target, beta, reduction)
+
+
+@op("huber_loss")
+def _huber_loss(x: Floats, target: Floats, reduction: Reduction = "mean", delta: float = 1.0) -> Tensor:
+    return delta * ops.smooth_l1_loss(x, target, delta, reduction)
+
+
+@op("SoftMarginLoss soft_margin_loss")
+def soft_margin_loss(x: Floats, target: Floats, *, reduction: Reduction = "mean") -> Tensor:
+    same_shape("SoftMarginLoss", x, target)
+    return _reduced(ops.softplus(-x * target), reduction)
+
+
+@op("KLDivLoss kl_div")
+def kl_div(x: Floats, target: Floats, *, reduction: Literal["mean", "sum", "none", "batchmean"] = "mean") -> Tensor:
+    same_shape("KLDivLoss", x, target)
+    losses = where(target > 0, target * (eager.log(target) - x), 0)
+    return losses.sum() / math.prod(x.shape[:1]) if reduction == "batchmean" else _reduced(losses, reduction)
+
+
+@op("BinaryCrossEntropy binary_cross_entropy")
+def binary_cross_entropy(
+    x: Floats, target: Floats, weight: Floats | None = None, *, reduction: Reduction = "mean"
+) -> Tensor:
+    same_shape("BinaryCrossEntropy", x, target)
+    losses = -(target * eager.log(x + 1e-12) + (1 - target) * eager.log(1 - x + 1e-12))
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@op("SigmoidCrossEntropyWithLogits")
+def sigmoid_cross_entropy(x: Floats, target: Floats) -> Tensor:
+    return ops.binary_cross_entropy_with_logits(x, target, "none")
+
+
+@op("BCEWithLogitsLoss binary_cross_entropy_with_logits")
+def _bce_with_logits(
+    x: Floats,
+    target: Floats,
+    weight: Floats | None = None,
+    pos_weight: Floats | None = None,
+    *,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    losses = sigmoid_cross_entropy(x, target)
+    if pos_weight is not None:
+        losses = losses + (pos_weight - 1) * target * ops.softplus(-x)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@op("SoftmaxCrossEntropyWithLogits")
+def _softmax_cross_entropy(x: Floats, target: Floats) -> tuple[Tensor, Tensor]:
+    """The losses, and their gradient where each row of labels sums to 1."""
+    x, target = eager.broadcast_arrays(ranked("SoftmaxCrossEntropyWithLogits", x, 2), target)
+    return ops.cross_entropy(x, target, "none"), ops.softmax(x) - target
+
+
+@op("SparseSoftmaxCrossEntropyWithLogits")
+def _sparse_cross_entropy(x: Floats, target: Indices, *, is_grad: bool = False) -> Any:
+    return (eager.grad(ops.cross_entropy) if is_grad else ops.cross_entropy)(x, target)
+
+
+def _weighted_nll(x: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float) -> Any:
+    """The loss, and the total weight of the labels that count."""
+    counts = target != ignored
+    labels = where(counts, target, 0)
+    losses = ops.nll_loss(x, labels, "none")
+    weights = counts.astype(x.dtype) if weight is None else where(counts, weight[labels], 0)
+    losses = where(counts, losses * weights, 0)
+    if smoothing:
+        classes = eager.moveaxis(x, min(x.ndim - 1, 1), -1)
+        spread = -(classes if weight is None else classes * weight).mean(-1)
+        losses = (1 - smoothing) * losses + smoothing * where(counts, spread, 0)
+    total = weights.sum()
+    return losses.sum() / total if reduction == "mean" else _reduced(losses, reduction), total
+
+
+@op("NLLLoss")
+def nll_loss(
+    x: Floats, target: Indices, weight: Floats, *, reduction: Reduction = "mean", ignore_index: int = -100
+) -> Any:
+    return _weighted_nll(x, target, weight, ignore_index, reduction, 0)
+
+
+@op("nll_loss")
+def _nll_loss_function(
+    x: Floats,
+    target: Indices,
+    weight: Floats | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    label_smoothing: Fraction = 0.0,
+) -> Any:
+    return _weighted_nll(x, target, weight, ignore_index, reduction, label_smoothing)[0]
+
+
+@op("cross_entropy")
+def _cross_entropy(
+    x: Floats,
+    target: Tensor,
+    weight: Floats | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    label_smoothing: Fraction = 0.0,
+) -> Any:
+    axis = min(x.ndim - 1, 1)
+    if target.dtype.kind != "f":
+        return _weighted_nll(ops.log_softmax(x, axis), target, weight, ignore_index, reduction, label_smoothing)[0]
+    target = target * (1 - label_smoothing) + label_smoothing / x.shape[axis]
+    if weight is not None:
+        target = target * weight.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return ops.cross_entropy(x, target, reduction)
+
+
+row("dense", lambda x, weight, bias=None: ops.dense(x, weight, bias))

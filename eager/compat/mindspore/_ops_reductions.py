@@ -1,0 +1,290 @@
+"""Reductions, running totals and ordering."""
+
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager import Tensor, linalg, special
+from eager._core.layout import axis_index
+from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Kind, Mask, ranked
+from eager.compat.mindspore._ops_math import numpy
+from eager.compat.mindspore._ops_table import Plain, op, row, rows
+
+
+def _axes(x: Tensor, axis: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """No axes stand for all, and a scalar has an axis 0."""
+    return None if not axis or (x.ndim == 0 and axis in ((0,), (-1,))) else axis
+
+
+def _reducing(plain: Plain) -> Plain:
+    def call(x: Tensor, axis: Ints | None = (), *, keep_dims: bool = False) -> Any:
+        return plain(x, _axes(x, axis), keepdims=keep_dims).astype(x.dtype, copy=False)
+
+    return call
+
+
+def _logical(plain: Plain) -> Plain:
+    def call(x: Tensor, axis: Ints | None = (), *, keep_dims: bool = False) -> Any:
+        return plain(x, _axes(x, axis), keepdims=keep_dims)
+
+    return call
+
+
+rows(
+    _reducing,
+    {
+        "reduce_sum": eager.sum,
+        "ReduceMean +mean reduce_mean": eager.mean,
+        "ReduceProd +prod reduce_prod": eager.prod,
+        "ReduceMax reduce_max": eager.max,
+        "ReduceMin reduce_min": eager.min,
+        "+logsumexp": special.logsumexp,
+        ".ptp": np.ptp,
+    },
+)
+rows(_logical, {"ReduceAll +all": eager.all, "ReduceAny +any": eager.any})
+
+
+@op("ReduceSum")
+def _reduce_sum(x: Tensor, axis: Ints | None = (), *, keep_dims: bool = False, skip_mode: bool = False) -> Tensor:
+    return x if skip_mode and axis == () else x.sum(_axes(x, axis), keepdims=keep_dims).astype(x.dtype, copy=False)
+
+
+def _total_dtype(x: Tensor, dtype: Any) -> Any:
+    return dtype if dtype is not None else np.int64 if x.dtype.kind == "b" else x.dtype
+
+
+@op("sum")
+def _sum(x: Tensor, axis: Ints | None = None, keep_dims: bool = False, *, dtype: Kind | None = None) -> Tensor:
+    dtype = _total_dtype(x, dtype)
+    return _reduce_sum(x.astype(dtype, copy=False), axis, keep_dims=keep_dims)
+
+
+@op(".sum")
+def _sum_method(
+    x: Tensor, axis: Ints | None = None, dtype: Kind | None = None, keep_dims: bool = False, initial: Any = None
+) -> Tensor:
+    total = _sum(x, axis, keep_dims, dtype=dtype)
+    return total if initial is None else (total + initial).astype(total.dtype)
+
+
+@op("+nansum")
+def _nansum(x: Tensor, axis: Ints | None = None, keep_dims: bool = False, *, dtype: Kind | None = None) -> Tensor:
+    return _sum(eager.where(eager.isnan(x), False, x), axis, keep_dims, dtype=dtype)
+
+
+@op("count_nonzero")
+def _count_nonzero(x: Tensor, axis: Ints | None = (), keep_dims: bool = False, dtype: Kind = np.int32) -> Tensor:
+    return _sum(x != 0, axis, keep_dims).astype(dtype)
+
+
+def _extremes(name: str, extreme: Plain, locate: Plain) -> None:
+    def bounded(
+        x: Tensor, axis: Ints | None = None, keep_dims: bool = False, *, initial: Any = None, where: Any = None
+    ) -> Any:
+        options = {key: value for key, value in (("initial", initial), ("where", where)) if value is not None}
+        return extreme(x, _axes(x, axis), keepdims=keep_dims, **options)
+
+    def with_value(x: Tensor, *, axis: int = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+        if x.ndim == 0:
+            return with_value(x.reshape(1), axis=axis)
+        index = locate(x, axis, keepdims=True)
+        found = index.astype(np.int32), eager.take_along_axis(x, index, axis=axis)
+        return found if keep_dims else (found[0].squeeze(axis), found[1].squeeze(axis))
+
+    def with_index(
+        x: Tensor, axis: int | None = None, keep_dims: bool = False, *, initial: Any = None, where: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        if axis is None:
+            return bounded(x, None, keep_dims, initial=initial, where=where), eager.zeros((), np.int32)
+        if initial is None and where is None:
+            return with_value(x, axis=axis, keep_dims=keep_dims)[::-1]
+        values = bounded(x, (axis,), keep_dims, initial=initial, where=where)
+        candidates = x if where is None else eager.where(where, x, initial)
+        return values, locate(candidates, axis, keepdims=keep_dims).astype(np.int32)
+
+    def as_method(
+        x: Tensor,
+        axis: Ints | None = None,
+        keep_dims: bool = False,
+        *,
+        initial: Any = None,
+        where: Any = None,
+        return_indices: bool = False,
+    ) -> Any:
+        if not return_indices:
+            return bounded(x, axis, keep_dims, initial=initial, where=where)
+        if axis is not None and len(axis) != 1:
+            raise TypeError(f"{name}: return_indices needs one axis, not {axis}")
+        return with_index(x, axis[0] if axis else None, keep_dims, initial=initial, where=where)
+
+    def primitive(x: Tensor, *, axis: int = -1, output_type: Kind = np.int32) -> Any:
+        return locate(x, axis).astype(output_type)
+
+    def index(x: Tensor, axis: int | None = None, keep_dims: bool = False) -> Any:
+        return locate(x, axis, keepdims=keep_dims).astype(np.int64 if name == "max" else np.int32)
+
+    row(f"+a{name}", bounded)
+    row(name, with_index)
+    row(f".{name}", as_method)
+    row(f"Arg{name.title()}WithValue .arg{name}_with_value", with_value)
+    row(f"Arg{name}", primitive)
+    row(f"+arg{name}", index)
+
+
+_extremes("max", np.max, eager.argmax)
+_extremes("min", np.min, eager.argmin)
+
+
+@op("aminmax")
+def _aminmax(x: Tensor, *, axis: int | None = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+    return x.min(axis, keepdims=keep_dims), x.max(axis, keepdims=keep_dims)
+
+
+def _spread(plain: Plain) -> Plain:
+    def call(x: Inexact, axis: Ints | None = None, ddof: Any = 0, keep_dims: bool = False) -> Any:
+        return plain(x, _axes(x, axis), correction=int(ddof), keepdims=keep_dims)
+
+    return call
+
+
+def _with_mean(plain: Plain) -> Plain:
+    return lambda x, axis, correction, keepdims: (
+        plain(x, axis, correction=correction, keepdims=keepdims),
+        eager.mean(x, axis, keepdims=keepdims),
+    )
+
+
+rows(
+    _spread,
+    {"+var": eager.var, "+std": eager.std, "var_mean": _with_mean(eager.var), "std_mean": _with_mean(eager.std)},
+)
+
+
+@op("ReduceStd")
+def _reduce_std(x: Floats, *, axis: Ints = (), unbiased: bool = True, keep_dims: bool = False) -> Any:
+    return _with_mean(eager.std)(x, _axes(x, axis), int(unbiased), keep_dims)
+
+
+@op("LpNorm")
+def _lp_norm(x: Floats, *, axis: Ints, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> Tensor:
+    return eager.maximum(linalg.vector_norm(x, axis=_axes(x, axis), keepdims=keep_dims, ord=p), epsilon)
+
+
+@op("+norm")
+def _norm(x: Inexact, ord: Any = None, axis: Any = None, keep_dims: bool = False, *, dtype: Kind | None = None) -> Any:
+    return numpy.linalg.norm(x if dtype is None else x.astype(dtype), ord, axis, keep_dims)
+
+
+@op("L2Normalize")
+def l2_normalize(x: Floats, *, axis: Ints = (0,), epsilon: float = 1e-4) -> Tensor:
+    return x / eager.sqrt(eager.maximum(eager.square(x).sum(axis, keepdims=True), epsilon))
+
+
+@op("L2Loss")
+def _l2_loss(x: Floats) -> Tensor:
+    return eager.square(x).sum() / 2
+
+
+@op("SquareSumAll")
+def _square_sum_all(x: Floats, y: Floats) -> tuple[Tensor, Tensor]:
+    return eager.square(x).sum(), eager.square(y).sum()
+
+
+def _running(name: str, plain: Plain) -> None:
+    def primitive(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Any:
+        axis = axis_index(name, axis, x.ndim)
+        totals = plain(eager.flip(x, axis) if reverse else x, axis=axis, include_initial=exclusive)
+        totals = totals[(*[slice(None)] * axis, slice(x.shape[axis]))].astype(x.dtype, copy=False)
+        return eager.flip(totals, axis) if reverse else totals
+
+    def call(x: Tensor, axis: int | None = None, dtype: Kind | None = None) -> Any:
+        x = x.astype(_total_dtype(x, dtype), copy=False)
+        return primitive(x.reshape(-1), 0) if axis is None else primitive(x, axis)
+
+    row(name, primitive)
+    row(f"+{name.lower()}", call)
+
+
+_running("CumSum", eager.cumulative_sum)
+_running("CumProd", eager.cumulative_prod)
+
+
+@op("Sort +sort")
+def _sort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    order = eager.argsort(x, axis, descending=descending)
+    return eager.take_along_axis(x, order, axis=axis), order.astype(np.int32)
+
+
+@op("+argsort")
+def _argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    return eager.argsort(x, axis, descending=descending).astype(np.int32)
+
+
+@op("+topk")
+def _topk(x: Tensor, k: Count, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
+    # ``sorted=False`` only permits another order.
+    axis = axis_index("TopK", -1 if axis is None else axis, x.ndim)
+    if k > x.shape[axis]:
+        raise ValueError(f"TopK: cannot take {k} along axis {axis} of shape {x.shape}")
+    order = eager.argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))]
+    return eager.take_along_axis(x, order, axis=axis), order.astype(np.int32)
+
+
+@op("TopK +top_k")
+def _top_k(x: Tensor, k: Count, *, sorted: bool = True) -> Any:
+    return _topk(x, k, sorted=sorted)
+
+
+@op("InTopK intopk")
+def _in_top_k(x: Floats, y: Indices, *, k: int) -> Tensor:
+    known = (y >= 0) & (y < ranked("InTopK", x, 2).shape[1])
+    scores = eager.take_along_axis(x, eager.where(known, y, 0)[:, None], axis=1)
+    return known & ((x > scores).sum(1) < k)
+
+
+@op("+median")
+def _median(x: Tensor, axis: int = -1, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+    """The lower of the middle two, and its index."""
+    axis = axis_index("median", axis, x.ndim)
+    middle = (x.shape[axis] - 1) // 2
+    index = eager.argsort(x, axis)[(*[slice(None)] * axis, slice(middle, middle + 1))]
+    values = eager.take_along_axis(x, index, axis=axis)
+    return (values, index) if keep_dims else (values.squeeze(axis), index.squeeze(axis))
+
+
+@op("Unique unique")
+def _unique(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The values in order of first appearance, and each element's place among them."""
+    found = eager.unique_all(x)
+    order = eager.argsort(found.indices)
+    places = eager.argsort(order)[found.inverse_indices]
+    return found.values[order], places.astype(np.int64 if x.dtype == np.int64 else np.int32)
+
+
+@op("SearchSorted")
+def _search_sorted(sorted_sequence: Tensor, values: Tensor, *, dtype: Kind = np.int64, right: bool = False) -> Any:
+    def search(sequence: Tensor, wanted: Tensor) -> Tensor:
+        return eager.searchsorted(sequence, wanted, side="right" if right else "left")
+
+    batched: Plain = search
+    for _ in range(sorted_sequence.ndim - 1):
+        batched = eager.vmap(batched)
+    return batched(sorted_sequence, values).astype(dtype)
+
+
+@op("searchsorted")
+def _searchsorted(sorted_sequence: Tensor, values: Tensor, *, out_int32: bool = False, right: bool = False) -> Any:
+    return _search_sorted(sorted_sequence, values, dtype=np.int32 if out_int32 else np.int64, right=right)
+
+
+@op("NonZero +nonzero +argwhere")
+def _nonzero(x: Tensor) -> Tensor:
+    return eager.stack(eager.nonzero(x), 1)
+
+
+@op("MaskedSelect +masked_select")
+def masked_select(x: Tensor, mask: Mask) -> Tensor:
+    x, mask = eager.broadcast_arrays(x, mask)
+    return x[mask]
