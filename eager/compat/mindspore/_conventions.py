@@ -12,7 +12,7 @@ from eager._core import cell
 from eager._core.convert import operand
 from eager._core.device import swap_default
 from eager._core.trees import tree_map
-from eager.compat.mindspore import _context
+from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
 from eager.compat.mindspore._tensor import Tensor, converted
 
@@ -53,6 +53,8 @@ def snapshot(x: eager.Tensor) -> Any:
     """A face tensor with the present value of ``x``, and its gradient. Memory is shared until one is written."""
     made = _Plain.__new__(Tensor)
     _Plain.__init__(made, x)
+    if _integers.users:
+        made._carrier = _integers.carrier_of(x)
     return made
 
 
@@ -72,6 +74,19 @@ def lifted_like(model: Any, x: Any) -> Any:
     return view
 
 
+def _with_carriers(plain: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    low = lowered((args, kwargs))
+    result = plain(*low[0], **low[1])
+    carrier = _integers.carried(plain, (args, kwargs), low, result)
+    if carrier is None:
+        return lifted(result)
+    if result.dtype.kind in "fc":
+        return snapshot(result + carrier.astype(result.dtype))
+    made = snapshot(result)
+    made._carrier = carrier
+    return made
+
+
 def function(plain: Callable[..., Any]) -> Callable[..., Any]:
     """``plain`` as a function of the face: it gets lowered arguments, and makes tensors on the context's device."""
 
@@ -79,6 +94,8 @@ def function(plain: Callable[..., Any]) -> Callable[..., Any]:
     def lifting(*args: Any, **kwargs: Any) -> Any:
         outer = swap_default(_context.target())
         try:
+            if _integers.users:
+                return _with_carriers(plain, args, kwargs)
             return lifted(plain(*lowered(args), **lowered(kwargs)) if kwargs else plain(*lowered(args)))
         finally:
             swap_default(outer)
@@ -131,4 +148,10 @@ def assign(kind: str, target: Any, value: Any) -> Any:
         raise ValueError(f"{kind}: cannot write shape {shape} into {label} of shape {view.shape}")
     if isinstance(value, _Plain):
         value = value.reshape(view.shape).astype(view.dtype, copy=False).to_device(view.device)
-    return snapshot(_WRITES[kind.lower().replace("_", "")](view, value))
+    write = _WRITES[kind.lower().replace("_", "")]
+    if isinstance(target, eager.Parameter):
+        # As in MindSpore, what is read from a Parameter counts towards its own gradient, whatever was written.
+        value = eager.stop_gradient(value)
+        if write is eager.ops.assign and cell.is_tracked(view):
+            value = value + _integers.only_slope(view)
+    return snapshot(write(view, value))

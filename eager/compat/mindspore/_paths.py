@@ -1,6 +1,74 @@
 """The names behind each of MindSpore's import paths."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-MODULES: dict[str, Callable[[], Mapping[str, Any]]] = {"": dict}
+from eager.compat.mindspore import (
+    _cell,
+    _composite,
+    _context,
+    _dtypes,
+    _graph,
+    _initializers,
+    _layers,
+    _numpy,
+    _ops,
+    _optim,
+    _stateless,
+    _training,
+    _transforms,
+)
+from eager.compat.mindspore._parameter import Parameter, ParameterTuple
+from eager.compat.mindspore._tensor import Tensor, tensor
+
+Names = Mapping[str, Any]
+
+_TENSORS: Names = {"Tensor": Tensor}
+_PARAMETERS: Names = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
+_SEEDS: Names = {"set_seed": _initializers.set_seed, "get_seed": _initializers.get_seed}
+_COMMON: Names = {**_dtypes.NAMES, **_TENSORS, **_PARAMETERS, **_SEEDS, **_graph.NAMES}
+_LAYERS: Names = {**_layers.NAMES, **_stateless.LAYERS, "get_activation": _stateless.get_activation, **_cell.NAMES}
+_NN: Names = {**_LAYERS, **_stateless.LOSSES, **_optim.NAMES, **_optim.SCHEDULES, **_training.NAMES}
+_COMPOSITE: Names = {**_composite.NAMES, "GradOperation": _transforms.GradOperation}
+_FUNCTIONS: Names = {**_ops.FUNCTIONS, **_transforms.NAMES, "stop_gradient": _transforms.stop_gradient}
+_LOG: Names = {
+    name: getattr(logging.getLogger("mindspore"), name) for name in "debug info warning error critical".split()
+}
+
+for _each in _NN.values():
+    _each.__module__ = "eager.compat.mindspore.nn"  # so that pickles name nothing private
+
+# Paths that share their names are listed together.
+_TABLE: dict[str, Names] = {
+    "common": _COMMON,
+    "context": _context.NAMES,
+    "dtype common.dtype": {**_dtypes.NAMES, "tensor": Tensor, "tensor_type": Tensor},
+    "common.tensor": _TENSORS,
+    "common.parameter": _PARAMETERS,
+    "common.initializer": _initializers.NAMES,
+    "common.seed": _SEEDS,
+    "common.api common.jit_config common.mutable": _graph.NAMES,
+    "log": _LOG,
+    "nn": _NN,
+    "nn.cell": {"Cell": _cell.Cell},
+    "nn.layer nn.layer.activation nn.layer.basic nn.layer.container nn.layer.conv nn.layer.embedding": _LAYERS,
+    "nn.layer.normalization nn.layer.pooling": _LAYERS,
+    "nn.loss nn.loss.loss": _stateless.LOSSES,
+    "nn.optim nn.optim.adam nn.optim.momentum nn.optim.optimizer nn.optim.sgd": _optim.NAMES,
+    "nn.learning_rate_schedule": _optim.SCHEDULES,
+    "nn.grad nn.wrap nn.wrap.cell_wrapper": _training.NAMES,
+    "nn.reinforcement nn.reinforcement._batch_read_write": _cell.EXCHANGE,
+    "numpy": _numpy.NAMES,
+    "ops": {**_ops.CLASSES, **_FUNCTIONS, **_COMPOSITE},
+    "ops.functional ops.function": _FUNCTIONS,
+    "ops.composite ops.composite.base": {**_FUNCTIONS, **_COMPOSITE},
+    "train train.serialization": _training.CHECKPOINTS,
+}
+_TOP: Names = {**_COMMON, **_context.NAMES, **_transforms.NAMES, **_training.CHECKPOINTS, "tensor": tensor}
+
+MODULES: dict[str, Callable[[], Names]] = {
+    "": lambda: {**_TOP, "__version__": "2.0.0+eager"},
+    **_ops.MODULES,
+    **{path: dict(names).copy for paths, names in _TABLE.items() for path in paths.split()},
+}

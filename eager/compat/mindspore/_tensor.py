@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import eager
+from eager._core import cell
 from eager._core.trees import leaves
 from eager.compat.mindspore import _context
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
@@ -18,13 +20,6 @@ class Placeholder:
     shape: tuple[int | None, ...] | None
     dtype: DType
 
-    def admits(self, x: Any) -> bool:
-        if not isinstance(x, eager.Tensor) or x.dtype != self.dtype:
-            return False
-        return self.shape is None or (
-            len(self.shape) == x.ndim and all(own in (None, -1, n) for own, n in zip(self.shape, x.shape, strict=True))
-        )
-
 
 def converted(data: Any, dtype: Any = None) -> eager.Tensor:
     """A plain copy of ``data`` on the context's device. Python floats become float32."""
@@ -34,8 +29,8 @@ def converted(data: Any, dtype: Any = None) -> eager.Tensor:
     if not any(isinstance(leaf, eager.Tensor) for leaf in leaves(data)):
         python = not isinstance(data, (np.ndarray, np.generic))
         data = np.asanyarray(data)
-        if kind is None and python and data.dtype in (np.float64, np.complex128):
-            kind = DEFAULTS[float if data.dtype.kind == "f" else complex]
+        if kind is None and python and data.dtype == np.float64:
+            kind = DEFAULTS[float]
         if kind is not None and data.dtype.kind in "biufc":
             # On the host, where integers wrap as MindSpore's do, and before a device without float64 sees it.
             with np.errstate(all="ignore"):
@@ -65,8 +60,8 @@ class Tensor(eager.Tensor, metaclass=_Kind):
     """
 
     __module__ = "eager.compat.mindspore"
-    # `_source` is the part of another tensor that indexing read this one from, which item assignment writes too.
-    __slots__ = ("__dict__", "_source")
+    # `_sources` are the parts of other tensors that indexing read this one from, which item assignment writes too.
+    __slots__ = ("__dict__", "_carrier", "_sources")
     __hash__ = object.__hash__
 
     def __init__(
@@ -89,3 +84,18 @@ class Tensor(eager.Tensor, metaclass=_Kind):
         eager.Tensor.__init__(self, converted(input_data, dtype))
         if const_arg:
             self.const_arg = True
+
+    @staticmethod
+    def from_numpy(array: NDArray[Any]) -> "Tensor":
+        """A tensor on the memory of ``array``. It stays on the CPU, and a device computes on copies of it."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"from_numpy: expected an ndarray, not {type(array).__name__}")
+        return cell.alias(eager.asarray(array, device="cpu"), Tensor)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"eager does not provide mindspore.{type(self).__name__}.{name}")
+
+
+def tensor(input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None) -> Any:
+    """``Tensor``, as a function."""
+    return Tensor(input_data, dtype, shape, init)

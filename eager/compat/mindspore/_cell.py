@@ -1,0 +1,307 @@
+"""The face's Cell and its containers, on those of ``eager.nn``."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+import eager
+from eager import nn
+from eager._core import cell as tensors
+from eager._core.forwarding import Forwarding
+from eager._core.trees import leaves
+from eager.compat._bridge import unsupported
+from eager.compat.mindspore import _graph
+from eager.compat.mindspore._conventions import as_dtype, lifted, lifted_like, lowered
+from eager.compat.mindspore._parameter import Parameter
+from eager.compat.mindspore._tensor import Placeholder
+
+
+class HookHandle:
+    """What registering a hook returns."""
+
+    def __init__(self, hooks: dict["HookHandle", Any]) -> None:
+        self._hooks = hooks
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
+
+
+def _dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+class Cell(nn.Cell):
+    """The base of layers and networks. Calling one runs ``construct``, in graph mode under ``fuse``.
+
+    Without ``auto_prefix``, the Cells attached to it keep the names of their Parameters.
+    """
+
+    _auto_prefix = True
+    _declared: tuple[Any, ...] | None = None
+    _hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
+    requires_grad = False
+    phase = "train"
+
+    def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
+        self._auto_prefix = auto_prefix
+        if flags:
+            self.add_flags(**flags)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._declared is not None:
+            _graph.check_inputs("set_inputs", self._declared, args)
+        return _graph.run(self._forward, args, kwargs, _graph.in_graph_mode())
+
+    def _forward(self, *args: Any, **kwargs: Any) -> Any:
+        construct = self._with_bprop if hasattr(self, "bprop") else self.construct
+        if self._hooks is None:
+            return construct(*args, **kwargs)
+        for hook in list(self._hooks[0].values()):
+            if (found := hook(self, args)) is not None:
+                args = found if isinstance(found, tuple) else (found,)
+        output = construct(*args, **kwargs)
+        for hook in list(self._hooks[1].values()):
+            if (found := hook(self, args, output)) is not None:
+                output = found
+        return output
+
+    def _with_bprop(self, *args: Any, **kwargs: Any) -> Any:
+        places = [i for i, each in enumerate(args) if isinstance(each, eager.Tensor) and each.dtype.kind in "fc"]
+        if any(map(tensors.is_tracked, self.get_parameters())):
+            unsupported("the gradient of the Parameters of a Cell that defines bprop")
+        if not any(isinstance(leaf, eager.Tensor) and tensors.is_tracked(leaf) for leaf in leaves(args)):
+            return self.construct(*args, **kwargs)
+        if any(tensors.is_tracked(x) for each in args if isinstance(each, (tuple, list)) for x in leaves(each)):
+            unsupported("bprop for an input that is a sequence of tensors")
+
+        def inputs(given: Any) -> list[Any]:
+            found = dict(zip(places, lifted(list(given)), strict=True))
+            return [found.get(i, each) for i, each in enumerate(args)]
+
+        def forward(*given: Any) -> Any:
+            output = lowered(self.construct(*inputs(given), **kwargs))
+            return output, (given, output)
+
+        def backward(saved: Any, dout: Any) -> Any:
+            grads = self.bprop(*inputs(saved[0]), *lifted((saved[1], dout)))  # type: ignore[attr-defined]
+            grads = grads if isinstance(grads, (tuple, list)) else (grads,)
+            if len(grads) != len(args):
+                raise TypeError(f"bprop must return a gradient for each of {len(args)} inputs, not {len(grads)}")
+            return tuple(lowered(grads[i]) for i in places)
+
+        ruled = eager.custom_vjp(lambda *given: forward(*given)[0])
+        ruled.defvjp(forward, backward)
+        return lifted(ruled(*lowered([args[i] for i in places])))
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        held = vars(self).get(name)
+        if isinstance(held, Parameter) and isinstance(item, (eager.Tensor, int, float)):
+            if item is held:  # the end of `self.weight += x`
+                return
+            if not isinstance(item, eager.Parameter):
+                held.set_data(item)
+                return
+        if self._auto_prefix or not isinstance(item, nn.Cell):
+            super().__setattr__(name, item)
+        else:
+            Forwarding.__setattr__(self, name, item)
+
+    def _replaced(self, replace: Callable[[Any], Any], made: dict[int, nn.Cell]) -> nn.Cell:
+        return super()._replaced(lambda each: lifted_like(each, replace(each)), made)
+
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
+
+    def name_cells(self) -> OrderedDict[str, Any]:
+        """The Cells directly below this one, by name."""
+        return OrderedDict((name, item) for name, item in self._members() if isinstance(item, nn.Cell))
+
+    def cells(self) -> list[Any]:
+        """The Cells directly below this one."""
+        return list(self.name_cells().values())
+
+    def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[tuple[str, nn.Cell]]:
+        """This Cell and each one below it, except ``cells``, with its path."""
+        found = super().cells_and_names()
+        return ((_dotted(name_prefix, name), each) for name, each in found if not cells or each not in cells)
+
+    def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Any]]:
+        """Each Parameter with its path; without ``expand``, only this Cell's own."""
+        own = ((name, item) for name, item in self._members() if isinstance(item, eager.Parameter))
+        return ((_dotted(name_prefix, name), each) for name, each in (self._walk(eager.Parameter) if expand else own))
+
+    def get_parameters(self, expand: bool = True) -> list[Any]:
+        """Every Parameter, frozen ones included."""
+        return [each for _, each in self.parameters_and_names(expand=expand)]
+
+    def trainable_params(self, recurse: bool = True) -> list[Any]:
+        """The Parameters with ``requires_grad``."""
+        return [each for each in self.get_parameters(recurse) if each.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Any]:
+        """The Parameters without ``requires_grad``."""
+        return [each for each in self.get_parameters(recurse) if not each.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> OrderedDict[str, Any]:
+        """Every Parameter, by its name."""
+        return OrderedDict((each.name, each) for each in self.get_parameters(recurse))
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Name each Parameter ``prefix`` and its path."""
+        for name, each in self.parameters_and_names(expand=recurse):
+            each.name = prefix + name
+
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Any, Any]:
+        """Each Parameter, mapped to itself: they have their data from the start."""
+        if auto_parallel_mode:
+            unsupported("automatic parallelism")
+        return {each: each for each in self.get_parameters()}
+
+    def insert_child_to_cell(self, child_name: str, child_cell: nn.Cell) -> None:
+        self._insert(child_name, child_cell, nn.Cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Any, check_name_contain_dot: bool = True) -> None:
+        self._insert(param_name, param, eager.Parameter, check_name_contain_dot)
+
+    def _insert(self, name: str, item: Any, kind: type, check_dots: bool = True) -> None:
+        if not name or (check_dots and "." in name):
+            raise KeyError(f"a name must be neither empty nor dotted, unlike {name!r}")
+        if item is not None and not isinstance(item, kind):
+            raise TypeError(f"expected a {kind.__name__}, not {type(item).__name__}")
+        setattr(self, name, item)
+
+    def apply(self, fn: Callable[[Any], Any]) -> Self:
+        """Call ``fn`` on each Cell below this one, and then on this one."""
+        for each in self.cells():
+            Cell.apply(each, fn)
+        fn(self)
+        return self
+
+    def set_train(self, mode: bool = True) -> Self:
+        self.phase = "train" if mode else "predict"
+        return super().set_train(mode)
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Note that gradients will be wanted. Any Cell can be differentiated without it."""
+        self.requires_grad = requires_grad
+        return self
+
+    def set_inputs(self, *inputs: Any) -> None:
+        """Declare the shapes and dtypes that calls must have. A length of None stands for any."""
+        vars(self)["_declared"] = tuple(
+            Placeholder(each.shape, each.dtype) if isinstance(each, eager.Tensor) else each for each in inputs
+        )
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        return self._declared
+
+    def set_jit_config(self, jit_config: _graph.JitConfig) -> None:
+        self.jit_config_dict = dict(jit_config.jit_config_dict)
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set attributes for MindSpore's compiler. Those that ask for another precision are refused."""
+        for name in ("fp16", "bf16"):
+            if flags.get(name):
+                unsupported(f"mixed precision ({name})")
+        for name, value in flags.items():
+            setattr(self, name, value)
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        return self.apply(lambda each: Cell.add_flags(each, **flags))
+
+    def to_float(self, dst_type: Any) -> Self:
+        """Cast the floating inputs to float32, on every call. Another precision is refused."""
+        if as_dtype(dst_type) != np.float32:
+            unsupported(f"mixed precision (to_float({as_dtype(dst_type)}))")
+        self.register_forward_pre_hook(_to_float32)
+        return self
+
+    def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call ``hook_fn(cell, inputs)`` before ``construct``. What it returns replaces the inputs."""
+        return self._hook(0, hook_fn)
+
+    def register_forward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call ``hook_fn(cell, inputs, output)`` after ``construct``. What it returns replaces the output."""
+        return self._hook(1, hook_fn)
+
+    def _hook(self, stage: int, hook: Callable[..., Any]) -> HookHandle:
+        if not callable(hook):
+            raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
+        self._hooks = self._hooks or ({}, {})
+        handle = HookHandle(self._hooks[stage])
+        self._hooks[stage][handle] = hook
+        return handle
+
+
+def _to_float32(_cell: Cell, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.astype(np.float32) if isinstance(x, eager.Tensor) and x.dtype.kind == "f" else x for x in inputs)
+
+
+def _refusing(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: unsupported(f"mindspore.nn.Cell.{name}")
+
+
+for _name in "compile compile_and_run recompute register_backward_hook set_auto_parallel set_boost shard".split():
+    setattr(Cell, _name, _refusing(_name))
+
+
+class SequentialCell(Cell, nn.SequentialCell):
+    """Calls each of its Cells on the result of the one before. They may come in a list, or by name in a dict."""
+
+    _labels: tuple[str, ...] = ()
+
+    def __init__(self, *args: Any) -> None:
+        named = args[0] if len(args) == 1 and isinstance(args[0], dict) else None
+        nn.SequentialCell.__init__(self, *(args if named is None else named.values()))
+        if named is not None:
+            vars(self)["_labels"] = tuple(named)
+            self.update_parameters_name()
+
+    def _attributes(self) -> Iterator[tuple[str, Any]]:
+        for name, item in super()._attributes():
+            if item is self._cells and self._labels:
+                yield from zip([*self._labels, *map(str, range(len(self._labels), len(item)))], item, strict=False)
+            else:
+                yield name, item
+
+    @property
+    def cell_list(self) -> list[nn.Cell]:
+        return list(self._cells)
+
+
+class CellList(Cell, nn.CellList):
+    """A list of Cells. ``vmap`` over one runs its members as an ensemble."""
+
+    def __init__(self, *args: Any, auto_prefix: bool = True) -> None:
+        self._auto_prefix = auto_prefix
+        nn.CellList.__init__(self, *args)
+
+    def _hold(self, cells: list[Any]) -> None:
+        kept = (
+            [] if self._auto_prefix else [p for each in cells if isinstance(each, Cell) for p in each.get_parameters()]
+        )
+        names = [each.name for each in kept]
+        super()._hold(cells)
+        for each, name in zip(kept, names, strict=True):
+            each.name = name
+
+
+class BatchWrite(Cell):
+    """Called as ``(dst, src)``, it copies every parameter of ``src`` into ``dst`` at once, and returns True."""
+
+    def construct(self, dst: Any, src: Any) -> bool:
+        return eager.ops.batch_assign(dst, src)
+
+
+class BatchRead(Cell):
+    """The same copy as ``BatchWrite``, for the side that reads."""
+
+    construct = BatchWrite.construct
+
+
+NAMES: dict[str, Any] = {each.__name__: each for each in (Cell, SequentialCell, CellList)}
+EXCHANGE: dict[str, Any] = {each.__name__: each for each in (BatchRead, BatchWrite)}

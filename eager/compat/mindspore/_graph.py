@@ -1,0 +1,108 @@
+"""Calling user code: its tensors become the face's, and in graph mode its operations are recorded and planned."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, wraps
+from typing import Any
+
+import eager
+from eager._core.dispatch import recorder
+from eager._core.trees import leaves, tree_map
+from eager.compat.mindspore import _context
+from eager.compat.mindspore._conventions import lifted_like, snapshot
+from eager.graph.fuse import Region
+
+
+def as_face(tree: Any) -> Any:
+    """``tree`` with a face tensor for each plain one. A list or a dict that has none stays the same object."""
+    if isinstance(tree, (tuple, list, dict)) and any(type(leaf) is eager.Tensor for leaf in leaves(tree)):
+        if type(tree) is tuple:
+            return tuple(map(as_face, tree))
+        return tree_map(as_face, tree)
+    return lifted_like(None, tree)
+
+
+def in_graph_mode() -> bool:
+    return bool(_context.settings["mode"] == _context.GRAPH_MODE)
+
+
+def region(graph: bool) -> AbstractContextManager[Any]:
+    return Region(fusing=_context.settings["enable_graph_kernel"]) if graph else nullcontext()
+
+
+def run(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], graph: bool) -> Any:
+    """Call ``f``. As a ``graph`` that no other encloses, it returns snapshots, even of Parameters."""
+    args, kwargs = as_face(args), as_face(kwargs)
+    if not graph or recorder() is not None:
+        return as_face(f(*args, **kwargs))
+    with region(graph):
+        return tree_map(lambda leaf: snapshot(leaf) if isinstance(leaf, eager.Tensor) else leaf, f(*args, **kwargs))
+
+
+def check_inputs(what: str, declared: Any, args: Any) -> None:
+    """Raise unless ``args`` have the shapes and dtypes of the ``declared`` tensors and placeholders."""
+    if len(declared) != len(args):
+        raise ValueError(f"{what} declares {len(declared)} inputs, but the call has {len(args)}")
+    for i, (model, x) in enumerate(zip(declared, args, strict=True)):
+        if not hasattr(model, "dtype"):
+            continue
+        if not isinstance(x, eager.Tensor) or x.dtype != model.dtype:
+            raise TypeError(f"{what} declares input {i} as {model.dtype}, but it is {getattr(x, 'dtype', type(x))}")
+        lengths = x.shape if model.shape is None else model.shape
+        if len(lengths) != x.ndim or any(own not in (None, -1, n) for own, n in zip(lengths, x.shape, strict=True)):
+            raise ValueError(f"{what} declares input {i} with shape {model.shape}, but it has shape {x.shape}")
+
+
+class JitConfig:
+    """Options of MindSpore's compiler. None of them changes a result."""
+
+    def __init__(self, jit_level: str = "O1", exc_mode: str = "auto", jit_syntax_level: str = "") -> None:
+        if jit_level not in ("", "O0", "O1", "O2", "O3") or exc_mode not in ("auto", "sink", "no_sink"):
+            raise ValueError(f"JitConfig: there is no jit_level {jit_level!r} with exc_mode {exc_mode!r}")
+        self.jit_config_dict = {"jit_level": jit_level, "exc_mode": exc_mode, "jit_syntax_level": jit_syntax_level}
+
+
+def jit(
+    fn: Callable[..., Any] | None = None, input_signature: Any = None, hash_args: Any = None, jit_config: Any = None
+) -> Any:
+    """``fn`` run as in graph mode. Its Python runs on every call, so there is no cache for ``hash_args`` to key."""
+    if fn is None:
+        return partial(jit, input_signature=input_signature, hash_args=hash_args, jit_config=jit_config)
+    if not callable(fn):
+        raise TypeError(f"jit: expected a function, not {type(fn).__name__}")
+    declared = [input_signature] if hasattr(input_signature, "dtype") else input_signature
+
+    @wraps(fn, updated=())
+    def staged(*args: Any, **kwargs: Any) -> Any:
+        if declared is not None:
+            is_method = bool(args) and hasattr(type(args[0]), getattr(fn, "__name__", ""))
+            check_inputs("input_signature", declared, args[is_method and len(args) > len(declared) :])
+        return run(fn, args, kwargs, True)
+
+    return staged
+
+
+def jit_class(cls: type) -> type:
+    """The class itself: graph mode runs any Python."""
+    if not isinstance(cls, type):
+        raise TypeError(f"jit_class: expected a class, not {type(cls).__name__}")
+    return cls
+
+
+class Mutable:
+    """Marks a tuple, list or dict of tensors as an input that has a gradient."""
+
+
+_MUTABLE = {kind: type(kind.__name__, (kind, Mutable), {}) for kind in (tuple, list, dict)}
+
+
+def mutable(input_data: Any, dynamic_len: bool = False) -> Any:
+    """``input_data`` as a variable input. Every input is one here, so this matters only to ``GradOperation``."""
+    return _MUTABLE[type(input_data)](input_data) if type(input_data) in _MUTABLE else input_data
+
+
+NAMES: dict[str, Any] = {
+    **{each.__name__: each for each in (jit, jit_class, mutable, JitConfig)},
+    "ms_function": jit,
+    "ms_class": jit_class,
+}

@@ -1,0 +1,398 @@
+"""The layers that hold Parameters or depend on training, with MindSpore's arguments and defaults."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager._core.layout import axis_index
+from eager.compat._bridge import unsupported
+from eager.compat.mindspore import _initializers, _ops
+from eager.compat.mindspore._cell import Cell
+from eager.compat.mindspore._conventions import as_dtype, function, promoted, writable
+from eager.compat.mindspore._initializers import initializer
+from eager.compat.mindspore._parameter import Parameter
+from eager.compat.mindspore._stateless import get_activation
+from eager.ops.arguments import count, fraction, pair, real
+
+
+def _flag(layer: Cell, name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{layer.cls_name}: {name} must be True or False, not {value!r}")
+    return value
+
+
+def _channels_last(layer: Cell, data_format: str) -> bool:
+    if data_format not in ("NCHW", "NHWC"):
+        raise ValueError(f'{layer.cls_name}: data_format must be "NCHW" or "NHWC", not {data_format!r}')
+    return data_format == "NHWC"
+
+
+class _Affine(Cell):
+    def _make(self, shape: tuple[int, ...], weight_init: Any, bias_init: Any, has_bias: bool, dtype: Any) -> None:
+        default = _initializers.CLASSES["Uniform"](1 / math.sqrt(math.prod(shape[1:])))
+        self.has_bias = _flag(self, "has_bias", has_bias)
+        self.weight = Parameter(initializer(default if weight_init is None else weight_init, shape, dtype))
+        self.bias: Parameter | None = None
+        if has_bias:
+            self.bias = Parameter(initializer(default if bias_init is None else bias_init, shape[:1], dtype))
+
+
+_dense = function(lambda x, weight, bias: eager.ops.dense(*promoted(x, weight, bias)))
+
+
+class Dense(_Affine):
+    """``activation(x @ weight.T + bias)``. Both Parameters start uniform within ``1 / sqrt(in_channels)``."""
+
+    _shown = ("in_channels", "out_channels", "has_bias")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        has_bias: bool = True,
+        activation: Any = None,
+        dtype: Any = np.float32,
+    ) -> None:
+        self.in_channels = count("Dense", "in_channels", in_channels, 1)
+        self.out_channels = count("Dense", "out_channels", out_channels, 1)
+        self._make((self.out_channels, self.in_channels), weight_init, bias_init, has_bias, dtype)
+        self.activation = get_activation(activation) if isinstance(activation, str) else activation
+        if self.activation is not None and not callable(self.activation):
+            raise TypeError(f"Dense: activation must be None, a name, a Cell or a Primitive, not {activation!r}")
+
+    def construct(self, x: Any) -> Any:
+        y = _dense(x, self.weight, self.bias)
+        return y if self.activation is None else self.activation(y)
+
+
+class Conv2d(_Affine):
+    """Convolution of images. By default it has no bias, and pads so that a stride of 1 keeps their size."""
+
+    _shown = ("in_channels", "out_channels", "kernel_size", "stride", "pad_mode", "padding", "group", "has_bias")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCHW",
+        dtype: Any = np.float32,
+    ) -> None:
+        name = self.cls_name
+        self.in_channels = count(name, "in_channels", in_channels, 1)
+        self.out_channels = count(name, "out_channels", out_channels, 1)
+        self.kernel_size, self.stride = pair(name, "kernel_size", kernel_size, 1), pair(name, "stride", stride, 1)
+        self.dilation, self.group = pair(name, "dilation", dilation, 1), count(name, "group", group, 1)
+        self.pad_mode, self.padding, self.data_format = pad_mode, padding, data_format
+        if in_channels % group or out_channels % group:
+            raise ValueError(f"{name}: {group} groups do not divide {in_channels} and {out_channels} channels")
+        if pad_mode not in ("same", "valid", "pad") or (pad_mode != "pad" and np.any(padding)):
+            raise ValueError(f'{name}: pad_mode must be "same", "valid" or "pad", and only "pad" takes a padding')
+        self.conv2d = _ops.CLASSES["Conv2D"](
+            out_channels, self.kernel_size, 1, pad_mode, padding, self.stride, self.dilation, group, data_format
+        )
+        depth, last = in_channels // group, _channels_last(self, data_format)
+        shape = (out_channels, *self.kernel_size, depth) if last else (out_channels, depth, *self.kernel_size)
+        self._make(shape, weight_init, bias_init, has_bias, dtype)
+
+    def construct(self, x: Any) -> Any:
+        y = self.conv2d(x, self.weight)
+        if self.bias is None:
+            return y
+        return y + (self.bias if self.data_format == "NHWC" else self.bias.reshape(-1, 1, 1))
+
+
+class Conv1d(Conv2d):
+    """Convolution of ``(batch, channels, length)``. Its weight is ``(out, in / group, 1, kernel_size)``."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        pad_mode: str = "same",
+        padding: int = 0,
+        dilation: int = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = np.float32,
+    ) -> None:
+        if isinstance(weight_init, eager.Tensor) and weight_init.ndim == 3:
+            weight_init = weight_init[:, :, None]
+        window = (1, kernel_size), (1, stride), pad_mode, (0, 0, padding, padding), (1, dilation)
+        super().__init__(in_channels, out_channels, *window, group, has_bias, weight_init, bias_init, dtype=dtype)
+
+    def construct(self, x: Any) -> Any:
+        if x.ndim != 3:
+            raise ValueError(f"Conv1d: x must have shape (batch, channels, length), not {x.shape}")
+        return super().construct(x[:, :, None]).squeeze(2)
+
+
+@function
+def _batch_norm(x: Any, mean: Any, variance: Any, gamma: Any, beta: Any, *options: Any) -> Any:
+    statistics = mean.copy(), variance.copy()
+    return eager.ops.batch_norm(x, *statistics, gamma, beta, *options), statistics
+
+
+class BatchNorm2d(Cell):
+    """Normalises each channel. In training it uses the batch's statistics, and updates its moving ones."""
+
+    _shown = ("num_features", "eps", "momentum")
+    _ranks: tuple[int, ...] = (4,)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        moving_mean_init: Any = "zeros",
+        moving_var_init: Any = "ones",
+        use_batch_statistics: bool | None = None,
+        data_format: str = "NCHW",
+        dtype: Any = np.float32,
+    ) -> None:
+        self.num_features = count(self.cls_name, "num_features", num_features, 1)
+        self.eps, self.momentum = real(self.cls_name, "eps", eps), fraction(self.cls_name, "momentum", momentum)
+        if use_batch_statistics is not None:
+            _flag(self, "use_batch_statistics", use_batch_statistics)
+        self.use_batch_statistics, self._last = use_batch_statistics, _channels_last(self, data_format)
+        self.moving_mean = Parameter(initializer(moving_mean_init, num_features, dtype), requires_grad=False)
+        self.moving_variance = Parameter(initializer(moving_var_init, num_features, dtype), requires_grad=False)
+        self.gamma = Parameter(initializer(gamma_init, num_features, dtype), requires_grad=affine)
+        self.beta = Parameter(initializer(beta_init, num_features, dtype), requires_grad=affine)
+
+    def construct(self, x: Any) -> Any:
+        if x.ndim not in self._ranks:
+            raise ValueError(f"{self.cls_name}: x must have a rank in {self._ranks}, unlike shape {x.shape}")
+        training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
+        moving = self.moving_mean, self.moving_variance
+        x = x.swapaxes(1, -1) if self._last else x
+        y, updated = _batch_norm(x, *moving, self.gamma, self.beta, training, self.momentum, self.eps)
+        if training:
+            eager.ops.batch_assign(list(map(writable, moving)), updated)
+        return y.swapaxes(1, -1) if self._last else y
+
+
+class BatchNorm1d(BatchNorm2d):
+    """``BatchNorm2d`` for ``(batch, channels)`` and ``(batch, channels, length)``."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm3d(BatchNorm2d):
+    """``BatchNorm2d`` for volumes."""
+
+    _ranks = (5,)
+
+
+_standardized = function(eager.ops.layer_norm)
+
+
+class LayerNorm(Cell):
+    """Normalises the axes from ``begin_norm_axis`` on, then scales and shifts those from ``begin_params_axis``."""
+
+    _shown = ("normalized_shape", "begin_norm_axis", "begin_params_axis", "epsilon")
+
+    def __init__(
+        self,
+        normalized_shape: Any,
+        begin_norm_axis: int = -1,
+        begin_params_axis: int = -1,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        epsilon: float = 1e-7,
+        dtype: Any = np.float32,
+    ) -> None:
+        if not isinstance(normalized_shape, (tuple, list)):
+            raise TypeError(f"LayerNorm: normalized_shape must be a tuple or a list, not {normalized_shape!r}")
+        self.normalized_shape, self.epsilon = tuple(normalized_shape), real("LayerNorm", "epsilon", epsilon)
+        self.begin_norm_axis, self.begin_params_axis = begin_norm_axis, begin_params_axis
+        self.gamma = Parameter(initializer(gamma_init, normalized_shape, dtype))
+        self.beta = Parameter(initializer(beta_init, normalized_shape, dtype))
+
+    def construct(self, x: Any) -> Any:
+        first, scaled = (axis_index("LayerNorm", k, x.ndim) for k in (self.begin_norm_axis, self.begin_params_axis))
+        if x.shape[scaled:] != self.normalized_shape:
+            raise ValueError(f"LayerNorm: shape {x.shape} is not {self.normalized_shape} from axis {scaled} on")
+        return (_standardized(x, x.shape[first:], eps=self.epsilon) * self.gamma + self.beta).astype(x.dtype)
+
+
+class GroupNorm(Cell):
+    """Normalises each example within each group of channels, then scales and shifts each channel."""
+
+    _shown = ("num_groups", "num_channels", "eps")
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        dtype: Any = np.float32,
+    ) -> None:
+        self.num_groups = count("GroupNorm", "num_groups", num_groups, 1)
+        self.num_channels, self.eps = count("GroupNorm", "num_channels", num_channels, 1), real("GroupNorm", "eps", eps)
+        if num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_groups} groups do not divide {num_channels} channels")
+        self.gamma = Parameter(initializer(gamma_init, num_channels, dtype), requires_grad=affine)
+        self.beta = Parameter(initializer(beta_init, num_channels, dtype), requires_grad=affine)
+
+    def construct(self, x: Any) -> Any:
+        if x.shape[1:2] != (self.num_channels,):
+            raise ValueError(f"GroupNorm: shape {x.shape} does not have {self.num_channels} channels on axis 1")
+        groups, spread = x.reshape(len(x), self.num_groups, -1), (-1, *[1] * (x.ndim - 2))
+        y = _standardized(groups, groups.shape[2:], eps=self.eps).reshape(x.shape)
+        return y * self.gamma.reshape(spread) + self.beta.reshape(spread)
+
+
+_dropout = function(eager.ops.dropout)
+
+
+class Dropout(Cell):
+    """In training, keeps each element with probability ``keep_prob``, or zeroes it with probability ``p`` if given."""
+
+    _shown = ("keep_prob", "p")
+
+    def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Any = np.float32) -> None:
+        as_dtype(dtype)  # the result has the input's, in MindSpore too
+        self.keep_prob, self.p = fraction("Dropout", "keep_prob", keep_prob), p
+        if self._dropped() == 1:
+            raise ValueError("Dropout: keep_prob must be above 0, and p below 1")
+
+    def _dropped(self) -> float:
+        return 1 - self.keep_prob if self.p is None else fraction("Dropout", "p", self.p)
+
+    def construct(self, x: Any) -> Any:
+        return _dropout(x, self._dropped(), self.training)
+
+
+_embedding = function(eager.ops.embedding)
+
+
+class Embedding(Cell):
+    """Looks up rows of ``embedding_table``, whose row ``padding_idx`` starts as zeros."""
+
+    _shown = ("vocab_size", "embedding_size", "padding_idx")
+
+    def __init__(
+        self,
+        vocab_size: int,
+        embedding_size: int,
+        use_one_hot: bool = False,  # a way to compute the same rows
+        embedding_table: Any = "normal",
+        dtype: Any = np.float32,
+        padding_idx: int | None = None,
+    ) -> None:
+        self.vocab_size = count("Embedding", "vocab_size", vocab_size, 1)
+        self.embedding_size = count("Embedding", "embedding_size", embedding_size, 1)
+        self.use_one_hot, self.padding_idx = _flag(self, "use_one_hot", use_one_hot), padding_idx
+        self.embedding_table = Parameter(initializer(embedding_table, (vocab_size, embedding_size), dtype))
+        if padding_idx is not None:
+            if not 0 <= padding_idx < vocab_size:
+                raise ValueError(f"Embedding: padding_idx must be from 0 to {vocab_size - 1}, not {padding_idx}")
+            self.embedding_table[padding_idx] = 0
+
+    def construct(self, ids: Any) -> Any:
+        return _embedding(ids, self.embedding_table)
+
+
+class _Pool(Cell):
+    _shown = ("kernel_size", "stride", "pad_mode", "padding")
+
+    def _prepare(self, kind: str, window: tuple[Any, Any, str, Any], data_format: str, **unusual: bool) -> None:
+        self.kernel_size, self.stride, self.pad_mode, self.padding = window
+        for name in (name for name, asked in unusual.items() if asked):
+            unsupported(f"{self.cls_name} with {name}")
+        mode = str(self.pad_mode).lower()
+        if mode not in ("same", "valid", "pad") or (mode != "pad" and np.any(self.padding)):
+            raise ValueError(f'{self.cls_name}: pad_mode is "same", "valid" or "pad", and only "pad" takes a padding')
+        if mode == "pad" and _channels_last(self, data_format):
+            unsupported(f'{self.cls_name} with pad_mode="pad" in NHWC')
+        self._kind, self._in_line = kind, isinstance(self, (MaxPool1d, AvgPool1d))
+        size, step = ((1, each) if self._in_line else each for each in (self.kernel_size, self.stride))
+        self._window = size, step, (0, self.padding) if self._in_line else self.padding
+        self._pool = None if mode == "pad" else _ops.CLASSES[f"{kind.title()}Pool"](size, step, mode, data_format)
+
+    def construct(self, x: Any) -> Any:
+        if x.ndim not in ((2, 3) if self._in_line else (3, 4)):
+            raise ValueError(f"{self.cls_name}: x cannot have shape {x.shape}")
+        images = x[..., None, :] if self._in_line else x
+        if self._pool is None:
+            y = function(getattr(eager.ops, f"{self._kind}_pool2d"))(images, *self._window)
+        else:
+            y = self._pool(images) if images.ndim == 4 else self._pool(images[None]).squeeze(0)
+        return y.squeeze(-2) if self._in_line else y
+
+
+class MaxPool2d(_Pool):
+    """Each window's maximum. The stride is 1 unless given."""
+
+    def __init__(
+        self,
+        kernel_size: Any = 1,
+        stride: Any = 1,
+        pad_mode: str = "valid",
+        padding: Any = 0,
+        dilation: Any = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = "NCHW",
+    ) -> None:
+        unusual = {"dilation": np.max(dilation) != 1, "return_indices": return_indices, "ceil_mode": ceil_mode}
+        self._prepare("max", (kernel_size, stride, pad_mode, padding), data_format, **unusual)
+
+
+class AvgPool2d(_Pool):
+    """Each window's mean. The padding of ``"pad"`` counts as zeros, and that of ``"same"`` does not count."""
+
+    def __init__(
+        self,
+        kernel_size: Any = 1,
+        stride: Any = 1,
+        pad_mode: str = "valid",
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        unusual = {"ceil_mode": ceil_mode, "divisor_override": divisor_override is not None}
+        unusual["count_include_pad=False"] = not count_include_pad and bool(np.any(padding))
+        self._prepare("avg", (kernel_size, stride, pad_mode, padding), data_format, **unusual)
+
+
+class MaxPool1d(MaxPool2d):
+    """``MaxPool2d`` along the last axis of ``(batch, channels, length)``."""
+
+
+class AvgPool1d(AvgPool2d):
+    """``AvgPool2d`` along the last axis of ``(batch, channels, length)``."""
+
+
+NAMES: dict[str, Any] = {
+    each.__name__: each
+    for each in (
+        *(Dense, Conv1d, Conv2d, BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm, GroupNorm, Dropout, Embedding),
+        *(MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d),
+    )
+}

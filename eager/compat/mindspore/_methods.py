@@ -1,0 +1,274 @@
+"""The operators and methods of the face's Tensor. Each takes MindSpore's spelling and, where they differ, ndarray's."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import eager
+from eager._core import cell
+from eager._core.trees import tree_map
+from eager.compat._bridge import unsupported
+from eager.compat.mindspore import _integers, _ops
+from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted, snapshot, writable
+from eager.compat.mindspore._tensor import Tensor, converted
+
+_Plain = eager.Tensor
+_OPERANDS = (_Plain, int, float, complex, np.ndarray, np.generic, list, tuple)
+
+# The name of each binary operator, and NumPy's function for it.
+BINARY = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
+    "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+_COMPARISONS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
+}  # fmt: skip
+# These give no tensor, or the tensor itself.
+_AS_THEY_ARE = "asnumpy numpy tolist tobytes to_device is_dist put partition".split()
+
+
+def _floating(x: Any) -> Any:
+    return x.astype(np.float32) if isinstance(x, _Plain) and x.dtype.kind in "biu" else x
+
+
+def _binary(name: str) -> Callable[..., Any]:
+    plain = getattr(operator, f"__{name}__")
+    if name == "truediv":
+        return function(lambda x, y: plain(*map(_floating, promoted(x, y))))
+    return function(lambda x, y: plain(*promoted(x, y)))
+
+
+_UFUNCS = {ufunc: _binary(name) for name, ufunc in (BINARY | _COMPARISONS).items()}
+
+
+def _operator(compute: Callable[..., Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return compute(other, self) if reflected else compute(self, other)
+
+    return method
+
+
+def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if ufunc in _UFUNCS and method == "__call__" and not kwargs and all(isinstance(x, _OPERANDS) for x in inputs):
+        return _UFUNCS[ufunc](*inputs)
+    found = _Plain.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)  # type: ignore[attr-defined]
+    return found if "out" in kwargs else lifted(found)
+
+
+_indexed = function(operator.getitem)
+
+
+def _part(view: eager.Tensor, key: Any) -> Any:
+    return tree_map(lambda leaf: leaf.to_device(view.device) if isinstance(leaf, _Plain) else leaf, lowered(key))
+
+
+def _is_basic(key: Any) -> bool:
+    return all(type(each) in (int, slice, type(None), type(...)) for each in (key if type(key) is tuple else (key,)))
+
+
+def _getitem(self: Any, key: Any) -> Any:
+    found = _indexed(self, key)
+    if found.ndim and _is_basic(key):
+        # The nearest and the farthest serve `x[i][j][k] = v`, and keep no long chain of tensors alive.
+        found._sources = [view[key] for view in (cell.alias(self, _Plain), *getattr(self, "_sources", ())[-1:])]
+    return found
+
+
+def _setitem(self: Any, key: Any, data: Any) -> None:
+    if _integers.carrier_of(self) is not None or _integers.carrier_of(data) is not None:
+        unsupported("the gradient of an integer tensor through item assignment; cast it to float32")
+    data = lowered(data) if isinstance(data, (_Plain, int, float, complex)) else converted(data, self.dtype)
+    if isinstance(data, _Plain):
+        data = data.astype(self.dtype, copy=False)
+    for view in (writable(self), *getattr(self, "_sources", ())):
+        view[_part(view, key)] = data.to_device(view.device) if isinstance(data, _Plain) else data
+
+
+def _number(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda self: convert(cell.alias(self, _Plain).reshape(()) if self.size == 1 else cell.alias(self, _Plain))
+
+
+def dtype_label(dtype: np.dtype[Any]) -> str:
+    return dtype.name.capitalize().replace("Uint", "UInt")
+
+
+def _repr(self: Any) -> str:
+    values = str(self)
+    gap = "\n" if "\n" in values else " "
+    return f"Tensor(shape={list(self.shape)}, dtype={dtype_label(self.dtype)}, value={gap}{values})"
+
+
+def _axes(axis: Any) -> Any:
+    return (tuple(axis) or None) if isinstance(axis, (tuple, list)) else axis
+
+
+def _total(name: str) -> Callable[..., Any]:
+    combine = {"sum": operator.add, "prod": operator.mul}[name]
+
+    def total(x: Any, axis: Any, dtype: Any, keep: bool, initial: Any) -> Any:
+        dtype = as_dtype(dtype) if dtype is not None else np.int32 if x.dtype == bool else x.dtype
+        found = getattr(x, name)(_axes(axis), dtype, keepdims=keep)
+        return found if initial is None else combine(found, initial)
+
+    return total
+
+
+_sum, _prod = _total("sum"), _total("prod")
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def extreme(
+        x: Any,
+        axis: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        *,
+        return_indices: bool = False,
+    ) -> Any:
+        if where is not True:
+            if initial is None:
+                raise ValueError(f"{name}: where needs an initial value")
+            x = eager.where(where, x, initial)
+        found = getattr(x, name)(_axes(axis), keepdims=keepdims)
+        if initial is not None:
+            found = getattr(eager, f"{name}imum")(found, initial).astype(x.dtype)
+        return (found, getattr(x, f"arg{name}")(axis, keepdims=keepdims)) if return_indices else found
+
+    return extreme
+
+
+def _simple(name: str) -> Callable[..., Any]:
+    def reduction(x: Any, axis: Any = None, keep_dims: bool = False, *, keepdims: bool = False, **rest: Any) -> Any:
+        x = _floating(x) if name == "mean" else x
+        return getattr(x, name)(_axes(axis), keepdims=keep_dims or keepdims, **rest)
+
+    return reduction
+
+
+def _spread(name: str) -> Callable[..., Any]:
+    return lambda x, axis=None, ddof=0, keepdims=False: getattr(_floating(x), name)(
+        _axes(axis), ddof=int(ddof), keepdims=keepdims
+    )
+
+
+def _cumsum(x: Any, axis: Any = None, dtype: Any = None) -> Any:
+    narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4
+    return x.cumsum(axis, as_dtype(dtype) if dtype is not None else np.int32 if narrow else x.dtype)
+
+
+def _flatten(x: Any, order: str = "C", *, start_dim: int = 0, end_dim: int = -1) -> Any:
+    if order not in ("C", "F"):
+        raise ValueError(f'flatten: order must be "C" or "F", not {order!r}')
+    return eager.ops.flatten(x.T if order == "F" else x, start_dim, end_dim) if x.ndim else x.reshape(1)
+
+
+def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
+    order = x.argsort(axis, descending=descending).astype(np.int32)
+    return eager.sort(x, axis=axis, descending=descending), order
+
+
+def _astype(x: Any, dtype: Any, copy: bool = True, *, device: str | None = None) -> Any:
+    if device is not None:
+        return snapshot(cell.alias(x, _Plain).astype(as_dtype(dtype), device=device))
+    return x if not copy and x.dtype == as_dtype(dtype) else _cast(x, as_dtype(dtype))
+
+
+_cast = function(_Plain.astype)
+
+
+def _item(self: Any, index: Any = None) -> Any:
+    view = cell.alias(self, _Plain)
+    return (view if index is None else view[index] if isinstance(index, tuple) else view.ravel()[index]).item()
+
+
+def _assign_value(self: Any, value: Any) -> Any:
+    if np.shape(value) != self.shape:
+        raise ValueError(f"assign_value: cannot write shape {np.shape(value)} into a tensor of shape {self.shape}")
+    self[...] = value
+    return self
+
+
+def _cast_to(dtype: str) -> Callable[[Any], Any]:
+    return lambda x: _astype(x, dtype)
+
+
+_ON_PLAIN: dict[str, Callable[..., Any]] = {
+    "__neg__": operator.neg,
+    "__pos__": operator.pos,
+    "__abs__": operator.abs,
+    "__invert__": operator.invert,
+    "sum": lambda x, axis=None, dtype=None, keepdims=False, initial=None: _sum(x, axis, dtype, keepdims, initial),
+    "prod": lambda x, axis=None, keep_dims=False, dtype=None, *, keepdims=False: _prod(
+        x, axis, dtype, keep_dims or keepdims, None
+    ),
+    **{name: _extreme(name) for name in ("max", "min")},
+    **{name: _simple(name) for name in ("mean", "all", "any", "argmax", "argmin")},
+    **{name: _spread(name) for name in ("std", "var")},
+    "cumsum": _cumsum,
+    "flatten": _flatten,
+    "sort": _sort,
+    "argsort": lambda x, axis=-1, descending=False, *, stable=True: x.argsort(
+        axis, descending=descending, stable=stable
+    ),
+    "clip": lambda x, min=None, max=None: eager.clip(*promoted(x, min, max)),
+    "fill": lambda x, value: eager.full(x.shape, value, x.dtype),
+    "view": _Plain.reshape,
+    "swapaxes": lambda x, axis0, axis1: x.swapaxes(axis0, axis1),
+    "expand_as": lambda x, other: eager.broadcast_to(x, other.shape),
+    "reshape_as": lambda x, other: x.reshape(other.shape),
+    **{name: getattr(_Plain, name) for name in ("copy", "ravel", "reshape", "round", "squeeze", "transpose")},
+}
+
+_AS_GIVEN: dict[str, Any] = {
+    **{f"__{name}__": _operator(_UFUNCS[ufunc]) for name, ufunc in (BINARY | _COMPARISONS).items()},
+    **{f"__i{name}__": _operator(_UFUNCS[ufunc]) for name, ufunc in BINARY.items()},  # so `a += b` rebinds
+    **{f"__r{name}__": _operator(_UFUNCS[ufunc], reflected=True) for name, ufunc in BINARY.items()},
+    "__divmod__": lambda x, y: (x // y, x % y),
+    "__rdivmod__": lambda x, y: (y // x, y % x),
+    "__array_ufunc__": _array_ufunc,
+    "__getitem__": _getitem,
+    "__setitem__": _setitem,
+    **{f"__{convert.__name__}__": _number(convert) for convert in (int, float, complex, operator.index)},
+    "__repr__": _repr,
+    "__str__": lambda self: str(cell.alias(self, _Plain)),
+    "astype": _astype,
+    "to": lambda x, dtype: _astype(x, dtype),
+    "type_as": lambda x, other: _astype(x, other.dtype),
+    **{name: _cast_to(dtype) for name, dtype in [("bool", "bool"), ("int", "int32"), ("long", "int64")]},
+    **{name: _cast_to(dtype) for name, dtype in [("half", "float16"), ("float", "float32"), ("double", "float64")]},
+    "item": _item,
+    "assign_value": _assign_value,
+    "init_data": lambda self: self,
+    "contiguous": lambda self: self,
+    "dim": lambda self: self.ndim,
+    "ndimension": lambda self: self.ndim,
+    "numel": lambda self: self.size,
+    "nelement": lambda self: self.size,
+    "is_floating_point": lambda self: self.dtype.kind == "f",
+    "is_complex": lambda self: self.dtype.kind == "c",
+    "has_init": False,
+    "const_arg": False,
+    **{name: property(function(operator.attrgetter(name))) for name in ("T", "mT")},
+}
+
+
+def _complete() -> None:
+    inherited = {
+        name: method
+        for name, method in vars(_Plain).items()
+        if callable(method) and not name.startswith("_") and name not in _AS_THEY_ARE
+    }
+    attributes = {name: function(method) for name, method in inherited.items()}
+    attributes |= _ops.METHODS
+    attributes |= {name: function(method) for name, method in _ON_PLAIN.items()} | _AS_GIVEN
+    for name, attribute in attributes.items():
+        setattr(Tensor, name, attribute)
+
+
+_complete()

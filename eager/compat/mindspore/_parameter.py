@@ -1,0 +1,96 @@
+"""The face's Parameter and ParameterTuple."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import eager
+from eager._core.parameter import twin_of
+from eager.compat._bridge import unsupported
+from eager.compat.mindspore import _methods
+from eager.compat.mindspore._conventions import assign, snapshot
+from eager.compat.mindspore._initializers import initializer
+from eager.compat.mindspore._tensor import Tensor, converted
+
+
+class Parameter(Tensor, eager.Parameter):
+    """A named, trainable tensor holding a copy of ``default_input``. Unlike on a Tensor, ``+=`` writes it in place."""
+
+    __module__ = "eager.compat.mindspore"
+
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,  # it acts only under automatic parallelism
+    ) -> None:
+        if layerwise_parallel:
+            unsupported("Parameter(layerwise_parallel=True)")
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"Parameter: name must be a string or None, not {type(name).__name__}")
+        if not isinstance(requires_grad, bool):
+            raise TypeError(f"Parameter: requires_grad must be True or False, not {requires_grad!r}")
+        eager.Tensor.__init__(self, converted(default_input))
+        self.name, self.requires_grad = name, requires_grad
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    def value(self) -> Any:
+        """A Tensor with the present value."""
+        return snapshot(self)
+
+    def set_data(self, data: Any, slice_shape: bool = False) -> Self:
+        """Write ``data``, which has the same shape and a dtype that can be cast up, or is a number."""
+        if isinstance(data, (int, float)):
+            data = converted(data, self.dtype if self.dtype.kind in "fc" or isinstance(data, int) else None)
+            data = eager.broadcast_to(data, self.shape)
+        if slice_shape and data.shape != self.shape:
+            unsupported("set_data(slice_shape=True) with another shape")
+        assign("assign", self, data)
+        return self
+
+    def clone(self, init: Any = "same") -> Self:
+        """An independent Parameter of the same name, with the same values or with those of an initializer."""
+        if isinstance(init, str) and init == "same":
+            return copy.copy(self)
+        twin: Self = twin_of(self, initializer(init, self.shape, self.dtype))
+        return twin
+
+    def copy(self) -> Self:
+        return self.clone()
+
+    def __repr__(self) -> str:
+        dtype = _methods.dtype_label(self.dtype)
+        return f"Parameter (name={self.name}, shape={self.shape}, dtype={dtype}, requires_grad={self.requires_grad})"
+
+    __str__ = __repr__
+
+
+def _in_place(name: str) -> Callable[[Parameter, Any], Any]:
+    def method(self: Parameter, other: Any) -> Any:
+        found = getattr(self, f"__{name}__")(other)
+        return found if found is NotImplemented else self.set_data(found)
+
+    return method
+
+
+for _name in _methods.BINARY:
+    setattr(Parameter, f"__i{_name}__", _in_place(_name))
+
+
+class ParameterTuple(eager.ParameterTuple):
+    """Parameters with different names. As an attribute of a Cell it registers them."""
+
+    __module__ = "eager.compat.mindspore"
+    __slots__ = ()
+
+    def clone(self, prefix: str, init: Any = "same") -> Self:
+        """Clones named ``<prefix>.<name>``."""
+        clones = [Parameter.clone(each, init) for each in self]  # type: ignore[arg-type]
+        for i, each in enumerate(clones):
+            each.name = f"{prefix}.{i if each.name is None else each.name}"
+        return type(self)(clones)

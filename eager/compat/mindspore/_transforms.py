@@ -1,0 +1,354 @@
+"""MindSpore's spellings of the transforms. Each lowers the arguments, and lifts them again for the user's function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import eager
+from eager._core import cell
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
+from eager.compat.mindspore import _graph, _integers
+from eager.compat.mindspore._conventions import lifted, lifted_like, lowered, settle, snapshot
+from eager.compat.mindspore._tensor import converted
+from eager.transforms.reverse import weighted_vjp
+
+_Plain = eager.Tensor
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, _Plain)
+
+
+def _is_real(x: Any) -> bool:
+    return bool(x.dtype.kind in "fc")
+
+
+def _check_callable(name: str, fn: Any) -> None:
+    if not callable(fn):
+        raise TypeError(f"{name}: expected a Cell or a function, not {type(fn).__name__}")
+
+
+def _as_weights(weights: Any) -> list[Any]:
+    found = [] if weights is None else [weights] if _is_tensor(weights) else list(weights)
+    for each in found:
+        if not isinstance(each, eager.Parameter):
+            raise TypeError(f"weights must be Parameters, not {type(each).__name__}")
+    return found
+
+
+def _split_aux(output: Any) -> tuple[Any, tuple[Any, ...]]:
+    if not isinstance(output, (tuple, list)) or len(output) < 2:
+        raise ValueError("with has_aux=True the function must return more than one output")
+    return output[0], tuple(output[1:])
+
+
+def _detached(tree: Any) -> Any:
+    return lifted(eager.stop_gradient(lowered(tree)))
+
+
+def pulled(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Any, positions: Sequence[int], weights: Any, has_aux: bool
+) -> tuple[Any, Callable[..., tuple[tuple[Any, ...], tuple[Any, ...]]]]:
+    """The output, and a function from its cotangent to the gradients of the ``positions`` and of the ``weights``.
+
+    A cotangent of None is all ones.
+    """
+    weights, chosen = _as_weights(weights), [args[i] for i in positions]
+    for each in weights:
+        settle(each)
+    inputs = [leaf for leaf in leaves(chosen) if _is_tensor(leaf)]
+    whole = [each for each in weights if not _is_real(each)]
+    real = [each for each in weights if _is_real(each)]
+    primals = [lowered(x) if _is_real(x) else _integers.new_carrier(x) for x in [*inputs, *whole]]
+    kept: list[Any] = []
+
+    def entered(model: Any, stand_in: Any) -> Any:
+        if _is_real(model):
+            return lifted_like(model, stand_in)
+        view = lifted_like(model, lowered(model))
+        view._carrier = stand_in
+        return view
+
+    def followed(*stand_ins: Any) -> list[Any]:
+        supply = map(entered, inputs, stand_ins)
+        given = dict(zip(positions, tree_map(lambda x: next(supply) if _is_tensor(x) else x, chosen), strict=True))
+        before = [_integers.carrier_of(each) for each in whole]
+        counted = [object()] if whole or not all(map(_is_real, inputs)) else []
+        _integers.users.extend(counted)
+        try:
+            for each, carrier in zip(whole, stand_ins[len(inputs) :], strict=True):
+                each._carrier = carrier if each.requires_grad else None
+            output = fn(*_graph.as_face(tuple(given.get(i, x) for i, x in enumerate(args))), **_graph.as_face(kwargs))
+            output, aux = _split_aux(output) if has_aux else (output, None)
+            output = tree_map(lambda leaf: snapshot(leaf) if _is_tensor(leaf) else leaf, output)
+            kept.extend([output, _detached(aux)])
+            found = [x if _is_real(x) else _integers.carrier_of(x) for x in leaves(output) if _is_tensor(x)]
+            return [0.0 if each is None else lowered(each) for each in found]
+        finally:
+            for each, carrier in zip(whole, before, strict=True):
+                each._carrier = carrier
+            for token in counted:
+                _integers.users.remove(token)
+
+    values, pullback = weighted_vjp(followed, primals, real)
+    aux, results = kept.pop(), iter(values)
+
+    def delivered(leaf: Any) -> Any:
+        value = next(results) if _is_tensor(leaf) else None
+        return snapshot(value) if value is not None and _is_real(leaf) else leaf
+
+    output = tree_map(delivered, kept.pop())
+
+    def fitted(seed: Any, value: Any, model: Any) -> Any:
+        if seed is None or value.shape != model.shape:
+            return eager.ones_like(value)
+        seed = lowered(seed).astype(value.dtype) if _is_tensor(seed) else converted(seed, value.dtype)
+        return eager.broadcast_to(seed.reshape(()) if seed.size == 1 else seed, value.shape).to_device(value.device)
+
+    def gradient(model: Any, found: Any) -> Any:
+        made = snapshot(lowered(found if _is_real(model) else found.round().astype(model.dtype)))
+        if not _is_real(model) and cell.is_tracked(found):
+            made._carrier = _integers.only_slope(found)
+        return made
+
+    def backward(sens: Any, last: bool = True) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        if _is_tensor(output) and isinstance(sens, (tuple, list)) and len(sens) == 1:
+            (sens,) = sens
+        models = leaves(output)
+        given = [None] * len(models) if sens is None else matching_leaves("sens", sens, output)
+        pairs = [pair for pair in zip(given, models, strict=True) if _is_tensor(pair[1])]
+        seeds = [fitted(seed, value, model) for (seed, model), value in zip(pairs, values, strict=True)]
+        by_primal, by_weight = map(iter, pullback(seeds, last))
+        by_input = tree_map(lambda x: gradient(x, next(by_primal)) if _is_tensor(x) else None, tuple(chosen))
+        return by_input, tuple(gradient(x, next(by_weight if _is_real(x) else by_primal)) for x in weights)
+
+    return ((output, *aux) if has_aux else output), backward
+
+
+def _positions(name: str, grad_position: Any, weights: Any) -> tuple[int, ...]:
+    if grad_position is None and weights is None:
+        raise ValueError(f"{name}: grad_position and weights cannot both be None")
+    found = () if grad_position is None else grad_position if isinstance(grad_position, tuple) else (grad_position,)
+    for each in found:
+        if not isinstance(each, int) or isinstance(each, bool):
+            raise TypeError(f"{name}: grad_position must be an int, a tuple of ints or None, not {grad_position!r}")
+        if each < 0 or found.count(each) > 1:
+            raise ValueError(f"{name}: grad_position must hold different ints from 0 up, not {grad_position!r}")
+    return found
+
+
+def _differentiated(
+    name: str, fn: Any, grad_position: Any, weights: Any, has_aux: bool, return_ids: bool, sens_param: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    _check_callable(name, fn)
+    positions, listed = _positions(name, grad_position, weights), _as_weights(weights)
+    if not isinstance(has_aux, bool):
+        raise TypeError(f"{name}: has_aux must be True or False, not {has_aux!r}")
+
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        args, sens = (args[:-1], args[-1]) if sens_param else (args, None)
+        if any(i >= len(args) for i in positions):
+            raise IndexError(f"{name}: grad_position is {grad_position}, but the call has {len(args)} arguments")
+        wanted = [i for i in positions if any(map(_is_tensor, leaves(args[i])))]
+        if positions and not wanted:
+            raise TypeError(f"{name}: no argument at grad_position {grad_position} is a Tensor")
+        with _graph.region(_graph.in_graph_mode()):
+            output, backward = pulled(fn, args, kwargs, wanted, listed, has_aux)
+            by_input, by_weight = backward(sens)
+            del backward  # so that the plan need not keep what the tape saved
+        if return_ids:
+            by_input = tuple(zip(wanted, by_input, strict=True))
+            by_weight = tuple(zip([each.name for each in listed], by_weight, strict=True))
+        first = by_input[0] if len(by_input) == 1 else by_input
+        second = by_weight[0] if _is_tensor(weights) else by_weight
+        return output, first if weights is None else second if grad_position is None else (first, second)
+
+    return differentiated
+
+
+def grad(
+    fn: Callable[..., Any],
+    grad_position: Any = 0,
+    weights: Any = None,
+    has_aux: bool = False,
+    return_ids: bool = False,
+    *,
+    sens_param: bool = False,
+) -> Callable[..., Any]:
+    """The function that gives the gradient of the sum of ``fn``'s outputs, by arguments, by ``weights`` or by both."""
+    both = _differentiated("grad", fn, grad_position, weights, has_aux, return_ids, sens_param)
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        output, grads = both(*args, **kwargs)
+        return (grads, output[1:]) if has_aux else grads
+
+    return gradient
+
+
+def value_and_grad(
+    fn: Callable[..., Any], grad_position: Any = 0, weights: Any = None, has_aux: bool = False, return_ids: bool = False
+) -> Callable[..., Any]:
+    """As ``grad``, but the result is ``(output, grads)``."""
+    return _differentiated("value_and_grad", fn, grad_position, weights, has_aux, return_ids)
+
+
+def get_grad(gradients: Any, identifier: Any) -> Any:
+    """The gradient of a position or a Parameter, from what ``grad(..., return_ids=True)`` gave."""
+    key, pending = identifier.name if _is_tensor(identifier) else identifier, [gradients]
+    while pending:
+        if isinstance(item := pending.pop(), tuple):
+            if len(item) == 2 and isinstance(item[0], (int, str)) and item[0] == key:
+                return item[1]
+            pending += item
+    raise RuntimeError(f"get_grad: there is no gradient of {key!r}")
+
+
+class GradOperation:
+    """``GradOperation(...)(fn[, weights])(*args[, sens])``: the first input's gradient, or those asked for."""
+
+    def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
+        for name, flag in [("get_all", get_all), ("get_by_list", get_by_list), ("sens_param", sens_param)]:
+            if not isinstance(flag, bool):
+                raise TypeError(f"GradOperation: {name} must be True or False, not {flag!r}")
+        self.get_all, self.get_by_list, self.sens_param = get_all, get_by_list, sens_param
+
+    def with_output(self, fn: Any, weights: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        sens = None
+        if self.sens_param and "sens" in kwargs:
+            sens = kwargs.pop("sens")
+        elif self.sens_param:
+            if not args:
+                raise TypeError("GradOperation: with sens_param=True the last argument must be the sensitivity")
+            args, sens = args[:-1], args[-1]
+        candidates = args if self.get_all else () if self.get_by_list else args[:1]
+        wanted = [i for i, each in enumerate(candidates) if isinstance(each, (_Plain, _graph.Mutable))]
+        with _graph.region(_graph.in_graph_mode()):
+            output, backward = pulled(fn, args, kwargs, wanted, weights if self.get_by_list else None, False)
+            by_input, by_weight = backward(sens)
+            del backward
+        if not self.get_by_list:
+            return output, by_input[0] if by_input and not self.get_all else by_input
+        second = by_weight[0] if _is_tensor(weights) else by_weight
+        return output, (by_input, second) if self.get_all else second
+
+    def __call__(self, fn: Callable[..., Any], weights: Any = None) -> Callable[..., Any]:
+        _check_callable("GradOperation", fn)
+        return lambda *args, **kwargs: self.with_output(fn, weights, args, kwargs)[1]
+
+
+def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple[Any, ...]:
+    """``(output, pullback)``, and then the rest of the outputs with ``has_aux``. The pullback gives a tuple."""
+    _check_callable("vjp", fn)
+    if not all(map(_is_tensor, leaves(inputs))):
+        raise TypeError("vjp: the inputs must be Tensors")
+    output, backward = pulled(fn, inputs, {}, range(len(inputs)), weights, has_aux)
+
+    def pullback(*v: Any) -> Any:
+        by_input, by_weight = backward(v[0] if len(v) == 1 else v, False)
+        return by_input if weights is None else (by_input, by_weight[0] if _is_tensor(weights) else by_weight)
+
+    if not has_aux:
+        return output, pullback
+    return output[0], pullback, output[1] if len(output) == 2 else output[1:]
+
+
+def _on_plain(fn: Callable[..., Any], models: Any, has_aux: bool, kept: list[Any]) -> Callable[..., Any]:
+    """``fn`` for a transform of ``eager``'s. With ``has_aux``, its other outputs go into ``kept``."""
+
+    def plain(*stand_ins: Any) -> Any:
+        output = fn(*unflatten(tuple(models), map(lifted_like, leaves(models), leaves(stand_ins))))
+        if has_aux:
+            output, aux = _split_aux(output)
+            kept[:] = [_detached(aux[0] if len(aux) == 1 else aux)]
+        return lowered(output)
+
+    return plain
+
+
+def jvp(fn: Callable[..., Any], inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """``(output, its derivative along v)``, and then the rest of the outputs with ``has_aux``."""
+    _check_callable("jvp", fn)
+    inputs, v = (tuple(each) if isinstance(each, (tuple, list)) else (each,) for each in (inputs, v))
+    if not all(map(_is_tensor, leaves((inputs, v)))):
+        raise TypeError("jvp: inputs and v must be Tensors, or tuples or lists of them")
+    kept: list[Any] = []
+    with _graph.region(_graph.in_graph_mode()):
+        return (*lifted(eager.jvp(_on_plain(fn, inputs, has_aux, kept), lowered(inputs), lowered(v))), *kept)
+
+
+def _jacobian(name: str) -> Callable[..., Any]:
+    def jacobian(fn: Callable[..., Any], grad_position: Any = 0, has_aux: bool = False) -> Callable[..., Any]:
+        positions = _positions(name, grad_position, None)
+
+        def differentiated(*args: Any) -> Any:
+            kept: list[Any] = []
+            plain = _on_plain(fn, args, has_aux, kept)
+            found = getattr(eager, name)(plain, positions[0] if len(positions) == 1 else positions)(*lowered(args))
+            if isinstance(found, (tuple, list)):
+                found = tuple(leaves(found))
+            return (lifted(found), *kept) if has_aux else lifted(found)
+
+        return differentiated
+
+    jacobian.__name__, jacobian.__doc__ = name, f"``eager.{name}``, with the Jacobians of all outputs in one tuple."
+    return jacobian
+
+
+def _for_each(in_axes: Any, args: tuple[Any, ...]) -> Any:
+    if not isinstance(in_axes, (tuple, list)):
+        return [in_axes] * len(args)
+    return [in_axes] if len(args) == 1 and len(in_axes) > 1 and isinstance(args[0], (tuple, list)) else in_axes
+
+
+def _map(fn: Callable[..., Any], in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+    each = _for_each(in_axes, args)
+    models, axes = leaves(args), matching_leaves("vmap: in_axes", each, args, prefix=True)
+    mapped = [i for i, axis in enumerate(axes) if axis is not None]
+    if not all(_is_tensor(models[i]) for i in mapped):
+        raise TypeError("vmap: only Tensors can be mapped; give None as the axis of any other argument")
+    # The elements of a vector would be scalars, which cannot be written, so it is mapped as a column.
+    columns = {i for i in mapped if models[i].ndim == 1 and axes[i] in (0, -1)}
+    given = [lowered(models[i])[:, None] if i in columns else lowered(models[i]) for i in mapped]
+
+    def plain(*stand_ins: Any) -> Any:
+        found = {i: x[0, ...] if i in columns else x for i, x in zip(mapped, stand_ins, strict=True)}
+        entered = [lifted_like(model, found.get(i, model)) for i, model in enumerate(models)]
+        output = fn(*unflatten(args, entered), **kwargs)
+        return tree_map(lambda leaf: lowered(leaf) if _is_tensor(leaf) else converted(leaf), output)
+
+    places = [0 if i in columns else axes[i] for i in mapped]
+    results = out_axes[0] if isinstance(out_axes, (tuple, list)) and len(out_axes) == 1 else out_axes
+    return lifted(eager.vmap(plain, places, results, randomness="different")(*given))
+
+
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """``fn`` mapped over an axis of its arguments. Each example draws its own numbers. A CellList is an ensemble."""
+    _check_callable("vmap", fn)
+
+    def over_members(one: Callable[..., Any], members: Any, count: int, *args: Any) -> Any:
+        each = _for_each(in_axes, args)
+
+        def member(own: Any, *rest: Any) -> Any:
+            return one([cell.alias(x, _Plain) for x in own], *rest)
+
+        return _map(member, (0, 0, *each), out_axes, (members, converted(range(count)), *args), {})
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        with _graph.region(_graph.in_graph_mode()):
+            if not isinstance(fn, eager.nn.CellList):
+                return _map(fn, in_axes, out_axes, args, kwargs)
+            for _, each in fn._walk(_Plain):
+                settle(each)
+            return fn._as_ensemble(over_members, *args, **kwargs)
+
+    return mapped
+
+
+def stop_gradient(value: Any) -> Any:
+    """A copy of ``value`` that no gradient flows through."""
+    return _detached(value)
+
+
+NAMES: dict[str, Any] = {
+    **{each.__name__: each for each in (grad, value_and_grad, get_grad, vjp, jvp, vmap)},
+    **{name: _jacobian(name) for name in ("jacfwd", "jacrev")},
+}
