@@ -494,10 +494,11 @@ def owner(Cell cell not None):
     return owner_of(cell)
 
 
-def alias(Cell cell not None, type kind not None):
+def alias(Cell cell not None, kind):
     """A view of all of a tensor, as an instance of ``kind``. No ``__init__`` runs."""
-    if not issubclass(kind, tensor_class):
-        raise TypeError(f"{kind.__name__} is no tensor class")
+    # Declaring it a `type` would refuse a class that has a metaclass.
+    if not isinstance(kind, type) or not issubclass(kind, tensor_class):
+        raise TypeError(f"{kind!r} is no tensor class")
     cdef Cell view = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
     view.root, view.path, view.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
     return view
