@@ -95,7 +95,9 @@ def test_values_and_dtypes_are_numpys(name, shapes, options):
 @each_call
 def test_derivatives_in_every_mix_of_modes(name, shapes, options):
     for dtype in DTYPES:
-        check_grads(*prepared(name, shapes, options, dtype))
+        f, arrays = prepared(name, shapes, options, dtype)
+        # The sign that LAPACK gives a complex eigenvector of a real matrix jumps under the smallest change.
+        check_grads((lambda a, f=f: [x * x for x in f(a)]) if name == "eig" else f, arrays)
 
 
 @each_call
@@ -280,6 +282,7 @@ FAILURES = [
     lambda a: linalg.solve_triangular(a, [1, 2]),
     lambda a: linalg.matrix_power(a, -1),
     lambda a: linalg.svd(a * np.nan),
+    lambda a: linalg.pinv(a + np.inf),
     lambda a: linalg.eig(a / 0),
 ]
 
@@ -328,6 +331,20 @@ def test_bad_input(error, message, call):
 def several_results(a, b):
     values, vectors = linalg.eigh(a)
     return (values * vectors).sum() + linalg.solve(a, b).sum() + linalg.slogdet(a).logabsdet.sum()
+
+
+def test_results_can_be_written_and_plans_list_them_all():
+    def f(a):
+        q, r = linalg.qr(a)
+        q *= 2
+        r[0] = q[1]
+        return q + r, r
+
+    a, compiled = eager.array(draw(3, 3)), eager.jit(f)
+    for g in (compiled, compiled, eager.fuse(f)):
+        assert_allclose(g(a), f(a))
+    check_grads(f, [a])
+    assert "in0 -> out0, out1" in str(compiled.explain(a))
 
 
 def test_on_a_device_and_inside_its_plans():

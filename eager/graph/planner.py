@@ -125,7 +125,9 @@ class _Walk:
             for slot, value in made.items():
                 self._define(slot, value)
             if len(self.rehearsal.launches) > start:
-                writes = [buffer_of(value) for value in made.values() if isinstance(value, Value)]
+                parts = [part for each in made.values() for part in (each if type(each) is tuple else (each,))]
+                writes = list(map(buffer_of, parts))
+                parts.clear()  # it must not count as an owner
                 on_numbers = all(self.graph.specs[slot].weak for slot in made)
                 device = (self.graph.specs[step] if isinstance(step, int) else step.space).device
                 self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches), on_numbers))

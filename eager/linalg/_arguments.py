@@ -6,7 +6,6 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from eager._core.convert import operand
-from eager._core.dispatch import recorder, thread_state
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype
@@ -40,6 +39,8 @@ def squares(name: str, x: Any) -> Value:
 
 
 def known_to_hold(condition: Tensor) -> bool:
-    """Whether it is true, for a rule of NumPy's that picks a shape or a dtype. Under vmap and jit nothing is known."""
-    active = recorder()
-    return not thread_state().maps and not (active is not None and active.tracing) and bool(condition)
+    """Whether it is true, for a rule of NumPy's that picks a shape or a dtype. vmap and jit hide the answer."""
+    try:
+        return bool(condition)
+    except TypeError:
+        return False

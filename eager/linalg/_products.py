@@ -21,13 +21,13 @@ from eager.primitives.matrix_functions import exponential
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
     """A copy of each matrix's diagonal, or of the one that is ``offset`` above it."""
-    x, offset = as_tensor(x), operator.index(offset)
-    if x.ndim < 2:
-        raise ValueError(f"diagonal: shape {x.shape} is not that of a matrix or a stack of them")
-    (m, n), row, column = x.shape[-2:], max(-offset, 0), max(offset, 0)
+    a, offset = as_tensor(x), operator.index(offset)
+    if a.ndim < 2:
+        raise ValueError(f"diagonal: shape {a.shape} is not that of a matrix or a stack of them")
+    (m, n), row, column = a.shape[-2:], max(-offset, 0), max(offset, 0)
     length = max(min(m - row, n - column), 0)
     rows, columns = (np.arange(length) + (start if length else 0) for start in (row, column))
-    return x[..., rows, columns]
+    return a[..., rows, columns]
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
@@ -37,10 +37,10 @@ def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tens
 
 def outer(x1: Any, x2: Any, /) -> Tensor:
     """The matrix of all products of two vectors' elements."""
-    x1, x2 = as_operand(x1), as_operand(x2)
-    if x1.ndim != 1 or x2.ndim != 1:
-        raise ValueError(f"outer: takes two vectors, not shapes {x1.shape} and {x2.shape}")
-    return x1[:, None] * x2
+    a, b = as_operand(x1), as_operand(x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError(f"outer: takes two vectors, not shapes {a.shape} and {b.shape}")
+    return a[:, None] * b
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:

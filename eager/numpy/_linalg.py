@@ -178,7 +178,7 @@ def multi_dot(arrays: Sequence[Any]) -> Tensor:
     if count < 2:
         raise ValueError(f"multi_dot: needs at least two arrays, not {count}")
     if count == 2:
-        product: Tensor = np.dot(*factors)
+        product: Tensor = np.dot(factors[0], factors[1])
         return product
     for i, each in enumerate(factors):
         if each.ndim != 2 and not (each.ndim == 1 and i in (0, count - 1)):

@@ -12,7 +12,7 @@ from eager._core.views import narrow
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import equal, greater, logical_and
 from eager.primitives.helpers import imaginary_part, scale, select
-from eager.primitives.lapack import Array
+from eager.primitives.lapack import Array, finite_svd
 from eager.primitives.matrices import (
     COLUMNS,
     ROWS,
@@ -90,7 +90,7 @@ def _noise(values: Value) -> Value:
 
 def _reciprocal(x: Value, noise: Value) -> Value:
     # Vectors whose values tie can turn freely among themselves. They are held still.
-    return select(greater(magnitude(x), noise), 1 / x, 0)
+    return 1 / select(greater(magnitude(x), noise), x, math.inf)
 
 
 def _inverse_gaps(values: Value) -> Value:
@@ -202,7 +202,7 @@ class SVD(Factorization):
         return spec((*batch, *u), dtype), spec((*batch, k), real_dtype(dtype)), spec((*batch, *vh), dtype)
 
     def on_host(self, arrays: Sequence[Array], full: bool) -> Any:
-        return np.linalg.svd(arrays[0], full)
+        return finite_svd(arrays[0], full)
 
     def spectrum_change(self, factors: Any, change: Value, full: bool) -> Value:
         u, s, vh = factors

@@ -32,7 +32,8 @@ def lu_routines() -> dict[str, Any] | None:
 
 def _call(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
     routines: Any = lu_routines()
-    integer, passed, lengths = routines["integer"], [], []
+    passed: list[Any] = []
+    integer, lengths = routines["integer"], []
     for each in arguments:
         if isinstance(each, np.ndarray):
             each = each if each.dtype.kind != "i" else each.astype(integer, copy=False)
@@ -68,6 +69,17 @@ def lu_solve(factors: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
     for index in np.ndindex(batch) if count else ():
         _call("getrs", dtype, b"C" if adjoint else b"N", n, count, factors[index], n, pivots[index], x[index], n)
     return x.mT
+
+
+def in_double(a: Array) -> Array:
+    return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+
+
+def finite_svd(a: Array, full: bool) -> Any:
+    """``np.linalg.svd``, which may never return if it meets an infinity."""
+    if not np.isfinite(a).all():
+        raise np.linalg.LinAlgError("SVD did not converge: the matrix holds inf or NaN")
+    return np.linalg.svd(a, full)
 
 
 @cache

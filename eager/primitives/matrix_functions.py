@@ -14,7 +14,7 @@ from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import greater
 from eager.primitives.factoring import svd
 from eager.primitives.helpers import select, stop
-from eager.primitives.lapack import Array
+from eager.primitives.lapack import Array, finite_svd, in_double
 from eager.primitives.matrices import (
     COLUMNS,
     ROWS,
@@ -35,7 +35,7 @@ _PADE_REACH = 5.37
 
 def _inverse_factors(a: Array, rtol: Array) -> tuple[Array, Array]:
     """Two stacks whose product is the pseudo-inverse."""
-    u, s, vh = np.linalg.svd(a.astype(np.promote_types(a.dtype, np.float64), copy=False), full_matrices=False)
+    u, s, vh = finite_svd(in_double(a), False)
     return vh.mT.conj(), np.where(s > rtol[..., None] * s[..., :1], 1 / s, 0)[..., None] * u.mT.conj()
 
 
@@ -135,7 +135,7 @@ class Exponential(OnMatrices):
         return spec(operands[0].shape, operands[0].dtype)
 
     def on_host(self, arrays: Sequence[Array], params: None) -> Array:
-        return _exponential(arrays[0].astype(np.promote_types(arrays[0].dtype, np.float64), copy=False))
+        return _exponential(in_double(arrays[0]))
 
     def _along(self, a: Value, change: Value) -> Value:
         # The derivative is the upper right block of the exponential of [[a, change], [0, a]].

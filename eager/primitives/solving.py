@@ -167,7 +167,7 @@ def _products_of_the_others(x: Array) -> Array:
 def _diagonalized(a: Array) -> tuple[Array, Array, Array, Array]:
     """``(factor, left, s, right)``, where the cofactors of ``a`` are ``factor * left @ (those of diag(s)) @ right``."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.promote_types(a.dtype, np.float64)))
+    u, s, vh = np.linalg.svd(lapack.in_double(np.where(finite, a, 0)))
     factor = np.linalg.slogdet(u @ vh).sign[..., None, None]
     return np.where(finite, factor, np.nan), u.conj(), s, vh.conj()
 
@@ -182,7 +182,7 @@ class Cofactors(OnMatrices):
 
     def on_host(self, arrays: Sequence[Array], params: None) -> Any:
         # Both come from the same factors, so their errors cancel however ill-conditioned the matrix is.
-        a = arrays[0].astype(np.promote_types(arrays[0].dtype, np.float64), copy=False)
+        a = lapack.in_double(arrays[0])
         size = np.linalg.det(a)[..., None, None]
         if (abs(size) > 1e-290).all() and np.isfinite(found := size * np.linalg.inv(a).mT).all():
             return found
