@@ -8,7 +8,9 @@ import pytest
 from devices import DEVICE
 
 import eager
+from eager._core.cell import is_scalar
 from eager._core.trees import leaves
+from eager.distributed import ProcessMesh, Replicate, Shard, shard_tensor
 from eager.numpy._dispatch import implementation
 from eager.testing import check_grads, check_vmap
 
@@ -47,7 +49,8 @@ ANALYTIC = calls("""
     hsplit(A, [1]); hsplit(e, 2); vsplit(A, 3); dsplit(T, 2)
     dot(v, w); dot(A, e); dot(u, A); dot(A, C); dot(T, U); dot(u, T); dot(T, C); dot(s, A); dot(2.0, v); dot(Z, u)
     vdot(A, B); inner(v, w); inner(A, T); inner(s, v); outer(A, v); outer(Z, s); kron(A, C); kron(u, T); kron(s, s)
-    tensordot(T, A); tensordot(T, U, ([1, 2], [2, 1])); cross(u, S); cross(A, B, axis=0); cross(C[:3, :1] * u, S, 1, 0, 0)
+    tensordot(T, A); tensordot(T, U, ([1, 2], [2, 1])); cross(u, S); cross(A, B, axis=0)
+    cross(C[:3, :1] * u, S, 1, 0, 0)
     trace(A); trace(T, -1, 2, 1); trace(A, 9); diag(v); diag(u, -2); diag(A, 1); diag(A[1:, ::2]); diagflat(C, 1)
     diagonal(T, 0, 0, 2); diagonal(A.T, -1); diagonal(Z); tril(A, 1); triu(T, -1)
     einsum("ij,jk", A, C); einsum("ij,jk->ki", A, C); einsum("ii", S); einsum("ii->i", S); einsum("ba", A)
@@ -64,7 +67,8 @@ ANALYTIC = calls("""
     pad(A[:1], 2, "reflect"); pad(A, 0)
     sum(A); sum(T, (0, 2), None, None, True); sum(A, 1, where=M, initial=2); prod(A, 0, initial=s, where=M)
     mean(T, axis=-1); mean(A, where=M); var(A, 0, ddof=1); var(A, where=M, correction=1)
-    std(T, (0, 1), keepdims=True); std(A, 1, mean=mean(B, 1, keepdims=True)); cumsum(A); cumsum(T, -2); cumprod(A, 1); cumsum(s)
+    std(T, (0, 1), keepdims=True); std(A, 1, mean=mean(B, 1, keepdims=True)); cumsum(A); cumsum(T, -2); cumprod(A, 1)
+    cumsum(s)
     nansum(holes(A), 0); nanprod(holes(v)); nanmean(holes(A), 1); nanvar(holes(A), 1, ddof=1); nanstd(holes(v))
     nancumsum(holes(A), 1); nancumprod(holes(v)); nan_to_num(holes(A), nan=2); nanmean(holes(A), where=M)
     take(A, i, 1); take(v, i[0]); take(A, [-20, 3, 20], mode="wrap"); take(A, i * 3 - 1, 0, mode="clip")
@@ -72,7 +76,8 @@ ANALYTIC = calls("""
     roll(A, (1, -1), (0, 1))
     where(M, A, e); choose(i, [v, w, 1]); choose(i * 2, (v, s), mode="wrap"); choose(i[0], A); compress([1, 0, 1], A, 1)
     select([M, M[::-1]], [A, e], s); select([M], [1], A); piecewise(v, [i == 0, i == 1], [lambda x: x * x, 2, exp])
-    apply_along_axis(lambda x, k: outer(x, x) * k, 1, T, 2); apply_along_axis(sum, 0, A); apply_over_axes(sum, T, [0, 2])
+    apply_along_axis(lambda x, k: outer(x, x) * k, 1, T, 2); apply_along_axis(sum, 0, A)
+    apply_over_axes(sum, T, [0, 2])
     after(put, A, [1, -1, 7], u); after(put, A.T, i + 20, u[:2], "wrap"); after(put, v, 1, s); after(putmask, A, M, v)
     after(put_along_axis, A, i[:3, None], s, 1); after(put_along_axis, A, array([1, 7]), s, None)
     after(place, A, M, u); after(copyto, A, e); after(copyto, A, s, where=M); after(fill_diagonal, A, u)
@@ -123,13 +128,15 @@ DISCRETE = calls("""
     isclose(A, B, 0.3); isclose(holes(v), holes(v), equal_nan=True); isclose(i, 2); isposinf(v * inf); isneginf(v)
     isreal(v * 1j**i); iscomplex(v); einsum("ij,kj", M, M); convolve(M[0], M[1]); trace(M); dot(M, M.T); sum(M, 0)
     unwrap(i * 3, period=4); unwrap(i * 3, period=5); linspace(i[0], 9, 4, dtype=int); mean(i, dtype=int); diff(M)
+    unravel_index(argmax(T), T.shape); unravel_index(i * 2, (2, 3), "F")
 """)
-ON_THE_CPU_ONLY = calls("""
+EDGE_CASES = calls("""
     nonzero(M); flatnonzero(M); argwhere(M); where(M); bincount(i); ndim(A); shape(A); size(T, -1); ones_like(A, int)
     median(holes(A), 0); nanmedian(A * nan, 0); nanmax(A * nan, 0); nanvar(holes(A), 0, ddof=2); median(Z, 0)
-    nan_to_num((v - 1) * inf); nan_to_num((v - 1) * inf, posinf=1, neginf=2); interp(holes(v), [0, 1, 2], [1, 1, inf])
-    interp(v, [0, 1, 1, 3], [-inf, 0, 1, 2]); convolve(v, [inf, 1]); sinc(v * 0); polymul(pad(u, 1), v)
-    polydiv(polymul(u, v), u)[0]; polydiv(u, v); roots(pad(poly(u), 1)); hstack([v, i], dtype=float32); pad(i, 2, "mean")
+    nan_to_num((v - 1) * inf); nan_to_num((v - 1) * inf, posinf=1, neginf=2)
+    convolve(v, [inf, 1]); sinc(v * 0); polymul(pad(u, 1), v)
+    polydiv(polymul(u, v), u)[0]; polydiv(u, v); roots(pad(poly(u), 1)); hstack([v, i], dtype=float32)
+    pad(i, 2, "mean")
     sum(A, dtype=float32); var(A, dtype=float32); einsum("i,i", i, i, dtype=float); cov(A, dtype=float32)
 """)
 SMOOTH = ANALYTIC + ORDERED
@@ -163,7 +170,7 @@ def assert_same(found, wanted):
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("call", SMOOTH + UNMAPPABLE + DISCRETE + ON_THE_CPU_ONLY)
+@pytest.mark.parametrize("call", SMOOTH + UNMAPPABLE + DISCRETE + EDGE_CASES)
 def test_results_are_numpys(call):
     for dtype in [None, np.float32, int, complex][: 4 if call in ANALYTIC else 3 if call in ORDERED else 1]:
         f, args = prepared(call, dtype)
@@ -187,14 +194,14 @@ def test_results_are_views_and_scalars_where_numpys_are(call):
     assert_same(found, wanted)
     for ours, theirs in zip(leaves(found), leaves(wanted), strict=True):
         assert type(ours) is eager.Tensor
-        assert eager._core.cell.is_scalar(ours) == np.isscalar(theirs)
+        assert is_scalar(ours) == np.isscalar(theirs)
 
 
 @pytest.mark.parametrize("call", SMOOTH + UNMAPPABLE)
-def test_derivatives_match_finite_differences(call, full):
-    check_grads(*prepared(call), order=2 if full or call not in ANALYTIC else 1)
+def test_derivatives_match_finite_differences(call):
+    check_grads(*prepared(call))
     if call in ANALYTIC:
-        check_grads(*prepared(call, complex), order=2 if full or "conv" in call or "corr" in call else 1)
+        check_grads(*prepared(call, complex))
 
 
 @pytest.mark.parametrize("call", SMOOTH + DISCRETE)
@@ -202,6 +209,20 @@ def test_vmap_and_jit_agree_with_a_loop(call):
     f, args = prepared(call)
     check_vmap(f, args, batch_size=2)
     assert_same(eager.jit(f)(*map(eager.array, args)), in_numpy(f, args))
+
+
+@pytest.mark.parametrize("call", SMOOTH + UNMAPPABLE + DISCRETE)
+def test_sharding_changes_no_result(call):
+    f, args = prepared(call)
+    mesh = ProcessMesh([0, 1])
+    sharded = [shard_tensor(eager.array(x), mesh, [Shard(0) if x.ndim else Replicate()]) for x in args]
+    assert_same(f(*sharded), in_numpy(f, args))
+
+
+@pytest.mark.parametrize("heights", [[1, 1, 2, np.inf], [-np.inf, 0, 1, 2], [np.inf, np.inf, 0, 1]])
+def test_interp_keeps_numpys_edge_cases_under_a_transform(heights):
+    x, knots = np.array([-np.inf, 0, 0.5, 1, 2, 3, 4, np.inf, np.nan]), [0, 1, 1, 3]
+    assert_same(eager.vmap(lambda x: np.interp(x, knots, heights))(x), np.interp(x, knots, heights))
 
 
 def test_every_function_meets_a_device(full):
@@ -228,7 +249,7 @@ def test_every_function_meets_a_device(full):
     interp(v, u, u, period=0); convolve(A, v); convolve(v, []); convolve(v, w, "x"); average(A, weights=u)
     average(A, 1, u); average(v, weights=v * 0); cov(T); cov(v, fweights=w); cov(v, aweights=-w); cov(v, aweights=u)
     bincount(i, u); bincount(-i, v); polyder(v, -1); polyfit(u, v, 1); vander(A); linspace(s, 1, -1); geomspace(s, 0)
-    diagonal(A).__setitem__(0, 1); windows(v, 2).__setitem__(0, 1)
+    unravel_index(i, 2); diagonal(A).__setitem__(0, 1); windows(v, 2).__setitem__(0, 1)
     """),
 )
 def test_bad_input_raises_as_in_numpy_and_writes_nothing(call):
@@ -262,6 +283,11 @@ def test_einsum_contracts_in_a_cheap_order():
     # From the left, this would make a matrix of 10**10 elements.
     x = eager.ones(10**5)
     assert np.einsum("i,j,i,j", x, x, x, x) == 1e10
+
+
+def test_a_python_number_stays_weak_under_a_transform():
+    y = eager.ones(3, np.float32)
+    assert eager.vjp(lambda dx: np.trapezoid(y, dx=dx), 0.5)[0].dtype == np.float32
 
 
 def test_sinc_is_smooth_at_zero():

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.convert import hold, operand
+from eager._core.dispatch import concrete
+from eager._core.host import peek
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api import ordering, rearranging, reductions, searching
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat
-from eager.numpy._operands import at, cast, check_cast, checked, inexact, scalar_if_0d, tensor, tensors
+from eager.numpy._operands import at, cast, check_cast, checked, inexact, scalar_if_0d, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
 from eager.numpy._shapes import with_ndim
 from eager.primitives import convolution
@@ -60,9 +62,7 @@ def _slopes(y: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     y, *given = tensors(f, *varargs)
     axes = range(y.ndim) if axis is None else normalize_axis_tuple(axis, y.ndim)
-    spacings: list[Any] = [
-        each if type(each) in (int, float) else inexact(x) for each, x in zip(varargs, given, strict=True)
-    ]
+    spacings: list[Any] = [unless_weak(each, inexact(x)) for each, x in zip(varargs, given, strict=True)]
     if not spacings or (len(spacings) == 1 and given[0].ndim == 0):
         spacings = (spacings or [1.0]) * len(axes)
     if len(spacings) != len(axes):
@@ -79,12 +79,12 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return found[0] if len(found) == 1 else found
 
 
-@implements(np.trapezoid)
+@implements(np.trapezoid, getattr(np, "trapz", None))
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     heights, points = tensors(y, dx if x is None else x)
     along = axis_index("trapezoid", axis, heights.ndim)
     if x is None:
-        widths = dx if type(dx) in (int, float) else points
+        widths = unless_weak(dx, points)
     elif points.ndim == 1:
         widths = (points[1:] - points[:-1])[(..., *[None] * (heights.ndim - along - 1))]
     else:
@@ -112,6 +112,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     if period is not None:
         points = checked(points, np.equal(period, 0), ValueError, "interp: the period cannot be 0") % abs(period)
         (knots, heights), left, right = _periodic(knots, heights, abs(period)), None, None
+    given = [points, knots, heights, *[end for end in (left, right) if end is not None]]
+    if all(searching.is_at_hand(operand(each)) for each in given):
+        # NumPy's search starts from its last answer, which makes points in order many times quicker.
+        arrays: Any = [end if end is None else peek(concrete(operand(end))) for end in (*given[:3], left, right)]
+        return scalar_if_0d(searching.beside(points, np.asarray(np.interp(*arrays))))
     # Each knot has the slope on its right, and the last one that on its left. No slope leads away from infinity.
     slopes = where(isinf(heights[:-1]), 0, (heights[1:] - heights[:-1]) / (knots[1:] - knots[:-1]))
     slopes = concat([slopes, slopes[-1:] if slopes.size else where(True, 0, heights)])

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 from eager._core.layout import as_shape
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, creation, manipulation, rearranging
-from eager.numpy._operands import cast, checked, tensor, tensors
+from eager.numpy._operands import cast, checked, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
 from eager.numpy._shapes import broadcast_arrays, is_fortran
-from eager.primitives.elementwise import log10, sign, subtract
+from eager.primitives.elementwise import log10, multiply, sign, subtract
 
 _DType = DTypeLike | None
 
@@ -87,7 +87,7 @@ def linspace(
     if not retstep:
         return found
     gaps = num - bool(endpoint)
-    return found, subtract(stop, start) / gaps if gaps > 0 else np.nan
+    return found, subtract(multiply(stop, 1.0), start) / gaps if gaps > 0 else np.nan
 
 
 @implements(np.logspace)
@@ -97,7 +97,7 @@ def logspace(
     if np.ndim(base):
         start, stop, base = broadcast_arrays(*tensors(start, stop, base))
     exponents, bases = tensors(linspace(start, stop, num, endpoint), base)
-    found = (base if type(base) in (int, float) else bases) ** exponents
+    found = unless_weak(base, bases) ** exponents
     return cast(manipulation.moveaxis(found, 0, axis), dtype)
 
 

@@ -147,7 +147,7 @@ def _path(terms: list[str], output: str, lengths: dict[str, int], optimize: Any)
     elif isinstance(optimize, tuple):
         optimize = list(optimize)
     models = [np.broadcast_to(0.0, [lengths[label] or 1 for label in term]) for term in terms]
-    return np.einsum_path(f"{','.join(terms)}->{output}", *models, optimize=optimize)[0][1:]  # type: ignore[return-value]
+    return np.einsum_path(f"{','.join(terms)}->{output}", *models, optimize=optimize)[0][1:]
 
 
 @lru_cache(maxsize=1024)

@@ -133,8 +133,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
         new = with_ndim(new, x.ndim)
         new = new if places.ndim else moveaxis(new, 0, axis)
         count = new.shape[axis]
-    order = np.insert(np.arange(length), obj, np.arange(length, length + count))
     new = broadcast(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    if places.size == 1 and places.dtype.kind in "iu" and -length <= (place := places.item()) <= length:
+        return concatenate([x[at(axis, slice(place))], new, x[at(axis, slice(place, None))]], axis)
+    order = np.insert(np.arange(length), obj, np.arange(length, length + count))
     return concatenate([x, new], axis)[at(axis, order)]
 
 

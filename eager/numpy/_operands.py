@@ -37,6 +37,11 @@ def _is_anchored(x: Any) -> bool:
     return isinstance(x, Tensor) and x.ndim > 0 and not cell.is_loose(x)
 
 
+def unless_weak(given: Any, converted: Tensor) -> Any:
+    """``converted``, unless it was a Python number, which must not widen what it meets."""
+    return given if converted.ndim == 0 and operand(given).weak else converted
+
+
 def holds_tensor(x: Any) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in leaves(x))
 

@@ -12,7 +12,7 @@ from eager.api import arithmetic
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat
 from eager.api.rearranging import diff
-from eager.numpy._operands import at, cast, check_cast, inexact, scalar_if_0d, tensor, tensors
+from eager.numpy._operands import at, cast, check_cast, scalar_if_0d, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
 from eager.primitives.elementwise import atan2, isfinite, isnan, sin, trunc
 from eager.primitives.helpers import from_parts
@@ -150,8 +150,7 @@ def iscomplex(x: Any) -> Tensor:
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     x, y = tensors(a, b)
-    # A Python number stays weak.
-    first: Any = a if type(a) in (int, float, complex) else x
-    second: Any = b * 1.0 if type(b) in (int, float, complex) else inexact(y)
-    close = ((abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)) | (first == second)
+    first, second = unless_weak(a, x), unless_weak(b, y)
+    second = second if y.dtype.kind in "fc" else second * 1.0
+    close: Tensor = ((abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)) | (first == second)
     return close | (isnan(x) & isnan(y)) if equal_nan else close

@@ -21,9 +21,8 @@ def dot(a: Any, b: Any) -> Tensor:
     if first == 0 or second == 0:
         x, y = tensors(a, b)
         return x * y
-    if first == 1 or second <= 2:
-        return product(a, b)
-    return contractions.tensordot(a, b, (-1, -2))
+    found: Tensor = product(a, b) if first == 1 or second <= 2 else contractions.tensordot(a, b, (-1, -2))
+    return found
 
 
 @implements(np.vdot)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from eager._core.convert import as_tensor
+from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import arithmetic, ordering, reductions
@@ -36,7 +37,7 @@ def _selected(operation: str, a: Any, where: Any, filler: Any) -> Any:
     return arithmetic.where(mask, x, filler)
 
 
-def _start(operation: str, initial: Any, dtype: np.dtype[Any]) -> Any:
+def _start(operation: str, initial: Any, dtype: np.dtype[Any]) -> Tensor | NDArray[Any]:
     if np.ndim(initial):
         raise ValueError(f"{operation}: initial must be one number, not of shape {np.shape(initial)}")
     return cast(tensor(initial), dtype) if isinstance(initial, Tensor) else np.array(initial, dtype)
@@ -108,7 +109,7 @@ def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 
 def _average(x: Tensor, mask: Tensor | None, axis: Axis, dtype: _DType, keepdims: bool, less: float) -> Tensor:
     """The sum of the selected elements over their count, less ``less``."""
-    wanted = np.dtype(dtype if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.float64)
+    wanted = as_dtype(dtype if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.float64)
     wide = np.dtype(np.float32) if wanted == np.float16 else wanted
     count: Any
     if mask is None:
@@ -150,6 +151,7 @@ def var(
     if where is True and dtype is None and mean is None:
         return reductions.var(a, axis, correction=less, keepdims=keepdims)
     x, mask = (tensor(a), None) if where is True else _with_mask("var", a, where)
+    x = x if mean is None else tensors(a, mean)[0]
     deviation = x - (_average(x, mask, axis, dtype, True, 0) if mean is None else mean)
     squares = square(deviation.real) + square(deviation.imag) if deviation.dtype.kind == "c" else square(deviation)
     return _average(squares, mask, axis, dtype, keepdims, less)

@@ -135,9 +135,8 @@ def _is_hidden(mask: Tensor) -> bool:
 
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
-    single = not np.iterable(condlist) or (
-        np.ndim(x) > 0 and not isinstance(condlist[0], list) and not np.ndim(condlist[0])
-    )
+    first = condlist[0] if isinstance(condlist, (list, tuple)) or np.ndim(condlist) else None
+    single = first is None or (np.ndim(x) > 0 and not np.ndim(first))
     points, *masks = tensors(x, *([condlist] if single else condlist))
     masks = [cast(mask, bool) for mask in masks]
     if len(funclist) == len(masks) + 1:

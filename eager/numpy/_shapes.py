@@ -2,14 +2,15 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core import cell, views
-from eager._core.convert import as_tensor, operand
+from eager._core.convert import as_tensor, hold, operand
 from eager._core.layout import as_shape, axis_index
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
@@ -17,6 +18,7 @@ from eager._core.value import Value
 from eager.api import manipulation
 from eager.numpy._operands import tensor, zeros_beside
 from eager.numpy._registry import Unsupported, implements
+from eager.primitives.windows import Slide, unfold
 
 
 def is_fortran(operation: str, x: Tensor, order: str | None, allowed: str = "CFAK") -> bool:
@@ -71,7 +73,7 @@ def ravel(a: Any, order: str | None = "C") -> Tensor:
 
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Tensor:
-    return views.permute(as_tensor(a), axes if axes is None or np.iterable(axes) else (axes,))
+    return views.permute(as_tensor(a), axes if axes is None or np.ndim(axes) else (axes,))
 
 
 implements(np.matrix_transpose)(manipulation.matrix_transpose)
@@ -156,7 +158,7 @@ def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
         raise ValueError(f"rot90: a plane has two axes, not {len(axes)}")
     first, second = normalize_axis_tuple(tuple(axes), x.ndim)
     turns = operator.index(k) % 4
-    flipped = manipulation.flip(x, [(), second, (first, second), first][turns])
+    flipped = manipulation.flip(x, [[], [second], [first, second], [first]][turns])
     return manipulation.swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
@@ -182,27 +184,48 @@ def resize(a: Any, new_shape: Any) -> Tensor:
     return views.broadcast(flat, (-(-count // flat.size), flat.size)).flatten()[:count].reshape(dims)
 
 
-class Selected:
-    """The link that makes ``source[key]`` a view, for a selection that no path can express."""
+class Derived:
+    """The link that makes ``select(source)`` a read-only view, for a selection that no path can express."""
 
-    def __init__(self, source: Tensor, key: tuple[Any, ...]) -> None:
+    def __init__(self, source: Tensor, select: Callable[[Tensor], Tensor]) -> None:
         self.source = source
-        self.key = key
+        self.select = select
         self.last: tuple[Value, Value] | None = None
 
     def read(self) -> Value:
         # Without the memory of the last reading, a loop over the view would select all of it at each step.
         whole, last = retain(operand(cell.owner(self.source))), self.last
         if last is None or last[0] is not whole:
-            last = self.last = whole, operand(self.source[self.key])
+            last = self.last = whole, operand(self.select(self.source))
         return last[1]
 
     def write(self, value: Value) -> None:
-        self.last = None
-        self.source[self.key] = value  # type: ignore[assignment]
+        raise ValueError("this view is read-only")
 
     def view(self, strides: Sequence[int]) -> Tensor:
         return cell.linked(self, self.source, self.read(), strides)
+
+
+class Selected(Derived):
+    """The link that makes ``source[key]`` a writable view."""
+
+    def __init__(self, source: Tensor, key: tuple[Any, ...]) -> None:
+        super().__init__(source, operator.itemgetter(key))
+        self.key = key
+
+    def write(self, value: Value) -> None:
+        self.last = None
+        self.source[self.key] = hold(value)
+
+
+def _windows(axes: Sequence[int], lengths: Sequence[int], x: Tensor) -> Tensor:
+    for axis, length in zip(axes, lengths, strict=True):
+        if not 0 <= length <= x.shape[axis]:
+            raise ValueError(f"sliding_window_view: a window of {length} does not fit an axis of {x.shape[axis]}")
+        slides = Slide(1, 1, 1, 1, 0, 0), Slide(x.shape[axis], length, 1, 1, 0, 0)
+        rows = operand(manipulation.moveaxis(x, axis, -1)[..., None, :])
+        x = manipulation.moveaxis(hold(unfold(rows, params=slides))[..., 0, :, 0, :], -1, axis)
+    return x
 
 
 def read_only(x: Tensor) -> Tensor:
@@ -219,14 +242,5 @@ def sliding_window_view(
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     if len(lengths) != len(axes):
         raise ValueError(f"sliding_window_view: the window {lengths} needs one length for each of {len(axes)} axes")
-    counts = list(x.shape)
-    for each, length in zip(axes, lengths, strict=True):
-        if not 0 <= length <= counts[each]:
-            raise ValueError(f"sliding_window_view: the window {lengths} does not fit in shape {x.shape}")
-        counts[each] -= length - 1
-    grid = np.indices((*counts, *lengths), sparse=True)
-    key = list(grid[: x.ndim])
-    for each, offsets in zip(axes, grid[x.ndim :], strict=True):
-        key[each] = key[each] + offsets
     strides = cell.logical_strides(x)
-    return read_only(Selected(x, tuple(key)).view([*strides, *[strides[each] for each in axes]]))
+    return read_only(Derived(x, partial(_windows, axes, lengths)).view([*strides, *[strides[each] for each in axes]]))

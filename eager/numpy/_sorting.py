@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated
-from eager._core.layout import axis_index
+from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import permute
 from eager.api import ordering, reductions, searching
@@ -17,14 +17,15 @@ from eager.api.manipulation import stack, swapaxes
 from eager.api.reductions import Axis
 from eager.numpy._operands import at, cast, checked, inexact, tensor, tensors
 from eager.numpy._registry import implements
+from eager.numpy._shapes import is_fortran
 from eager.primitives import partition as partial_order
 from eager.primitives.elementwise import isnan, maximum
 
 
-def _check_method(kind: str | None, stable: bool | None) -> None:
+def _check_method(kind: Any, stable: bool | None) -> None:
     # Our one sort is stable, which satisfies every kind that NumPy accepts.
     if kind is not None:
-        np.zeros(1).sort(kind=kind, stable=stable)  # type: ignore[call-overload]
+        np.zeros(1).sort(kind=kind, stable=stable)
 
 
 @implements(np.sort)
@@ -170,6 +171,17 @@ def flatnonzero(a: Any) -> Tensor:
 def argwhere(a: Any) -> Tensor:
     x = tensor(a)
     return searching.beside(x, np.argwhere(x.numpy()))
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
+    flat, dims = tensor(indices), as_shape("unravel_index", shape)
+    if flat.dtype.kind not in "iub":
+        raise TypeError(f"unravel_index: the indices must be integers, not {flat.dtype}")
+    flat, fortran = cast(flat, np.int64), is_fortran("unravel_index", flat, order, "CF")
+    outside = (flat < 0) | (flat >= math.prod(dims))
+    flat = checked(flat, outside, ValueError, f"unravel_index: an index is out of bounds for shape {dims}")
+    return tuple(flat // math.prod(dims[:k] if fortran else dims[k + 1 :]) % n for k, n in enumerate(dims))
 
 
 @implements(np.unique)
