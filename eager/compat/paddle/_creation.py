@@ -94,7 +94,7 @@ def randn(shape: Any, dtype: Any = None) -> Any:
     return _drawn(random.standard_normal, shape, dtype)
 
 
-def uniform(shape: Any, dtype: Any = None, min: Any = -1.0, max: Any = 1.0, seed: int = 0) -> Any:
+def uniform(shape: Any, dtype: Any = None, min: Any = 0.0, max: Any = 1.0, seed: int = 0) -> Any:
     if not isinstance(max - min, eager.Tensor) and min > max:
         raise ValueError(f"uniform: min, {min}, must not be above max, {max}")
     return _drawn(random.default_rng(seed).random if seed else random.random, shape, dtype, max - min, min)

@@ -51,8 +51,16 @@ def _normalized(function: Any) -> Function:
     return lambda x, axis=-1, dtype=None: function(floating(x) if dtype is None else x.astype(dtype_of(dtype)), axis)
 
 
-def dropout(x: Any, p: float = 0.5, axis: Any = None, training: bool = True, *, mode: str = "upscale_in_train") -> Any:
+def dropout(
+    x: Any,
+    p: float = 0.5,
+    axis: Any = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+) -> Any:
     """Zero each element, or with ``axis`` each slice along those axes, with probability ``p``."""
+    _only("dropout", inplace=(inplace, False))
     if mode not in ("upscale_in_train", "downscale_in_infer"):
         raise ValueError(f'dropout: mode must be "upscale_in_train" or "downscale_in_infer", not {mode!r}')
     if axis is None:
@@ -211,7 +219,7 @@ def binary_cross_entropy_with_logits(
     return ops.binary_cross_entropy_with_logits(logit, label, reduction)
 
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, Any] = {
     "relu": lambda x: ops.relu(x),
     "relu6": lambda x: eager.clip(x, 0, 6),
     "hardtanh": lambda x, min=-1.0, max=1.0: eager.clip(x, min, max),

@@ -292,7 +292,7 @@ class Sequential(_Sequence):
     def _part(self, keys: list[str]) -> Any:
         return Sequential(*[(key, vars(self)[key]) for key in keys])
 
-    def forward(self, input: Any) -> Any:  # type: ignore[override]
+    def forward(self, input: Any) -> Any:
         for each in self:
             input = each(input)
         return input

@@ -7,6 +7,7 @@ from typing import Any
 from eager.compat._bridge import unsupported
 from eager.compat.paddle import _functional, _shapes
 from eager.compat.paddle._calls import Function, operation, operations
+from eager.compat.paddle._context import in_dynamic_mode
 from eager.compat.paddle._layer import Layer, LayerList, ParameterList, Sequential
 from eager.compat.paddle._parameters import Constant, Normal
 from eager.compat.paddle._promotion import integers
@@ -48,6 +49,8 @@ class Embedding(Layer):
         _positive("Embedding", num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         self._padding_idx = padding_idx
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
+        if padding_idx is not None and in_dynamic_mode():
+            self.weight[padding_idx] = 0
 
     def forward(self, x: Any) -> Any:
         return FUNCTIONAL["embedding"](x, self.weight, self._padding_idx)
@@ -149,7 +152,6 @@ _ROWS = {
     "Hardtanh": "hardtanh",
     "Softmax": "softmax",
     "LogSoftmax": "log_softmax",
-    "Dropout": "dropout",
     "LocalResponseNorm": "local_response_norm",
     "MaxPool2D": "max_pool2d",
     "AvgPool2D": "avg_pool2d",
@@ -162,6 +164,13 @@ _LOSSES = {
     "CrossEntropyLoss": "cross_entropy",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
 }
+# These layers have other orders or defaults than their functions.
+_dropout = operation(
+    "dropout",
+    lambda x, p=0.5, inplace=False, axis=None, mode="upscale_in_train", training=True: _functional.dropout(
+        x, p, axis, training, inplace, mode
+    ),
+)
 _flatten = operation("flatten", lambda x, start_axis=1, stop_axis=-1: _shapes.flatten(x, start_axis, stop_axis))
 _WRITTEN = (Layer, LayerList, ParameterList, Sequential, Linear, Embedding, LayerNorm, Conv2D, Identity)
 
@@ -169,6 +178,7 @@ LAYERS: dict[str, type[Layer]] = {
     **{each.__name__: each for each in _WRITTEN},
     **{name: _layer_of(name, FUNCTIONAL[function]) for name, function in _ROWS.items()},
     **{name: _layer_of(name, FUNCTIONAL[function], 2) for name, function in _LOSSES.items()},
+    "Dropout": _layer_of("Dropout", _dropout),
     "Flatten": _layer_of("Flatten", _flatten),
 }
 for _each in LAYERS.values():

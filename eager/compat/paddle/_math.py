@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import eager
-from eager import ops, special
+from eager import linalg, ops, special
 from eager._core.layout import axis_index
 from eager.compat.paddle._calls import Function, by_name
 from eager.compat.paddle._context import dtype_of
@@ -101,7 +101,7 @@ def equal_all(x: Any, y: Any) -> Any:
 
 def _axes(x: Any, axis: Any) -> Any:
     """An empty list stands for all the axes. A 0-d tensor may be reduced along 0 or -1."""
-    if axis is None or (isinstance(axis, list) and not axis):
+    if axis is None or (isinstance(axis, (list, tuple)) and not axis):
         return None
     found = integers(axis)
     return None if not np.ndim(x) and set(found) <= {0, -1} else found
@@ -161,7 +161,7 @@ def norm(x: Any, p: Any = None, axis: Any = None, keepdim: bool = False) -> Any:
     x, axes = floating(x), _axes(x, axis)
     if axes is not None and len(axes) == 2 and p not in (None, "fro"):
         return np.linalg.norm(x, p, axes, keepdim)
-    return eager.linalg.vector_norm(x, axis=axes, keepdims=keepdim, ord=2 if p in (None, "fro") else p)
+    return linalg.vector_norm(x, axis=axes, keepdims=keepdim, ord=2 if p in (None, "fro") else p)
 
 
 def _ordering(function: Any) -> Function:

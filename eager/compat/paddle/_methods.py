@@ -52,10 +52,13 @@ def _method(name: str) -> Function:
     paddles, eagers = operation(name, _TABLE[name], method=True), _eagers(name)
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if name in _TAKE_LENGTHS and len(args) > 1:
+        swaps = name == "transpose" and len(args) == 2 != self.ndim
+        if name in _TAKE_LENGTHS and len(args) > 1 and not swaps:
             args = (args,)
         reverses = name == "transpose" and not kwargs and (not args or args[0] is None)
-        if reverses or (not _NUMPYS_KEYWORDS.isdisjoint(kwargs) and hasattr(eager.Tensor, name)):
+        first = args[0] if args else kwargs.get("axis")
+        no_axes = isinstance(first, tuple) and not first  # all of them in Paddle, but none in NumPy
+        if (reverses or no_axes or not _NUMPYS_KEYWORDS.isdisjoint(kwargs)) and hasattr(eager.Tensor, name):
             return eagers(self, *args, **kwargs)
         return paddles(self, *args, **kwargs)
 
@@ -153,7 +156,7 @@ _SHARED: dict[str, Any] = {
     "fill_": _fill,
     "zero_": lambda self: _fill(self, 0),
     "copy_": lambda self, other: write(self, other.astype(self.dtype)),
-    "uniform_": lambda self, min=-1.0, max=1.0: _redrawn(_creation.uniform, self, min=min, max=max),
+    "uniform_": lambda self, min=0.0, max=1.0: _redrawn(_creation.uniform, self, min=min, max=max),
     "normal_": lambda self, mean=0.0, std=1.0: _redrawn(_creation.gaussian, self, mean=mean, std=std),
     "to": _to,
     "cpu": lambda self: _to(self, device="cpu"),

@@ -27,8 +27,9 @@ def reshape(x: Any, shape: Any) -> Any:
     return eager.reshape(x, [x.shape[i] if not n and x.size and i < x.ndim else n for i, n in enumerate(dims)])
 
 
-def transpose(x: Any, perm: Any) -> Any:
-    return eager.permute_dims(x, integers(perm))
+def transpose(x: Any, perm: Any, dim1: int | None = None) -> Any:
+    """``x`` with its axes in the order ``perm``, or with the two axes ``perm`` and ``dim1`` swapped."""
+    return eager.permute_dims(x, integers(perm)) if dim1 is None else eager.swapaxes(x, perm, dim1)
 
 
 def t(input: Any) -> Any:
@@ -189,7 +190,7 @@ FUNCTIONS: dict[str, Function] = {
 NOT_METHODS: dict[str, Function] = {
     "concat": _joining(eager.concat),
     "stack": _joining(eager.stack),
-    "meshgrid": meshgrid,
+    **by_name(meshgrid),
     "shape": lambda input: eager.array(list(input.shape), np.int64),
     "rank": lambda input: eager.array(input.ndim, np.int32),
 }

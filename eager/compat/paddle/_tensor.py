@@ -118,7 +118,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         # `np.sqrt(2) * x` arrives here, and NumPy's scalars are as weak in Paddle as Python's.
-        given = [each.item() if isinstance(each, np.floating) else lower(each) for each in inputs]
+        given = [each.item() if isinstance(each, (np.floating, np.signedinteger)) else lower(each) for each in inputs]
         found = lower(self).__array_ufunc__(ufunc, method, *given, **kwargs)
         return found if "out" in kwargs else lifted(found)
 
@@ -127,7 +127,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
         return lifted(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
 
 
-class EagerParamBase(Tensor, eager.Parameter):  # type: ignore[misc]
+class EagerParamBase(Tensor, eager.Parameter):  # type: ignore[override]
     """A trainable tensor, which ``eager.grad`` takes among its ``weights``. ``create_parameter`` makes one."""
 
     __module__ = "eager.compat.paddle.base.framework"
