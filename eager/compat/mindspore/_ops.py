@@ -11,8 +11,10 @@ from eager.compat.mindspore import (  # noqa: F401  (importing one adds its rows
     _ops_indexing,
     _ops_losses,
     _ops_math,
+    _ops_norms,
     _ops_random,
     _ops_reductions,
+    _ops_resizing,
 )
 from eager.compat.mindspore._ops_effects import constexpr
 from eager.compat.mindspore._ops_table import (

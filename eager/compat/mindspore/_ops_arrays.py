@@ -1,7 +1,6 @@
 """Operators that make, cast, reshape, join and cut tensors."""
 
 import math
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -19,7 +18,7 @@ from eager.compat.mindspore._tensor import converted
 rows(
     unary,
     {
-        "Identity identity deepcopy": lambda x: x,
+        "Identity identity deepcopy GpuConvertToDynamicShape": lambda x: x,  # every shape is dynamic here
         "Shape shape shape_": lambda x: tuple(x.shape),
         "TensorShape dyn_shape": lambda x: eager.array(x.shape, np.int64),
         "DynamicShape": lambda x: eager.array(x.shape, np.int32),
@@ -146,6 +145,9 @@ def _reshape(x: Tensor, shape: Ints) -> Tensor:
 @op("Transpose transpose permute")
 def _transpose(x: Tensor, input_perm: Ints) -> Tensor:
     return eager.permute_dims(x, input_perm)
+
+
+row(".permute", lambda x, *axes: eager.permute_dims(x, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes))
 
 
 @op("ExpandDims +expand_dims +unsqueeze")
@@ -312,84 +314,3 @@ def _split_v(x: Tensor, *, size_splits: Ints, split_dim: int, num_split: Positiv
 @op("+chunk")
 def _chunk(x: Tensor, chunks: Positive, axis: int = 0) -> Any:
     return _split(x, max(-(-_length(x, axis) // chunks), 1), axis)
-
-
-def padded(x: Tensor, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Any = 0) -> Tensor:
-    """``x`` with its last axes padded by a (before, after) pair each. A negative amount crops."""
-    if len(pairs) > x.ndim or any(len(pair) != 2 for pair in pairs):
-        raise ValueError(f"pad: {pairs} is not a pair for each of some axes of shape {x.shape}")
-    pairs = [*[(0, 0)] * (x.ndim - len(pairs)), *pairs]
-    widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
-    if mode in ("reflect", "symmetric") and any(
-        max(pair) > n - (mode == "reflect") for pair, n in zip(widths, x.shape, strict=True)
-    ):
-        raise ValueError(f"pad: shape {x.shape} is too small to be mirrored by {pairs}")
-    if any(map(any, widths)):
-        x = numpy.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
-    return x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
-
-
-def _every_axis(x: Tensor, paddings: Any) -> Any:
-    pairs = paddings.tolist() if isinstance(paddings, Tensor) else paddings
-    if not isinstance(pairs, (tuple, list)) or not all(isinstance(pair, (tuple, list)) for pair in pairs):
-        raise TypeError(f"Pad: paddings must be a tuple of pairs, not {paddings!r}")
-    if len(pairs) != x.ndim or any(n < 0 for pair in pairs for n in pair):
-        raise ValueError(f"Pad: {pairs} is not a pair of amounts from 0 for each axis of shape {x.shape}")
-    return pairs
-
-
-@op("Pad")
-def _pad_with_zeros(x: Tensor, *, paddings: Any) -> Tensor:
-    return padded(x, _every_axis(x, paddings))
-
-
-@op("MirrorPad mirror_pad")
-def mirror_pad(x: Tensor, paddings: Any, *, mode: Literal["reflect", "symmetric"] = "reflect") -> Tensor:
-    return padded(x, _every_axis(x, paddings), mode)
-
-
-@op("PadV3")
-def _pad_v3(
-    x: Tensor,
-    paddings: Ints,
-    constant_value: Any = None,
-    *,
-    mode: Literal["constant", "reflect", "edge", "circular"] = "constant",
-    paddings_contiguous: bool = True,
-) -> Tensor:
-    """The amounts start from the last axis."""
-    half = len(paddings) // 2
-    if len(paddings) % 2:
-        raise ValueError(f"pad: {paddings} is not two amounts for each axis")
-    if mode != "constant" and constant_value not in (None, 0):
-        raise ValueError(f"pad: mode {mode!r} takes no value")
-    sides = (paddings[::2], paddings[1::2]) if paddings_contiguous else (paddings[:half], paddings[half:])
-    value = 0 if constant_value is None else constant_value
-    return padded(x, list(zip(*sides, strict=True))[::-1], "wrap" if mode == "circular" else mode, value)
-
-
-@op("pad")
-def _pad(
-    x: Tensor,
-    padding: Any,
-    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
-    value: Any = None,
-) -> Tensor:
-    amounts = padding.tolist() if isinstance(padding, Tensor) else padding
-    if amounts and isinstance(amounts[0], (tuple, list)) and mode == "constant":  # the form before 2.0
-        return padded(x, _every_axis(x, amounts), mode, value or 0)
-    return _pad_v3(x, tuple(amounts), value, mode="edge" if mode == "replicate" else mode)
-
-
-@op("DepthToSpace")
-def _depth_to_space(x: Tensor, *, block_size: Positive) -> Tensor:
-    (batch, _, height, width), n = ranked("DepthToSpace", x, 4).shape, block_size
-    blocks = eager.reshape(x, (batch, n, n, -1, height, width))
-    return eager.reshape(blocks.transpose(0, 3, 4, 1, 5, 2), (batch, -1, height * n, width * n))
-
-
-@op("SpaceToDepth")
-def _space_to_depth(x: Tensor, *, block_size: Positive) -> Tensor:
-    (batch, channels, height, width), n = ranked("SpaceToDepth", x, 4).shape, block_size
-    blocks = eager.reshape(x, (batch, channels, height // n, n, width // n, n))
-    return eager.reshape(blocks.transpose(0, 3, 5, 1, 2, 4), (batch, -1, height // n, width // n))

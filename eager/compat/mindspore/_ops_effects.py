@@ -74,3 +74,51 @@ def _momentum(
     accumulation[...] = accumulation * momentum + gradient
     step = gradient + accumulation * momentum if use_nesterov else accumulation
     return eager.ops.assign_sub(variable, learning_rate * step)
+
+
+def _moments(m: Tensor, v: Tensor, beta1: Any, beta2: Any, gradient: Tensor) -> None:
+    m[...] = beta1 * m + (1 - beta1) * gradient
+    v[...] = beta2 * v + (1 - beta2) * gradient * gradient
+
+
+@op("Adam", writes="var m v")
+def _adam(
+    var: Floats,
+    m: Floats,
+    v: Floats,
+    beta1_power: Any,
+    beta2_power: Any,
+    lr: Any,
+    beta1: Any,
+    beta2: Any,
+    epsilon: Any,
+    gradient: Floats,
+    *,
+    use_locking: bool = False,
+    use_nesterov: bool = False,
+) -> tuple[Tensor, ...]:
+    same_shape("Adam", var, m, v, gradient)
+    _moments(m, v, beta1, beta2, gradient)
+    direction = beta1 * m + (1 - beta1) * gradient if use_nesterov else m
+    var -= lr * (1 - beta2_power) ** 0.5 / (1 - beta1_power) * direction / (eager.sqrt(v) + epsilon)
+    return var, m, v
+
+
+@op("AdamWeightDecay", writes="var m v")
+def _adam_weight_decay(
+    var: Floats,
+    m: Floats,
+    v: Floats,
+    lr: Any,
+    beta1: Any,
+    beta2: Any,
+    epsilon: Any,
+    decay: Any,
+    gradient: Floats,
+    *,
+    use_locking: bool = False,
+) -> tuple[Tensor, ...]:
+    same_shape("AdamWeightDecay", var, m, v, gradient)
+    _moments(m, v, beta1, beta2, gradient)
+    var -= lr * (m / (eager.sqrt(v) + epsilon) + decay * var)
+    return var, m, v

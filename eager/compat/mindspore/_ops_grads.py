@@ -4,16 +4,16 @@ from functools import partial
 from typing import Any, Literal
 
 import eager
-from eager import Tensor, ops, special, where
+from eager import Tensor, ops, where
 from eager._core.convert import operand, result
 from eager.compat.mindspore import _ops_losses as losses
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Mask, Reduction, Shape
-from eager.compat.mindspore._ops_arrays import mirror_pad
-from eager.compat.mindspore._ops_images import pull
 from eager.compat.mindspore._ops_indexing import scatter_elements, slices, strided_index
 from eager.compat.mindspore._ops_math import logit
 from eager.compat.mindspore._ops_reductions import l2_normalize, masked_select
+from eager.compat.mindspore._ops_resizing import mirror_pad
+from eager.compat.mindspore._ops_slopes import pull
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
 
 

@@ -1,6 +1,5 @@
 """Operators that select, slice, gather and scatter."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
@@ -240,9 +239,8 @@ for _name in ("add", "sub", "update"):
 
 
 def _limit(dtype: np.dtype[Any], sign: int) -> Any:
-    if dtype.kind == "f":
-        return sign * math.inf
-    return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return limits.max if sign > 0 else limits.min
 
 
 def _segments(name: str, combine: Any, start: Plain) -> None:
@@ -280,3 +278,25 @@ def _reverse_sequence(x: Tensor, seq_lengths: Indices, *, seq_dim: int, batch_di
     steps, ends = eager.arange(moved.shape[1]), seq_lengths[:, None]
     found = moved[eager.arange(len(moved))[:, None], where(steps < ends, ends - 1 - steps, steps)]
     return eager.moveaxis(found, (0, 1), (batch_dim, seq_dim))
+
+
+@op("InvertPermutation")
+def _invert_permutation(x: Ints) -> tuple[int, ...]:
+    if sorted(x) != list(range(len(x))):
+        raise ValueError(f"InvertPermutation: {x} is no permutation")
+    return tuple(map(x.index, range(len(x))))
+
+
+@op("MatrixBandPart matrix_band_part")
+def _band_part(x: Tensor, lower: int, upper: int) -> Tensor:
+    """A negative count keeps that whole triangle."""
+    x = x if lower < 0 else eager.triu(x, k=-lower)
+    return x if upper < 0 else eager.tril(x, k=upper)
+
+
+@op("IndexPut")
+def _index_put(x: Tensor, values: Tensor, indices: Any, *, accumulate: Any = 0) -> Tensor:
+    return _scattered(np.add if accumulate else None, x, tuple(indices), values)
+
+
+row(".index_put", lambda x, indices, values, accumulate=False: _index_put(x, values, indices, accumulate=accumulate))

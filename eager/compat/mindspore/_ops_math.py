@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 from eager import Tensor, linalg, special, where
+from eager._core.layout import axis_index
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Floats, Inexact, Tensors, ranked, same_dtype, same_shape
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
@@ -130,6 +131,7 @@ rows(
         "Sinc +sinc": lambda x: numpy.sinc(x),
         "Erf +erf": special.erf,
         "Erfc +erfc": special.erfc,
+        "Erfinv +erfinv": special.erfinv,
         "Lgamma +lgamma": special.gammaln,
         "Digamma +digamma": special.digamma,
         "MatrixInverse +inverse": linalg.inv,
@@ -342,3 +344,20 @@ def _svd(x: Floats, *, full_matrices: bool = False, compute_uv: bool = True) -> 
         return linalg.svdvals(x)
     left, values, right = linalg.svd(x, full_matrices=full_matrices)
     return values, left, right.mT
+
+
+@op("Cross +cross")
+def _cross(x: Tensor, y: Tensor, *, dim: int | None = None) -> Any:
+    same_shape("cross", x, y)
+    if dim is None and 3 not in x.shape:
+        raise ValueError(f"cross: shape {x.shape} has no axis of length 3")
+    axis = axis_index("cross", x.shape.index(3) if dim is None else dim, x.ndim)
+    return linalg.cross(*promoted(x, y), axis=axis - x.ndim)
+
+
+@op("Qr")
+def _qr(x: Inexact, *, full_matrices: bool = False) -> Any:
+    return tuple(linalg.qr(x, mode="complete" if full_matrices else "reduced"))
+
+
+row("qr", lambda x, mode="reduced": tuple(linalg.qr(x, mode=mode)))

@@ -128,7 +128,17 @@ def _extremes(name: str, extreme: Plain, locate: Plain) -> None:
     row(f"+a{name}", bounded)
     row(name, with_index)
     row(f".{name}", as_method)
-    row(f"Arg{name.title()}WithValue .arg{name}_with_value", with_value)
+
+    def running(x: Tensor, *, axis: int) -> tuple[Tensor, Tensor]:
+        """The extreme so far, and the last place where it was met."""
+        values = getattr(np, f"{name}imum").accumulate(x, axis)
+        steps = eager.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis % x.ndim - 1))
+        places = numpy.maximum.accumulate(eager.where((x == values) | eager.isnan(x), steps, 0), axis)
+        return eager.take_along_axis(x, places, axis=axis), places.astype(np.int64 if name == "max" else np.int32)
+
+    row(f"Cum{name} +cum{name}", running)
+    row(f"Arg{name.title()}WithValue", with_value)
+    row(f".arg{name}_with_value", lambda x, axis=0, keep_dims=False: with_index(x, axis, keep_dims))
     row(f"Arg{name}", primitive)
     row(f"+arg{name}", index)
 
@@ -256,9 +266,9 @@ def _median(x: Tensor, axis: int = -1, keep_dims: bool = False) -> tuple[Tensor,
 
 @op("Unique unique")
 def _unique(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The values in order of first appearance, and each element's place among them."""
+    """The values, sorted on a GPU and otherwise in order of first appearance, and each element's place among them."""
     found = eager.unique_all(x)
-    order = eager.argsort(found.indices)
+    order = eager.argsort(found.indices if x.device == "cpu" else found.values)
     places = eager.argsort(order)[found.inverse_indices]
     return found.values[order], places.astype(np.int64 if x.dtype == np.int64 else np.int32)
 
@@ -288,3 +298,21 @@ def _nonzero(x: Tensor) -> Tensor:
 def masked_select(x: Tensor, mask: Mask) -> Tensor:
     x, mask = eager.broadcast_arrays(x, mask)
     return x[mask]
+
+
+@op("Cdist cdist")
+def _cdist(x: Floats, y: Floats, *, p: float = 2.0) -> Tensor:
+    if p < 0:
+        raise ValueError(f"Cdist: p must be at least 0, not {p}")
+    return linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=p)
+
+
+@op("cosine_similarity")
+def _cosine_similarity(x: Floats, y: Floats, axis: int = 1, eps: float = 1e-8) -> Tensor:
+    x, y = eager.broadcast_arrays(x, y)
+    return (x * y).sum(axis) / eager.maximum(linalg.vector_norm(x, axis=axis) * linalg.vector_norm(y, axis=axis), eps)
+
+
+@op("+bincount")
+def _bincount(x: Indices, weights: Tensor | None = None, minlength: Count = 0) -> Any:
+    return numpy.bincount(x, weights, minlength).astype(np.float32)
