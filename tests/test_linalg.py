@@ -118,6 +118,16 @@ def test_transforms_change_nothing(name, shapes, options):
     assert_allclose([each[1] for each in mapped], list(step(*others)), 1e-9, 1e-9)
 
 
+@each_call
+def test_batched_hessians(name, shapes, options):
+    f, (a, *others) = prepared(name, shapes, options, np.float64)
+    slope = eager.grad(lambda a: sum((abs(x) ** 3).sum() for x in listed(f(a, *others)) if x.dtype.kind in "fc"))
+    directions = draw(2, *a.shape)
+    expected = np.stack([eager.jvp(slope, [a], [each])[1] for each in directions])
+    assert_allclose(eager.vmap(lambda each: eager.jvp(slope, [a], [each])[1])(directions), expected, 1e-9, 1e-9)
+    assert_allclose(eager.vmap(eager.vjp(slope, a)[1])(directions)[0], expected, 1e-7, 1e-7)
+
+
 @pytest.mark.parametrize("shape", [(0, 0), (0, 2, 2), (2, 0, 0), (3, 0), (0, 3)])
 def test_empty_matrices(shape):
     names = ["qr", "svd", "svdvals", "pinv", "matrix_norm", "trace"]

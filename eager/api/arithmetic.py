@@ -111,4 +111,5 @@ def imag(x: Any, /) -> Tensor:
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    return product(x1, x2)
+    found: Tensor = product(x1, x2)
+    return found

@@ -3,52 +3,53 @@
 import operator
 from typing import Any
 
-import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor, result
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
-from eager.api import reductions
-from eager.api.arithmetic import as_operand
 from eager.api.creation import eye
-from eager.api.manipulation import broadcast_to, moveaxis, stack
+from eager.api.manipulation import broadcast_to
 from eager.linalg._arguments import squares
 from eager.linalg._systems import inv
+from eager.numpy import _matrices, _products
+from eager.numpy._operands import tensors
 from eager.primitives.matrix_functions import exponential
 
 
+def _stack(name: str, x: Any) -> Tensor:
+    matrices = as_tensor(x)
+    if matrices.ndim < 2:
+        raise ValueError(f"{name}: shape {matrices.shape} is not that of a matrix or a stack of them")
+    return matrices
+
+
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
-    """A copy of each matrix's diagonal, or of the one that is ``offset`` above it."""
-    a, offset = as_tensor(x), operator.index(offset)
-    if a.ndim < 2:
-        raise ValueError(f"diagonal: shape {a.shape} is not that of a matrix or a stack of them")
-    (m, n), row, column = a.shape[-2:], max(-offset, 0), max(offset, 0)
-    length = max(min(m - row, n - column), 0)
-    rows, columns = (np.arange(length) + (start if length else 0) for start in (row, column))
-    return a[..., rows, columns]
+    """A read-only view of each matrix's diagonal, or of the one that is ``offset`` above it."""
+    return _matrices.diagonal(_stack("diagonal", x), offset, -2, -1)
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of each matrix's ``diagonal``."""
-    return reductions.sum(diagonal(x, offset=offset), -1, dtype)
+    return _matrices.trace(_stack("trace", x), offset, -2, -1, dtype)
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:
     """The matrix of all products of two vectors' elements."""
-    a, b = as_operand(x1), as_operand(x2)
+    a, b = tensors(x1, x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: takes two vectors, not shapes {a.shape} and {b.shape}")
-    return a[:, None] * b
+    return _products.outer(a, b)
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """The cross products of the 3-vectors along ``axis``. The other axes broadcast."""
-    a, b = (moveaxis(x, axis_index("cross", axis, x.ndim), -1) for x in (as_operand(x1), as_operand(x2)))
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
-        raise ValueError(f"cross: the vectors must have 3 elements, not {a.shape[-1]} and {b.shape[-1]}")
-    return stack([a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))], axis)
+    a, b = tensors(x1, x2)
+    lengths = [x.shape[axis_index("cross", axis, x.ndim)] for x in (a, b)]
+    if lengths != [3, 3]:
+        raise ValueError(f"cross: the vectors must have 3 elements, not {lengths[0]} and {lengths[1]}")
+    return _products.cross(a, b, axis=axis)
 
 
 def matrix_power(x: Any, n: int, /) -> Tensor:

@@ -8,6 +8,7 @@ from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import narrow, reshape
+from eager._kernels.transfer import on_device
 from eager.api import reductions
 from eager.linalg._arguments import inexact, known_to_hold, matrices, squares
 from eager.primitives import factoring, solving
@@ -149,7 +150,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     if isinstance(rcond, (int, float)) and rcond < 0:
         rcond = float(np.finfo(dtype).eps)
     cutoff, truncates = _cutoff("lstsq", matrix, rcond)
-    x, s = least_squares(matrix, cutoff, right, params=truncates), factoring.svdvals(matrix, params=False)
+    x = least_squares(matrix, cutoff, right, params=truncates)
+    s = on_device(factoring.svdvals(matrix, params=False), x.device)
     rank, errors = _rank(s, cutoff), right - times(matrix, x)
     residuals = summed(magnitude(errors) ** 2 if dtype.kind == "c" else errors * errors, ROWS)
     if m <= n or (matrix.ndim == 2 and known_to_hold(reductions.all(rank < n))):
