@@ -39,6 +39,8 @@ __array_api_version__ = "2025.12"
 
 if TYPE_CHECKING:
     from eager import distributed as distributed
+    from eager import fft as fft
+    from eager import linalg as linalg
     from eager import nn as nn
     from eager import optim as optim
     from eager import random as random
@@ -47,12 +49,21 @@ if TYPE_CHECKING:
     from eager.checkpoints import save as save
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
+    from eager.transforms.checkpointing import *
+    from eager.transforms.custom import *
+    from eager.transforms.debugging import *
+    from eager.transforms.jacobians import *
+    from eager.transforms.nests import *
 else:
     # `from eager import *` must not start MPI, or hide NumPy.
     _INTERNAL = {"TYPE_CHECKING", "compat", "distributed", "numpy", "api", "primitives", "transforms"}
     _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "load": "checkpoints", "save": "checkpoints"}
     _ON_DEMAND |= {name: name for name in ("distributed", "nn", "optim", "random", "testing")}
     _ON_DEMAND |= {name: name for name in ("compat", "fft", "linalg", "numpy", "special", "stats")}
+    _ON_DEMAND |= {"checkpoint": "transforms.checkpointing", "debug_nans": "transforms.debugging"}
+    _ON_DEMAND |= dict.fromkeys(["custom_jvp", "custom_vjp"], "transforms.custom")
+    _ON_DEMAND |= dict.fromkeys(["flatten", "tree_map"], "transforms.nests")
+    _ON_DEMAND |= dict.fromkeys("elementwise_grad hessian hvp jacfwd jacobian jacrev".split(), "transforms.jacobians")
     __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
 
     def __getattr__(name):

@@ -31,7 +31,8 @@ def lift(kind: type[_Kind], x: Tensor, *, fresh: bool) -> _Kind:
     if isinstance(x, kind):
         return x
     if cell.is_scalar(x) or (fresh and cell.owner(x) is x):
-        return twin_of(x, x, kind)
+        twin: _Kind = twin_of(x, x, kind)
+        return twin
     return cell.alias(x, kind)
 
 

@@ -16,6 +16,7 @@ class Replay:
         guard: Any,
         draws: bool,
         shards: bool,
+        has_rules: bool,
         lone: int,
     ) -> None: ...
 

@@ -1,8 +1,6 @@
 """``jit``: record once for each signature, and replay the plan."""
 
 import inspect
-import os
-import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, update_wrapper
 from typing import Any, NoReturn
@@ -11,7 +9,8 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Trace, swap_recorder
+from eager._core.dispatch import Recorder, Trace, Wrapper, recorder, settled, swap_recorder, thread_state
+from eager._core.frames import users_line
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.recorder import Recording
@@ -21,6 +20,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.graph.fuse import fuse
 from eager.graph.interpreter import Interpreter
 from eager.graph.listing import Explanation
 from eager.graph.nodes import Recorded
@@ -29,30 +29,44 @@ from eager.graph.wrapper import FunctionLike
 
 __all__ = ["jit"]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
-
-
-def _users_line() -> str:
-    frame = sys._getframe()
-    while frame.f_back is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy.")
-    ):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 
 
 class _Tracing(Recording):
     def __init__(self) -> None:
         super().__init__(tracing=True, isolated=True)
+        self.outer: Recorder | None = recorder()
         self.running = True
+        self.has_rules = False
+        self.result_specs: dict[Any, Any] = {}  # of the NumPy functions that it calls back
+        self.sources: list[tuple[Value, Tensor]] = []  # each input, and the tensor that it stands for in this call
         self.assumed: list[tuple[object, str, object]] = []  # Python state that the function has been seen to read
         self.guard: Callable[[], Any] | None = None  # gives a lock for calls on memory that is shared with NumPy
         self.initial: dict[int, Value] = {}
 
     def stand_in(self, root: Tensor) -> Value:
-        self.initial[id(root)] = self.placeholder(cell.spec_of(root), cell.layout_in(root))
+        self.initial[id(root)] = self.input_for(root)
         return self.initial[id(root)]
+
+    def input_for(self, tensor: Tensor) -> Value:
+        self.sources.append((self.placeholder(cell.spec_of(tensor), cell.layout_in(tensor)), tensor))
+        return self.sources[-1][0]
+
+    def sample(self, values: list[Value]) -> list[Value]:
+        """What these recorded values will hold in the call that is being recorded, or in its first example."""
+        inputs = [each for each, _ in self.sources]
+        nodes, slots = self.graph(inputs, values)
+        state = thread_state()
+        active, maps, state.maps = swap_recorder(self.outer), state.maps, []
+        try:
+            given = [_first_example(operand(tensor)) for _, tensor in self.sources]
+            inputs[: len(given)] = self.outer.sample(given) if isinstance(self.outer, _Tracing) else given
+            swap_recorder(None)
+            found: list[Any] = Interpreter(nodes, slots, []).run(inputs, [])
+        finally:
+            swap_recorder(active)
+            state.maps = maps
+        return found
 
     def assume(self, facts: list[tuple[object, str, object]]) -> None:
         """Record again once an object's attribute is no longer this value."""
@@ -65,10 +79,16 @@ class _Tracing(Recording):
                 "lists and dicts, or write it into a tensor made outside the function"
             )
         raise TypeError(
-            f"jit: {_users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
+            f"jit: {users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
             f"before there is any. Choose between results with eager.where, use eager.fuse, which runs the Python "
             f"on every call, or name the argument in static_argnums"
         )
+
+
+def _first_example(value: Value) -> Value:
+    while isinstance(value := settled(value), Wrapper) and value.level > 1:
+        value = value.inner if value.inner.ndim == value.ndim else operand(hold(value.inner)[0, ...])
+    return value
 
 
 class _Result:
@@ -106,7 +126,8 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     if type(argument) is Tensor:
         fresh, _ = cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))
         return cell.standing_for_ndarray(fresh, cell.stands_for_ndarray(argument))
-    return twin_of(argument, value)
+    twin: Tensor = twin_of(argument, value)
+    return twin
 
 
 class _Jitted(Compiled, FunctionLike):
@@ -134,7 +155,7 @@ class _Jitted(Compiled, FunctionLike):
                 if [id(root) for root, _ in tracing.bindings()] != list(map(id, roots)):
                     raise ValueError("jit: the function writes an argument that it also reaches another way")
             else:
-                inputs = [tracing.placeholder(cell.spec_of(each), cell.layout_in(each)) for each in cells]
+                inputs = list(map(tracing.input_for, cells))
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
             output = self._call_with(iter(given), args, kwargs)
@@ -147,7 +168,7 @@ class _Jitted(Compiled, FunctionLike):
         finally:
             swap_recorder(outer)
             tracing.running = False
-            tracing.initial = {}
+            tracing.initial, tracing.sources = {}, []
             tracing.discard()
         marks = [_Result(leaf) if isinstance(leaf, (Tensor, np.ndarray)) else leaf for leaf in leaves(output)]
         program = _Program(nodes, slots, written, unflatten(output, marks))
@@ -162,7 +183,12 @@ class _Jitted(Compiled, FunctionLike):
             *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
         ]
         constants = inputs[len(finals) :]
-        return Replay(program, bound, constants, written, distinct, assumed, tracing.guard, draws, tracing.shards, lone)
+        flags = (draws, tracing.shards, tracing.has_rules, lone)
+        return Replay(program, bound, constants, written, distinct, assumed, tracing.guard, *flags)
+
+    def unrecorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the Python, for a transform or an inspector that needs more than the recorded operations."""
+        return fuse(self._f)(*args, **kwargs)
 
     def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def substituted(name: int | str, argument: Any) -> Any:

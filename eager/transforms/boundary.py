@@ -8,7 +8,7 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import as_tensor, hold, operand
-from eager._core.dispatch import Trace, concrete, settled, thread_state
+from eager._core.dispatch import Trace, concrete, recorder, settled, thread_state
 from eager._core.host import peek, shareable
 from eager._core.memory import retain
 from eager._core.results import deliver
@@ -159,3 +159,10 @@ def seed_for(what: str, given: Any, model: Value) -> Value:
 
 def without_trace(value: Value, _detail: Any) -> Value:
     return settled(value)
+
+
+def keep_python_under_jit() -> None:
+    """Tell a ``jit`` that is recording that another transform would learn too little from its operations."""
+    active: Any = recorder()
+    if active is not None and active.tracing:
+        active.has_rules = True

@@ -64,7 +64,7 @@ class _Recording(Boundary):
         return [deliver(found.pop(), scalar=scalar, numpy=not self.saw_tensor) for scalar in self.scalars]
 
 
-def _positions(name: str, argnums: Argnums, count: int) -> list[int]:
+def positions_of(name: str, argnums: Argnums, count: int) -> list[int]:
     wanted = [] if argnums is None else [argnums] if isinstance(argnums, int) else list(argnums)
     if any(not -count <= position < count for position in wanted):
         raise TypeError(f"{name}: argnums is {argnums}, but the call has {count} positional arguments")
@@ -74,7 +74,7 @@ def _positions(name: str, argnums: Argnums, count: int) -> list[int]:
     return positions
 
 
-def _as_argnums(name: str, argnums: Any) -> Argnums:
+def as_argnums(name: str, argnums: Any) -> Argnums:
     try:
         if isinstance(argnums, (tuple, list, range)):
             return [operator.index(number) for number in argnums]
@@ -110,12 +110,12 @@ def _loss(name: str, output: Any) -> Value:
 def _differentiate(
     name: str, f: Callable[..., Any], argnums: Argnums, weights: Any, has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
-    argnums = _as_argnums(name, argnums)
+    argnums = as_argnums(name, argnums)
     parameters = _check_options(name, f, argnums, weights)
 
     @wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        positions = _positions(name, argnums, len(args))
+        positions = positions_of(name, argnums, len(args))
         arguments = list(args)
         with _Recording(name) as call:
             call.others = (args, kwargs)

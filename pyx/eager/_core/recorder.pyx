@@ -155,9 +155,9 @@ cdef class Recording(Recorder):
         return tuple(nodes)
 
     def graph(self, list inputs not None, list results not None):
-        """``(nodes, the results' numbers)`` of a finished trace. Its constants are added to ``inputs``."""
+        """``(nodes, the results' numbers)`` of a trace so far. Its constants are added to ``inputs``."""
         cdef Value value
-        entries, self.entries, self.stand_ins = self.entries, [], {}
+        entries = self.entries[:]
         structure = self.structure(entries, inputs, [])
         known = {<size_t><void*>value: k for k, value in enumerate(inputs)}
         for value in results:
@@ -165,7 +165,7 @@ cdef class Recording(Recorder):
         return described(structure, entries), [number_of(value, known, inputs) for value in results]
 
     def discard(self):
-        """Forget a trace that failed."""
+        """Forget a trace."""
         self.entries, self.stand_ins = [], {}
 
     cpdef int flush(self) except -1:

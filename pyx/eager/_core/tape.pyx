@@ -7,8 +7,10 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
-from eager._core cimport sharded
-from eager._core.dispatch cimport DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, wrap
+from eager._core cimport dispatch, sharded
+from eager._core.dispatch cimport (
+    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, thread_state, wrap,
+)
 from eager._core.layout cimport is_inexact
 from eager._core.memory cimport retain
 from eager._core.path cimport whole as whole_path
@@ -72,7 +74,7 @@ cdef class Node(Value):
     """
 
     cdef Primitive primitive    # None for a leaf and for such a child
-    cdef object params          # a child's: (its index, the number of results)
+    cdef object params          # a child's: (its index, the number of results or None)
     cdef object result
     cdef object layout          # how the result was sharded
     cdef Py_ssize_t number
@@ -128,9 +130,13 @@ cdef class Tape(Trace):
 
     cdef Py_ssize_t length
     cdef PyObject* latest
+    cdef public object diversion    # unless None, it is called in place of recording an operation
+    cdef dict lines                 # where each node was made, while a thread has an inspector
 
     def __init__(self):
         self.differentiates = True
+        started[:] = [tape for tape in started if (<Tape>tape).alive]
+        started.append(self)
 
     def __dealloc__(self):
         while self.latest != NULL:
@@ -153,6 +159,9 @@ cdef class Tape(Trace):
         if self.latest != NULL:
             (<Node>self.latest).listed_at = &node.earlier
         self.latest = <PyObject*>node
+        if dispatch.observers and thread_state().inspector is not None:
+            self.lines = self.lines or {}
+            self.lines[node.number] = thread_state().inspector.line()
         return wrap(self, value, node, 0)
 
     def watch(self, Value value not None):
@@ -160,14 +169,16 @@ cdef class Tape(Trace):
         return self.track(new_node(0), value)
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        if donate and (<Value>operands[0]).level == self.level:
+            donate = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
+        if primitive.differentiable and self.diversion is not None:
+            return self.diversion(primitive, as_list(operands, count), params, donate)
         if primitive.differentiable and not primitive.reversible:
             return self.follow_decomposition(primitive, as_list(operands, count), params)
         cdef Node node = new_node(count)
         cdef PyObject** saved = node.links + count
         cdef unsigned long long active = 0
         cdef int i, need
-        if donate and (<Value>operands[0]).level == self.level:
-            donate = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
         for i in range(count):
             if (<Value>operands[i]).level == self.level:
                 relink(node.links + i, (<Wrapper>operands[i]).extra)
@@ -198,16 +209,49 @@ cdef class Tape(Trace):
         if type(result) is not tuple:
             return self.track(node, <Value>result)
         self.track(node, result[0])
-        return tuple([self.track_part(node, <tuple>result, i) for i in range(len(result))])
+        return tuple([self.part(node, i, result[i], len(result)) for i in range(len(result))])
 
-    cdef Value track_part(self, Node node, tuple results, int index):
-        cdef Value value = results[index]
-        cdef Node part = new_node(1)
+    cpdef Value part(self, Node node, Py_ssize_t index, Value value, count=None):
+        """Follow ``value`` as one result of a node. Without a ``count``, the node's cotangent is a dict by index."""
+        if node is None or value is None or value.level >= self.level:
+            raise ValueError("a part takes a node and a value from beneath the tape")
         if not is_inexact(value.type):
             return value
+        cdef Node part = new_node(1)
         relink(part.links, node)
-        part.params = (index, len(results))
+        part.params = (index, count)
         return self.track(part, value)
+
+    def reserve(self):
+        """A node for an operation whose results, added with ``part``, may be known before its operands are."""
+        cdef Node node = new_node(0)
+        self.track(node, abstract(NULL, 0, 0))
+        return node
+
+    def connect(self, Node node not None, Primitive rule not None, list operands not None):
+        """Give a reserved node its operands, which are older than it. ``rule.vjp`` gets the specs of the tracked."""
+        cdef Node filled = new_node(len(operands)), parent
+        cdef int i
+        if node.count or node.params is SPENT:
+            raise ValueError("this node is not a reserved one")
+        for i in range(filled.count):
+            if self.owns(operands[i]):
+                parent = <Node?>(<Wrapper>operands[i]).extra
+                if parent.number >= node.number:
+                    raise ValueError("an operand is newer than its node")
+                relink(filled.links + i, parent)
+                relink(filled.links + filled.count + i, parent)
+        if filled.links == filled.few:
+            node.few = filled.few
+        else:
+            node.links, filled.links = filled.links, filled.few
+        node.primitive, node.count, filled.count = rule, filled.count, 0
+
+    def index_in(self, Node node, value):
+        """Which part of a node the value is, or None."""
+        cdef Node own = <Node?>(<Wrapper>value).extra if self.owns(value) else None
+        if own is not None and own.primitive is None and own.count == 1 and own.links[0] == <PyObject*>node:
+            return own.params[0]
 
     def backward(self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume):
         """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used."""
@@ -217,7 +261,7 @@ cdef class Tape(Trace):
         sweep.slots = <Slot*>PyMem_Calloc(self.length + 1, sizeof(Slot))
         if sweep.slots == NULL:
             raise MemoryError()
-        sweep.length = self.length
+        sweep.length, sweep.lines = self.length, self.lines
         for output, cotangent in zip(outputs, cotangents, strict=True):
             if self.owns(output) and cotangent is not None:
                 sweep.add_to((<Wrapper>output).extra, cotangent)
@@ -239,6 +283,7 @@ cdef class Sweep(Pull):
     cdef Slot* slots
     cdef Py_ssize_t length
     cdef PyObject** parents
+    cdef dict lines
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -271,15 +316,19 @@ cdef class Sweep(Pull):
                 whole = self.slots + (<Node>node.links[0]).number
                 if whole.cotangent == NULL:
                     relink(&whole.node, <object>node.links[0])
-                    relink(&whole.cotangent, [None] * node.params[1])
-                (<list>whole.cotangent)[node.params[0]] = cotangent
+                    relink(&whole.cotangent, {} if node.params[1] is None else [None] * node.params[1])
+                (<object>whole.cotangent)[node.params[0]] = cotangent
             else:
                 self.parents = node.links
                 self.operands = node.links + node.count
                 self.count = node.count
                 self.result = node.result
                 self.params = node.params
-                node.primitive.pull(self, cotangent)
+                if dispatch.observers and thread_state().inspector is not None:
+                    with thread_state().inspector.pulling(node.primitive, self.lines and self.lines.get(number)):
+                        node.primitive.pull(self, cotangent)
+                else:
+                    node.primitive.pull(self, cotangent)
             if consume:
                 spend(node)
         return 0
@@ -337,6 +386,12 @@ cdef class Sweep(Pull):
 
 
 cdef object SPENT = object()
+cdef list started = []
+
+
+def running_tapes():
+    """The tapes of this thread's calls that have not returned, outermost first."""
+    return [tape for tape in started if (<Tape>tape).alive and (<Tape>tape).state is thread_state()]
 
 
 def brought(Value value not None, Value model not None, layout):

@@ -146,18 +146,19 @@ cdef class Replay:
     cdef dict aliased           # the variants for calls in which those inputs do share a root
     cdef bint draws
     cdef bint shards            # it has no plan, and each operation is split up as it is replayed
+    cdef bint has_rules         # it calls functions with derivatives of their own, which a recording would lose
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef unsigned long long used
     cdef Py_ssize_t moves
 
     def __cinit__(
         self, recording, list bound not None, list constants not None, list written not None,
-        list distinct not None, list assumed not None, guard, bint draws, bint shards, int lone,
+        list distinct not None, list assumed not None, guard, bint draws, bint shards, bint has_rules, int lone,
     ):
         self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
         self.guard, self.shards, self.plans, self.aliased = guard, shards, [], {}
-        self.moves = cells_module.moves
+        self.has_rules, self.moves = has_rules, cells_module.moves
 
     cdef bint holds(self) except -1:
         for subject, attribute, value in self.assumed:
@@ -318,7 +319,7 @@ cdef tuple alias_pattern(list cells, Py_ssize_t arguments, list distinct):
 
 
 cdef class Compiled:
-    """The calling half of ``jit``. A subclass defines ``record(args, kwargs, cells, by_root)``."""
+    """The calling half of ``jit``. A subclass defines ``record`` and ``unrecorded``."""
 
     cdef dict replays
     cdef frozenset static
@@ -377,8 +378,12 @@ cdef class Compiled:
         return replay
 
     def __call__(self, *args, **kwargs):
+        if dispatch.observers and thread_state().inspector is not None:
+            return self.unrecorded(args, kwargs)
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
+        if replay.has_rules and (thread_state().depth or (recorder() is not None and recorder().tracing)):
+            return self.unrecorded(args, kwargs)
         if replay.guard is None or not needs_guard(arguments.cells):
             return replay.call(arguments)
         with replay.guard():

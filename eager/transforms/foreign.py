@@ -1,0 +1,112 @@
+"""Calling a function that knows only ndarrays: at once, in a loop under ``vmap``, or from a plan under ``jit``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eager._core import cell
+from eager._core.convert import hold, operand
+from eager._core.dispatch import concrete, recorder, settled, swap_recorder, thread_state
+from eager._core.functions import join
+from eager._core.host import peek
+from eager._core.memory import retain
+from eager._core.tensor import Tensor
+from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.value import Value, spec
+from eager._kernels.transfer import on_device
+from eager.primitives.hosted import Hosted
+from eager.transforms.boundary import ARRAYS
+
+_ARRAY = object()
+
+
+class _Call:
+    """A function with its arguments, less their tensors."""
+
+    def __init__(self, f: Callable[..., Any], args: Any) -> None:
+        self.f, self.name = f, getattr(f, "__name__", "the function")
+        self.args = tree_map(lambda leaf: _ARRAY if isinstance(leaf, Tensor) else leaf, args)
+        self.output: Any = None  # whether each result is a scalar, nested as they are
+        self.specs: tuple[Value, ...] = ()
+
+    def run(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
+        supply, state = iter(arrays), thread_state()
+        args = tree_map(lambda leaf: np.array(next(supply)) if leaf is _ARRAY else leaf, self.args)
+        outer, depth, state.depth = swap_recorder(None), state.depth, 0  # so that eager.numpy is NumPy in there
+        try:
+            output = self.f(*args)
+        finally:
+            swap_recorder(outer)
+            state.depth = depth
+        found = leaves(output)
+        if not found or not all(isinstance(leaf, ARRAYS) for leaf in found):
+            raise TypeError(f"{self.name}: with numpy=True it must return ndarrays or numbers, not {output!r}")
+        self.output = tree_map(lambda leaf: np.ndim(leaf) == 0, output)
+        return [np.asarray(leaf) for leaf in found]
+
+
+class _CallBack(Hosted):
+    def infer(self, operands: list[Value], call: _Call) -> tuple[Value, ...]:
+        return tuple(spec(each.shape, each.dtype) for each in call.specs)
+
+    def axes(self, operands: list[Value], call: _Call) -> Any:
+        return tuple("*" * x.ndim for x in operands), tuple("*" * each.ndim for each in call.specs)
+
+    def on_host(self, arrays: Sequence[NDArray[Any]], call: _Call) -> list[Any]:
+        found = call.run(arrays)
+        got, recorded = ([(x.dtype.name, tuple(x.shape)) for x in each] for each in (found, call.specs))
+        if got != recorded:
+            raise ValueError(
+                f"jit: {call.name} returned {got} where it returned {recorded} when it was recorded; the shapes and "
+                f"dtypes of its results must follow from those of its arguments"
+            )
+        return found
+
+
+_call_back = _CallBack("callback", differentiable=False, checks_data=True)
+
+
+def _recorded(call: _Call, values: list[Value], tracing: Any) -> list[Value]:
+    # Only a call tells what the function returns, so it gets one on the data that the recording is made for.
+    others = [leaf if isinstance(leaf, (int, str)) else id(leaf) for leaf in leaves(call.args)]
+    key = (id(call.f), *others, *[(x.shape, x.dtype) for x in values])
+    if key not in tracing.result_specs:
+        found = call.run([peek(concrete(x)) for x in tracing.sample(values)])
+        call.specs = tuple(spec(x.shape, x.dtype) for x in found)
+        tracing.result_specs[key] = call
+    call.specs, call.output = tracing.result_specs[key].specs, tracing.result_specs[key].output
+    results: Any = _call_back(*values, params=call)
+    return list(results)
+
+
+def _results(call: _Call, values: list[Any]) -> list[Value]:
+    top: Any = max(values, key=lambda x: x.level)
+    active = recorder()
+    if top.level > 1:
+        trace = top.trace
+        if not trace.size:
+            raise ValueError(f"vmap: {call.name} has numpy=True, so with no examples its results have no known shape")
+        columns = [hold(x.inner) if trace.owns(x) else x for x in values]
+        rows = [
+            _results(call, [operand(x[i, ...]) if isinstance(x, Tensor) else x for x in columns])
+            for i in range(trace.size)
+        ]
+        return [trace.wrap(join(list(each), 0, True), hidden_axes=1) for each in zip(*rows, strict=True)]
+    if active is not None and active.tracing:
+        return _recorded(call, values, active)
+    device = max(x.device for x in values)
+    return [on_device(retain(operand(x)), device) for x in call.run([peek(concrete(x)) for x in values])]
+
+
+def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
+    """``f(*args)``, with a copy as an ndarray for each tensor, which no derivative may be following."""
+    tensors = [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
+    if not tensors:
+        return f(*args)
+    call = _Call(f, args)
+    found = _results(call, [settled(operand(each)) for each in tensors])
+    if all(cell.is_loose(each) or cell.is_scalar(each) for each in tensors):
+        found = list(map(cell.loosen, found))
+    return unflatten(call.output, map(hold, found, leaves(call.output)))

@@ -1,0 +1,130 @@
+"""Applying a derivative rule that a user wrote, as a function on flat lists of tensors.
+
+A call peels off the innermost transform, as a primitive does, and hands the rest to the rule. Each mode is the other's
+transpose, so one rule serves both.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from eager._core import cell
+from eager._core.convert import hold, operand
+from eager._core.dispatch import Primitive, settled
+from eager._core.functions import reduce
+from eager._core.memory import retain
+from eager._core.tape import Tape, fit
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels.assign import zeros_like
+from eager._kernels.reduce import total
+from eager.transforms.batching import Batching, vmap
+from eager.transforms.boundary import is_scalar
+from eager.transforms.reverse import vjp
+
+Tensors = list[Tensor]
+Pullback = Callable[[Tensors], Sequence[Tensor]]
+
+
+def zeros_for(model: Any) -> Tensor:
+    return hold(zeros_like(cell.spec_of(model) if isinstance(model, Tensor) else model), model.ndim == 0)
+
+
+def _transposed(linear: Callable[[Tensors], Any], models: Tensors) -> tuple[Tensors, Pullback]:
+    """``linear`` gives ``(other results, linear results)``. This gives the former, and the latter's transpose."""
+    moving = [i for i, x in enumerate(models) if x.dtype.kind in "fc"]
+    others: Tensors = []
+
+    def at(*chosen: Tensor) -> Any:
+        given = dict(zip(moving, chosen, strict=True))
+        others[:], found = linear([given[i] if i in given else zeros_for(x) for i, x in enumerate(models)])
+        return list(found)
+
+    pullback = vjp(at, *[zeros_for(models[i]) for i in moving])[1]
+
+    def transpose(cotangents: Tensors) -> Tensors:
+        found = dict(zip(moving, pullback(cotangents), strict=True))
+        return [found[i] if i in found else zeros_for(x) for i, x in enumerate(models)]
+
+    return others, transpose
+
+
+class ForwardRule:
+    """A rule on flat lists of tensors. ``push(inputs, tangents)`` gives ``(outputs, their tangents)``."""
+
+    def __init__(self, push: Callable[[Tensors, Tensors], Any]) -> None:
+        self.push = push
+
+    def linearize(self, inputs: Tensors) -> tuple[Tensors, Pullback]:
+        return _transposed(partial(self.push, inputs), inputs)
+
+    def mapped(self, axes: list[int | None]) -> "ForwardRule":
+        return ForwardRule(vmap(self.push, (axes, axes), randomness="different"))
+
+
+class ReverseRule:
+    """``forward(inputs)`` gives ``(outputs, residuals)``, and ``backward(residuals, cotangents)`` the inputs'."""
+
+    def __init__(self, forward: Callable[[Tensors], Any], backward: Callable[[Tensors, Tensors], Any]) -> None:
+        self.forward, self.backward = forward, backward
+
+    def linearize(self, inputs: Tensors) -> tuple[Tensors, Pullback]:
+        outputs, residuals = self.forward(inputs)
+        return outputs, partial(self.backward, residuals)
+
+    def push(self, inputs: Tensors, tangents: Tensors) -> tuple[Tensors, Sequence[Tensor]]:
+        outputs, pullback = self.linearize(inputs)
+        return outputs, _transposed(lambda cotangents: ([], pullback(cotangents)), outputs)[1](tangents)
+
+    def mapped(self, axes: list[int | None]) -> "ReverseRule":
+        def backward(residuals: Tensors, cotangents: Tensors) -> Tensors:
+            each = vmap(self.backward, randomness="different")(residuals, cotangents)
+            return [
+                x if axis == 0 else reduce(total, x, 0, False, None, False) for x, axis in zip(each, axes, strict=True)
+            ]
+
+        return ReverseRule(vmap(self.forward, (axes,), randomness="different"), backward)
+
+
+class _Pulled(Primitive):
+    """A node whose reverse rule is a user's."""
+
+    def __init__(self, name: str, pullback: Pullback, outputs: Tensors) -> None:
+        super().__init__(name)
+        self.pullback, self.specs = pullback, list(map(cell.spec_of, outputs))
+
+    def vjp(self, operands: Any, result: Any, cotangents: dict[int, Value], wanted: list[bool], _: Any) -> list[Value]:
+        given = [hold(cotangents[i], True) if i in cotangents else zeros_for(x) for i, x in enumerate(self.specs)]
+        return [retain(operand(each)) for each in self.pullback(given)]
+
+
+def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) -> list[Value]:
+    values: list[Any] = [retain(settled(operand(each))) for each in tensors]
+    trace = max(values, key=lambda x: x.level).trace
+    inputs = [hold(x.inner if trace.owns(x) else x, is_scalar(t)) for x, t in zip(values, tensors, strict=True)]
+    for each, model in zip(inputs, tensors, strict=True):
+        cell.standing_for_ndarray(each, cell.is_loose(model))
+
+    def beneath(results: Sequence[Tensor]) -> list[Value]:
+        found = [retain(settled(operand(each))) for each in results]
+        if any(x.level >= trace.level for x in found):
+            raise TypeError(f"{name} uses a tracked or mapped tensor that is not one of its arguments; pass it as one")
+        return found
+
+    if isinstance(trace, Batching):
+        batch = follow_rule(name, rule.mapped([0 if trace.owns(x) else None for x in values]), inputs)
+        return [trace.wrap(x, hidden_axes=1) for x in beneath(list(map(hold, batch)))]
+    if isinstance(trace, Tape):
+        outputs, pullback = rule.linearize(inputs)
+        found, stretch = beneath(outputs), trace.diversion
+        if stretch is not None:
+            stretch.close()
+        node = trace.reserve()
+        trace.connect(node, _Pulled(name, pullback, outputs), values)
+        parts = [trace.part(node, i, x) for i, x in enumerate(found)]
+        if stretch is not None:
+            stretch.open()
+        return parts
+    tangents = [hold(x.extra, True) if trace.owns(x) else zeros_for(x) for x in values]
+    primals, slopes = map(beneath, rule.push(inputs, tangents))
+    return [trace.wrap(x, fit(t, x)) if x.dtype.kind in "fc" else x for x, t in zip(primals, slopes, strict=True)]
