@@ -101,6 +101,7 @@ RESULTS = {
     "c.reshape([0, -1])": C.reshape(2, 12),
     "c.transpose([2, 0, 1])": C.transpose(2, 0, 1),
     "c.transpose(0, 2)": C.swapaxes(0, 2),
+    "c.reshape([1] + c.shape[:1] + [-1], 'named')": C.reshape(1, 2, 12),
     "c.flatten(1)": C.reshape(2, 12),
     "m.unsqueeze([2, 0]).squeeze([0, 1])": M[:, :, None],
     "m[0].expand([2, -1])": M[[0, 0]],
@@ -334,12 +335,13 @@ def test_a_sharded_tensor_holds_the_right_pieces_and_stays_paddles():
     assert x._local_shape == [2, 4]
     assert_array_equal(x._local_value(), N[:2])
     assert_array_equal(x._local_value(3), N[2:])
-    assert (x * 2).placements == x.placements
+    assert (x * 2).placements == paddle.rand_like(x).placements == x.placements
     assert x.sum(0).placements[0] == dist.Partial(dist.ReduceType.kRedSum)
     assert_array_equal(dist.reshard(x, MESH, [dist.Replicate(), dist.Shard(1)])._local_value(1), N[:, 2:])
     assert dist.unshard_dtensor(x).placements is None
     assert_array_equal(dist.dtensor_from_local(paddle.to_tensor(M), MESH, [dist.Shard(1)]), np.hstack([M, M]))
     assert "process_mesh={shape: [2, 2], process_ids: [0,1,2,3], dim_names: [x,y]}, placements=[Shard(dim=0)" in str(x)
+    paddle.seed(0)
     whole = paddle.randn([5, 3]).numpy()
     paddle.seed(0)
     assert_array_equal(dist.dtensor_from_fn(paddle.randn, MESH, [dist.Shard(0)], shape=[5, 3]), whole)
@@ -369,10 +371,14 @@ def test_static_mode_computes_only_what_is_fetched(run):
     with eager.profile() as recording:
         huge = [paddle.ones([2**19, 2**19]) * 2, paddle.randn([2**38]), paddle.arange(2**40), paddle.eye(2**19)]
         huge += [nn.Linear(2**19, 2**19)(huge[0]), dist.dtensor_from_fn(paddle.ones, MESH, [dist.Shard(0)], [2**38])]
+        huge.append(huge[0].tril())
     assert not recording.events
     assert huge[4].shape == [2**19, 2**19]
     assert_array_equal(run(paddle.ones([2]) + 1), [[2, 2]])
     assert eager.ones(2).sum().item() == 2
+    with paddle.base.dygraph.guard():
+        assert paddle.ones([1]).item() == 1
+    assert not paddle.in_dynamic_mode()
     assert not isinstance(huge[0], paddle.Tensor)
     for read in (lambda x: x.numpy(), bool, np.asarray, eager.exp):
         with pytest.raises(TypeError, match="has no data"):
@@ -423,6 +429,8 @@ def test_static_parameters_last_between_runs_and_draws_do_not(run):
     assert_allclose(found, by_hand(M, *first[2:]), rtol=1e-5)
     net.gain.set_value(f32([0]))
     assert_array_equal(executor.run(main, {"x": M}, [y]), np.ones((1, 2, 2)))
+    executor.run(startup)
+    assert executor.run(main, fetch_list=[net.gain]) == [2]
     with pytest.raises(ValueError, match="another program"):
         executor.run(startup, fetch_list=[noise])
 

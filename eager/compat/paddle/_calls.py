@@ -1,6 +1,7 @@
 """Turning a function of plain tensors into one of Paddle's, which computes or, in static mode, records."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,15 @@ from eager.compat.paddle._tensor import Tensor, lifted
 Function = Callable[..., Any]
 
 # Other spellings that Paddle takes for an argument.
-_ALIASES = {"input": "x", "other": "y", "dim": "axis", "size": "shape", "tensors": "x", "exponent": "y"}
+_ALIASES = {
+    "keepdims": "keepdim",
+    "input": "x",
+    "other": "y",
+    "dim": "axis",
+    "size": "shape",
+    "tensors": "x",
+    "exponent": "y",
+}
 
 
 def _is_trainable(leaf: Any) -> bool:
@@ -67,9 +76,15 @@ def operation(name: str, function: Function, *, method: bool = False) -> Functio
     """``function`` as Paddle has it, with ``name=`` and ``out=``. A Tensor's ``method`` computes in static mode too."""
     signature = inspect.signature(function)
     aliases = {alias: own for alias, own in _ALIASES.items() if alias not in signature.parameters}
+    positional = [each for each in signature.parameters.values() if each.kind < each.KEYWORD_ONLY]
+    most = math.inf if any(each.kind is each.VAR_POSITIONAL for each in positional) else len(positional)
+    if "<lambda>" in function.__qualname__:
+        function.__qualname__ = name  # which Python's own errors about arguments show
 
     def paddles(*args: Any, **kwargs: Any) -> Any:
         label, out = kwargs.pop("name", None), kwargs.pop("out", None)
+        if len(args) == most + 1 and isinstance(args[-1], str):
+            args, label = args[:-1], args[-1]
         if kwargs:
             spelled = {aliases.get(key, key): each for key, each in kwargs.items()}
             unknown = [key for key in kwargs if aliases.get(key, key) not in signature.parameters]

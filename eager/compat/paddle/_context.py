@@ -84,6 +84,17 @@ def disable_static(place: Any = None) -> None:
     settings.static = False
 
 
+@contextmanager
+def guard(place: Any = None) -> Iterator[None]:
+    """A block in dynamic mode, perhaps on another device."""
+    static, device = settings.static, settings.device
+    disable_static(place)
+    try:
+        yield
+    finally:
+        settings.static, settings.device = static, device
+
+
 def in_dynamic_mode() -> bool:
     """Whether operations are computed at once."""
     return not settings.static

@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 from eager import random
+from eager.api.creation import made_like
 from eager.compat._bridge import unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._calls import Function, by_name, call, marked, operation, write
@@ -143,8 +144,11 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _drawn_like(draw: Function, x: Any, dtype: Any) -> Any:
-    with eager.default_device(x.device):
-        return draw(x.shape, x.dtype if dtype is None else dtype)
+    def make(shape: Any, dtype: Any, device: str) -> Any:
+        with eager.default_device(device):
+            return draw(shape, dtype)
+
+    return made_like(make, tensor(x), dtype, None)
 
 
 def rand_like(x: Any, dtype: Any = None) -> Any:

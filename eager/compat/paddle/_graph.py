@@ -22,12 +22,11 @@ from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import spec
 from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
-from eager.compat.paddle._tensor import fitting, unique_name
+from eager.compat.paddle._tensor import Size, fitting, unique_name
 
 # Two lengths to try for an axis of unknown length, which most reshapes and splits divide. An axis of a result is
 # unknown if it differs between the two.
 _PROBES = (5040, 10080)
-_Shape: Any = type(eager.Tensor(0).shape)
 _numbers = itertools.count()
 
 
@@ -42,6 +41,9 @@ class Program:
         self._parameters: list[Parameter] = []
         self._initializes: list[Node] = []
         self._original, self._for_test = self, False
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"eager does not provide paddle.static.Program.{name}")
 
     def all_parameters(self) -> list["Parameter"]:
         """The parameters that were created in this program."""
@@ -68,7 +70,7 @@ class Node:
     function: Any
     arguments: Any = ((), {})
     feed: Any = None
-    persistent: bool = False  # it is evaluated once, into ``stored``, and again only by its startup program
+    persistent: bool = False  # it is evaluated once, into ``stored``, and again only after its startup program has run
     stored: Any = None
     settings: _context.Settings = field(default_factory=_context.snapshot)
     program: Program = field(default_factory=lambda: programs["main"]._original)
@@ -111,7 +113,7 @@ class Value:
 
     @property
     def shape(self) -> Any:
-        return _Shape(self._output.type.shape)
+        return Size(self._output.type.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:

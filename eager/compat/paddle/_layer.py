@@ -52,6 +52,11 @@ class Layer(Cell):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         object.__setattr__(self, name, item)  # unlike a Cell, it leaves parameters their names
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{type(self).__name__} has no attribute {name!r}, and eager does not provide paddle.nn.Layer.{name}"
+        )
+
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 

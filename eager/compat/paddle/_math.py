@@ -7,6 +7,7 @@ import numpy as np
 import eager
 from eager import linalg, ops, special
 from eager._core.layout import axis_index
+from eager.compat._bridge import unsupported
 from eager.compat.paddle._calls import Function, by_name
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
@@ -66,7 +67,9 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     return eager.clip(tensor(x).astype(dtype, copy=False), min, max).astype(dtype, copy=False)
 
 
-def scale(x: Any, scale: Any = 1.0, bias: Any = 0.0, bias_after_scale: bool = True) -> Any:
+def scale(x: Any, scale: Any = 1.0, bias: Any = 0.0, bias_after_scale: bool = True, act: Any = None) -> Any:
+    if act is not None:
+        unsupported("paddle.scale with an act")
     return (x * scale + bias if bias_after_scale else (x + bias) * scale).astype(x.dtype, copy=False)
 
 

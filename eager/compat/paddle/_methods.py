@@ -53,7 +53,7 @@ def _method(name: str) -> Function:
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         swaps = name == "transpose" and len(args) == 2 != self.ndim
-        if name in _TAKE_LENGTHS and len(args) > 1 and not swaps:
+        if name in _TAKE_LENGTHS and len(args) > 1 and not swaps and not isinstance(args[0], (list, tuple)):
             args = (args,)
         reverses = name == "transpose" and not kwargs and (not args or args[0] is None)
         first = args[0] if args else kwargs.get("axis")
@@ -147,7 +147,7 @@ _SHARED: dict[str, Any] = {
     **{f"__{sign}__": _operator(name) for sign, name in (_OPERATORS | _COMPARISONS).items()},
     **{f"__r{sign}__": _operator(name, reflected=True) for sign, name in _OPERATORS.items()},
     **{f"__i{sign}__": _augmented(name) for sign, name in _OPERATORS.items()},
-    **{f"__{sign}__": _eagers(f"__{sign}__") for sign in ("neg", "pos", "abs", "invert")},
+    **{f"__{sign}__": _eagers(f"__{sign}__") for sign in ("neg", "pos", "abs", "invert", "divmod", "rdivmod")},
     **{name: _eagers(name) for name in ("copy", "ravel", "swapaxes")},
     **{name: _property(name) for name in ("T", "mT", "real", "imag")},
     "__getitem__": lambda self, key: _run("indexing", operator.getitem, self, key),

@@ -170,6 +170,14 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.diagonal(x, offset, axis1, axis2)
 
 
+def _triangle(function: Any) -> Function:
+    def outline(x: Any, diagonal: int = 0) -> Any:
+        function(x[..., :1, :1], k=diagonal)  # for its checks, without a mask of the whole
+        return x
+
+    return marked(outline=outline)(lambda x, diagonal=0: function(x, k=diagonal))
+
+
 @marked(stops_gradient=True)
 def detach(x: Any) -> Any:
     return eager.stop_gradient(x)
@@ -182,8 +190,8 @@ FUNCTIONS: dict[str, Function] = {
     "broadcast_to": expand,
     "expand_as": lambda x, y: expand(x, y.shape),
     "unbind": lambda input, axis=0: unstack(input, axis),
-    "tril": lambda x, diagonal=0: eager.tril(x, k=diagonal),
-    "triu": lambda x, diagonal=0: eager.triu(x, k=diagonal),
+    "tril": _triangle(eager.tril),
+    "triu": _triangle(eager.triu),
     "clone": lambda x: x.copy(),
     "numel": lambda x: eager.array(math.prod(x.shape)),
 }

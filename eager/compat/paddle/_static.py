@@ -124,7 +124,7 @@ class Executor:
     ) -> list[Any]:
         """The data of the Values, or of the names, in ``fetch_list``. Only what they need is computed.
 
-        A startup program draws its parameters again. One that has not run does so when they are first needed.
+        A parameter is drawn when it is first needed, and again after each run of its startup program.
         """
         chosen, feed = programs["main"] if program is None else program, {} if feed is None else feed
         if not isinstance(chosen, Program) or not isinstance(feed, Mapping):
@@ -135,7 +135,7 @@ class Executor:
             raise ValueError(f"Executor.run: feed has {list(strays)}, but the inputs are {list(chosen._inputs)}")
         known = {node: [_fed(node.feed[0], node.feed[1], feed).to_device(self._device)] for node in nodes if node.feed}
         for node in chosen._initializes:
-            (node.stored,) = _called(node, {}, self._device)
+            node.stored = None
         for node in nodes:
             if node.persistent:
                 known[node] = (

@@ -23,6 +23,34 @@ def unique_name(key: str) -> str:
     return f"{key}_{next(_counters[key])}"
 
 
+class Size(tuple[int, ...]):
+    """A shape that compares, joins and slices as a list does too."""
+
+    __module__ = "eager.compat.paddle"
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == (tuple(other) if isinstance(other, (list, tuple)) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, (list, tuple)) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        if not isinstance(other, (list, tuple)):
+            return NotImplemented
+        return [*other, *self] if isinstance(other, list) else (*other, *self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return Size(tuple(self)[key]) if isinstance(key, slice) else super().__getitem__(key)
+
+    def __repr__(self) -> str:
+        return f"paddle.Size({list(self)})"
+
+
 class _AnyTensor(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         return issubclass(type(instance), eager.Tensor if cls is Tensor else cls)
@@ -50,6 +78,10 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
         return unique_name("generated_tensor")
 
     @property
+    def shape(self) -> Any:
+        return Size(super().shape)
+
+    @property
     def place(self) -> _context.Place:
         return _context.place_of(self.device)
 
@@ -67,7 +99,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     @property
     def _local_shape(self) -> Any:
-        return (eager.stop_gradient(lower(self)).local_value() if self.is_dist() else self).shape
+        return Size((eager.stop_gradient(lower(self)).local_value() if self.is_dist() else self).shape)
 
     def _local_value(self, rank: int | None = None) -> Any:
         return lifted(lower(self).local_value(rank))
