@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +11,12 @@ import eager
 from eager import nn
 from eager._core import cell as tensors
 from eager._core.forwarding import Forwarding
-from eager._core.trees import leaves
+from eager._core.trees import leaves, unflatten
 from eager.compat._bridge import unsupported
-from eager.compat.mindspore import _graph
-from eager.compat.mindspore._conventions import as_dtype, lifted, lifted_like, lowered
+from eager.compat.mindspore import _graph, _integers
+from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, snapshot
 from eager.compat.mindspore._parameter import Parameter
+from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import Placeholder
 
 
@@ -32,6 +34,45 @@ def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
+def _is_tracked(x: Any) -> bool:
+    return isinstance(x, eager.Tensor) and (tensors.is_tracked(x) or _integers.carrier_of(x) is not None)
+
+
+def _with_bprop(cell: Any, *args: Any, **kwargs: Any) -> Any:
+    """``cell.construct``, whose gradient is ``cell.bprop(*inputs, output, its cotangent)``."""
+    passed = set(map(id, leaves(args)))
+    if any(_is_tracked(each) and id(each) not in passed for each in cell.get_parameters()):
+        unsupported("the gradient of the Parameters of a Cell that defines bprop")
+    if not any(map(_is_tracked, leaves(args))):
+        return cell.construct(*args, **kwargs)
+    places = [i for i, leaf in enumerate(leaves(args)) if isinstance(leaf, eager.Tensor)]
+    models = [leaves(args)[i] for i in places]
+    wholes = {i: eager.stop_gradient(lowered(x)) for i, x in enumerate(models) if _integers.is_whole(x)}
+    kept: list[Any] = []
+
+    def inputs(given: Any) -> tuple[Any, ...]:
+        found = {place: snapshot(wholes.get(i, x)) for i, (place, x) in enumerate(zip(places, given, strict=True))}
+        rebuilt: tuple[Any, ...] = unflatten(args, [found.get(i, leaf) for i, leaf in enumerate(leaves(args))])
+        return rebuilt
+
+    def forward(*given: Any) -> Any:
+        kept[:] = [cell.construct(*inputs(given), **kwargs)]
+        return list(map(followed, leaves(kept[0]))), (given, lowered(leaves(kept[0])))
+
+    def backward(saved: Any, douts: Any) -> Any:
+        given, outputs = saved
+        output, dout = (unflatten(kept[0], each) for each in (map(snapshot, outputs), map(derivative, outputs, douts)))
+        grads = cell.bprop(*inputs(given), output, dout)
+        grads = leaves(grads if isinstance(grads, (tuple, list)) else (grads,))
+        if len(grads) != len(leaves(args)):
+            raise ValueError(f"bprop must return a gradient for each of {len(leaves(args))} inputs, not {len(grads)}")
+        return tuple(seed_like(x, grads[place]) for x, place in zip(given, places, strict=True))
+
+    values = eager.custom_vjp(lambda *given: forward(*given)[0]).defvjp(forward, backward)(*map(followed, models))
+    found = zip(leaves(kept[0]), values, strict=True)
+    return unflatten(kept[0], [restored(x, value) if _integers.is_whole(x) else snapshot(value) for x, value in found])
+
+
 class Cell(nn.Cell):
     """The base of layers and networks. Calling one runs ``construct``, in graph mode under ``fuse``.
 
@@ -40,7 +81,7 @@ class Cell(nn.Cell):
 
     _auto_prefix = True
     _declared: tuple[Any, ...] | None = None
-    _hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
+    __hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
     requires_grad = False
     phase = "train"
 
@@ -52,48 +93,20 @@ class Cell(nn.Cell):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._declared is not None:
             _graph.check_inputs("set_inputs", self._declared, args)
-        return _graph.run(self._forward, args, kwargs, _graph.in_graph_mode())
+        return _graph.run(self.__forward, args, kwargs, _graph.in_graph_mode())
 
-    def _forward(self, *args: Any, **kwargs: Any) -> Any:
-        construct = self._with_bprop if hasattr(self, "bprop") else self.construct
-        if self._hooks is None:
+    def __forward(self, *args: Any, **kwargs: Any) -> Any:
+        construct = partial(_with_bprop, self) if hasattr(self, "bprop") else self.construct
+        if self.__hooks is None:
             return construct(*args, **kwargs)
-        for hook in list(self._hooks[0].values()):
+        for hook in list(self.__hooks[0].values()):
             if (found := hook(self, args)) is not None:
                 args = found if isinstance(found, tuple) else (found,)
         output = construct(*args, **kwargs)
-        for hook in list(self._hooks[1].values()):
+        for hook in list(self.__hooks[1].values()):
             if (found := hook(self, args, output)) is not None:
                 output = found
         return output
-
-    def _with_bprop(self, *args: Any, **kwargs: Any) -> Any:
-        places = [i for i, each in enumerate(args) if isinstance(each, eager.Tensor) and each.dtype.kind in "fc"]
-        if any(map(tensors.is_tracked, self.get_parameters())):
-            unsupported("the gradient of the Parameters of a Cell that defines bprop")
-        if not any(isinstance(leaf, eager.Tensor) and tensors.is_tracked(leaf) for leaf in leaves(args)):
-            return self.construct(*args, **kwargs)
-        if any(tensors.is_tracked(x) for each in args if isinstance(each, (tuple, list)) for x in leaves(each)):
-            unsupported("bprop for an input that is a sequence of tensors")
-
-        def inputs(given: Any) -> list[Any]:
-            found = dict(zip(places, lifted(list(given)), strict=True))
-            return [found.get(i, each) for i, each in enumerate(args)]
-
-        def forward(*given: Any) -> Any:
-            output = lowered(self.construct(*inputs(given), **kwargs))
-            return output, (given, output)
-
-        def backward(saved: Any, dout: Any) -> Any:
-            grads = self.bprop(*inputs(saved[0]), *lifted((saved[1], dout)))  # type: ignore[attr-defined]
-            grads = grads if isinstance(grads, (tuple, list)) else (grads,)
-            if len(grads) != len(args):
-                raise TypeError(f"bprop must return a gradient for each of {len(args)} inputs, not {len(grads)}")
-            return tuple(lowered(grads[i]) for i in places)
-
-        ruled = eager.custom_vjp(lambda *given: forward(*given)[0])
-        ruled.defvjp(forward, backward)
-        return lifted(ruled(*lowered([args[i] for i in places])))
 
     def __setattr__(self, name: str, item: Any) -> None:
         held = vars(self).get(name)
@@ -161,12 +174,12 @@ class Cell(nn.Cell):
         return {each: each for each in self.get_parameters()}
 
     def insert_child_to_cell(self, child_name: str, child_cell: nn.Cell) -> None:
-        self._insert(child_name, child_cell, nn.Cell)
+        self.__insert(child_name, child_cell, nn.Cell)
 
     def insert_param_to_cell(self, param_name: str, param: Any, check_name_contain_dot: bool = True) -> None:
-        self._insert(param_name, param, eager.Parameter, check_name_contain_dot)
+        self.__insert(param_name, param, eager.Parameter, check_name_contain_dot)
 
-    def _insert(self, name: str, item: Any, kind: type, check_dots: bool = True) -> None:
+    def __insert(self, name: str, item: Any, kind: type, check_dots: bool = True) -> None:
         if not name or (check_dots and "." in name):
             raise KeyError(f"a name must be neither empty nor dotted, unlike {name!r}")
         if item is not None and not isinstance(item, kind):
@@ -222,18 +235,18 @@ class Cell(nn.Cell):
 
     def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
         """Call ``hook_fn(cell, inputs)`` before ``construct``. What it returns replaces the inputs."""
-        return self._hook(0, hook_fn)
+        return self.__hook(0, hook_fn)
 
     def register_forward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
         """Call ``hook_fn(cell, inputs, output)`` after ``construct``. What it returns replaces the output."""
-        return self._hook(1, hook_fn)
+        return self.__hook(1, hook_fn)
 
-    def _hook(self, stage: int, hook: Callable[..., Any]) -> HookHandle:
+    def __hook(self, stage: int, hook: Callable[..., Any]) -> HookHandle:
         if not callable(hook):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
-        self._hooks = self._hooks or ({}, {})
-        handle = HookHandle(self._hooks[stage])
-        self._hooks[stage][handle] = hook
+        self.__hooks = self.__hooks or ({}, {})
+        handle = HookHandle(self.__hooks[stage])
+        self.__hooks[stage][handle] = hook
         return handle
 
 

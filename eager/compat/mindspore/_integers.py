@@ -4,7 +4,8 @@ Such a tensor has a *carrier*: floating zeros that the tape follows. An operatio
 values plus the carrier, and what that adds to the result is the result's carrier.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,22 @@ from eager.compat.mindspore import _context
 
 # The running calls that differentiate an integer. While there is none, operations look for no carriers.
 users: list[object] = []
+
+
+def is_whole(x: Any) -> bool:
+    return isinstance(x, eager.Tensor) and x.dtype.kind in "biu"
+
+
+@contextmanager
+def differentiating(tensors: Any) -> Iterator[None]:
+    """A block in which operations look for carriers, if any of ``tensors`` needs one."""
+    tokens = [object()] * any(map(is_whole, tensors))
+    users.extend(tokens)
+    try:
+        yield
+    finally:
+        for token in tokens:
+            users.remove(token)
 
 
 def carrier_of(x: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 import eager
 from eager._core import cell
 from eager._core.trees import tree_map
-from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _integers, _ops
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted, snapshot, writable
 from eager.compat.mindspore._tensor import Tensor, converted
@@ -80,8 +79,11 @@ def _getitem(self: Any, key: Any) -> Any:
 
 
 def _setitem(self: Any, key: Any, data: Any) -> None:
-    if _integers.carrier_of(self) is not None or _integers.carrier_of(data) is not None:
-        unsupported("the gradient of an integer tensor through item assignment; cast it to float32")
+    if _integers.carrier_of(data) is not None:
+        data = data.astype(self.dtype)
+    if (written := _integers.carrier_of(data)) is not None or _integers.carrier_of(self) is not None:
+        self._carrier = _integers.new_carrier(self)
+        self._carrier[lowered(key)] = 0 if written is None else written
     data = lowered(data) if isinstance(data, (_Plain, int, float, complex)) else converted(data, self.dtype)
     if isinstance(data, _Plain):
         data = data.astype(self.dtype, copy=False)
@@ -215,7 +217,7 @@ _ON_PLAIN: dict[str, Callable[..., Any]] = {
     "sort": _sort,
     "argsort": lambda x, axis=-1, descending=False, *, stable=True: x.argsort(
         axis, descending=descending, stable=stable
-    ),
+    ).astype(np.int32),
     "clip": lambda x, min=None, max=None: eager.clip(*promoted(x, min, max)),
     "fill": lambda x, value: eager.full(x.shape, value, x.dtype),
     "view": _Plain.reshape,

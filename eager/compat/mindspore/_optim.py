@@ -13,6 +13,7 @@ from eager import optim
 from eager._core import cell
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore._cell import Cell
+from eager.compat.mindspore._composite import HyperMap
 from eager.compat.mindspore._conventions import function, lowered, settle, snapshot
 from eager.compat.mindspore._parameter import Parameter, ParameterTuple
 from eager.compat.mindspore._tensor import converted
@@ -33,7 +34,7 @@ def _as_rate(rate: Any) -> Any:
     rates = np.array(rate.numpy() if isinstance(rate, eager.Tensor) else rate, float)
     if rates.ndim > 1:
         raise ValueError(f"learning_rate must have at most one axis, unlike shape {rates.shape}")
-    return partial(operator.getitem, eager.array(rates, device="cpu")) if rates.ndim else float(rates)
+    return partial(operator.getitem, eager.array(rates, device="cpu")) if rates.size != 1 else rates.item()
 
 
 def _as_parameter(view_of: eager.Tensor, kind: type[Any], name: str | None, requires_grad: bool) -> Any:
@@ -64,6 +65,7 @@ class Optimizer(Cell):
         if len(self.parameters) < len(rows):
             raise ValueError(f"{self.cls_name}: a Parameter is given twice")
         self.is_group_lr = self.is_group and any(rate != rows[0][1] for _, rate, _ in rows)
+        self.dynamic_lr, self.hyper_map = any(callable(rate) for _, rate, _ in rows), HyperMap()
         self.decay_flags = tuple(decay > 0 for _, _, decay in rows)
         self._decays = tuple(decay for _, _, decay in rows)
         # Plain views, so that the rule computes under eager's conventions.

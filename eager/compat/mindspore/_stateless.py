@@ -42,7 +42,9 @@ def _reduced(losses: Any, reduction: str) -> Any:
 
 def _cell(name: str, row: Callable[..., Any], base: type[Cell]) -> type:
     found = inspect.signature(row).parameters.values()
-    settings = inspect.Signature([p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in found if p.kind is p.KEYWORD_ONLY])
+    settings = inspect.Signature(
+        [p.replace(kind=p.POSITIONAL_OR_KEYWORD, annotation=p.empty) for p in found if p.kind is p.KEYWORD_ONLY]
+    )
 
     def __init__(self: Cell, *args: Any, **kwargs: Any) -> None:
         try:
@@ -114,6 +116,18 @@ def _softmax_cross_entropy(logits: Any, labels: Any, *, sparse: bool = False, re
     return eager.ops.cross_entropy(logits, labels if sparse else labels.astype(logits.dtype), reduction)
 
 
+def _cross_entropy(
+    logits: Any,
+    labels: Any,
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    return _F["cross_entropy"](logits, labels, weight, ignore_index, reduction, label_smoothing)
+
+
 _mse, _l1, _smooth_l1 = map(_paired, (eager.ops.mse_loss, eager.ops.l1_loss, eager.ops.smooth_l1_loss))
 
 _LOSSES: dict[str, Callable[..., Any]] = {
@@ -123,9 +137,7 @@ _LOSSES: dict[str, Callable[..., Any]] = {
     "MAELoss": lambda logits, label, *, reduction="mean": _l1(logits, label, reduction),
     "SmoothL1Loss": lambda logits, labels, *, beta=1.0, reduction="none": _smooth_l1(logits, labels, beta, reduction),
     "SoftmaxCrossEntropyWithLogits": _softmax_cross_entropy,
-    "CrossEntropyLoss": lambda logits, labels, *, weight=None, ignore_index=-100, reduction="mean", label_smoothing=0.0: (
-        _F["cross_entropy"](logits, labels, weight, ignore_index, reduction, label_smoothing)
-    ),
+    "CrossEntropyLoss": _cross_entropy,
     "NLLLoss": lambda logits, labels, *, weight=None, ignore_index=-100, reduction="mean": _F["nll_loss"](
         logits, labels, weight, ignore_index, reduction
     ),

@@ -8,7 +8,7 @@ import eager
 from eager._core.trees import tree_map
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore._cell import Cell
-from eager.compat.mindspore._conventions import lowered
+from eager.compat.mindspore._conventions import assign, lowered
 from eager.compat.mindspore._parameter import Parameter, ParameterTuple
 from eager.compat.mindspore._tensor import converted
 from eager.compat.mindspore._transforms import GradOperation, jvp, pulled, vjp
@@ -93,6 +93,20 @@ class TrainOneStepCell(Cell):
         return loss
 
 
+class ParameterUpdate(Cell):
+    """Writes its input into ``param``."""
+
+    def __init__(self, param: Any) -> None:
+        if not isinstance(param, eager.Parameter):
+            raise TypeError(f"ParameterUpdate: expected a Parameter, not {type(param).__name__}")
+        super().__init__(auto_prefix=False)
+        self._param = param
+
+    def construct(self, x: Any) -> Any:
+        assign("assign", self._param, x)
+        return x
+
+
 def _unchanged(x: Any) -> Any:
     return x
 
@@ -148,7 +162,7 @@ def save_checkpoint(
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(f"save_checkpoint: more than one entry is named {twice}; rename the Parameters")
     state = {name: each if isinstance(each, eager.Tensor) else converted(each) for name, each in entries}
-    eager.save(state, _file(ckpt_file_name))
+    eager.save(_file(ckpt_file_name), state)
 
 
 def load_checkpoint(
@@ -207,5 +221,5 @@ def load_param_into_net(net: Any, parameter_dict: dict[str, Any], strict_load: b
 NAMES: dict[str, Any] = {
     each.__name__: each
     for each in (WithLossCell, WithEvalCell, WithGradCell, ForwardValueAndGrad, TrainOneStepCell, Jvp, Vjp)
-}
+} | {"ParameterUpdate": ParameterUpdate}
 CHECKPOINTS: dict[str, Any] = {each.__name__: each for each in (save_checkpoint, load_checkpoint, load_param_into_net)}

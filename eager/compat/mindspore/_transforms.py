@@ -8,6 +8,8 @@ from eager._core import cell
 from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 from eager.compat.mindspore import _graph, _integers
 from eager.compat.mindspore._conventions import lifted, lifted_like, lowered, settle, snapshot
+from eager.compat.mindspore._ops_table import OutOfRange
+from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import converted
 from eager.transforms.reverse import weighted_vjp
 
@@ -16,10 +18,6 @@ _Plain = eager.Tensor
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, _Plain)
-
-
-def _is_real(x: Any) -> bool:
-    return bool(x.dtype.kind in "fc")
 
 
 def _check_callable(name: str, fn: Any) -> None:
@@ -45,6 +43,23 @@ def _detached(tree: Any) -> Any:
     return lifted(eager.stop_gradient(lowered(tree)))
 
 
+def _snapshots(tree: Any) -> Any:
+    return tree_map(lambda leaf: snapshot(leaf) if _is_tensor(leaf) else leaf, tree)
+
+
+def _with_values(output: Any, values: Sequence[Any]) -> Any:
+    """``output`` as a transform returns it, given what became of each of its tensors."""
+    supply = iter(values)
+
+    def delivered(leaf: Any) -> Any:
+        if not _is_tensor(leaf):
+            return leaf
+        value = next(supply)
+        return restored(leaf, value) if _integers.is_whole(leaf) else snapshot(value)
+
+    return tree_map(delivered, output)
+
+
 def pulled(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Any, positions: Sequence[int], weights: Any, has_aux: bool
 ) -> tuple[Any, Callable[..., tuple[tuple[Any, ...], tuple[Any, ...]]]]:
@@ -56,70 +71,38 @@ def pulled(
     for each in weights:
         settle(each)
     inputs = [leaf for leaf in leaves(chosen) if _is_tensor(leaf)]
-    whole = [each for each in weights if not _is_real(each)]
-    real = [each for each in weights if _is_real(each)]
-    primals = [lowered(x) if _is_real(x) else _integers.new_carrier(x) for x in [*inputs, *whole]]
+    whole = [each for each in weights if _integers.is_whole(each)]
     kept: list[Any] = []
 
-    def entered(model: Any, stand_in: Any) -> Any:
-        if _is_real(model):
-            return lifted_like(model, stand_in)
-        view = lifted_like(model, lowered(model))
-        view._carrier = stand_in
-        return view
-
-    def followed(*stand_ins: Any) -> list[Any]:
-        supply = map(entered, inputs, stand_ins)
+    def plain(*stand_ins: Any) -> list[Any]:
+        supply = map(restored, inputs, stand_ins)
         given = dict(zip(positions, tree_map(lambda x: next(supply) if _is_tensor(x) else x, chosen), strict=True))
         before = [_integers.carrier_of(each) for each in whole]
-        counted = [object()] if whole or not all(map(_is_real, inputs)) else []
-        _integers.users.extend(counted)
         try:
             for each, carrier in zip(whole, stand_ins[len(inputs) :], strict=True):
                 each._carrier = carrier if each.requires_grad else None
             output = fn(*_graph.as_face(tuple(given.get(i, x) for i, x in enumerate(args))), **_graph.as_face(kwargs))
             output, aux = _split_aux(output) if has_aux else (output, None)
-            output = tree_map(lambda leaf: snapshot(leaf) if _is_tensor(leaf) else leaf, output)
-            kept.extend([output, _detached(aux)])
-            found = [x if _is_real(x) else _integers.carrier_of(x) for x in leaves(output) if _is_tensor(x)]
-            return [0.0 if each is None else lowered(each) for each in found]
+            kept.extend([_snapshots(output), _detached(aux)])
+            return [followed(leaf) for leaf in leaves(output) if _is_tensor(leaf)]
         finally:
             for each, carrier in zip(whole, before, strict=True):
                 each._carrier = carrier
-            for token in counted:
-                _integers.users.remove(token)
 
-    values, pullback = weighted_vjp(followed, primals, real)
-    aux, results = kept.pop(), iter(values)
-
-    def delivered(leaf: Any) -> Any:
-        value = next(results) if _is_tensor(leaf) else None
-        return snapshot(value) if value is not None and _is_real(leaf) else leaf
-
-    output = tree_map(delivered, kept.pop())
-
-    def fitted(seed: Any, value: Any, model: Any) -> Any:
-        if seed is None or value.shape != model.shape:
-            return eager.ones_like(value)
-        seed = lowered(seed).astype(value.dtype) if _is_tensor(seed) else converted(seed, value.dtype)
-        return eager.broadcast_to(seed.reshape(()) if seed.size == 1 else seed, value.shape).to_device(value.device)
-
-    def gradient(model: Any, found: Any) -> Any:
-        made = snapshot(lowered(found if _is_real(model) else found.round().astype(model.dtype)))
-        if not _is_real(model) and cell.is_tracked(found):
-            made._carrier = _integers.only_slope(found)
-        return made
+    with _integers.differentiating([*inputs, *whole]):
+        real = [each for each in weights if not _integers.is_whole(each)]
+        values, pullback = weighted_vjp(plain, list(map(followed, [*inputs, *whole])), real)
+    aux, output = kept.pop(), _with_values(kept.pop(), values)
 
     def backward(sens: Any, last: bool = True) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         if _is_tensor(output) and isinstance(sens, (tuple, list)) and len(sens) == 1:
             (sens,) = sens
         models = leaves(output)
-        given = [None] * len(models) if sens is None else matching_leaves("sens", sens, output)
-        pairs = [pair for pair in zip(given, models, strict=True) if _is_tensor(pair[1])]
-        seeds = [fitted(seed, value, model) for (seed, model), value in zip(pairs, values, strict=True)]
-        by_primal, by_weight = map(iter, pullback(seeds, last))
-        by_input = tree_map(lambda x: gradient(x, next(by_primal)) if _is_tensor(x) else None, tuple(chosen))
-        return by_input, tuple(gradient(x, next(by_weight if _is_real(x) else by_primal)) for x in weights)
+        given = [1] * len(models) if sens is None else matching_leaves("sens", sens, output)
+        seeds = map(seed_like, values, [seed for seed, model in zip(given, models, strict=True) if _is_tensor(model)])
+        by_primal, by_weight = map(iter, pullback(list(seeds), last))
+        by_input = tree_map(lambda x: derivative(x, next(by_primal)) if _is_tensor(x) else None, tuple(chosen))
+        return by_input, tuple(derivative(x, next(by_primal if _integers.is_whole(x) else by_weight)) for x in weights)
 
     return ((output, *aux) if has_aux else output), backward
 
@@ -146,11 +129,9 @@ def _differentiated(
 
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         args, sens = (args[:-1], args[-1]) if sens_param else (args, None)
-        if any(i >= len(args) for i in positions):
-            raise IndexError(f"{name}: grad_position is {grad_position}, but the call has {len(args)} arguments")
-        wanted = [i for i in positions if any(map(_is_tensor, leaves(args[i])))]
-        if positions and not wanted:
-            raise TypeError(f"{name}: no argument at grad_position {grad_position} is a Tensor")
+        if any(i >= max(len(args), 1) for i in positions):
+            raise OutOfRange(f"{name}: grad_position is {grad_position}, but the call has {len(args)} arguments")
+        wanted = [i for i in positions if args and any(map(_is_tensor, leaves(args[i])))]
         with _graph.region(_graph.in_graph_mode()):
             output, backward = pulled(fn, args, kwargs, wanted, listed, has_aux)
             by_input, by_weight = backward(sens)
@@ -251,28 +232,28 @@ def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool
     return output[0], pullback, output[1] if len(output) == 2 else output[1:]
 
 
-def _on_plain(fn: Callable[..., Any], models: Any, has_aux: bool, kept: list[Any]) -> Callable[..., Any]:
-    """``fn`` for a transform of ``eager``'s. With ``has_aux``, its other outputs go into ``kept``."""
-
-    def plain(*stand_ins: Any) -> Any:
-        output = fn(*unflatten(tuple(models), map(lifted_like, leaves(models), leaves(stand_ins))))
-        if has_aux:
-            output, aux = _split_aux(output)
-            kept[:] = [_detached(aux[0] if len(aux) == 1 else aux)]
-        return lowered(output)
-
-    return plain
-
-
 def jvp(fn: Callable[..., Any], inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """``(output, its derivative along v)``, and then the rest of the outputs with ``has_aux``."""
     _check_callable("jvp", fn)
     inputs, v = (tuple(each) if isinstance(each, (tuple, list)) else (each,) for each in (inputs, v))
     if not all(map(_is_tensor, leaves((inputs, v)))):
         raise TypeError("jvp: inputs and v must be Tensors, or tuples or lists of them")
+    models = leaves(inputs)
     kept: list[Any] = []
-    with _graph.region(_graph.in_graph_mode()):
-        return (*lifted(eager.jvp(_on_plain(fn, inputs, has_aux, kept), lowered(inputs), lowered(v))), *kept)
+
+    def plain(*stand_ins: Any) -> list[Any]:
+        output = fn(*unflatten(inputs, map(restored, models, stand_ins)))
+        if has_aux:
+            output, aux = _split_aux(output)
+            kept.append(_detached(aux[0] if len(aux) == 1 else aux))
+        kept.append(tree_map(lambda leaf: snapshot(leaf if _is_tensor(leaf) else converted(leaf)), output))
+        return list(map(followed, leaves(kept[-1])))
+
+    with _graph.region(_graph.in_graph_mode()), _integers.differentiating(models):
+        primals = list(map(followed, models))
+        values, slopes = eager.jvp(plain, primals, list(map(seed_like, primals, matching_leaves("jvp: v", v, inputs))))
+        output = _with_values(kept.pop(), values)
+        return output, unflatten(output, map(derivative, leaves(output), slopes)), *kept
 
 
 def _jacobian(name: str) -> Callable[..., Any]:
@@ -280,16 +261,22 @@ def _jacobian(name: str) -> Callable[..., Any]:
         positions = _positions(name, grad_position, None)
 
         def differentiated(*args: Any) -> Any:
-            kept: list[Any] = []
-            plain = _on_plain(fn, args, has_aux, kept)
+            def plain(*stand_ins: Any) -> Any:
+                output = fn(*unflatten(args, map(lifted_like, leaves(args), leaves(stand_ins))))
+                return lowered(_split_aux(output)[0] if has_aux else output)
+
             found = getattr(eager, name)(plain, positions[0] if len(positions) == 1 else positions)(*lowered(args))
-            if isinstance(found, (tuple, list)):
-                found = tuple(leaves(found))
-            return (lifted(found), *kept) if has_aux else lifted(found)
+            if not has_aux:
+                return lifted(found)
+            aux = _split_aux(fn(*_graph.as_face(args)))[1]
+            return lifted(found), _detached(aux[0] if len(aux) == 1 else aux)
 
         return differentiated
 
-    jacobian.__name__, jacobian.__doc__ = name, f"``eager.{name}``, with the Jacobians of all outputs in one tuple."
+    jacobian.__name__, jacobian.__doc__ = (
+        name,
+        f"``eager.{name}``. With ``has_aux``, ``fn`` runs once more for the rest.",
+    )
     return jacobian
 
 
@@ -309,15 +296,23 @@ def _map(fn: Callable[..., Any], in_axes: Any, out_axes: Any, args: tuple[Any, .
     columns = {i for i in mapped if models[i].ndim == 1 and axes[i] in (0, -1)}
     given = [lowered(models[i])[:, None] if i in columns else lowered(models[i]) for i in mapped]
 
-    def plain(*stand_ins: Any) -> Any:
-        found = {i: x[0, ...] if i in columns else x for i, x in zip(mapped, stand_ins, strict=True)}
-        entered = [lifted_like(model, found.get(i, model)) for i, model in enumerate(models)]
-        output = fn(*unflatten(args, entered), **kwargs)
-        return tree_map(lambda leaf: lowered(leaf) if _is_tensor(leaf) else converted(leaf), output)
+    carried = [i for i in mapped if _integers.carrier_of(models[i]) is not None]
+    counting = bool(_integers.users)
 
-    places = [0 if i in columns else axes[i] for i in mapped]
+    def plain(*stand_ins: Any) -> Any:
+        found = {i: x[0, ...] if i in columns else x for i, x in zip(mapped, stand_ins, strict=False)}
+        entered = [lifted_like(model, found.get(i, model)) for i, model in enumerate(models)]
+        for i, carrier in zip(carried, stand_ins[len(mapped) :], strict=True):
+            entered[i]._carrier = carrier
+        output = fn(*unflatten(args, entered), **kwargs)
+        output = tree_map(lambda leaf: leaf if _is_tensor(leaf) else converted(leaf), output)
+        return [lowered(output), *([tree_map(followed, output)] if counting else [])]
+
+    places = [0 if i in columns else axes[i] for i in mapped] + [axes[i] for i in carried]
     results = out_axes[0] if isinstance(out_axes, (tuple, list)) and len(out_axes) == 1 else out_axes
-    return lifted(eager.vmap(plain, places, results, randomness="different")(*given))
+    transformed = eager.vmap(plain, places, [results] * (1 + counting), randomness="different")
+    output, *values = transformed(*given, *[followed(models[i]) for i in carried])
+    return _with_values(lifted(output), leaves(values)) if values else lifted(output)
 
 
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
