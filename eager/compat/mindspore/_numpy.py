@@ -21,23 +21,23 @@ _NARROWER = {
     np.dtype(wide): np.dtype(narrow) for wide, narrow in [("f8", "f4"), ("i8", "i4"), ("u8", "u4"), ("D", "F")]
 }
 
-_ELEMENTWISE = """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_not bitwise_or
-    bitwise_xor cbrt ceil copysign cos cosh deg2rad divide divmod equal exp exp2 expm1 fabs float_power floor
-    floor_divide fmod gcd greater greater_equal heaviside hypot invert isfinite isinf isnan lcm less less_equal log log10
-    log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul maximum minimum mod multiply
-    negative not_equal positive power rad2deg radians reciprocal remainder rint sign signbit sin sinh sqrt square
-    subtract tan tanh true_divide trunc"""
+_ELEMENTWISE = """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_not
+    bitwise_or bitwise_xor cbrt ceil copysign cos cosh deg2rad divide divmod equal exp exp2 expm1 fabs float_power floor
+    floor_divide fmod gcd greater greater_equal heaviside hypot invert isfinite isinf isnan lcm less less_equal log
+    log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul maximum minimum mod
+    multiply negative not_equal positive power rad2deg radians reciprocal remainder rint sign signbit sin sinh sqrt
+    square subtract tan tanh true_divide trunc"""
 _GIVING_INDICES = """argmax argmin count_nonzero diag_indices digitize ravel_multi_index searchsorted tril_indices
     tril_indices_from triu_indices triu_indices_from unravel_index"""
 _GIVING_PYTHON = "array_str size"
-_OTHERS = """append apply_along_axis apply_over_axes array_equal array_equiv array_split atleast_1d atleast_2d atleast_3d
-    average bartlett blackman broadcast_arrays broadcast_to column_stack concatenate convolve corrcoef correlate cov
-    cross cumprod cumsum diag diagflat diagonal diff dot dsplit dstack ediff1d expand_dims eye fix flip fliplr flipud full
-    full_like geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges histogramdd hsplit hstack
-    identity indices inner interp isclose isneginf isposinf ix_ kron linspace logspace meshgrid moveaxis nancumsum nanmean
-    nanstd nansum nanvar ones ones_like outer pad piecewise polyadd polyder polyint polymul polysub polyval ravel repeat
-    reshape roll rollaxis rot90 select split squeeze stack swapaxes take_along_axis tensordot tile trace transpose tri tril
-    triu unwrap vander vsplit vstack where zeros zeros_like"""
+_OTHERS = """append apply_along_axis apply_over_axes array_equal array_equiv array_split atleast_1d atleast_2d
+    atleast_3d average bartlett blackman broadcast_arrays broadcast_to column_stack concatenate convolve corrcoef
+    correlate cov cross cumprod cumsum diag diagflat diagonal diff dot dsplit dstack ediff1d expand_dims eye fix flip
+    fliplr flipud full full_like geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
+    histogramdd hsplit hstack identity indices inner interp isclose isneginf isposinf ix_ kron linspace logspace
+    meshgrid moveaxis nancumsum nanmean nanstd nansum nanvar ones ones_like outer pad piecewise polyadd polyder polyint
+    polymul polysub polyval ravel repeat reshape roll rollaxis rot90 select split squeeze stack swapaxes take_along_axis
+    tensordot tile trace transpose tri tril triu unwrap vander vsplit vstack where zeros zeros_like"""
 # Where the parameter for a dtype comes, for the functions that take it by position.
 _DTYPE_PLACES = {
     **dict.fromkeys(

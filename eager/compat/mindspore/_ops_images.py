@@ -185,10 +185,16 @@ _pooling("MaxPool", ops.max_pool2d)
 _pooling("AvgPool", _window_means)
 
 
-def _slides(x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> list[Slide]:
+def _sides(padding: tuple[int, ...]) -> list[tuple[int, ...]]:
+    if len(padding) not in (1, 2, 4):
+        raise ValueError(f"pooling: padding {padding} must be 1, 2 or 4 amounts")
+    return [padding[:2], padding[2:]] if len(padding) == 4 else [padding[:1] * 2, padding[-1:] * 2]
+
+
+def _slides(x: Tensor, size: Any, stride: Any, pairs: Any, dilation: Any, ceil_mode: bool) -> list[Slide]:
     slides = []
-    for settings in zip(x.shape[-2:], size, stride, dilation, (padding[0], padding[-1]), strict=True):
-        slide = Slide(*settings, settings[-1])
+    for *settings, pair in zip(x.shape[-2:], size, stride, dilation, pairs, strict=True):
+        slide = Slide(*settings, *pair)
         longer = slide._replace(after=slide.after + slide.stride - 1)
         # With ``ceil_mode`` a last, partial window counts if it starts inside the image.
         fits = (longer.windows - 1) * slide.stride < slide.before + slide.length
@@ -224,9 +230,9 @@ def _max_pool2d(
     return_indices: bool = False,
     ceil_mode: bool = False,
 ) -> Any:
-    if dilation == (1, 1) and not return_indices and not ceil_mode:
+    if len(padding) < 3 and dilation == (1, 1) and not return_indices and not ceil_mode:
         return ops.max_pool2d(x, kernel_size, stride, (padding[0], padding[-1]))
-    found = _maxima(x, _slides(x, kernel_size, stride or kernel_size, padding, dilation, ceil_mode))
+    found = _maxima(x, _slides(x, kernel_size, stride or kernel_size, _sides(padding), dilation, ceil_mode))
     return found if return_indices else found[0]
 
 
@@ -258,9 +264,14 @@ def _avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: Count = 0,
 ) -> Tensor:
-    pairs = [padding[:2], padding[2:]] if len(padding) == 4 else [padding[:1] * 2, padding[-1:] * 2]
+    pairs = _sides(padding)
     counted = padded(eager.ones(x.shape[-2:], x.dtype), pairs, value=int(count_include_pad))
-    slides = _slides(counted, kernel_size, stride, (0,), (1, 1), ceil_mode)
+    # The padding is made here, since it may count where the overhang of a partial window never does.
+    slides = [
+        each._replace(length=each.padded - overhang, before=0, after=overhang)
+        for each, pair in zip(_slides(x, kernel_size, stride, pairs, (1, 1), ceil_mode), pairs, strict=True)
+        for overhang in [each.after - pair[1]]
+    ]
     sums = _windows(padded(x, pairs), slides, 0).sum(-3)
     return sums / (divisor_override or _windows(counted, slides, 0).sum(-3))
 

@@ -33,6 +33,8 @@ _SYNONYMS = [
     ("indices", "index", "input_indices"),
     ("target", "labels", "label"),
     ("shape", "size"),
+    ("kernel_size", "ksize"),
+    ("pad_mode", "padding"),
 ]
 
 
