@@ -472,7 +472,7 @@ def test_grad_in_all_its_forms(mode):
     close(out, w * a * b)
     close(found, a * b)
     close(ms.get_grad(ms.grad(net, 1, [net.w], return_ids=True)(x, y), net.w), a * b)
-    close(ms.grad(ms.grad(lambda x: x**3))(x), 6 * a)
+    close(ms.grad(ms.grad(lambda x: x**3))(a), 6 * a)
 
 
 def test_grad_operation_jvp_and_vjp(mode):
@@ -489,6 +489,9 @@ def test_grad_operation_jvp_and_vjp(mode):
     close(out, a * a)
     for _ in range(2):
         close(*pullback(sens), 2 * a * v)
+    close(ms.vjp(lambda x: x * x, x, sens)[1], 2 * a * v)
+    close(ms.vjp(ops.mul, (x, y), sens)[1][1], a * v)
+    close(ms.vjp(ops.mul, x, y)[1](sens)[1], a * v)
 
 
 def test_integer_tensors_have_gradients_but_indices_none(mode):

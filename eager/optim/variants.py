@@ -34,7 +34,7 @@ class FoldedAdam(Adam):
         Optimizer.__init__(self, params, learning_rate, **options)
 
     def _slots_for(self, **options: Any) -> tuple[str, ...]:
-        return super()._slots_for(**options) + ("vhat",) * options["amsgrad"]
+        return (*super()._slots_for(**options), *["vhat"] * options["amsgrad"])
 
     def _factors(self, rate: Tensor, step: Tensor, **options: Any) -> Sequence[Tensor]:
         return super()._factors(rate, step, **options)[:1]

@@ -76,7 +76,8 @@ def _check(key: str, value: Any) -> None:
         raise TypeError(f"set_context: {key} must be of type {type(default).__name__}, not {type(value).__name__}")
     if key in _CHOICES and value not in _CHOICES[key]:
         raise ValueError(f"set_context: {key} must be one of {_CHOICES[key]}, not {value!r}")
-    if kinds is int and value < (least := int(key == "max_call_depth")):
+    least = int(key == "max_call_depth")
+    if kinds is int and isinstance(value, int) and value < least:
         raise ValueError(f"set_context: {key} must be at least {least}, not {value}")
     if (key in _ONLY_DEFAULT and value != default) or (key == "device_target" and value not in ("CPU", "GPU")):
         unsupported(f"the context setting {key}={value!r}")

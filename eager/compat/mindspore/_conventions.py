@@ -51,7 +51,7 @@ def lowered(tree: Any) -> Any:
 
 def snapshot(x: eager.Tensor) -> Any:
     """A face tensor with the present value of ``x``, and its gradient. Memory is shared until one is written."""
-    made = _Plain.__new__(Tensor)
+    made: Any = _Plain.__new__(Tensor)
     _Plain.__init__(made, x)
     if _integers.users:
         made._carrier = _integers.carrier_of(x)
@@ -143,7 +143,7 @@ def assign(kind: str, target: Any, value: Any) -> Any:
     if common_dtype(view, value) != view.dtype:
         found = value.dtype if isinstance(value, _Plain) else type(value).__name__
         raise TypeError(f"{kind}: cannot write {found} into {label} of {view.dtype}; cast the value")
-    shape = tuple(np.shape(value))
+    shape = tuple(getattr(value, "shape", ()))
     if shape != view.shape and {shape, tuple(view.shape)} != {(), (1,)}:
         raise ValueError(f"{kind}: cannot write shape {shape} into {label} of shape {view.shape}")
     if isinstance(value, _Plain):

@@ -99,7 +99,8 @@ class Optimizer(Cell):
             raise TypeError(f"{self.cls_name}: params must be a list of Parameters or of dicts")
         given = list(parameters)
         self.is_group = bool(given) and isinstance(given[0], dict)
-        rows, order = [], None
+        rows: list[tuple[Any, Any, Any]] = []
+        order = None
         for group in given if self.is_group else [{"params": given}]:
             if not isinstance(group, dict) or not set(group) <= set(_GROUP_KEYS):
                 raise KeyError(f"{self.cls_name}: a group is a dict with keys from {_GROUP_KEYS}, unlike {group!r}")

@@ -60,8 +60,9 @@ class Parameter(Tensor, eager.Parameter):
         twin: Self = twin_of(self, initializer(init, self.shape, self.dtype))
         return twin
 
-    def copy(self) -> Self:
-        return self.clone()
+    def copy(self, order: str | None = "C") -> Self:
+        twin: Self = twin_of(self, super().copy(order))
+        return twin
 
     def __repr__(self) -> str:
         dtype = _methods.dtype_label(self.dtype)
@@ -90,7 +91,7 @@ class ParameterTuple(eager.ParameterTuple):
 
     def clone(self, prefix: str, init: Any = "same") -> Self:
         """Clones named ``<prefix>.<name>``."""
-        clones = [Parameter.clone(each, init) for each in self]  # type: ignore[arg-type]
+        clones = [twin_of(each, each, Parameter).clone(init) for each in self]
         for i, each in enumerate(clones):
             each.name = f"{prefix}.{i if each.name is None else each.name}"
         return type(self)(clones)

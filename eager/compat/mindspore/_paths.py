@@ -61,7 +61,8 @@ _TABLE: dict[str, Names] = {
     "nn.reinforcement nn.reinforcement._batch_read_write": _cell.EXCHANGE,
     "numpy": _numpy.NAMES,
     "ops": {**_ops.CLASSES, **_FUNCTIONS, **_COMPOSITE},
-    "ops.functional ops.function": _FUNCTIONS,
+    "ops.function": _FUNCTIONS,
+    "ops.functional": {**_FUNCTIONS, "print": _ops.FUNCTIONS["print_"]},
     "ops.composite ops.composite.base": {**_FUNCTIONS, **_COMPOSITE},
     "train train.serialization": _training.CHECKPOINTS,
 }

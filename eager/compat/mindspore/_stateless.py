@@ -67,7 +67,7 @@ def _of_operator(name: str) -> Callable[..., Any]:
     return lambda x: _P[name]()(x)
 
 
-_ACTIVATIONS: dict[str, Callable[..., Any]] = {
+_ACTIVATIONS: dict[str, Any] = {
     **{name: _of_operator(name) for name in "ReLU ReLU6 Tanh Sigmoid HSwish HSigmoid Mish SeLU Softsign".split()},
     "Softplus": lambda x: function(eager.ops.softplus)(x),
     "SiLU": lambda x: function(eager.ops.silu)(x),
@@ -128,7 +128,7 @@ def _cross_entropy(
     return _F["cross_entropy"](logits, labels, weight, ignore_index, reduction, label_smoothing)
 
 
-_mse, _l1, _smooth_l1 = map(_paired, (eager.ops.mse_loss, eager.ops.l1_loss, eager.ops.smooth_l1_loss))
+_mse, _l1, _smooth_l1 = _paired(eager.ops.mse_loss), _paired(eager.ops.l1_loss), _paired(eager.ops.smooth_l1_loss)
 
 _LOSSES: dict[str, Callable[..., Any]] = {
     "MSELoss": lambda logits, labels, *, reduction="mean": _mse(logits, labels, reduction),

@@ -24,7 +24,7 @@ class Placeholder:
 def converted(data: Any, dtype: Any = None) -> eager.Tensor:
     """A plain copy of ``data`` on the context's device. Python floats become float32."""
     kind = None if dtype is None else as_dtype(dtype)
-    if isinstance(data, (str, dict)) or data is None:
+    if isinstance(data, (str, dict, Placeholder)) or data is None:
         raise TypeError(f"Tensor: expected numbers, an ndarray or a Tensor, not {type(data).__name__}")
     if not any(isinstance(leaf, eager.Tensor) for leaf in leaves(data)):
         python = not isinstance(data, (np.ndarray, np.generic))

@@ -11,7 +11,7 @@ from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._conventions import assign, lowered
 from eager.compat.mindspore._parameter import Parameter, ParameterTuple
 from eager.compat.mindspore._tensor import converted
-from eager.compat.mindspore._transforms import GradOperation, jvp, pulled, vjp
+from eager.compat.mindspore._transforms import GradOperation, jvp, pulled, vjp_along
 
 
 class WithLossCell(Cell):
@@ -125,9 +125,7 @@ class Vjp(Jvp):
     """Called as ``(*inputs, v)``, it gives the output of ``fn`` and the pullback of ``v``."""
 
     def construct(self, *args: Any) -> Any:
-        output, pullback = vjp(self.fn, *args[:-1])
-        grads = pullback(args[-1])
-        return output, grads[0] if len(grads) == 1 else grads
+        return vjp_along(self.fn, args[:-1], args[-1])
 
 
 def _file(name: Any) -> str:
@@ -148,6 +146,7 @@ def save_checkpoint(
     """Write a Cell's Parameters, a dict, or a list of ``{"name": ..., "data": ...}``, through ``eager.save``."""
     if enc_key is not None or not integrated_save:
         unsupported("checkpoints that are encrypted or saved in slices")
+    entries: list[tuple[Any, Any]]
     if isinstance(save_obj, eager.nn.Cell):
         entries = [(each.name, each) for each in save_obj.get_parameters()]
     elif isinstance(save_obj, dict):

@@ -1,7 +1,10 @@
 """MindSpore's spellings of the transforms. Each lowers the arguments, and lifts them again for the user's function."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 import eager
 from eager._core import cell
@@ -23,6 +26,11 @@ def _is_tensor(x: Any) -> bool:
 def _check_callable(name: str, fn: Any) -> None:
     if not callable(fn):
         raise TypeError(f"{name}: expected a Cell or a function, not {type(fn).__name__}")
+
+
+def _with_tensors(args: Sequence[Any]) -> tuple[Any, ...]:
+    """Only tensors have gradients, so an ndarray must become one."""
+    return tuple(snapshot(converted(each)) if isinstance(each, np.ndarray) else each for each in args)
 
 
 def _as_weights(weights: Any) -> list[Any]:
@@ -128,6 +136,7 @@ def _differentiated(
         raise TypeError(f"{name}: has_aux must be True or False, not {has_aux!r}")
 
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        args = _with_tensors(args)
         args, sens = (args[:-1], args[-1]) if sens_param else (args, None)
         if any(i >= max(len(args), 1) for i in positions):
             raise OutOfRange(f"{name}: grad_position is {grad_position}, but the call has {len(args)} arguments")
@@ -193,7 +202,7 @@ class GradOperation:
         self.get_all, self.get_by_list, self.sens_param = get_all, get_by_list, sens_param
 
     def with_output(self, fn: Any, weights: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        sens = None
+        args, sens = _with_tensors(args), None
         if self.sens_param and "sens" in kwargs:
             sens = kwargs.pop("sens")
         elif self.sens_param:
@@ -216,11 +225,32 @@ class GradOperation:
         return lambda *args, **kwargs: self.with_output(fn, weights, args, kwargs)[1]
 
 
+def vjp_along(fn: Callable[..., Any], inputs: Sequence[Any], v: Any) -> tuple[Any, Any]:
+    """The output, and the pullback of ``v``: to the one input, or to each of several."""
+    output, backward = pulled(fn, inputs, {}, range(len(inputs)), None, False)
+    grads = backward(v)[0]
+    return output, grads[0] if len(grads) == 1 else grads
+
+
+def _takes_two(fn: Callable[..., Any], first: Any) -> bool:
+    try:
+        found = inspect.signature(getattr(fn, "construct", fn)).parameters.values()
+    except ValueError:  # a built-in that does not say
+        return True
+    gathers = any(each.kind is each.VAR_POSITIONAL for each in found)
+    return not isinstance(first, (tuple, list)) and (gathers or len(found) > 1)
+
+
 def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple[Any, ...]:
-    """``(output, pullback)``, and then the rest of the outputs with ``has_aux``. The pullback gives a tuple."""
+    """``(output, pullback)``, and then the rest of the outputs with ``has_aux``. The pullback gives a tuple.
+
+    MindSpore 1's ``vjp(fn, inputs, v)``, known by a tuple of inputs or an ``fn`` of one, gives ``(output, grads)``.
+    """
     _check_callable("vjp", fn)
     if not all(map(_is_tensor, leaves(inputs))):
         raise TypeError("vjp: the inputs must be Tensors")
+    if len(inputs) == 2 and weights is None and not has_aux and not _takes_two(fn, inputs[0]):
+        return vjp_along(fn, leaves(inputs[0]), inputs[1])
     output, backward = pulled(fn, inputs, {}, range(len(inputs)), weights, has_aux)
 
     def pullback(*v: Any) -> Any:
