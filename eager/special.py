@@ -20,6 +20,7 @@ from eager.primitives.helpers import scale
 from eager.primitives.special import (
     betaln,
     digamma,
+    entr,
     erf,
     erfc,
     erfcx,
@@ -41,6 +42,7 @@ from eager.transforms.reverse import stop_gradient
 __all__ = [
     "betaln",
     "digamma",
+    "entr",
     "erf",
     "erfc",
     "erfcx",

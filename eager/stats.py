@@ -203,7 +203,7 @@ def _definite(rows: Tensor, cov: Tensor) -> Tensor:
         # Rounding can let a singular matrix through, with a pivot that is only noise.
         noise = 4 * len(cov) * float(np.finfo(cov.dtype).eps) * _diagonal(cov)
         _roots(stop_gradient(pivots * pivots - noise))
-        white = linalg.solve_triangular(factor, rows.T, lower=True).T
+        white = linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T
     log_density: Tensor = -0.5 * (white * white).sum(-1) - (log(pivots).sum() + len(cov) * _LOG_ROOT_2PI)
     return log_density
 

@@ -21,6 +21,8 @@ static inline T NAME(logit)(T x) {
     return x > K(0.25) && x < K(0.75) ? log1p((2 * x - 1) / (1 - x)) : log(x / (1 - x));
 }
 
+static inline T NAME(entr)(T x) { return x == 0 ? 0 : x < 0 ? -INFINITY : -x * log(x); }
+
 static inline T NAME(xlogy)(T a, T b) { return a == 0 && b == b ? 0 : a * log(b); }
 
 static inline T NAME(xlog1py)(T a, T b) { return a == 0 && b == b ? 0 : a * log1p(b); }

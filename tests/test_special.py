@@ -18,7 +18,7 @@ from eager.distributed import ProcessMesh, Shard, shard_tensor
 from eager.testing import assert_allclose, check_grads
 
 INF, NAN = math.inf, math.nan
-UNARY = "erf erfc erfcx erfinv expit log_expit logit gamma gammaln digamma ndtr log_ndtr ndtri".split()
+UNARY = "entr erf erfc erfcx erfinv expit log_expit logit gamma gammaln digamma ndtr log_ndtr ndtri".split()
 BINARY = ["xlogy", "xlog1py", "betaln"]
 COMPLEX = "erf erfc erfcx gamma ndtr log_ndtr xlogy xlog1py".split()
 
@@ -100,7 +100,7 @@ def test_dtypes_and_shapes(name):
 @pytest.mark.parametrize("name", UNARY + BINARY)
 def test_derivatives_to_third_order(name):
     check_grads(getattr(special, name), operands(name, (3,)), order=3)
-    if name not in [*BINARY, "erfinv", "ndtri", "logit"]:
+    if name not in [*BINARY, "entr", "erfinv", "ndtri", "logit"]:
         check_grads(getattr(special, name), [np.array([-4.3, -1.6, 2.5, 4.1])])
 
 
@@ -294,8 +294,9 @@ mvn, scipys_mvn = both("multivariate_normal.logpdf")
 @pytest.mark.parametrize("allow_singular", [False, True])
 def test_multivariate_normal_takes_scipys_forms(allow_singular):
     for shape in [(), (3,), (1, 3), (4, 3), (2, 1, 3), (4, 1), (0, 3)]:
-        for mean, cov in [(MEAN, COV), (None, COV), (MEAN, 2), (MEAN, None), (None, [1, 2, 3])]:
+        for mean, cov in [(MEAN, COV), (None, COV), (MEAN, 2), (MEAN, None), (MEAN, [1, 2, 3])]:
             close(mvn(sample(shape), mean, cov, allow_singular), scipys_mvn(sample(shape), mean, cov))
+    close(mvn([[NAN, 0, 0], MEAN], MEAN, COV, allow_singular), [NAN, scipys_mvn(MEAN, MEAN, COV)])
     for shape in [(), (1,), (4,), (4, 1)]:
         for mean, cov in [(None, 1), (0.5, 2), ([0.5], [[2]])]:
             close(mvn(sample(shape), mean, cov, allow_singular), scipys_mvn(sample(shape), mean, cov))

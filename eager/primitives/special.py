@@ -14,8 +14,8 @@ from eager._core.loops import InnerLoop, ufunc_loop
 from eager._core.value import Value
 from eager._kernels.slopes import Sloped
 from eager._kernels.special import LOOPS
-from eager.primitives.elementwise import equal, exp, log, log1p, logical_and
-from eager.primitives.families import Kind, Slope, promoted, refusal
+from eager.primitives.elementwise import equal, exp, less, log, log1p, logical_and
+from eager.primitives.families import Kind, promoted, refusal
 from eager.primitives.helpers import scale, select
 
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -59,7 +59,7 @@ def _resolve(name: str, kinds: tuple[Kind, ...]) -> tuple[InnerLoop, np.dtype[An
     return (single, dtype) if dtype.kind == "f" and dtype.itemsize < 8 else (double, np.dtype(np.float64))
 
 
-def _row(name: str, summary: str, *slopes: Slope) -> Function:
+def _row(name: str, summary: str, *slopes: Callable[..., Any] | None) -> Function:
     function = Function(Sloped(name, len(slopes), partial(_resolve, name), slopes))
     function.__module__, function.__doc__ = "eager.special", summary
     return function
@@ -80,6 +80,7 @@ polygamma: Function
 expit = _row("expit", "The logistic function ``1 / (1 + exp(-x))``.", lambda y, x: y * expit(-x))
 log_expit = _row("log_expit", "``log(expit(x))``, accurate in both tails.", lambda y, x: expit(-x))
 logit = _row("logit", "``log(x / (1 - x))``, the inverse of ``expit``.", lambda y, x: 1 / (x * (1 - x)))
+entr = _row("entr", "``-x * log(x)``: 0 at 0, and ``-inf`` below.", lambda y, x: select(less(x, 0), 0, -1 - log(x)))
 xlogy = _row("xlogy", "``x1 * log(x2)``, and 0 where ``x1`` is 0.", lambda y, a, b: log(b), lambda y, a, b: _over(a, b))
 xlog1py = _row(
     "xlog1py", "``x1 * log1p(x2)``, and 0 where ``x1`` is 0.", lambda y, a, b: log1p(b), lambda y, a, b: _over(a, 1 + b)

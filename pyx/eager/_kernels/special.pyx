@@ -25,6 +25,7 @@ cdef extern from * nogil:
     #undef PI
     #undef lgamma
     """
+    double special_entr(double)
     double special_erf(double)
     double special_erfc(double)
     double special_erfcx(double)
@@ -93,6 +94,7 @@ cdef tuple loops(void* function, int arity, int cost):
 
 # Each function's loops for float32 and for float64.
 LOOPS = {
+    "entr": loops(<void*>special_entr, 1, 12),
     "erf": loops(<void*>special_erf, 1, 24),
     "erfc": loops(<void*>special_erfc, 1, 24),
     "erfcx": loops(<void*>special_erfcx, 1, 24),
