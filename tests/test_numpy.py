@@ -1,6 +1,7 @@
 """Sharing memory and calls with NumPy."""
 
 import copy
+import io
 import math
 import pickle
 
@@ -59,6 +60,56 @@ def test_np_array_honours_copy():
         assert x[0] == shares
     with pytest.raises(ValueError, match="copy"):
         np.array(x, np.float32, copy=False)
+
+
+@pytest.mark.skipif(np.__version__.startswith("2.0."), reason="NumPy 2.0 has only the first version of DLPack")
+def test_dlpack_takes_the_standards_arguments():
+    x = eager.arange(3.0)
+    assert "versioned" in repr(x.__dlpack__(max_version=(1, 0), dl_device=x.__dlpack_device__()))
+    assert "versioned" not in repr(x.__dlpack__(stream=None))
+    for copy_, shares in ((True, False), (False, True), (None, True)):
+        assert np.shares_memory(np.from_dlpack(x[::-1], copy=copy_), np.asarray(x)) == shares
+    assert not np.from_dlpack(eager.broadcast_to(x, (2, 3))).flags.writeable
+    with pytest.raises(BufferError, match="CPU"):
+        x.__dlpack__(dl_device=(2, 0))
+    for call in (lambda: x.__dlpack__(stream=1), lambda: x.to_device("cpu", stream=1)):
+        with pytest.raises(ValueError, match="stream"):
+            call()
+
+
+def test_a_tensor_names_its_array_api_namespace():
+    x = eager.zeros(1)
+    assert x.__array_namespace__() is x.__array_namespace__(api_version="2025.12") is eager
+    with pytest.raises(ValueError, match=r"2020\.10"):
+        x.__array_namespace__(api_version="2020.10")
+
+
+@pytest.mark.parametrize("derive", GRADIENTS.values(), ids=GRADIENTS)
+def test_a_scalar_can_be_patched_through_a_mask(derive):
+    def f(x):
+        first, second, out = x[0], x[1], eager.zeros(2)
+        first[first > 5] = 0
+        second[second > 0] = 3 * first
+        out[0], out[1] = first, second
+        return (out * x).sum()
+
+    assert derive(f)(eager.array([1.0, 2.0])).tolist() == [8, 3]
+
+
+@pytest.mark.parametrize("derive", GRADIENTS.values(), ids=GRADIENTS)
+@pytest.mark.parametrize(
+    ("f", "at", "expected"),
+    [
+        (np.linalg.norm, [0, 0], [0, 0]),
+        (np.std, [2, 2, 2], [0, 0, 0]),
+        (np.prod, [2, 0, 3], [0, 6, 0]),
+        (np.multiply.reduce, [0, 0, 3], [0, 0, 0]),
+        (lambda x: np.fmax.reduce(x), [1, np.nan, 1, 1], [1 / 3, 0, 1 / 3, 1 / 3]),
+        (lambda x: np.log(x, out=np.zeros_like(x), where=x > 0).sum(), [0, -1, 2], [0, 0, 0.5]),
+    ],
+)
+def test_numpys_spellings_keep_the_conventions_at_zeros_and_ties(derive, f, at, expected):
+    assert_allclose(derive(f)(eager.array(at, float)), expected)
 
 
 def test_constructors_and_numpy_copy():
@@ -142,8 +193,8 @@ LEAKS = [
     np.from_dlpack,
     memoryview,
     pickle.dumps,
-    lambda t: np.percentile(t, 50),
-    lambda t: np.add.reduce(t[None]),
+    lambda t: np.savetxt(io.StringIO(), t[None]),
+    lambda t: np.add.at(np.zeros(1), 0, t),
     lambda t: np.array([t, t]),
     lambda t: np.zeros(3).__setitem__(0, t),
     lambda t: np.zeros(3).__iadd__(t),
@@ -191,7 +242,7 @@ def test_masked_object_string_and_ragged_input_is_refused(data, use):
 
 def test_other_numpy_functions_run_on_plain_tensors():
     x = eager.array([3.0, 1.0, 2.0])
-    assert np.percentile(x, 50) == 2
+    assert np.union1d(x, [0]).tolist() == [0, 1, 2, 3]
     assert np.sum(x, where=x > 1) == 5
     assert np.add.accumulate(x).tolist() == [3, 4, 6]
     np.add.at(x, [0, 0], 1)

@@ -217,7 +217,7 @@ def compress(self: Tensor, condition: Any, axis: int | None = None, out: Any = N
     return np.compress(condition, self, axis, out)
 
 
-def put(self: Tensor, indices: Any, values: Any, mode: Any = "raise") -> None:
+def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
     """Write ``values`` at these positions of the flattened tensor."""
     np.put(self, indices, values, mode)
 

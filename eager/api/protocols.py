@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eager._core import cell
+from eager._core.convert import operand
+from eager._core.dispatch import is_followed
 from eager._core.tensor import Tensor, add_attribute
 from eager.api import methods, numpy_methods  # noqa: F401  (they complete Tensor)
 from eager.api.fallback import is_elsewhere
@@ -50,6 +52,19 @@ def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = Non
     return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
 
 
+def _labelled_like(self: Tensor, model: Any) -> Any:
+    """A comparison with a Series or a DataFrame, as the only kind of mask that pandas takes."""
+    if not hasattr(model, "axes") or model.shape != self.shape or is_followed(operand(self)):
+        return self
+    return type(model)(self.numpy(), *model.axes)
+
+
+def _aborts_on(array: NDArray[Any], consumer: FrameType | None) -> bool:
+    # PyTorch ends the process when it meets a negative stride.
+    is_torch = consumer is not None and consumer.f_globals.get("__name__", "").startswith("torch.")
+    return is_torch and min(array.strides, default=0) < 0
+
+
 def _dlpack(
     self: Tensor,
     /,
@@ -68,7 +83,10 @@ def _dlpack(
             f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU"
         )
     array = cell.share(self, "DLPack")
-    if is_elsewhere(self) or (copy and not _NUMPY_HAS_DLPACK_1):
+    reversed_for_torch = _aborts_on(array, sys._getframe().f_back)
+    if reversed_for_torch and copy is False:
+        raise BufferError("DLPack: PyTorch cannot share a tensor with a reversed axis; pass x.copy()")
+    if is_elsewhere(self) or reversed_for_torch or (copy and not _NUMPY_HAS_DLPACK_1):
         array = array.copy()
     options: dict[str, Any] = {"max_version": max_version, "copy": copy}
     return array.__dlpack__(**(options if _NUMPY_HAS_DLPACK_1 else {}))
@@ -82,5 +100,6 @@ add_attribute("__array_ufunc__", _on_first_use("eager.numpy._ufuncs", "array_ufu
 add_attribute("__array_function__", _on_first_use("eager.numpy._dispatch", "array_function"))
 add_attribute("__array_namespace__", _array_namespace)
 add_attribute("__array__", _array)
+add_attribute("_labelled_like", _labelled_like)
 add_attribute("__dlpack__", _dlpack)
 add_attribute("__dlpack_device__", _dlpack_device)

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,9 +16,12 @@ from eager.numpy._registry import IMPLEMENTATIONS, Unsupported
 from eager.numpy._ufuncs import deliver
 
 _Parameter = inspect.Parameter
-_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+_BY_NAME = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+_NO_VALUE = np._NoValue
 # What NumPy's "no value" default stands for, where that can be spelled.
 _IMPLIED = {"keepdims": False, "where": True}
+# How the refusal of strings, dates and objects begins. NumPy can mix those with the numbers of a plain tensor.
+_NOT_NUMBERS = ("cannot make a tensor of", "a tensor cannot hold dtype")
 
 
 def _named(names: str) -> set[Any]:
@@ -37,19 +39,23 @@ _READ_VALUES = {np.linalg.matrix_rank} | _named(
     "min_scalar_type nanargmax nanargmin nonzero searchsorted"
 )
 
-_loaded: list[str] = []
+# The modules of the table, by the module of NumPy's whose functions they implement.
+_TABLES = {
+    "numpy.linalg": ["linalg"],
+    "numpy.fft": ["fft"],
+    "numpy": (
+        "calculus constructors creation einsum joining matrices padding pointwise polynomials products reductions "
+        "selection shapes sorting statistics"
+    ).split(),
+}
 
 
 def implementation(function: Any) -> Callable[..., Any] | None:
     """Our version of one of NumPy's functions, if there is one."""
-    if not _loaded:
-        for found in pkgutil.iter_modules(sys.modules["eager.numpy"].__path__):
-            if found.name[0] == "_":
-                try:
-                    importlib.import_module(f"eager.numpy.{found.name}")
-                except Exception as error:
-                    print(f"eager.numpy.{found.name} did not load: {error!r}", file=sys.stderr)
-        _loaded.append("all")
+    if function not in IMPLEMENTATIONS:
+        home = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+        for name in _TABLES.get(home, _TABLES["numpy"]):
+            importlib.import_module(f"eager.numpy._{name}")
     return IMPLEMENTATIONS.get(function)
 
 
@@ -69,7 +75,7 @@ class Route:
 
     def __init__(self, function: Any, ours: Callable[..., Any] | None) -> None:
         self.function, self.ours = function, ours
-        self.name = f"{function.__module__ or 'numpy'}.{function.__name__}".replace("numpy", "np", 1)
+        self.name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".replace("numpy", "np", 1)
         # A call with at most `count` arguments and only these keywords passes as it is.
         self.count, self.keywords = -1, frozenset[str]()
         if ours is None:
@@ -77,7 +83,7 @@ class Route:
         mine, theirs = _parameters(ours), _parameters(function)
         self.names = _positional(theirs) or [*_positional(mine), "out"]
         self.defaults = {each.name: each.default for each in theirs} or {"out": None}
-        self.keywords = frozenset(each.name for each in mine if each.kind in (1, _Parameter.KEYWORD_ONLY))
+        self.keywords = frozenset(each.name for each in mine if each.kind in _BY_NAME)
         self.takes_any = any(each.kind == _Parameter.VAR_KEYWORD for each in mine)
         self.count = 0
         for our_name, name in zip(_positional(mine), self.names, strict=False):
@@ -96,6 +102,10 @@ class Route:
             return self._adapted(self.ours, args, kwargs)
         except Unsupported as error:
             reason = f" ({error})"
+        except TypeError as error:
+            if not str(error).startswith(_NOT_NUMBERS):
+                raise
+            reason = f" ({str(error).partition(';')[0]})"
         return self._in_numpy(reason, args, kwargs)
 
     def _passes(self, kwargs: dict[str, Any]) -> bool:
@@ -123,6 +133,8 @@ class Route:
 
     def _in_numpy(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, out = self.function, kwargs.get("out")
+        if function in (np.shares_memory, np.may_share_memory) and _are_apart(*args[:2]):
+            return False
         if function in _READ_SHAPES:
             args, kwargs = tree_map(_outline, (args, kwargs))
         elif function in _READ_VALUES:
@@ -137,22 +149,19 @@ def _outline(x: Any) -> Any:
     return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Tensor) else x
 
 
+def _are_apart(*arrays: Any) -> bool:
+    """Whether one of two arrays is a tensor that NumPy cannot reach, and the other is no view of it."""
+    owners = [cell.owner(x) if isinstance(x, Tensor) else x for x in arrays]
+    return owners[0] is not owners[1] and any(isinstance(x, Tensor) and not cell.is_on_shared_memory(x) for x in owners)
+
+
 def _untracked(x: Any) -> Any:
     return x.numpy() if isinstance(x, Tensor) and cell.is_tracked(x) else x
 
 
 class _Routes(dict[Any, Route]):
     def __missing__(self, function: Any) -> Route:
-        ours = implementation(function)
-        route = self[function] = Route(function, ours)
-        if ours is None:
-            from eager.numpy._legacy import FUNCTIONS
-
-            if function in FUNCTIONS:
-                route = self[function] = Route(function, FUNCTIONS[function][0])
-                route.count, route.takes_any = FUNCTIONS[function][1], False
-                route.keywords = frozenset(FUNCTIONS[function][2].split())
-        return route
+        return self.setdefault(function, Route(function, implementation(function)))
 
 
 ROUTES = _Routes()

@@ -26,8 +26,10 @@ _MIRRORED = ("linalg", "fft")
 _NO_TENSORS = ORDINARY - {Tensor} | {str, type(None)}
 _FILLS = set("empty empty_like full full_like ones ones_like zeros zeros_like".split())
 _CONSTRUCTORS = set("arange array asanyarray asarray ascontiguousarray asfortranarray copy eye identity".split())
+# The function that these are given may bring in tracked values of its own.
+_CALLERS = {"apply_along_axis", "apply_over_axes", "piecewise"}
 # These take only sizes, so NumPy does all of their work.
-_SOURCES = set("bartlett blackman fromfunction hamming hanning kaiser tri".split())
+_SOURCES = set("bartlett blackman fftfreq fromfunction hamming hanning kaiser rfftfreq tri".split())
 
 
 def holds_tensor(items: Iterable[Any]) -> bool:
@@ -69,17 +71,18 @@ def constructed_kinds() -> str:
 
 def _function(function: Any, route: Callable[..., Any] | None, module: str) -> Callable[..., Any]:
     name = function.__name__
-    kinds = (lambda: "biufc") if name in _FILLS else constructed_kinds if name in _CONSTRUCTORS else lambda: "fc"
+    kinds = "biufc" if name in _FILLS else None if name in _CONSTRUCTORS else "fc"
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if route is not None and (holds_tensor(args) or (kwargs and holds_tensor(kwargs.values()))):
+        ours = holds_tensor(args) or (kwargs and holds_tensor(kwargs.values())) or (name in _CALLERS and in_transform())
+        if ours and route is not None:
             found = route(args, kwargs)
             if type(found) is Tensor:
                 return found
         else:
             found = function(*args, **kwargs)
-        return adopted(found, (*args, *kwargs.values()), kinds()) if in_transform() else found
+        return adopted(found, (*args, *kwargs.values()), kinds or constructed_kinds()) if in_transform() else found
 
     call.__module__, call.__doc__ = f"eager.{module}", f"``{module}.{name}``, for tensors and lists of them too."
     return call
@@ -128,7 +131,7 @@ class Ufunc:
         self._ufunc.at(a, indices, *map(_stacked, operands))
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return np.ufunc
 
     def __getattr__(self, name: str) -> Any:
@@ -168,7 +171,7 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
     source = importlib.import_module(module)
 
     def lookup(name: str) -> Any:
-        if name[0] == "_" and name not in ("__all__", "__version__", "_NoValue"):
+        if name[0] == "_" and name not in ("__all__", "_NoValue", *source.__all__):
             raise AttributeError(f"module 'eager.{module}' has no attribute {name!r}")
         if source is np and name in _MIRRORED:
             return importlib.import_module(f"eager.numpy.{name}")

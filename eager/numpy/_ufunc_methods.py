@@ -21,13 +21,15 @@ from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, choose, kind_of
 
 _Row = Callable[..., Any]
-_NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE: Any = np._NoValue
 
 _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.add: lambda x, axes: reductions.sum(x, axes, x.dtype),
     np.multiply: lambda x, axes: reductions.prod(x, axes, x.dtype),
     np.maximum: reductions.max,
     np.minimum: reductions.min,
+    np.fmax: lambda x, axes: _skipping_nan(reductions.max, -np.inf, x, axes),
+    np.fmin: lambda x, axes: _skipping_nan(reductions.min, np.inf, x, axes),
     np.logical_and: reductions.all,
     np.logical_or: reductions.any,
 }
@@ -35,8 +37,16 @@ _SCANS = {np.add: ordering.cumulative_sum, np.multiply: ordering.cumulative_prod
 _ASSOCIATIVE = {
     *_REDUCTIONS,
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_xor),
-    *(np.fmax, np.fmin, np.hypot, np.logaddexp, np.logaddexp2),
+    *(np.hypot, np.logaddexp, np.logaddexp2),
 }
+
+
+def _skipping_nan(extreme: Callable[..., Tensor], loser: float, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    if x.dtype.kind not in "fc":
+        return extreme(x, axes)
+    missing = x != x
+    stand_in = complex(loser, loser) if x.dtype.kind == "c" else loser
+    return choose(reductions.all(missing, axes), np.nan, extreme(choose(missing, stand_in, x), axes))
 
 
 def _is_plain(*arguments: Any) -> bool:
@@ -67,7 +77,7 @@ def _halving(row: _Row, x: Tensor) -> Tensor:
 
 
 def reduce(
-    ufunc: np.ufunc,
+    ufunc: Any,
     array: Any,
     axis: Any = 0,
     dtype: DTypeLike | None = None,
@@ -83,10 +93,10 @@ def reduce(
     if given and np.ndim(initial):
         raise ValueError(f"{name}: initial must be a single number")
     if ufunc not in _REDUCTIONS and _is_plain(x, mask, initial):
-        flags = True if mask is None else mask.numpy()
+        chosen = True if mask is None else mask.numpy()
         with np.errstate(all="ignore"):
             found = ufunc.reduce(
-                x.numpy(), axis, dtype, None, keepdims, cast(initial, dtype) if given else initial, flags
+                x.numpy(), axis, dtype, None, keepdims, cast(initial, dtype) if given else initial, chosen
             )
         return hold(operand(found), True)
     axes = tuple(range(x.ndim)) if axis is None or x.ndim == 0 else normalize_axis_tuple(axis, x.ndim)
@@ -139,7 +149,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: DTypeLike | No
 
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     x, starts = as_operand(array), np.asarray(indices) if isinstance(indices, Tensor) else indices
-    if _is_plain(x):
+    if _is_plain(x) or x.ndim == 0:
         with np.errstate(all="ignore"):
             return hold(operand(ufunc.reduceat(x.numpy(), starts, axis, dtype)))
     axis = normalize_axis_index(axis, x.ndim)

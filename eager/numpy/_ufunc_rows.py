@@ -13,9 +13,6 @@ from eager._core.tensor import Tensor
 from eager.api import arithmetic, manipulation
 from eager.numpy._registry import Unsupported
 from eager.primitives import elementwise as rows
-from eager.primitives.families import pointwise
-
-_ldexp = pointwise(np.ldexp, lambda y, a, b: 2.0**b, None, c="ldexp(a, (int)clamp((long)b, -9999L, 9999L))")
 
 
 def kind_of(x: Any) -> Any:
@@ -52,6 +49,17 @@ def _skipping_nan(extreme: Function) -> Callable[[Tensor, Tensor], Tensor]:
 
 def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
     return choose(rows.isinf(x), 1 / x, rows.fmod(x, 1)), rows.trunc(x)
+
+
+def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    # One power of two cannot span the whole range. The largest step comes last, so that only it can round.
+    limits, steps = np.finfo(x.dtype), []
+    for _ in range(3):
+        steps.append(exponent.clip(limits.minexp, limits.maxexp - 1))
+        exponent = exponent - steps[-1]
+    for step in reversed(steps):
+        x = x * rows.exp2(step.astype(x.dtype))
+    return x
 
 
 def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:

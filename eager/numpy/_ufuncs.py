@@ -27,6 +27,8 @@ def _is_foreign(x: Any) -> bool:
 def check_out(name: str, out: Any) -> None:
     if not isinstance(out, (Tensor, np.ndarray)):
         raise TypeError(f"{name}: out must be a tensor or an ndarray, not {type(out).__name__}")
+    if not out.flags.writeable:
+        raise ValueError(f"{name}: out is read-only or a scalar; write to a copy")
 
 
 def store(name: str, found: Any, out: Any, mask: Tensor | None = None, *, uploads: bool = False) -> Any:

@@ -178,7 +178,9 @@ def convert(data, dtype, copy):
                 return data
         elif not isinstance(data, (list, tuple, range, int, float, complex, cnp.generic, str, bytes)):
             if data is not None and not isinstance(data, (cnp.ndarray, Value)):
-                data = np.array(data, copy=copy, subok=True)
+                # DLPack never copies unasked, and PyTorch's __array__ cannot be told not to.
+                shares = copy is not None and hasattr(data, "__dlpack__")
+                data = np.from_dlpack(data) if shares else np.array(data, copy=copy, subok=True)
             if isinstance(data, cnp.ndarray) and shareable(data):
                 if dtype is None or type_of(dtype) == type_of(np.asarray(data).dtype):
                     return on_ndarray(data)

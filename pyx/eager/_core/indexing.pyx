@@ -94,6 +94,15 @@ cdef inline int slice_axis(Path path, int index, Path base, int axis, object cut
     return 0
 
 
+cdef bint mask_fits(Value mask, const Py_ssize_t* dims) noexcept:
+    # An axis of length 0 selects nothing from an axis of any length.
+    cdef int i
+    for i in range(mask.ndim):
+        if mask.dims[i] != 0 and mask.dims[i] != dims[i]:
+            return False
+    return True
+
+
 cdef Key parse(Path base, object key):
     cdef Key parsed = Key.__new__(Key)
     cdef tuple parts = tuple(key) if isinstance(key, tuple) else (key,)
@@ -158,7 +167,7 @@ cdef Key parse(Path base, object key):
                 path.new_axis(index, 1)
                 addressed[index] = True
                 index += 1
-            elif array.type == BOOL and array.shape != as_tuple(base.dims + axis, span):
+            elif array.type == BOOL and not mask_fits(array, base.dims + axis):
                 raise IndexError(
                     f"a boolean index of shape {array.shape} does not match the axes it indexes, "
                     f"{as_tuple(base.dims + axis, span)}"
@@ -405,6 +414,8 @@ cdef bint blend(Cell root, Key key, Value source) except -1:
     cdef int rest = key.path.ndim - key.covered, i
     if len(key.arrays) > 1 or mask.type != BOOL or mask.ndim == 0 or (rest and in_host_memory(mask)):
         return False
+    if mask.size == 0 and mask.shape != as_tuple(key.path.dims, mask.ndim):
+        return False
     if source.size == 1 and source.ndim <= rest + 1:
         source = without_leading_ones(source, 0, "a masked selection")
     elif source.ndim > rest - key.position:
@@ -430,6 +441,8 @@ cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
     if isinstance(data, Cell):
         if not (<Cell>data).scalar or not in_host_memory((<Cell>data).value) or (<Cell>data).value.type != type:
             return False
+        if (<Cell>data).watched:
+            return False
         memcpy(address, (<Cell>data).value.data, itemsize(type))
     elif isinstance(data, float) and type == FLOAT64:
         (<double*>address)[0] = PyFloat_AS_DOUBLE(data)
@@ -442,7 +455,12 @@ cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
 
 cdef int set_item(Cell cell, object key, object data) except -1:
     cdef Cell root = root_of(cell)
-    if cell.scalar or cell.readonly:
+    if cell.scalar and isinstance(key, Cell) and key.ndim == 0 and root_of(<Cell>key).value.type == BOOL:
+        # Array API code patches a reduction's result in this way, whatever its rank.
+        choices = [read(<Cell>key), cast(operand_as(data, root), root.value.type), read(cell)]
+        if (<Value>choices[1]).size == 1:
+            return store(root, path_of(cell), apply_list(operators["where"].primitive, choices, None, False))
+    elif cell.scalar or cell.readonly:
         check_writable(cell, "item assignment")
     if set_element(cell, root, key, data):
         return 0

@@ -232,7 +232,10 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
     def __richcmp__(self, other, int comparison):
         if other is None and comparison in (EQUAL - LESS, NOT_EQUAL - LESS):
             other = float("nan")    # equal to no element, as None is in NumPy
-        return binary(LESS + comparison, self, other)
+        found = binary(LESS + comparison, self, other)
+        if isinstance(other, (Cell, float, int)) or not hasattr(other, "__pandas_priority__"):
+            return found
+        return found if found is NotImplemented else found._labelled_like(other)
 
     def __neg__(self):
         return unary(NEGATIVE, self)
