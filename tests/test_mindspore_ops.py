@@ -306,7 +306,11 @@ def test_random_operators_have_their_distributions_and_follow_seeds():
     assert noise.dtype == "f" and abs(noise.mean() - 3) < 0.2 and abs(noise.std() - 2) < 0.2
     assert set(P.UniformInt()((99,), T(1), T(4)).asnumpy()) == {1, 2, 3}
     same(ops.rand(3, seed=5), ops.rand(3, seed=5).asnumpy())
-    assert (ops.rand(3) != ops.rand(3)).all()
+    assert (ops.rand(3) != ops.rand(3)).all() and ops.rand(9999, dtype=ms.float16).max() < 1
+    draw = P.StandardNormal(seed=5)
+    first = draw((3,))
+    same(P.StandardNormal(seed=5)((3,)), first.asnumpy())
+    assert (draw((3,)) != first).all()
 
 
 def test_a_primitive_keeps_its_attributes_and_obeys_them():

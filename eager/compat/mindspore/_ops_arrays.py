@@ -112,7 +112,7 @@ def _arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Kind | Non
     if numbers[2] == 0:
         raise ValueError("arange: step must not be 0")
     common = next(each.dtype for each in promoted(*given) if isinstance(each, Tensor))
-    return eager.arange(*numbers).astype(common if dtype is None else dtype)
+    return eager.arange(numbers[0], numbers[1], numbers[2]).astype(common if dtype is None else dtype)
 
 
 @op("Range")
@@ -160,25 +160,18 @@ def _squeeze(x: Tensor, *, axis: Ints | None = ()) -> Tensor:
     return eager.squeeze(x, axis or None)
 
 
-def _flattening(first: int) -> Plain:
-    def call(x: Tensor, order: Literal["C", "F"] = "C", *, start_dim: int = first, end_dim: int = -1) -> Tensor:
-        if x.ndim < 2:
-            return x.reshape(-1)
-        return eager.ops.flatten(x.T if order == "F" else x, start_dim, end_dim)
-
-    return call
+@op("flatten")
+def _flatten(x: Tensor, order: Literal["C", "F"] = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    return x.reshape(-1) if x.ndim < 2 else eager.ops.flatten(x.T if order == "F" else x, start_dim, end_dim)
 
 
-row("flatten", _flattening(1))
-row(".flatten", _flattening(0))
 row("+swapaxes +swapdims", lambda x, axis0, axis1: eager.swapaxes(x, axis0, axis1))
 row("+moveaxis +movedim", lambda x, source, destination: eager.moveaxis(x, source, destination))
 row("diagonal", lambda x, offset=0, dim1=0, dim2=1: numpy.diagonal(x, offset, dim1, dim2))
 row(".diagonal", lambda x, offset=0, axis1=0, axis2=1: numpy.diagonal(x, offset, axis1, axis2))
 row("+diagflat", lambda x, offset=0: numpy.diagflat(x, offset))
 row("+rot90", lambda x, k, axis: numpy.rot90(x, k, axis))
-row(".expand_as", lambda x, y: eager.broadcast_to(x, y.shape))
-row(".reshape_as .view_as", lambda x, y: eager.reshape(x, y.shape))
+row(".view_as", lambda x, y: eager.reshape(x, y.shape))
 
 
 @op(".trace")

@@ -80,7 +80,7 @@ rows(
         "G.AsinhGrad": partial(_at_output, eager.asinh),
         "G.AcoshGrad": lambda y, dy: dy / pull(eager.cosh, y, eager.ones_like(y)),
         # The Jacobian is symmetric, so the forward rule of exp(log_softmax(x)) serves.
-        "G.SoftmaxGrad": lambda y, dy: _at_output(eager.exp, y, dy - (y * dy).sum(-1, keepdims=True)),
+        "G.SoftmaxGrad": lambda y, dy: _at_output(eager.exp, y, dy - eager.sum(y * dy, -1, keepdims=True)),
     },
 )
 

@@ -87,7 +87,7 @@ rows(
         "+isreal": lambda x: eager.imag(x) == 0,
         "LogicalNot +logical_not": eager.logical_not,
         "Invert +invert bitwise_not": eager.bitwise_invert,
-        "FloatStatus": lambda x: (~eager.isfinite(x)).any().astype(x.dtype).reshape(1),
+        "FloatStatus": lambda x: eager.any(eager.logical_not(eager.isfinite(x))).astype(x.dtype).reshape(1),
         "Eps": lambda x: eager.full_like(x, np.finfo(x.dtype).eps),
         "+frac": lambda x: eager.fmod(x, 1),
     },
@@ -274,7 +274,7 @@ def _nan_to_num(x: Tensor, *, nan: float | None = 0.0, posinf: float | None = No
 
 
 @op("ApproximateEqual +approximate_equal")
-def _approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
+def _approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Any:
     x, y = promoted(x, y)
     return abs(x - y) < tolerance
 

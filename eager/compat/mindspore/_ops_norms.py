@@ -100,7 +100,8 @@ def _normalisation_gradients(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor,
     axes, epsilon = rest
 
     def normalised(x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        return (x - mean) / eager.sqrt(variance + epsilon) * scale + offset
+        y: Tensor = (x - mean) / eager.sqrt(variance + epsilon) * scale + offset
+        return y
 
     def moments(x: Tensor) -> tuple[Tensor, Tensor]:
         return x.mean(axes, keepdims=True), eager.square(x - mean).mean(axes, keepdims=True)

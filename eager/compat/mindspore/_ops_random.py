@@ -1,6 +1,7 @@
 """Random draws and dropout.
 
-An operator with a seed of its own draws the same numbers at every call. Without one it draws from the global stream.
+A function given a seed draws the same numbers at every call, and an operator made with one has a stream of its own.
+Without a seed they draw from the global stream.
 """
 
 from typing import Any
@@ -19,6 +20,9 @@ def _stream(*seeds: int | None) -> Any:
 
 
 def _draw(kind: str, shape: Any, dtype: Any, *seeds: int | None) -> Any:
+    if dtype == np.float16:
+        drawn = _draw(kind, shape, None, *seeds).astype(dtype)
+        return eager.minimum(drawn, 1 - 2.0**-11) if kind == "random" else drawn  # rounding may have reached 1
     return getattr(_stream(*seeds), kind)(shape, np.float32 if dtype is None else dtype)
 
 

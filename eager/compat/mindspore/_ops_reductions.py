@@ -61,14 +61,6 @@ def _sum(x: Tensor, axis: Ints | None = None, keep_dims: bool = False, *, dtype:
     return _reduce_sum(x.astype(dtype, copy=False), axis, keep_dims=keep_dims)
 
 
-@op(".sum")
-def _sum_method(
-    x: Tensor, axis: Ints | None = None, dtype: Kind | None = None, keep_dims: bool = False, initial: Any = None
-) -> Tensor:
-    total = _sum(x, axis, keep_dims, dtype=dtype)
-    return total if initial is None else (total + initial).astype(total.dtype)
-
-
 @op("+nansum")
 def _nansum(x: Tensor, axis: Ints | None = None, keep_dims: bool = False, *, dtype: Kind | None = None) -> Tensor:
     return _sum(eager.where(eager.isnan(x), False, x), axis, keep_dims, dtype=dtype)
@@ -104,21 +96,6 @@ def _extremes(name: str, extreme: Plain, locate: Plain) -> None:
         candidates = x if where is None else eager.where(where, x, initial)
         return values, locate(candidates, axis, keepdims=keep_dims).astype(np.int32)
 
-    def as_method(
-        x: Tensor,
-        axis: Ints | None = None,
-        keep_dims: bool = False,
-        *,
-        initial: Any = None,
-        where: Any = None,
-        return_indices: bool = False,
-    ) -> Any:
-        if not return_indices:
-            return bounded(x, axis, keep_dims, initial=initial, where=where)
-        if axis is not None and len(axis) != 1:
-            raise TypeError(f"{name}: return_indices needs one axis, not {axis}")
-        return with_index(x, axis[0] if axis else None, keep_dims, initial=initial, where=where)
-
     def primitive(x: Tensor, *, axis: int = -1, output_type: Kind = np.int32) -> Any:
         return locate(x, axis).astype(output_type)
 
@@ -127,7 +104,6 @@ def _extremes(name: str, extreme: Plain, locate: Plain) -> None:
 
     row(f"+a{name}", bounded)
     row(name, with_index)
-    row(f".{name}", as_method)
 
     def running(x: Tensor, *, axis: int) -> tuple[Tensor, Tensor]:
         """The extreme so far, and the last place where it was met."""

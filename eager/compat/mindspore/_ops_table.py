@@ -36,6 +36,7 @@ _SYNONYMS = [
     ("kernel_size", "ksize"),
     ("pad_mode", "padding"),
 ]
+_SEEDS = [("seed", "seed2"), ("Seed0", "Seed1")]
 
 
 class OutOfRange(IndexError, RuntimeError, ValueError):
@@ -179,6 +180,7 @@ class Row:
 
 class Operator(Primitive):
     row: Row
+    _draws = 0  # moves a seeded operator along its stream
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(type(self).__name__)
@@ -189,7 +191,12 @@ class Operator(Primitive):
             self.add_prim_attr(name, given[name] if name in given else row.defaults[name])
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        return self.row.call(self.name, inputs, named, {name: self.attrs[name] for name in self.row.attributes})
+        attributes = {name: self.attrs[name] for name in self.row.attributes}
+        for first, second in _SEEDS:
+            if attributes.get(first) or attributes.get(second):
+                attributes[second] += self._draws << 32
+                self._draws += 1
+        return self.row.call(self.name, inputs, named, attributes)
 
 
 def _as_function(name: str, made: Row) -> Plain:
