@@ -93,7 +93,7 @@ def _elu_grad(dy: Floats, y: Floats) -> Tensor:
 @op("G.LogSoftmaxGrad")
 def _log_softmax_grad(y: Floats, dy: Floats, *, axis: int = -1) -> Any:
     # At its own output the sum in log_softmax is 1, where the logarithm has slope 1.
-    return pull(lambda z: z - eager.exp(z).sum(axis, keepdims=True), y, dy)
+    return pull(lambda z: z - eager.sum(eager.exp(z), axis, keepdims=True), y, dy)
 
 
 def _of_extremes(forward: Plain) -> Plain:
