@@ -1,6 +1,7 @@
 """The pytest plugin of ``eager``. It lies outside the package, so that a run that does not use it imports nothing."""
 
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -47,7 +48,13 @@ def pytest_configure(config: pytest.Config) -> None:
         _install()
         for mark in _MARKS:
             config.addinivalue_line("markers", f"{mark}: a label that MindSpore's tests carry")
-        config.pluginmanager.register(_Contexts(), "eager-contexts")
+        # Each test file gets the context that it would have alone: what its import set, and nothing from the others.
+        contexts = ModuleType("eager_contexts")
+        vars(contexts).update(
+            pytest_make_collect_report=pytest.hookimpl(wrapper=True)(_collect_apart),
+            eager_context=pytest.fixture(_run_apart, autouse=True, scope="module", name="_eager_context"),
+        )
+        config.pluginmanager.register(contexts)
 
 
 def _contexts() -> dict[Any, Any]:
@@ -63,26 +70,22 @@ def _restore(contexts: dict[Any, Any]) -> None:
         face.restore(state)
 
 
-class _Contexts:
-    """Gives each test file the context that it would have alone: what its import set, and nothing from other files."""
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
-        if not isinstance(collector, pytest.Module):
-            return (yield)
-        before = _contexts()
-        try:
-            return (yield)
-        finally:
-            collector.stash.setdefault(_IMPORTED, _contexts())
-            _restore(before)
-
-    @pytest.fixture(autouse=True, scope="module")
-    def _eager_context(self, request: pytest.FixtureRequest) -> Iterator[None]:
-        before = _contexts()
-        _restore(request.node.stash.get(_IMPORTED, before))
-        yield
+def _collect_apart(collector: pytest.Collector) -> Any:
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    before = _contexts()
+    try:
+        return (yield)
+    finally:
+        collector.stash.setdefault(_IMPORTED, _contexts())
         _restore(before)
+
+
+def _run_apart(request: pytest.FixtureRequest) -> Iterator[None]:
+    before = _contexts()
+    _restore(request.node.stash.get(_IMPORTED, before))
+    yield
+    _restore(before)
 
 
 def _devices(config: pytest.Config) -> list[str]:

@@ -4,14 +4,16 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import device, gradients, graph, harness, large, networks, sharding, small
+from benchmarks import device, gradients, graph, harness, large, networks, science, sharding, small, sweep
 
 SECTIONS = {
     "small": small.operations,
+    "sweep": sweep.sweep,
     "import": small.start_up,
     "chain": gradients.tanh_chain,
     "ode": gradients.ode,
     "per-example": gradients.per_example,
+    "weibull": science.weibull_fit,
     "lrn": large.lrn,
     "assign": large.assign,
     "jit": graph.jit,

@@ -72,7 +72,7 @@ def test_the_plugin_gives_each_file_its_own_context(tmp_path):
                 assert paddle.in_dynamic_mode() and eager.array([1]).device == eager_device
         """,
     }
-    done = run(tmp_path, files, "pytest", "-v", "--strict-markers", "--eager-compat")
+    done = run(tmp_path, files, "pytest", "-v", "-Werror", "--strict-markers", "--eager-compat")
     assert done.returncode == 0 and "[cpu] PASSED" in done.stdout and "[opencl:0] PASSED" in done.stdout, done.stdout
     assert "2 passed" in run(tmp_path, {}, "pytest", "--eager-compat", "--eager-device=cpu").stdout
     assert "no device 'tpu'" in run(tmp_path, {}, "pytest", "--eager-compat", "--eager-device=tpu").stderr

@@ -28,8 +28,8 @@ def _has_a_face(leaf: Any) -> bool:
 
 def lift(kind: type[_Kind], x: Tensor, *, fresh: bool) -> _Kind:
     """``x`` as a ``kind``. Unless it is a ``fresh`` result that no one else holds, writes reach ``x``."""
-    if isinstance(x, kind):
-        return x
+    if issubclass(type(x), kind):  # a face may say that every tensor is an instance
+        return x  # type: ignore[return-value]
     if cell.is_scalar(x) or (fresh and cell.owner(x) is x):
         twin: _Kind = twin_of(x, x, kind)
         return twin
