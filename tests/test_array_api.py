@@ -113,6 +113,23 @@ def test_unstack_and_broadcast_arrays_give_views():
     assert eager.broadcast_shapes((2, 1), 3, (0, 1, 1)) == (0, 2, 3) and eager.broadcast_shapes() == ()
 
 
+def test_a_mask_with_an_axis_of_length_zero_selects_nothing():
+    x = eager.ones((2, 3))
+    for shape in [(0,), (0, 3), (2, 0), (0, 0)]:
+        mask = np.zeros(shape, bool)
+        x[mask] = 5
+        assert x[mask].shape == np.ones((2, 3))[mask].shape and x.sum() == 6
+    with pytest.raises(IndexError):
+        x[np.zeros((0, 2), bool)]
+
+
+def test_empty_runs_no_kernel_on_a_device():
+    with eager.profile() as run:
+        x = eager.empty((2, 3), eager.float32, device=DEVICE)
+    x[...] = 1
+    assert not run.events and x.device == DEVICE and x.tolist() == [[1] * 3] * 2
+
+
 def test_indices_and_tables_can_be_mapped():
     x, indices = sample((4, 3), np.float64), np.array([[2, 0, -1], [1, 1, 0]])
     check_vmap(lambda x, i: eager.take(x, i, axis=1), [x, indices])

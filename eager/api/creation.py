@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from eager._core import cell
 from eager._core.convert import create, hold, operand
 from eager._core.device import device_number, device_numbered
-from eager._core.dispatch import is_differentiated, thread_state
+from eager._core.dispatch import is_differentiated, recorder, thread_state
 from eager._core.layout import as_dtype, as_shape
-from eager._core.memory import retain
+from eager._core.memory import fresh, retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager._core.views import broadcast, reshape
+from eager._core.views import broadcast
 from eager._kernels.assign import full as fill
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
@@ -91,8 +91,6 @@ def _repeated(value: Value, shape: tuple[int, ...]) -> Value:
     if (creator := creator_for(shape)) is not None:
         sharded: Value = creator.filled(value, shape)
         return sharded
-    if value.device and value.ndim == 0 and math.prod(shape) == 1:
-        return reshape(value, shape, None)  # which spares the device a program
     return fill(value, params=shape) if value.ndim == 0 else fill(broadcast(value, shape), params=())
 
 
@@ -113,6 +111,8 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None
 
 def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor whose contents are unspecified, float64 by default."""
+    if (number := device_number(device)) and recorder() is None and thread_state().creator is None:
+        return hold(fresh(as_shape("empty", shape), as_dtype(dtype), number))  # the device need build no program
     return _filled("empty", shape, 0, dtype, device)
 
 
