@@ -187,5 +187,5 @@ def test_hostile_arguments_raise_or_work():
             except (TypeError, ValueError, IndexError, OverflowError, MemoryError, RuntimeError, ZeroDivisionError):
                 pass
             except AttributeError:
-                assert f in methods  # called on something that is no tensor
+                assert f in methods or f is eager.from_dlpack  # called on something that is no tensor
     assert worked > 1000

@@ -543,6 +543,8 @@ def spec_of(Cell cell not None):
 
 cpdef object layout_in(Cell cell):
     """How a tensor is sharded, or None. It communicates nothing."""
+    if cell is None:
+        raise TypeError("expected a tensor, not None")
     cdef Cell root = root_of(cell)
     if sharded.engine is None or layout_of(owner_of(root).value) is None:
         return None
