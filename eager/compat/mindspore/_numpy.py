@@ -8,7 +8,7 @@ import numpy as np
 
 import eager
 import eager.numpy
-from eager import Tensor
+from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted
 from eager.compat.mindspore._dtypes import DTYPES

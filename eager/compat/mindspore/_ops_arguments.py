@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from eager import Tensor
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._dtypes import as_dtype
 
 # Takes the words that name the argument in an error, and the argument.

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor
 from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Ints, Kind, Positive, Shape, Tensors, ranked
 from eager.compat.mindspore._ops_math import numpy, unary

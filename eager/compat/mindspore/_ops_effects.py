@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eager
-from eager import Tensor
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import assign
 from eager.compat.mindspore._ops_arguments import Floats, same_shape
 from eager.compat.mindspore._ops_table import CLASSES, FUNCTIONS, Plain, Primitive, op

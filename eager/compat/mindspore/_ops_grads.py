@@ -4,8 +4,10 @@ from functools import partial
 from typing import Any, Literal
 
 import eager
-from eager import Tensor, ops, where
+from eager import ops
 from eager._core.convert import operand, result
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import where
 from eager.compat.mindspore import _ops_losses as losses
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Mask, Reduction, Shape

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor, ops
+from eager import ops
 from eager._core.convert import operand, result
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import (
     Count,
     Floats,

@@ -5,8 +5,9 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor, where
 from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import where
 from eager.compat.mindspore._conventions import common_dtype, promoted
 from eager.compat.mindspore._ops_arguments import Count, Indices, Ints, Mask, Positive, Shape, same_dtype
 from eager.compat.mindspore._ops_math import numpy

@@ -6,7 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor, ops, special, where
+from eager import ops, special
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import where
 from eager.compat.mindspore._ops_arguments import Floats, Fraction, Indices, Ints, Kind, Reduction, ranked, same_shape
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
 

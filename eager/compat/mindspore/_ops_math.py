@@ -7,8 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor, linalg, special, where
+from eager import linalg, special
 from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
+from eager.api.arithmetic import where
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Floats, Inexact, Tensors, ranked, same_dtype, same_shape
 from eager.compat.mindspore._ops_table import Plain, op, row, rows

@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 import eager
-from eager import Tensor, ops
+from eager import ops
 from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import Count, Floats, Format, Fraction, ranked, same_dtype
 from eager.compat.mindspore._ops_slopes import pull, widened
 from eager.compat.mindspore._ops_table import op

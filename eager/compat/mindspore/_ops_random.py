@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager import Tensor, ops, random
+from eager import ops, random
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Fraction, Kind, Positive, Shape, check_for, ranked
 from eager.compat.mindspore._ops_table import Plain, op, row

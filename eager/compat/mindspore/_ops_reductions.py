@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager import Tensor, linalg, special
+from eager import linalg, special
 from eager._core.layout import axis_index
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Kind, Mask, ranked
 from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_table import Plain, op, row, rows

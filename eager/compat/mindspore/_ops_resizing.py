@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import Tensor
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape, ranked
 from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_slopes import pull

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager import Tensor
+from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_table import Plain
 
 

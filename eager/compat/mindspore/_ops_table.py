@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Self, TypeVar
 
-from eager import Tensor
 from eager._core.convert import operand
+from eager._core.tensor import Tensor
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore._conventions import function, lifted, lowered, writable
 from eager.compat.mindspore._ops_arguments import check_for
