@@ -19,6 +19,19 @@ cdef extern from *:
     "static _Thread_local void *eager_rehearsal;"
     void* eager_rehearsal
 
+cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, nbytes)
+    #define ASAN_UNPOISON_MEMORY_REGION(start, nbytes)
+    #endif
+    """
+    # AddressSanitizer must be told of padding and of recycled blocks, which look alive to it.
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t nbytes)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void* start, size_t nbytes)
+
 cdef enum:
     ALIGNMENT = 64
     RECYCLED = 32 * 1024
@@ -39,6 +52,9 @@ cdef Py_ssize_t live_bytes = 0
 # Key to the address of a Storage, whose allocation removes the entry when it dies.
 cdef dict snapshots = {}
 
+# Functions that free tensors which no one can reach, called before an allocation is given up.
+reclaimers = []
+
 
 cdef void* take_cached(int index) noexcept:
     global cached, cached_bytes
@@ -56,6 +72,7 @@ cdef void recycle(void* memory, Py_ssize_t capacity) noexcept:
         return
     while cached == CACHE_ENTRIES or cached_bytes + capacity > CACHE_BYTES:
         free(take_cached(0))
+    forbid(memory, capacity + ALIGNMENT)
     cache[cached] = Block(memory, capacity)
     cached += 1
     cached_bytes += capacity
@@ -102,6 +119,25 @@ cdef class Allocation:
             recycle(self.block.memory, self.block.capacity)
 
 
+@cython.final
+@cython.no_gc
+cdef class Adoption:
+    """The owner of a storage whose memory is that of an ndarray, which NumPy reports to tracemalloc itself."""
+
+    cdef object array
+    cdef Py_ssize_t nbytes
+
+    def __cinit__(self, array, Py_ssize_t nbytes):
+        global live_bytes, total_bytes
+        self.array, self.nbytes = array, nbytes
+        live_bytes += nbytes
+        total_bytes += nbytes
+
+    def __dealloc__(self):
+        global live_bytes
+        live_bytes -= self.nbytes
+
+
 cdef void* reserve(Py_ssize_t nbytes, bint zeroed) noexcept:
     cdef size_t padded = <size_t>nbytes + ALIGNMENT
     cdef char* memory = <char*>(calloc(padded, 1) if zeroed else malloc(padded))
@@ -118,11 +154,7 @@ cdef Block find_block(Py_ssize_t nbytes, bint zeroed) noexcept:
             block = cache[i]
             take_cached(i)
             return block
-    block = Block(reserve(nbytes, zeroed), nbytes)
-    if block.memory == NULL:
-        release_cache()
-        block.memory = reserve(nbytes, zeroed)
-    return block
+    return Block(reserve(nbytes, zeroed), nbytes)
 
 
 cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) except -1:
@@ -130,10 +162,17 @@ cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) exce
     cdef Allocation allocation = Allocation.__new__(Allocation)
     allocation.block = find_block(nbytes, zeroed)
     if allocation.block.memory == NULL:
+        for reclaim in reclaimers:
+            reclaim()
+        release_cache()
+        allocation.block = find_block(nbytes, zeroed)
+    if allocation.block.memory == NULL:
         raise MemoryError(f"cannot allocate {nbytes:,} bytes for a tensor")
     allocation.nbytes = nbytes
     storage.owner = allocation
     storage.data = <char*>allocation.block.memory + (-<uintptr_t>allocation.block.memory & (ALIGNMENT - 1))
+    forbid(allocation.block.memory, allocation.block.capacity + ALIGNMENT)
+    allow(storage.data, nbytes)
     PyTraceMalloc_Track(EAGER_TRACE_DOMAIN, <uintptr_t>allocation.block.memory, nbytes)
     live_bytes += nbytes
     total_bytes += nbytes
@@ -159,6 +198,7 @@ cdef Storage new_storage(Py_ssize_t nbytes, bint zeroed):
         storage.data = <char*>storage.payload
     elif nbytes <= <Py_ssize_t>sizeof(storage.payload):
         storage.data = <char*>storage.payload   # a new object is all zeros
+        forbid(storage.data + nbytes, sizeof(storage.payload) - nbytes)
     elif nbytes <= SMALL:
         storage.owner = PyBytes_FromStringAndSize(NULL, nbytes)
         storage.data = <bytes>storage.owner
