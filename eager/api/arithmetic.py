@@ -10,13 +10,12 @@ from eager._core import cell
 from eager._core.convert import as_tensor, create, hold, operand, result
 from eager._core.functions import product
 from eager._core.layout import as_dtype
+from eager._core.parts import imag as imag
+from eager._core.parts import real as real
 from eager._core.tensor import Tensor
-from eager._core.value import Value, spec
-from eager._core.views import broadcast
-from eager._kernels.assign import zeros_like
 from eager._kernels.pointwise import astype as cast
 from eager.primitives.elementwise import maximum, minimum, rint
-from eager.primitives.helpers import from_parts, imaginary_part, select
+from eager.primitives.helpers import select
 
 __all__ = ["astype", "clip", "imag", "matmul", "real", "round", "where"]
 
@@ -67,46 +66,6 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
         return result(rint(value))
     rounded = rint(value * factor) / factor if decimals > 0 else rint(value / factor) * factor
     return result(cast(rounded, params=value.dtype) if value.dtype.kind in "iu" else rounded)
-
-
-class _Part:
-    """The link that makes the real or the imaginary part of a complex tensor a view."""
-
-    def __init__(self, whole: Tensor, imaginary: bool) -> None:
-        self.whole = whole
-        self.imaginary = imaginary
-
-    def _take(self, imaginary: bool) -> Value:
-        value = operand(self.whole)
-        return imaginary_part(value) if imaginary else cast(value, params=np.finfo(value.dtype).dtype)
-
-    def read(self) -> Value:
-        return self._take(self.imaginary)
-
-    def write(self, value: Value) -> None:
-        other = self._take(not self.imaginary)
-        self.whole[...] = hold(from_parts(other, value) if self.imaginary else from_parts(value, other))
-
-    def tensor(self) -> Tensor:
-        if cell.is_scalar(self.whole):
-            return result(self.read())
-        model = spec(self.whole.shape, np.finfo(self.whole.dtype).dtype, cell.spec_of(self.whole).device)
-        return cell.linked(self, self.whole, model, [2 * stride for stride in cell.logical_strides(self.whole)])
-
-
-def real(x: Any, /) -> Tensor:
-    """The real part, as a view."""
-    tensor = as_tensor(x)
-    return _Part(tensor, imaginary=False).tensor() if tensor.dtype.kind == "c" else tensor
-
-
-def imag(x: Any, /) -> Tensor:
-    """The imaginary part, as a view. For a real tensor it is read-only zeros."""
-    tensor = as_tensor(x)
-    if tensor.dtype.kind == "c":
-        return _Part(tensor, imaginary=True).tensor()
-    nothing = hold(zeros_like(cell.spec_of(tensor)), cell.is_scalar(tensor))
-    return nothing if cell.is_scalar(tensor) else broadcast(nothing, tensor.shape)
 
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eager._core import cell
+from eager._core.convert import asarray as asarray
 from eager._core.convert import create, hold, operand
+from eager._core.creation import counted, filled, filled_like
 from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import is_differentiated, recorder, thread_state
 from eager._core.layout import as_dtype, as_shape
@@ -51,13 +53,6 @@ def array(data: Any, dtype: DTypeLike | None = None, *, device: str | None = Non
     return create(data, dtype, copy, device)
 
 
-def asarray(
-    data: Any, dtype: DTypeLike | None = None, *, device: str | None = None, copy: bool | None = None
-) -> Tensor:
-    """``data`` as a tensor, sharing its memory if it can. ``copy=False`` raises ValueError if it cannot."""
-    return create(data, dtype, copy, device)
-
-
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """Another library's array as a tensor on the same memory, unless ``copy`` or another ``device`` is asked for."""
     if not hasattr(x, "__dlpack__"):
@@ -94,9 +89,13 @@ def _repeated(value: Value, shape: tuple[int, ...]) -> Value:
     return fill(value, params=shape) if value.ndim == 0 else fill(broadcast(value, shape), params=())
 
 
-def _filled(name: str, shape: ShapeLike, number: int, dtype: DTypeLike | None, device: str | None) -> Tensor:
-    dims = as_shape(name, shape)
-    return hold(_repeated(on_device(operand(as_dtype(dtype).type(number)), device_number(device)), dims))
+def _filled(name: str, shape: ShapeLike, number: int | None, dtype: DTypeLike | None, device: str | None) -> Tensor:
+    if (made := filled(name, shape, number, dtype, device)) is not None:
+        return made
+    dims, place = as_shape(name, shape), device_number(device)
+    if number is None and place and recorder() is None and thread_state().creator is None:
+        return hold(fresh(dims, as_dtype(dtype), place))  # the device need build no program
+    return hold(_repeated(on_device(operand(as_dtype(dtype).type(number or 0)), place), dims))
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -111,9 +110,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None
 
 def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor whose contents are unspecified, float64 by default."""
-    if (number := device_number(device)) and recorder() is None and thread_state().creator is None:
-        return hold(fresh(as_shape("empty", shape), as_dtype(dtype), number))  # the device need build no program
-    return _filled("empty", shape, 0, dtype, device)
+    return _filled("empty", shape, None, dtype, device)
 
 
 def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
@@ -132,22 +129,25 @@ def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, devi
 
 def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``full`` with the shape, dtype, device and shards of ``x``."""
+    if type(fill_value) in (int, float) and (made := filled_like(x, None, dtype, device)) is not None:
+        made[...] = fill_value
+        return made
     return made_like(partial(full, fill_value=fill_value), x, dtype, device)
 
 
 def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``zeros`` with the shape, dtype, device and shards of ``x``."""
-    return made_like(zeros, x, dtype, device)
+    return made_like(zeros, x, dtype, device) if (made := filled_like(x, 0, dtype, device)) is None else made
 
 
 def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``ones`` with the shape, dtype, device and shards of ``x``."""
-    return made_like(ones, x, dtype, device)
+    return made_like(ones, x, dtype, device) if (made := filled_like(x, 1, dtype, device)) is None else made
 
 
 def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """``empty`` with the shape, dtype, device and shards of ``x``."""
-    return made_like(empty, x, dtype, device)
+    return made_like(empty, x, dtype, device) if (made := filled_like(x, None, dtype, device)) is None else made
 
 
 def _from_numpy(
@@ -185,6 +185,8 @@ def arange(
     """Evenly spaced values from ``start`` up to ``stop``, or from 0 up to a lone argument."""
     if stop is None:
         start, stop = 0, start
+    if dtype is None and (made := counted(start, stop, step, device)) is not None:
+        return made
     bounds: Any = [bound.numpy()[()] if isinstance(bound, Tensor) else bound for bound in (start, stop, step)]
     values = _evenly_spaced(bounds[0], bounds[1], bounds[2], None if dtype is None else as_dtype(dtype), device)
     if any(isinstance(bound, Tensor) and is_differentiated(operand(bound)) for bound in (start, step)):

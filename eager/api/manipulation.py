@@ -38,6 +38,10 @@ def is_several(numbers: Any) -> bool:
     return type(numbers) is not int and (isinstance(numbers, Sequence) or np.ndim(numbers) > 0)
 
 
+def _one_or_tuple(axes: Any) -> Any:
+    return axes if axes is None or type(axes) is int or not is_several(axes) else tuple(axes)
+
+
 def distinct_axes(operation: str, axes: Any, ndim: int) -> list[int]:
     """One axis or several, each counted from the left."""
     found = [axis_index(operation, axis, ndim) for axis in (axes if is_several(axes) else [axes])]
@@ -58,19 +62,12 @@ def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
-    x = as_tensor(x)
-    order = list(range(x.ndim))
-    first, second = axis_index("swapaxes", axis1, x.ndim), axis_index("swapaxes", axis2, x.ndim)
-    order[first], order[second] = second, first
-    return permute_dims(x, order)
+    return views.swap(as_tensor(x), axis1, axis2)
 
 
 def matrix_transpose(x: Any, /) -> Tensor:
     """A view with the last two axes exchanged."""
-    x = as_tensor(x)
-    if x.ndim < 2:
-        raise ValueError(f"matrix_transpose: shape {x.shape} is no matrix or stack of matrices")
-    return swapaxes(x, -1, -2)
+    return as_tensor(x).mT
 
 
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Tensor:
@@ -87,29 +84,18 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Tensor:
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
     """A view with new axes of length 1 at these positions of the result."""
-    x = as_tensor(x)
-    ndim = x.ndim + (len(axis) if is_several(axis) else 1)
-    shape = list(x.shape)
-    for place in sorted(distinct_axes("expand_dims", axis, ndim)):
-        shape.insert(place, 1)
-    return reshape(x, shape)
+    return views.expand(as_tensor(x), _one_or_tuple(axis))
 
 
 def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
     """A view without these axes of length 1, or without all of them."""
-    x = as_tensor(x)
-    shape = x.shape
-    gone = [i for i, n in enumerate(shape) if n == 1] if axis is None else distinct_axes("squeeze", axis, x.ndim)
-    if any(shape[i] != 1 for i in gone):
-        raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
-    return reshape(x, [n for i, n in enumerate(shape) if i not in gone])
+    return views.squeeze(as_tensor(x), _one_or_tuple(axis))
 
 
 def flip(x: Any, /, axis: Axes | None = None) -> Tensor:
     """A view with these axes reversed, or all of them."""
-    tensor = as_tensor(x)
-    flipped = range(tensor.ndim) if axis is None else distinct_axes("flip", axis, tensor.ndim)
-    return tensor[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(tensor.ndim))]
+    tensor = views.flip(as_tensor(x), _one_or_tuple(axis))
+    return tensor if tensor.ndim else tensor[()]
 
 
 def broadcast_to(x: Any, /, shape: ShapeLike) -> Tensor:

@@ -13,12 +13,15 @@ from numpy.typing import DTypeLike
 
 from eager._core import cell
 from eager._core.convert import as_tensor, operand
+from eager._core.functions import accumulating_method, selecting_method
 from eager._core.tensor import Tensor, add_attribute
+from eager._kernels.reduce import total
 from eager.api import arithmetic, manipulation, ordering, reductions
 from eager.api.fallback import is_elsewhere
 from eager.api.methods import copy_of
 from eager.api.reductions import Axis
 from eager.primitives import elementwise
+from eager.primitives import reductions as folds
 
 _Method = Callable[..., Any]
 
@@ -34,38 +37,23 @@ def _like_numpy(name: str) -> _Method:
     return _named(name, lambda self, *args, **kwargs: function(self, *args, **kwargs))
 
 
-def _accumulating(name: str) -> _Method:
-    ours, general = getattr(reductions, name), getattr(np, name)
-
-    def method(
-        self: Tensor,
-        axis: Axis = None,
-        dtype: DTypeLike | None = None,
-        out: Any = None,
-        keepdims: bool = False,
-        *more: Any,
-        **options: Any,
-    ) -> Any:
-        if out is None and not more and not options:
-            return ours(self, axis, dtype, keepdims=keepdims)
-        return general(self, axis, dtype, out, keepdims, *more, **options)
-
-    return _named(name, method)
+def mean(
+    self: Tensor,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+    **options: Any,
+) -> Any:
+    """``np.mean`` of the tensor."""
+    if out is None and not options:
+        return reductions.mean(self, axis, dtype, keepdims=keepdims)
+    return np.mean(self, axis, dtype, out, keepdims, **options)
 
 
-def _selecting(name: str) -> _Method:
-    ours, general = getattr(reductions, name), getattr(np, name)
-
-    def method(
-        self: Tensor, axis: Axis = None, out: Any = None, keepdims: bool = False, *more: Any, **options: Any
-    ) -> Any:
-        if out is None and not more and not options:
-            return ours(self, axis, keepdims=keepdims)
-        if more:
-            return general(self, axis, out, keepdims, *more, **options)
-        return general(self, axis, out, keepdims=keepdims, **options)
-
-    return _named(name, method)
+def _selecting(primitive: Any, dtype: DTypeLike | None = None) -> _Method:
+    name = primitive.name
+    return _named(name, selecting_method(primitive, dtype, name.startswith("arg"), getattr(np, name)))
 
 
 def _spread(name: str) -> _Method:
@@ -92,7 +80,7 @@ def _running(name: str, ours: Callable[..., Tensor]) -> _Method:
         if out is not None:
             return getattr(np, name)(self, axis, dtype, out)
         flat = axis is None or self.ndim == 0
-        return ours(manipulation.reshape(self, -1) if flat else self, axis=axis, dtype=dtype)
+        return ours(self.reshape(-1) if flat else self, axis=axis, dtype=dtype)
 
     return _named(name, method)
 
@@ -127,6 +115,8 @@ def astype(
     device: str | None = None,
 ) -> Tensor:
     """The tensor in ``dtype``. With ``copy=False`` one that needs no change is returned as it is."""
+    if order == "K" and casting == "unsafe" and subok:
+        return arithmetic.astype(self, dtype, copy=copy, device=device)
     if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
         raise TypeError(f"astype: cannot cast {self.dtype} to {np.dtype(dtype)} under casting={casting!r}")
     source = self if subok or type(self) is Tensor else cell.alias(self, Tensor)
@@ -143,35 +133,6 @@ def fill(self: Tensor, value: Any) -> None:
     if operand(value).ndim:
         raise ValueError("fill: the value must be a single number")
     self[...] = value
-
-
-def reshape(self: Tensor, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
-    """The tensor in another shape, given as one sequence or as separate lengths."""
-    if not shape:
-        raise TypeError("reshape: a shape is required")
-    wanted = shape[0] if len(shape) == 1 else shape
-    if order == "C":
-        return manipulation.reshape(self, wanted, copy=copy)
-    return np.reshape(self, wanted, order=order, **({} if copy is None else {"copy": copy}))
-
-
-def transpose(self: Tensor, *axes: Any) -> Tensor:
-    """A view with the axes in the order given, or reversed."""
-    if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
-        (axes,) = axes
-    return manipulation.permute_dims(self, None if axes is None or len(axes) == 0 else axes)
-
-
-def ravel(self: Tensor, order: Any = "C") -> Any:
-    """The elements along one axis: a view if they are contiguous, and a copy otherwise."""
-    if order != "C":
-        return np.ravel(self, order)
-    return manipulation.reshape(self, -1, copy=None if cell.is_c_ordered(self) else True)
-
-
-def flatten(self: Tensor, order: Any = "C") -> Tensor:
-    """A copy of the elements along one axis."""
-    return manipulation.reshape(self if order == "C" else ravel(self, order), -1, copy=True)
 
 
 def conj(self: Tensor) -> Tensor:
@@ -331,13 +292,20 @@ def _part(function: Callable[[Tensor], Any], doc: str | None) -> property:
 
 
 _WRITTEN_OUT: list[_Method] = [
-    *(argsort, astype, clip, compress, conj, copy, fill, flatten, partition, put, ravel, reshape, round, sort),
-    *(tobytes, transpose, view, manipulation.squeeze, manipulation.swapaxes),
+    *(argsort, astype, clip, compress, conj, copy, fill, mean, partition, put, round, sort),
+    *(tobytes, view, manipulation.squeeze),
 ]
 _ATTRIBUTES: dict[str, Any] = {
     **{method.__name__: method for method in _WRITTEN_OUT},
-    **{name: _accumulating(name) for name in ("mean", "prod", "sum")},
-    **{name: _selecting(name) for name in ("all", "any", "argmax", "argmin", "max", "min")},
+    **{
+        each.name: _named(each.name, accumulating_method(each, getattr(np, each.name)))
+        for each in (total, folds.product)
+    },
+    **{each.name: _selecting(each, bool) for each in (folds.all_true, folds.any_true)},
+    **{
+        each.name: _selecting(each)
+        for each in (folds.largest, folds.smallest, folds.first_largest, folds.first_smallest)
+    },
     **{name: _spread(name) for name in ("std", "var")},
     **{
         name: _like_numpy(name)
@@ -346,8 +314,6 @@ _ATTRIBUTES: dict[str, Any] = {
     "cumprod": _running("cumprod", ordering.cumulative_prod),
     "cumsum": _running("cumsum", ordering.cumulative_sum),
     "conjugate": conj,
-    "T": property(manipulation.permute_dims, doc="A view with the axes reversed."),
-    "mT": property(manipulation.matrix_transpose),
     "real": _part(arithmetic.real, arithmetic.real.__doc__),
     "imag": _part(arithmetic.imag, arithmetic.imag.__doc__),
     "flat": _part(Flat, "The elements in C order, to index, write or iterate over."),

@@ -158,7 +158,7 @@ def vmap(
                 _stacked(trace, output_value("vmap", leaf), axis, sizes[0])
                 for leaf, axis in zip(outputs, axes, strict=True)
             ]
-        numpy = not call.saw_tensor and not any(isinstance(leaf, Tensor) for leaf in leaves(call.others))
+        numpy = not call.saw_tensor and not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs)))
         return unflatten(
             output,
             [deliver(x, scalar=is_scalar(leaf), numpy=numpy) for x, leaf in zip(values, outputs, strict=True)],

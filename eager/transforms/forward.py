@@ -19,7 +19,6 @@ from eager.transforms.boundary import (
     is_scalar,
     output_value,
     seed_for,
-    without_trace,
 )
 
 __all__ = ["jvp"]
@@ -95,7 +94,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         dual = trace.wrap(primal, seed_for("jvp: a tangent", next(seeds), primal))
         return call.stand_in(argument, dual, write_back=not is_ndarray(argument))
 
-    with Boundary("jvp", trace, without_trace) as call:
+    with Boundary("jvp", trace) as call:
         call.others = primals
         output = f(*tree_map(follow, primals))
         values: list[Any] = [output_value("jvp", leaf) for leaf in leaves(output)]

@@ -14,7 +14,8 @@ from eager._core.value import Value
 from eager.transforms.batching import vmap
 from eager.transforms.boundary import ARRAYS, differentiable
 from eager.transforms.forward import jvp
-from eager.transforms.reverse import as_argnums, grad, positions_of, vjp
+from eager.transforms.reverse import as_argnums, grad, vjp
+from eager.transforms.taping import positions_of
 
 __all__ = ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"]
 

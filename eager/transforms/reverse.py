@@ -5,73 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.parameter import Parameter
-from eager._core.results import deliver
-from eager._core.tape import Tape
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
-from eager._core.value import Value
+from eager._core.trees import tree_map
 from eager.primitives.helpers import stop
-from eager.transforms.boundary import (
-    Boundary,
-    deliver_aux,
-    differentiable,
-    freeze_aux,
-    is_ndarray,
-    is_scalar,
-    output_value,
-    seed_for,
-    without_trace,
-)
+from eager.transforms.boundary import is_scalar, output_value, seed_for
+from eager.transforms.taping import Taping, differentiate, linearize
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 
 Argnums = int | Sequence[int] | None
-
-
-class _Recording(Boundary):
-    """A call under a tape, with the leaves that gradients are wanted for."""
-
-    def __init__(self, name: str) -> None:
-        self.tape = Tape()
-        super().__init__(name, self.tape, without_trace)
-        self.leaves: list[Value] = []
-        self.scalars: list[bool] = []
-
-    def watch(self, argument: Any) -> Tensor:
-        tracked = self.tape.watch(differentiable(self.name, self.value_of(argument)))
-        self.leaves.append(tracked.extra)
-        self.scalars.append(is_scalar(argument))
-        return self.stand_in(argument, tracked, write_back=not is_ndarray(argument))
-
-    def watch_weights(self, weights: Sequence[Parameter]) -> None:
-        seen: dict[int, Value] = {}
-        for weight in weights:
-            if id(weight) not in seen:
-                value = self.value_of(weight)
-                tracked = self.tape.watch(differentiable(self.name, value) if weight.requires_grad else value)
-                if weight.requires_grad:
-                    cell.follow_weight(weight, tracked)
-                seen[id(weight)] = tracked.extra
-            self.leaves.append(seen[id(weight)])
-            self.scalars.append(False)
-
-    def gradients(self, outputs: list[Value], cotangents: list[Value], *, consume: bool) -> list[Any]:
-        found = self.tape.backward(outputs, cotangents, self.leaves, consume=consume)
-        found.reverse()
-        return [deliver(found.pop(), scalar=scalar, numpy=not self.saw_tensor) for scalar in self.scalars]
-
-
-def positions_of(name: str, argnums: Argnums, count: int) -> list[int]:
-    wanted = [] if argnums is None else [argnums] if isinstance(argnums, int) else list(argnums)
-    if any(not -count <= position < count for position in wanted):
-        raise TypeError(f"{name}: argnums is {argnums}, but the call has {count} positional arguments")
-    positions = [position % count for position in wanted]
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"{name}: argnums {argnums} names an argument twice")
-    return positions
 
 
 def as_argnums(name: str, argnums: Any) -> Argnums:
@@ -96,17 +40,6 @@ def _check_options(name: str, f: Any, argnums: Any, weights: Any) -> tuple[Param
     return parameters
 
 
-def _loss(name: str, output: Any) -> Value:
-    if isinstance(output, (tuple, list)):
-        raise TypeError(f"{name}: the function must return one scalar; to return more, pass has_aux=True")
-    value = output_value(name, output)
-    if value.ndim:
-        raise TypeError(f"{name}: the function must return a scalar, not shape {value.shape}; sum it or use vjp")
-    if value.dtype.kind == "c":
-        raise TypeError(f"{name}: the function must return a real number, not {value.dtype}; use vjp")
-    return value
-
-
 def _differentiate(
     name: str, f: Callable[..., Any], argnums: Argnums, weights: Any, has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
@@ -115,34 +48,7 @@ def _differentiate(
 
     @wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        positions = positions_of(name, argnums, len(args))
-        arguments = list(args)
-        with _Recording(name) as call:
-            call.others = (args, kwargs)
-            for position in positions:
-                arguments[position] = tree_map(call.watch, args[position])
-            count = len(call.leaves)
-            if parameters is not None:
-                call.saw_tensor = True
-                call.watch_weights(parameters)
-            output = f(*arguments, **kwargs)
-            if has_aux:
-                if not isinstance(output, (tuple, list)) or len(output) != 2:
-                    raise TypeError(f"{name}: with has_aux=True the function must return (value, aux)")
-                output, aux = output[0], freeze_aux(output[1])
-            loss = _loss(name, output)
-        del arguments, output
-        found = call.gradients([loss], [operand(1.0)], consume=True)
-        grads: Any = unflatten(tuple([args[position] for position in positions]), found) if positions else ()
-        if isinstance(argnums, int):
-            grads = grads[0]
-        if parameters is not None:
-            grads = tuple(found[count:]) if argnums is None else (grads, tuple(found[count:]))
-        numpy = not call.saw_tensor
-        if not with_value:
-            return (grads, deliver_aux(aux, numpy=numpy)) if has_aux else grads
-        value = deliver(loss, scalar=True, numpy=numpy)
-        return ((value, deliver_aux(aux, numpy=numpy)) if has_aux else value), grads
+        return differentiate(name, f, argnums, parameters, has_aux, with_value, args, kwargs)
 
     return differentiated
 
@@ -185,37 +91,18 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     >>> pullback(eager.array([1.0, 10.0]))
     (Tensor([ 2., 60.]),)
     """
-    with _Recording("vjp") as call:
-        call.others = primals
-        output = f(*tree_map(call.watch, primals))
-        values = [output_value("vjp", leaf) for leaf in leaves(output)]
-    call.others = None
-    call.loans.clear()
-    scalars = [is_scalar(leaf) for leaf in leaves(output)]
-    inputs, outputs = tree_map(lambda _: 0, primals), tree_map(lambda _: 0, output)
-
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
-        given = matching_leaves("vjp: the cotangent", cotangent, outputs)
-        seeds = [seed_for("vjp: a cotangent", leaf, value) for leaf, value in zip(given, values, strict=True)]
-        grads: tuple[Any, ...] = unflatten(inputs, call.gradients(values, seeds, consume=False))
-        return grads
-
-    numpy = not call.saw_tensor
-    results = [deliver(value, scalar=scalar, numpy=numpy) for value, scalar in zip(values, scalars, strict=True)]
-    return unflatten(outputs, results), pullback
+    return linearize(f, primals)
 
 
 def weighted_vjp(
     f: Callable[..., list[Any]], primals: Sequence[Tensor], weights: Sequence[Parameter]
 ) -> tuple[list[Tensor], Callable[[list[Tensor], bool], tuple[list[Tensor], list[Tensor]]]]:
     """``vjp`` on flat lists, by ``weights`` too. The pullback's second argument says that this is its last call."""
-    with _Recording("grad") as call:
-        call.others, call.saw_tensor = primals, True
+    with Taping("grad", primals) as call:
         arguments = list(map(call.watch, primals))
         call.watch_weights(weights)
         values = [output_value("grad", each) for each in f(*arguments)]
-    call.others, count = None, len(primals)
-    call.loans.clear()
+    count = len(primals)
 
     def pullback(cotangents: list[Tensor], last: bool) -> tuple[list[Tensor], list[Tensor]]:
         seeds = [seed_for("grad: a cotangent", each, value) for each, value in zip(cotangents, values, strict=True)]

@@ -390,9 +390,12 @@ cpdef object share(Cell cell, str action):
 
 
 cdef bint in_c_strides(tuple shape, object strides) except -1:
-    expected = 1
-    for length, stride in reversed(list(zip(shape, strides, strict=True))):
-        if length != 1 and stride != expected:
+    cdef Py_ssize_t expected = 1, length, i
+    if len(strides) != len(shape):
+        raise ValueError("there must be a stride for each axis")
+    for i in range(len(shape) - 1, -1, -1):
+        length = shape[i]
+        if length != 1 and strides[i] != expected:
             return False
         expected *= length
     return True
@@ -412,14 +415,14 @@ def linked(link not None, Cell parent not None, Value model not None, strides):
 def stand_in(Value value not None, Cell argument, strides, bint readonly):
     """A fresh cell for a transform's argument, and the loan that reports whether it was written.
 
-    ``strides`` are the argument's. Without an ``argument`` nothing is watched.
+    ``strides`` are the argument's, or None for C order. Without an ``argument`` nothing is watched.
     """
     cdef Cell cell = new_root(value, False)
     cdef Loan loan = Loan.__new__(Loan)
     cdef Entry entry
     cell.origin = Origin.__new__(Origin)
     cell.origin.loan = loan
-    cell.origin.strides = None if in_c_strides(value.shape, strides) else tuple(strides)
+    cell.origin.strides = None if strides is None or in_c_strides(value.shape, strides) else tuple(strides)
     cell.readonly = readonly
     if argument is not None:
         loan.lender = in_effect(owner_of(argument))
@@ -452,7 +455,7 @@ def logical_strides(Cell cell not None):
 
 def is_c_ordered(Cell cell not None):
     """Whether NumPy's array would be C-contiguous."""
-    return in_c_strides(path_of(cell).shape, logical_strides(cell))
+    return (cell.root is None and cell.origin is None) or in_c_strides(path_of(cell).shape, logical_strides(cell))
 
 
 def is_on_shared_memory(Cell cell not None):

@@ -1,9 +1,11 @@
 """From Python's and NumPy's objects to values and tensors."""
 
+cimport cython
 cimport numpy as cnp
 
-from eager._core.cell cimport new_root, new_view, read, root_of
+from eager._core.cell cimport new_root, new_view, read, root_of, share
 from eager._core.device cimport default_number, device_number, device_numbered
+from eager._core.dispatch cimport concrete
 from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, check_rank, is_complex, is_integer, itemsize, type_of
 from eager._core.memory cimport retain
@@ -16,6 +18,8 @@ from eager._kernels.transfer cimport placed
 import warnings
 
 import numpy as np
+
+from eager._core.dispatch import is_followed
 
 cnp.import_array()
 
@@ -166,6 +170,14 @@ def create(data, dtype, copy, device):
     return new_root(owned_value_on(data, dtype, device), False)
 
 
+@cython.binding(True)
+def asarray(data, dtype=None, *, device=None, copy=None):
+    """``data`` as a tensor, sharing its memory if it can. ``copy=False`` raises ValueError if it cannot."""
+    if dtype is device is copy is None and isinstance(data, Cell) and not (<Cell>data).scalar:
+        return data
+    return create(data, dtype, copy, device)
+
+
 def convert(data, dtype, copy):
     """``asarray``: ``copy`` is True for always, False for never, None for when sharing is impossible."""
     cdef bint same
@@ -207,3 +219,16 @@ def hold(Value value not None, bint scalar=False):
     """A tensor of its own for a value that others may use too. Only a scalar stays weak."""
     scalar &= value.ndim == 0
     return new_root(retain(value if scalar else cast(value, value.type)), scalar)
+
+
+def as_numpy(Cell tensor not None):
+    """The ndarray or NumPy scalar for a transform's result, or the tensor itself if an outer transform follows it."""
+    cdef Value value = read(tensor)
+    cdef bint scalar = tensor.scalar
+    if is_followed(value):
+        return tensor
+    if scalar or value.device or value.level:
+        tensor = new_root(retain(concrete(cast(value, value.type))), False)
+    value = None    # so that the export needs no copy
+    array = share(tensor, "a result")
+    return array[()] if scalar else array

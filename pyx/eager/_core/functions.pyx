@@ -139,6 +139,10 @@ def assign_with(str operation not None, target, data, Function function):
 
 def reduce(Primitive primitive not None, x, axis, keepdims, dtype, bint widens):
     """Apply a reduction. With ``widens``, small integers accumulate in 64 bits, as in NumPy's sum."""
+    return reduced(primitive, x, axis, keepdims, dtype, widens)
+
+
+cdef Cell reduced(Primitive primitive, x, axis, keepdims, dtype, bint widens):
     cdef Value value = operand(x)
     cdef int type = value.type
     if dtype is not None:
@@ -177,3 +181,27 @@ def fetch_and_add(Cell target not None, amount):
     """Add in place and return the new value, with no gap for another thread when the tensor is small."""
     update_with(target, operators["add"].primitive, amount, "add")
     return retain(read(target))
+
+
+def selecting_method(Primitive primitive not None, dtype, bint one_axis, general):
+    """Tensor's ``max`` or one of its kin. It leaves the keywords that no primitive has to NumPy's function."""
+    @cython.binding(True)
+    def method(self, axis=None, out=None, keepdims=False, *more, **options):
+        if out is None and not more and not options and not (one_axis and isinstance(axis, tuple)):
+            return reduced(primitive, self, axis, keepdims, dtype, False)
+        if more:
+            return general(self, axis, out, keepdims, *more, **options)
+        return general(self, axis, out, keepdims=keepdims, **options)
+
+    return method
+
+
+def accumulating_method(Primitive primitive not None, general):
+    """The same for ``sum`` and ``prod``."""
+    @cython.binding(True)
+    def method(self, axis=None, dtype=None, out=None, keepdims=False, *more, **options):
+        if out is None and not more and not options:
+            return reduced(primitive, self, axis, keepdims, dtype, True)
+        return general(self, axis, dtype, out, keepdims, *more, **options)
+
+    return method

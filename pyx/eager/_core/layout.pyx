@@ -2,6 +2,9 @@
 
 cimport numpy as cnp
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 
 import numpy as np
 
@@ -17,6 +20,10 @@ DTYPES = tuple([
 cdef enum:
     NUMBERS = 24  # NumPy's built-in type numbers
 
+cdef extern from "Python.h":
+    PyTypeObject PyType_Type
+
+cdef dict by_class = {each: np.dtype(each) for each in (bool, int, float, complex, *[dtype.type for dtype in DTYPES])}
 cdef int by_number[NUMBERS]
 cdef int promotions[TYPE_COUNT][TYPE_COUNT]
 
@@ -58,8 +65,10 @@ cdef int type_numbered(int number) noexcept:
 
 
 cdef int type_of(object dtype) except -1:
+    if dtype is None:
+        return FLOAT64
     if not isinstance(dtype, cnp.dtype):
-        dtype = np.dtype(dtype)
+        dtype = by_class[dtype] if Py_TYPE(dtype) == &PyType_Type and dtype in by_class else np.dtype(dtype)
     cdef int type = type_numbered((<cnp.dtype>dtype).type_num)
     if type < 0:
         raise TypeError(
@@ -79,11 +88,32 @@ cdef int promote(int first, int second) except -1:
 
 
 cdef tuple as_tuple(const Py_ssize_t* numbers, int count):
-    return tuple([numbers[i] for i in range(count)])
+    cdef tuple found = PyTuple_New(count)
+    cdef int i
+    for i in range(count):
+        number = <object>numbers[i]
+        Py_INCREF(number)
+        PyTuple_SET_ITEM(found, i, number)
+    return found
+
+
+cdef list recent_shapes = [Shape()] * 64
 
 
 cdef object public_shape(const Py_ssize_t* dims, int ndim):
-    return Shape([dims[i] for i in range(ndim)])
+    # An instance of a subclass of tuple takes several times as long to make as to look up.
+    cdef size_t slot = ndim
+    cdef int i
+    for i in range(ndim):
+        slot = slot * 31 + dims[i]
+    slot = slot * 0x9E3779B97F4A7C15ULL >> 58
+    shape = recent_shapes[slot]
+    cdef bint same = PyTuple_GET_SIZE(shape) == ndim
+    for i in range(ndim if same else 0):
+        same &= <Py_ssize_t><object>PyTuple_GET_ITEM(shape, i) == dims[i]
+    if not same:
+        shape = recent_shapes[slot] = Shape(as_tuple(dims, ndim))
+    return shape
 
 
 cdef int check_rank(Py_ssize_t ndim) except -1:
@@ -100,7 +130,7 @@ cdef Py_ssize_t parse_dim(str operation, object dim) except? -1:
 
 cdef int parse_dims(str operation, object shape, Py_ssize_t* dims) except -1:
     cdef int count = 0
-    if not isinstance(shape, (tuple, list, range)) and not getattr(shape, "ndim", 0):
+    if type(shape) is int or (not isinstance(shape, (tuple, list, range)) and not getattr(shape, "ndim", 0)):
         dims[0] = parse_dim(operation, shape)
         return 1
     for dim in shape:

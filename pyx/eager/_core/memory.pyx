@@ -3,19 +3,21 @@
 from cpython.object cimport PyObject
 from libc.string cimport memcmp
 
+from eager._core cimport storage
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
 from eager._core.program cimport Program, new_program, sweep
-from eager._core.loops cimport cast_loop
+from eager._core.loops cimport cast_loop, copy_tile
 from eager._core.sharded cimport Pieces
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
 from eager._core.value cimport (
-    STRONG, UNMARKED, abstract, alias, allocate, allocate_ordered, extent, is_broadcast, is_contiguous, references,
-    stride_order,
+    STRONG, UNMARKED, abstract, alias, allocate, allocate_ordered, extent, in_host_memory, is_broadcast, is_contiguous,
+    references, step_along, stride_order,
 )
 
 cdef enum:
+    TINY = 64       # elements
     TRIFLE = 256    # bytes that cost less to copy again or to pin than to think about
 
 cdef list copiers = [None] * (TYPE_COUNT * TYPE_COUNT)
@@ -31,8 +33,25 @@ cdef Program new_copier(int source, int target):
     return program
 
 
+cdef inline bint is_tiny_copy(Value target, Value source) noexcept:
+    # One for which laying out a sweep would cost more than the copy. A rehearsal has to see every launch.
+    return (
+        0 < target.size <= TINY and target.ndim <= 2 and target.type == source.type and not storage.rehearsals
+        and in_host_memory(target) and in_host_memory(source)
+    )
+
+
 cdef int copy_into(Value target, Value source) except -1:
     cdef PyObject* operands[2]
+    cdef Py_ssize_t rows
+    if is_tiny_copy(target, source):
+        rows = target.dims[0] if target.ndim == 2 else 1
+        copy_tile(
+            target.data, step_along(target, -2), step_along(target, -1),
+            source.data, step_along(source, -2), step_along(source, -1),
+            rows, target.size // rows, itemsize(target.type),
+        )
+        return 0
     program = copiers[source.type * TYPE_COUNT + target.type]
     if program is None:
         program = new_copier(source.type, target.type)

@@ -14,8 +14,11 @@ from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
 from eager._core.layout cimport DTYPES, is_inexact, is_integer, public_shape
 from eager._core.value cimport Value, item_at
+from eager._core.views cimport permute, ravel, reshape, swap
 from eager._kernels.matmul cimport matmul
 from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
+
+import numpy as np
 
 from eager._core.functions import assign_with
 from eager._core.value import operators
@@ -158,6 +161,50 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
     def size(self):
         """The number of elements."""
         return self.value.size if self.root is None else self.path.size
+
+    @property
+    def T(self):
+        """A view with the axes reversed."""
+        return permute(self, None)
+
+    @property
+    def mT(self):
+        """A view with the last two axes exchanged."""
+        if (self.value.ndim if self.root is None else self.path.ndim) < 2:
+            raise ValueError(f"matrix_transpose: shape {self.shape} is no matrix or stack of matrices")
+        return swap(self, -1, -2)
+
+    @cython.binding(True)
+    def transpose(self, *axes):
+        """A view with the axes in the order given, or reversed."""
+        if len(axes) == 1 and type(axes[0]) is not int and (axes[0] is None or np.ndim(axes[0])):
+            return permute(self, axes[0] if axes[0] is None or len(axes[0]) else None)
+        return permute(self, axes or None)
+
+    @cython.binding(True)
+    def swapaxes(self, axis1, axis2):
+        """A view with two axes exchanged."""
+        return swap(self, axis1, axis2)
+
+    @cython.binding(True)
+    def reshape(self, *shape, order="C", copy=None):
+        """The tensor in another shape, given as one sequence or as separate lengths."""
+        if not shape:
+            raise TypeError("reshape: a shape is required")
+        wanted = shape[0] if len(shape) == 1 else shape
+        if order == "C":
+            return reshape(self, wanted, copy)
+        return np.reshape(self, wanted, order=order, **({} if copy is None else {"copy": copy}))
+
+    @cython.binding(True)
+    def ravel(self, order="C"):
+        """The elements along one axis: a view if they are contiguous, and a copy otherwise."""
+        return ravel(self) if order == "C" else np.ravel(self, order)
+
+    @cython.binding(True)
+    def flatten(self, order="C"):
+        """A copy of the elements along one axis."""
+        return reshape(self if order == "C" else np.ravel(self, order), -1, True)
 
     def __len__(self):
         if (self.value.ndim if self.root is None else self.path.ndim) == 0:

@@ -1,37 +1,43 @@
 """The view functions. Each takes a tensor and gives a view, or takes a value and gives a value."""
 
+from libc.stdint cimport uint64_t
+
 from eager._core.cell cimport Cell, new_root, path_of, put_in_c_order, read, root_of
 from eager._core.convert cimport as_tensor
 from eager._core.indexing cimport store, view_of
-from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, axis_index, checked_size, parse_dims
+from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, axis_index, check_rank, checked_size, parse_dims
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
-from eager._core.value cimport Value
+from eager._core.value cimport Value, is_contiguous
 from eager._kernels.assign cimport reshape as reshape_value, view
 
-from eager._core.cell import linked
+from eager._core.cell import is_c_ordered, linked
 
 
 cdef object subject(object x):
-    return x if isinstance(x, Value) else as_tensor(x)
+    return x if isinstance(x, (Cell, Value)) else as_tensor(x)
 
 
 cdef Path base_path(object x):
-    return whole((<Value>x).dims, (<Value>x).ndim) if isinstance(x, Value) else path_of(<Cell>x)
+    return path_of(<Cell>x) if isinstance(x, Cell) else whole((<Value>x).dims, (<Value>x).ndim)
 
 
 cdef object along(object x, Path path):
-    return view(<Value>x, path) if isinstance(x, Value) else view_of(<Cell>x, path)
+    return view_of(<Cell>x, path) if isinstance(x, Cell) else view(<Value>x, path)
 
 
-def permute(x, axes):
+cpdef object permute(x, axes):
     """``x`` with its axes in the order given, or reversed for None."""
     cdef int order[MAX_DIMS]
     cdef unsigned long long seen = 0
     x = subject(x)
     cdef Path path = base_path(x)
     cdef int i
-    axes = range(path.ndim - 1, -1, -1) if axes is None else tuple(axes)
+    if axes is None:
+        for i in range(path.ndim):
+            order[i] = path.ndim - 1 - i
+        return along(x, path.permuted(order))
+    axes = tuple(axes)
     if len(axes) != path.ndim:
         raise ValueError(f"permute_dims: axes {axes} do not match shape {path.shape}")
     for i in range(path.ndim):
@@ -40,6 +46,83 @@ def permute(x, axes):
             raise ValueError(f"permute_dims: axes {axes} name an axis twice")
         seen |= 1ULL << order[i]
     return along(x, path.permuted(order))
+
+
+cpdef object swap(x, first, second):
+    """``x`` with two axes exchanged."""
+    x = subject(x)
+    cdef Path base = base_path(x), path = base.derive(base.ndim)
+    cdef int one = axis_index("swapaxes", first, base.ndim), other = axis_index("swapaxes", second, base.ndim), i
+    for i in range(base.ndim):
+        path.copy_axis(i, base, other if i == one else one if i == other else i)
+    path.finish()
+    return along(x, path)
+
+
+cdef uint64_t chosen_axes(str operation, object axes, int ndim) except? 0:
+    cdef uint64_t chosen = 0, bit
+    for axis in axes if isinstance(axes, tuple) else (axes,):
+        bit = <uint64_t>1 << axis_index(operation, axis, ndim)
+        if chosen & bit:
+            raise ValueError(f"{operation}: axis {axes} names an axis twice")
+        chosen |= bit
+    return chosen
+
+
+def squeeze(x, axes):
+    """``x`` without an axis of length 1, a tuple of them, or with None all of them."""
+    x = subject(x)
+    cdef Path base = base_path(x)
+    cdef uint64_t gone = 0 if axes is None else chosen_axes("squeeze", axes, base.ndim)
+    cdef int kept = 0, i
+    for i in range(base.ndim):
+        if axes is None and base.dims[i] == 1:
+            gone |= <uint64_t>1 << i
+        elif gone >> i & 1 and base.dims[i] != 1:
+            raise ValueError(f"squeeze: axis {axes} of shape {base.shape} does not have length 1")
+        kept += not gone >> i & 1
+    cdef Path path = base.derive(kept)
+    kept = 0
+    for i in range(base.ndim):
+        if not gone >> i & 1:
+            path.copy_axis(kept, base, i)
+            kept += 1
+    path.finish()
+    return along(x, path)
+
+
+def expand(x, axes):
+    """``x`` with a new axis of length 1 at a position of the result, or at each of a tuple of them."""
+    x = subject(x)
+    cdef Path base = base_path(x), path
+    axes = tuple(axes) if isinstance(axes, tuple) else (axes,)
+    check_rank(base.ndim + len(axes))
+    path = base.derive(base.ndim + len(axes))
+    cdef uint64_t new = chosen_axes("expand_dims", axes, path.ndim)
+    cdef int old = 0, i
+    for i in range(path.ndim):
+        if new >> i & 1:
+            path.new_axis(i, 1)
+        else:
+            path.copy_axis(i, base, old)
+            old += 1
+    path.finish()
+    return along(x, path)
+
+
+def flip(x, axes):
+    """``x`` reversed along an axis, a tuple of them, or with None all of them."""
+    x = subject(x)
+    cdef Path base = base_path(x), path = base.derive(base.ndim)
+    cdef uint64_t turned = ~<uint64_t>0 if axes is None else chosen_axes("flip", axes, base.ndim)
+    cdef int i
+    for i in range(base.ndim):
+        path.copy_axis(i, base, i)
+        if turned >> i & 1 and base.dims[i] > 1:
+            path.advance(base, i, base.dims[i] - 1)
+            path.step[i] = -path.step[i]
+    path.finish()
+    return along(x, path)
 
 
 def broadcast(x, shape):
@@ -97,7 +180,22 @@ class Reshaped:
         store(root_of(base), path_of(base), reshape(value, base.shape, None))
 
 
-def reshape(x, shape, copy):
+cpdef object ravel(x):
+    """The elements of a tensor along one axis: a view if NumPy's array would be C-contiguous, and otherwise a copy."""
+    cdef Cell cell = as_tensor(x)
+    if cell.root is not None or cell.origin is not None or cell.value.ndim < 2 or not in_order(cell.value):
+        return reshape(cell, -1, None if is_c_ordered(cell) else True)
+    cdef Path path = path_of(cell).derive(1)
+    path.flat, path.dims[0], path.axis[0], path.step[0] = True, cell.value.size, 0, 1
+    path.finish()
+    return view_of(cell, path)
+
+
+cdef inline bint in_order(Value value) noexcept:
+    return value.data != NULL and value.size > 1 and is_contiguous(value)
+
+
+cpdef object reshape(x, shape, copy):
     """``x`` in another shape: a view where NumPy's would be one, unless ``copy`` insists either way."""
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef Py_ssize_t strides[MAX_DIMS]
@@ -105,7 +203,7 @@ def reshape(x, shape, copy):
     cdef Path base = base_path(x)
     cdef int ndim = infer_dims(base, shape, dims)
     cdef Path path = base.reshaped(dims, ndim), theirs = None
-    if isinstance(x, Value):
+    if not isinstance(x, Cell):
         return view(<Value>x, path)
     cdef Cell cell = <Cell>x, root = root_of(cell)
     cdef bint aliases = path is not None
@@ -119,7 +217,7 @@ def reshape(x, shape, copy):
         if theirs is not None and (path is None or path.flat):
             link = Reshaped(cell, as_tuple(dims, ndim))
             return linked(link, cell, link.read(), as_tuple(theirs.step, ndim))
-        if path.flat:
+        if path.flat and not in_order(root.value):
             put_in_c_order(root)
         return view_of(cell, path)
     if copy is not None and not copy:

@@ -1,0 +1,6 @@
+from typing import Any
+
+from eager._core.tensor import Tensor
+
+def real(x: Any, /) -> Tensor: ...
+def imag(x: Any, /) -> Tensor: ...

@@ -1,0 +1,65 @@
+"""New tensors in the common case: on the CPU, with nothing recording or sharding. Otherwise each gives None."""
+
+from libc.stdint cimport int64_t
+
+from eager._core cimport dispatch
+from eager._core.cell cimport Cell, new_root, path_of, root_of
+from eager._core.device cimport default_number
+from eager._core.dispatch cimport thread_state
+from eager._core.layout cimport INT64, MAX_DIMS, itemsize, parse_dims, type_of
+from eager._core.memory cimport copy_into
+from eager._core.path cimport Path
+from eager._core.value cimport LOOSE, Value, abstract, allocate, from_number, in_host_memory
+
+
+cdef enum:
+    # Between these sizes a recycled buffer is filled. Smaller ones are zeroed at once, and larger ones lazily.
+    FEW_BYTES = 1 << 15
+    MANY_BYTES = 1 << 20
+
+
+cdef inline bint is_common(object device) except -1:
+    return device is None and not dispatch.observers and not default_number() and thread_state().creator is None
+
+
+cdef Cell made(Value value, object number):
+    cdef bint zeroed = number == 0 and not FEW_BYTES <= value.size * itemsize(value.type) < MANY_BYTES
+    allocate(value, zeroed)
+    if number is not None and not zeroed:
+        copy_into(value, from_number(number))
+    return new_root(value, False)
+
+
+def filled(str operation not None, shape, number, dtype, device):
+    """A tensor of 0, 1, or for None of whatever its memory holds."""
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int ndim = parse_dims(operation, shape, dims)
+    return made(abstract(dims, ndim, type_of(dtype)), number) if is_common(device) else None
+
+
+def filled_like(x, number, dtype, device):
+    """The same with the shape of a plain tensor, and by default its dtype."""
+    if not isinstance(x, Cell) or not is_common(device):
+        return None
+    cdef Cell root = root_of(<Cell>x)
+    cdef Path path = path_of(<Cell>x)
+    if not in_host_memory(root.value) or root.for_ndarray or root.value.role == LOOSE:
+        return None
+    return made(abstract(path.dims, path.ndim, root.value.type if dtype is None else type_of(dtype)), number)
+
+
+def counted(start, stop, step, device):
+    """``arange`` of Python ints, in int64."""
+    cdef Py_ssize_t length, i
+    cdef int64_t first, stride
+    if not (type(start) is type(stop) is type(step) is int and step and is_common(device)):
+        return None
+    if max(abs(start), abs(stop), abs(step)) >> 48:
+        return None
+    length, first, stride = len(range(start, stop, step)), start, step
+    cdef Value value = abstract(&length, 1, INT64)
+    allocate(value)
+    cdef int64_t* numbers = <int64_t*>value.data
+    for i in range(length):
+        numbers[i] = first + i * stride
+    return new_root(value, False)

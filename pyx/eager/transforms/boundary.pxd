@@ -1,0 +1,22 @@
+from eager._core.dispatch cimport ThreadState, Trace
+from eager._core.value cimport Value
+
+
+cdef class Boundary:
+    cdef readonly str name
+    cdef readonly Trace trace
+    cdef public bint saw_tensor
+    cdef public object others       # the call's arguments, in which an ndarray could overlap a stand-in's
+    cdef object restore
+    cdef list loans
+    cdef ThreadState state
+
+    cpdef Value value_of(self, argument)
+    cpdef object stand_in(self, argument, Value value, bint write_back, without_axis=*)
+
+
+cpdef bint is_ndarray(leaf) except -1
+cpdef bint is_scalar(leaf) except -1
+cpdef Value output_value(str name, leaf)
+cpdef Value differentiable(str name, Value value)
+cpdef Value seed_for(str what, given, Value model)

@@ -1,0 +1,143 @@
+"""One call under a tape: from the arguments to the leaves, and from their cotangents to what the caller gets."""
+
+cimport cython
+
+from eager._core.cell cimport Cell
+from eager._core.convert cimport operand
+from eager._core.dispatch cimport Wrapper, current
+from eager._core.layout cimport is_complex
+from eager._core.memory cimport retain
+from eager._core.value cimport Value
+from eager.transforms.boundary cimport Boundary, differentiable, is_ndarray, is_scalar, output_value, seed_for
+
+from eager._core.cell import follow_weight
+from eager._core.convert import as_numpy, hold
+from eager._core.tape import Tape
+from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
+
+
+cdef class Taping(Boundary):
+    """A call under a tape, with the leaves that gradients are wanted for."""
+
+    cdef list watched
+    cdef list scalars
+
+    def __cinit__(self, str name not None, others):
+        self.name, self.trace, self.others = name, Tape(), others
+        self.watched, self.scalars = [], []
+
+    def __init__(self, name, others):
+        pass
+
+    cpdef watch(self, argument):
+        """What the function gets for a leaf of its arguments."""
+        cdef Wrapper tracked = self.trace.watch(differentiable(self.name, self.value_of(argument)))
+        self.watched.append(tracked.extra)
+        self.scalars.append(is_scalar(argument))
+        return self.stand_in(argument, tracked, not is_ndarray(argument))
+
+    cpdef watch_weights(self, weights):
+        cdef dict seen = {}
+        cdef Wrapper tracked
+        self.saw_tensor = True
+        for weight in weights:
+            if id(weight) not in seen:
+                value, trained = self.value_of(weight), weight.requires_grad
+                tracked = self.trace.watch(differentiable(self.name, value) if trained else value)
+                if trained:
+                    follow_weight(weight, tracked)
+                seen[id(weight)] = tracked.extra
+            self.watched.append(seen[id(weight)])
+            self.scalars.append(False)
+
+    cdef object delivered(self, Value value, bint scalar):
+        tensor = hold(current(value), scalar)
+        return tensor if self.saw_tensor else as_numpy(tensor)
+
+    cpdef list gradients(self, list outputs, list cotangents, bint consume):
+        """The gradient for each leaf, in the order of watching."""
+        cdef list found = self.trace.backward(outputs, cotangents, self.watched, consume=consume)
+        cdef Py_ssize_t i
+        for i in range(len(found)):
+            found[i] = hold(current(<Value>found[i]), self.scalars[i])
+        # Only now is each tensor its value's one owner, so that NumPy can have the memory.
+        return found if self.saw_tensor else [as_numpy(each) for each in found]
+
+
+cdef Value loss_value(str name, object output):
+    if isinstance(output, (tuple, list)):
+        raise TypeError(f"{name}: the function must return one scalar; to return more, pass has_aux=True")
+    cdef Value value = output_value(name, output)
+    if value.ndim:
+        raise TypeError(f"{name}: the function must return a scalar, not shape {value.shape}; sum it or use vjp")
+    if is_complex(value.type):
+        raise TypeError(f"{name}: the function must return a real number, not {value.dtype}; use vjp")
+    return value
+
+
+cpdef list positions_of(str name, argnums, Py_ssize_t count):
+    """The positions, from the left, that checked ``argnums`` name among so many arguments."""
+    cdef list positions = []
+    for position in () if argnums is None else (argnums,) if isinstance(argnums, int) else argnums:
+        if not -count <= position < count:
+            raise TypeError(f"{name}: argnums is {argnums}, but the call has {count} positional arguments")
+        if position % count in positions:
+            raise ValueError(f"{name}: argnums {argnums} names an argument twice")
+        positions.append(position % count)
+    return positions
+
+
+def differentiate(str name not None, f, argnums, weights, bint has_aux, bint with_value, tuple args not None, kwargs):
+    """One call of ``grad`` or ``value_and_grad``."""
+    cdef list positions = positions_of(name, argnums, len(args)), arguments = list(args), found, frozen = []
+    cdef Taping call = Taping(name, (args, kwargs))
+    cdef Py_ssize_t count = 0
+    with call:
+        for position in positions:
+            arguments[position] = tree_map(call.watch, args[position])
+        count = len(call.watched)
+        if weights is not None:
+            call.watch_weights(weights)
+        output = f(*arguments, **kwargs)
+        if has_aux:
+            if not isinstance(output, (tuple, list)) or len(output) != 2:
+                raise TypeError(f"{name}: with has_aux=True the function must return (value, aux)")
+            output, aux = output
+            frozen = [retain(operand(leaf)) if isinstance(leaf, Cell) else None for leaf in leaves(aux)]
+        loss = loss_value(name, output)
+    arguments = output = None
+    found = call.gradients([loss], [operand(1.0)], True)
+    grads = unflatten(tuple([args[position] for position in positions]), found)
+    if isinstance(argnums, int):
+        grads = grads[0]
+    if weights is not None:
+        grads = tuple(found[count:]) if argnums is None else (grads, tuple(found[count:]))
+    if has_aux:
+        aux = unflatten(aux, [
+            leaf if value is None else call.delivered(value, is_scalar(leaf)) for leaf, value in zip(leaves(aux), frozen)
+        ])
+    if not with_value:
+        return (grads, aux) if has_aux else grads
+    return (call.delivered(loss, True), aux) if has_aux else call.delivered(loss, True), grads
+
+
+cdef object outline_of(object tree):
+    return unflatten(tree, [0] * len(leaves(tree)))
+
+
+def linearize(f, tuple primals not None):
+    """One call of ``vjp``."""
+    cdef Taping call = Taping("vjp", primals)
+    with call:
+        output = f(*tree_map(call.watch, primals))
+        results = leaves(output)
+        values = [output_value("vjp", leaf) for leaf in results]
+    inputs, outputs = outline_of(primals), outline_of(output)
+
+    @cython.binding(True)
+    def pullback(cotangent):
+        given = matching_leaves("vjp: the cotangent", cotangent, outputs)
+        seeds = [seed_for("vjp: a cotangent", leaf, value) for leaf, value in zip(given, values)]
+        return unflatten(inputs, call.gradients(values, seeds, False))
+
+    return unflatten(outputs, [call.delivered(x, is_scalar(leaf)) for x, leaf in zip(values, results)]), pullback
