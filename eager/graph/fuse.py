@@ -4,16 +4,15 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
-from types import TracebackType
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
 
 from eager._core import cell
 from eager._core.convert import as_tensor, operand
-from eager._core.dispatch import dense, recorder, swap_recorder, thread_state
+from eager._core.dispatch import dense, swap_recorder
 from eager._core.host import shareable
-from eager._core.recorder import Recording
+from eager._core.recorder import Recording, Scope
 from eager._core.replay import Plan
 from eager._core.results import deliver
 from eager._core.tensor import Tensor
@@ -88,30 +87,17 @@ class _DryRun(_Fusion):
         return plan
 
 
-class Region:
+class Region(Scope):
     """Records this thread's operations until it ends. Inside another recording it does nothing.
 
     Without ``fusing`` its plans still drop dead work and reuse buffers, but each operation is a kernel.
     """
 
     def __init__(self, fusing: bool = True) -> None:
-        self._recorder = _Fusion if fusing else _Unfused
+        super().__init__(_Fusion if fusing else _Unfused)
 
     def __call__(self, f: Callable[..., Any]) -> "_Fused":
         return fuse(f)  # as `@fuse()`
-
-    def __enter__(self) -> Self:
-        outermost = recorder() is None and thread_state().inspector is None
-        thread_state().regions.append(outermost)
-        if outermost:
-            swap_recorder(self._recorder(tracing=False, isolated=False))
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if thread_state().regions.pop() and (finished := swap_recorder(None)) is not None:
-            finished.flush()
 
 
 class _Fused(FunctionLike):

@@ -14,6 +14,10 @@ from eager.graph.nodes import Graph, Kind
 # Leaves room for one more node's operands and result, and for an accumulator.
 _FULL = MOST_OPERANDS - 6
 
+# Ctrl-C waits for a kernel to end, so a CPU's group is closed once it is past both of these.
+_MANY_MEMBERS = 32
+_MANY_OPERATIONS = 2**26
+
 
 class Group:
     """Elementwise nodes over one shape, and perhaps the reduction of one of them: one pass over memory."""
@@ -24,6 +28,11 @@ class Group:
         self.inputs: dict[int, None] = {}  # an ordered set
         self.outputs: dict[int, None] = {}  # the members that something outside the group may still need
         self.fold: int | None = None
+
+    def is_full(self) -> bool:
+        count, space = len(self.members), self.space
+        is_long = count >= _MANY_MEMBERS and not space.device and count * space.size >= _MANY_OPERATIONS
+        return is_long or len(self.inputs) + len(self.outputs) > _FULL
 
 
 def schedule(graph: Graph, fusing: bool) -> list[Group | int]:
@@ -59,7 +68,7 @@ def schedule(graph: Graph, fusing: bool) -> list[Group | int]:
             for operand in node.reads:
                 if operand in home and (operand in stores or home[operand] is not by_shape.get(shape)):
                     close(home[operand])
-            if shape in by_shape and len(by_shape[shape].inputs) + len(by_shape[shape].outputs) > _FULL:
+            if shape in by_shape and by_shape[shape].is_full():
                 close(by_shape[shape])
             group = by_shape.get(shape) or by_shape.setdefault(shape, Group(space))
         for operand in node.reads:

@@ -1,19 +1,23 @@
 """From a graph to a plan: rehearse its steps, deciding which buffers each may overwrite."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from eager._core.callback import PYTHON_TASK
 from eager._core.dispatch import swap_recorder, thread_state
 from eager._core.memory import retain
-from eager._core.replay import Plan, Rehearsal, buffer_of, clashes, is_overwritable
+from eager._core.replay import Plan, Rehearsal, buffer_of, clashes, is_overwritable, layout_of
 from eager._core.value import Value
 from eager._kernels.fused import Kernel, blank, place_of, private_copy
 from eager.graph.buffers import pack
 from eager.graph.fusion import Group, schedule
 from eager.graph.listing import Line, listing, type_of
 from eager.graph.nodes import Graph, Kind, Recorded, is_write
+
+_LONGEST_TAIL = 2**28  # units of work, each of about a nanosecond or less
 
 
 def make_plan(
@@ -32,19 +36,25 @@ def make_plan(
     state = thread_state()
     outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
     try:
-        with Rehearsal() as rehearsal:
-            stand_ins = [rehearsal.input_like(value) for value in inputs]
-            # The stand-ins themselves must not count as owners of their buffers.
-            layouts = [rehearsal.layout_of(value) for value in stand_ins]
-            graph = Graph(layouts, recorded, results)
-            walk = _Walk(graph, schedule(graph, fusing), stand_ins, {*donated, *written}, written, rehearsal)
-            values = walk.run()
+        layouts = list(map(layout_of, inputs))
+        graph = Graph(layouts, recorded, results)
+        steps, guarded = schedule(graph, fusing), 0
+        while True:
+            with Rehearsal() as rehearsal:
+                stand_ins = [rehearsal.input_like(value) for value in inputs]
+                walk = _Walk(graph, steps, stand_ins, {*donated, *written}, written, rehearsal)
+                values = walk.run(guarded)
+            if guarded or not (guarded := walk.steps_to_guard()):
+                break
     finally:
         swap_recorder(outer)
         state.profiles = profiles
     numbers = list(range(1, len(inputs) + 1))
     places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
-    kernels = [(None if line.on_numbers else line.name, line.device, line.end) for line in walk.lines]
+    kernels = [
+        (None if line.on_numbers else line.name, line.device, line.end, bool(walk.overwritten_by(line)))
+        for line in walk.lines
+    ]
     plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep)
     plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, places, arenas)
     return plan
@@ -72,6 +82,8 @@ class _Walk:
         self.reserved = {k + 1: graph.lineage(graph.results[j]) for j, k in enumerate(written)}  # for these slots
         self.first_temporary = len(inputs) + 1
         self.risks = sum(node.fallible for node in graph.nodes.values())
+        self.guarding = False  # the current step may be interrupted, so it must leave the inputs alone
+        self.ends: list[int] = []  # the number of launches after each step
         self.spare: list[Value] = []  # donated inputs that nothing reads
         self.lines: list[Line] = []
         self.keep: list[Any] = list({node.primitive for node in graph.nodes.values()})  # they own programs too
@@ -103,7 +115,7 @@ class _Walk:
         if buffer in self.reserved and slot not in self.reserved[buffer]:
             return False
         # A step that raises must find the caller's tensors as they were.
-        protected = buffer in self.kept or (self.risks > 0 and buffer < self.first_temporary)
+        protected = buffer in self.kept or ((self.risks > 0 or self.guarding) and buffer < self.first_temporary)
         return buffer != 0 and not protected and is_overwritable(value)
 
     def _evict(self, slot: int) -> bool:
@@ -113,8 +125,30 @@ class _Walk:
         self._define(slot, value)
         return buffer_of(value) != before
 
-    def run(self) -> list[Value]:
+    def overwritten_by(self, line: Line) -> set[int]:
+        return {buffer for buffer in line.writes if 0 < buffer < self.first_temporary}
+
+    def steps_to_guard(self) -> int:
+        """How many steps a second walk must keep off the inputs, or 0 if this one's plan will do.
+
+        A plan that has overwritten an input must run to its end. So what follows may hold no Python, which Ctrl-C
+        would stop, and no more work than takes a moment, or than a few copies of those inputs would.
+        """
+        overwriting = [line for line in self.lines if self.overwritten_by(line)]
+        if not overwriting:
+            return 0
+        nbytes = sum(self.rehearsal.sizes[each] for each in set().union(*map(self.overwritten_by, overwriting)))
+        launches, allowance = self.rehearsal.launches, max(_LONGEST_TAIL, 4 * nbytes)
+        for i in range(len(launches) - 1, overwriting[0].end - 1, -1):
+            task, _, _, work = launches[i]
+            allowance -= work + 64
+            if task == PYTHON_TASK or allowance < 0:
+                return bisect(self.ends, i) + (task == PYTHON_TASK)
+        return 0
+
+    def run(self, guarded: int) -> list[Value]:
         for step in self.steps:
+            self.guarding = len(self.ends) < guarded
             needs = self._needs(step)
             self.uses.subtract(needs)
             start = len(self.rehearsal.launches)
@@ -131,6 +165,7 @@ class _Walk:
                 on_numbers = all(self.graph.specs[slot].weak for slot in made)
                 device = (self.graph.specs[step] if isinstance(step, int) else step.space).device
                 self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches), on_numbers))
+            self.ends.append(len(self.rehearsal.launches))
             made.clear()
             value = None
         start = len(self.rehearsal.launches)

@@ -8,12 +8,19 @@ from libc.string cimport memcpy
 
 from eager._core cimport pool, sharded
 from eager._core.device cimport check_holds
-from eager._core.dispatch cimport Deferred, Primitive, Recorder, Trace, force, items, run_observed, swap_recorder
+from eager._core.dispatch cimport (
+    Deferred, Primitive, Recorder, Trace, force, items, recorder, run_observed, swap_recorder, thread_state,
+)
 from eager._core.memory cimport retain
 from eager._core.replay cimport Plan
 from eager._core.sharded cimport SHARDED
 from eager._core.storage cimport forget_snapshot
 from eager._core.value cimport Value, describe_as, is_shared, references
+
+import gc
+
+from eager._core.replay import SPOILED
+from eager._core.storage import reclaimers
 
 
 cdef extern from "<unistd.h>" nogil:
@@ -48,6 +55,7 @@ cdef class Recording(Recorder):
     """
 
     cdef readonly bint shards   # it has recorded a sharded value
+    cdef bint failed            # its last flush raised
     cdef list entries
     cdef void* flusher
     cdef unsigned int flusher_generation
@@ -143,6 +151,7 @@ cdef class Recording(Recorder):
         cdef Py_ssize_t count = len(entries), number
         uses.extend([0] * (count + len(inputs)))
         for entry in entries:
+            PyErr_CheckSignals()
             numbers = []
             for operand in entry.operands:
                 number = number_of(operand, known, inputs)
@@ -184,11 +193,23 @@ cdef class Recording(Recorder):
         self.flusher, self.flusher_generation = me, pool.generation
         outer = swap_recorder(None)
         try:
+            self.failed = True
             self.run_entries(self.entries[:])
+            self.failed = False
         finally:
             self.flusher = NULL
             swap_recorder(outer)
         return 0
+
+    cdef bint is_wanted(self) noexcept:
+        # Whether anything but the entries holds one of their results.
+        cdef Py_ssize_t holders = 0
+        cdef Entry entry
+        for entry in self.entries:
+            holders += references(<PyObject*>entry.result) - 1
+            for operand in entry.operands:
+                holders -= type(operand) is Deferred and (<Deferred>operand).recorder is self
+        return holders > 0
 
     cdef int run_entries(self, list entries) except -1:
         # Reference counts tell which results someone still holds, and which inputs no one does.
@@ -213,13 +234,83 @@ cdef class Recording(Recorder):
         cdef Plan plan = self.plan_for(key, Description(structure, entries, inputs, wanted, donated))
         if plan is None or len(plan.inputs) != len(inputs) or not plan.suits(items(inputs)):
             raise RuntimeError("this plan was made for other inputs")
-        for i, found in zip(wanted, plan.run(items(inputs)), strict=True):
+        try:
+            values = plan.run(items(inputs))
+        except BaseException as error:
+            if SPOILED in getattr(error, "__notes__", ()):
+                for i in range(count):
+                    (<Entry>entries[i]).result.recorder = LOST
+                del self.entries[:count]
+            raise
+        for i, found in zip(wanted, values, strict=True):
             result = (<Entry>entries[i]).result
             memcpy(result.strides, found.strides, result.ndim * sizeof(Py_ssize_t))
             result.storage, result.offset, result.data = found.storage, found.offset, found.data
             result.recorder = None
         del self.entries[:count]
         return 0
+
+
+@cython.final
+cdef class Lost(Recorder):
+    # The recorder of results whose inputs a failed flush has overwritten: trying again would give wrong numbers.
+    cpdef int flush(self) except -1:
+        raise RuntimeError("this tensor's data was lost when a fused kernel failed while writing in place")
+
+
+cdef Lost LOST = Lost()
+
+# Recordings whose region ended with work pending. Each forms a cycle with its results, which the collector cannot see.
+cdef list stalled = []
+
+
+def drop_unwanted(*_collection):
+    """Free the stalled recordings whose results no one holds."""
+    cdef Recording recording
+    for recording in stalled[:]:
+        if recording.flusher == NULL and not recording.is_wanted() and recording in stalled:
+            stalled.remove(recording)
+            recording.entries = []
+
+
+reclaimers.append(drop_unwanted)
+
+
+cdef class Scope:
+    """A ``with`` block that records into a new ``kind`` of Recording, unless the thread records already.
+
+    Ctrl-C could stop an ``__exit__`` in Python at its first line, and leave the recorder on.
+    """
+
+    cdef object kind
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def __enter__(self):
+        cdef Recording recording = None
+        if recorder() is None and thread_state().inspector is None:
+            recording = self.kind(tracing=False, isolated=False)
+        thread_state().regions.append(recording is not None)
+        if recording is not None:
+            swap_recorder(recording)
+        return self
+
+    def __exit__(self, _kind, error, _traceback):
+        cdef Recording recording = swap_recorder(None) if thread_state().regions.pop() else None
+        if recording is None:
+            return
+        try:
+            # To run what is pending would make an interrupt wait for the work that it is meant to stop.
+            if error is None or not (recording.failed or isinstance(error, KeyboardInterrupt)):
+                recording.flush()
+        finally:
+            if recording.entries:
+                stalled.append(recording)
+                if drop_unwanted not in gc.callbacks:
+                    gc.callbacks.append(drop_unwanted)
+            if stalled:
+                drop_unwanted()
 
 
 cdef Py_ssize_t number_of(Value value, dict known, list inputs) except? -1:
@@ -233,7 +324,11 @@ cdef Py_ssize_t number_of(Value value, dict known, list inputs) except? -1:
 
 cdef list described(tuple structure, list entries):
     cdef Entry entry
-    return [(*node, spec_of(entry.result), entry.fallible) for node, entry in zip(structure, entries)]
+    cdef list nodes = []
+    for node, entry in zip(structure, entries):
+        PyErr_CheckSignals()
+        nodes.append((*node, spec_of(entry.result), entry.fallible))
+    return nodes
 
 
 @cython.final

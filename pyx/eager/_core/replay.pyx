@@ -1,12 +1,15 @@
 """Plans: the launches of a rehearsed run, replayed on other buffers in one ``nogil`` loop.
 
 Any kernel can be replayed, since each goes through ``launch`` with its addresses apart from its configuration.
+Until it first overwrites an input, a plan can stop and leave no trace, so that is when it looks for signals.
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from eager._core cimport dispatch
 from eager._core.device cimport device_storage, wait_for
@@ -18,15 +21,38 @@ from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_sh
 
 from time import perf_counter
 
+
+cdef extern from *:
+    "static _Thread_local double eager_next_poll;"
+    double eager_next_poll
+
 cdef enum:
     ABSOLUTE, FIRST_INPUT
 
 cdef enum:
     FEW_BUFFERS = 64
+    LAUNCH_WORK = 64
+    POLL_WORK = 1 << 20
+
+# The note on an exception that came too late to leave the inputs as they were.
+SPOILED = "The plan had begun to write in place, so the tensors that it writes are partly updated."
 
 
 cdef int clear(void* config, char** data) except -1 nogil:
     memset(data[0], 0, (<Py_ssize_t*>config)[0])
+    return 0
+
+
+cdef int poll(void* _config, char** _data) except -1 nogil:
+    # The GIL takes 5 ms to come back from a busy thread, so the clock decides whether to ask for it.
+    global eager_next_poll
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    cdef double seconds = now.tv_sec + 1e-9 * now.tv_nsec
+    if seconds >= eager_next_poll:
+        eager_next_poll = seconds + 0.1
+        with gil:
+            PyErr_CheckSignals()
     return 0
 
 
@@ -94,15 +120,20 @@ cdef class Rehearsal:
         if model.data == NULL or rehearsal() is not self:
             raise ValueError("a running rehearsal takes dense inputs")
         extent(model, &low, &high)
-        return placed_like(model, storage_on(model.device, high - low), 0)
+        return placed_like(model, storage_on(model.device, high - low), model.data - low)
 
-    def layout_of(self, Value value not None):
-        """A dense value's shape, dtype and strides, without its data."""
-        cdef Value layout = Value.__new__(Value)
-        describe_as(layout, value, 0)
-        if value.data != NULL:
-            memcpy(layout.strides, value.strides, value.ndim * sizeof(Py_ssize_t))
-        return layout
+
+def layout_of(Value value not None):
+    """A dense value's shape, dtype and strides, and the offset of its stand-in, without its data."""
+    cdef Value layout = Value.__new__(Value)
+    cdef char* low
+    cdef char* high
+    describe_as(layout, value, 0)
+    if value.data != NULL:
+        memcpy(layout.strides, value.strides, value.ndim * sizeof(Py_ssize_t))
+        extent(value, &low, &high)
+        layout.offset = value.data - low
+    return layout
 
 
 def buffer_of(Value value not None):
@@ -128,6 +159,7 @@ def clashes(Value source not None, Value target not None, bint read_first):
 
 
 cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) except -1 nogil:
+    # It leaves the cursor after the operands of the last call that it started.
     cdef char* data[MAX_OPERANDS]
     cdef Place* place = cursor[0]
     cdef Py_ssize_t call
@@ -136,14 +168,36 @@ cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) 
         for i in range(calls[call].count):
             data[i] = <char*>(<size_t>bases[place.buffer] + place.offset)
             place += 1
+        cursor[0] = place
         calls[call].task(calls[call].config, data)
-    cursor[0] = place
     return 0
+
+
+cdef tuple with_polls(list launches, list kernels):
+    # Both lists again, with a poll before a kernel wherever enough work has passed and no input is overwritten yet.
+    cdef list polled = [], renumbered = []
+    cdef Py_ssize_t start = 0, end, work = 0
+    cdef bint overwritten = False
+    for name, device, end, overwrites in kernels:
+        PyErr_CheckSignals()
+        if work >= POLL_WORK and not overwritten:
+            polled.append((<size_t>poll, b"", [], 0))
+            work = 0
+        overwritten |= overwrites
+        for each in launches[start:end]:
+            polled.append(each)
+            work += min(each[3] + LAUNCH_WORK, POLL_WORK)
+        renumbered.append((name, device, len(polled), overwrites))
+        start = end
+    return polled + launches[start:], renumbered
 
 
 @cython.final
 cdef class Plan:
-    """A finished rehearsal. ``offsets`` has an arena and a place in it for each buffer that is no input or result."""
+    """A finished rehearsal. ``offsets`` has an arena and a place in it for each buffer that is no input or result.
+
+    Each of ``kernels`` is ``(name, device, the number of launches up to its end, whether it overwrites an input)``.
+    """
 
     def __cinit__(
         self, Rehearsal rehearsed not None, list inputs not None, list results not None, dict offsets not None,
@@ -151,24 +205,28 @@ cdef class Plan:
     ):
         cdef Py_ssize_t used = 0, work = 0, i
         cdef Value value
-        self.inputs, self.kernels, self.arenas = inputs, kernels, arenas
-        self.keep = [keep, rehearsed.keep, rehearsed.launches]
+        launches, self.kernels = with_polls(rehearsed.launches, kernels)
+        self.inputs, self.arenas = inputs, arenas
+        self.keep = [keep, rehearsed.keep, launches]
         self.models = results
-        self.length = len(rehearsed.launches)
+        self.length = len(launches)
         self.homes = <Py_ssize_t*>PyMem_Malloc(len(results) * sizeof(Py_ssize_t) + 1)
         self.calls = <Call*>PyMem_Malloc(self.length * sizeof(Call) + 1)
-        self.places = <Place*>PyMem_Malloc(sum([len(each[2]) for each in rehearsed.launches]) * sizeof(Place) + 1)
+        self.places = <Place*>PyMem_Malloc(sum([len(each[2]) for each in launches]) * sizeof(Place) + 1)
         if self.calls == NULL or self.places == NULL or self.homes == NULL:
             raise MemoryError()
         numbers = {i + 1: FIRST_INPUT + i for i in range(len(inputs))}
         numbers[0] = ABSOLUTE
         for i, value in enumerate(results):
             self.homes[i] = numbers.setdefault(buffer_of(value), FIRST_INPUT + len(inputs) + i)
-        for i, (task, config, places, cost) in enumerate(rehearsed.launches):
+        for i, (task, config, places, cost) in enumerate(launches):
+            PyErr_CheckSignals()
             self.calls[i] = Call(<Task><size_t>task, <char*>config, len(places))
-            work += min(cost + 64, WORTH_RELEASING)
+            work += min(cost + LAUNCH_WORK, WORTH_RELEASING)
             for buffer, offset in places:
-                if buffer in numbers:
+                if 0 < buffer <= len(inputs):   # a replay counts from the input's first element
+                    self.places[used] = Place(numbers[buffer], offset - (<Value?>inputs[buffer - 1]).offset)
+                elif buffer in numbers:
                     self.places[used] = Place(numbers[buffer], offset)
                 else:
                     arena, start = offsets[buffer]
@@ -193,7 +251,7 @@ cdef class Plan:
         # Everything is allocated before anything runs, so that a MemoryError changes nothing.
         cdef char* few[FEW_BUFFERS]
         cdef char** bases = few
-        cdef Py_ssize_t count = len(self.inputs), buffer, i
+        cdef Py_ssize_t count = len(self.inputs), buffer, shift, i
         cdef list results = PyList_New(len(self.models)), arenas = None
         cdef Py_ssize_t first_arena = FIRST_INPUT + count + len(results)
         cdef Place* cursor = self.places
@@ -217,28 +275,45 @@ cdef class Plan:
                 source = placed_like(model, (<Value>items(results)[buffer - FIRST_INPUT - count]).storage, model.offset)
             elif buffer >= FIRST_INPUT:
                 source = <Value>inputs[buffer - FIRST_INPUT]
-                source = placed_like(model, source.storage, source.offset + model.offset)
+                shift = model.offset - (<Value>items(self.inputs)[buffer - FIRST_INPUT]).offset
+                source = placed_like(model, source.storage, source.offset + shift)
             else:
                 source = placed_like(model, model.storage, model.offset)
             put(results, i, source)
-        if dispatch.observers and thread_state().profiles:
-            run_profiled(self, bases)
-        elif self.heavy:
-            with nogil:
+        try:
+            if dispatch.observers and thread_state().profiles:
+                run_profiled(self, &cursor, bases)
+            elif self.heavy:
+                with nogil:
+                    run_calls(self.calls, self.length, &cursor, bases)
+            else:
                 run_calls(self.calls, self.length, &cursor, bases)
-        else:
-            run_calls(self.calls, self.length, &cursor, bases)
+        except BaseException as error:
+            if has_overwritten(self, cursor):
+                error.add_note(SPOILED)
+            raise
         return results
 
 
-cdef int run_profiled(Plan plan, char** bases) except -1:
-    cdef Place* cursor = plan.places
+cdef bint has_overwritten(Plan plan, Place* cursor) except -1:
+    cdef Place* place = plan.places
     cdef Py_ssize_t done = 0, end
-    for name, device, end in plan.kernels:
+    for _name, _device, end, overwrites in plan.kernels:
+        if overwrites:
+            return cursor > place
+        while done < end:
+            place += plan.calls[done].count
+            done += 1
+    return False
+
+
+cdef int run_profiled(Plan plan, Place** cursor, char** bases) except -1:
+    cdef Py_ssize_t done = 0, end
+    for name, device, end, _overwrites in plan.kernels:
         wait_for(device)
         start = perf_counter()
         with nogil:
-            run_calls(plan.calls + done, end - done, &cursor, bases)
+            run_calls(plan.calls + done, end - done, cursor, bases)
         wait_for(device)
         if name:
             report(name, device, perf_counter() - start)
