@@ -8,13 +8,19 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCES = Path("pyx")
-JOBS = os.cpu_count() or 1
+JOBS = int(os.environ.get("EAGER_BUILD_JOBS") or os.cpu_count() or 1)
 
 # Dropping errno and trap semantics lets sqrt and selects vectorise; neither changes a result.
 FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 # Inlined, the memset that clears each new object becomes a string instruction that is slow to start.
 FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
+# Integer arithmetic wraps, as NumPy's does. Python's own flags say so too, but CFLAGS replaces those.
+FLAGS += ["-fwrapv"]
+# Unlike CFLAGS these come last, so they can change the optimization level.
+OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
+HOT_LOOPS |= {"gufunc", "matrix_loops", "squares"}
+HOT_LOOPS |= {"mask", "scan", "sort"}
 
 
 def extension(source: Path) -> Extension:
@@ -28,8 +34,8 @@ def extension(source: Path) -> Extension:
         ],
         # Cython misses a module that is cimported as `from package cimport module`.
         depends=[str(path) for kind in ("*.h", "*.pxd") for path in SOURCES.rglob(kind)],
-        extra_compile_args=["-O3" if source.stem in HOT_LOOPS else "-O2", *FLAGS],
-        extra_link_args=["-pthread"],
+        extra_compile_args=["-O3" if source.stem in HOT_LOOPS else "-O2", *FLAGS, *OVERRIDES],
+        extra_link_args=["-pthread", *OVERRIDES],
     )
 
 

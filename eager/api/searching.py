@@ -13,11 +13,13 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import reshape
+from eager._kernels.mask import count_now, positions
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
 from eager.api import reductions
 from eager.api.arithmetic import as_operand
 from eager.primitives import lookup
+from eager.primitives.ordering import along_key
 
 __all__ = [
     "count_nonzero",
@@ -60,27 +62,22 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     >>> eager.take(eager.array([10, 20, 30]), [-1, 0, 0])
     Tensor([30, 10, 10])
     """
-    tensor, positions = as_operand(x), _positions("take", indices, "iub")
+    tensor, places = as_operand(x), _positions("take", indices, "iub")
     if tensor.ndim != 1 and (axis is None or tensor.ndim == 0):
         tensor = reshape(tensor, -1, None)
-    key: Any = positions if axis is None else (*[_ALL] * axis_index("take", axis, tensor.ndim), positions)
+    key: Any = places if axis is None else (_ALL,) * axis_index("take", axis, tensor.ndim) + (places,)
     return tensor[key]
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
     """For each line of ``x`` along ``axis``, its elements at the matching line of ``indices``, as from ``argsort``."""
-    tensor, positions = as_operand(x), _positions("take_along_axis", indices, "iu")
+    tensor, places = as_operand(x), _positions("take_along_axis", indices, "iu")
     if axis is None:
         tensor, axis = reshape(tensor, -1, None), 0
     ndim = tensor.ndim
-    if positions.ndim != ndim:
-        raise ValueError(f"take_along_axis: indices of shape {positions.shape} need as many axes as {tensor.shape}")
-    axis = axis_index("take_along_axis", axis, ndim)
-    key: list[Any] = [
-        positions if i == axis else np.arange(length).reshape(length, *[1] * (ndim - 1 - i))
-        for i, length in enumerate(tensor.shape)
-    ]
-    return tensor[tuple(key)]
+    if places.ndim != ndim:
+        raise ValueError(f"take_along_axis: indices of shape {places.shape} need as many axes as {tensor.shape}")
+    return tensor[along_key(tensor.shape, axis_index("take_along_axis", axis, ndim), places)]
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
@@ -88,16 +85,17 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     tensor = as_operand(x)
     if tensor.ndim == 0:
         raise ValueError("nonzero: a 0-d tensor has no axis to index; reshape it to (1,) first")
-    flags = peek(concrete(operand(tensor))).astype(bool, copy=False)
-    return tuple([beside(tensor, each) for each in flags.nonzero()])
+    value = operand(tensor)
+    found = positions(concrete(value), False)
+    if value.device or cell.is_loose(tensor):
+        return tuple([beside(tensor, peek(each)) for each in found])
+    return tuple(map(result, found))
 
 
 def count_nonzero(x: Any, /, axis: reductions.Axis = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are nonzero."""
-    value = operand(x)
-    if axis is None and not keepdims and is_at_hand(value):
-        return result(operand(np.int64(np.count_nonzero(peek(concrete(value))))))
-    return reductions.sum(cast(value, params=_BOOL), axis, keepdims=keepdims)
+    count = count_now(x) if axis is None and not keepdims else None
+    return reductions.sum(cast(operand(x), params=_BOOL), axis, keepdims=keepdims) if count is None else count
 
 
 def searchsorted(x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", sorter: Any = None) -> Tensor:

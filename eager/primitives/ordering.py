@@ -4,16 +4,23 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from eager._core.callback import on_arrays
 from eager._core.convert import hold, operand
 from eager._core.device import backend
-from eager._core.dispatch import Primitive
 from eager._core.functions import join
-from eager._core.memory import fresh, packed, restrided
-from eager._core.value import Value, spec
-from eager._core.views import narrow
+from eager._core.indexing import add_at
+from eager._core.memory import packed, restrided
+from eager._core.sharded import layout_of
+from eager._core.value import Value
+from eager._core.views import broadcast, flip, narrow
+from eager._kernels.assign import zeros_like
+from eager._kernels.pointwise import astype
+from eager._kernels.scan import LineGradient, Scan
+from eager._kernels.sort import Sorting
+from eager.primitives.elementwise import conj
+from eager.primitives.helpers import scale
+
+_SINGLE = np.dtype(np.float32)
 
 
 def whole_axis_labels(axis: int, count: int = 1) -> tuple[tuple[str, ...], str]:
@@ -22,40 +29,41 @@ def whole_axis_labels(axis: int, count: int = 1) -> tuple[tuple[str, ...], str]:
     return (labels,) * count, labels
 
 
-class AlongAxis(Primitive):
-    def infer(self, operands: list[Value], axis: int) -> Value:
-        return spec(operands[0].shape, operands[0].dtype)
+def widened(x: Value) -> Value:
+    return astype(x, params=_SINGLE) if x.dtype.char == "e" else x
 
+
+def pulled_back(gradient: Any, axes: int, x: Value, *others: Value) -> Value:
+    """A ``LineGradient``: by its kernel where that can run, and otherwise in other primitives."""
+    if x.dtype.char not in "fd" or x.device or layout_of(x) is not None:
+        return gradient.decompose([widened(each) for each in (x, *others)], axes)  # type: ignore[no-any-return]
+    return gradient(x, *others, params=axes)  # type: ignore[no-any-return]
+
+
+def products_before(x: Value, axis: int) -> Value:
+    """For each element, the product of those that come before it along an axis that is not empty."""
+    earlier = running_product(narrow(x, axis, 0, x.shape[axis] - 1), params=axis)
+    return join([zeros_like(narrow(x, axis, 0, 1)) + 1, earlier], axis, False)
+
+
+class _Running(Scan):
     def axes(self, operands: list[Value], axis: int) -> tuple[tuple[str, ...], str]:
         return whole_axis_labels(axis)
 
-
-class Scan(AlongAxis):
-    """float16 is accumulated in float32."""
-
-    ufunc: np.ufunc
-
-    def kernel(self, operands: list[Value], axis: int) -> Value:
-        (x,) = operands
-        wide = np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
-        if x.device:
-            inner = math.prod(x.shape[x.ndim + axis + 1 :])
-            return packed(backend(x.device).scan(self.ufunc.__name__, packed(x, wide), x.shape[axis], inner), x.dtype)
-        totals = fresh(x.shape, wide, 0)
-        on_arrays(lambda x, out: self.ufunc.accumulate(x, axis, wide, out), x, totals)
-        return packed(totals, x.dtype)
+    def on_device(self, x: Value, axis: int) -> Value:
+        inner = math.prod(x.shape[x.ndim + axis + 1 :])
+        totals: Value = backend(x.device).scan(self.ufunc.__name__, packed(x, x.dtype), x.shape[axis], inner)
+        return totals
 
 
-class RunningSum(Scan):
-    ufunc = np.add
-
+class RunningSum(_Running):
     def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], axis: int) -> list[Value]:
-        backwards = (..., slice(None, None, -1), *[slice(None)] * (-1 - axis))
-        return [operand(hold(self(operand(hold(cotangent)[backwards]), params=axis))[backwards])]
+        return [flip(self(flip(cotangent, axis), params=axis), axis)]
 
 
-class RunningProduct(Scan):
-    ufunc = np.multiply
+class RunningProduct(_Running):
+    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], axis: int) -> list[Value]:
+        return [pulled_back(running_product_grad, 1 << (-1 - axis), operands[0], cotangent)]
 
     def decompose(self, operands: list[Value], axis: int) -> Value:
         # Doubling the reach at each step takes only multiplications, so it is exact at zeros to every order.
@@ -67,6 +75,25 @@ class RunningProduct(Scan):
         return x
 
 
+class RunningProductGradient(LineGradient):
+    def decompose(self, operands: list[Value], axes: int) -> Value:
+        # What flows back to element i is `flow[i] + x[i + 1] * (what flows back to i + 1)`, solved by doubling.
+        shape, axis = np.broadcast_shapes(*[each.shape for each in operands]), -axes.bit_length()
+        x, flow = broadcast(conj(operands[0]), shape), broadcast(operands[1], shape)
+        length, reach = shape[axis], 1
+        if length <= 1:
+            return flow
+        links = narrow(x, axis, 1, length)
+        while reach < length:
+            kept = length - reach
+            earlier = narrow(flow, axis, 0, kept) + scale(links, narrow(flow, axis, reach, length))
+            flow = join([earlier, narrow(flow, axis, kept, length)], axis, False)
+            if kept > reach:
+                links = scale(narrow(links, axis, 0, kept - reach), narrow(links, axis, reach, kept))
+            reach *= 2
+        return scale(products_before(x, axis), flow)
+
+
 def _last_swapped(x: Value, axis: int) -> Value:
     shape, steps = list(x.shape), list(x.steps)
     for each in (shape, steps):
@@ -74,50 +101,37 @@ def _last_swapped(x: Value, axis: int) -> Value:
     return restrided(x, shape, steps)
 
 
-def _sorted_on_device(x: Value, axis: int, which: int) -> Value:
-    rows = packed(_last_swapped(x, axis), x.dtype)
-    return _last_swapped(backend(x.device).sort(rows, x.shape[axis])[which], axis)
+def along_key(shape: tuple[int, ...], axis: int, positions: Any) -> tuple[Any, ...]:
+    """The index that takes ``positions`` along one axis, and stays where it is along the others."""
+    key = [np.arange(length).reshape(length, *[1] * (len(shape) - 1 - i)) for i, length in enumerate(shape)]
+    key[axis] = positions
+    return tuple(key)
 
 
-class Argsort(AlongAxis):
-    """Stable, with NaN last."""
+class _Ordering(Sorting):
+    def axes(self, operands: list[Value], axis: int) -> tuple[tuple[str, ...], str]:
+        return whole_axis_labels(axis)
 
-    def infer(self, operands: list[Value], axis: int) -> Value:
-        return spec(operands[0].shape, np.int64)
-
-    def kernel(self, operands: list[Value], axis: int) -> Value:
-        (x,) = operands
-        if x.device:
-            return _sorted_on_device(x, axis, 1)
-        order = fresh(x.shape, np.int64, 0)
-        on_arrays(lambda x, out: np.copyto(out, x.argsort(axis, "stable")), x, order)
-        return order
+    def on_device(self, x: Value, axis: int) -> Value:
+        rows = packed(_last_swapped(x, axis), x.dtype)
+        return _last_swapped(backend(x.device).sort(rows, x.shape[axis])[self.positions], axis)
 
 
-def _sort_rows(x: NDArray[Any], out: NDArray[Any]) -> None:
-    # NumPy's unstable sort is many times faster, and among real numbers only the two zeros can tell.
-    out[...] = x
-    out.sort(stable=x.dtype.kind == "c")
-    if x.dtype.kind == "f" and (zeros := out == 0).any():
-        out[zeros] = x[x == 0]
+class Sort(_Ordering):
+    def _key(self, x: Value, axis: int) -> tuple[Any, ...]:
+        return along_key(x.shape, axis, argsort(x, params=axis))
+
+    def jvp(self, operands: list[Value], result: Value, tangents: list[Any], axis: int) -> Value:
+        return operand(hold(tangents[0])[self._key(operands[0], axis)])
+
+    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], axis: int) -> list[Value]:
+        total = hold(zeros_like(cotangent))
+        add_at(total, self._key(operands[0], axis), cotangent)
+        return [operand(total)]
 
 
-class Sort(AlongAxis):
-    def kernel(self, operands: list[Value], axis: int) -> Value:
-        (x,) = operands
-        if x.device:
-            return _sorted_on_device(x, axis, 0)
-        result = fresh(x.shape, x.dtype, 0)
-        on_arrays(_sort_rows, _last_swapped(x, axis), _last_swapped(result, axis))
-        return result
-
-    def decompose(self, operands: list[Value], axis: int) -> Value:
-        key: list[Any] = list(np.indices(operands[0].shape, sparse=True))
-        key[axis] = hold(argsort(operands[0], params=axis))
-        return operand(hold(operands[0])[tuple(key)])
-
-
-running_sum = RunningSum("cumulative_sum", linear=1)
-running_product = RunningProduct("cumulative_prod")
-argsort = Argsort("argsort", differentiable=False)
-sort = Sort("sort")
+running_sum = RunningSum("cumulative_sum", False)
+running_product = RunningProduct("cumulative_prod", True)
+running_product_grad = RunningProductGradient("cumulative_prod")
+argsort = _Ordering("argsort", True)
+sort = Sort("sort", False)

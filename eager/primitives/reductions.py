@@ -7,11 +7,13 @@ import numpy as np
 
 from eager._core.functions import join
 from eager._core.value import Value
-from eager._core.views import narrow, permute, reshape
+from eager._core.views import broadcast, flip, narrow, permute, reshape
 from eager._kernels.pointwise import astype
 from eager._kernels.reduce import ArgReduction, Reduction, spread, total
-from eager.primitives.elementwise import equal, isnan, logical_or
+from eager._kernels.scan import LineGradient
+from eager.primitives.elementwise import conj, equal, isnan, logical_or
 from eager.primitives.helpers import scale
+from eager.primitives.ordering import products_before, pulled_back
 
 Params = tuple[int, bool, np.dtype[Any]]
 
@@ -25,37 +27,61 @@ def _bound(dtype: np.dtype[Any], *, upper: bool) -> complex:
     return complex(infinity, infinity) if dtype.kind == "c" else infinity
 
 
+def _winners(x: Value, extreme: Value, axes: int) -> tuple[Value, Value]:
+    winners = logical_or(equal(x, extreme), isnan(x))
+    return winners, total(winners, params=(axes, True, np.promote_types(x.dtype, np.float32)))
+
+
+def _unspread(x: Value, axes: int) -> Value:
+    for k in range(axes.bit_length()):
+        x = narrow(x, -1 - k, 0, 1) if axes >> k & 1 and x.shape[-1 - k] else x
+    return x
+
+
 class Extreme(Reduction):
     """``max`` and ``min``: the elements that tie for the result share its gradient equally."""
 
     saves_result = True
 
-    def _shares(self, x: Value, result: Value, axes: int) -> tuple[Value, Value]:
-        winners = logical_or(equal(x, spread(result, x, axes)), isnan(x))
-        count = total(winners, params=(axes, True, np.promote_types(x.dtype, np.float32)))
-        return winners, count
-
     def jvp(self, operands: list[Value], result: Value, tangents: list[Any], params: Params) -> Value:
-        winners, count = self._shares(operands[0], result, params[0])
+        winners, count = _winners(operands[0], spread(result, operands[0], params[0]), params[0])
         return total(scale(tangents[0], winners), params=params) / reshape(count, result.shape, None)
 
     def vjp(
         self, operands: list[Value], result: Value, cotangent: Value, wanted: list[bool], params: Params
     ) -> list[Value]:
-        winners, count = self._shares(operands[0], result, params[0])
-        return [scale(reshape(cotangent, count.shape, None) / count, winners)]
+        x, axes = operands[0], params[0]
+        return [pulled_back(extreme_grad, axes, x, spread(cotangent, x, axes), spread(result, x, axes))]
+
+
+class ExtremeGradient(LineGradient):
+    def decompose(self, operands: list[Value], axes: int) -> Value:
+        x, cotangent, extreme = operands
+        winners, count = _winners(x, extreme, axes)
+        return scale(_unspread(cotangent, axes) / count, winners)
+
+
+def _reduced_last(ndim: int, axes: int) -> list[int]:
+    return sorted(range(ndim), key=lambda axis: axes >> (ndim - 1 - axis) & 1)
 
 
 class Product(Reduction):
+    """Its derivatives only multiply, so they are exact at zeros to every order, which result / x is not."""
+
+    def vjp(
+        self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Params
+    ) -> list[Value]:
+        axes, _, dtype = params
+        x = operands[0] if operands[0].dtype == dtype else astype(operands[0], params=dtype)
+        return [pulled_back(product_grad, axes, x, spread(cotangent, x, axes))]
+
     def decompose(self, operands: list[Value], params: Params) -> Value:
-        # A tree of multiplications is exact at zeros to every order, which result / x is not.
         (x,) = operands
         axes, _, dtype = params
         result = self.result_spec(operands, params)
         if x.size == 0:
             return total(x, params=params) + 1
-        order = sorted(range(x.ndim), key=lambda axis: axes >> (x.ndim - 1 - axis) & 1)
-        rows = reshape(permute(astype(x, params=dtype), order), (result.size, -1), None)
+        rows = reshape(permute(astype(x, params=dtype), _reduced_last(x.ndim, axes)), (result.size, -1), None)
         while (length := rows.shape[1]) > 1:
             half = length // 2
             pairs = narrow(rows, 1, 0, half) * narrow(rows, 1, half, 2 * half)
@@ -63,6 +89,20 @@ class Product(Reduction):
         return reshape(rows, result.shape, None)
 
 
+class ProductGradient(LineGradient):
+    def decompose(self, operands: list[Value], axes: int) -> Value:
+        x, cotangent = operands
+        if x.size == 0:
+            return broadcast(cotangent, np.broadcast_shapes(x.shape, cotangent.shape))
+        order = _reduced_last(x.ndim, axes)
+        moved = permute(conj(x), order)
+        rows = reshape(moved, (*moved.shape[: x.ndim - axes.bit_count()], -1), None)
+        others = scale(products_before(rows, -1), flip(products_before(flip(rows, -1), -1), -1))
+        return scale(cotangent, permute(reshape(others, moved.shape, None), np.argsort(order).tolist()))
+
+
+extreme_grad = ExtremeGradient("extreme")
+product_grad = ProductGradient("prod")
 largest = Extreme("max", np.maximum, lambda dtype: _bound(dtype, upper=False))
 smallest = Extreme("min", np.minimum, lambda dtype: _bound(dtype, upper=True))
 product = Product("prod", np.multiply, lambda dtype: 1)

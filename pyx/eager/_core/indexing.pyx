@@ -1,35 +1,41 @@
 """NumPy's basic, integer-array and boolean indexing, for reads and writes."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from eager._core cimport dispatch
 from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, strides_along, write
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport Primitive, apply_list, concrete, items
-from eager._core.host cimport borrow, peek
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
-from eager._core.memory cimport retain, reusable
+from eager._core.memory cimport copy_into, overlaps, retain, reusable
 from eager._core.path cimport whole
 from eager._core.sharded cimport layout_of
-from eager._core.value cimport abstract, allocate, in_host_memory, is_shared, item_at, references
+from eager._core.value cimport LOOSE, abstract, allocate, in_host_memory, is_shared, item_at, references
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
-from eager._kernels.pointwise cimport cast
+from eager._kernels.pointwise cimport cast, check_fits
 
 import numpy as np
 
 from eager._core.cell import linked
 from eager._core.value import operators
+from eager._kernels.mask import place, positions, selected
+
+cnp.import_array()
 
 
 cdef extern from "Python.h":
     # With no exception class this cannot fail on an int: it saturates.
     Py_ssize_t clamped "PyNumber_AsSsize_t"(PyObject* number, PyObject* exception) noexcept
+
+cdef enum:
+    BRIEF = 4096    # elements that a kernel gets through without releasing the GIL
 
 INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid indices, not {}"
@@ -55,7 +61,7 @@ cdef object normalised(object item, list picks):
     cdef Value value
     if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
         return item
-    if not isinstance(item, (Cell, np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
+    if not isinstance(item, Cell) and not isinstance(item, (np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
         return PyNumber_Index(item)
     try:
         value = operand(item)
@@ -197,19 +203,62 @@ cdef Key parse(Path base, object key):
     return parsed
 
 
-cdef list integer_indices(Key key):
+cdef list integer_indices(Key key, Cell root):
+    # One mask over axes that merge gives one index into them all, and the key's path is merged to match.
     cdef list indices = []
     cdef Value array
+    cdef Path merged = merged_path(key) if layout_of(root.value) is None and not root.watched else None
     for array in key.arrays:
         if array.type == BOOL:
-            indices.extend([borrow(each) for each in np.atleast_1d(peek(concrete(array))).nonzero()])
+            indices.extend(positions(concrete(array), merged is not None))
         else:
             indices.append(array)
+    if merged is not None:
+        key.path = merged
     return indices
 
 
-cdef int index_rank(list indices) except -1:
-    return max([(<Value>index).ndim for index in indices])
+cdef Path merged_path(Key key):
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int i
+    if key.covered < 2 or len(key.arrays) > 1 or (<Value>key.arrays[0]).size == 0:
+        return None
+    dims[0] = (<Value>key.arrays[0]).size
+    for i in range(key.covered, key.path.ndim):
+        dims[1 + i - key.covered] = key.path.dims[i]
+    return key.path.reshaped(dims, 1 + key.path.ndim - key.covered)
+
+
+cdef tuple selection_params(Key key, list indices):
+    cdef int rank = 0
+    for index in indices:
+        rank = max(rank, (<Value>index).ndim)
+    if len(key.arrays) == 1 and (<Value>key.arrays[0]).type == BOOL:
+        return key.path, rank, "distinct"
+    return key.path, rank
+
+
+cdef inline bint is_plain(Cell root) noexcept:
+    # Its data is in host memory, and nothing follows, records or redirects it.
+    return in_host_memory(root.value) and not root.watched and root.origin is None and not dispatch.observers
+
+
+cdef Value whole_mask(Cell cell, Cell root, object key):
+    # The key's value if it is a mask over every axis, and it and the tensor are plain. Otherwise None.
+    cdef Value mask
+    if not is_plain(root) or root.for_ndarray:
+        return None
+    if isinstance(key, Cell):
+        if not is_plain(root_of(<Cell>key)) or root_of(<Cell>key).value.type != BOOL:
+            return None
+    elif not cnp.PyArray_CheckExact(key) or cnp.PyArray_TYPE(key) != cnp.NPY_BOOL:
+        return None
+    mask = operand(key)
+    if mask.ndim == 0 or mask.ndim != (root.value.ndim if cell is root else cell.path.ndim) or mask.role == LOOSE:
+        return None
+    if memcmp(mask.dims, root.value.dims if cell is root else cell.path.dims, mask.ndim * sizeof(Py_ssize_t)):
+        return None
+    return mask
 
 
 cdef Value moved(Value value, int count, int shift):
@@ -233,10 +282,12 @@ cdef Value without_leading_ones(Value source, int ndim, object shape):
 
 cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value source) except -1:
     cdef Py_ssize_t dims[MAX_DIMS]
-    cdef int rank = index_rank(indices), i
+    cdef tuple params = selection_params(key, indices)
+    cdef int rank = params[1], i
     cdef int ndim = rank + key.path.ndim - len(indices)
     check_rank(ndim)
-    source = without_leading_ones(source, ndim, f"a selection with {ndim} axes")
+    if source.ndim > ndim:
+        source = without_leading_ones(source, ndim, f"a selection with {ndim} axes")
     if key.position and rank and source.ndim:
         for i in range(ndim):
             dims[i] = 1 if i < ndim - source.ndim else source.dims[i - ndim + source.ndim]
@@ -244,7 +295,7 @@ cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value so
     cdef list operands = [None, source, *indices]
     cdef PyObject* places[MAX_DIMS + 2]
     memcpy(places, items(operands), len(operands) * sizeof(PyObject*))
-    return write(root, primitive, places, len(operands), (key.path, rank), 0)
+    return write(root, primitive, places, len(operands), params, 0)
 
 
 @cython.final
@@ -284,7 +335,7 @@ cdef char* element_of(Cell cell, Cell root, object key) noexcept:
     cdef Py_ssize_t count = 1, offset = 0, index, length
     cdef Py_ssize_t* strides = root.value.strides
     cdef int i
-    if not in_host_memory(root.value) or root.watched or root.origin is not None or dispatch.observers:
+    if not is_plain(root):
         return NULL
     if type(key) is tuple:
         parts = items(key)
@@ -377,14 +428,18 @@ cdef object get_item(Cell cell, object key):
         base = path_of(cell)
         if base.ndim > 1:
             return new_view(cell, row_path(base, position_on(key, base.dims[0], 0)))
+    value = whole_mask(cell, root, key)
+    if value is not None:
+        return new_root(selected(read(cell), value), False)
     cdef Key parsed = parse(path_of(cell), key)
     if parsed.element:
         return new_root(retain(view(read(root), parsed.path)), True)
     if parsed.arrays is None:
         return view_of(cell, parsed.path)
-    cdef list indices = integer_indices(parsed)
-    cdef int rank = index_rank(indices)
-    value = apply_list(GATHER, [read(root), *indices], (parsed.path, rank), False)
+    cdef list indices = integer_indices(parsed, root)
+    cdef tuple params = selection_params(parsed, indices)
+    cdef int rank = params[1]
+    value = apply_list(GATHER, [read(root), *indices], params, False)
     if parsed.picks and (value.ndim or parsed.ellipsis):
         parsed.arrays = [retain(index) for index in indices]
         return linked(Pick(root, parsed), cell, value, strides_along(root, parsed.path)[parsed.covered:])
@@ -398,10 +453,34 @@ cdef Value source_for(Cell root, object data):
     return source
 
 
+cdef inline bint is_alone(Cell root) noexcept:
+    return root.writer == NULL and (references(<PyObject*>root.value) == 1 or is_shared(root.value))
+
+
+cdef bint store_directly(Cell root, Path path, Value source) except -1:
+    # A small write to a plain tensor with one owner needs neither the lock nor a new value.
+    cdef int i
+    if path.size > BRIEF or path.broadcasts or not (is_plain(root) and in_host_memory(source) and is_alone(root)):
+        return False
+    for i in range(1, source.ndim + 1):
+        if source.dims[source.ndim - i] != path.dims[path.ndim - i] and source.dims[source.ndim - i] != 1:
+            return False
+    if root.value.weak or not reusable(root.value) or (is_shared(root.value) and overlaps(root.value, source)):
+        return False
+    cdef Value target = root.value if path.is_whole() else path.locate(root.value)
+    if target is None or source is root.value:
+        return False
+    check_fits(source, target.type)
+    copy_into(target, source)
+    return True
+
+
 cdef int store(Cell root, Path path, Value source) except -1:
     cdef PyObject* operands[2]
     if source.ndim > path.ndim:
         source = without_leading_ones(source, path.ndim, path.shape)
+    if store_directly(root, path, source):
+        return 0
     operands[1] = <PyObject*>source
     return write(root, UPDATE, operands, 2, path, 0)
 
@@ -433,7 +512,7 @@ cdef bint blend(Cell root, Key key, Value source) except -1:
 cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
     cdef int type = root.value.type
     cdef char* address
-    if root.writer != NULL or (references(<PyObject*>root.value) != 1 and not is_shared(root.value)):
+    if not is_alone(root):
         return False
     address = element_of(cell, root, key)
     if address == NULL or not reusable(root.value):
@@ -453,6 +532,15 @@ cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
     return True
 
 
+cdef bint store_masked(Cell root, Path path, Value mask, Value source) except -1:
+    cdef PyObject* operands[3]
+    if source.ndim > 1 or not in_host_memory(source) or (source.size == 1 and path.size > BRIEF):
+        return False
+    operands[1], operands[2] = <PyObject*>source, <PyObject*>mask
+    write(root, place, operands, 3, path, 0)
+    return True
+
+
 cdef int set_item(Cell cell, object key, object data) except -1:
     cdef Cell root = root_of(cell)
     if cell.scalar and isinstance(key, Cell) and key.ndim == 0 and root_of(<Cell>key).value.type == BOOL:
@@ -464,18 +552,24 @@ cdef int set_item(Cell cell, object key, object data) except -1:
         check_writable(cell, "item assignment")
     if set_element(cell, root, key, data):
         return 0
+    if key is Ellipsis and not (isinstance(data, Cell) and (<Cell>data).root is root):
+        return store(root, path_of(cell), operand_as(data, root))
+    cdef Value mask = whole_mask(cell, root, key), source = None if mask is None else operand_as(data, root)
+    if mask is not None and is_plain(root) and store_masked(root, path_of(cell), mask, source):
+        return 0
     cdef Key parsed = parse(path_of(cell), key)
     if isinstance(data, Cell) and (<Cell>data).root is root and parsed.arrays is None:
         if parsed.path.equals((<Cell>data).path):
             return 0    # the second half of `x[i] += y`
-    cdef Value source = operand_as(data, root)
+    if source is None:
+        source = operand_as(data, root)
     if parsed.element and source.ndim:
         raise ValueError(f"cannot write shape {source.shape} into one element")
     if parsed.arrays is None:
         return store(root, parsed.path, source)
     if blend(root, parsed, source):
         return 0
-    return scatter(SCATTER, root, parsed, integer_indices(parsed), source)
+    return scatter(SCATTER, root, parsed, integer_indices(parsed, root), source)
 
 
 cdef Value operand_as(object data, Cell root):
@@ -494,4 +588,4 @@ def add_at(Cell cell not None, key, data):
     if parsed.arrays is None:
         set_item(cell, key, get_item(cell, key) + data)
     else:
-        scatter(SCATTER_ADD, root, parsed, integer_indices(parsed), operand_as(data, root))
+        scatter(SCATTER_ADD, root, parsed, integer_indices(parsed, root), operand_as(data, root))

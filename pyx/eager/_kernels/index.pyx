@@ -1,22 +1,27 @@
-"""Integer-array indexing: ``gather``, ``scatter`` and ``scatter_add``."""
+"""Integer-array indexing: ``gather``, ``scatter`` and ``scatter_add``.
+
+A third parameter, after the path and the rank, promises that the indices name no element twice.
+"""
 
 cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memchr
 
+from eager._core cimport dispatch
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, recorder
 from eager._core.host cimport peek
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, itemsize, magnitude, merge_dims
-from eager._core.loops cimport InnerLoop, Loop, Pair, copy_tile, ufunc_loop, word
+from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, copy_tile, ufunc_loop, word
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
 from eager._core.value cimport (
     Value, abstract, allocate, allocate_ordered, device_of, in_host_memory, is_contiguous, is_shared, references,
-    step_along,
+    step_along, stride_order,
 )
 from eager._kernels.assign cimport reshape, writable, zero
 from eager._kernels.pointwise cimport check_fits
@@ -56,25 +61,41 @@ cpdef int out_of_bounds(int64_t index, Py_ssize_t length) except -1 with gil:
     raise IndexError(f"index {index} is out of bounds for an axis of size {length}")
 
 
-cdef int add_offsets(void* config, char** data) except -1 nogil:
+cdef cloned_void offsets_of(Bounds bounds, int64_t* indices, int64_t* offsets, bint* outside) noexcept nogil:
     # Each index is read once, so memory that NumPy changes meanwhile cannot get past the check.
-    cdef Bounds bounds = (<Bounds*>config)[0]
-    cdef int64_t* indices = <int64_t*>data[0]
-    cdef int64_t* offsets = <int64_t*>data[1]
-    cdef int64_t index, wrapped
+    cdef uint64_t wrapped, furthest = 0
     cdef Py_ssize_t i
     for i in range(bounds.count):
-        index = indices[i]
-        wrapped = index + bounds.length if index < 0 else index
-        if <uint64_t>wrapped >= <uint64_t>bounds.length:
-            return out_of_bounds(index, bounds.length)
+        wrapped = indices[i]
+        wrapped += bounds.length if <int64_t>wrapped < 0 else 0
+        furthest = max(furthest, wrapped)
         offsets[i] = wrapped * bounds.step + (0 if bounds.first else offsets[i])
-    return 0
+    outside[0] = bounds.count and furthest >= <uint64_t>bounds.length
+
+
+cdef int add_offsets(void* config, char** data) except -1 nogil:
+    cdef Bounds bounds = (<Bounds*>config)[0]
+    cdef int64_t* indices = <int64_t*>data[0]
+    cdef Py_ssize_t i = 0
+    cdef bint outside
+    offsets_of(bounds, indices, <int64_t*>data[1], &outside)
+    if not outside:
+        return 0
+    while i < bounds.count - 1 and -bounds.length <= indices[i] < bounds.length:
+        i += 1
+    return out_of_bounds(indices[i], bounds.length)
 
 
 cdef inline void move_words(word* other, int mode, Axis axis, char* offsets, char* base) noexcept nogil:
     cdef Py_ssize_t i
     cdef word* place
+    if axis.base == 0 and axis.offsets == sizeof(int64_t) and axis.other == sizeof(word):
+        for i in range(axis.length):
+            if mode == READ:
+                other[i] = (<word*>(base + (<int64_t*>offsets)[i]))[0]
+            else:
+                (<word*>(base + (<int64_t*>offsets)[i]))[0] = other[i]
+        return
     for i in range(axis.length):
         place = <word*>(base + i * axis.base + (<int64_t*>(offsets + i * axis.offsets))[0])
         if mode == READ:
@@ -156,6 +177,18 @@ cdef int move_all(void* config, char** data) except -1 nogil:
     return parallel_for(move_chunk, &job, job.move.chunks)
 
 
+cdef bint may_overlap_itself(Value value) noexcept:
+    cdef int order[MAX_DIMS]
+    cdef Py_ssize_t reach = 0
+    cdef int i
+    stride_order(value, order)
+    for i in range(value.ndim - 1, -1, -1):
+        if value.dims[order[i]] > 1 and magnitude(value.strides[order[i]]) <= reach:
+            return True
+        reach += (value.dims[order[i]] - 1) * magnitude(value.strides[order[i]])
+    return False
+
+
 @cython.final
 cdef class Selection:
     # The geometry of one gather or scatter.
@@ -163,6 +196,7 @@ cdef class Selection:
     cdef PyObject** indices
     cdef int count              # of index operands
     cdef int lead, rank, rest   # the selection's leading, index and remaining axes
+    cdef bint distinct          # no element is named twice
     cdef Value shape
 
     cdef Value offsets(self, Value located):
@@ -260,8 +294,11 @@ cdef class Selection:
         if move.ndim == 0:
             move.axes[0] = Axis(1, 0, 0, 0)
             move.ndim = 1
-        # Writes keep their order, on which duplicates depend.
-        move.chunks = min(chunks_for(2 * self.shape.size), move.axes[0].length) if mode == READ else 1
+        # Writes that may meet keep their order, on which duplicates depend.
+        move.chunks = min(chunks_for(2 * self.shape.size), move.axes[0].length)
+        if mode != READ and move.chunks > 1:
+            if not (self.distinct or move.axes[0].offsets == 0) or may_overlap_itself(located):
+                move.chunks = 1
         if mode == ADD:
             if add_loops[located.type] is None:
                 add_loops[located.type] = ufunc_loop(np.add, (located.dtype,) * 3)
@@ -277,7 +314,8 @@ cdef Selection select(Primitive primitive, PyObject** operands, int count, int s
     cdef Selection selection = Selection.__new__(Selection)
     cdef Value base, values, index
     cdef int base_lead, ndim, i
-    selection.path, selection.rank = params
+    selection.path, selection.rank = (<tuple?>params)[0], (<tuple>params)[1]
+    selection.distinct = len(<tuple>params) > 2
     if selection.path is None or not 0 <= selection.rank <= MAX_DIMS:
         raise TypeError(f"{primitive.name} takes a path and the rank of its indices")
     expect(primitive, count, skip + 1, skip + selection.path.ndim)
@@ -392,15 +430,16 @@ cdef class Scatter(Primitive):
 
     cdef int pull(self, Pull step, object cotangent) except -1:
         cdef list indices = as_list(step.operands + 2, step.count - 2)
-        cdef Value picked, winners
+        cdef Value picked, winners = None
         cdef Py_ssize_t dims[MAX_DIMS]
         cdef Path path = step.params[0]
         cdef int i
         cdef bint owned
         if step.wants(1):
             picked = apply_list(GATHER, [cotangent, *indices], step.params, False)
-            if self.mode == WRITE and step.params[1]:
+            if self.mode == WRITE and step.params[1] and len(step.params) == 2:
                 winners = apply_list(LAST_WRITE, indices, (path.shape[:len(indices)], step.params[1]), False)
+            if winners is not None and not surely_all(winners):
                 for i in range(winners.ndim + path.ndim - len(indices)):
                     dims[i] = winners.dims[i] if i < winners.ndim else 1
                 winners = reshape(winners, dims, winners.ndim + path.ndim - len(indices))
@@ -412,6 +451,10 @@ cdef class Scatter(Primitive):
             owned = references(<PyObject*>cotangent) == 1
             step.give(0, apply_list(self, [cotangent, zero((<Value>cotangent).type), *indices], step.params, owned))
         return 0
+
+
+cdef bint surely_all(Value flags) noexcept:
+    return in_host_memory(flags) and not dispatch.observers and memchr(flags.data, 0, flags.size) == NULL
 
 
 cdef int mark_last(void* config, char** data) except -1 nogil:

@@ -2,25 +2,25 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply1, as_list, expect
 from eager._core.host cimport borrow
-from eager._core.launch cimport launch
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, axis_index, is_complex,
+    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, axis_index, is_complex,
     is_inexact, itemsize, type_of,
 )
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, new_loop, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, new_loop, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
-from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.program cimport new_program, sweep
-from eager._core.value cimport abstract, alias, allocate, is_contiguous
+from eager._core.value cimport abstract, alias, allocate, allocate_ordered, stride_order
 from eager._kernels.assign cimport view
 
 import numpy as np
+
+include "lines.pxi"
 
 cnp.import_array()
 
@@ -38,12 +38,19 @@ ctypedef fused real:
     float
     double
 
+ctypedef fused ordered:
+    float
+    double
+    int32_t
+    int64_t
+
 ctypedef const Py_ssize_t* Sizes
 
 cdef enum:
     LANES = 32
+    SHORT_LINE = 16
 
-cdef object ADD = np.add
+cdef object ADD = np.add, OR = np.logical_or, AND = np.logical_and
 
 
 cdef inline void add_up(real* source, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -85,6 +92,26 @@ cdef cloned_void add_floats(char** args, Sizes count, Sizes steps, void* _data) 
 
 cdef cloned_void add_doubles(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
     add_up(<double*>args[1], args, count[0], steps)
+
+
+cdef cloned_void add_flags(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
+    cdef int64_t* total = <int64_t*>args[0]
+    cdef uint8_t* flags = <uint8_t*>args[1]
+    cdef Py_ssize_t length = count[0], done = 0, part, i
+    cdef unsigned short found
+    if steps[1] == 1 and steps[0] == sizeof(int64_t):
+        for i in range(length):
+            total[i] += flags[i] != 0
+    elif steps[1] == 1 and steps[0] == 0:
+        while done < length:
+            found, part = 0, min(length - done, 1 << 15)
+            for i in range(part):
+                found += flags[done + i] != 0
+            total[0] += found
+            done += part
+    else:
+        for i in range(length):
+            (<int64_t*>(args[0] + i * steps[0]))[0] += flags[i * steps[1]] != 0
 
 
 cpdef uint64_t axes_mask(str operation, object axis, int ndim) except? 0:
@@ -133,6 +160,29 @@ cdef tuple reduction_labels(object axes, bint keepdims, bint splittable):
     return ("".join(reversed(source)),), "".join(reversed(result))
 
 
+cdef void decide_line(Panel* panel) noexcept nogil:
+    cdef Py_ssize_t[3] steps = [0, panel.lines.along.steps[0], 0]
+    cdef char* args[3]
+    args[0], args[1], args[2] = panel.corner[1], panel.corner[0], panel.corner[1]
+    panel.corner[1][0] = panel.corner[0][0]
+    (<Loop>panel.lines.function)(args, &panel.lines.along.length, steps, panel.lines.data)
+
+
+cdef bint decide(Program program, Value flags, Value result) except -1:
+    # `any` or `all` in one call of NumPy's loop, which stops at the first flag that settles it.
+    cdef PyObject* places[2]
+    cdef int order[MAX_DIMS]
+    cdef Lines lines
+    places[0], places[1] = <PyObject*>flags, <PyObject*>result
+    stride_order(flags, order)
+    if not find_lines(&lines, places, 2, flags, ~<uint64_t>0, order):
+        return False
+    allocate(result)
+    lines.kernel, lines.function, lines.data = decide_line, <void*>program.code.fold.function, program.code.fold.data
+    walk_lines(&lines, places, 1)
+    return True
+
+
 cdef class Reduction(Primitive):
     """Folds axes with a NumPy ufunc. ``identity(dtype)`` is the value that the fold starts from.
 
@@ -169,6 +219,8 @@ cdef class Reduction(Primitive):
             fold = merge = new_loop(<Loop>add_doubles, (FLOAT64, FLOAT64, FLOAT64), 1)
             if result != FLOAT64 or source in (FLOAT16, FLOAT32):
                 fold = new_loop(<Loop>add_floats, (FLOAT64, FLOAT32, FLOAT64), 1)
+        elif self.ufunc is ADD and wide == INT64 and source == BOOL:
+            fold = new_loop(<Loop>add_flags, (INT64, BOOL, INT64), 1)
         if not np.can_cast(DTYPES[source], DTYPES[result]):
             register = program.converted(register, result)
         return program.fold_with(fold, merge, register)
@@ -176,24 +228,18 @@ cdef class Reduction(Primitive):
     cdef int fold(
         self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
     ) except -1:
-        cdef int wide = program.code.types[program.code.operands - 1], i
+        cdef int wide = program.code.types[program.code.operands - 1]
         if space.device:
             allocate(result)
             values = as_list(operands, program.code.operands - 1)
             backend(space.device).fold(self, program, values, space, lead, axes, result)
             return 0
         cdef Value total = result if wide == result.type else abstract(result.dims, result.ndim, wide)
-        cdef Py_ssize_t stride = 1
         if self.identities[wide] is None:
             self.identities[wide] = borrow(np.array(self.identity(DTYPES[wide]), DTYPES[wide]))
         allocate(total)
         copy_into(total, <Value>self.identities[wide])
-        cdef Value spread = alias(total, space.ndim, 0)
-        spread.size = total.size
-        for i in range(space.ndim - 1, -1, -1):
-            spread.dims[i] = 1 if is_reduced(axes, i, space.ndim) else space.dims[i]
-            spread.strides[i] = stride
-            stride *= spread.dims[i]
+        cdef Value spread = with_axes_kept(total, space, axes)
         operands[program.code.operands - 1] = <PyObject*>spread
         sweep(program, operands, space, lead)
         if total is not result:
@@ -210,6 +256,9 @@ cdef class Reduction(Primitive):
             program = new_program(types, 1, 2)
             self.emit_fold(program, 0, result.type)
             self.programs[source.type * TYPE_COUNT + result.type] = program
+        if source.size > 1 and result.size == 1 and source.type == result.type == BOOL and not source.device:
+            if (self.ufunc is OR or self.ufunc is AND) and decide(<Program>program, source, result):
+                return result
         places[0] = operands[0]
         self.fold(<Program>program, places, source, 0, params[0], result)
         return result
@@ -244,27 +293,79 @@ def spread(Value reduced not None, Value source not None, uint64_t axes):
     return spread_over(reduced, source, axes)
 
 
-cdef struct Rows:
-    Search search
-    Py_ssize_t count, length, size, chunks
-
-cdef struct RowJob:
-    Rows* rows
-    char** data
-
-
-cdef int search_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
-    cdef Rows* rows = (<RowJob*>context).rows
-    cdef char** data = (<RowJob*>context).data
-    cdef Py_ssize_t row
-    for row in range(chunk_start(rows.count, rows.chunks, chunk), chunk_start(rows.count, rows.chunks, chunk + 1)):
-        rows.search(data[0] + row * rows.length * rows.size, rows.length, <Py_ssize_t*>data[1] + row, NULL)
-    return 0
+cdef inline bint beats(ordered x, ordered best, bint largest) noexcept nogil:
+    # The first NaN beats everything.
+    if ordered is float or ordered is double:
+        return (not (x <= best if largest else x >= best)) & (best == best)
+    else:
+        return x > best if largest else x < best
 
 
-cdef int search_rows(void* config, char** data) except -1 nogil:
-    cdef RowJob job = RowJob(<Rows*>config, data)
-    return parallel_for(search_chunk, &job, job.rows.chunks)
+cdef inline void search_typed(ordered* x, Panel* panel, bint largest) noexcept nogil:
+    cdef Py_ssize_t step = panel.lines.along.steps[0] // <Py_ssize_t>sizeof(ordered), width = panel.width, i, j
+    cdef Py_ssize_t length = panel.lines.along.length
+    cdef ordered best[PANEL]
+    cdef int64_t found[PANEL]
+    cdef bint better
+    if panel.lines.abreast:
+        for j in range(width):
+            best[j], found[j] = x[j], 0
+        for i in range(1, length):
+            x += step
+            for j in range(width):
+                better = beats(x[j], best[j], largest)
+                best[j], found[j] = x[j] if better else best[j], i if better else found[j]
+    for j in range(width):
+        if not panel.lines.abreast:
+            x = <ordered*>line_of(panel, 0, j)
+            best[j], found[j] = x[0], 0
+            for i in range(1, length):
+                better = beats(x[i * step], best[j], largest)
+                best[j], found[j] = x[i * step] if better else best[j], i if better else found[j]
+        (<int64_t*>line_of(panel, 1, j))[0] = found[j]
+
+
+cdef inline void search_for(Panel* panel, bint largest) noexcept nogil:
+    if panel.lines.type == FLOAT64:
+        search_typed(<double*>panel.corner[0], panel, largest)
+    elif panel.lines.type == FLOAT32:
+        search_typed(<float*>panel.corner[0], panel, largest)
+    elif panel.lines.type == INT64:
+        search_typed(<int64_t*>panel.corner[0], panel, largest)
+    else:
+        search_typed(<int32_t*>panel.corner[0], panel, largest)
+
+
+cdef cloned_void search_panel(Panel* panel) noexcept nogil:
+    if panel.lines.option:
+        search_for(panel, True)
+    else:
+        search_for(panel, False)
+
+
+cdef void search_with_numpy(Panel* panel) noexcept nogil:
+    cdef Lines* lines = panel.lines
+    cdef Py_ssize_t size = itemsize(lines.type), j
+    cdef char* x
+    for j in range(panel.width):
+        x = line_of(panel, 0, j)
+        if lines.scratch:
+            copy_tile(panel.scratch, 0, size, x, 0, lines.along.steps[0], 1, lines.along.length, size)
+            x = panel.scratch
+        (<Search>lines.function)(x, lines.along.length, <Py_ssize_t*>line_of(panel, 1, j), NULL)
+
+
+cdef Value with_axes_kept(Value reduced, Value source, uint64_t axes):
+    # A fresh result, with a length of 1 for each axis that was reduced.
+    cdef Value kept = alias(reduced, source.ndim, 0)
+    cdef Py_ssize_t stride = 1
+    cdef int i
+    kept.size = reduced.size
+    for i in range(source.ndim - 1, -1, -1):
+        kept.dims[i] = 1 if is_reduced(axes, i, source.ndim) else source.dims[i]
+        kept.strides[i] = stride
+        stride *= kept.dims[i]
+    return kept
 
 
 @cython.final
@@ -289,29 +390,34 @@ cdef class ArgReduction(Primitive):
         cdef int order[MAX_DIMS]
         cdef Value result = self.deduce(operands, count, params), source = <Value>operands[0]
         cdef uint64_t axes = params[0]
-        cdef int placed = 0, reduced, i
-        cdef Rows rows
+        cdef Lines lines
+        cdef int i
         allocate(result)
         if result.size == 0:
             return result
         if source.device:
             backend(source.device).search(source, axes, self.largest, result)
             return result
-        for reduced in range(2):
-            for i in range(source.ndim):
-                if is_reduced(axes, i, source.ndim) == reduced:
-                    order[placed] = i
-                    placed += 1
-        source = whole(source.dims, source.ndim).permuted(order).locate(source)
-        if not is_contiguous(source):
-            source = packed_copy(source, source.type)
-        rows = Rows(
-            <Search>eager_search(DTYPES[source.type], self.largest), result.size, source.size // result.size,
-            itemsize(source.type), min(chunks_for(source.size), result.size),
-        )
-        places[0] = <PyObject*>source
-        places[1] = <PyObject*>result
-        launch(search_rows, &rows, sizeof(rows), places, 2, source.size)
+        cdef Value kept = result if result.ndim == 0 else with_axes_kept(result, source, axes), packed
+        for i in range(source.ndim):
+            order[i] = i
+        if axes & (axes - 1) == 0:
+            stride_order(source, order)
+        places[0], places[1] = <PyObject*>source, <PyObject*>kept
+        if not find_lines(&lines, places, 2, source, axes, order):
+            packed = abstract(source.dims, source.ndim, source.type)
+            masked_last(order, source.ndim, axes)
+            allocate_ordered(packed, order)
+            copy_into(packed, source)
+            places[0] = <PyObject*>packed
+            find_lines(&lines, places, 2, source, axes, order)
+        cdef Py_ssize_t size = itemsize(source.type)
+        lines.abreast = lines.across[0].steps[0] == size and lines.across[0].length >= FEW_LINES
+        lines.kernel, lines.type, lines.option = <PanelKernel>search_panel, source.type, self.largest
+        if source.type not in (FLOAT32, FLOAT64, INT32, INT64) or not (lines.abreast or lines.along.length < SHORT_LINE):
+            lines.kernel, lines.function = search_with_numpy, eager_search(DTYPES[source.type], self.largest)
+            lines.scratch = 0 if lines.along.steps[0] == size else lines.along.length * size
+        walk_lines(&lines, places, 1)
         return result
 
 
