@@ -30,6 +30,8 @@ __all__ = [
 Ints = Sequence[int] | None
 Norm = str | None
 
+_NORMS = (None, *OPPOSITE)
+
 
 def _values(x: Any) -> Value:
     value = operand(x)
@@ -37,7 +39,7 @@ def _values(x: Any) -> Value:
 
 
 def _scaling(name: str, norm: Norm) -> str:
-    if norm not in (None, *OPPOSITE):
+    if norm not in _NORMS:
         raise ValueError(f'{name}: norm must be "backward", "ortho" or "forward", not {norm!r}')
     return norm or "backward"
 
@@ -163,13 +165,15 @@ def _frequencies(name: str, cycles: Any, n: int, d: Any, dtype: DTypeLike | None
 def fftfreq(n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     """The frequency of each element of ``fft``, for ``n`` samples that are ``d`` apart."""
     n = _length("fftfreq", n)
-    return _frequencies("fftfreq", (np.arange(n) + n // 2) % n - n // 2, n, d, dtype, device)
+    cycles = np.arange(n, dtype=float)
+    cycles[(n + 1) // 2 :] = np.arange(-(n // 2), 0.0)
+    return _frequencies("fftfreq", cycles, n, d, dtype, device)
 
 
 def rfftfreq(n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     """The frequency of each element of ``rfft``."""
     n = _length("rfftfreq", n)
-    return _frequencies("rfftfreq", np.arange(n // 2 + 1), n, d, dtype, device)
+    return _frequencies("rfftfreq", np.arange(n // 2 + 1, dtype=float), n, d, dtype, device)
 
 
 def _shifted(name: str, data: Any, axes: Any, direction: int) -> Tensor:

@@ -10,16 +10,19 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import permute, reshape
+from eager._kernels.matmul import inner_products
 from eager.api.manipulation import distinct_axes, is_several
 from eager.primitives.elementwise import conj
 
 __all__ = ["tensordot", "vecdot"]
 
 
-def _as_matrix(value: Value, rows: list[int], cols: list[int]) -> Value:
-    shape = value.shape
-    lengths = (math.prod([shape[i] for i in rows]), math.prod([shape[i] for i in cols]))
-    return reshape(permute(value, rows + cols), lengths, None)
+def _merged(value: Value, *groups: list[int]) -> Value:
+    """The value with one axis for each group of its own."""
+    shape, order = value.shape, [i for group in groups for i in group]
+    if order != sorted(order):
+        value = permute(value, order)
+    return reshape(value, [math.prod([shape[i] for i in group]) for group in groups], None)
 
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
@@ -40,25 +43,24 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
     if [first[i] for i in of_a] != [second[i] for i in of_b]:
         raise ValueError(f"tensordot: axes {of_a} of shape {first} do not match axes {of_b} of shape {second}")
     rows, cols = [i for i in range(a.ndim) if i not in of_a], [i for i in range(b.ndim) if i not in of_b]
-    summed = product(_as_matrix(a, rows, of_a), _as_matrix(b, of_b, cols))
-    return hold(reshape(summed, [first[i] for i in rows] + [second[i] for i in cols], None))
+    summed = product(
+        _merged(a, rows, of_a) if rows else _merged(a, of_a), _merged(b, of_b, cols) if cols else _merged(b, of_b)
+    )
+    if len(rows) > 1 or len(cols) > 1:
+        summed = reshape(summed, [first[i] for i in rows] + [second[i] for i in cols], None)
+    return hold(summed)
 
 
-def _vectors(x: Any, axis: int) -> Value:
-    value = operand(x)
+def _vectors(value: Value, axis: int) -> Value:
     axis = axis_index("vecdot", axis, value.ndim)
     return value if axis == value.ndim - 1 else permute(value, [*range(axis), *range(axis + 1, value.ndim), axis])
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """The sum of ``conj(x1) * x2`` along ``axis``. The other axes broadcast."""
-    a, b = _vectors(x1, axis), _vectors(x2, axis)
-    first, second = a.shape, b.shape
-    if first[-1] != second[-1]:
-        raise ValueError(f"vecdot: the vectors have lengths {first[-1]} and {second[-1]}")
-    if a.dtype.kind == "c":
-        a = conj(a)
-    if a.ndim == 1 or b.ndim == 1:
-        return result(product(a, b) if b.ndim == 1 else product(b, a))
-    sums = product(reshape(a, (*first[:-1], 1, first[-1]), None), reshape(b, (*second, 1), None))
-    return hold(reshape(sums, sums.shape[:-2], None))
+    a, b = operand(x1), operand(x2)
+    if axis != -1 or type(axis) is not int or not (a.ndim and b.ndim):
+        a, b = _vectors(a, axis), _vectors(b, axis)
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
+    return result(inner_products(conj(a) if a.dtype.kind == "c" else a, b))

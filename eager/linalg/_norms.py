@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.convert import as_tensor
+from eager._core.convert import as_tensor, operand, result
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
+from eager._core.views import reshape
 from eager.api import reductions
 from eager.api.arithmetic import astype, imag, real, where
 from eager.api.manipulation import expand_dims, moveaxis
@@ -16,6 +17,7 @@ from eager.linalg._factors import svdvals
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import sqrt, square
 from eager.primitives.matrices import real_dtype
+from eager.primitives.squares import squared_length
 
 Axis = int | tuple[int, ...] | None
 
@@ -30,20 +32,33 @@ def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
     return (reductions.max if sizes.size else reductions.sum)(sizes, axis, keepdims=keepdims)
 
 
+def _length(x: Any, axis: Axis, keepdims: bool) -> Tensor:
+    """The 2-norm."""
+    value = operand(x)
+    ndim, char = value.ndim, value.dtype.char
+    if char in "dfDF" and ndim and not value.device:
+        count = ndim if axis is None else 2 if type(axis) is tuple and ndim > 1 and axis == (ndim - 2, ndim - 1) else 0
+        if count:
+            lengths = sqrt(squared_length(value, params=count))
+            return result(reshape(lengths, lengths.shape + (1,) * count, None) if keepdims else lengths)
+    x = _floating(x)
+    if char == "e":  # float16, whose squares overflow from 256
+        return astype(_length(astype(x, np.float32), axis, keepdims), np.float16)
+    squares = square(real(x)) + square(imag(x)) if char in "DF" else square(x)
+    return sqrt(reductions.sum(squares, axis, keepdims=keepdims))
+
+
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The ``ord``-norm of the elements along ``axis``, or of them all. 0 counts those that are not zero.
 
     >>> float(eager.linalg.vector_norm([3.0, 4.0]))
     5.0
     """
-    x = _floating(x)
     if not isinstance(ord, (int, float, Real)):
         raise ValueError(f"vector_norm: ord must be a real number, not {ord!r}")
     if ord == 2:
-        if x.dtype == np.float16:  # whose squares overflow from 256
-            return astype(vector_norm(astype(x, np.float32), axis=axis, keepdims=keepdims), np.float16)
-        squares = square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
-        return sqrt(reductions.sum(squares, axis, keepdims=keepdims))
+        return _length(x, axis, keepdims)
+    x = _floating(x)
     if ord == 0:
         return astype(reductions.sum(x != 0, axis, keepdims=keepdims), real_dtype(x.dtype))
     sizes, power = magnitude(x), float(ord)
@@ -56,7 +71,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
 
 def _of_matrices(name: str, x: Tensor, ord: Any, axes: tuple[int, int], keepdims: bool) -> Tensor:
     if ord in (None, "fro", "f"):
-        return vector_norm(x, axis=axes, keepdims=keepdims)
+        return _length(x, axes, keepdims)
     if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise ValueError(f'{name}: ord must be "fro", "nuc", ±1, ±2 or ±inf for a matrix, not {ord!r}')
     x = moveaxis(x, axes, (-2, -1))
@@ -80,9 +95,9 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
 
 def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """``vector_norm`` over one axis and ``matrix_norm`` over two. With neither option, the 2-norm of all elements."""
-    x = _floating(x)
     if ord is None and axis is None:
-        return vector_norm(x, keepdims=keepdims)
+        return _length(x, None, keepdims)
+    x = _floating(x)
     named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = [axis_index("norm", each, x.ndim) for each in named]
     if len(axes) == 1:

@@ -18,21 +18,14 @@ from eager.numpy._operands import tensors
 from eager.primitives.matrix_functions import exponential
 
 
-def _stack(name: str, x: Any) -> Tensor:
-    matrices = as_tensor(x)
-    if matrices.ndim < 2:
-        raise ValueError(f"{name}: shape {matrices.shape} is not that of a matrix or a stack of them")
-    return matrices
-
-
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
     """A read-only view of each matrix's diagonal, or of the one that is ``offset`` above it."""
-    return _matrices.diagonal(_stack("diagonal", x), offset, -2, -1)
+    return _matrices.diagonal_view(as_tensor(x), offset, -2, -1, True)
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of each matrix's ``diagonal``."""
-    return _matrices.trace(_stack("trace", x), offset, -2, -1, dtype)
+    return _matrices.trace(x, offset, -2, -1, dtype)
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:

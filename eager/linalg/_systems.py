@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eager._core.convert import operand, result
+from eager._core.dispatch import recorder
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import narrow, reshape
@@ -16,7 +17,7 @@ from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import greater
 from eager.primitives.helpers import stop
 from eager.primitives.matrices import ROWS, as_column, as_type, real_dtype, summed, times, transposed
-from eager.primitives.matrix_functions import least_squares, pseudo_inverse
+from eager.primitives.matrix_functions import fit, least_squares, pseudo_inverse
 from eager.primitives.solving import System, triangular_solve
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -79,12 +80,16 @@ def solve_triangular(
     return _solution(triangular_solve(transposed(matrix) if how == "T" else matrix, right, params=system), vector)
 
 
+def _is_flag(x: Any) -> bool:
+    return isinstance(x, int) or np.ndim(x) == 0
+
+
 def cho_solve(c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Tensor:
     """``solve(a, b)`` from ``(a Cholesky factor of a, whether it is the lower one)``.
 
     The options are those of ``solve_triangular``.
     """
-    if not isinstance(c_and_lower, (tuple, list)) or len(c_and_lower) != 2 or np.ndim(c_and_lower[1]):
+    if not isinstance(c_and_lower, (tuple, list)) or len(c_and_lower) != 2 or not _is_flag(c_and_lower[1]):
         raise TypeError("cho_solve: the first argument must be a pair, such as (cholesky(a), True)")
     factor, lower = squares("cho_solve", c_and_lower[0]), bool(c_and_lower[1])
     right, vector = _right_side("cho_solve", factor, b)
@@ -137,6 +142,14 @@ def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:
     return _rank(factoring.svdvals(a, params=False), _cutoff("matrix_rank", a, rtol)[0])
 
 
+def _fits_at_once(a: Value, b: Value, rcond: Any) -> bool:
+    """Whether this is one problem, which no transform follows, with a cutoff that LAPACK takes as it is."""
+    active = recorder()
+    if a.ndim != 2 or b.ndim != 2 or a.level or b.level or (active is not None and active.tracing):
+        return False
+    return rcond is None or (isinstance(rcond, float) and 0 < rcond < 1)
+
+
 def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     """The least-squares solution of smallest norm, the squared residuals, and the rank and singular values of ``a``.
 
@@ -150,6 +163,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     if isinstance(rcond, (int, float)) and rcond < 0:
         rcond = float(np.finfo(dtype).eps)
     cutoff, truncates = _cutoff("lstsq", matrix, rcond)
+    if _fits_at_once(matrix, right, rcond):
+        x, residuals, count, s = fit(matrix, right, cutoff)
+        rank = result(count)
+        if m <= n or int(rank) < n:
+            residuals = narrow(residuals, -1, 0, 0)
+        return LstsqResult(_solution(x, vector), result(residuals), rank, result(s))
     x = least_squares(matrix, cutoff, right, params=truncates)
     s = on_device(factoring.svdvals(matrix, params=False), x.device)
     rank, errors = _rank(s, cutoff), right - times(matrix, x)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import cell, diagonals
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import permute
@@ -16,31 +16,25 @@ from eager.numpy._registry import implements
 from eager.numpy._shapes import Selected, read_only
 
 
-def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
-    """A writable view with the two axes removed and their diagonal last."""
-    if x.ndim < 2:
-        raise ValueError(f"diagonal: shape {x.shape} has fewer than two axes")
+def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool = False) -> Tensor:
+    """A view with the two axes removed and their diagonal last."""
+    view = diagonals.diagonal(x, offset, axis1, axis2, readonly)
+    if view is not None:
+        return view
     first, second = axis_index("diagonal", axis1, x.ndim), axis_index("diagonal", axis2, x.ndim)
-    if first == second:
-        raise ValueError(f"diagonal: axis1 and axis2 are both {first}")
     offset, strides = operator.index(offset), cell.logical_strides(x)
-    if strides[first] < strides[second]:
-        first, second, offset = second, first, -offset
     others = [axis for axis in range(x.ndim) if axis not in (first, second)]
-    matrices = x if (first, second) == (x.ndim - 2, x.ndim - 1) else permute(x, [*others, first, second])
-    *batch, rows, columns = matrices.shape
-    top, left = max(-offset, 0), max(offset, 0)
-    length = max(min(rows - top, columns - left), 0)
-    if strides[first] == strides[second] * columns:
-        start = top * columns + left
-        return matrices.reshape(*batch, rows * columns)[..., start : start + length * (columns + 1) : columns + 1]
+    top, left = min(max(-offset, 0), x.shape[first]), min(max(offset, 0), x.shape[second])
+    length = min(x.shape[first] - top, x.shape[second] - left)
     key = (..., np.arange(top, top + length), np.arange(left, left + length))
-    return Selected(matrices, key).view([*[strides[axis] for axis in others], strides[first] + strides[second]])
+    link = Selected(permute(x, [*others, first, second]), key)
+    view = link.view([*[strides[axis] for axis in others], strides[first] + strides[second]])
+    return read_only(view) if readonly else view
 
 
 @implements(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return read_only(diagonal_view(tensor(a), offset, axis1, axis2))
+    return diagonal_view(tensor(a), offset, axis1, axis2, True)
 
 
 @implements(np.trace)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.convert import operand
+from eager._core.convert import operand, result
 from eager._core.functions import product
 from eager._core.tensor import Tensor
+from eager._kernels.matmul import outer_products
 from eager.api import contractions
 from eager.api.manipulation import moveaxis, stack
 from eager.numpy._operands import scalar_if_0d, tensor, tensors
@@ -42,7 +43,12 @@ def inner(a: Any, b: Any) -> Tensor:
 @implements(np.outer)
 def outer(a: Any, b: Any) -> Tensor:
     x, y = tensors(a, b)
-    return x.reshape(x.size, 1) * y.reshape(-1)
+    if x.ndim != 1 or y.ndim != 1:
+        x, y = x.reshape(-1), y.reshape(-1)
+    column, row = operand(x), operand(y)
+    if column.dtype.char in "fd" and row.dtype.char in "fd":  # as a matrix product, its gradients need no temporary
+        return result(outer_products(column, row))
+    return x[:, None] * y
 
 
 @implements(np.tensordot)

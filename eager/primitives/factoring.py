@@ -9,10 +9,11 @@ import numpy as np
 from eager._core.functions import join
 from eager._core.value import Value, spec
 from eager._core.views import narrow
+from eager._kernels.gufunc import Gufunc
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import equal, greater, logical_and
 from eager.primitives.helpers import imaginary_part, scale, select
-from eager.primitives.lapack import Array, finite_svd
+from eager.primitives.lapack import Array, finite_svd, gufunc
 from eager.primitives.matrices import (
     COLUMNS,
     ROWS,
@@ -239,8 +240,8 @@ class Spectrum(OnMatrices):
     saves_result = False
     labels = "*"
 
-    def __init__(self, name: str, whole: Any, values: Any) -> None:
-        super().__init__(name, checks_data=True)
+    def __init__(self, name: str, whole: Any, values: Any, loops: dict[Any, Gufunc]) -> None:
+        super().__init__(name, loops, checks_data=True)
         self.whole, self.values = whole, values
 
     def infer(self, operands: list[Value], params: Any) -> Any:
@@ -258,11 +259,25 @@ class Spectrum(OnMatrices):
         return self.whole.vjp(operands, factors, cotangents, wanted, params)
 
 
-cholesky = Cholesky("cholesky", checks_data=True)
+_NO_EIGENVALUES, _NO_SVD = "Eigenvalues did not converge", "SVD did not converge"
+_CHOLESKY = {None: gufunc("cholesky_lo", "(m,m)->(m,m)", "Matrix is not positive definite")}
+_EIGH, _EIGVALSH = (
+    {lower: gufunc(name + ("_lo" if lower else "_up"), signature, _NO_EIGENVALUES) for lower in (False, True)}
+    for name, signature in [("eigh", "(m,m)->(m),(m,m)"), ("eigvalsh", "(m,m)->(m)")]
+)
+_EIG = {None: gufunc("eig", "(m,m)->(m),(m,m)", _NO_EIGENVALUES, finite=True)}
+_EIGVALS = {None: gufunc("eigvals", "(m,m)->(m)", _NO_EIGENVALUES, finite=True)}
+_SVD = {
+    False: gufunc("svd_s", "(m,n)->(m,p),(p),(p,n)", _NO_SVD, finite=True),
+    True: gufunc("svd_f", "(m,n)->(m,m),(p),(n,n)", _NO_SVD, finite=True),
+}
+_SVDVALS = {False: gufunc("svd", "(m,n)->(p)", _NO_SVD)}
+
+cholesky = Cholesky("cholesky", _CHOLESKY, checks_data=True)
 qr: Any = QR("qr")
-eigh: Any = Eigh("eigh", checks_data=True)
-eig: Any = Eig("eig", checks_data=True)
-svd: Any = SVD("svd", checks_data=True)
-eigvalsh = Spectrum("eigvalsh", eigh, lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"))
-eigvals = Spectrum("eigvals", eig, lambda a, _: np.linalg.eigvals(a))
-svdvals = Spectrum("svdvals", svd, lambda a, _: np.linalg.svd(a, compute_uv=False))
+eigh: Any = Eigh("eigh", _EIGH, checks_data=True)
+eig: Any = Eig("eig", _EIG, checks_data=True)
+svd: Any = SVD("svd", _SVD, checks_data=True)
+eigvalsh = Spectrum("eigvalsh", eigh, lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"), _EIGVALSH)
+eigvals = Spectrum("eigvals", eig, lambda a, _: np.linalg.eigvals(a), _EIGVALS)
+svdvals = Spectrum("svdvals", svd, lambda a, _: np.linalg.svd(a, compute_uv=False), _SVDVALS)

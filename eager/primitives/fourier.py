@@ -1,18 +1,25 @@
 """Discrete Fourier transforms along one axis, by NumPy's pocketfft."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.convert import operand
 from eager._core.functions import join
 from eager._core.value import Value, spec
 from eager._core.views import narrow
 from eager._kernels.assign import zeros_like
 from eager.primitives.hosted import Hosted
+from eager.primitives.lapack import private_gufunc
 from eager.primitives.matrices import constant, real_dtype, real_part
 from eager.primitives.ordering import whole_axis_labels
+
+_MODULE = "numpy.fft._pocketfft_umath"
+_ONE = operand(1.0)
 
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -24,18 +31,40 @@ class Signal(NamedTuple):
 
 
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
-    return (*shape[:axis], length, *shape[axis:][1:])
+    return shape if shape[axis] == length else (*shape[:axis], length, *shape[axis:][1:])
 
 
 def _resized(x: Value, axis: int, length: int) -> Value:
-    if length <= x.shape[axis]:
+    if length == x.shape[axis]:
+        return x
+    if length < x.shape[axis]:
         return narrow(x, axis, 0, length)
     missing = spec(_with_length(x.shape, axis, length - x.shape[axis]), x.dtype, x.device)
     return join([x, zeros_like(missing)], axis, False)
 
 
+def _multiplicities(n: int, axis: int, power: int, dtype: np.dtype[Any]) -> Value:
+    """A power of how many frequencies each one of a real signal stands for: itself, and maybe its negative."""
+    counts = np.ones(n // 2 + 1, dtype)
+    counts[1 : (n + 1) // 2] = 2.0**power
+    return constant(counts.reshape(-1, *[1] * (-1 - axis)))
+
+
+_few_multiplicities = lru_cache(32)(_multiplicities)
+
+
+def _weighted(spectrum: Value, signal: Signal, power: int) -> Value:
+    make = _few_multiplicities if signal.n <= 4096 else _multiplicities
+    return spectrum * make(signal.n, signal.axis, power, spectrum.dtype)
+
+
 class Fourier(Hosted):
-    """The function of its name in ``numpy.fft``."""
+    """The function of its name in ``numpy.fft``, given the names of its gufuncs for even and odd lengths."""
+
+    def __init__(self, name: str, even: str, odd: str) -> None:
+        super().__init__(name, linear=1)
+        self.loops = [private_gufunc(_MODULE, each, "(n),()->(m)", splits=True) for each in (even, odd)]
+        self.divides = "backward" if name.startswith("i") else "forward"
 
     def infer(self, operands: list[Value], signal: Signal) -> Value:
         (x,) = operands
@@ -45,19 +74,27 @@ class Fourier(Hosted):
     def axes(self, operands: list[Value], signal: Signal) -> tuple[tuple[str, ...], str]:
         return whole_axis_labels(signal.axis)
 
+    def in_loops(self, operands: list[Value], results: list[Value], signal: Signal) -> bool:
+        n, axis, norm = signal
+        if norm != self.divides and norm != "ortho":  # NumPy then computes in double precision whatever the dtype
+            return self.loops[n % 2].fill([operands[0], _ONE], results, axis)
+        factor = operand(1 / (math.sqrt(n) if norm == "ortho" else n))
+        return self.loops[n % 2].fill([operands[0], factor], results, axis, results[0].dtype.char in "fF")
+
     def on_host(self, arrays: Sequence[NDArray[Any]], signal: Signal) -> Any:
         return getattr(np.fft, self.name)(arrays[0], *signal) if arrays[0].size else 0
 
     def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: Any, signal: Signal) -> list[Value]:
         n, axis, norm = signal
-        back = (rfft if self is irfft else fft if self is ifft else ifft)(
-            cotangent, params=Signal(n, axis, OPPOSITE[norm])
-        )
-        if self is irfft:
-            counts = np.ones(n // 2 + 1, real_dtype(back.dtype))
-            counts[1 : (n + 1) // 2] = 2  # these frequencies stand for their negatives too
-            back = back * constant(counts.reshape(-1, *[1] * (-1 - axis)))
+        opposite = Signal(n, axis, OPPOSITE[norm])
+        if self is rfft:
+            back = irfft(_weighted(cotangent, signal, -1), params=opposite)
+        elif self is irfft:
+            back = _weighted(rfft(cotangent, params=opposite), signal, 1)
+        else:
+            back = (fft if self is ifft else ifft)(cotangent, params=opposite)
         return [_resized(back if operands[0].dtype.kind == "c" else real_part(back), axis, operands[0].shape[axis])]
 
 
-fft, ifft, rfft, irfft = (Fourier(name, linear=1) for name in ("fft", "ifft", "rfft", "irfft"))
+fft, ifft, irfft = (Fourier(name, name, name) for name in ("fft", "ifft", "irfft"))
+rfft = Fourier("rfft", "rfft_n_even", "rfft_n_odd")

@@ -1,4 +1,4 @@
-"""Solvers on ndarrays that ``numpy.linalg`` does not offer. None needs SciPy, whose BLAS would fight NumPy's."""
+"""Ways into NumPy's LAPACK, and solvers that it does not offer. None needs SciPy, whose BLAS would fight NumPy's."""
 
 import ctypes
 from collections.abc import Callable
@@ -9,25 +9,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._kernels.gufunc import Gufunc, loops_of
+from eager._kernels.matrix_loops import triangular_loops
+
 Array = NDArray[Any]
 
 _BLOCK = 32
+_MODULE = "numpy.linalg._umath_linalg"
+
+
+def private_gufunc(module: str, name: str, signature: str, **options: Any) -> Gufunc:
+    """One of the gufuncs behind NumPy's functions. They are no promise of NumPy's, so it may have no loops."""
+    try:
+        ufunc = getattr(import_module(module), name, None)
+    except ImportError:
+        ufunc = None
+    return Gufunc(signature, loops_of(ufunc, signature), **options)
+
+
+def gufunc(name: str, signature: str, failure: str | None = None, finite: bool = False) -> Gufunc:
+    """That of ``numpy.linalg``. ``failure`` is the message for LAPACK's; with ``finite``, inf and NaN are one."""
+    return private_gufunc(
+        _MODULE,
+        name,
+        signature,
+        failure=(np.linalg.LinAlgError, failure) if failure else None,
+        refusal=(np.linalg.LinAlgError, f"{failure}: the matrix holds inf or NaN") if finite else None,
+    )
 
 
 @cache
 def lu_routines() -> dict[str, Any] | None:
-    """``getrf`` and ``getrs`` of the LAPACK that NumPy is linked to, and its integer type; None if it hides them."""
+    """``getrf``, ``getrs`` and ``trsm`` of NumPy's LAPACK, and its integer type; None if it hides them."""
     try:
-        module: Any = import_module("numpy.linalg._umath_linalg")
+        module: Any = import_module(_MODULE)
         library, wide = ctypes.CDLL(module.__file__), module._ilp64
     except (ImportError, AttributeError, OSError):
         return None
-    names = ("dgetrf", "dgetrs", "zgetrf", "zgetrs")
+    names = ("dgetrf", "dgetrs", "dtrsm", "zgetrf", "zgetrs", "ztrsm")
     for pattern in ("scipy_{}_64_", "{}_64_") if wide else ("scipy_{}_", "{}_"):
         if all(hasattr(library, pattern.format(name)) for name in names):
             found = {name: getattr(library, pattern.format(name)) for name in names}
             return found | {"integer": ctypes.c_int64 if wide else ctypes.c_int32}
     return None
+
+
+@cache
+def triangular_solver(refusal: str | None) -> Gufunc:
+    """Takes ``a``, ``b`` and the flags of ``matrix_loops``. ``refusal`` is the message for inf and NaN, if any."""
+    loops, routines = [], lu_routines()
+    if routines:
+        real, complex_ = (ctypes.cast(routines[name], ctypes.c_void_p).value or 0 for name in ("dtrsm", "ztrsm"))
+        loops = triangular_loops(real, complex_, routines["integer"] is ctypes.c_int64)
+    return Gufunc("(m,m),(m,n),()->(m,n)", loops, refusal=(ValueError, refusal) if refusal else None, checked=2)
 
 
 def _call(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
@@ -75,11 +109,15 @@ def in_double(a: Array) -> Array:
     return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
 
 
-def finite_svd(a: Array, full: bool) -> Any:
-    """``np.linalg.svd``, which may never return if it meets an infinity."""
+def finite_matrices(a: Array) -> Array:
+    """LAPACK's SVD may never return if it meets an infinity."""
     if not np.isfinite(a).all():
         raise np.linalg.LinAlgError("SVD did not converge: the matrix holds inf or NaN")
-    return np.linalg.svd(a, full)
+    return a
+
+
+def finite_svd(a: Array, full: bool) -> Any:
+    return np.linalg.svd(finite_matrices(a), full)
 
 
 @cache

@@ -1,7 +1,7 @@
 """What the linear-algebra primitives share: a base class, and operations on stacks of matrices for their rules."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._core.views import permute, reshape
 from eager._kernels.assign import zeros_like
+from eager._kernels.gufunc import Gufunc
 from eager._kernels.pointwise import astype
 from eager._kernels.reduce import total
 from eager.primitives.elementwise import conj
@@ -23,15 +24,26 @@ COLUMNS, ROWS = 1, 2  # as a reduction's mask
 
 
 class OnMatrices(Hosted):
-    """Every operand is a stack of matrices. ``labels`` are those of the result."""
+    """Every operand is a stack of matrices. ``labels`` are those of the result.
+
+    ``loops`` gives the gufunc that does what ``on_host`` does, for the parameters that have one.
+    """
 
     saves_result = True
     labels = "**"
 
+    def __init__(self, name: str, loops: dict[Any, Gufunc] | None = None, **options: Any) -> None:
+        super().__init__(name, **options)
+        self.loops = loops or {}
+
     def axes(self, operands: list[Value], params: Any) -> tuple[tuple[str, ...], str]:
         return ("**",) * len(operands), self.labels
 
+    def in_loops(self, operands: list[Value], results: list[Value], params: Any) -> bool:
+        return params in self.loops and self.loops[params].fill(operands, results)
 
+
+@cache
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.finfo(dtype).dtype
 
@@ -40,6 +52,8 @@ def stacked_shape(name: str, first: tuple[int, ...], second: tuple[int, ...]) ->
     """The leading axes of two operands, broadcast."""
     if first == second:
         return first
+    if not (first and second):
+        return first or second
     try:
         return np.broadcast_shapes(first, second)
     except ValueError:

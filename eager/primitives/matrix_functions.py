@@ -1,6 +1,5 @@
 """The pseudo-inverse, least squares and the matrix exponential."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,13 @@ from eager._core.functions import join
 from eager._core.value import Value, spec
 from eager._core.views import narrow
 from eager._kernels.assign import zeros_like
+from eager._kernels.gufunc import Gufunc
+from eager._kernels.matrix_loops import exponential_loops
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import greater
 from eager.primitives.factoring import svd
 from eager.primitives.helpers import select, stop
-from eager.primitives.lapack import Array, finite_svd, in_double
+from eager.primitives.lapack import Array, finite_matrices, finite_svd, gufunc, in_double
 from eager.primitives.matrices import (
     COLUMNS,
     ROWS,
@@ -23,14 +24,11 @@ from eager.primitives.matrices import (
     as_entry,
     as_row,
     pulled_back,
+    real_dtype,
     stacked_shape,
     times,
 )
 from eager.primitives.reductions import largest
-
-# The diagonal Padé approximant of degree 13 is accurate to double precision up to this norm (Higham, 2005).
-_PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-_PADE_REACH = 5.37
 
 
 def _inverse_factors(a: Array, rtol: Array) -> tuple[Array, Array]:
@@ -101,31 +99,21 @@ class LeastSquares(OnMatrices):
         return times(pseudo_inverse(*operands[:2], params=truncates), operands[2])
 
 
-def _one_norm(a: Array) -> Any:
-    return abs(a).sum(-2).max(-1, initial=0)
+class Fit(OnMatrices):
+    """All that ``np.linalg.lstsq`` finds, from one factorization of one matrix. It has no derivative.
 
+    The cutoff lies between 0 and 1. The residuals mean nothing unless the matrix is tall and of full rank.
+    """
 
-def _exponential(a: Array) -> Array:
-    # Roots of the norms of powers bound the error as the norm does, but halve a lopsided matrix far less often.
-    square = a @ a
-    fourth = square @ square
-    size = np.fmin(_one_norm(a), np.maximum(_one_norm(fourth) ** (1 / 4), _one_norm(fourth @ square) ** (1 / 6)))
-    finite = np.isfinite(size)[..., None, None]
-    halvings = np.where(finite, np.ceil(np.log2(np.maximum(size / _PADE_REACH, 1)))[..., None, None], 0)
-    a = np.where(finite, a, 0) * 0.5**halvings
-    square = a @ a
-    fourth = square @ square
-    powers = [np.eye(a.shape[-1]), square, fourth, fourth @ square]
+    def infer(self, operands: list[Value], params: None) -> tuple[Value, ...]:
+        a, b, _ = operands
+        (m, n), k, dtype = a.shape, b.shape[1], np.promote_types(a.dtype, b.dtype)
+        real = real_dtype(dtype)
+        return spec((n, k), dtype), spec(k, real), spec((), np.int64), spec(min(m, n), real)
 
-    def in_squares(weights: list[float]) -> Any:
-        low = sum(c * power for c, power in zip(weights, powers, strict=False))
-        return low + powers[3] @ sum(c * power for c, power in zip(weights[4:], powers[1:], strict=True))
-
-    even, odd = in_squares(_PADE[0::2]), a @ in_squares(_PADE[1::2])
-    result = powers[0] + 2 * np.linalg.solve(even - odd, odd)
-    for done in range(int(halvings.max(initial=0))):
-        result = np.where(halvings > done, result @ result, result)
-    return np.where(finite, result, np.nan)
+    def on_host(self, arrays: Sequence[Array], params: None) -> Any:
+        x, residuals, rank, s = np.linalg.lstsq(finite_matrices(arrays[0]), arrays[1], float(arrays[2]))
+        return x, residuals if residuals.size else 0, rank, s
 
 
 class Exponential(OnMatrices):
@@ -135,7 +123,7 @@ class Exponential(OnMatrices):
         return spec(operands[0].shape, operands[0].dtype)
 
     def on_host(self, arrays: Sequence[Array], params: None) -> Array:
-        return _exponential(in_double(arrays[0]))
+        return arrays[0]  # the loops take all but empty stacks
 
     def _along(self, a: Value, change: Value) -> Value:
         # The derivative is the upper right block of the exponential of [[a, change], [0, a]].
@@ -158,4 +146,6 @@ class Exponential(OnMatrices):
 
 pseudo_inverse = PseudoInverse("pinv", checks_data=True)
 least_squares = LeastSquares("lstsq", checks_data=True)
-exponential = Exponential("expm")
+_GELSD = gufunc("lstsq", "(m,n),(m,k),()->(n,k),(k),(),(p)", "SVD did not converge", finite=True)
+fit: Any = Fit("lstsq", {None: _GELSD}, differentiable=False, checks_data=True)
+exponential = Exponential("expm", {None: Gufunc("(n,n)->(n,n)", exponential_loops())})

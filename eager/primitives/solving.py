@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eager._core.convert import operand
 from eager._core.dispatch import in_transform
 from eager._core.value import Value, spec
 from eager._core.views import reshape
+from eager._kernels.matrix_loops import ADJOINT, LOWER, UNIT
 from eager.primitives import lapack
 from eager.primitives.helpers import imaginary_part, scale, select
 from eager.primitives.lapack import Array
@@ -29,6 +31,9 @@ from eager.primitives.matrices import (
 )
 
 _WORTH_KEEPING = 64  # a smaller matrix is factored again in less time than a second primitive takes
+_WORTH_SHARING = 8  # and one this small, in less time than it takes to regroup a batch of right sides
+_NOT_FINITE = "solve_triangular: an array holds inf or NaN; pass check_finite=False to let them through"
+_GESV = lapack.gufunc("solve", "(m,m),(m,n)->(m,n)", "Singular matrix")
 
 
 class System(NamedTuple):
@@ -66,10 +71,20 @@ class Solve(OnMatrices):
     def axes(self, operands: list[Value], system: System) -> tuple[tuple[str, ...], str]:
         return ("**", "*k", "**", "*")[: len(operands)], "*k"
 
+    def in_loops(self, operands: list[Value], results: list[Value], system: System) -> bool:
+        a, b = operands[0], operands[1]
+        if len(operands) > 2 or (b.ndim > 2 and _WORTH_SHARING**2 < a.size == a.shape[-1] ** 2):
+            return False
+        adjoint, lower, unit, finite = system
+        if lower is None:
+            return not adjoint and _GESV.fill(operands, results)
+        flags = operand(ADJOINT * adjoint | LOWER * lower | UNIT * unit)
+        return b.size < 2**31 and lapack.triangular_solver(_NOT_FINITE if finite else None).fill([a, b, flags], results)
+
     def on_host(self, arrays: Sequence[Array], system: System) -> Array:
         a, b = arrays[0], arrays[1]
         if system.finite and not (np.isfinite(a).all() and np.isfinite(b).all()):
-            raise ValueError(f"{self.name}: an array holds inf or NaN; pass check_finite=False to let them through")
+            raise ValueError(_NOT_FINITE)
         if len(arrays) > 2:
             return lapack.in_one_call(lambda b: lapack.lu_solve(arrays[2], arrays[3], b, system.adjoint), a, b)
         if system.adjoint:
@@ -221,10 +236,10 @@ class CofactorChange(OnMatrices):
 lu: Any = Factor("lu", differentiable=False, checks_data=True)
 general_solve = Solve("solve", checks_data=True)
 triangular_solve = Solve("solve_triangular", checks_data=True)
-inverse = Inverse("inv", checks_data=True)
-inverse_or_nan = Inverse("inv")
-log_determinant: Any = LogDeterminant("slogdet")
-determinant = Determinant("det")
+inverse = Inverse("inv", {None: lapack.gufunc("inv", "(m,m)->(m,m)", "Singular matrix")}, checks_data=True)
+inverse_or_nan = Inverse("inv", {None: lapack.gufunc("inv", "(m,m)->(m,m)")})
+log_determinant: Any = LogDeterminant("slogdet", {None: lapack.gufunc("slogdet", "(m,m)->(),()")})
+determinant = Determinant("det", {None: lapack.gufunc("det", "(m,m)->()")})
 cofactors = Cofactors("cofactors")
 cofactor_change = CofactorChange("cofactor_change")
 

@@ -333,3 +333,15 @@ cdef Value times_transpose(Value left, Value matrix):
 
 cdef Primitive MATMUL = Matmul("matmul")
 MATMUL.reversible = True
+
+
+def inner_products(Value left not None, Value right not None):
+    """The sums of products along the last axis. The other axes broadcast."""
+    return apply2(MATMUL, left, right, LEFT_VECTOR | RIGHT_VECTOR, False)
+
+
+def outer_products(Value column not None, Value row not None):
+    """For the vectors along the last axis, the matrices of all products of their elements."""
+    if column.ndim == 0 or row.ndim == 0:
+        raise ValueError("an outer product takes vectors")
+    return outer(column, row)

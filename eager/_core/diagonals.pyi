@@ -1,0 +1,3 @@
+from eager._core.tensor import Tensor
+
+def diagonal(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool) -> Tensor | None: ...

@@ -1,0 +1,6 @@
+LOWER: int
+ADJOINT: int
+UNIT: int
+
+def triangular_loops(real_trsm: int, complex_trsm: int, wide: bool) -> list[tuple[str, int, int]]: ...
+def exponential_loops() -> list[tuple[str, int, int]]: ...
