@@ -6,7 +6,7 @@ Draws are fresh on every call of a jitted function. Under ``vmap`` they follow i
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -63,10 +63,19 @@ def _initial_state(seed: Any) -> NDArray[Any]:
     active = recorder()
     if seed is None and active is not None and active.tracing:
         raise TypeError("jit would freeze a seed taken from the system; seed the generator outside the function")
-    if isinstance(seed, Tensor):
-        seed = seed.tolist()
-    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(_entropy(seed))
     return sequence.generate_state(2, np.uint64)
+
+
+def _entropy(seed: Any, depth: int = 0) -> Any:
+    """A seed as plain lists. NumPy follows nested ones until its stack overflows."""
+    if depth > 64:
+        raise ValueError("a seed is an integer or a sequence of integers, and this one is nested too deeply")
+    if isinstance(seed, Tensor | np.ndarray):
+        seed = seed.tolist()
+    if isinstance(seed, Collection) and (depth or isinstance(seed, list | tuple)) and not isinstance(seed, str):
+        return [_entropy(each, depth + 1) for each in seed]
+    return seed
 
 
 def _shape(operation: str, size: Size, *parameters: Any) -> tuple[int, ...]:

@@ -24,26 +24,45 @@ from eager._core.dispatch import is_followed
 cnp.import_array()
 
 
-cdef bint holds_tensor(object sequence, int depth) except -1:
+cdef enum:
+    NUMBERS, STRANGERS, TENSORS     # a stranger runs code of its own when it is converted
+
+
+cdef int contents(object sequence, int depth) except -1:
+    cdef int found = NUMBERS
     check_rank(depth)
     for item in sequence:
         if type(item) is float or type(item) is int:
             continue
         if isinstance(item, Cell):
-            return True
+            return TENSORS
         if isinstance(item, (list, tuple)):
-            if holds_tensor(item, depth + 1):
-                return True
+            found = max(found, contents(item, depth + 1))
+            if found == TENSORS:
+                return found
         elif isinstance(item, cnp.ndarray):
             refuse_mask(item)
-    return False
+        elif not isinstance(item, (bool, complex, cnp.generic)):
+            found = STRANGERS
+    return found
+
+
+cdef inline bint holds_tensor(object sequence, int depth) except -1:
+    return contents(sequence, depth) == TENSORS
+
+
+cdef tuple frozen(object sequence, int depth):
+    # NumPy crashes if a list changes while it converts one of the items.
+    check_rank(depth)
+    return tuple([frozen(item, depth + 1) if isinstance(item, (list, tuple)) else item for item in sequence])
 
 
 cdef Value from_sequence(object sequence, object dtype, int depth):
     cdef list values = []
     cdef Value value
-    if not holds_tensor(sequence, depth):
-        return from_python(sequence, dtype)
+    cdef int kind = contents(sequence, depth)
+    if kind != TENSORS:
+        return from_python(sequence if kind == NUMBERS else frozen(sequence, depth), dtype)
     for item in tuple(sequence):
         value = from_sequence(item, dtype, depth + 1) if isinstance(item, (list, tuple)) else operand(item)
         values.append(value if dtype is None else converted(value, type_of(dtype)))
