@@ -97,7 +97,7 @@ def _order(operation: str, m: int) -> int:
 @implements(np.polyder)
 def polyder(p: Any, m: int = 1) -> Tensor:
     (found,) = _coefficients(p)
-    for _ in range(_order("polyder", m)):
+    for _ in range(min(_order("polyder", m), len(found))):
         found = found[:-1] * np.arange(len(found) - 1, 0, -1)
     return found
 
