@@ -210,6 +210,7 @@ def test_a_tensor_kept_from_inside_does_not_keep_the_tape():
     assert_allclose(kept[0], np.sin(np.sin(np.sin(1))))
 
 
+@pytest.mark.unsanitized
 def test_a_million_operations_need_no_recursion_and_give_their_memory_back():
     run_script("""
         import threading, eager
