@@ -8,6 +8,7 @@ from devices import DEVICE
 from helpers import GRADIENTS, sample
 
 import eager
+import eager.numpy
 from eager.testing import assert_allclose, check_grads, check_vmap
 
 
@@ -116,3 +117,53 @@ def test_mistakes_in_a_rule_are_named():
     positives(eager.ones(2))
     with pytest.raises(ValueError, match="when it was recorded"):
         positives(eager.zeros(2))
+
+
+@pytest.mark.parametrize("make", [np.ones, eager.ones])
+def test_a_fixed_array_that_is_written_later_keeps_its_value_for_the_backward_rule(make):
+    times = eager.custom_vjp(np.multiply, [0]).defvjp(lambda c, x: (c * x, None), lambda c, _, g: (c * g,))
+
+    def f(x):
+        c = make(2)
+        y = times(c, x)
+        c[:] = 7
+        return y.sum()
+
+    assert eager.grad(f)(np.ones(2)).tolist() == [1, 1]
+
+
+def test_a_tall_jacobian_only_calls_a_reverse_rule():
+    clip = eager.custom_vjp(lambda g: g.clip(-1, 1), numpy=True)
+    f = eager.custom_vjp(lambda x: x).defvjp(lambda x: (x, None), lambda _, g: (clip(g),))
+    assert eager.jacobian(lambda a: 5 * f(a * np.ones(70)))(1.0).tolist() == [1] * 70
+
+
+def test_a_pullback_may_be_a_residual():
+    f = eager.custom_vjp(np.multiply).defvjp(lambda *args: eager.vjp(np.multiply, *args), lambda pull, g: pull(g))
+    check_grads(eager.vmap(eager.vmap(f, (0, None))), [sample((2, 3)), sample((2,))], order=2)
+
+
+def test_a_rule_draws_random_numbers_as_its_vmap_says():
+    f = eager.custom_vjp(lambda x: x).defvjp(lambda x: (x, eager.random.uniform()), lambda r, g: (r * g,))
+
+    def slopes(randomness):
+        return set(eager.grad(lambda x: eager.vmap(f, randomness=randomness)(x).sum())(np.ones(3)))
+
+    assert (len(slopes("same")), len(slopes("different"))) == (1, 3)
+    with pytest.raises(ValueError, match="randomness"):
+        slopes(None)
+
+
+def test_a_rule_may_call_any_ufunc_under_vmap_and_jit():
+    f = eager.custom_vjp(scipy.special.j0, numpy=True)
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (-g * scipy.special.j1(x),))
+    x, slopes = sample((3,)), eager.vmap(eager.grad(f))
+    jitted = eager.jit(slopes)
+    assert_allclose([slopes(x), jitted(x), jitted(2 * x)], [-scipy.special.j1(each) for each in (x, x, 2 * x)])
+    with pytest.raises(TypeError, match="j1 would drop"):
+        eager.vmap(eager.hessian(f))(x)
+
+
+def test_a_numpy_function_makes_ndarrays_also_when_it_is_given_no_tensor():
+    is_ndarray = eager.custom_vjp(lambda n: type(eager.numpy.zeros(n)) is np.ndarray, numpy=True)
+    assert eager.grad(lambda x: x * is_ndarray(2))(1.0) == 1

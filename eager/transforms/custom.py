@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, Self, overload
 
+import numpy as np
+
 from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.tensor import Tensor
@@ -85,7 +87,7 @@ class _Custom:
             signature = inspect.signature(self._f)
         except ValueError:  # a ufunc, or another built-in that does not say
             signature = inspect.signature(lambda *args: None)
-        if not kwargs and (len(args) >= len(signature.parameters) or not inspect.isfunction(self._f)):
+        if not kwargs and (len(args) >= len(signature.parameters) or not inspect.isfunction(inspect.unwrap(self._f))):
             return args
         bound = signature.bind(*args, **kwargs)
         by_name = [name for name in kwargs if name in bound.kwargs and signature.parameters.get(name) is None]
@@ -141,13 +143,13 @@ class _CustomVjp(_Custom):
             call.nested([False] * len(specs), lambda _: False),
             [isinstance(x, Tensor) for x in call.leaves],
         )
-        name, fixed = call.name, call.fixed
+        name, fixed = call.name, list(call.fixed)
 
         def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
             given = dict(zip(call.moving, call.primals(inputs), strict=True))
             found = fwd(*[given.get(i, each) for i, each in enumerate(call.args)])
             output, residuals = call.pair("forward rule", found, "output, residuals")
-            kept[0] = tree_map(_Kept.of, residuals)
+            kept[0], fixed[:] = tree_map(_Kept.of, residuals), map(_snapshot, call.fixed)
             return call.results(output), [hold(operand(x)) for x in leaves(residuals) if isinstance(x, Tensor)]
 
         def backward(residuals: Tensors, cotangents: Tensors) -> Tensors:
@@ -162,7 +164,15 @@ class _CustomVjp(_Custom):
             given = [leaf for leaf, is_tensor in zip(each, where, strict=True) if is_tensor]
             return [call.checked("a cotangent", leaf, model) for leaf, model in zip(given, specs, strict=True)]
 
-        return ReverseRule(forward, backward)
+        def left_closure() -> bool:
+            return any(callable(x) and not any(x is y for y in leaves(call.args)) for x in leaves(kept[0]))
+
+        return ReverseRule(forward, backward, left_closure)
+
+
+def _snapshot(x: Any) -> Any:
+    """An array as it is now, since the program may write it before the backward pass."""
+    return x.copy() if isinstance(x, (Tensor, np.ndarray)) and not is_scalar(x) else x
 
 
 class _Kept:
@@ -173,9 +183,7 @@ class _Kept:
 
     @classmethod
     def of(cls, leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            return cls(cell.is_scalar(leaf))
-        return leaf.copy() if isinstance(leaf, ARRAYS) and hasattr(leaf, "copy") else leaf  # NumPy may write it later
+        return cls(cell.is_scalar(leaf)) if isinstance(leaf, Tensor) else _snapshot(leaf)
 
 
 def _cotangent_leaves(what: str, given: Any, outline: Any) -> list[Any]:

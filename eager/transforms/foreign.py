@@ -22,6 +22,17 @@ from eager.transforms.boundary import ARRAYS
 _ARRAY = object()
 
 
+def _outside_transforms(f: Callable[..., Any], args: Any) -> Any:
+    """``f(*args)``, in which ``eager.numpy`` is NumPy."""
+    state = thread_state()
+    outer, depth, state.depth = swap_recorder(None), state.depth, 0
+    try:
+        return f(*args)
+    finally:
+        swap_recorder(outer)
+        state.depth = depth
+
+
 class _Call:
     """A function with its arguments, less their tensors."""
 
@@ -32,14 +43,9 @@ class _Call:
         self.specs: tuple[Value, ...] = ()
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
-        supply, state = iter(arrays), thread_state()
+        supply = iter(arrays)
         args = tree_map(lambda leaf: np.array(next(supply)) if leaf is _ARRAY else leaf, self.args)
-        outer, depth, state.depth = swap_recorder(None), state.depth, 0  # so that eager.numpy is NumPy in there
-        try:
-            output = self.f(*args)
-        finally:
-            swap_recorder(outer)
-            state.depth = depth
+        output = _outside_transforms(self.f, args)
         found = leaves(output)
         if not found or not all(isinstance(leaf, ARRAYS) for leaf in found):
             raise TypeError(f"{self.name}: with numpy=True it must return ndarrays or numbers, not {output!r}")
@@ -104,7 +110,7 @@ def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
     """``f(*args)``, with a copy as an ndarray for each tensor, which no derivative may be following."""
     tensors = [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
     if not tensors:
-        return f(*args)
+        return _outside_transforms(f, args)
     call = _Call(f, args)
     found = _results(call, [settled(operand(each)) for each in tensors])
     if all(cell.is_loose(each) or cell.is_scalar(each) for each in tensors):

@@ -15,6 +15,7 @@ from eager.transforms.batching import vmap
 from eager.transforms.boundary import ARRAYS, differentiable
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import as_argnums, grad, vjp
+from eager.transforms.rules import uses
 from eager.transforms.taping import positions_of
 
 __all__ = ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"]
@@ -89,6 +90,7 @@ def _forward(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Valu
 
 
 def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Value]) -> tuple[Any, Blocks]:
+    before = uses.reverse_rules
     output, pullback = vjp(f, *primals)
     outputs, tensors = _specs(name, output), _has_tensor(primals)
     _check_kinds(name, inputs, outputs)
@@ -97,7 +99,8 @@ def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Valu
         return leaves(pullback(unflatten(output, cotangents)))
 
     tall = sum(y.size for y in outputs) > max(4 * sum(x.size for x in inputs), 64)
-    if name != "jacobian" or not tall or any(y.dtype.kind not in "fc" for y in outputs):
+    # A user's reverse rule need be neither linear nor differentiable, so it is only ever called.
+    if name != "jacobian" or not tall or uses.reverse_rules != before or any(y.dtype.kind not in "fc" for y in outputs):
         return output, _along_basis(pull, outputs, tensors)
     # The pullback is linear, and its own pullback is forward mode: a pass for each input, and f is not run again.
     nothing = [np.zeros(y.shape, y.dtype) for y in outputs]

@@ -4,13 +4,14 @@ A call peels off the innermost transform, as a primitive does, and hands the res
 transpose, so one rule serves both.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from eager._core import cell
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Primitive, settled
+from eager._core.dispatch import Primitive, settled, thread_state
 from eager._core.functions import reduce
 from eager._core.memory import retain
 from eager._core.tape import Tape, fit
@@ -24,6 +25,13 @@ from eager.transforms.reverse import vjp
 
 Tensors = list[Tensor]
 Pullback = Callable[[Tensors], Sequence[Tensor]]
+
+
+class _Uses(threading.local):
+    reverse_rules = 0  # put on a tape by this thread
+
+
+uses = _Uses()
 
 
 def zeros_for(model: Any) -> Tensor:
@@ -58,17 +66,26 @@ class ForwardRule:
     def linearize(self, inputs: Tensors) -> tuple[Tensors, Pullback]:
         return _transposed(partial(self.push, inputs), inputs)
 
-    def mapped(self, axes: list[int | None]) -> "ForwardRule":
-        return ForwardRule(vmap(self.push, (axes, axes), randomness="different"))
+    def mapped(self, axes: list[int | None], randomness: Any) -> "ForwardRule":
+        return ForwardRule(vmap(self.push, (axes, axes), randomness=randomness))
 
 
 class ReverseRule:
-    """``forward(inputs)`` gives ``(outputs, residuals)``, and ``backward(residuals, cotangents)`` the inputs'."""
+    """``forward(inputs)`` gives ``(outputs, residuals)``, and ``backward(residuals, cotangents)`` the inputs'.
 
-    def __init__(self, forward: Callable[[Tensors], Any], backward: Callable[[Tensors, Tensors], Any]) -> None:
-        self.forward, self.backward = forward, backward
+    ``left_closure()`` tells whether ``forward`` left a function for ``backward``, which may hold more tensors.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[[Tensors], Any],
+        backward: Callable[[Tensors, Tensors], Any],
+        left_closure: Callable[[], bool] = bool,
+    ) -> None:
+        self.forward, self.backward, self.left_closure = forward, backward, left_closure
 
     def linearize(self, inputs: Tensors) -> tuple[Tensors, Pullback]:
+        uses.reverse_rules += 1
         outputs, residuals = self.forward(inputs)
         return outputs, partial(self.backward, residuals)
 
@@ -76,14 +93,24 @@ class ReverseRule:
         outputs, pullback = self.linearize(inputs)
         return outputs, _transposed(lambda cotangents: ([], pullback(cotangents)), outputs)[1](tangents)
 
-    def mapped(self, axes: list[int | None]) -> "ReverseRule":
-        def backward(residuals: Tensors, cotangents: Tensors) -> Tensors:
-            each = vmap(self.backward, randomness="different")(residuals, cotangents)
+    def mapped(self, axes: list[int | None], randomness: Any) -> "ReverseRule":
+        # A closure's tensors end with the vmap that made them, so the backward pass must make its own.
+        def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
+            outputs, residuals = self.forward(inputs)
+            return outputs, inputs if self.left_closure() else residuals
+
+        def again(inputs: Tensors, cotangents: Tensors) -> Any:
+            return self.backward(self.forward(inputs)[1], cotangents)
+
+        def backward(saved: Tensors, cotangents: Tensors) -> Tensors:
+            each = (vmap(again) if self.left_closure() else vmap(self.backward, randomness=randomness))(
+                saved, cotangents
+            )
             return [
                 x if axis == 0 else reduce(total, x, 0, False, None, False) for x, axis in zip(each, axes, strict=True)
             ]
 
-        return ReverseRule(vmap(self.forward, (axes,), randomness="different"), backward)
+        return ReverseRule(vmap(forward, (axes,), randomness=randomness), backward)
 
 
 class _Pulled(Primitive):
@@ -112,7 +139,15 @@ def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) ->
         return found
 
     if isinstance(trace, Batching):
-        batch = follow_rule(name, rule.mapped([0 if trace.owns(x) else None for x in values]), inputs)
+        state, axes = thread_state(), [0 if trace.owns(x) else None for x in values]
+        maps, state.maps = (
+            state.maps,
+            [each for each in state.maps if each is not trace],
+        )  # the rule's vmap draws for it
+        try:
+            batch = follow_rule(name, rule.mapped(axes, trace.randomness), inputs)
+        finally:
+            state.maps = maps
         return [trace.wrap(x, hidden_axes=1) for x in beneath(list(map(hold, batch)))]
     if isinstance(trace, Tape):
         outputs, pullback = rule.linearize(inputs)
