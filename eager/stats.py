@@ -65,8 +65,9 @@ def _standardized(name: str, x: Any, loc: Any, scale: Any, *shapes: Any) -> list
     return [(x - loc) / positive[0], *positive]
 
 
-def _supported(log_density: Value, outside: Value, valid: Value) -> Tensor:
-    return result(select(logical_and(outside, valid), -math.inf, log_density))
+def _supported(log_density: Callable[[Value], Value], x: Value, outside: Value, valid: Value) -> Tensor:
+    # A point inside stands in for those outside, whose discarded NaNs would stop debug_nans.
+    return result(select(logical_and(outside, valid), -math.inf, log_density(select(outside, 0.5, x))))
 
 
 class _Frozen:
@@ -128,9 +129,10 @@ class _Student(_Continuous):
     def logpdf(self, x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
         z, width, n = _standardized("t.logpdf", x, loc, scale, df)
-        square = z * z
+        square, normal = z * z, equal(n, math.inf)
+        n = select(normal, 1, n)
         finite = -0.5 * (n + 1) * log1p(square / n) - (betaln(0.5 * n, 0.5) + 0.5 * log(n))
-        return result(select(equal(n, math.inf), -0.5 * square - _LOG_ROOT_2PI, finite) - log(width))
+        return result(select(normal, -0.5 * square - _LOG_ROOT_2PI, finite) - log(width))
 
 
 class _Gamma(_Continuous):
@@ -139,8 +141,8 @@ class _Gamma(_Continuous):
     def logpdf(self, x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
         z, width, shape = _standardized("gamma.logpdf", x, loc, scale, a)
-        inside = xlogy(shape - 1, z) - z - (gammaln(shape) + log(width))
-        return _supported(inside, logical_or(less(z, 0), equal(z, math.inf)), greater(shape, 0))
+        constant, outside = gammaln(shape) + log(width), logical_or(less(z, 0), equal(z, math.inf))
+        return _supported(lambda z: xlogy(shape - 1, z) - z - constant, z, outside, greater(shape, 0))
 
 
 class _Beta(_Continuous):
@@ -148,9 +150,9 @@ class _Beta(_Continuous):
 
     def logpdf(self, x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
-        z, width, first, second = _standardized("beta.logpdf", x, loc, scale, a, b)
-        inside = xlogy(first - 1, z) + xlog1py(second - 1, -z) - (betaln(first, second) + log(width))
-        return _supported(inside, logical_or(less(z, 0), greater(z, 1)), greater(first + second, 0))
+        z, width, p, q = _standardized("beta.logpdf", x, loc, scale, a, b)
+        constant, outside = betaln(p, q) + log(width), logical_or(less(z, 0), greater(z, 1))
+        return _supported(lambda z: xlogy(p - 1, z) + xlog1py(q - 1, -z) - constant, z, outside, greater(p + q, 0))
 
 
 class _Poisson:
@@ -162,7 +164,7 @@ class _Poisson:
         count, valid = count - start, greater_equal(mean, 0)
         mean = select(valid, mean, math.nan)
         outside = logical_or(less(count, 0), less(floor(count), count))
-        return _supported(xlogy(count, mean) - gammaln(count + 1) - mean, outside, valid)
+        return _supported(lambda n: xlogy(n, mean) - gammaln(n + 1) - mean, count, outside, valid)
 
     def pmf(self, k: Any, mu: Any, loc: Any = 0) -> Tensor:
         """The probability of ``k``."""

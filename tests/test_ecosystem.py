@@ -182,3 +182,36 @@ def test_pytest_approx_compares_plain_and_tracked_tensors():
 
     assert f(eager.array([1.0, 2.0])) == 5
     assert eager.grad(f)(np.array([1.0, 2.0])).tolist() == [2, 4]
+
+
+def test_a_column_is_updated_in_place_by_a_plain_tensor_only():
+    table = TABLE.copy()
+
+    def update(x):
+        table["y"] -= x
+        return x.sum()
+
+    update(eager.ones(3))
+    with pytest.raises(TypeError, match="would drop the gradient"):
+        eager.grad(update)(np.ones(3))
+    assert table.y.equals(TABLE.y - 1.0)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (special.logsumexp, "scipy.special.logsumexp would drop.*eager.special"),
+        (lambda x: TABLE.x @ x, "pandas.Series.__matmul__ would drop.*df.values @ x"),
+        (lambda x: np.polynomial.chebyshev.chebval(0.5, x), "numpy.polynomial.chebval would drop"),
+        (lambda x: np.ones(3).dot(x), "a @ x"),
+        (lambda x: np.float64(x[0]), r"x.astype\(float\)"),
+        (lambda x: np.array([x[0], x[1]]), "import eager.numpy as np"),
+    ],
+)
+def test_a_refused_conversion_names_who_asked_and_the_way_out(f, words):
+    with pytest.raises(TypeError, match=words):
+        eager.grad(f)(np.ones(3))
+
+
+def test_a_tracked_tensor_converts_to_integers():
+    assert eager.grad(lambda x: x @ np.int64(x))(np.array([1.5, -2.5])).tolist() == [1, -2]

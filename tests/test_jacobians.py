@@ -9,6 +9,7 @@ import scipy.optimize
 from helpers import GRADIENTS, sample
 
 import eager
+import eager.numpy as enp
 from eager._core.storage import release_cache, usage
 from eager.testing import assert_allclose, check_grads, check_vmap
 
@@ -189,3 +190,28 @@ def test_debug_nans_names_the_forward_line_of_a_nan_in_the_backward_pass():
         assert_allclose(eager.grad(lambda x: eager.sqrt(x * x).sum())(np.zeros(1)), [0])
         with pytest.raises(FloatingPointError, match=f"gradient of matmul gave NaN at .*, line {line}$"):
             eager.grad(f)(np.ones((1, 1)))
+
+
+def partly_filled(x):
+    np.full(50, np.nan)  # leaves NaNs in the memory that NumPy hands out next
+    buffer = enp.empty(50)
+    buffer[:4] = x
+    return buffer[:4]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        partly_filled,
+        lambda x: np.log(x, out=np.zeros_like(x), where=x > 0),
+        lambda x: np.divide(x, x, out=np.zeros_like(x), where=x != 0),
+        lambda x: x * np.isclose(x + np.inf, np.inf, rtol=0),
+        lambda x: eager.stats.gamma.pdf(x, 2) + eager.stats.beta.pdf(x, 2, 3),
+        lambda x: eager.stats.t.logpdf(x, np.inf) + x * eager.stats.poisson.pmf(-1, 0),
+    ],
+)
+def test_debug_nans_does_not_stop_at_what_the_program_never_sees(f):
+    x, both = np.array([-1, 0, 0.5, 2]), eager.value_and_grad(lambda x: f(x).sum())
+    with eager.debug_nans():
+        found = both(x)
+    assert_allclose(found, both(x))

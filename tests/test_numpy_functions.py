@@ -315,3 +315,11 @@ def test_everything_that_autograd_differentiates_is_covered():
     functions = {name for name in theirs if not isinstance(getattr(np, name), np.ufunc)} - {"full"}  # a constructor
     assert len(functions) > 50
     assert [name for name in sorted(functions) if implementation(getattr(np, name)) is None] == []
+
+
+@pytest.mark.parametrize("places", [[-1, 7, 0, 7, 8], [[3], [1]], list(range(-1, 900, 3)), np.int8([5, -5])])
+def test_delete_from_a_large_array(places):
+    x = np.arange(12000.0).reshape(4, 3000)
+    assert np.array_equal(eager.jit(lambda x: np.delete(x, places, 1))(x), np.delete(x, places, 1))
+    with pytest.raises(IndexError):
+        np.delete(eager.array(x), [*np.ravel(places), 3000], 1)

@@ -2,15 +2,32 @@
 
 import os
 import sys
+from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn")
+
+
+def _is_in_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
 def users_line() -> str:
-    """The innermost place on this thread's stack that is in neither ``eager`` nor NumPy."""
+    """The innermost place on this thread's stack that is not in ``eager``, NumPy or a library built on it."""
     frame = sys._getframe()
-    while frame.f_back is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy.")
-    ):
+    while frame.f_back is not None and (frame.f_code.co_filename.startswith(_PACKAGE) or _is_in_library(frame)):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
+def library_function(frame: FrameType | None) -> str | None:
+    """The function of NumPy's, or of a library built on it, through which the user's code came to this frame."""
+    name = None
+    while frame is not None and _is_in_library(frame):
+        if "<" not in frame.f_code.co_qualname:  # not a decorator's wrapper
+            packages = frame.f_globals["__name__"].split(".")[:2]
+            name = ".".join(
+                [*(x for x in packages if x[0] != "_" and x not in ("core", "lib")), frame.f_code.co_qualname]
+            )
+        frame = frame.f_back
+    return name

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from eager._core import cell
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
+from eager._core.frames import library_function
 from eager._core.tensor import Tensor, add_attribute
 from eager.api import methods, numpy_methods  # noqa: F401  (they complete Tensor)
 from eager.api.fallback import is_elsewhere
@@ -43,13 +44,40 @@ def _is_approx(caller: FrameType | None) -> bool:
     return caller is not None and caller.f_globals is getattr(approx, "__globals__", None)
 
 
+def _refusal(caller: FrameType | None) -> TypeError:
+    exits = "Use eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
+    if (function := library_function(caller)) is not None:
+        return TypeError(
+            f"{function} would drop the gradient of its input, which it converts as np.asarray does; use the functions "
+            f"of eager.numpy, eager.special or eager.stats, write df.values @ x for df @ x, or give it a derivative "
+            f"with eager.custom_vjp(numpy=True). {exits}"
+        )
+    return TypeError(
+        f"np.asarray would drop the gradient of its input, as would any conversion to an ndarray. With `import "
+        f"eager.numpy as np`, np.array([x, y]) and writes into np.zeros(n) or np.copy(a) keep it. Write a @ x for "
+        f"a.dot(x), and x.astype(float) for np.float64(x). {exits}"
+    )
+
+
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
-    # pytest.approx only compares, but converts first and offers no hook.
-    if cell.is_tracked(self) and _is_approx(sys._getframe().f_back):
-        return np.asarray(self.numpy(), dtype)
-    return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
+    if not cell.is_tracked(self):
+        return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
+    caller = sys._getframe().f_back
+    # Integers have no gradient to drop. pytest.approx only compares, but converts first and offers no hook.
+    if (dtype is not None and np.dtype(dtype).kind in "biu") or _is_approx(caller):
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+    raise _refusal(caller)
+
+
+class _PandasPriority:
+    """Above a DataFrame's, so that pandas leaves arithmetic to the tensor. But its ``+=`` cannot, and must not try."""
+
+    def __get__(self, instance: Tensor | None, owner: type | None = None) -> int:
+        operator = sys._getframe().f_back
+        caller = operator and operator.f_back
+        return 0 if caller is not None and caller.f_code.co_qualname == "NDFrame._inplace_method" else 5000
 
 
 def _labelled_like(self: Tensor, model: Any) -> Any:
@@ -100,6 +128,7 @@ add_attribute("__array_ufunc__", _on_first_use("eager.numpy._ufuncs", "array_ufu
 add_attribute("__array_function__", _on_first_use("eager.numpy._dispatch", "array_function"))
 add_attribute("__array_namespace__", _array_namespace)
 add_attribute("__array__", _array)
+add_attribute("__pandas_priority__", _PandasPriority())
 add_attribute("_labelled_like", _labelled_like)
 add_attribute("__dlpack__", _dlpack)
 add_attribute("__dlpack_device__", _dlpack_device)

@@ -17,6 +17,8 @@ from eager.numpy._operands import at, cast, check_cast, tensor, tensors
 from eager.numpy._registry import implements
 from eager.numpy._shapes import atleast_3d, with_ndim
 
+_LONG_RUN = 2000  # from this many elements, copying a slice is quicker than gathering them
+
 
 def _pieces(operation: str, arrays: Any) -> list[Tensor]:
     if not hasattr(arrays, "__getitem__") or isinstance(arrays, (dict, str)):
@@ -108,17 +110,29 @@ def _positions(obj: Any) -> Any:
     return obj.numpy() if isinstance(obj, Tensor) else obj
 
 
+def _without(x: Tensor, axis: int, rising: list[int]) -> Tensor:
+    gaps = itertools.pairwise([-1, *rising, x.shape[axis]])
+    return concatenate([x[at(axis, slice(before + 1, after))] for before, after in gaps], axis)
+
+
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
     x, axis = _flat_or_along("delete", tensor(arr), axis)
     length = x.shape[axis]
     if type(obj) is int and -length <= obj < length:
-        return concatenate([x[at(axis, slice(obj))], x[at(axis, slice(obj % length + 1, None))]], axis)
+        return _without(x, axis, [obj % length])
     if isinstance(obj, Tensor) and obj.ndim == 0 and obj.dtype.kind in "iu":
         # One position gives a shape that does not depend on it, so a transform may hide it.
         position, kept = tensors(np.arange(length), x)[0][obj], np.arange(length - 1)
         return x[at(axis, kept + (position <= kept))]
-    return x[at(axis, np.delete(np.arange(length), _positions(obj)))]
+    places = np.asarray(obj := _positions(obj))
+    if places.dtype.kind == "i" and places.size and x.size >= _LONG_RUN:
+        if places.size * _LONG_RUN <= x.size and -length <= places.min() and places.max() < length:
+            return _without(x, axis, np.unique(places.astype(np.intp) % length).tolist())
+        keep = np.ones(length, bool)
+        keep[places] = False
+        return x[at(axis, keep)]
+    return x[at(axis, np.delete(np.arange(length), obj))]
 
 
 @implements(np.insert)

@@ -16,7 +16,7 @@ import numpy as np
 
 from eager._core import cell
 from eager._core.convert import create
-from eager._core.dispatch import in_transform, recorder
+from eager._core.dispatch import in_transform, recorder, thread_state
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.numpy._ufunc_rows import UFUNCS
@@ -72,6 +72,7 @@ def constructed_kinds() -> str:
 def _function(function: Any, route: Callable[..., Any] | None, module: str) -> Callable[..., Any]:
     name = function.__name__
     kinds = "biufc" if name in _FILLS else None if name in _CONSTRUCTORS else "fc"
+    leaves_unset = name in ("empty", "empty_like")
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -82,6 +83,8 @@ def _function(function: Any, route: Callable[..., Any] | None, module: str) -> C
                 return found
         else:
             found = function(*args, **kwargs)
+            if leaves_unset and thread_state().inspector and found.dtype.kind in "fc":
+                found.fill(0)  # a NaN left in the memory would stop debug_nans
         return adopted(found, (*args, *kwargs.values()), kinds or constructed_kinds()) if in_transform() else found
 
     call.__module__, call.__doc__ = f"eager.{module}", f"``{module}.{name}``, for tensors and lists of them too."

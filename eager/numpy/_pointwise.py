@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor
+from eager._core.dispatch import thread_state
 from eager._core.tensor import Tensor
 from eager.api import arithmetic
 from eager.api.arithmetic import where
@@ -152,5 +153,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     x, y = tensors(a, b)
     first, second = unless_weak(a, x), unless_weak(b, y)
     second = second if y.dtype.kind in "fc" else second * 1.0
-    close: Tensor = ((abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)) | (first == second)
+    finite = isfinite(second)
+    target = where(finite, second, 0) if thread_state().inspector else second  # inf - inf would stop debug_nans
+    close: Tensor = ((abs(first - target) <= atol + rtol * abs(target)) & finite) | (first == second)
     return close | (isnan(x) & isnan(y)) if equal_nan else close

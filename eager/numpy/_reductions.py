@@ -9,13 +9,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core.convert import as_tensor
+from eager._core.convert import as_tensor, operand
+from eager._core.dispatch import concrete
+from eager._core.host import peek
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import arithmetic, ordering, reductions
 from eager.api.reductions import Axis
-from eager.numpy._operands import cast, checked, tensor, tensors
+from eager.api.searching import beside, is_at_hand
+from eager.numpy._operands import cast, checked, scalar_if_0d, tensor, tensors
 from eager.numpy._registry import implements
 from eager.primitives.elementwise import isnan, maximum, minimum, sqrt, square
 
@@ -245,6 +248,9 @@ nanstd = implements(np.nanstd)(_root_of(nanvar))
 
 def _nan_extreme(largest: bool, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Tensor:
     x = tensor(a)
+    if initial is None and where is True and x.size and x.dtype.kind == "f" and is_at_hand(value := operand(x)):
+        extremes = (np.fmax if largest else np.fmin).reduce(peek(concrete(value)), axis, keepdims=keepdims)
+        return scalar_if_0d(beside(x, np.asarray(extremes, order="C")))
     found = _extreme(largest, _nan_as(x, -math.inf if largest else math.inf), axis, keepdims, initial, where)
     if initial is not None or x.dtype.kind not in "fc":
         return found

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
-from eager._core.convert import as_tensor
+from eager._core.convert import as_tensor, operand
+from eager._core.dispatch import is_followed, recorder, thread_state
 from eager._core.functions import assign_with
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves
 from eager.api.arithmetic import as_operand, astype, where
 from eager.api.fallback import in_numpy
 from eager.numpy import _ufunc_methods
 from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of
+from eager.transforms.foreign import call_with_ndarrays
 
 # Types that have no say of their own in a ufunc.
 ORDINARY = frozenset({Tensor, np.ndarray, float, int, bool, complex, np.float64, np.float32, np.int64})
@@ -72,9 +75,11 @@ def _call(name: str, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> An
         dtypes = ufunc.resolve_dtypes(asked, casting=casting or "same_kind", **fixed)
         if fixed:
             inputs = [cast(x, each) for x, each in zip(inputs, dtypes, strict=False)]
+    mask = None if flags is True else _ufunc_methods.mask_of(name, flags)
+    if mask is not None and thread_state().inspector:  # the elements left out must not stop debug_nans
+        inputs = [x if operand(x).weak else where(mask, x, True) for x in inputs]
     found = UFUNCS[ufunc](*inputs, **core)
     results = list(found) if ufunc.nout > 1 else [found]
-    mask = None if flags is True else _ufunc_methods.mask_of(name, flags)
     for result, out in zip(results, outs, strict=True):
         if out is None:
             continue
@@ -105,6 +110,13 @@ def _method(name: str, ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[s
     return deliver(name, found, kwargs["out"][0], "unsafe") if "out" in kwargs else found
 
 
+def _are_hidden_constants(inputs: Any) -> bool:
+    """Whether ``vmap`` or ``jit`` hides the data of these operands, and no derivative follows them."""
+    tensors, active = [x for x in leaves(inputs) if isinstance(x, Tensor)], recorder()
+    hidden = (active is not None and active.tracing) or any(is_followed(operand(x)) for x in tensors)
+    return hidden and not any(map(cell.is_tracked, tensors))
+
+
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     for other in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
         if type(other) not in ORDINARY and _is_foreign(other):
@@ -117,6 +129,8 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
             return _method(_name(ufunc, method), ufunc, method, inputs, kwargs)
     except Unsupported as error:
         reason = f" ({error})"
+    if row is None and method == "__call__" and not kwargs and _are_hidden_constants(inputs):
+        return call_with_ndarrays(ufunc, *inputs)
     found = in_numpy(_name(ufunc, method) + reason, getattr(ufunc, method), inputs, kwargs)
     outs = kwargs.get("out", ())
     if len(outs) > 1:

@@ -342,7 +342,7 @@ cpdef Value plain(Value value, str action):
     """The dense data of a value for ``action``, which has no way to carry a gradient."""
     if is_differentiated(value):
         raise TypeError(
-            f"{action} would drop the gradient of its input; use eager's own functions and tensors, or "
+            f"{action} would drop the gradient of its input; use the functions and arrays of eager or eager.numpy, or "
             f"eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
         )
     return concrete(value)
