@@ -202,6 +202,7 @@ def test_attributes_describe_the_layout_as_numpys_do(view):
     assert (found.base is None) == (expected.base is None)
     for key in ("C", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE"):
         assert found.flags[key] == expected.flags[key]
+    assert numpy.isfortran(found) == numpy.isfortran(expected)
     for order in "CFA":
         assert found.tobytes(order) == expected.tobytes(order)
     for index in ((3,), (-1,), (1, 1), ((2, 0),)):

@@ -253,6 +253,10 @@ class Flags(NamedTuple):
     def contiguous(self) -> bool:
         return self.c_contiguous
 
+    @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
     def __getitem__(self, key: Any) -> Any:
         names = {name.upper(): name for name in (*self._fields, "contiguous")}
         return getattr(self, (names | {name[0].upper(): name for name in self._fields})[key])

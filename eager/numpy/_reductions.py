@@ -249,7 +249,8 @@ nanstd = implements(np.nanstd)(_root_of(nanvar))
 def _nan_extreme(largest: bool, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Tensor:
     x = tensor(a)
     if initial is None and where is True and x.size and x.dtype.kind == "f" and is_at_hand(value := operand(x)):
-        extremes = (np.fmax if largest else np.fmin).reduce(peek(concrete(value)), axis, keepdims=keepdims)
+        skipping: Any = np.fmax if largest else np.fmin
+        extremes = skipping.reduce(peek(concrete(value)), axis, keepdims=keepdims)
         return scalar_if_0d(beside(x, np.asarray(extremes, order="C")))
     found = _extreme(largest, _nan_as(x, -math.inf if largest else math.inf), axis, keepdims, initial, where)
     if initial is not None or x.dtype.kind not in "fc":
