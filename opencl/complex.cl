@@ -46,6 +46,8 @@ static inline T NAME(sign)(T z) {
     return NAME(logical_not)(z) ? (T)(0, 0) : z / NAME(abs)(z);
 }
 
+static inline T NAME(direction)(T z) { return NAME(sign)(z); }
+
 // Smith's method, which does not square the divisor.
 static inline T NAME(divide)(T a, T b) {
     if (NAME(logical_not)(b)) return a / fabs(b.x);

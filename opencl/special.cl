@@ -132,7 +132,23 @@ static inline T NAME(hurwitz)(int n, T x) {
     return sum + NAME(whole_power)(1 / x, n) * (1 / (T)n + K(0.5) / x + series * w * (n + 1));
 }
 
+// The same for n = 1, which every gradient of digamma needs: two terms for each division, and no weights to compute.
+static inline T NAME(trigamma)(T x) {
+    const T bernoulli[] = {
+        K(-7.092156862745098), K(1.1666666666666667), K(-0.2531135531135531), K(0.07575757575757576),
+        K(-0.03333333333333333), K(0.023809523809523808), K(-0.03333333333333333), K(0.16666666666666666),
+    };
+    T sum = 0;
+    for (; x < 10; x += 2) {
+        const T both = 1 / (x * (x + 1));
+        sum += both * (both + 2);
+    }
+    const T r = 1 / x;
+    return sum + r * (1 + r * (K(0.5) + r * NAME(polynomial)(bernoulli, 8, r * r)));
+}
+
 static inline T NAME(polygamma)(T order, T x) {
+    if (order == 1 && x > 0) return NAME(trigamma)(x);
     if (!(order >= 0 && order <= 170) || order != floor(order)) return NAN;  // 171! overflows every type
     const int n = (int)order;
     if (n == 0) return NAME(digamma)(x);
@@ -194,15 +210,17 @@ static inline T NAME(log_ndtr)(T x) {
     return -K(0.5) * x * x - log(NAME(normal_hazard)(-x)) - K(0.9189385332046728);
 }
 
-// The inverse of erf on [-1/2, 1/2], from a Chebyshev fit of erfinv(y) / y in y^2.
+// The inverse of erf on [-0.8, 0.8], from a Chebyshev fit of erfinv(y) / y in y^2 - 5/16.
 static inline T NAME(central_erfinv)(T y) {
     const T fit[] = {
-        K(0.11314166859159029), K(-0.07607360776328573), K(0.07345020539520401), K(0.008446011584224939),
-        K(0.03159332043375326), K(0.031145242581416724), K(0.036522988083139016), K(0.042832578482160585),
-        K(0.05173148498700453), K(0.06495961132717862), K(0.08655212936268364), K(0.1275561753044084),
-        K(0.23201366653465907), K(0.886226925452758),
+        K(595.4031965591894), K(309.482372452721), K(-163.7490531166644), K(-45.77786351374777), K(78.1574232334092),
+        K(37.17945377537385), K(8.319641434788217), K(9.0904347652368), K(8.67908391079154), K(6.068131708471393),
+        K(4.322412635727067), K(3.2207775998644066), K(2.4056057115306926), K(1.8015142709561485),
+        K(1.3595465233420072), K(1.0352742189710475), K(0.7967099442305919), K(0.6211320214717603),
+        K(0.4922289242060108), K(0.39842860169131467), K(0.33183555029256523), K(0.2877832587958842),
+        K(0.26548310528491026), K(0.2722337833565419), K(0.3486004386335742), K(0.974657385009158),
     };
-    return y * NAME(polynomial)(fit, 14, y * y);
+    return y * NAME(polynomial)(fit, 26, y * y - K(0.3125));
 }
 
 // The inverse of ndtr on [0, 1/4], from a Chebyshev fit of ndtri(p) / s in log(s) - 2, where s = sqrt(-2 log(p)).
@@ -222,12 +240,12 @@ static inline T NAME(lower_ndtri)(T p) {
 }
 
 static inline T NAME(ndtri)(T p) {
-    if (p < K(0.25)) return NAME(lower_ndtri)(p);
-    if (p > K(0.75)) return -NAME(lower_ndtri)(1 - p);
+    if (p < K(0.1)) return NAME(lower_ndtri)(p);
+    if (p > K(0.9)) return -NAME(lower_ndtri)(1 - p);
     return K(1.4142135623730951) * NAME(central_erfinv)(2 * p - 1);
 }
 
 static inline T NAME(erfinv)(T y) {
-    if (!(fabs(y) > K(0.5))) return NAME(central_erfinv)(y);
+    if (!(fabs(y) > K(0.8))) return NAME(central_erfinv)(y);
     return copysign(K(0.7071067811865476) * NAME(lower_ndtri)(K(0.5) * (1 - fabs(y))), y);
 }

@@ -14,6 +14,7 @@ from eager._core.parts import imag as imag
 from eager._core.parts import real as real
 from eager._core.tensor import Tensor
 from eager._kernels.pointwise import astype as cast
+from eager.primitives.activations import between
 from eager.primitives.elementwise import maximum, minimum, rint
 from eager.primitives.helpers import select
 
@@ -49,6 +50,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         limits = np.iinfo(value.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
+    if min is not None and max is not None and value.dtype.kind == "f":
+        low, high = operand(min), operand(max)
+        if "c" not in (low.dtype.kind, high.dtype.kind):
+            return hold(between(value, low, high), True)
     if min is not None:
         value = maximum(value, operand(min))
     if max is not None:

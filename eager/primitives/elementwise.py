@@ -11,8 +11,9 @@ import numpy as np
 
 from eager._core.functions import Function
 from eager._core.value import Value
+from eager._kernels.arithmetic import DIRECTION_LOOPS
 from eager._kernels.slopes import Antilinear, Sloped
-from eager.primitives.families import pointwise
+from eager.primitives.families import own_pointwise, pointwise
 from eager.primitives.helpers import scale as _scale
 from eager.primitives.helpers import share as _share
 
@@ -24,7 +25,7 @@ cos: Function
 cosh: Function
 log: Function
 rint: Function
-sign: Function
+_direction: Function
 
 
 class _Sign(Sloped):
@@ -41,6 +42,13 @@ class _Sign(Sloped):
         self, operands: list[Value], result: Value, cotangent: Value, wanted: list[bool], params: Any
     ) -> list[Value | None]:
         return [self.jvp(operands, result, [cotangent], params)]
+
+
+def _over_squares(a: Value, b: Value) -> Value:
+    """``a / (a*a + b*b)``, in units that keep the squares from overflowing."""
+    unit = 1 / maximum(abs(a), abs(b))
+    u, v = _scale(a, unit), _scale(b, unit)
+    return _scale(u, unit / (u * u + v * v))
 
 
 # Arithmetic
@@ -61,12 +69,14 @@ cbrt = pointwise(np.cbrt, lambda y, x: (1 / 3) / (y * y))
 hypot = pointwise(np.hypot, lambda y, a, b: _scale(a, 1 / y), lambda y, a, b: _scale(b, 1 / y))
 
 # Signs and parts
-abs = pointwise(np.absolute, lambda y, x: conj(sign(x)), name="abs", c="fabs(x)")
+abs = pointwise(np.absolute, lambda y, x: conj(_direction(x)), name="abs", c="fabs(x)")
 conj = pointwise(np.conjugate, 1, name="conj", family=Antilinear, c="x")
-copysign = pointwise(np.copysign, lambda y, a, b: sign(a) * sign(y), None)
+copysign = pointwise(np.copysign, lambda y, a, b: _direction(a) * _direction(y), None)
 nextafter = pointwise(np.nextafter, 1, None)
 signbit = pointwise(np.signbit)
 sign = pointwise(np.sign, 0, family=_Sign, c="x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x")
+# For slopes, which need not have the last bit of NumPy's slow loops.
+_direction = own_pointwise("direction", DIRECTION_LOOPS, 0, family=_Sign, c=sign.primitive.expression)
 
 # Extremes
 maximum = pointwise(
@@ -94,12 +104,7 @@ tan = pointwise(np.tan, lambda y, x: 1 + y * y)
 asin = pointwise(np.arcsin, lambda y, x: 1 / sqrt((1 - x) * (1 + x)), name="asin")
 acos = pointwise(np.arccos, lambda y, x: -1 / sqrt((1 - x) * (1 + x)), name="acos")
 atan = pointwise(np.arctan, lambda y, x: 1 / (1 + x * x), name="atan")
-atan2 = pointwise(
-    np.arctan2,
-    lambda y, a, b: _scale(_scale(b, r := 1 / hypot(a, b)), r),
-    lambda y, a, b: -_scale(_scale(a, r := 1 / hypot(a, b)), r),
-    name="atan2",
-)
+atan2 = pointwise(np.arctan2, lambda y, a, b: _over_squares(b, a), lambda y, a, b: -_over_squares(a, b), name="atan2")
 sinh = pointwise(np.sinh, lambda y, x: cosh(x))
 cosh = pointwise(np.cosh, lambda y, x: sinh(x))
 tanh = pointwise(np.tanh, lambda y, x: 1 - y * y)

@@ -37,9 +37,11 @@ def pointwise(ufunc: np.ufunc, *slopes: Slope, name: str = "", c: str = "", fami
     return function
 
 
-def own_pointwise(name: str, loops: Sequence[InnerLoop], *slopes: Slope, c: str = "", skip: int = 0) -> Function:
+def own_pointwise(
+    name: str, loops: Sequence[InnerLoop], *slopes: Slope, c: str = "", skip: int = 0, family: type[Sloped] = Sloped
+) -> Function:
     """An elementwise function on loops of ours. The first ``skip`` operands take no part in promotion."""
-    function = Function(Sloped(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
+    function = Function(family(name, len(slopes), partial(_resolve_own, name, loops, skip), slopes))
     function.primitive.expression = c
     return function
 

@@ -35,6 +35,45 @@ cdef extern from "numpy/ufuncobject.h":
     object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, const Py_ssize_t*, const Py_ssize_t*,
                                 void*, int, void*)
 
+cdef extern from * nogil:
+    """
+    /* Four rows of four elements, read along one axis and written along the other. */
+    #define EAGER_TRANSPOSER(name, element) \\
+        static inline void name(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step) { \\
+            typedef element four __attribute__((vector_size(4 * sizeof(element)))); \\
+            four in[4]; \\
+            for (int i = 0; i < 4; i++) memcpy(in + i, from + i * from_step, sizeof(four)); \\
+            const four low[] = {{in[0][0], in[1][0], in[0][2], in[1][2]}, {in[0][1], in[1][1], in[0][3], in[1][3]}}; \\
+            const four high[] = {{in[2][0], in[3][0], in[2][2], in[3][2]}, {in[2][1], in[3][1], in[2][3], in[3][3]}}; \\
+            for (int i = 0; i < 2; i++) { \\
+                const four first = {low[i][0], low[i][1], high[i][0], high[i][1]}; \\
+                const four second = {low[i][2], low[i][3], high[i][2], high[i][3]}; \\
+                memcpy(to + i * to_step, &first, sizeof(four)); \\
+                memcpy(to + (i + 2) * to_step, &second, sizeof(four)); \\
+            } \\
+        }
+    EAGER_TRANSPOSER(eager_transpose_4, uint32_t)
+    EAGER_TRANSPOSER(eager_transpose_8, uint64_t)
+
+    /* Eight rows of eight bytes, by exchanging ever smaller squares. It takes a little-endian processor. */
+    static inline void eager_transpose_1(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step) {
+        const uint64_t masks[] = {0x00FF00FF00FF00FFULL, 0x0000FFFF0000FFFFULL, 0x00000000FFFFFFFFULL};
+        uint64_t rows[8];
+        for (int i = 0; i < 8; i++) memcpy(rows + i, from + i * from_step, 8);
+        for (int level = 0; level < 3; level++)
+            for (int i = 0, gap = 1 << level; i < 8; i++)
+                if (!(i & gap)) {
+                    const uint64_t swapped = (rows[i] >> 8 * gap ^ rows[i + gap]) & masks[level];
+                    rows[i] ^= swapped << 8 * gap;
+                    rows[i + gap] ^= swapped;
+                }
+        for (int i = 0; i < 8; i++) memcpy(to + i * to_step, rows + i, 8);
+    }
+    """
+    void eager_transpose_1(char*, Py_ssize_t, const char*, Py_ssize_t)
+    void eager_transpose_4(char*, Py_ssize_t, const char*, Py_ssize_t)
+    void eager_transpose_8(char*, Py_ssize_t, const char*, Py_ssize_t)
+
 cdef struct Conversion:
     Convert convert
     Py_ssize_t source_size, target_size
@@ -124,6 +163,19 @@ cpdef InnerLoop ufunc_loop(object ufunc, tuple dtypes):
     return loop
 
 
+cdef inline void copy_strided(
+    word* target, Py_ssize_t target_step, const char* source, Py_ssize_t source_step, Py_ssize_t count
+) noexcept nogil:
+    # Four at a time, which the compiler would not do by itself.
+    cdef Py_ssize_t done = 0, i
+    while done + 4 <= count:
+        for i in range(4):
+            (<word*>(<char*>target + (done + i) * target_step))[0] = (<word*>(source + (done + i) * source_step))[0]
+        done += 4
+    for i in range(done, count):
+        (<word*>(<char*>target + i * target_step))[0] = (<word*>(source + i * source_step))[0]
+
+
 cdef inline void copy_words(
     word* target, Py_ssize_t target_row, Py_ssize_t target_col,
     const char* source, Py_ssize_t source_row, Py_ssize_t source_col, Py_ssize_t rows, Py_ssize_t cols,
@@ -132,7 +184,25 @@ cdef inline void copy_words(
     cdef const char* line
     cdef word* into
     cdef word element
-    if cols < 8 and rows > cols and (source_col or target_col != sizeof(word)):
+    cdef Py_ssize_t size = sizeof(word), side = 8 if size == 1 else 4
+    cdef Py_ssize_t tall = rows - rows % side, wide = cols - cols % side
+    if size in (1, 4, 8) and tall and wide and source_row == target_col == size and source_col != size:
+        for row in range(tall // side):
+            for col in range(wide // side):
+                into = <word*>(<char*>target + side * (row * target_row + col * size))
+                line = source + side * (row * size + col * source_col)
+                if size == 1:
+                    eager_transpose_1(<char*>into, target_row, line, source_col)
+                elif size == 4:
+                    eager_transpose_4(<char*>into, target_row, line, source_col)
+                else:
+                    eager_transpose_8(<char*>into, target_row, line, source_col)
+        for row in range(rows):
+            into = <word*>(<char*>target + row * target_row)
+            for col in range(wide if row < tall else 0, cols):
+                into[col] = (<word*>(source + row * size + col * source_col))[0]
+        return
+    if cols < 8 and rows > cols and (source_col or target_col != sizeof(word) or cols < 4):
         rows, cols, target_row, target_col, source_row, source_col = (
             cols, rows, target_col, target_row, source_col, source_row
         )
@@ -140,8 +210,7 @@ cdef inline void copy_words(
         line = source + row * source_row
         into = <word*>(<char*>target + row * target_row)
         if target_col != sizeof(word):
-            for col in range(cols):
-                (<word*>(<char*>into + col * target_col))[0] = (<word*>(line + col * source_col))[0]
+            copy_strided(into, target_col, line, source_col, cols)
         elif source_col == sizeof(word):
             memcpy(into, line, cols * sizeof(word))
         elif source_col == 0:
@@ -152,8 +221,7 @@ cdef inline void copy_words(
             for col in range(cols):
                 into[col] = (<word*>line)[-col]
         else:
-            for col in range(cols):
-                into[col] = (<word*>(line + col * source_col))[0]
+            copy_strided(into, size, line, source_col, cols)
 
 
 cdef cloned_void copy_sized(

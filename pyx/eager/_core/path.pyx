@@ -224,7 +224,7 @@ cdef class Path:
         back = whole(self.dims, self.ndim)
         for i in range(self.ndim):
             if permutes and self.dims[i] > 1:
-                permutes = self.step[i] == 1 and self.dims[i] == self.source[self.axis[i]]
+                permutes = self.step[i] in (1, -1) and self.dims[i] == self.source[self.axis[i]]
         if permutes:
             path = back.derive(self.rank)
             for i in range(self.rank):
@@ -232,6 +232,7 @@ cdef class Path:
             for i in range(self.ndim):
                 if self.dims[i] > 1:
                     path.copy_axis(self.axis[i], back, i)
+                    path.step[self.axis[i]], path.start[i] = self.step[i], self.start[self.axis[i]]
             path.finish()
             return path
         path = self if self.flat else flattened(self, NULL)

@@ -22,6 +22,7 @@ cdef enum:
     STREAMING = 1 << 19
     SHORT_FOLD = 12
     TRANSPOSED_ROWS = 32
+    TRANSPOSED_BYTES = 1024     # in a row of such a tile
     STACK_PAIRS = 256
     STACK_BYTES = 16 * STACK_PAIRS
     PRIVATE_BYTES = 1 << 18
@@ -38,6 +39,7 @@ cdef struct Grid:
     int ndim                # at least 2; the last two axes are a tile's rows and columns
     int width
     Py_ssize_t rows, cols
+    bint by_rows            # a tile's rows are long, so only what is transposed needs staging
     Py_ssize_t slot         # scratch bytes a register
     int split               # the axis that chunks divide
     Py_ssize_t chunks
@@ -211,6 +213,9 @@ cdef void run_tile(Grid* grid, char** corner, Py_ssize_t rows, Py_ssize_t cols, 
     cdef Py_ssize_t* across = down + grid.width
     cdef char* places[MAX_REGISTERS]
     cdef Py_ssize_t strides[MAX_REGISTERS]
+    cdef Py_ssize_t jumps[MAX_OPERANDS]
+    cdef bint staged[MAX_OPERANDS]
+    cdef Py_ssize_t at_once = 1 if grid.by_rows else rows, turn
     cdef bint folds = code.fold.function != NULL
     cdef int last = code.operands - 1, i
     if code.length == 0 and folds:
@@ -223,27 +228,31 @@ cdef void run_tile(Grid* grid, char** corner, Py_ssize_t rows, Py_ssize_t cols, 
         places[i] = scratch + i * grid.slot
     for i in range(code.operands - folds):
         # NumPy's loops take slower code, which also rounds differently, for negative strides.
-        if across[i] >= 0 and (rows == 1 or down[i] == cols * across[i]):
-            places[i] = corner[i]
-            strides[i] = across[i]
-        else:
-            strides[i] = itemsize(code.types[i])
-            if i < code.inputs:
-                copy_tile(
-                    places[i], cols * strides[i], strides[i], corner[i], down[i], across[i], rows, cols, strides[i]
-                )
-    run_steps(code, places, strides, rows * cols)
-    for i in range(code.inputs, code.operands - folds):
-        if places[i] != corner[i]:
-            copy_tile(
-                corner[i], down[i], across[i], places[i], cols * strides[i], strides[i], rows, cols, strides[i]
+        staged[i] = across[i] < 0 or (rows > 1 and down[i] != cols * across[i])
+        if grid.by_rows:
+            staged[i] = across[i] != 0 and across[i] != itemsize(code.types[i])
+        if not staged[i]:
+            places[i], strides[i], jumps[i] = corner[i], across[i], down[i]
+            continue
+        strides[i] = itemsize(code.types[i])
+        jumps[i] = cols * strides[i]
+        if i < code.inputs:
+            copy_tile(places[i], jumps[i], strides[i], corner[i], down[i], across[i], rows, cols, strides[i])
+    for turn in range(rows // at_once):
+        run_steps(code, places, strides, at_once * cols)
+        if folds:
+            i = code.fold.registers[1]
+            fold_tile(
+                &code.fold, corner[last] + turn * down[last], down[last], across[last], places[i], cols * strides[i],
+                strides[i], at_once, cols,
             )
-    if folds:
-        i = code.fold.registers[1]
-        fold_tile(
-            &code.fold, corner[last], down[last], across[last], places[i], cols * strides[i], strides[i],
-            rows, cols,
-        )
+        for i in range(code.operands - folds):
+            places[i] += jumps[i]
+    for i in range(code.inputs, code.operands - folds):
+        if staged[i]:
+            copy_tile(
+                corner[i], down[i], across[i], scratch + i * grid.slot, jumps[i], strides[i], rows, cols, strides[i]
+            )
 
 
 cdef int run_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
@@ -401,9 +410,10 @@ cdef void choose_tile(Grid* grid, Py_ssize_t size) noexcept:
         block //= 4         # short turns keep every operand's memory stream going while the others compute
     for i in range(code.operands):
         staged |= stride_of(grid, last, i) < 0
-    if size > 4 * block and cols >= 2 * TRANSPOSED_ROWS and find_transposed_input(grid):
+    grid.by_rows = size > 4 * block and cols >= 2 * TRANSPOSED_ROWS and find_transposed_input(grid)
+    if grid.by_rows:
         grid.rows = TRANSPOSED_ROWS
-        grid.cols = block // TRANSPOSED_ROWS
+        grid.cols = TRANSPOSED_BYTES // code.widest
     elif cols < SHORT_ROW or (code.length == 0 and cols < block):
         grid.rows = max(block // cols, 1)
         grid.cols = cols

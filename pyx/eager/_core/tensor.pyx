@@ -33,13 +33,13 @@ cdef extern from *:
 cdef enum:
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, POW, AND, OR, XOR, LEFT_SHIFT, RIGHT_SHIFT
     LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, GREATER, GREATER_EQUAL  # in the order of Py_LT to Py_GE
-    NEGATIVE, POSITIVE, ABS, INVERT, SQUARE
+    NEGATIVE, POSITIVE, ABS, INVERT, SQUARE, SQRT
 
 cdef tuple NAMES = (
     "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "bitwise_and", "bitwise_or",
     "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift",
     "less", "less_equal", "equal", "not_equal", "greater", "greater_equal",
-    "negative", "positive", "abs", "bitwise_invert", "square",
+    "negative", "positive", "abs", "bitwise_invert", "square", "sqrt",
 )
 cdef tuple SIGNS = ("+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>=")
 cdef list primitives = [None] * len(NAMES)
@@ -90,6 +90,8 @@ cdef object power(object base, object exponent, object modulus):
         return NotImplemented
     if type(exponent) is int and exponent == 2 and is_inexact(root_of(<Cell>base).value.type):
         return unary(SQUARE, <Cell>base)
+    if type(exponent) is float and exponent == 0.5 and is_inexact(root_of(<Cell>base).value.type):
+        return unary(SQRT, <Cell>base)
     return binary(POW, base, exponent)
 
 
@@ -127,7 +129,6 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
 """
 
     __array_priority__ = 100.0
-    __pandas_priority__ = 5000
 
     def __init__(self, data, dtype=None, *, device=None):
         cdef Value value = owned_value_on(data, dtype, device)

@@ -183,12 +183,18 @@ class Reshaped:
 cpdef object ravel(x):
     """The elements of a tensor along one axis: a view if NumPy's array would be C-contiguous, and otherwise a copy."""
     cdef Cell cell = as_tensor(x)
-    if cell.root is not None or cell.origin is not None or cell.value.ndim < 2 or not in_order(cell.value):
-        return reshape(cell, -1, None if is_c_ordered(cell) else True)
-    cdef Path path = path_of(cell).derive(1)
-    path.flat, path.dims[0], path.axis[0], path.step[0] = True, cell.value.size, 0, 1
+    return as_line(cell) if is_packed_root(cell) else reshape(cell, -1, None if is_c_ordered(cell) else True)
+
+
+cdef inline bint is_packed_root(Cell cell) noexcept:
+    return cell.root is None and cell.origin is None and cell.value.ndim > 1 and in_order(cell.value)
+
+
+cdef Cell as_line(Cell root):
+    cdef Path path = path_of(root).derive(1)
+    path.flat, path.dims[0], path.axis[0], path.step[0] = True, root.value.size, 0, 1
     path.finish()
-    return view_of(cell, path)
+    return view_of(root, path)
 
 
 cdef inline bint in_order(Value value) noexcept:
@@ -200,6 +206,8 @@ cpdef object reshape(x, shape, copy):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef Py_ssize_t strides[MAX_DIMS]
     x = subject(x)
+    if type(shape) is int and copy is None and isinstance(x, Cell) and is_packed_root(<Cell>x) and shape == -1:
+        return as_line(<Cell>x)
     cdef Path base = base_path(x)
     cdef int ndim = infer_dims(base, shape, dims)
     cdef Path path = base.reshaped(dims, ndim), theirs = None

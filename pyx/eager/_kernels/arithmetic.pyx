@@ -2,6 +2,8 @@
 
 from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
 from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, new_loop, word
+from libc.math cimport hypot, isinf, sqrt
+from libc.string cimport memcpy
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
 ctypedef fused real:
@@ -12,6 +14,9 @@ ctypedef const Py_ssize_t* Sizes
 
 cdef enum:
     SCALE, SHARE
+
+cdef enum:
+    STAGE = 128
 
 
 cdef inline real combine(int kind, real a, real b) noexcept nogil:
@@ -81,6 +86,34 @@ cdef cloned_void relu(char** args, Sizes count, Sizes steps, void* size) noexcep
         rectify(<double*>args[1], args, count[0], steps)
 
 
+cdef inline real clamped(real x, real low, real high) noexcept nogil:
+    x = low if (x < low) | (low != low) else x
+    return high if (x > high) | (high != high) else x
+
+
+cdef inline void clamp_all(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* source = <real*>args[0]
+    cdef real low = (<real*>args[1])[0], high = (<real*>args[2])[0]
+    cdef Py_ssize_t i
+    if steps[0] == steps[3] == sizeof(real) and steps[1] == steps[2] == 0:
+        for i in range(count):
+            out[i] = clamped(source[i], low, high)
+    elif steps[0] == steps[1] == steps[2] == steps[3] == sizeof(real):
+        for i in range(count):
+            out[i] = clamped(source[i], (<real*>args[1])[i], (<real*>args[2])[i])
+    else:
+        for i in range(count):
+            low, high = (<real*>(args[1] + i * steps[1]))[0], (<real*>(args[2] + i * steps[2]))[0]
+            (<real*>(args[3] + i * steps[3]))[0] = clamped((<real*>(args[0] + i * steps[0]))[0], low, high)
+
+
+cdef cloned_void clamp(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 4:
+        clamp_all(<float*>args[3], args, count[0], steps)
+    else:
+        clamp_all(<double*>args[3], args, count[0], steps)
+
+
 cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
     cdef real* a
     cdef real* b
@@ -100,11 +133,93 @@ cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count
         out[1] = im
 
 
-cdef void scale_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    # The plain product vectorises well, and is right unless it is NaN. A stage keeps `out` apart from the operands.
+    cdef real stage[2 * STAGE]
+    cdef real* a = <real*>args[0]
+    cdef real* b = <real*>args[1]
+    cdef char* rest[3]
+    cdef Py_ssize_t size = 2 * sizeof(real), done = 0, part, i
+    cdef real re = b[0], im = b[1]
+    cdef int spoiled
+    if steps[0] != size or steps[2] != size or (steps[1] != size and steps[1] != 0):
+        binary_pairs(SCALE, out, args, count, steps)
+        return
+    while done < count:
+        part, spoiled = min(count - done, STAGE), 0
+        rest[0], rest[1], rest[2] = args[0] + done * size, args[1] + done * steps[1], args[2] + done * size
+        a, b = <real*>rest[0], <real*>rest[1]
+        if steps[1]:
+            for i in range(part):
+                stage[2 * i] = a[2 * i] * b[2 * i] - a[2 * i + 1] * b[2 * i + 1]
+                stage[2 * i + 1] = a[2 * i] * b[2 * i + 1] + a[2 * i + 1] * b[2 * i]
+        else:
+            for i in range(part):
+                stage[2 * i] = a[2 * i] * re - a[2 * i + 1] * im
+                stage[2 * i + 1] = a[2 * i] * im + a[2 * i + 1] * re
+        for i in range(2 * part):
+            spoiled |= stage[i] != stage[i]
+        if spoiled:
+            binary_pairs(SCALE, out, rest, part, steps)
+        else:
+            memcpy(rest[2], stage, part * size)
+        done += part
+
+
+cdef cloned_void scale_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
     if <size_t>size == 8:
-        binary_pairs(SCALE, <float*>args[2], args, count[0], steps)
+        scale_pairs(<float*>args[2], args, count[0], steps)
     else:
-        binary_pairs(SCALE, <double*>args[2], args, count[0], steps)
+        scale_pairs(<double*>args[2], args, count[0], steps)
+
+
+cdef inline real sign_of(real x) noexcept nogil:
+    return <real>1 if x > 0 else <real>-1 if x < 0 else x
+
+
+cdef inline void signs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* source = <real*>args[0]
+    cdef Py_ssize_t i
+    if steps[0] == steps[1] == sizeof(real):
+        for i in range(count):
+            out[i] = sign_of(source[i])
+    else:
+        for i in range(count):
+            (<real*>(args[1] + i * steps[1]))[0] = sign_of((<real*>(args[0] + i * steps[0]))[0])
+
+
+cdef inline void unit_pairs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef double re, im, length
+    cdef Py_ssize_t i
+    for i in range(count):
+        re, im = (<real*>(args[0] + i * steps[0]))[0], (<real*>(args[0] + i * steps[0]))[1]
+        length = re * re + im * im
+        if 1e-290 < length < 1e290:
+            length = 1 / sqrt(length)
+            re, im = re * length, im * length
+        elif isinf(re) and not isinf(im):
+            re, im = sign_of(re), 0
+        elif isinf(im) and not isinf(re):
+            re, im = 0, sign_of(im)
+        elif re != 0 or im != 0:
+            length = hypot(re, im)
+            re, im = re / length, im / length
+        out = <real*>(args[1] + i * steps[1])
+        out[0], out[1] = re, im
+
+
+cdef cloned_void direction(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 4:
+        signs(<float*>args[1], args, count[0], steps)
+    else:
+        signs(<double*>args[1], args, count[0], steps)
+
+
+cdef void direction_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 8:
+        unit_pairs(<float*>args[1], args, count[0], steps)
+    else:
+        unit_pairs(<double*>args[1], args, count[0], steps)
 
 
 cdef void share_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
@@ -192,8 +307,8 @@ cdef InnerLoop sized(Loop function, tuple types, int type, int cost=1):
 SCALE_LOOPS = [
     new_loop(<Loop>scale_float, (FLOAT32, FLOAT32, FLOAT32), 1),
     new_loop(<Loop>scale_double, (FLOAT64, FLOAT64, FLOAT64), 1),
-    sized(scale_complex, (COMPLEX64, COMPLEX64, COMPLEX64), COMPLEX64),
-    sized(scale_complex, (COMPLEX128, COMPLEX128, COMPLEX128), COMPLEX128),
+    sized(<Loop>scale_complex, (COMPLEX64, COMPLEX64, COMPLEX64), COMPLEX64),
+    sized(<Loop>scale_complex, (COMPLEX128, COMPLEX128, COMPLEX128), COMPLEX128),
 ]
 SHARE_LOOPS = [
     new_loop(<Loop>share_float, (FLOAT32, FLOAT32, FLOAT32), 1),
@@ -211,3 +326,8 @@ COMPLEX_LOOPS = [
 ]
 WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]
 RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
+DIRECTION_LOOPS = [
+    *[sized(<Loop>direction, (each, each), each) for each in (FLOAT32, FLOAT64)],
+    *[sized(direction_complex, (each, each), each, 6) for each in (COMPLEX64, COMPLEX128)],
+]
+CLIP_LOOPS = [sized(<Loop>clamp, (each,) * 4, each) for each in (FLOAT32, FLOAT64)]

@@ -8,6 +8,7 @@ from eager._core.layout cimport DTYPES, MAX_DIMS, UINT8, is_complex, is_inexact,
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, retain, reusable
 from eager._core.path cimport whole
 from eager._core.program cimport sweep
+from eager._core.sharded cimport layout_of
 from eager._core.storage cimport new_storage
 from eager._core.value cimport abstract, allocate, device_of, is_shared, references, same_shape
 from eager._kernels.pointwise cimport Signature, check_fits, signature_of
@@ -61,12 +62,14 @@ cdef class View(Primitive):
             for i in range(part.ndim):
                 dims[i] = part.dims[i] if i < lead else path.dims[i - lead]
             part = step.summed_to(part, dims, part.ndim)
-        if not step.has(0):
+        cdef bint first = not step.has(0)
+        if first:
             back = path.inverse()
             if back is not None:
                 return step.give(0, view(part, back))
         total = step.take(0)
-        total = apply2(accumulator(), total, part, path, references(<PyObject*>total) == 1)
+        first &= layout_of(total) is None and layout_of(part) is None   # only the accumulator leaves a sum pending
+        total = apply2(UPDATE if first else accumulator(), total, part, path, references(<PyObject*>total) == 1)
         return step.give(0, total)
 
 
