@@ -23,6 +23,7 @@ from eager._core.trees import leaves
 MEAN_TARGETS = {"8": 0.7, "10,000": 1.0, "4M": 0.7}
 WORST, WORST_GRADIENT = 2.0, 5.0
 SHOWN = 12
+Names = dict[str, Any]
 
 
 class Row(NamedTuple):
@@ -74,14 +75,21 @@ def _gradient(f: Callable[..., Any], inputs: list[Any], output: Any) -> Callable
     return lambda: eager.vjp(f, *inputs)[1](cotangent)
 
 
-def measure(entry: Entry, size: str, layout: str) -> Iterator[tuple[bool, Row]]:
-    """The entry's row, and its gradient's if it has one; each with whether it is the latter."""
+def prepare(entry: Entry, size: str, layout: str) -> tuple[Names, Names, list[str], Callable[..., Any], Any]:
+    """Our names, NumPy's, those of the inexact arrays, our function of them, and its result, which is checked."""
     constants = {"m": SIZES[size][0], "n": SIZES[size][1], "scipy": scipy}
     ours, theirs = ({"xp": xp, **constants, **operands(xp, entry, size, layout)} for xp in (eager, np))
     moving = [name for name, x in theirs.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
-    f, inputs = _function(entry, entry.code, ours, moving), [ours[name] for name in moving]
-    output = f(*inputs)
+    f = _function(entry, entry.code, ours, moving)
+    output = f(*[ours[name] for name in moving])
     _check(entry, output, _function(entry, entry.peer or entry.code, theirs, moving)(*[theirs[x] for x in moving]))
+    return ours, theirs, moving, f, output
+
+
+def measure(entry: Entry, size: str, layout: str) -> Iterator[tuple[bool, Row]]:
+    """The entry's row, and its gradient's if it has one; each with whether it is the latter."""
+    ours, theirs, moving, f, output = prepare(entry, size, layout)
+    inputs = [ours[name] for name in moving]
     work, rounds = f"{entry.code}, {layout}", 2 if size == "4M" else 7
     timers = [_timer(entry.code, ours), _timer(entry.peer or entry.code, theirs)]
     if size != "8" and moving and not entry.factorizes and all(x.dtype.kind in "fc" for x in leaves(output)):

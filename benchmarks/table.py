@@ -100,7 +100,10 @@ ENTRIES = [
     *(
         Entry(f"xp.special.{call}", f"scipy.special.{call}")
         for call in [
-            *(f"{name}(a)" for name in "digamma erf erfc erfcx erfinv expit gamma gammaln log_expit log_ndtr".split()),
+            *(
+                f"{name}(a)"
+                for name in "digamma entr erf erfc erfcx erfinv expit gamma gammaln log_expit log_ndtr".split()
+            ),
             *(f"{name}(a)" for name in "logit logsumexp ndtr ndtri psi".split()),
             *(f"{name}(a, b)" for name in "betaln xlog1py xlogy".split()),
             "polygamma(1, a)",

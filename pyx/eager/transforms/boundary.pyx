@@ -138,8 +138,8 @@ cpdef Value output_value(str name, leaf):
 cpdef Value differentiable(str name, Value value):
     if value is None or not is_inexact(value.type):
         raise TypeError(
-            f"{name}: cannot differentiate with respect to {getattr(value, 'dtype', None)} data; pass floats, as in 1.0 or "
-            f"x.astype(float), or leave this argument out of argnums"
+            f"{name}: cannot differentiate with respect to {getattr(value, 'dtype', None)} data; pass floats, as in "
+            f"1.0 or x.astype(float), or leave this argument out of argnums"
         )
     return value
 

@@ -113,9 +113,8 @@ def differentiate(str name not None, f, argnums, weights, bint has_aux, bint wit
     if weights is not None:
         grads = tuple(found[count:]) if argnums is None else (grads, tuple(found[count:]))
     if has_aux:
-        aux = unflatten(aux, [
-            leaf if value is None else call.delivered(value, is_scalar(leaf)) for leaf, value in zip(leaves(aux), frozen)
-        ])
+        pairs = zip(leaves(aux), frozen)
+        aux = unflatten(aux, [leaf if x is None else call.delivered(x, is_scalar(leaf)) for leaf, x in pairs])
     if not with_value:
         return (grads, aux) if has_aux else grads
     return (call.delivered(loss, True), aux) if has_aux else call.delivered(loss, True), grads
