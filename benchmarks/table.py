@@ -118,12 +118,11 @@ def _arrays(size: str) -> dict[str, Any]:
     a, b = rng.uniform(0.1, 0.9, (2, m, n))
     i, j = rng.integers(1, 6, (2, m, n))
     s = rng.standard_normal(SQUARES[size])
-    return {
-        **{"a": a, "b": b, "w": a.copy(), "i": i, "j": j, "p": a > 0.5, "q": b > 0.5, "z": a + 1j * b},
-        **{"s": s @ s.mT / s.shape[-1] + np.eye(s.shape[-1]), "t": rng.random((m * n // 3, 3))},
-        **{"u": a[:, 0].copy(), "v": b[0].copy(), "ladder": np.sort(b[0])},
-        **{"rows": rng.permutation(m), "cols": rng.permutation(n), "k": rng.integers(0, n, (m, n))},
-    }
+    grids = {"a": a, "b": b, "w": a.copy(), "i": i, "j": j, "p": a > 0.5, "q": b > 0.5, "z": a + 1j * b}
+    others = {"s": s @ s.mT / s.shape[-1] + np.eye(s.shape[-1]), "t": rng.random((m * n // 3, 3))}
+    vectors = {"u": a[:, 0].copy(), "v": b[0].copy(), "ladder": np.sort(b[0])}
+    indices = {"rows": rng.permutation(m), "cols": rng.permutation(n), "k": rng.integers(0, n, (m, n))}
+    return grids | others | vectors | indices
 
 
 def operands(xp: Any, entry: Entry, size: str, layout: str) -> dict[str, Any]:
