@@ -48,6 +48,7 @@ def test_a_script_runs_with_its_arguments_its_neighbours_and_its_exit_status(tmp
     """
     done = run(tmp_path, {"script.py": script, "neighbour.py": ""}, "eager.compat", "script.py", "-x")
     assert (done.returncode, done.stdout) == (3, "__main__ ['-x'] float32\n")
+    assert run(tmp_path, {}, "eager.compat", "-m", "script", "-x").stdout == done.stdout
     assert "no file 'absent.py'" in run(tmp_path, {}, "eager.compat", "absent.py").stderr
 
 

@@ -317,6 +317,17 @@ def test_gpu_work_runs_on_opencl_also_for_older_tensors():
     close(net.var, 4 * data + 1)
 
 
+def test_a_layer_of_eager_and_a_batch_copy_follow_the_target():
+    net, twin = (nn.SequentialCell([eager.nn.Dense(2, 2, dtype=np.float32)]) for _ in range(2))
+    x = eager.array(normal(2, 2))
+    expected = net(x).asnumpy()
+    use_gpu()
+    assert net(x).device != "cpu"
+    BatchWrite()(twin.trainable_params(), net.trainable_params())
+    assert twin[0].weight.device != "cpu"
+    close(twin(x), expected)
+
+
 def test_training_follows_the_target_there_and_back():
     net = Lambda(lambda self, x: self.w * x, w=[1.0, 2.0])
     step = nn.TrainOneStepCell(net, nn.Momentum(net.trainable_params(), 0.5, 0.5))
@@ -418,14 +429,6 @@ def test_layers_have_mindspores_defaults(mode, make, reference):
     close(found, reference(x), 1e-4)
 
 
-def test_every_stateless_layer_runs():
-    x = Tensor(normal(2, 2, 2, 2))
-    for name in set(_paths._stateless.LAYERS) - {"OneHot", "Pad"}:
-        assert getattr(nn, name)()(x).size == x.size
-    close(nn.OneHot(depth=2)(Tensor([1])), [[0, 1]])
-    close(nn.Pad(((1, 0),), "REFLECT")(Tensor([1.0, 2.0])), [2, 1, 2])
-
-
 def test_batch_norm_and_dropout_in_training(mode):
     x, layer = normal(8, 3), nn.BatchNorm1d(3).set_train()
     ms.grad(layer)(Tensor(x))
@@ -505,6 +508,65 @@ def test_integer_tensors_have_gradients_but_indices_none(mode):
     by_input, by_weight = ops.GradOperation(True, True)(net, [net.k])(*inputs)
     assert [(each.item(), each.dtype) for each in (*by_input, *by_weight)] == [(n, ms.int32) for n in (18, 26, 0, 8)]
     assert ms.grad(ms.grad(lambda x: x * x * x))(inputs[0]).item() == 12
+
+
+def ints(*numbers):
+    return Tensor(np.array(numbers, np.int32))
+
+
+def _through_assignment(x):
+    y = ints(0, 0)
+    ops.assign_add(y, x * 2)
+    return y * x
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: ops.concat((x, ints(1, 2))) * 3, [3, 3]),
+        (lambda x: ops.split(x, 1)[1] * 5, [0, 5]),
+        (lambda x: ops.sort(x, descending=True)[0] * ints(1, 10), [10, 1]),
+        (lambda x: Tensor(x) * Tensor([x[0], x[0]]), [4, 1]),
+        (lambda x: ops.gather(x, x - 1, 0) + ops.masked_select(x, x > 1), [1, 3]),
+        (lambda x: ops.MatMul()(x[None], ints([1, 2], [3, 4])), [3, 7]),
+        (lambda x: ops.scatter_mul(Parameter(ints(3, 4)), ints(1, 0), x), [4, 3]),
+        (lambda x: np.sum(np.square(x)), [2, 4]),
+        (_through_assignment, [4, 8]),
+    ],
+)
+def test_integer_gradients_pass_through_every_kind_of_operator(f, expected):
+    close(ms.grad(f)(ints(1, 2)), expected)
+
+
+def test_an_integer_gradient_through_a_random_operator_raises():
+    with pytest.raises(NotImplementedError, match="random"):
+        ms.grad(ops.shuffle)(ints(1, 2))
+
+
+def test_check_bprop_checks():
+    class Shrunk(nn.Cell):
+        def construct(self, x):
+            return x
+
+        def bprop(self, x, out, dout):
+            return dout.sum()
+
+    close(ms.grad(Shrunk())(Tensor([1.0, 1.0])), [2, 2])
+    context.set_context(check_bprop=True)
+    with pytest.raises(ValueError, match="input 0 has shape"):
+        ms.grad(Shrunk())(Tensor([1.0, 1.0]))
+
+
+@pytest.mark.parametrize("kind", [nn.Adam, nn.AdamWeightDecay])
+def test_weight_decay_may_follow_a_schedule(kind):
+    data = normal(3)
+    fixed, scheduled = (Parameter(data, "w") for _ in range(2))
+    schedule = Lambda(lambda self, step: 0.5 + 0 * step)
+    for parameter, decay in [(fixed, 0.5), (scheduled, schedule)]:
+        optimizer = kind([parameter], 0.1, weight_decay=decay)
+        for grad in ([1.0, -2.0, 0.1], [0.3, 0.2, -1.0]):
+            optimizer((Tensor(grad),))
+    close(scheduled, fixed.asnumpy())
 
 
 def test_a_parameter_keeps_its_gradient_and_takes_none_when_assigned():

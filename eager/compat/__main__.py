@@ -6,12 +6,17 @@ import sys
 
 from eager.compat import install
 
-USAGE = "usage: python -m eager.compat script.py [arguments]"
+USAGE = "usage: python -m eager.compat (script.py | -m module) [arguments]"
 
 
 def main(arguments: list[str]) -> None:
     if arguments[:1] in (["-h"], ["--help"]):
         print(USAGE)
+        return
+    if arguments[:1] == ["-m"] and arguments[1:]:
+        install()
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
         return
     if not arguments or not os.path.exists(arguments[0]):
         sys.exit(f"there is no file {arguments[0]!r}\n{USAGE}" if arguments else USAGE)

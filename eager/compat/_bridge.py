@@ -1,4 +1,4 @@
-"""What the faces share: carrying tensors into and out of a face, and refusing the names that it lacks.
+"""What the faces share: taking tensors out of a face, and refusing the names that it lacks.
 
 A face's conventions belong to its tensor class. Its functions *lower* their arguments to plain tensors, call
 ``eager``, and *lift* the results, so ``eager``'s own code never runs under another framework's rules.
@@ -7,14 +7,11 @@ A face's conventions belong to its tensor class. Its functions *lower* their arg
 import dis
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from eager._core import cell
-from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor
 from eager._core.trees import tree_map
-
-_Kind = TypeVar("_Kind", bound=Tensor)
 
 
 def lower(tree: Any) -> Any:
@@ -24,21 +21,6 @@ def lower(tree: Any) -> Any:
 
 def _has_a_face(leaf: Any) -> bool:
     return type(leaf) is not Tensor and isinstance(leaf, Tensor)
-
-
-def lift(kind: type[_Kind], x: Tensor, *, fresh: bool) -> _Kind:
-    """``x`` as a ``kind``. Unless it is a ``fresh`` result that no one else holds, writes reach ``x``."""
-    if issubclass(type(x), kind):  # a face may say that every tensor is an instance
-        return x  # type: ignore[return-value]
-    if cell.is_scalar(x) or (fresh and cell.owner(x) is x):
-        twin: _Kind = twin_of(x, x, kind)
-        return twin
-    return cell.alias(x, kind)
-
-
-def lift_all(kind: type[Tensor], tree: Any, *, fresh: bool) -> Any:
-    """``lift`` on each plain tensor in ``tree``."""
-    return tree_map(lambda leaf: lift(kind, leaf, fresh=fresh) if type(leaf) is Tensor else leaf, tree)
 
 
 def unsupported(what: str) -> NoReturn:

@@ -97,3 +97,8 @@ def avg_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: P
     """Each window's mean, in which the padding counts as zeros. ``stride`` defaults to ``kernel_size``."""
     image, slides = _pooling("avg_pool2d", x, kernel_size, stride, padding)
     return result(unfold(image, params=slides)).mean((-4, -3))
+
+
+def sum_pool2d(x: Any, kernel_size: Pair, stride: Pair | None, padding: Pair | str) -> Tensor:
+    image, slides = _pooling("avg_pool2d", x, kernel_size, stride, padding)
+    return result(unfold(image, params=slides)).sum((-4, -3))

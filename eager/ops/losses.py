@@ -18,7 +18,7 @@ __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_
 REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduced(operation: str, losses: Tensor, reduction: str) -> Tensor:
+def reduced(operation: str, losses: Tensor, reduction: str) -> Tensor:
     if reduction not in REDUCTIONS:
         raise ValueError(f"{operation}: reduction must be one of {REDUCTIONS}, not {reduction!r}")
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
@@ -34,13 +34,13 @@ def _paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
 def mse_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``(x - target) ** 2``."""
     x, target = _paired("mse_loss", x, target)
-    return _reduced("mse_loss", square(x - target), reduction)
+    return reduced("mse_loss", square(x - target), reduction)
 
 
 def l1_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``abs(x - target)``."""
     x, target = _paired("l1_loss", x, target)
-    return _reduced("l1_loss", abs(x - target), reduction)
+    return reduced("l1_loss", abs(x - target), reduction)
 
 
 def smooth_l1_loss(x: Any, target: Any, beta: float = 1.0, reduction: str = "mean") -> Tensor:
@@ -50,13 +50,13 @@ def smooth_l1_loss(x: Any, target: Any, beta: float = 1.0, reduction: str = "mea
     x, target = _paired("smooth_l1_loss", x, target)
     difference = x - target
     gap = abs(difference)
-    return _reduced("smooth_l1_loss", where(gap < beta, square(difference) * (0.5 / beta), gap - 0.5 * beta), reduction)
+    return reduced("smooth_l1_loss", where(gap < beta, square(difference) * (0.5 / beta), gap - 0.5 * beta), reduction)
 
 
 def binary_cross_entropy_with_logits(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The cross-entropy of ``sigmoid(logits)`` against probabilities, without overflow."""
     logits, target = _paired("binary_cross_entropy_with_logits", logits, target)
-    return _reduced("binary_cross_entropy_with_logits", softplus(logits) - logits * target, reduction)
+    return reduced("binary_cross_entropy_with_logits", softplus(logits) - logits * target, reduction)
 
 
 def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
 def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Tensor:
     """Minus the log-probability of each label. Classes are on axis 1, or on the only axis."""
     x, labels = as_operand(log_probabilities), as_operand(labels)
-    return _reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
+    return reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
 
 
 def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
@@ -82,11 +82,11 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     if target.dtype.kind == "f":
         _paired("cross_entropy", logits, target)
         axis = min(logits.ndim - 1, 1)
-        return _reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
+        return reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
     logits = _classes_last("cross_entropy", logits, target)
     x, labels = operand(logits), operand(target)
     if x.device or labels.device or x.dtype.itemsize == 2 or labels.dtype.kind not in "iu" or not x.size:
-        return _reduced("cross_entropy", surprise("cross_entropy", log_softmax(logits), target), reduction)
+        return reduced("cross_entropy", surprise("cross_entropy", log_softmax(logits), target), reduction)
     if labels.dtype != np.int64:
         labels = operand(target.astype(np.int64))
-    return _reduced("cross_entropy", result(labelled_entropy(x, labels)), reduction)
+    return reduced("cross_entropy", result(labelled_entropy(x, labels)), reduction)

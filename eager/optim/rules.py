@@ -16,6 +16,20 @@ def _check_ranges(name: str, options: dict[str, Any], below_one: Sequence[str] =
             raise ValueError(f"{name}: {key} must be at least 0{' and below 1' * (key in below_one)}, not {value}")
 
 
+def accelerated(velocity: Tensor, grad: Tensor, momentum: Any, nesterov: bool) -> Tensor:
+    """The direction of a step with momentum. It writes ``velocity``."""
+    velocity[...] = new = momentum * velocity + grad
+    direction: Tensor = grad + momentum * new if nesterov else new
+    return direction
+
+
+def averaged(moment1: Tensor, moment2: Tensor, grad: Tensor, beta1: Any, beta2: Any) -> tuple[Tensor, Tensor]:
+    """Adam's next moments, which it also writes."""
+    moment1[...] = first = beta1 * moment1 + (1 - beta1) * grad
+    moment2[...] = second = beta2 * moment2 + (1 - beta2) * (grad * grad)
+    return first, second
+
+
 class SGD(Optimizer):
     """``v = momentum * v + g; p -= learning_rate * v``, where ``g`` includes ``weight_decay * p``.
 
@@ -51,9 +65,8 @@ class SGD(Optimizer):
     ) -> Tensor:
         if options["weight_decay"]:
             grad = grad + options["weight_decay"] * value
-        if momentum := options["momentum"]:
-            state["velocity"][...] = velocity = momentum * state["velocity"] + grad
-            grad = grad + momentum * velocity if options["nesterov"] else velocity
+        if options["momentum"]:
+            grad = accelerated(state["velocity"], grad, options["momentum"], options["nesterov"])
         return value - factors[0] * grad
 
 
@@ -90,8 +103,7 @@ class Adam(Optimizer):
         (size, eps, shrink), beta1, beta2 = factors, options["beta1"], options["beta2"]
         if options["weight_decay"]:
             value, grad = (value * shrink, grad) if self._decouples else (value, grad + options["weight_decay"] * value)
-        state["moment1"][...] = first = beta1 * state["moment1"] + (1 - beta1) * grad
-        state["moment2"][...] = second = beta2 * state["moment2"] + (1 - beta2) * (grad * grad)
+        first, second = averaged(state["moment1"], state["moment2"], grad, beta1, beta2)
         change: Tensor = size * first / (sqrt(second) + eps)
         return value - change
 

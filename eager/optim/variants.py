@@ -1,12 +1,19 @@
-"""The update rules in which MindSpore differs from PyTorch, for its face."""
+"""The update rules in which MindSpore differs from PyTorch, for its face.
+
+The functions take one step in place, with state that the caller holds and settings that may be tensors.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 from eager._core.tensor import Tensor
 from eager.optim.optimizer import Optimizer, Params, Rate
-from eager.optim.rules import SGD, Adam, AdamW
+from eager.optim.rules import SGD, Adam, AdamW, accelerated, averaged
 from eager.primitives.elementwise import maximum, sqrt
+
+
+def _ahead(first: Tensor, grad: Tensor, beta1: Any) -> Any:
+    return beta1 * first + (1 - beta1) * grad
 
 
 class DampenedSGD(SGD):
@@ -45,12 +52,11 @@ class FoldedAdam(Adam):
         beta1, beta2 = options["beta1"], options["beta2"]
         if options["weight_decay"]:
             grad = grad + options["weight_decay"] * value
-        state["moment1"][...] = first = beta1 * state["moment1"] + (1 - beta1) * grad
-        state["moment2"][...] = second = beta2 * state["moment2"] + (1 - beta2) * (grad * grad)
+        first, second = averaged(state["moment1"], state["moment2"], grad, beta1, beta2)
         if options["amsgrad"]:
             state["vhat"][...] = second = maximum(state["vhat"], second)
         elif options["nesterov"]:
-            first = beta1 * first + (1 - beta1) * grad
+            first = _ahead(first, grad, beta1)
         change: Tensor = factors[0] * first / (sqrt(second) + options["eps"])
         return value - change
 
@@ -60,3 +66,22 @@ class UncorrectedAdamW(AdamW):
 
     def _factors(self, rate: Tensor, step: Tensor, **options: Any) -> Sequence[Tensor]:
         return rate, 0 * rate + options["eps"], 1 - rate * options["weight_decay"]
+
+
+def momentum_step(value: Tensor, velocity: Tensor, grad: Tensor, rate: Any, momentum: Any, nesterov: bool) -> None:
+    value -= rate * accelerated(velocity, grad, momentum, nesterov)
+
+
+def folded_adam_step(
+    value: Tensor, moments: Any, grad: Tensor, rate: Any, betas: Any, powers: Any, eps: Any, nesterov: bool
+) -> None:
+    first, second = averaged(moments[0], moments[1], grad, *betas)
+    direction = _ahead(first, grad, betas[0]) if nesterov else first
+    value -= rate * (1 - powers[1]) ** 0.5 / (1 - powers[0]) * direction / (sqrt(second) + eps)
+
+
+def uncorrected_adamw_step(
+    value: Tensor, moments: Any, grad: Tensor, rate: Any, betas: Any, eps: Any, decay: Any
+) -> None:
+    first, second = averaged(moments[0], moments[1], grad, *betas)
+    value -= rate * (first / (sqrt(second) + eps) + decay * value)

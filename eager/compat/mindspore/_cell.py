@@ -11,10 +11,10 @@ import eager
 from eager import nn
 from eager._core import cell as tensors
 from eager._core.forwarding import Forwarding
-from eager._core.trees import leaves, unflatten
+from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat._bridge import unsupported
-from eager.compat.mindspore import _graph, _integers
-from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, snapshot
+from eager.compat.mindspore import _context, _graph, _integers
+from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, settle, snapshot
 from eager.compat.mindspore._parameter import Parameter
 from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import Placeholder
@@ -36,6 +36,18 @@ def _dotted(prefix: str, name: str) -> str:
 
 def _is_tracked(x: Any) -> bool:
     return isinstance(x, eager.Tensor) and (tensors.is_tracked(x) or _integers.carrier_of(x) is not None)
+
+
+class _WrongCount(ValueError, TypeError):
+    """MindSpore raises one or the other, depending on its mode."""
+
+
+def _check_gradients(inputs: list[Any], grads: list[Any]) -> None:
+    for i, (x, grad) in enumerate(zip(inputs, grads, strict=True)):
+        if getattr(grad, "dtype", None) != x.dtype:
+            raise TypeError(f"check_bprop: input {i} is a tensor of {x.dtype}, unlike its gradient {grad!r}")
+        if grad.shape != x.shape:
+            raise ValueError(f"check_bprop: input {i} has shape {x.shape}, but its gradient has shape {grad.shape}")
 
 
 def _with_bprop(cell: Any, *args: Any, **kwargs: Any) -> Any:
@@ -65,12 +77,27 @@ def _with_bprop(cell: Any, *args: Any, **kwargs: Any) -> Any:
         grads = cell.bprop(*inputs(given), output, dout)
         grads = leaves(grads if isinstance(grads, (tuple, list)) else (grads,))
         if len(grads) != len(leaves(args)):
-            raise ValueError(f"bprop must return a gradient for each of {len(leaves(args))} inputs, not {len(grads)}")
+            raise _WrongCount(f"bprop must return a gradient for each of {len(leaves(args))} inputs, not {len(grads)}")
+        if _context.settings["check_bprop"]:
+            _check_gradients(models, [grads[place] for place in places])
         return tuple(seed_like(x, grads[place]) for x, place in zip(given, places, strict=True))
 
     values = eager.custom_vjp(lambda *given: forward(*given)[0]).defvjp(forward, backward)(*map(followed, models))
     found = zip(leaves(kept[0]), values, strict=True)
     return unflatten(kept[0], [restored(x, value) if _integers.is_whole(x) else snapshot(value) for x, value in found])
+
+
+def _settle_all(tree: Any) -> None:
+    for item in leaves(tree):
+        for each in item.get_parameters() if isinstance(item, nn.Cell) else [item]:
+            if isinstance(each, eager.Tensor):
+                settle(each)
+
+
+def _on_target(x: Any) -> Any:
+    if not isinstance(x, eager.Tensor) or x.device == _context.device():
+        return x
+    return lifted_like(x, lowered(x))
 
 
 class Cell(nn.Cell):
@@ -80,8 +107,10 @@ class Cell(nn.Cell):
     """
 
     _auto_prefix = True
+    _holds_plain_cells = False
     _declared: tuple[Any, ...] | None = None
     __hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
+    bprop: Callable[..., Any] | None = None
     requires_grad = False
     phase = "train"
 
@@ -93,10 +122,14 @@ class Cell(nn.Cell):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._declared is not None:
             _graph.check_inputs("set_inputs", self._declared, args)
+        if self._holds_plain_cells:
+            # The layers of ``eager.nn`` move nothing themselves.
+            _settle_all(self)
+            args, kwargs = tree_map(_on_target, (args, kwargs))
         return _graph.run(self.__forward, args, kwargs, _graph.in_graph_mode())
 
     def __forward(self, *args: Any, **kwargs: Any) -> Any:
-        construct = partial(_with_bprop, self) if hasattr(self, "bprop") else self.construct
+        construct = partial(_with_bprop, self) if self.bprop is not None else self.construct
         if self.__hooks is None:
             return construct(*args, **kwargs)
         for hook in list(self.__hooks[0].values()):
@@ -108,6 +141,11 @@ class Cell(nn.Cell):
                 output = found
         return output
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{self.cls_name} has no attribute {name!r}, and eager does not provide mindspore.nn.Cell.{name}"
+        )
+
     def __setattr__(self, name: str, item: Any) -> None:
         held = vars(self).get(name)
         if isinstance(held, Parameter) and isinstance(item, (eager.Tensor, int, float)):
@@ -116,10 +154,16 @@ class Cell(nn.Cell):
             if not isinstance(item, eager.Parameter):
                 held.set_data(item)
                 return
+        self._note(item)
         if self._auto_prefix or not isinstance(item, nn.Cell):
             super().__setattr__(name, item)
         else:
             Forwarding.__setattr__(self, name, item)
+
+    def _note(self, item: Any) -> None:
+        members = item.values() if isinstance(item, dict) else item if isinstance(item, (tuple, list)) else [item]
+        if any(isinstance(each, nn.Cell) and not isinstance(each, Cell) for each in members):
+            vars(self)["_holds_plain_cells"] = True
 
     def _replaced(self, replace: Callable[[Any], Any], made: dict[int, nn.Cell]) -> nn.Cell:
         return super()._replaced(lambda each: lifted_like(each, replace(each)), made)
@@ -216,6 +260,8 @@ class Cell(nn.Cell):
 
     def add_flags(self, **flags: Any) -> Self:
         """Set attributes for MindSpore's compiler. Those that ask for another precision are refused."""
+        if flags.get("fp32") and not vars(self).get("fp32"):
+            self.to_float(np.float32)
         for name in ("fp16", "bf16"):
             if flags.get(name):
                 unsupported(f"mixed precision ({name})")
@@ -281,6 +327,10 @@ class SequentialCell(Cell, nn.SequentialCell):
             else:
                 yield name, item
 
+    def _hold(self, cells: list[Any]) -> None:
+        super()._hold(cells)
+        self._note(cells)
+
     @property
     def cell_list(self) -> list[nn.Cell]:
         return list(self._cells)
@@ -307,6 +357,7 @@ class BatchWrite(Cell):
     """Called as ``(dst, src)``, it copies every parameter of ``src`` into ``dst`` at once, and returns True."""
 
     def construct(self, dst: Any, src: Any) -> bool:
+        _settle_all((dst, src))
         return eager.ops.batch_assign(dst, src)
 
 

@@ -9,7 +9,7 @@ from eager.compat._bridge import unsupported
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
 STRICT, COMPATIBLE, LAX = 0, 1, 2
 
-# Each key's default and types. All but the first three tune a compiler or a runtime, and cannot change a result.
+# Each key's default and types. Those that would change a result are obeyed, or are in _ONLY_DEFAULT.
 _KEYS: dict[str, tuple[Any, type | tuple[type, ...]]] = {
     "mode": (PYNATIVE_MODE, int),
     "device_target": ("CPU", str),

@@ -1,5 +1,6 @@
 """MindSpore's conventions at the edge of a call into ``eager``: the device, promotion and assignment."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -11,7 +12,7 @@ import eager
 from eager._core import cell
 from eager._core.convert import operand
 from eager._core.device import swap_default
-from eager._core.trees import tree_map
+from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
 from eager.compat.mindspore._tensor import Tensor, converted
@@ -19,14 +20,17 @@ from eager.compat.mindspore._tensor import Tensor, converted
 __all__ = ["as_dtype", "assign", "function", "lifted", "lowered", "promoted", "settle", "writable"]
 
 _Plain = eager.Tensor
+_moving = threading.RLock()  # or a late move would undo what another thread wrote after its own
 _WRITES = {"assign": eager.ops.assign, "assignadd": eager.ops.assign_add, "assignsub": eager.ops.assign_sub}
 
 
 def settle(x: eager.Tensor) -> None:
-    """Move a tensor to the context's device in place, if the face owns its memory and nothing forbids it now."""
+    """Move a tensor to the context's device in place, if it is the face's or a Parameter, and nothing forbids it."""
     root = cell.owner(x)
-    if root.device != _context.device() and issubclass(type(root), Tensor) and not cell.is_on_shared_memory(root):
-        with suppress(ValueError):  # a transform or jit is following it
+    if root.device == _context.device() or not issubclass(type(root), (Tensor, eager.Parameter)):
+        return
+    with _moving, suppress(ValueError):  # a transform or jit is following it
+        if root.device != _context.device() and not cell.is_on_shared_memory(root):
             cell.relocate(root, operand(cell.alias(root, _Plain).to_device(_context.device())))
 
 
@@ -76,15 +80,20 @@ def lifted_like(model: Any, x: Any) -> Any:
 
 def _with_carriers(plain: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     low = lowered((args, kwargs))
-    result = plain(*low[0], **low[1])
-    carrier = _integers.carried(plain, (args, kwargs), low, result)
-    if carrier is None:
-        return lifted(result)
-    if result.dtype.kind in "fc":
-        return snapshot(result + carrier.astype(result.dtype))
-    made = snapshot(result)
-    made._carrier = carrier
-    return made
+    carriers = list(map(_integers.carrier_of, leaves((args, kwargs))))
+    if all(each is None for each in carriers):
+        return lifted(plain(*low[0], **low[1]))
+    before = eager.stop_gradient(low)  # the call may write its arguments
+    output = plain(*low[0], **low[1])
+
+    def joined(result: Any, carrier: Any) -> Any:
+        if carrier is None:
+            return lifted(result)
+        if result.dtype.kind in "fc":
+            return snapshot(result + carrier.astype(result.dtype))
+        return _integers.carrying(snapshot(result), carrier)
+
+    return unflatten(output, map(joined, leaves(output), _integers.carried(plain, before, carriers, leaves(output))))
 
 
 def function(plain: Callable[..., Any]) -> Callable[..., Any]:
@@ -137,7 +146,9 @@ def assign(kind: str, target: Any, value: Any) -> Any:
     if not isinstance(target, _Plain):
         raise TypeError(f"{kind}: the target must be a Parameter or a Tensor, not {type(target).__name__}")
     label = f"parameter {name!r}" if (name := getattr(target, "name", None)) else "a tensor"
-    view, value = writable(target), _as_operand(lowered(value))
+    if _integers.carrier_of(value) is not None and target.dtype.kind == "f":
+        value = value.astype(target.dtype)
+    given, view, value = value, writable(target), _as_operand(lowered(value))
     if not isinstance(value, (_Plain, *DEFAULTS)):
         raise TypeError(f"{kind}: the value must be a Tensor or a number, not {type(value).__name__}")
     if common_dtype(view, value) != view.dtype:
@@ -154,4 +165,10 @@ def assign(kind: str, target: Any, value: Any) -> Any:
         value = eager.stop_gradient(value)
         if write is eager.ops.assign and cell.is_tracked(view):
             value = value + _integers.only_slope(view)
-    return snapshot(write(view, value))
+    made = snapshot(write(view, value))
+    if _integers.users and _integers.is_whole(view):
+        own, added = _integers.carrier_of(target), _integers.carrier_of(given)
+        if not isinstance(target, eager.Parameter) and (own is not None or added is not None):
+            own = write(_integers.new_carrier(target), 0.0 if added is None else added.reshape(view.shape))
+        _integers.follow_write(target, _integers.carrying(made, own))
+    return made

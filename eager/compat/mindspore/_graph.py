@@ -62,10 +62,30 @@ class JitConfig:
         self.jit_config_dict = {"jit_level": jit_level, "exc_mode": exc_mode, "jit_syntax_level": jit_syntax_level}
 
 
+# The options that later releases give ``jit``. Each chooses how to compile, and none changes a result.
+_JIT_OPTIONS = {
+    "mode": ("PSJit", "PIJit"),
+    "capture_mode": ("ast", "bytecode", "trace"),
+    "jit_level": ("O0", "O1"),
+    "dynamic": (0, 1),
+    "fullgraph": (False, True),
+    "backend": ("", "ms_backend", "GE"),
+}
+
+
 def jit(
-    fn: Callable[..., Any] | None = None, input_signature: Any = None, hash_args: Any = None, jit_config: Any = None
+    fn: Callable[..., Any] | None = None,
+    input_signature: Any = None,
+    hash_args: Any = None,
+    jit_config: Any = None,
+    **options: Any,
 ) -> Any:
     """``fn`` run as in graph mode. Its Python runs on every call, so there is no cache for ``hash_args`` to key."""
+    for key, value in options.items():
+        if key not in _JIT_OPTIONS:
+            raise TypeError(f"jit: eager does not provide the argument {key!r}")
+        if value not in _JIT_OPTIONS[key]:
+            raise ValueError(f"jit: {key} must be one of {_JIT_OPTIONS[key]}, not {value!r}")
     if fn is None:
         return partial(jit, input_signature=input_signature, hash_args=hash_args, jit_config=jit_config)
     if not callable(fn):

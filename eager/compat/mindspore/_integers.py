@@ -4,6 +4,8 @@ Such a tensor has a *carrier*: floating zeros that the tape follows. An operatio
 values plus the carrier, and what that adds to the result is the result's carrier.
 """
 
+import itertools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,11 +14,13 @@ import numpy as np
 
 import eager
 from eager._core import cell
-from eager._core.trees import leaves, tree_map
+from eager._core.trees import leaves, unflatten
+from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _context
 
 # The running calls that differentiate an integer. While there is none, operations look for no carriers.
 users: list[object] = []
+_MOST_TRIES = 256
 
 
 def is_whole(x: Any) -> bool:
@@ -53,22 +57,70 @@ def only_slope(x: eager.Tensor) -> eager.Tensor:
     return slope
 
 
-def carried(plain: Callable[..., Any], given: Any, lowered: Any, result: Any) -> Any:
-    """The carrier of ``result``, which ``plain`` made of the ``lowered`` form of the ``given`` arguments, or None."""
-    carriers = [carrier_of(each) for each in leaves(given)]
-    if type(result) is not eager.Tensor or result.dtype.kind == "b" or all(each is None for each in carriers):
-        return None
-    supply = iter(carriers)
+def carrying(x: Any, carrier: Any) -> Any:
+    """The face tensor ``x``, with that carrier."""
+    x._carrier = carrier
+    return x
+
+
+def follow_write(target: Any, written: Any) -> None:
+    """Give ``target`` the carrier of its new value. A Parameter keeps its own, as it keeps its own gradient."""
+    if users and is_whole(target) and type(target) is not eager.Tensor and not isinstance(target, eager.Parameter):
+        target._carrier = carrier_of(written)
+
+
+class _Thread(threading.local):
+    repeating = False
+
+
+_thread = _Thread()
+
+
+def refuse_repeat() -> None:
+    if _thread.repeating:
+        unsupported("the gradient of an integer tensor through a random operator")
+
+
+def _repeated(plain: Callable[..., Any], arguments: Any, carriers: list[Any], left: Any) -> Any:
+    """``plain`` on floats in place of every integer tensor but those at the places ``left``, or None if it refuses."""
     wide = next(each.dtype for each in carriers if each is not None)
 
-    def widened(leaf: Any) -> Any:
-        if (carrier := next(supply)) is not None:
-            return leaf + carrier
-        return wide if isinstance(leaf, np.dtype) and leaf.kind in "iu" else eager.stop_gradient(leaf)
+    def widened(place: int, leaf: Any) -> Any:
+        if place not in left and is_whole(leaf) and (carriers[place] is not None or leaf.dtype.kind != "b"):
+            return leaf.astype(wide) if carriers[place] is None else leaf + carriers[place]
+        is_dtype = isinstance(leaf, np.dtype) or (isinstance(leaf, type) and issubclass(leaf, np.generic))
+        return wide if is_dtype and np.dtype(leaf).kind in "iu" else eager.stop_gradient(leaf)
 
-    args, kwargs = tree_map(widened, lowered)
+    args, kwargs = unflatten(arguments, itertools.starmap(widened, enumerate(leaves(arguments))))
+    outer, _thread.repeating = _thread.repeating, True
     try:
-        again = plain(*args, **kwargs)
-    except (TypeError, ValueError, IndexError):  # it is an index, a shape or a label there, and has no slope
+        return leaves(plain(*args, **kwargs))
+    except (TypeError, ValueError, IndexError):
         return None
-    return only_slope(again) if again.shape == result.shape and cell.is_tracked(again) else None
+    finally:
+        _thread.repeating = outer
+
+
+def carried(plain: Callable[..., Any], arguments: Any, carriers: list[Any], results: list[Any]) -> list[Any]:
+    """The carrier, or None, of each of the ``results`` that ``plain`` gave for ``arguments`` with these ``carriers``.
+
+    An index, a mask, a shape or a label cannot be a float and has no slope. They are found as the fewest integer
+    tensors that must be left as they are.
+    """
+    whole = [place for place, leaf in enumerate(leaves(arguments)) if is_whole(leaf)]
+    followed = {place for place in whole if carriers[place] is not None}
+    choices = (each for count in range(len(whole)) for each in itertools.combinations(whole[::-1], count))
+    for tried, left in enumerate(choices):
+        if tried > _MOST_TRIES:
+            unsupported(f"integer gradients through an operation on {len(whole)} integer tensors")
+        if not followed <= set(left) and (again := _repeated(plain, arguments, carriers, left)) is not None:
+            return [_slope(*pair) for pair in zip(again, results, strict=True)]
+    return [None] * len(results)
+
+
+def _slope(again: Any, result: Any) -> Any:
+    if not isinstance(again, eager.Tensor) or not cell.is_tracked(again):
+        return None
+    if again.shape != result.shape:
+        unsupported("integer gradients through an operation whose shape depends on the dtype")
+    return only_slope(again)

@@ -1,4 +1,4 @@
-"""The operators and methods of the face's Tensor. Each takes MindSpore's spelling and, where they differ, ndarray's."""
+"""The operators and methods of the face's Tensor. Those that are also functions come from the operators' tables."""
 
 import operator
 from collections.abc import Callable
@@ -8,7 +8,8 @@ import numpy as np
 
 import eager
 from eager._core import cell
-from eager._core.trees import tree_map
+from eager._core.trees import leaves, tree_map
+from eager.compat._bridge import lower
 from eager.compat.mindspore import _integers, _ops
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted, snapshot, writable
 from eager.compat.mindspore._tensor import Tensor, converted
@@ -55,8 +56,18 @@ def _operator(compute: Callable[..., Any], reflected: bool = False) -> Callable[
 def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if ufunc in _UFUNCS and method == "__call__" and not kwargs and all(isinstance(x, _OPERANDS) for x in inputs):
         return _UFUNCS[ufunc](*inputs)
+    if _integers.users and "out" not in kwargs and method != "at":
+        return function(getattr(ufunc, method))(*inputs, **kwargs)
     found = _Plain.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)  # type: ignore[attr-defined]
     return found if "out" in kwargs else lifted(found)
+
+
+def _array_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if _integers.users and any(_integers.carrier_of(each) is not None for each in leaves(args)):
+        return function(func)(*args, **kwargs)
+    plain: Any = cell.alias(self, _Plain)
+    found = plain.__array_function__(func, types, lower(args), lower(kwargs))
+    return lifted(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
 
 
 _indexed = function(operator.getitem)
@@ -86,7 +97,7 @@ def _setitem(self: Any, key: Any, data: Any) -> None:
         self._carrier[lowered(key)] = 0 if written is None else written
     data = lowered(data) if isinstance(data, (_Plain, int, float, complex)) else converted(data, self.dtype)
     if isinstance(data, _Plain):
-        data = data.astype(self.dtype, copy=False)
+        data = (data.reshape(()) if data.size == 1 else data).astype(self.dtype, copy=False)
     for view in (writable(self), *getattr(self, "_sources", ())):
         view[_part(view, key)] = data.to_device(view.device) if isinstance(data, _Plain) else data
 
@@ -145,18 +156,14 @@ def _extreme(name: str) -> Callable[..., Any]:
     return extreme
 
 
-def _simple(name: str) -> Callable[..., Any]:
-    def reduction(x: Any, axis: Any = None, keep_dims: bool = False, *, keepdims: bool = False, **rest: Any) -> Any:
-        x = _floating(x) if name == "mean" else x
-        return getattr(x, name)(_axes(axis), keepdims=keep_dims or keepdims, **rest)
-
-    return reduction
+def _mean(x: Any, axis: Any = None, keep_dims: bool = False, *, keepdims: bool = False, dtype: Any = None) -> Any:
+    x = _floating(x) if dtype is None else x.astype(as_dtype(dtype))
+    return x.mean(_axes(axis), keepdims=keep_dims or keepdims)
 
 
-def _spread(name: str) -> Callable[..., Any]:
-    return lambda x, axis=None, ddof=0, keepdims=False: getattr(_floating(x), name)(
-        _axes(axis), ddof=int(ddof), keepdims=keepdims
-    )
+def _clip(x: Any, min: Any = None, max: Any = None, dtype: Any = None) -> Any:
+    found = eager.clip(*promoted(x, min, max))
+    return found if dtype is None else found.astype(as_dtype(dtype))
 
 
 def _cumsum(x: Any, axis: Any = None, dtype: Any = None) -> Any:
@@ -168,11 +175,6 @@ def _flatten(x: Any, order: str = "C", *, start_dim: int = 0, end_dim: int = -1)
     if order not in ("C", "F"):
         raise ValueError(f'flatten: order must be "C" or "F", not {order!r}')
     return eager.ops.flatten(x.T if order == "F" else x, start_dim, end_dim) if x.ndim else x.reshape(1)
-
-
-def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
-    order = x.argsort(axis, descending=descending).astype(np.int32)
-    return eager.sort(x, axis=axis, descending=descending), order
 
 
 def _astype(x: Any, dtype: Any, copy: bool = True, *, device: str | None = None) -> Any:
@@ -187,6 +189,18 @@ _cast = function(_Plain.astype)
 def _item(self: Any, index: Any = None) -> Any:
     view = cell.alias(self, _Plain)
     return (view if index is None else view[index] if isinstance(index, tuple) else view.ravel()[index]).item()
+
+
+def _itemset(self: Any, *args: Any) -> Any:
+    """A copy with the only element, or the one at a flat or a full index, replaced."""
+    if len(args) not in (1, 2) or (len(args) == 1 and self.size != 1):
+        raise ValueError(f"itemset: give an index and a value for a tensor of shape {self.shape}")
+    index = args[0] if len(args) == 2 else 0
+    if isinstance(index, tuple) and len(index) != self.ndim:
+        raise ValueError(f"itemset: {index} does not name one element of shape {self.shape}")
+    made = snapshot(self if isinstance(index, tuple) else self.reshape(-1))
+    made[index] = args[-1]
+    return made.reshape(self.shape)
 
 
 def _assign_value(self: Any, value: Any) -> Any:
@@ -210,21 +224,15 @@ _ON_PLAIN: dict[str, Callable[..., Any]] = {
         x, axis, dtype, keep_dims or keepdims, None
     ),
     **{name: _extreme(name) for name in ("max", "min")},
-    **{name: _simple(name) for name in ("mean", "all", "any", "argmax", "argmin")},
-    **{name: _spread(name) for name in ("std", "var")},
+    "mean": _mean,
     "cumsum": _cumsum,
     "flatten": _flatten,
-    "sort": _sort,
-    "argsort": lambda x, axis=-1, descending=False, *, stable=True: x.argsort(
-        axis, descending=descending, stable=stable
-    ).astype(np.int32),
-    "clip": lambda x, min=None, max=None: eager.clip(*promoted(x, min, max)),
-    "fill": lambda x, value: eager.full(x.shape, value, x.dtype),
+    "clip": _clip,
+    "fill": lambda x, value: eager.full(x.shape, np.nan if value is None and x.dtype.kind == "f" else value, x.dtype),
     "view": _Plain.reshape,
-    "swapaxes": lambda x, axis0, axis1: x.swapaxes(axis0, axis1),
     "expand_as": lambda x, other: eager.broadcast_to(x, other.shape),
     "reshape_as": lambda x, other: x.reshape(other.shape),
-    **{name: getattr(_Plain, name) for name in ("copy", "ravel", "reshape", "round", "squeeze", "transpose")},
+    **{name: getattr(_Plain, name) for name in ("copy", "reshape", "round", "transpose")},
 }
 
 _AS_GIVEN: dict[str, Any] = {
@@ -234,6 +242,7 @@ _AS_GIVEN: dict[str, Any] = {
     "__divmod__": lambda x, y: (x // y, x % y),
     "__rdivmod__": lambda x, y: (y // x, y % x),
     "__array_ufunc__": _array_ufunc,
+    "__array_function__": _array_function,
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     **{f"__{convert.__name__}__": _number(convert) for convert in (int, float, complex, operator.index)},
@@ -242,7 +251,10 @@ _AS_GIVEN: dict[str, Any] = {
     "astype": _astype,
     "to": lambda x, dtype: _astype(x, dtype),
     "type_as": lambda x, other: _astype(x, other.dtype),
-    **{name: _cast_to(dtype) for name, dtype in [("bool", "bool"), ("int", "int32"), ("long", "int64")]},
+    **{
+        name: _cast_to(dtype)
+        for name, dtype in [("bool", "bool"), ("int", "int32"), ("long", "int64"), ("short", "int16")]
+    },
     **{name: _cast_to(dtype) for name, dtype in [("half", "float16"), ("float", "float32"), ("double", "float64")]},
     "item": _item,
     "assign_value": _assign_value,
@@ -250,10 +262,8 @@ _AS_GIVEN: dict[str, Any] = {
     "contiguous": lambda self: self,
     "dim": lambda self: self.ndim,
     "ndimension": lambda self: self.ndim,
-    "numel": lambda self: self.size,
     "nelement": lambda self: self.size,
-    "is_floating_point": lambda self: self.dtype.kind == "f",
-    "is_complex": lambda self: self.dtype.kind == "c",
+    "itemset": _itemset,
     "has_init": False,
     "const_arg": False,
     **{name: property(function(operator.attrgetter(name))) for name in ("T", "mT")},
@@ -266,9 +276,7 @@ def _complete() -> None:
         for name, method in vars(_Plain).items()
         if callable(method) and not name.startswith("_") and name not in _AS_THEY_ARE
     }
-    attributes = {name: function(method) for name, method in inherited.items()}
-    attributes |= _ops.METHODS
-    attributes |= {name: function(method) for name, method in _ON_PLAIN.items()} | _AS_GIVEN
+    attributes = {name: function(method) for name, method in (inherited | _ON_PLAIN).items()} | _ops.METHODS | _AS_GIVEN
     for name, attribute in attributes.items():
         setattr(Tensor, name, attribute)
 

@@ -36,7 +36,7 @@ _OTHERS = """append apply_along_axis apply_over_axes array_equal array_equiv arr
     fliplr flipud full full_like geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
     histogramdd hsplit hstack identity indices inner interp isclose isneginf isposinf ix_ kron linspace logspace
     meshgrid moveaxis nancumsum nanmean nanstd nansum nanvar ones ones_like outer pad piecewise polyadd polyder polyint
-    polymul polysub polyval ravel repeat reshape roll rollaxis rot90 select split squeeze stack swapaxes take_along_axis
+    polymul polysub polyval ravel repeat reshape roll rollaxis rot90 split squeeze stack swapaxes take_along_axis
     tensordot tile trace transpose tri tril triu unwrap vander vsplit vstack where zeros zeros_like"""
 # Where the parameter for a dtype comes, for the functions that take it by position.
 _DTYPE_PLACES = {
@@ -127,6 +127,8 @@ def _elementwise(name: str) -> _Plain:
             raise TypeError(f"{name} takes {ufunc.nin} operands and a dtype, not {len(args)} arguments")
         weak = any(isinstance(each, Tensor) for each in args)
         given = promoted(*[each if weak and isinstance(each, (int, float)) else _tensor(each) for each in args])
+        if name in ("gcd", "lcm"):
+            given = tuple(_tensor(each).astype(np.int32) if _tensor(each).dtype.kind == "f" else each for each in given)
         # Integers become float32, where NumPy gives small ones float16.
         floats = not any(kinds[-1] in "?bhil" for kinds in ufunc.types)
         return _cast(ufunc(*(promoted(*given, 0.0)[:-1] if floats else given)), dtype)
@@ -201,6 +203,11 @@ def _isin(element: Any, test_elements: Any, invert: bool = False) -> Any:
 
 _ADAPTED: dict[str, _Plain] = {
     "arange": _arange,
+    "around": lambda a, decimals=0: _numpy.round(_tensor(a), decimals),
+    "matrix_power": lambda a, n: _numpy.linalg.matrix_power(_tensor(a), n),
+    "select": lambda condlist, choicelist, default=0: _numpy.select(
+        list(_tensor(condlist).astype(bool)), list(_tensor(choicelist)), default
+    ),
     "bincount": _bincount,
     "choose": lambda a, choices, mode="clip": _numpy.choose(a, choices, mode=mode),
     "clip": lambda x, xmin, xmax, dtype=None: _cast(_numpy.clip(*promoted(_tensor(x), xmin, xmax)), dtype),

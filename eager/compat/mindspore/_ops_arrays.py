@@ -10,7 +10,17 @@ import eager
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import promoted
-from eager.compat.mindspore._ops_arguments import Count, Ints, Kind, Positive, Shape, Tensors, ranked
+from eager.compat.mindspore._ops_arguments import (
+    Count,
+    Ints,
+    Kind,
+    Positive,
+    Shape,
+    Tensors,
+    check_for,
+    ranked,
+    same_shape,
+)
 from eager.compat.mindspore._ops_math import numpy, unary
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
 from eager.compat.mindspore._tensor import converted
@@ -18,7 +28,9 @@ from eager.compat.mindspore._tensor import converted
 rows(
     unary,
     {
-        "Identity identity deepcopy GpuConvertToDynamicShape": lambda x: x,  # every shape is dynamic here
+        "Identity identity deepcopy GpuConvertToDynamicShape ErrorOnDynamicShapeInput": lambda x: (
+            x
+        ),  # all shapes are alike here
         "Shape shape shape_": lambda x: tuple(x.shape),
         "TensorShape dyn_shape": lambda x: eager.array(x.shape, np.int64),
         "DynamicShape": lambda x: eager.array(x.shape, np.int32),
@@ -134,7 +146,21 @@ def _meshgrid(x: Tensors, *, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tens
     return tuple(eager.meshgrid(*[ranked("Meshgrid", each, 1) for each in x], indexing=indexing))
 
 
-row("meshgrid", lambda *inputs, indexing="xy": _meshgrid(list(inputs), indexing=indexing))
+@op("meshgrid")
+def _meshgrid_function(*inputs: Any, indexing: Literal["xy", "ij"] = "xy") -> Any:
+    if inputs and isinstance(inputs[0], (tuple, list)):  # the signature before 2.0
+        inputs, indexing = inputs[0], inputs[1] if len(inputs) > 1 else indexing
+    return _meshgrid(check_for(Tensors)("meshgrid: inputs", inputs), indexing=indexing)
+
+
+def _triangle_indices(plain: Plain) -> Plain:
+    def call(*, row: Count, col: Count, offset: int = 0, dtype: Kind = np.int32) -> Tensor:
+        return eager.array(np.stack(plain(row, offset, col)), dtype)
+
+    return call
+
+
+rows(_triangle_indices, {"TrilIndices tril_indices": np.tril_indices, "TriuIndices triu_indices": np.triu_indices})
 
 
 @op("Reshape reshape")
@@ -147,6 +173,20 @@ def _transpose(x: Tensor, input_perm: Ints) -> Tensor:
     return eager.permute_dims(x, input_perm)
 
 
+@op("ConjugateTranspose")
+def _conjugate_transpose(x: Tensor, perm: Ints) -> Any:
+    return eager.permute_dims(eager.conj(x) if x.dtype.kind == "c" else x, perm)
+
+
+@op(".resize")
+def _resize(x: Tensor, *shape: Any) -> Tensor:
+    """A new tensor of the first elements, and of zeros where they run out."""
+    lengths = check_for(Shape)("resize: new_shape", shape[0] if len(shape) == 1 else shape or x.shape)
+    size = math.prod(lengths)
+    return eager.concat([x.reshape(-1)[:size], eager.zeros(max(size - x.size, 0), x.dtype)]).reshape(lengths)
+
+
+row("IdentityN", lambda x: tuple(x))
 row(".permute", lambda x, *axes: eager.permute_dims(x, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes))
 
 
@@ -243,6 +283,12 @@ def _joining(plain: Plain) -> Plain:
         return plain(x, axis)
 
     return call
+
+
+@op("ParallelConcat")
+def _parallel_concat(x: Tensors) -> Tensor:
+    same_shape("ParallelConcat", *x)
+    return eager.concat(x)
 
 
 rows(_joining, {"Concat concat cat": eager.concat, "Stack Pack stack": eager.stack})

@@ -9,6 +9,7 @@ from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import assign
 from eager.compat.mindspore._ops_arguments import Floats, same_shape
 from eager.compat.mindspore._ops_table import CLASSES, FUNCTIONS, Plain, Primitive, op
+from eager.optim import variants
 
 
 def _as_is(class_name: str, function_names: str, plain: Plain) -> None:
@@ -51,6 +52,21 @@ def constexpr(
     return fn if get_instance else lambda: fn
 
 
+@op("Assert")
+def _assert(condition: Any, data: Any, *, summarize: int = 3) -> None:
+    if not condition:
+        raise RuntimeError(
+            f"Assert failed: {[each.reshape(-1)[: summarize if summarize >= 0 else None].tolist() for each in data]}"
+        )
+
+
+@op("CheckNumerics")
+def _check_numerics(x: Floats) -> Tensor:
+    if not eager.isfinite(x).all():
+        raise RuntimeError("CheckNumerics: the input holds NaN or an infinity")
+    return x
+
+
 @op("ApplyGradientDescent", writes="var")
 def _gradient_descent(var: Floats, alpha: Any, delta: Floats) -> Tensor:
     same_shape("ApplyGradientDescent", var, delta)
@@ -70,15 +86,8 @@ def _momentum(
     gradient_scale: float = 1.0,
 ) -> Tensor:
     same_shape("ApplyMomentum", variable, accumulation, gradient)
-    gradient = gradient * gradient_scale
-    accumulation[...] = accumulation * momentum + gradient
-    step = gradient + accumulation * momentum if use_nesterov else accumulation
-    return eager.ops.assign_sub(variable, learning_rate * step)
-
-
-def _moments(m: Tensor, v: Tensor, beta1: Any, beta2: Any, gradient: Tensor) -> None:
-    m[...] = beta1 * m + (1 - beta1) * gradient
-    v[...] = beta2 * v + (1 - beta2) * gradient * gradient
+    variants.momentum_step(variable, accumulation, gradient * gradient_scale, learning_rate, momentum, use_nesterov)
+    return variable
 
 
 @op("Adam", writes="var m v")
@@ -98,9 +107,9 @@ def _adam(
     use_nesterov: bool = False,
 ) -> tuple[Tensor, ...]:
     same_shape("Adam", var, m, v, gradient)
-    _moments(m, v, beta1, beta2, gradient)
-    direction = beta1 * m + (1 - beta1) * gradient if use_nesterov else m
-    var -= lr * (1 - beta2_power) ** 0.5 / (1 - beta1_power) * direction / (eager.sqrt(v) + epsilon)
+    variants.folded_adam_step(
+        var, (m, v), gradient, lr, (beta1, beta2), (beta1_power, beta2_power), epsilon, use_nesterov
+    )
     return var, m, v
 
 
@@ -119,6 +128,5 @@ def _adam_weight_decay(
     use_locking: bool = False,
 ) -> tuple[Tensor, ...]:
     same_shape("AdamWeightDecay", var, m, v, gradient)
-    _moments(m, v, beta1, beta2, gradient)
-    var -= lr * (m / (eager.sqrt(v) + epsilon) + decay * var)
+    variants.uncorrected_adamw_step(var, (m, v), gradient, lr, (beta1, beta2), epsilon, decay)
     return var, m, v

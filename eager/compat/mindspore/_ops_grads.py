@@ -12,11 +12,12 @@ from eager.compat.mindspore import _ops_losses as losses
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Mask, Reduction, Shape
 from eager.compat.mindspore._ops_indexing import scatter_elements, slices, strided_index
-from eager.compat.mindspore._ops_math import logit
-from eager.compat.mindspore._ops_reductions import l2_normalize, masked_select
+from eager.compat.mindspore._ops_math import logit, numpy
+from eager.compat.mindspore._ops_reductions import cdist, l2_normalize, masked_select
 from eager.compat.mindspore._ops_resizing import mirror_pad
 from eager.compat.mindspore._ops_slopes import pull
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
+from eager.ops import variants
 
 
 def _input_first(forward: Plain) -> Plain:
@@ -62,15 +63,15 @@ rows(
     _input_second,
     {
         "G.ReluGrad G.ReLUGrad": ops.relu,  # its output is positive where its input is, so either serves
-        "G.ReLU6Grad": losses.relu6,
-        "G.HSigmoidGrad": losses.hard_sigmoid,
-        "G.HSwishGrad": losses.hard_swish,
+        "G.ReLU6Grad": variants.relu6,
+        "G.HSigmoidGrad": variants.hard_sigmoid,
+        "G.HSwishGrad": variants.hard_swish,
         "G.SoftplusGrad": ops.softplus,
         "G.SiLUGrad": ops.silu,
-        "G.FastGeLUGrad G.FastGeluGrad": losses.fast_gelu,
+        "G.FastGeLUGrad G.FastGeluGrad": variants.fast_gelu,
     },
 )
-rows(_input_and_output, {"G.GeLUGrad G.GeluGrad": losses.tanh_gelu})
+rows(_input_and_output, {"G.GeLUGrad G.GeluGrad": variants.tanh_gelu})
 rows(
     _output_first,
     {
@@ -132,6 +133,16 @@ def _prelu_grad(dy: Floats, x: Floats, weight: Floats) -> Any:
 @op("G.L2NormalizeGrad")
 def _l2_normalize_grad(x: Floats, y: Floats, dy: Floats, *, axis: Ints = (0,), epsilon: float = 1e-4) -> Any:
     return pull(partial(l2_normalize, axis=axis, epsilon=epsilon), x, dy)
+
+
+@op("G.CdistGrad")
+def _cdist_grad(dy: Floats, x: Floats, y: Floats, distances: Floats, *, p: float = 2.0) -> Any:
+    return pull(lambda x: cdist(x, y, p=p), x, dy)
+
+
+@op("G.TraceGrad")
+def _trace_grad(dy: Tensor, shape: Shape) -> Any:
+    return pull(numpy.trace, eager.zeros(shape, dy.dtype), dy)
 
 
 @op("G.DropoutGrad")

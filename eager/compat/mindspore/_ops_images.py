@@ -14,6 +14,7 @@ from eager.compat.mindspore._ops_arguments import (
     Count,
     Floats,
     Format,
+    Indices,
     Pair,
     Positive,
     Shape,
@@ -22,7 +23,8 @@ from eager.compat.mindspore._ops_arguments import (
 )
 from eager.compat.mindspore._ops_resizing import padded
 from eager.compat.mindspore._ops_slopes import pull
-from eager.compat.mindspore._ops_table import Plain, op, row
+from eager.compat.mindspore._ops_table import Plain, op, row, rows
+from eager.ops import variants
 from eager.primitives.windows import Slide, unfold
 
 PadMode = Literal["valid", "same", "pad"]
@@ -122,12 +124,12 @@ def _convolution_gradient(names: str, of_filter: bool) -> None:
 
         def forward(unknown: Tensor) -> Tensor:
             x, weight = (other, unknown) if of_filter else (unknown, other)
-            # Programs give either side's channels as ``out_channel``, and MindSpore reads the weight's.
+            # Programs give any ``out_channel`` and ``kernel_size`` here, and MindSpore reads the weight's.
             return _conv2d(
                 x.astype(unknown.dtype, copy=False),
                 weight.astype(unknown.dtype, copy=False),
                 out_channel=len(weight),
-                kernel_size=kernel_size,
+                kernel_size=_channels_first("Conv2D", weight, data_format).shape[2:],
                 mode=mode,
                 pad_mode=pad_mode,
                 pad=pad,
@@ -147,11 +149,7 @@ _convolution_gradient("G.Conv2DBackpropFilter", of_filter=True)
 
 
 def _window_means(x: Tensor, size: Any, strides: Any, pad_mode: str) -> Tensor:
-    """Means in which padding does not count."""
-    means = ops.avg_pool2d(x, size, strides, pad_mode)
-    if pad_mode == "valid":
-        return means
-    return means / ops.avg_pool2d(eager.ones((1, *x.shape[-2:]), x.dtype), size, strides, pad_mode)
+    return (ops.avg_pool2d if pad_mode == "valid" else variants.unpadded_avg_pool2d)(x, size, strides, pad_mode)
 
 
 def _pooling(name: str, plain: Plain) -> None:
@@ -255,6 +253,15 @@ def _max_pool_with_argmax(
     return values, (places + eager.arange(x.shape[1])[:, None, None] * math.prod(x.shape[2:])).astype(np.int32)
 
 
+@op("G.MaxPoolGradWithArgmax")
+def _max_pool_grad_with_argmax(
+    x: Floats, dy: Floats, indices: Indices, *, kernel_size: Pair = 1, strides: Pair = 1, pad_mode: PoolMode = "valid"
+) -> Any:
+    """The indices say all that the window's settings would."""
+    places = indices.reshape(len(x), -1)
+    return pull(lambda x: eager.take_along_axis(x.reshape(len(x), -1), places, axis=1).reshape(dy.shape), x, dy)
+
+
 @op("avg_pool2d")
 def _avg_pool2d(
     x: Floats,
@@ -290,8 +297,35 @@ def _adaptive(plain: Plain) -> Plain:
     return call
 
 
-row("AdaptiveAvgPool2D adaptive_avg_pool2d", _adaptive(eager.mean))
-row("adaptive_max_pool2d", _adaptive(eager.max))
+_adaptive_means, _adaptive_maxima = _adaptive(eager.mean), _adaptive(eager.max)
+row("AdaptiveAvgPool2D adaptive_avg_pool2d", _adaptive_means)
+
+
+@op("G.AdaptiveAvgPool2DGrad")
+def _adaptive_means_grad(x: Floats, dy: Floats) -> Any:
+    return pull(partial(_adaptive_means, output_size=dy.shape[-2:]), x, dy)
+
+
+@op("AdaptiveMaxPool2D +adaptive_max_pool2d")
+def _adaptive_max_pool2d(x: Floats, *, output_size: Any, return_indices: bool = False) -> Any:
+    if not return_indices:
+        return _adaptive_maxima(x, output_size=output_size)
+    # The elements are ranked, the first of equals highest, so that the greatest rank in a window names its place.
+    flat = ops.flatten(ranked("adaptive pooling", x, 3, 4), -2)
+    order = eager.argsort(flat, -1, descending=True)
+    ranks = -_adaptive_maxima(-eager.argsort(order, -1).reshape(x.shape), output_size=output_size)
+    places = eager.take_along_axis(order, ops.flatten(ranks, -2), axis=-1)
+    return eager.take_along_axis(flat, places, axis=-1).reshape(ranks.shape), places.reshape(ranks.shape)
+
+
+def _in_line(pool: Plain) -> Plain:
+    def call(x: Floats, output_size: Positive) -> Any:
+        return pool(ranked("adaptive pooling", x, 2, 3)[..., None, :], output_size=(1, output_size))[..., 0, :]
+
+    return call
+
+
+rows(_in_line, {"adaptive_avg_pool1d": _adaptive_means, "adaptive_max_pool1d": _adaptive_maxima})
 
 
 @op("avg_pool1d")

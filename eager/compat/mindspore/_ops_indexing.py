@@ -80,6 +80,12 @@ def _strided_slice(
     return x[strided_index(begin, end, strides, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)]
 
 
+@op("TensorCopySlices")
+def _copy_slices(x: Tensor, value: Tensor, begin: Ints, end: Ints, strides: Ints) -> Tensor:
+    index = strided_index(begin, end, strides, 0, 0, 0, 0, 0)
+    return _scattered(None, x, index, value.reshape(x[index].shape) if value.size == x[index].size else value)
+
+
 def _zero_outside(x: Tensor, indices: Tensor, axis: int, known: Tensor) -> Tensor:
     found = x[_along(axis, where(known, indices, 0))]
     return where(known.reshape(*known.shape, *[1] * (x.ndim - axis - 1)) if known.ndim else known, found, False)
@@ -128,6 +134,8 @@ def gather_elements(x: Tensor, axis: int, indices: Indices) -> Tensor:
 
 
 def _coordinates(x: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
+    if indices.dtype.itemsize < 4:
+        raise TypeError(f"indices must be of int32 or int64, not {indices.dtype}")
     if not indices.ndim or not 0 < indices.shape[-1] <= x.ndim:
         raise ValueError(f"the last axis of indices of shape {indices.shape} does not address shape {x.shape}")
     return tuple(indices[..., i] for i in range(indices.shape[-1]))

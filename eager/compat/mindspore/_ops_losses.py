@@ -1,6 +1,5 @@
 """Activations and losses."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
@@ -10,9 +9,9 @@ from eager import ops, special
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.compat.mindspore._ops_arguments import Floats, Fraction, Indices, Ints, Kind, Reduction, ranked, same_shape
+from eager.compat.mindspore._ops_slopes import widened
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
-
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+from eager.ops import variants
 
 
 def widening(plain: Plain) -> Plain:
@@ -24,31 +23,6 @@ def widening(plain: Plain) -> Plain:
     return call
 
 
-def _between(x: Tensor, low: float, high: float) -> Tensor:
-    """``clip``, with no gradient at the bounds."""
-    return where(x <= low, low, where(x >= high, high, x))
-
-
-def relu6(x: Tensor) -> Tensor:
-    return where(x > 6, 6, ops.relu(x))
-
-
-def hard_sigmoid(x: Tensor) -> Tensor:
-    return _between(x + 3, 0, 6) / 6
-
-
-def hard_swish(x: Tensor) -> Tensor:
-    return x * hard_sigmoid(x)
-
-
-def tanh_gelu(x: Tensor) -> Tensor:
-    return ops.gelu(x, approximate=True)
-
-
-def fast_gelu(x: Tensor) -> Tensor:
-    return x * special.expit(1.702 * x)
-
-
 @op("ReLU relu")
 def _relu(x: Tensor) -> Tensor:
     return ops.relu(x)
@@ -57,31 +31,35 @@ def _relu(x: Tensor) -> Tensor:
 rows(
     widening,
     {
-        "ReLU6 relu6": relu6,
+        "ReLU6 relu6": variants.relu6,
         "Sigmoid +sigmoid": special.expit,
         "logsigmoid": special.log_expit,
-        "HSigmoid hardsigmoid": hard_sigmoid,
-        "HSwish hardswish": hard_swish,
-        "GeLU Gelu": tanh_gelu,
-        "FastGeLU FastGelu fast_gelu": fast_gelu,
+        "HSigmoid hardsigmoid": variants.hard_sigmoid,
+        "HSwish hardswish": variants.hard_swish,
+        "GeLU Gelu": variants.tanh_gelu,
+        "FastGeLU FastGelu fast_gelu": variants.fast_gelu,
         "SiLU silu": ops.silu,
         "Softplus": ops.softplus,
-        "Softsign softsign": lambda x: x / (1 + abs(x)),
-        "SeLU selu": lambda x: _SELU_SCALE * ops.elu(x, _SELU_ALPHA),
-        "Mish mish": lambda x: x * eager.tanh(ops.softplus(x)),
-        "tanhshrink": lambda x: x - eager.tanh(x),
+        "Softsign softsign": variants.softsign,
+        "Mish mish": variants.mish,
+        "tanhshrink": variants.tanh_shrink,
     },
 )
 
 
+@op("SeLU selu")
+def _selu(x: Tensor) -> Tensor:
+    return variants.selu(widened(x)).astype(x.dtype, copy=False)
+
+
 @op("gelu")
 def _gelu(x: Floats, approximate: Literal["none", "tanh"] = "none") -> Any:
-    return widening(tanh_gelu if approximate == "tanh" else ops.gelu)(x)
+    return widening(variants.tanh_gelu if approximate == "tanh" else ops.gelu)(x)
 
 
 @op("softplus")
 def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Tensor:
-    return where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
+    return variants.sharpened_softplus(x, beta, threshold)
 
 
 @op("Elu elu")
@@ -93,7 +71,7 @@ def _elu(x: Floats, *, alpha: float = 1.0) -> Tensor:
 def _celu(x: Floats, *, alpha: float = 1.0) -> Tensor:
     if alpha == 0:
         raise ValueError("CeLU: alpha must not be 0")
-    return where(x > 0, x, alpha * eager.expm1(x / alpha))
+    return variants.celu(x, alpha)
 
 
 @op("leaky_relu")
@@ -102,27 +80,28 @@ def _leaky_relu(x: Floats, alpha: float = 0.2) -> Tensor:
 
 
 @op("PReLU prelu")
-def prelu(x: Floats, weight: Floats) -> Tensor:
+def prelu(x: Floats, weight: Floats) -> Any:
     if ranked("PReLU's weight", weight, 1).size not in (1, *x.shape[1:2]):
         raise ValueError(f"PReLU: {weight.size} weights are not one, or one for each channel of shape {x.shape}")
-    return where(x > 0, x, weight.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim else ()) * x)
+    leaky: Plain = ops.leaky_relu
+    return leaky(x, weight.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim else ()))
 
 
 @op("hardtanh")
 def _hardtanh(x: Floats, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
-    return _between(x, min_val, max_val)
+    return variants.hard_tanh(x, min_val, max_val)
 
 
 @op("HShrink +hardshrink")
 def hard_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
-    return where(abs(x) <= lambd, 0, x)
+    return variants.hard_shrink(x, lambd)
 
 
 @op("SoftShrink softshrink +soft_shrink")
 def soft_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise ValueError(f"SoftShrink: lambd must be at least 0, not {lambd}")
-    return where(abs(x) <= lambd, 0, x - lambd * eager.sign(x))
+    return variants.soft_shrink(x, lambd)
 
 
 @op("threshold")
@@ -158,10 +137,6 @@ def _log_softmax(x: Floats, *, axis: int = -1) -> Tensor:
     return ops.log_softmax(x, axis)
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
-    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
-
-
 def _broadcasting(plain: Plain) -> Plain:
     def call(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Any:
         return plain(*eager.broadcast_arrays(x, target), reduction)
@@ -179,20 +154,19 @@ def smooth_l1_loss(x: Floats, target: Floats, *, beta: float = 1.0, reduction: R
 
 @op("huber_loss")
 def _huber_loss(x: Floats, target: Floats, reduction: Reduction = "mean", delta: float = 1.0) -> Tensor:
-    return delta * ops.smooth_l1_loss(x, target, delta, reduction)
+    return variants.huber_loss(x, target, delta, reduction)
 
 
 @op("SoftMarginLoss soft_margin_loss")
 def soft_margin_loss(x: Floats, target: Floats, *, reduction: Reduction = "mean") -> Tensor:
     same_shape("SoftMarginLoss", x, target)
-    return _reduced(ops.softplus(-x * target), reduction)
+    return variants.soft_margin_loss(x, target, reduction)
 
 
 @op("KLDivLoss kl_div")
 def kl_div(x: Floats, target: Floats, *, reduction: Literal["mean", "sum", "none", "batchmean"] = "mean") -> Tensor:
     same_shape("KLDivLoss", x, target)
-    losses = where(target > 0, target * (eager.log(target) - x), 0)
-    return losses.sum() / math.prod(x.shape[:1]) if reduction == "batchmean" else _reduced(losses, reduction)
+    return variants.kl_div(x, target, reduction)
 
 
 @op("BinaryCrossEntropy binary_cross_entropy")
@@ -200,8 +174,7 @@ def binary_cross_entropy(
     x: Floats, target: Floats, weight: Floats | None = None, *, reduction: Reduction = "mean"
 ) -> Tensor:
     same_shape("BinaryCrossEntropy", x, target)
-    losses = -(target * eager.log(x + 1e-12) + (1 - target) * eager.log(1 - x + 1e-12))
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return variants.binary_cross_entropy(x, target, weight, reduction)
 
 
 @op("SigmoidCrossEntropyWithLogits")
@@ -218,10 +191,7 @@ def _bce_with_logits(
     *,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    losses = sigmoid_cross_entropy(x, target)
-    if pos_weight is not None:
-        losses = losses + (pos_weight - 1) * target * ops.softplus(-x)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return variants.weighted_logistic_loss(x, target, weight, pos_weight, reduction)
 
 
 @op("SoftmaxCrossEntropyWithLogits")
@@ -236,26 +206,11 @@ def _sparse_cross_entropy(x: Floats, target: Indices, *, is_grad: bool = False) 
     return (eager.grad(ops.cross_entropy) if is_grad else ops.cross_entropy)(x, target)
 
 
-def _weighted_nll(x: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float) -> Any:
-    """The loss, and the total weight of the labels that count."""
-    counts = target != ignored
-    labels = where(counts, target, 0)
-    losses = ops.nll_loss(x, labels, "none")
-    weights = counts.astype(x.dtype) if weight is None else where(counts, weight[labels], 0)
-    losses = where(counts, losses * weights, 0)
-    if smoothing:
-        classes = eager.moveaxis(x, min(x.ndim - 1, 1), -1)
-        spread = -(classes if weight is None else classes * weight).mean(-1)
-        losses = (1 - smoothing) * losses + smoothing * where(counts, spread, 0)
-    total = weights.sum()
-    return losses.sum() / total if reduction == "mean" else _reduced(losses, reduction), total
-
-
 @op("NLLLoss")
 def nll_loss(
     x: Floats, target: Indices, weight: Floats, *, reduction: Reduction = "mean", ignore_index: int = -100
 ) -> Any:
-    return _weighted_nll(x, target, weight, ignore_index, reduction, 0)
+    return variants.weighted_nll(x, target, weight, ignore_index, reduction, 0)
 
 
 @op("nll_loss")
@@ -267,7 +222,7 @@ def _nll_loss_function(
     reduction: Reduction = "mean",
     label_smoothing: Fraction = 0.0,
 ) -> Any:
-    return _weighted_nll(x, target, weight, ignore_index, reduction, label_smoothing)[0]
+    return variants.weighted_nll(x, target, weight, ignore_index, reduction, label_smoothing)[0]
 
 
 @op("cross_entropy")
@@ -279,13 +234,7 @@ def _cross_entropy(
     reduction: Reduction = "mean",
     label_smoothing: Fraction = 0.0,
 ) -> Any:
-    axis = min(x.ndim - 1, 1)
-    if target.dtype.kind != "f":
-        return _weighted_nll(ops.log_softmax(x, axis), target, weight, ignore_index, reduction, label_smoothing)[0]
-    target = target * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-    if weight is not None:
-        target = target * weight.reshape(-1, *[1] * (x.ndim - axis - 1))
-    return ops.cross_entropy(x, target, reduction)
+    return variants.weighted_cross_entropy(x, target, weight, ignore_index, reduction, label_smoothing)
 
 
 row("dense", lambda x, weight, bias=None: ops.dense(x, weight, bias))

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import linalg, special
+from eager import linalg, optim, special
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.compat.mindspore._conventions import promoted
-from eager.compat.mindspore._ops_arguments import Floats, Inexact, Tensors, ranked, same_dtype, same_shape
+from eager.compat.mindspore._ops_arguments import Floats, Inexact, Ints, Tensors, ranked, same_dtype, same_shape
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
 
 numpy: Any = np  # its functions give tensors for tensors
@@ -91,6 +91,7 @@ rows(
         "Invert +invert bitwise_not": eager.bitwise_invert,
         "FloatStatus": lambda x: eager.any(eager.logical_not(eager.isfinite(x))).astype(x.dtype).reshape(1),
         "Eps": lambda x: eager.full_like(x, np.finfo(x.dtype).eps),
+        "+is_signed": lambda x: x.dtype.kind in "if",
         "+frac": lambda x: eager.fmod(x, 1),
     },
 )
@@ -99,7 +100,7 @@ rows(
     {
         "Floor +floor": eager.floor,
         "Ceil +ceil": eager.ceil,
-        "Round Rint +round": eager.rint,
+        "Round Rint round": eager.rint,
         "Trunc +trunc": eager.trunc,
     },
 )
@@ -137,6 +138,7 @@ rows(
         "Lgamma +lgamma": special.gammaln,
         "Digamma +digamma": special.digamma,
         "MatrixInverse +inverse": linalg.inv,
+        "pinv": linalg.pinv,
         "MatrixDeterminant +det +matrix_determinant": linalg.det,
     },
 )
@@ -198,6 +200,7 @@ rows(
         "+logaddexp": eager.logaddexp,
         "+logaddexp2": eager.logaddexp2,
         "Heaviside +heaviside": np.heaviside,
+        "+ldexp": lambda x, y: x * eager.exp2(y),
         "Complex": lambda x, y: x + y * 1j,
         "Polar polar": lambda x, y: x * eager.exp(y * 1j),
     },
@@ -245,7 +248,7 @@ def logit(x: Inexact, *, eps: float | None = None) -> Any:
     return special.logit(x if eps is None or eps < 0 else eager.clip(x, eps, 1 - eps)).astype(x.dtype, copy=False)
 
 
-@op("+clamp +clip")
+@op("+clamp clip")
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     if min is None and max is None:
         raise ValueError("clip: give at least one bound")
@@ -266,8 +269,7 @@ def _clip_by_global_norm(x: Any, clip_norm: float = 1.0, use_norm: Any = None) -
         raise ValueError(
             f"clip_by_global_norm: clip_norm must be positive and use_norm None, not {clip_norm, use_norm}"
         )
-    norm = eager.sqrt(sum(eager.square(each.astype(np.float32)).sum() for each in x))
-    return tuple((each * (clip_norm / eager.maximum(norm, clip_norm))).astype(each.dtype) for each in x)
+    return tuple(optim.clip_by_global_norm(x, clip_norm))
 
 
 @op("NanToNum +nan_to_num")
@@ -340,12 +342,31 @@ def _solve(matrix: Inexact, rhs: Inexact, *, adjoint: bool = False) -> Any:
     return linalg.solve(eager.conj(matrix.mT) if adjoint else matrix, rhs)
 
 
-@op("Svd +svd")
+@op("+svd")
 def _svd(x: Floats, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return linalg.svdvals(x)
     left, values, right = linalg.svd(x, full_matrices=full_matrices)
     return values, left, right.mT
+
+
+@op("Svd")
+def _svd_primitive(x: Floats, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
+    found = _svd(x, full_matrices=full_matrices, compute_uv=compute_uv)
+    return found if compute_uv else (found, eager.zeros(1, x.dtype), eager.zeros(1, x.dtype))
+
+
+@op("batch_dot")
+def _batch_dot(x: Tensor, y: Tensor, axes: Ints | None = None) -> Any:
+    same_dtype("batch_dot: the inputs", x, y)
+    if min(x.ndim, y.ndim) < 2 or len(x) != len(y):
+        raise ValueError(f"batch_dot takes two batches of one length, not shapes {x.shape} and {y.shape}")
+    axes = (-1, -1 if y.ndim == 2 else -2) if axes is None else axes
+    pair = [axis_index("batch_dot", axis, each.ndim) - 1 for axis, each in ((axes[0], x), (axes[-1], y))]
+    if len(axes) > 2 or -1 in pair:
+        raise ValueError(f"batch_dot: axes {axes} must name one axis of each input, and not the batch's")
+    found = eager.vmap(lambda a, b: numpy.tensordot(a, b, pair))(x, y)
+    return found[:, None] if found.ndim == 1 else found
 
 
 @op("Cross +cross")

@@ -6,6 +6,7 @@ import eager
 from eager import ops
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
+from eager.compat.mindspore._integers import only_slope
 from eager.compat.mindspore._ops_arguments import Count, Floats, Format, Fraction, ranked, same_dtype
 from eager.compat.mindspore._ops_slopes import pull, widened
 from eager.compat.mindspore._ops_table import op
@@ -97,15 +98,19 @@ def _batch_norm(
 
 
 def _normalisation_gradients(dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor, variance: Tensor, *rest: Any) -> Any:
-    """Those of ``x``, the scale and the offset at saved statistics, which depend on ``x`` along ``axes`` if any."""
-    axes, epsilon = rest
+    """Those of ``x``, the scale and the offset at saved statistics, which depend on ``x`` along ``axes`` if any.
+
+    Unless ``x`` is taken to be ``centred`` on the mean, the variance depends on it through the mean too.
+    """
+    axes, epsilon, centred = rest
 
     def normalised(x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         y: Tensor = (x - mean) / eager.sqrt(variance + epsilon) * scale + offset
         return y
 
     def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-        return x.mean(axes, keepdims=True), eager.square(x - mean).mean(axes, keepdims=True)
+        own = x.mean(axes, keepdims=True)
+        return own, eager.square(x - (mean if centred else mean + only_slope(own))).mean(axes, keepdims=True)
 
     wide, mean, variance = map(widened, (x, mean, variance))
     dx, dscale, doffset, *dmoments = pull(normalised, (wide, scale, eager.zeros_like(scale), mean, variance), dy)
@@ -131,7 +136,7 @@ def _batch_norm_grad(
     spread = [-1 if i == axis else 1 for i in range(x.ndim)]
     axes = tuple(i for i in range(x.ndim) if i != axis and is_training)
     scale, mean, variance = (eager.reshape(each, spread) for each in (scale, mean, variance))
-    dx, dscale, dbias = _normalisation_gradients(dy, x, scale, mean, variance, axes, epsilon)
+    dx, dscale, dbias = _normalisation_gradients(dy, x, scale, mean, variance, axes, epsilon, True)
     return dx, dscale.reshape(-1), dbias.reshape(-1)
 
 
@@ -170,4 +175,4 @@ def _layer_norm_grad(
     epsilon: float = 1e-12,
 ) -> Any:
     axes = _layer_axes(x, gamma, begin_norm_axis, begin_params_axis)
-    return _normalisation_gradients(dy, x, gamma, mean, variance, axes, epsilon)
+    return _normalisation_gradients(dy, x, gamma, mean, variance, axes, epsilon, False)

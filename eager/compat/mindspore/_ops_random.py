@@ -11,13 +11,16 @@ import numpy as np
 import eager
 from eager import ops, random
 from eager._core.tensor import Tensor
+from eager.compat.mindspore import _integers
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Fraction, Kind, Positive, Shape, check_for, ranked
 from eager.compat.mindspore._ops_table import Plain, op, row
 
 
 def _stream(*seeds: int | None) -> Any:
-    return random.default_rng([seed or 0 for seed in seeds]) if any(seeds) else random
+    """The last seed that is set decides."""
+    _integers.refuse_repeat()
+    return random.default_rng([seed for seed in seeds if seed][-1]) if any(seeds) else random
 
 
 def _draw(kind: str, shape: Any, dtype: Any, *seeds: int | None) -> Any:
@@ -72,7 +75,14 @@ def _randint(low: int, high: int, size: Shape, seed: Count | None = None, *, dty
 
 @op("randperm")
 def _randperm(n: Count, seed: Count = 0, offset: Count = 0, dtype: Kind = np.int64) -> Any:
-    return _stream(seed, offset).permutation(n).astype(dtype)
+    return _stream(offset << 32 | seed).permutation(n).astype(dtype)
+
+
+@op("Randperm")
+def _padded_randperm(n: Count, *, max_length: Positive = 1, pad: int = -1, dtype: Kind = np.int32) -> Any:
+    if n > max_length:
+        raise ValueError(f"Randperm: n is {n}, which is above max_length, {max_length}")
+    return eager.concat([_randperm(n), eager.full(max_length - n, pad)]).astype(dtype)
 
 
 @op("RandomShuffle shuffle")
@@ -97,13 +107,13 @@ def _multinomial(x: Floats, num_samples: Positive, replacement: bool = True, see
 def _multinomial_primitive(
     x: Floats, num_samples: Positive, *, seed: Count = 0, seed2: Count = 0, dtype: Kind = np.int32
 ) -> Tensor:
-    return _multinomial(x, num_samples, seed=seed << 32 | seed2).astype(dtype)
+    return _multinomial(x, num_samples, seed=seed2 or seed).astype(dtype)
 
 
 def _dropped(x: Tensor, shape: tuple[int, ...], p: float, *seeds: int | None) -> tuple[Tensor, Tensor]:
     """``x`` dropped by one draw for each element of ``shape``, and where it was kept."""
-    factors = ops.dropout(eager.ones(shape, x.dtype), p, generator=_stream(*seeds))
-    return x * factors, eager.broadcast_to(factors != 0, x.shape)
+    factors = ops.dropout(eager.ones(shape, x.dtype if x.dtype.kind == "f" else float), p, generator=_stream(*seeds))
+    return (x * factors).astype(x.dtype, copy=False), eager.broadcast_to(factors != 0, x.shape)
 
 
 @op("Dropout")
@@ -118,11 +128,11 @@ def _dropout_function(x: Floats, p: Fraction = 0.5, training: bool = True, seed:
 
 
 def _by_channels(rank: int) -> tuple[Plain, Plain]:
-    def primitive(x: Floats, *, keep_prob: Fraction = 0.5) -> tuple[Tensor, Tensor]:
+    def primitive(x: Tensor, *, keep_prob: Fraction = 0.5) -> tuple[Tensor, Tensor]:
         lead = ranked(f"Dropout{rank}D", x, rank + 1, rank + 2).shape[:-rank]
         return _dropped(x, (*lead, *[1] * rank), 1 - keep_prob)
 
-    def call(x: Floats, p: Fraction = 0.5, training: bool = True) -> Tensor:
+    def call(x: Tensor, p: Fraction = 0.5, training: bool = True) -> Tensor:
         return primitive(x, keep_prob=1 - p)[0] if training else x
 
     return primitive, call

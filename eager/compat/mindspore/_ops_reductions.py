@@ -8,14 +8,28 @@ import eager
 from eager import linalg, special
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
-from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Kind, Mask, ranked
+from eager.compat.mindspore import _context
+from eager.compat.mindspore._ops_arguments import (
+    Count,
+    Floats,
+    Indices,
+    Inexact,
+    Ints,
+    Kind,
+    Mask,
+    ranked,
+    same_dtype,
+    same_shape,
+)
 from eager.compat.mindspore._ops_math import numpy
-from eager.compat.mindspore._ops_table import Plain, op, row, rows
+from eager.compat.mindspore._ops_table import Plain, earlier, op, row, rows
 
 
 def _axes(x: Tensor, axis: tuple[int, ...] | None) -> tuple[int, ...] | None:
-    """No axes stand for all, and a scalar has an axis 0."""
-    return None if not axis or (x.ndim == 0 and axis in ((0,), (-1,))) else axis
+    """No axes stand for all, a scalar has an axis 0, and an axis may be named twice."""
+    if not axis or (x.ndim == 0 and axis in ((0,), (-1,))):
+        return None
+    return axis if len(axis) == 1 else tuple({axis_index("a reduction", each, x.ndim) for each in axis})
 
 
 def _reducing(plain: Plain) -> Plain:
@@ -36,8 +50,8 @@ rows(
     _reducing,
     {
         "reduce_sum": eager.sum,
-        "ReduceMean +mean reduce_mean": eager.mean,
-        "ReduceProd +prod reduce_prod": eager.prod,
+        "ReduceMean mean reduce_mean": eager.mean,
+        "ReduceProd prod reduce_prod": eager.prod,
         "ReduceMax reduce_max": eager.max,
         "ReduceMin reduce_min": eager.min,
         "+logsumexp": special.logsumexp,
@@ -154,6 +168,21 @@ def _reduce_std(x: Floats, *, axis: Ints = (), unbiased: bool = True, keep_dims:
     return _with_mean(eager.std)(x, _axes(x, axis), int(unbiased), keep_dims)
 
 
+def _std_before_2(x: Floats, axis: Ints = (), unbiased: bool = True, keep_dims: bool = False) -> Any:
+    return _reduce_std(x, axis=axis, unbiased=unbiased, keep_dims=keep_dims)
+
+
+earlier("std", _std_before_2)
+row("EuclideanNorm", _reducing(lambda x, axis, keepdims: linalg.vector_norm(x, axis=axis, keepdims=keepdims)))
+
+
+@op("Renorm +renorm")
+def _renorm(x: Floats, *, p: float, axis: int, maxnorm: float) -> Tensor:
+    others = tuple(i for i in range(x.ndim) if i != axis_index("renorm", axis, x.ndim))
+    norms = linalg.vector_norm(x, axis=others, keepdims=True, ord=p)
+    return eager.where(norms > maxnorm, x * (maxnorm / norms), x)
+
+
 @op("LpNorm")
 def _lp_norm(x: Floats, *, axis: Ints, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> Tensor:
     return eager.maximum(linalg.vector_norm(x, axis=_axes(x, axis), keepdims=keep_dims, ord=p), epsilon)
@@ -176,6 +205,8 @@ def _l2_loss(x: Floats) -> Tensor:
 
 @op("SquareSumAll")
 def _square_sum_all(x: Floats, y: Floats) -> tuple[Tensor, Tensor]:
+    same_dtype("SquareSumAll: the inputs", x, y)
+    same_shape("SquareSumAll", x, y)
     return eager.square(x).sum(), eager.square(y).sum()
 
 
@@ -191,7 +222,9 @@ def _running(name: str, plain: Plain) -> None:
         return primitive(x.reshape(-1), 0) if axis is None else primitive(x, axis)
 
     row(name, primitive)
-    row(f"+{name.lower()}", call)
+    row(name.lower(), call)
+    if name == "CumProd":
+        row(".cumprod", call)
 
 
 _running("CumSum", eager.cumulative_sum)
@@ -221,7 +254,11 @@ def _topk(x: Tensor, k: Count, axis: int | None = None, largest: bool = True, so
 
 @op("TopK +top_k")
 def _top_k(x: Tensor, k: Count, *, sorted: bool = True) -> Any:
-    return _topk(x, k, sorted=sorted)
+    values, order = _topk(x, k)
+    if sorted or _context.settings["device_target"] != "CPU":
+        return values, order
+    order = eager.sort(order)  # MindSpore's CPU kernel leaves them as they come
+    return eager.take_along_axis(x, order, axis=-1), order
 
 
 @op("InTopK intopk")
@@ -245,9 +282,29 @@ def _median(x: Tensor, axis: int = -1, keep_dims: bool = False) -> tuple[Tensor,
 def _unique(x: Tensor) -> tuple[Tensor, Tensor]:
     """The values, sorted on a GPU and otherwise in order of first appearance, and each element's place among them."""
     found = eager.unique_all(x)
-    order = eager.argsort(found.indices if x.device == "cpu" else found.values)
+    order = eager.argsort(found.indices if _context.settings["device_target"] == "CPU" else found.values)
     places = eager.argsort(order)[found.inverse_indices]
     return found.values[order], places.astype(np.int64 if x.dtype == np.int64 else np.int32)
+
+
+@op("UniqueWithPad +unique_with_pad")
+def _unique_with_pad(x: Tensor, pad_num: Any) -> tuple[Tensor, Tensor]:
+    values, places = _unique(ranked("UniqueWithPad", x, 1))
+    return eager.concat([values, eager.full(len(x) - len(values), pad_num, x.dtype)]), places
+
+
+@op("UniqueConsecutive +unique_consecutive")
+def _unique_consecutive(
+    x: Tensor, *, return_idx: bool = False, return_counts: bool = False, axis: int | None = None
+) -> Any:
+    items = x.reshape(-1) if axis is None else eager.moveaxis(x, axis, 0)
+    changes = (items[1:] != items[:-1]).any(tuple(range(1, items.ndim)))
+    starts = eager.concat([eager.ones(min(len(items), 1), bool), changes])
+    runs, kind = starts.cumsum() - 1, np.int64 if x.dtype == np.int64 else np.int32
+    found = [items[starts] if axis is None else eager.moveaxis(items[starts], 0, axis)]
+    found += [(runs.reshape(x.shape) if axis is None else runs).astype(kind)] * return_idx
+    found += [numpy.bincount(runs).astype(kind)] * return_counts
+    return tuple(found) if len(found) > 1 else found[0]
 
 
 @op("SearchSorted")
@@ -266,6 +323,22 @@ def _searchsorted(sorted_sequence: Tensor, values: Tensor, *, out_int32: bool = 
     return _search_sorted(sorted_sequence, values, dtype=np.int32 if out_int32 else np.int64, right=right)
 
 
+def _bound(right: bool) -> Plain:
+    def call(sorted_x: Tensor, values: Tensor, *, out_type: Kind = np.int32) -> Any:
+        return _search_sorted(sorted_x, values, dtype=out_type, right=right)
+
+    return call
+
+
+row("LowerBound", _bound(right=False))
+row("UpperBound", _bound(right=True))
+
+
+@op("Bucketize")
+def _bucketize(x: Tensor, *, boundaries: Any) -> Any:
+    return _search_sorted(eager.array(boundaries, float), x, dtype=np.int32, right=True)
+
+
 @op("NonZero +nonzero +argwhere")
 def _nonzero(x: Tensor) -> Tensor:
     return eager.stack(eager.nonzero(x), 1)
@@ -278,7 +351,7 @@ def masked_select(x: Tensor, mask: Mask) -> Tensor:
 
 
 @op("Cdist cdist")
-def _cdist(x: Floats, y: Floats, *, p: float = 2.0) -> Tensor:
+def cdist(x: Floats, y: Floats, *, p: float = 2.0) -> Tensor:
     if p < 0:
         raise ValueError(f"Cdist: p must be at least 0, not {p}")
     return linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=p)

@@ -10,7 +10,7 @@ from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape, ranked
 from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_slopes import pull
-from eager.compat.mindspore._ops_table import op, row
+from eager.compat.mindspore._ops_table import earlier, op, row
 
 
 def padded(x: Tensor, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Any = 0) -> Tensor:
@@ -40,6 +40,13 @@ def _every_axis(x: Tensor, paddings: Any) -> Any:
 @op("Pad")
 def _pad_with_zeros(x: Tensor, *, paddings: Any) -> Tensor:
     return padded(x, _every_axis(x, paddings))
+
+
+@op("Padding padding")
+def _padding(x: Tensor, *, pad_dim_size: Positive = 8) -> Tensor:
+    if x.ndim < 2 or x.shape[-1] != 1:
+        raise ValueError(f"Padding takes at least two axes, of which the last has length 1, not shape {x.shape}")
+    return padded(x, [(0, pad_dim_size - 1)])
 
 
 @op("MirrorPad mirror_pad")
@@ -168,7 +175,7 @@ def _resizing(name: str, linear: bool) -> None:
     def fixed(x: Tensor, *, size: Ints, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
         return by_input(x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers)
 
-    def backward(dy: Floats, x: Any, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Any:
+    def backward(dy: Tensor, x: Any, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Any:
         """``x`` is the input, or its height and width."""
         x = x if np.ndim(x) == 4 else eager.zeros((*dy.shape[:2], *map(int, x)), dy.dtype)
         return pull(lambda x: _resized(x, dy.shape[2:], linear, align_corners, half_pixel_centers), x, dy)
@@ -180,6 +187,29 @@ def _resizing(name: str, linear: bool) -> None:
 
 _resizing("ResizeNearestNeighbor", linear=False)
 _resizing("ResizeBilinear", linear=True)
+
+
+Sampling = Literal["align_corners", "half_pixel", "asymmetric"]
+
+
+@op("ResizeLinear1D")
+def _resize_linear(x: Floats, size: Ints, *, coordinate_transformation_mode: Sampling = "align_corners") -> Tensor:
+    sampling = coordinate_transformation_mode
+    return _resized(x, size, True, sampling == "align_corners", sampling == "half_pixel")
+
+
+def _interpolate_before_2(
+    x: Floats,
+    roi: Any = None,
+    scales: Any = None,
+    sizes: Ints | None = None,
+    coordinate_transformation_mode: Sampling = "align_corners",
+    mode: Literal["linear", "bilinear"] = "linear",
+) -> Tensor:
+    if roi is not None or (scales is None) == (sizes is None) or x.ndim != 3 + (mode == "bilinear"):
+        raise ValueError(f"interpolate: give scales or sizes, no roi, and a mode that fits shape {x.shape}")
+    sizes = sizes or tuple(int(n * scale) for n, scale in zip(x.shape, scales, strict=True))[2:]
+    return _resize_linear(x, sizes, coordinate_transformation_mode=coordinate_transformation_mode)
 
 
 @op("interpolate upsample")
@@ -201,3 +231,6 @@ def _interpolate(
         size = tuple(map(int, lengths))
     size = size * (x.ndim - 2) if len(size) == 1 else size
     return _resized(x, size, linear, bool(align_corners), mode != "nearest" and not align_corners)
+
+
+earlier("interpolate", _interpolate_before_2)

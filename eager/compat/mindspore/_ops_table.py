@@ -10,11 +10,16 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from eager._core.convert import operand
 from eager._core.tensor import Tensor
+from eager._core.trees import tree_map
 from eager.compat._bridge import unsupported
-from eager.compat.mindspore._conventions import function, lifted, lowered, writable
+from eager.compat.mindspore._conventions import function, lowered, snapshot, writable
+from eager.compat.mindspore._integers import carrier_of, carrying, follow_write
 from eager.compat.mindspore._ops_arguments import check_for
+from eager.compat.mindspore._tensor import converted
 
 Plain = Callable[..., Any]
 _Plain = TypeVar("_Plain", bound=Plain)
@@ -117,6 +122,11 @@ def prim_attr_register(init: Plain) -> Plain:
     return registering
 
 
+def _as_tensor(leaf: Any) -> Any:
+    """A NumPy function that ``eager`` does not implement gives an ndarray."""
+    return converted(leaf) if isinstance(leaf, (np.ndarray, np.generic)) else leaf
+
+
 class Row:
     """Binds and checks the arguments of ``plain``, which may write the inputs named in ``writes``."""
 
@@ -150,11 +160,18 @@ class Row:
     def check(self, label: str, given: dict[str, Any]) -> dict[str, Any]:
         return {name: self.checks[name](f"{label}: {name}", value) for name, value in given.items()}
 
+    def fits(self, label: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        try:
+            self.check(label, self.bind(label, self.inputs + self.attributes, args, kwargs))
+        except TypeError:
+            return False
+        return True
+
     def _checked(self, label: str, given: dict[str, Any], rest: tuple[Any, ...]) -> Any:
         given = self.check(label, given)
         leading = [given.pop(name) for name in self.inputs] if rest else []
         try:
-            return self.plain(*leading, *rest, **given)
+            return tree_map(_as_tensor, self.plain(*leading, *rest, **given))
         except IndexError as error:
             if isinstance(error, ValueError):
                 raise
@@ -168,13 +185,14 @@ class Row:
             return self.run(label, given, args[cut:])
         # A tensor that cannot move to the context's device is lowered to a copy, so the row writes one of its own.
         targets = {name: given[name] for name in self.writes if isinstance(given[name], Tensor)}
-        copies = lifted(lowered(targets))
+        copies = {name: carrying(snapshot(lowered(x)), carrier_of(x)) for name, x in targets.items()}
         before = {name: operand(copy) for name, copy in copies.items()}
         found = self.run(label, given | copies, args[cut:])
         for name, copy in copies.items():
             if operand(copy) is not before[name]:
                 view = writable(targets[name])
                 view[...] = lowered(copy).to_device(view.device)
+                follow_write(targets[name], found)  # a row that can write integers returns its target
         return found
 
 
@@ -184,19 +202,20 @@ class Operator(Primitive):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(type(self).__name__)
-        row = self.row
+        row = type(self).row  # an attribute may have that name too
         given = row.bind(self.name, row.attributes, args, kwargs)
         row.check(self.name, given)
         for name in row.attributes:
             self.add_prim_attr(name, given[name] if name in given else row.defaults[name])
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        attributes = {name: self.attrs[name] for name in self.row.attributes}
+        row = type(self).row
+        attributes = {name: self.attrs[name] for name in row.attributes}
         for first, second in _SEEDS:
             if attributes.get(first) or attributes.get(second):
-                attributes[second] += self._draws << 32
+                attributes[second] = (attributes[second] or attributes[first]) + (self._draws << 32)
                 self._draws += 1
-        return self.row.call(self.name, inputs, named, attributes)
+        return row.call(self.name, inputs, named, attributes)
 
 
 def _as_function(name: str, made: Row) -> Plain:
@@ -204,7 +223,7 @@ def _as_function(name: str, made: Row) -> Plain:
         return made.call(name, args, kwargs)
 
     call.__name__ = call.__qualname__ = name
-    call.__module__ = "eager.compat.mindspore.ops"
+    call.__module__, vars(call)["row"] = "eager.compat.mindspore.ops", made
     call.__doc__ = f"MindSpore's ``{name}({', '.join(made.inputs + made.attributes)})``."
     return call
 
@@ -237,3 +256,15 @@ def rows(adapt: Callable[[Plain], Plain], table: dict[str, Plain]) -> None:
     """Rows that share a signature and its conventions, which ``adapt`` gives each."""
     for names, plain in table.items():
         row(names, adapt(plain))
+
+
+def earlier(name: str, plain: Plain) -> None:
+    """Give a function its signature before 2.0 as well, for the calls that its own does not fit."""
+    new, old = FUNCTIONS[name], Row(plain, "")
+
+    @wraps(new)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        fits = not new.row.fits(name, args, kwargs) and old.fits(name, args, kwargs)
+        return old.call(name, args, kwargs) if fits else new(*args, **kwargs)
+
+    FUNCTIONS[name] = call

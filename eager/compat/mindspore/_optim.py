@@ -66,18 +66,18 @@ class Optimizer(Cell):
             raise ValueError(f"{self.cls_name}: a Parameter is given twice")
         self.is_group_lr = self.is_group and any(rate != rows[0][1] for _, rate, _ in rows)
         self.dynamic_lr, self.hyper_map = any(callable(rate) for _, rate, _ in rows), HyperMap()
-        self.decay_flags = tuple(decay > 0 for _, _, decay in rows)
-        self._decays = tuple(decay for _, _, decay in rows)
+        self.decay_flags = tuple(callable(decay) or decay > 0 for _, _, decay in rows)
+        self._decays = tuple(_as_rate(decay) if callable(decay) else decay for _, _, decay in rows)
         # Plain views, so that the rule computes under eager's conventions.
         groups = [
             {
                 "params": [_as_parameter(each, eager.Parameter, each.name, each.requires_grad) for each, _, _ in run],
                 "lr": rate,
-                "weight_decay": decay,
+                "weight_decay": 0.0 if callable(decay) else decay,
             }
             for (rate, decay), run in groupby(rows, lambda row: row[1:])
         ]
-        self._engine = self._rule(groups, groups[0]["lr"], weight_decay=weight_decay, **options)
+        self._engine = self._rule(groups, groups[0]["lr"], weight_decay=0.0, **options)
         self._tie()
 
     def _tie(self) -> None:
@@ -161,8 +161,24 @@ class Optimizer(Cell):
 
     def decay_weight(self, gradients: Any) -> tuple[Any, ...]:
         """The gradients, not yet unscaled, with each Parameter's weight decay added."""
-        rows = zip(gradients, self.parameters, self._decays, strict=True)
-        return tuple(grad + each * (decay * self.loss_scale) if decay else grad for grad, each, decay in rows)
+        rows = zip(gradients, self.parameters, self.get_weight_decay(), self.decay_flags, strict=True)
+        return tuple(grad + each * (decay * self.loss_scale) if flag else grad for grad, each, decay, flag in rows)
+
+    def get_weight_decay(self) -> tuple[Any, ...]:
+        """Each Parameter's weight decay at this step."""
+        return tuple(snapshot(each(self._engine.step_count)) if callable(each) else each for each in self._decays)
+
+    def _with_scheduled_decay(self, gradients: tuple[Any, ...]) -> list[Any]:
+        """Apply the decays that the rule lacks, since its own are fixed."""
+        found, decays, rates = list(gradients), self.get_weight_decay(), self.get_lr()
+        for i, each in enumerate(self.parameters):
+            if not callable(self._decays[i]) or not each.requires_grad:
+                continue
+            if self._rule is UncorrectedAdamW:
+                each -= (each * ((rates[i] if self.is_group_lr else rates) * decays[i])).astype(each.dtype)
+            else:
+                found[i] = found[i] + each * decays[i]
+        return found
 
     def scale_grad(self, gradients: Any) -> tuple[Any, ...]:
         """The gradients divided by ``loss_scale``."""
@@ -176,7 +192,10 @@ class Optimizer(Cell):
         for each, view in zip(self.parameters, self._engine.parameters, strict=True):
             settle(each)
             view.requires_grad = each.requires_grad
-        pairs = zip(lowered(self.scale_grad(gradients)), self.parameters, strict=True)
+        gradients = self.scale_grad(gradients)
+        if any(map(callable, self._decays)):
+            gradients = self._with_scheduled_decay(gradients)
+        pairs = zip(lowered(gradients), self.parameters, strict=True)
         self._engine([grad.astype(each.dtype, copy=False).to_device(each.device) for grad, each in pairs])
         return True
 
@@ -240,6 +259,9 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
         loss_scale: float = 1.0,
         use_amsgrad: bool = False,
+        *,
+        use_lazy: bool = False,  # it acts only on sparse gradients, and there are none
+        use_offload: bool = False,  # a place to compute the same step
     ) -> None:
         options = {"beta1": beta1, "beta2": beta2, "eps": eps, "nesterov": use_nesterov, "amsgrad": use_amsgrad}
         super().__init__(learning_rate, params, weight_decay, loss_scale, **options)

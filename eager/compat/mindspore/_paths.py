@@ -62,6 +62,7 @@ _TABLE: dict[str, Names] = {
     "numpy": _numpy.NAMES,
     "ops": {**_ops.CLASSES, **_FUNCTIONS, **_COMPOSITE},
     "ops.function": _FUNCTIONS,
+    "ops.function.grad ops.function.grad.grad_func ops.function.vmap_func": _transforms.NAMES,
     "ops.functional": {**_FUNCTIONS, "print": _ops.FUNCTIONS["print_"]},
     "ops.composite ops.composite.base": {**_FUNCTIONS, **_COMPOSITE},
     "train train.serialization": _training.CHECKPOINTS,

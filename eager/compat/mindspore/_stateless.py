@@ -13,14 +13,15 @@ import eager
 from eager.compat.mindspore import _ops
 from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._conventions import function, promoted
+from eager.compat.mindspore._ops_arguments import ranked
 from eager.compat.mindspore._tensor import Tensor
-from eager.ops.losses import REDUCTIONS
+from eager.ops.losses import REDUCTIONS, reduced
 
 _F, _P = _ops.FUNCTIONS, _ops.CLASSES
 
 
 def _check_reduction(name: str, reduction: Any) -> None:
-    if reduction not in REDUCTIONS:
+    if reduction not in REDUCTIONS and (name, reduction) != ("KLDivLoss", "batchmean"):
         raise ValueError(f"{name}: reduction must be one of {REDUCTIONS}, not {reduction!r}")
 
 
@@ -33,11 +34,7 @@ class LossBase(Cell):
 
     def get_loss(self, x: Any, weights: Any = 1.0) -> Any:
         """``x`` times ``weights``, reduced."""
-        return _reduced(x * weights, self.reduction)
-
-
-def _reduced(losses: Any, reduction: str) -> Any:
-    return losses if reduction == "none" else getattr(losses, reduction)()
+        return reduced(self.cls_name, x * weights, self.reduction)
 
 
 def _cell(name: str, row: Callable[..., Any], base: type[Cell]) -> type:
@@ -54,6 +51,8 @@ def _cell(name: str, row: Callable[..., Any], base: type[Cell]) -> type:
         bound.apply_defaults()
         if "reduction" in bound.arguments:
             _check_reduction(name, bound.arguments["reduction"])
+        if name in _P and set(bound.arguments) == set(_P[name].row.attributes):
+            _P[name](**bound.arguments)  # its checks
         vars(self).update(bound.arguments)
 
     def construct(self: Cell, *inputs: Any, **named: Any) -> Any:
@@ -72,6 +71,11 @@ _ACTIVATIONS: dict[str, Any] = {
     "Softplus": lambda x: function(eager.ops.softplus)(x),
     "SiLU": lambda x: function(eager.ops.silu)(x),
     "LogSigmoid": lambda x: _F["logsigmoid"](x),
+    "Tanhshrink": lambda x: _F["tanhshrink"](x),
+    "Softmin": lambda x, *, axis=-1: _F["softmin"](x, axis),
+    "Softmax2d": lambda x: _F["softmax"](ranked("Softmax2d", x, 3, 4), -3),
+    "GLU": lambda x, *, axis=-1: _F["glu"](x, axis),
+    "Threshold": lambda x, *, threshold, value: _F["threshold"](x, threshold, value),
     "FastGelu": _of_operator("FastGeLU"),
     "LeakyReLU": lambda x, *, alpha=0.2: function(eager.ops.leaky_relu)(x, alpha).astype(x.dtype),
     "ELU": lambda x, *, alpha=1.0: function(eager.ops.elu)(x, alpha),
@@ -79,13 +83,36 @@ _ACTIVATIONS: dict[str, Any] = {
     "GELU": lambda x, *, approximate=True: function(eager.ops.gelu)(x, approximate),
     "Softmax": lambda x, *, axis=-1: _P["Softmax"](axis)(x),
     "LogSoftmax": lambda x, *, axis=-1: _P["LogSoftmax"](axis)(x),
-    "Hardtanh": lambda x, *, min_val=-1.0, max_val=1.0: x.clip(min_val, max_val),
+    "Hardtanh": lambda x, *, min_val=-1.0, max_val=1.0: _F["hardtanh"](x, min_val, max_val),
     "HShrink": lambda x, *, lambd=0.5: _P["HShrink"](lambd)(x),
     "SoftShrink": lambda x, *, lambd=0.5: _P["SoftShrink"](lambd)(x),
 }
 
+
+def _padding(mode: str, rank: int) -> Callable[..., Any]:
+    return lambda x, *, padding: _F["pad"](x, (padding,) * (2 * rank) if isinstance(padding, int) else padding, mode)
+
+
 _LAYERS: dict[str, Callable[..., Any]] = {
     **_ACTIVATIONS,
+    **{
+        f"{kind}Pad{rank}d": _padding(mode, rank)
+        for kind, mode in [("Reflection", "reflect"), ("Replication", "replicate"), ("Zero", "constant")]
+        for rank in (1, 2, 3)
+    },
+    "AdaptiveAvgPool1d": lambda x, *, output_size: _F["adaptive_avg_pool1d"](x, output_size),
+    "AdaptiveMaxPool1d": lambda x, *, output_size: _F["adaptive_max_pool1d"](x, output_size),
+    "AdaptiveAvgPool2d": lambda x, *, output_size: _F["adaptive_avg_pool2d"](x, output_size),
+    "AdaptiveMaxPool2d": lambda x, *, output_size, return_indices=False: _F["adaptive_max_pool2d"](
+        x, output_size, return_indices
+    ),
+    "PixelShuffle": lambda x, *, upscale_factor: _F["pixel_shuffle"](x, upscale_factor),
+    "PixelUnshuffle": lambda x, *, downscale_factor: _F["pixel_unshuffle"](x, downscale_factor),
+    "MatMul": lambda x1, x2, *, transpose_x1=False, transpose_x2=False: _F["matmul"](
+        x1.mT if transpose_x1 and x1.ndim > 1 else x1, x2.mT if transpose_x2 and x2.ndim > 1 else x2
+    ),
+    "Norm": lambda x, *, axis=(), keep_dims=False: _P["EuclideanNorm"](keep_dims)(x, axis),
+    "Roll": lambda x, *, shift, axis: _P["Roll"](shift, axis)(x),
     "Identity": lambda x: x,
     "Flatten": lambda x, *, start_dim=1, end_dim=-1: (
         x.reshape(-1, 1) if x.ndim == 1 and start_dim == 1 else x.flatten(start_dim=start_dim, end_dim=end_dim)
@@ -137,6 +164,11 @@ _LOSSES: dict[str, Callable[..., Any]] = {
     "MAELoss": lambda logits, label, *, reduction="mean": _l1(logits, label, reduction),
     "SmoothL1Loss": lambda logits, labels, *, beta=1.0, reduction="none": _smooth_l1(logits, labels, beta, reduction),
     "SoftmaxCrossEntropyWithLogits": _softmax_cross_entropy,
+    "HuberLoss": lambda logits, labels, *, reduction="mean", delta=1.0: _F["huber_loss"](
+        logits, labels, reduction, delta
+    ),
+    "KLDivLoss": lambda logits, labels, *, reduction="mean": _F["kl_div"](logits, labels, reduction),
+    "SoftMarginLoss": lambda logits, labels, *, reduction="mean": _F["soft_margin_loss"](logits, labels, reduction),
     "CrossEntropyLoss": _cross_entropy,
     "NLLLoss": lambda logits, labels, *, weight=None, ignore_index=-100, reduction="mean": _F["nll_loss"](
         logits, labels, weight, ignore_index, reduction

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 import eager
 from eager._core import cell
 from eager._core.trees import leaves
-from eager.compat.mindspore import _context
+from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
 
 
@@ -81,6 +81,11 @@ class Tensor(eager.Tensor, metaclass=_Kind):
             input_data = initializer(init, shape, dtype)
         elif shape is not None:
             raise ValueError("Tensor: give input_data or a shape, but not both")
+        if _integers.users and any(_integers.carrier_of(each) is not None for each in leaves(input_data)):
+            from eager.compat.mindspore._conventions import function
+
+            input_data = function(converted)(input_data, None if dtype is None else as_dtype(dtype))
+            self._carrier = _integers.carrier_of(input_data)
         eager.Tensor.__init__(self, converted(input_data, dtype))
         if const_arg:
             self.const_arg = True

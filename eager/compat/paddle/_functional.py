@@ -12,6 +12,7 @@ from eager.compat.paddle._calls import Function, by_name
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._math import matmul, norm
 from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
+from eager.ops import variants
 
 _CHANNEL_AXES = {"NCL": 1, "NCHW": 1, "NCDHW": 1, "NLC": -1, "NHWC": -1, "NDHWC": -1}
 
@@ -44,7 +45,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
-    return eager.where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
+    return variants.sharpened_softplus(x, beta, threshold)
 
 
 def _normalized(function: Any) -> Function:
@@ -146,32 +147,12 @@ def avg_pool2d(
     """Each window's mean, in which the padding counts unless it is ``exclusive``."""
     _only("avg_pool2d", ceil_mode=(ceil_mode, False), divisor_override=(divisor_override, None))
     options = (kernel_size, stride, _padding(padding))
-
-    def pooled(image: Any) -> Any:
-        means = ops.avg_pool2d(image, *options)
-        if not exclusive or padding == 0:
-            return means
-        return means / ops.avg_pool2d(eager.ones((1, 1, *image.shape[2:]), image.dtype, device=image.device), *options)
-
-    return _on_images("avg_pool2d", x, data_format, pooled)
-
-
-def _labelled(name: str, loss: Function, x: Any, label: Any, weight: Any, ignore_index: int, reduction: str) -> Any:
-    """A ``loss`` of integer labels, with the classes on axis 1, in which each label has a weight."""
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'{name}: reduction must be "mean", "sum" or "none", not {reduction!r}')
-    counts = label != ignore_index
-    label = eager.where(counts, label, 0)
-    shares = counts.astype(x.dtype) if weight is None else eager.where(counts, weight[label], 0)
-    losses = eager.where(counts, loss(x, label, "none") * shares, 0)
-    if reduction != "mean":
-        return losses if reduction == "none" else losses.sum()
-    total = shares.sum()
-    return losses.sum() / eager.where(total == 0, 1, total)
+    pool = variants.unpadded_avg_pool2d if exclusive and padding != 0 else ops.avg_pool2d
+    return _on_images("avg_pool2d", x, data_format, lambda image: pool(image, *options))
 
 
 def nll_loss(input: Any, label: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean") -> Any:
-    return _labelled("nll_loss", ops.nll_loss, input, tensor(label), weight, ignore_index, reduction)
+    return variants.weighted_nll(input, tensor(label), weight, ignore_index, reduction)[0]
 
 
 def cross_entropy(
@@ -196,10 +177,8 @@ def cross_entropy(
     elif label.dtype.kind not in "iu":
         raise TypeError(f"cross_entropy: labels must be integers, not {label.dtype}, unless soft_label=True")
     else:
-        loss, x = (ops.cross_entropy, x) if use_softmax else (ops.nll_loss, eager.log(x))
-        found = _labelled(
-            "cross_entropy", loss, x, label.squeeze(axis) if kept else label, weight, ignore_index, reduction
-        )
+        x = ops.log_softmax(x, place) if use_softmax else eager.log(x)
+        found = nll_loss(x, label.squeeze(axis) if kept else label, weight, ignore_index, reduction)
     return eager.expand_dims(found, axis) if kept and reduction == "none" else found
 
 
@@ -208,21 +187,19 @@ def _paired(loss: Any) -> Function:
 
 
 def smooth_l1_loss(input: Any, label: Any, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True) -> Any:
-    found = ops.smooth_l1_loss(input, label, delta, reduction)
-    return found * delta if is_huber else found
+    return (variants.huber_loss if is_huber else ops.smooth_l1_loss)(input, label, delta, reduction)
 
 
 def binary_cross_entropy_with_logits(
     logit: Any, label: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
 ) -> Any:
-    _only("binary_cross_entropy_with_logits", weight=(weight, None), pos_weight=(pos_weight, None))
-    return ops.binary_cross_entropy_with_logits(logit, label, reduction)
+    return variants.weighted_logistic_loss(logit, label, weight, pos_weight, reduction)
 
 
 FUNCTIONS: dict[str, Any] = {
     "relu": lambda x: ops.relu(x),
-    "relu6": lambda x: eager.clip(x, 0, 6),
-    "hardtanh": lambda x, min=-1.0, max=1.0: eager.clip(x, min, max),
+    "relu6": lambda x: variants.hard_tanh(x, 0, 6),
+    "hardtanh": lambda x, min=-1.0, max=1.0: variants.hard_tanh(x, min, max),
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
     "elu": lambda x, alpha=1.0: ops.elu(x, alpha),
     "gelu": lambda x, approximate=False: ops.gelu(x, approximate),

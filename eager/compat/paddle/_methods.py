@@ -138,7 +138,7 @@ def _to(self: Any, *args: Any, device: Any = None, dtype: Any = None) -> Any:
 
 def _property(name: str) -> property:
     own = getattr(eager.Tensor, name)
-    return property(lambda self: _run(name, own.fget, self), own.fset, doc=own.__doc__)
+    return property(lambda self: _run(name, operator.attrgetter(name), self), own.__set__, doc=own.__doc__)
 
 
 _SHARED: dict[str, Any] = {
