@@ -197,6 +197,13 @@ cdef class Replay:
             if (<Value>items(values)[i]).data == NULL:
                 force(<Value>items(values)[i])
         for index in self.written:
+            if is_overwritable(<Cell>cells[index], items(values)[index]):
+                continue
+            cell = (<Cell>cells[index]).root
+            if cell is not None and is_plain(cell) and is_view_of(<Value>values[index], cell):
+                # Writing the view back would copy its root, and a MemoryError then would come after other writes.
+                cell.value = packed_copy(cell.value, cell.value.type)
+                values[index] = read(<Cell>cells[index])
             if not is_overwritable(<Cell>cells[index], items(values)[index]):
                 values[index] = packed_copy(<Value>values[index], (<Value>values[index]).type)
         results = self.plan_for(values).run(items(values))
@@ -249,6 +256,10 @@ cdef inline bint is_plain(Cell root) noexcept:
     return root.origin is None and not root.watched and root.value.data != NULL
 
 
+cdef inline bint is_view_of(Value value, Cell root) noexcept:
+    return value.storage is root.value.storage
+
+
 cdef bint needs_guard(list cells) except -1:
     # Copy-on-write keeps a replay's batch copies whole, except in memory that is shared with NumPy.
     if dispatch.observers and recorder() is not None and recorder().tracing:
@@ -262,7 +273,7 @@ cdef bint needs_guard(list cells) except -1:
 cdef bint is_overwritable(Cell cell, PyObject* value) except -1:
     # The caller's list of inputs holds one reference to the value.
     cdef Cell root = root_of(cell)
-    if not is_plain(root) or (<Value>value).storage is not root.value.storage:
+    if not is_plain(root) or not is_view_of(<Value>value, root):
         return False
     if cell is root:
         return is_shared(root.value) or (references(value) == 2 and reusable(<Value>value))

@@ -14,7 +14,7 @@ from cpython.pythread cimport (
 from libc.stdlib cimport calloc, malloc
 from libc.string cimport memcpy
 
-from eager._core cimport pool
+from eager._core cimport pool, storage
 from eager._core.device cimport BUFFER_BITS, OFFSET_BITS
 from eager._core.dispatch cimport items
 from eager._core.launch cimport MAX_OPERANDS, enqueue
@@ -24,6 +24,7 @@ from eager._core.value cimport Value
 
 import ctypes
 import gc
+import time
 
 import pyopencl as cl
 
@@ -32,6 +33,7 @@ cdef enum:
     STAGED = 512 << 10      # larger uploads wait for the queue instead
     BACKLOG = 2048          # the host runs ahead of the device by at most twice this many launches
     BATCH = 16              # small launches are sent to the device in batches
+    LONG_QUEUE = 128        # launches; a wait for as many must answer Ctrl-C, and can afford to wake a little late
     LARGE = 1 << 14         # work-items
 
 ctypedef int (*Handler)(void*) noexcept nogil
@@ -169,6 +171,7 @@ cdef class Queue:
     cdef readonly object pool
     cdef public Py_ssize_t capacity
     cdef Py_ssize_t spare
+    cdef size_t awaited     # the number of launches at the last wait
 
     def __cinit__(self, str name not None, commands, Py_ssize_t capacity, Py_ssize_t spare):
         from pyopencl.tools import ImmediateAllocator, MemoryPool
@@ -180,9 +183,21 @@ cdef class Queue:
         if self.state.lock == NULL or self.state.staging == NULL:
             raise MemoryError()
 
+    cdef int sleep_through_backlog(self) except -1:
+        # The driver's own waits are deaf to signals.
+        cdef size_t launches = self.state.launches
+        check_process()
+        if launches - self.awaited >= LONG_QUEUE:
+            marker, start = cl.enqueue_marker(self.commands), time.perf_counter()
+            self.commands.flush()
+            while marker.command_execution_status > cl.command_execution_status.COMPLETE:
+                time.sleep(min((time.perf_counter() - start) / 64, 0.01))
+        self.awaited = launches
+        return 0
+
     cpdef finish(self):
         """Wait for everything that is queued."""
-        check_process()
+        self.sleep_through_backlog()
         with nogil:
             check(cl_finish(self.state.queue))
 
@@ -231,6 +246,8 @@ cdef class Queue:
         cdef PyObject* places[2]
         if bool(target.device) == bool(source.device) or target.size != source.size or target.type != source.type:
             raise ValueError("a transfer takes two values that differ only in their device")
+        if source.device and storage.rehearsal() is None:
+            self.sleep_through_backlog()
         places[0], places[1] = <PyObject*>target, <PyObject*>source
         enqueue(upload if target.device else download, &copy, sizeof(copy), places, 2, self)
 
