@@ -10,16 +10,17 @@ from eager._core.convert import hold, operand, result
 from eager._core.dispatch import concrete, is_differentiated, recorder
 from eager._core.host import borrow, peek
 from eager._core.layout import axis_index
+from eager._core.memory import packed, restrided
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import reshape
-from eager._kernels.mask import count_now, positions
+from eager._kernels.mask import count_now, positions, selected
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
 from eager.api import reductions
 from eager.api.arithmetic import as_operand
 from eager.primitives import lookup
-from eager.primitives.ordering import along_key
+from eager.primitives.ordering import along_key, argsort, sort
 
 __all__ = [
     "count_nonzero",
@@ -45,8 +46,13 @@ def is_at_hand(value: Value) -> bool:
 
 def beside(x: Tensor, found: NDArray[Any]) -> Tensor:
     """What NumPy found out about ``x``, as a tensor on its device."""
-    value = on_device(borrow(found), cell.spec_of(x).device)
-    return hold(cell.loosen(operand(hold(value))) if cell.is_loose(x) else value)
+    return _beside(x, borrow(found))
+
+
+def _beside(x: Tensor, found: Value) -> Tensor:
+    if device := cell.spec_of(x).device:
+        found = on_device(found, device)
+    return hold(cell.loosen(operand(hold(found))) if cell.is_loose(x) else found)
 
 
 def _positions(operation: str, indices: Any, kinds: str) -> Value:
@@ -88,7 +94,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     value = operand(tensor)
     found = positions(concrete(value), False)
     if value.device or cell.is_loose(tensor):
-        return tuple([beside(tensor, peek(each)) for each in found])
+        return tuple([_beside(tensor, each) for each in found])
     return tuple(map(result, found))
 
 
@@ -143,13 +149,6 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
-def _run_starts(ordered: NDArray[Any]) -> NDArray[np.bool_]:
-    starts = np.empty(ordered.size, bool)
-    starts[:1] = True
-    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
-    return starts
-
-
 class _Groups:
     """The runs of equal elements in a tensor, once sorted. Where they came from is found only if it is needed."""
 
@@ -157,29 +156,31 @@ class _Groups:
         self.x = as_operand(x)
         value = operand(self.x)
         self.tracked = is_differentiated(value)
-        flat = peek(concrete(value)).reshape(-1)
+        flat = concrete(value)
+        flat = restrided(packed(flat, flat.dtype), (flat.size,), (1,))
         if locate or self.tracked:
-            self.order = flat.argsort()
-            self.ordered = flat[self.order]
+            self.order = argsort.compute(flat, params=-1)
+            self.ordered = borrow(peek(flat).take(peek(self.order)))
         else:
-            self.ordered = np.sort(flat)
-        self.starts = _run_starts(self.ordered)
+            self.ordered = sort.compute(flat, params=-1)
+        ordered, starts = peek(self.ordered), np.empty(flat.size, bool)
+        starts[:1] = True
+        np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+        self.starts = borrow(starts)
 
-    def firsts(self) -> NDArray[Any]:
-        # The fast sort is unstable, so the first occurrence may be anywhere in its run.
-        starts = self.starts.nonzero()[0]
-        return self.order if starts.size == self.order.size else np.minimum.reduceat(self.order, starts)
+    def firsts(self) -> Tensor:
+        return _beside(self.x, selected(self.order, self.starts))
 
     def values(self) -> Tensor:
-        return take(self.x, self.firsts()) if self.tracked else beside(self.x, self.ordered[self.starts])
+        return take(self.x, self.firsts()) if self.tracked else _beside(self.x, selected(self.ordered, self.starts))
 
     def inverse(self) -> Tensor:
         groups = np.empty(self.order.size, np.int64)
-        groups[self.order] = self.starts.cumsum() - 1
+        groups[peek(self.order)] = peek(self.starts).cumsum() - 1
         return beside(self.x, groups.reshape(self.x.shape))
 
     def counts(self) -> Tensor:
-        bounds = np.concatenate((self.starts, [True])).nonzero()[0]
+        bounds = np.concatenate((peek(self.starts), [True])).nonzero()[0]
         return beside(self.x, bounds[1:] - bounds[:-1])
 
 
@@ -203,4 +204,4 @@ def unique_inverse(x: Any, /) -> UniqueInverse:
 def unique_all(x: Any, /) -> UniqueAll:
     """``unique_values``, where each first occurs in the flattened ``x``, the indices that rebuild it, and counts."""
     groups = _Groups(x, True)
-    return UniqueAll(groups.values(), beside(groups.x, groups.firsts()), groups.inverse(), groups.counts())
+    return UniqueAll(groups.values(), groups.firsts(), groups.inverse(), groups.counts())

@@ -61,6 +61,8 @@ cdef object normalised(object item, list picks):
     cdef Value value
     if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
         return item
+    if type(item) is Value and (<Value>item).type == INT64 and not (<Value>item).weak:
+        return item
     if not isinstance(item, Cell) and not isinstance(item, (np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
         return PyNumber_Index(item)
     try:

@@ -30,6 +30,10 @@ import numpy as np
 
 from eager._core.value import operators, spec
 
+ctypedef fused real:
+    float
+    double
+
 cdef enum:
     READ, WRITE, ADD
 
@@ -104,24 +108,28 @@ cdef inline void move_words(word* other, int mode, Axis axis, char* offsets, cha
             place[0] = (<word*>(<char*>other + i * axis.other))[0]
 
 
+cdef inline void add_reals(real* other, Axis axis, char* offsets, char* base) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(axis.length):
+        (<real*>(base + (<int64_t*>offsets)[0]))[0] += other[0]
+        offsets, base, other = offsets + axis.offsets, base + axis.base, <real*>(<char*>other + axis.other)
+
+
 cdef void add_run(Move* move, Axis axis, char* offsets, char* base, char* other) noexcept nogil:
     cdef char* args[3]
     cdef Py_ssize_t[3] steps = [axis.base, axis.other, axis.base]
     cdef Py_ssize_t one = 1, i
-    cdef char* place
-    if axis.offsets == 0:
+    if axis.offsets == 0 and axis.length > 8:
         args[0] = args[2] = base + (<int64_t*>offsets)[0]
         args[1] = other
         move.add(args, &axis.length, steps, move.add_data)
-        return
-    for i in range(axis.length):
-        place = base + i * axis.base + (<int64_t*>(offsets + i * axis.offsets))[0]
-        if move.type == FLOAT32:
-            (<float*>place)[0] += (<float*>(other + i * axis.other))[0]
-        elif move.type == FLOAT64:
-            (<double*>place)[0] += (<double*>(other + i * axis.other))[0]
-        else:
-            args[0] = args[2] = place
+    elif move.type == FLOAT32:
+        add_reals(<float*>other, axis, offsets, base)
+    elif move.type == FLOAT64:
+        add_reals(<double*>other, axis, offsets, base)
+    else:
+        for i in range(axis.length):
+            args[0] = args[2] = base + i * axis.base + (<int64_t*>(offsets + i * axis.offsets))[0]
             args[1] = other + i * axis.other
             move.add(args, &one, steps, move.add_data)
 
@@ -249,7 +257,7 @@ cdef class Selection:
             order[i] = i
         for slow in range(1, -1, -1):
             for i in range(self.rest):
-                if (magnitude(step_along(located, i - self.rest)) > widest) == slow:
+                if (0 < widest < magnitude(step_along(located, i - self.rest))) == slow:
                     order[placed] = first + i
                     placed += 1
             for i in range(self.rank if slow else 0):

@@ -246,7 +246,7 @@ def positions(Value flags not None, bint flat):
     cdef Py_ssize_t count = count_selected(&walk)
     if not flat:
         lay_out(&walk, flags, flags, NULL, False)
-    cdef list found = [vector(count, INT64) for i in range(1 if flat else max(flags.ndim, 1))]
+    cdef list found = [vector(count, INT64) for _ in range(1 if flat else max(flags.ndim, 1))]
     for i in range(len(found)):
         walk.packed[i] = (<Value>found[len(found) - 1 - i]).data
     walk.step = sizeof(int64_t)

@@ -12,7 +12,7 @@ from eager._core.layout cimport (
     is_inexact, itemsize, type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, new_loop, ufunc_loop
-from eager._core.memory cimport copy_into, packed_copy
+from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport abstract, alias, allocate, allocate_ordered, stride_order
@@ -414,7 +414,8 @@ cdef class ArgReduction(Primitive):
         cdef Py_ssize_t size = itemsize(source.type)
         lines.abreast = lines.across[0].steps[0] == size and lines.across[0].length >= FEW_LINES
         lines.kernel, lines.type, lines.option = <PanelKernel>search_panel, source.type, self.largest
-        if source.type not in (FLOAT32, FLOAT64, INT32, INT64) or not (lines.abreast or lines.along.length < SHORT_LINE):
+        cdef bint typed = source.type in (FLOAT32, FLOAT64, INT32, INT64)
+        if not typed or not (lines.abreast or lines.along.length < SHORT_LINE):
             lines.kernel, lines.function = search_with_numpy, eager_search(DTYPES[source.type], self.largest)
             lines.scratch = 0 if lines.along.steps[0] == size else lines.along.length * size
         walk_lines(&lines, places, 1)

@@ -151,36 +151,55 @@ cdef inline real element(real* line, Py_ssize_t step, Py_ssize_t i) noexcept nog
     return (<real*>(<char*>line + i * step))[0]
 
 
-cdef inline void pull_product_line(real* out, real* x, real* cotangent, Lines* lines) noexcept nogil:
-    # Each element gets the product of those before it, times all that flows back through those after it.
-    cdef Py_ssize_t* steps = lines.along.steps
-    cdef Py_ssize_t out_step = steps[0] // <Py_ssize_t>sizeof(real), i
-    cdef real before = 1, after = 0 if lines.option else cotangent[0], product
-    for i in range(lines.along.length):
-        out[i * out_step] = before
-        before *= element(x, steps[<int>X], i)
-    for i in range(lines.along.length - 1, -1, -1):
-        if lines.option:
-            after += element(cotangent, steps[<int>COTANGENT], i)
-        # A branch that is seldom taken keeps the test for zeros out of the chain of multiplications.
-        product = after * element(x, steps[<int>X], i)
-        if product != product:
-            product = scaled(after, element(x, steps[<int>X], i))
-        out[i * out_step] = scaled(out[i * out_step], after)
-        after = product
+cdef inline bint pull_product_line(
+    real* out, real* x, real* cotangent, Lines* lines, bint cumulative, bint careful
+) noexcept nogil:
+    # Each element gets the product of those before it, times all that flows back through those after it. The two
+    # chains run at once, from opposite ends. Unless `careful`, they skip the test for zeros, and give false
+    # if that mattered: once infinite or NaN, a chain stays so.
+    cdef Py_ssize_t out_step = lines.along.steps[0] // <Py_ssize_t>sizeof(real), step = lines.along.steps[<int>X]
+    cdef Py_ssize_t cotangent_step = lines.along.steps[<int>COTANGENT], length = lines.along.length, front, back
+    cdef real before = 1, after = 0 if cumulative else cotangent[0], passed = 1
+    for front in range(length):
+        back = length - 1 - front
+        if careful:
+            after = scaled(after, passed) + (element(cotangent, cotangent_step, back) if cumulative else 0)
+        elif cumulative:
+            after = after * passed + element(cotangent, cotangent_step, back)
+        else:
+            after *= passed
+        if front < back:
+            out[front * out_step], out[back * out_step] = before, after
+        elif front == back:
+            out[front * out_step] = scaled(before, after)
+        elif careful:
+            out[front * out_step] = scaled(out[front * out_step], before)
+            out[back * out_step] = scaled(out[back * out_step], after)
+        else:
+            out[front * out_step] *= before
+            out[back * out_step] *= after
+        before *= element(x, step, front)
+        passed = element(x, step, back)
+    return before - before == after - after
 
 
 cdef inline void pull_products(real* out, Panel* panel) noexcept nogil:
     cdef Lines* lines = panel.lines
     cdef Py_ssize_t step = lines.across[0].steps[<int>COTANGENT], width = panel.width, i, j
+    cdef bint finite
     cdef real carried[PANEL]
     cdef real* x
     cdef real* cotangent = <real*>row_of(panel, COTANGENT, 0)
     if not lines.abreast:
         for j in range(width):
-            pull_product_line(
-                <real*>line_of(panel, OUT, j), <real*>line_of(panel, X, j), <real*>line_of(panel, COTANGENT, j), lines
-            )
+            out, x = <real*>line_of(panel, OUT, j), <real*>line_of(panel, X, j)
+            cotangent = <real*>line_of(panel, COTANGENT, j)
+            if lines.option:
+                finite = pull_product_line(out, x, cotangent, lines, True, False)
+            else:
+                finite = pull_product_line(out, x, cotangent, lines, False, False)
+            if not finite:
+                pull_product_line(out, x, cotangent, lines, lines.option, True)
         return
     for j in range(width):
         carried[j] = 1
@@ -194,8 +213,12 @@ cdef inline void pull_products(real* out, Panel* panel) noexcept nogil:
     for i in range(lines.along.length - 1, -1, -1):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         cotangent = <real*>row_of(panel, COTANGENT, i)
-        for j in range(width if lines.option else 0):
-            carried[j] += element(cotangent, step, j)
+        if lines.option and step == sizeof(real):
+            for j in range(width):
+                carried[j] += cotangent[j]
+        elif lines.option:
+            for j in range(width):
+                carried[j] += element(cotangent, step, j)
         for j in range(width):
             out[j] = scaled(out[j], carried[j])
             carried[j] = scaled(carried[j], x[j])

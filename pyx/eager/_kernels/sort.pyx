@@ -62,7 +62,8 @@ cdef inline float_bits sign_bit(float_bits* _type) noexcept nogil:
 
 
 cdef inline float_bits infinity(float_bits* _type) noexcept nogil:
-    return <float_bits>(0x7C00 if sizeof(float_bits) == 2 else 0x7F800000 if sizeof(float_bits) == 4 else 0x7FFULL << 52)
+    cdef size_t size = sizeof(float_bits)
+    return <float_bits>(0x7C00 if size == 2 else 0x7F800000 if size == 4 else 0x7FFULL << 52)
 
 
 cdef inline void restore_zeros(float_bits* ordered, char* x, Py_ssize_t step, Py_ssize_t length) noexcept nogil:
