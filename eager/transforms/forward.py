@@ -1,4 +1,4 @@
-"""Forward mode: each followed value is a Dual, a wrapper whose ``extra`` is its tangent."""
+"""Forward mode: each followed value is a wrapper whose ``extra`` is its tangent."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,22 +36,20 @@ class Forward(Trace):
         if not primitive.differentiable:
             return primitive(*primals, params=params, donate=owns_primal)
         tangents = [x.extra if x.level == level else None for x in operands]
-        if primitive.linear:
-            result = primitive(*primals, params=params, donate=owns_primal)
-            if result.dtype.kind not in "fc":
-                return result
-            return self._dual(result, _linear_tangent(primitive, primals, tangents, params, owns_tangent))
-        if getattr(primitive, "multilinear", False):
-            result = primitive(*primals, params=params)
-            return self._dual(result, _multilinear_tangent(primitive, primals, tangents, params))
-        if not hasattr(primitive, "jvp"):
+        linear, multilinear = primitive.linear, getattr(primitive, "multilinear", False)
+        if not (linear or multilinear or hasattr(primitive, "jvp")):
             return self.follow_decomposition(primitive, operands, params)
-        result = primitive(*primals, params=params)
-        if isinstance(result, tuple):
-            return tuple(map(self._dual, result, primitive.jvp(primals, result, tangents, params)))
-        if result.dtype.kind not in "fc":
+        result = primitive(*primals, params=params, donate=linear and owns_primal)
+        several = type(result) is tuple
+        if not several and result.dtype.kind not in "fc":
             return result
-        return self._dual(result, primitive.jvp(primals, result, tangents, params))
+        if linear:
+            change = _linear_tangent(primitive, primals, tangents, params, owns_tangent)
+        elif multilinear:
+            change = _multilinear_tangent(primitive, primals, tangents, params)
+        else:
+            change = primitive.jvp(primals, result, tangents, params)
+        return tuple(map(self._dual, result, change)) if several else self._dual(result, change)
 
     def _dual(self, primal: Value, tangent: Value | None) -> Value:
         if primal.dtype.kind not in "fc":
@@ -60,20 +58,20 @@ class Forward(Trace):
         return self.wrap(primal, zeros_like(primal) if tangent is None else fit(tangent, primal))
 
 
-def _linear_tangent(
-    primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any, donate: bool
-) -> Value:
+def _linear_tangent(primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any, donate: bool) -> Any:
     count = len(primals) if primitive.linear < 0 else primitive.linear
     moving = [zeros_like(x) if t is None else t for x, t in zip(primals[:count], tangents, strict=False)]
     return primitive(*moving, *primals[count:], params=params, donate=donate)
 
 
-def _multilinear_tangent(primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any) -> Value:
-    terms = [
+def _multilinear_tangent(primitive: Primitive, primals: list[Value], tangents: list[Any], params: Any) -> Any:
+    terms: list[Any] = [
         primitive(*primals[:i], tangent, *primals[i + 1 :], params=params)
         for i, tangent in enumerate(tangents)
         if tangent is not None
     ]
+    if type(terms[0]) is tuple:
+        return [sum(others, first) for first, *others in zip(*terms, strict=True)]
     return sum(terms[1:], terms[0])
 
 
