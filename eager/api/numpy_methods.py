@@ -4,9 +4,11 @@ The common call of each goes straight to its function. Any rarer keyword takes t
 same name, which either follows it or refuses it.
 """
 
+from __future__ import annotations
+
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,12 +20,27 @@ from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.reduce import total
 from eager.api import arithmetic, manipulation, ordering, reductions
 from eager.api.fallback import is_elsewhere
+from eager.api.flags import base, flags, in_fortran_order, is_f_ordered, strides
+from eager.api.flat import Flat, element
 from eager.api.methods import copy_of
 from eager.api.reductions import Axis
 from eager.primitives import elementwise
 from eager.primitives import reductions as folds
 
 _Method = Callable[..., Any]
+
+# The methods that only call NumPy's function, with the parameters that `help` shows.
+_FORWARDED = {
+    "argpartition": "kth, axis=-1, kind='introselect'",
+    "choose": "choices, out=None, mode='raise'",
+    "diagonal": "offset=0, axis1=0, axis2=1",
+    "dot": "b, out=None",
+    "nonzero": "",
+    "repeat": "repeats, axis=None",
+    "searchsorted": "v, side='left', sorter=None",
+    "take": "indices, axis=None, out=None, mode='raise'",
+    "trace": "offset=0, axis1=0, axis2=1, dtype=None, out=None",
+}
 
 
 def _named(name: str, method: _Method) -> _Method:
@@ -34,7 +51,9 @@ def _named(name: str, method: _Method) -> _Method:
 
 def _like_numpy(name: str) -> _Method:
     function = getattr(np, name)
-    return _named(name, lambda self, *args, **kwargs: function(self, *args, **kwargs))
+    method = _named(name, lambda self, *args, **kwargs: function(self, *args, **kwargs))
+    vars(method)["__text_signature__"] = f"(self, {_FORWARDED[name]})"
+    return method
 
 
 def mean(
@@ -85,18 +104,6 @@ def _running(name: str, ours: Callable[..., Tensor]) -> _Method:
     return _named(name, method)
 
 
-def _is_f_ordered(x: Tensor) -> bool:
-    return cell.is_c_ordered(manipulation.permute_dims(x))
-
-
-def in_fortran_order(x: Tensor, order: str | None) -> bool:
-    """Whether NumPy's ``order=`` asks for the first axis of ``x`` to vary fastest."""
-    letter = "C" if order is None else str(order).upper()
-    if letter not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
-    return x.ndim > 1 and (letter == "F" or (letter != "C" and _is_f_ordered(x) and not cell.is_c_ordered(x)))
-
-
 def copy(self: Tensor, order: str | None = "C") -> Tensor:
     """An independent tensor with the same contents. Memory is duplicated when one of the two is written."""
     if order != "C" and in_fortran_order(self, order):
@@ -124,7 +131,7 @@ def astype(
     if order == "K":
         return found
     if in_fortran_order(self, order):
-        return found if _is_f_ordered(found) else found.copy("F")
+        return found if is_f_ordered(found) else found.copy("F")
     return found if cell.is_c_ordered(found) else copy_of(found)
 
 
@@ -157,14 +164,14 @@ def argsort(
 ) -> Tensor:
     """The indices that sort the tensor. Every ``kind`` is stable."""
     if kind is not None:
-        np.empty(0).sort(kind=kind, stable=stable)  # NumPy knows which kinds there are
+        ordering.check_kind(kind, stable)
     return ordering.argsort(self, axis, descending=descending)
 
 
 def sort(self: Tensor, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
     """Sort in place. Every ``kind`` is stable."""
     if kind is not None:
-        np.empty(0).sort(kind=kind, stable=stable)
+        ordering.check_kind(kind, stable)
     self[...] = ordering.sort(self, operator.index(axis))
 
 
@@ -197,100 +204,6 @@ def tobytes(self: Tensor, order: Any = "C") -> bytes:
     return self.numpy().tobytes("F" if in_fortran_order(self, order) and order != "K" else "C")
 
 
-class Flat:
-    """``x.flat``: the elements in C order, to index, write or iterate over."""
-
-    def __init__(self, base: Tensor) -> None:
-        self.base, self.index = base, 0
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return self
-
-    def __next__(self) -> Tensor:
-        if self.index >= self.base.size:
-            raise StopIteration
-        self.index += 1
-        return self[self.index - 1]
-
-    def __getitem__(self, key: Any) -> Tensor:
-        if type(key) is int and 0 <= key < self.base.size:
-            return self.base[np.unravel_index(key, self.base.shape)]
-        return copy_of(self.base.reshape(-1)[key])
-
-    def __setitem__(self, key: Any, data: Any) -> None:
-        in_place = cell.is_c_ordered(self.base) and not cell.is_scalar(self.base)
-        line = self.base.reshape(-1, copy=not in_place)
-        values = arithmetic.as_operand(data)
-        if values.size == 1:
-            line[key] = data if values.ndim == 0 else values.reshape(())
-        elif values.size:  # NumPy repeats or cuts the values to fit
-            chosen = line[key]
-            line[key] = values.reshape(-1)[np.arange(chosen.size).reshape(chosen.shape) % values.size]
-        if not in_place:
-            self.base[...] = line.reshape(self.base.shape)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
-        return np.array(self.base.ravel(), dtype, copy=copy)
-
-    def copy(self) -> Tensor:
-        """The elements as a new tensor with one axis."""
-        return self.base.flatten()
-
-
-class Flags(NamedTuple):
-    """``x.flags``: what NumPy would say of an array with this history. They cannot be set."""
-
-    c_contiguous: bool
-    f_contiguous: bool
-    owndata: bool
-    writeable: bool
-    aligned: bool = True
-
-    @property
-    def contiguous(self) -> bool:
-        return self.c_contiguous
-
-    @property
-    def fnc(self) -> bool:
-        return self.f_contiguous and not self.c_contiguous
-
-    def __getitem__(self, key: Any) -> Any:
-        names = {name.upper(): name for name in (*self._fields, "contiguous")}
-        return getattr(self, (names | {name[0].upper(): name for name in self._fields})[key])
-
-
-def _base(self: Tensor) -> Tensor | None:
-    """The tensor that a view shows; otherwise None."""
-    owner = cell.owner(self)
-    return None if owner is self else owner
-
-
-def _flags(self: Tensor) -> Flags:
-    """The tensor's order, and whether it is a view or can be written."""
-    writable = not cell.is_readonly(self) and not cell.is_scalar(self)
-    return Flags(
-        self.size == 0 or cell.is_c_ordered(self), self.size == 0 or _is_f_ordered(self), _base(self) is None, writable
-    )
-
-
-def _strides(self: Tensor) -> tuple[int, ...]:
-    """The strides in bytes that ``np.asarray`` of the tensor has on the CPU."""
-    return tuple(stride * self.dtype.itemsize for stride in cell.logical_strides(self))
-
-
-def _element(self: Tensor, *index: Any) -> Tensor:
-    """What ``item(*index)`` names."""
-    positions = tuple(map(operator.index, index[0] if len(index) == 1 and isinstance(index[0], tuple) else index))
-    if len(positions) == 1 and self.ndim != 1:
-        return Flat(self)[positions[0]]
-    if positions and len(positions) != self.ndim:
-        raise ValueError(f"item: {len(positions)} indices do not name an element of shape {self.shape}")
-    return self[positions]
-
-
 def _part(function: Callable[[Tensor], Any], doc: str | None) -> property:
     return property(function, lambda self, value: function(self).__setitem__(..., value), doc=doc)
 
@@ -311,22 +224,19 @@ _ATTRIBUTES: dict[str, Any] = {
         for each in (folds.largest, folds.smallest, folds.first_largest, folds.first_smallest)
     },
     **{name: _spread(name) for name in ("std", "var")},
-    **{
-        name: _like_numpy(name)
-        for name in "argpartition choose diagonal dot nonzero repeat searchsorted take trace".split()
-    },
+    **{name: _like_numpy(name) for name in _FORWARDED},
     "cumprod": _running("cumprod", ordering.cumulative_prod),
     "cumsum": _running("cumsum", ordering.cumulative_sum),
     "conjugate": conj,
     "real": _part(arithmetic.real, arithmetic.real.__doc__),
     "imag": _part(arithmetic.imag, arithmetic.imag.__doc__),
     "flat": _part(Flat, "The elements in C order, to index, write or iterate over."),
-    "base": property(_base),
-    "flags": property(_flags),
-    "strides": property(_strides),
+    "base": property(base),
+    "flags": property(flags),
+    "strides": property(strides),
     "itemsize": property(lambda self: self.dtype.itemsize, doc="The bytes in one element."),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize, doc="The bytes in all the elements."),
-    "_element": _element,
+    "_element": element,
 }
 
 for _name, _attribute in _ATTRIBUTES.items():

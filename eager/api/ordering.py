@@ -1,7 +1,10 @@
 """Running totals and sorting."""
 
+from __future__ import annotations
+
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor
@@ -39,6 +42,11 @@ def cumulative_prod(
     """The running products along ``axis``, after a 1 with ``include_initial``. Derivatives are exact at zeros."""
     totals = running(ordering.running_product, x, axis, dtype, False)
     return _after(1, totals, axis) if include_initial else totals
+
+
+def check_kind(kind: Any, stable: bool | None) -> None:
+    """Raise for a method that NumPy refuses. Our one sort is stable, which satisfies any that it accepts."""
+    np.empty(0).sort(kind=kind, stable=stable)
 
 
 def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
