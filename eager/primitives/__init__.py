@@ -1,1 +1,1 @@
-"""The primitives that are defined in Python: the elementwise table, reductions and normalisation."""
+"""The primitives whose rules are in Python: the elementwise table, reductions, windows, linear algebra and more."""

@@ -16,7 +16,6 @@ from eager._kernels.slopes import Sloped
 Slope = Callable[..., Value | complex] | complex | None
 # A dtype, or int, float or complex for a Python number.
 Kind = np.dtype[Any] | type
-Resolver = Callable[[tuple[Kind, ...]], tuple[InnerLoop, np.dtype[Any]]]
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 

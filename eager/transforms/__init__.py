@@ -1,1 +1,1 @@
-"""Differentiation and batching."""
+"""Differentiation and batching, and what is built on them: Jacobians, custom rules and checkpoints."""

@@ -1,4 +1,4 @@
-"""``vmap``. Each mapped value is Batched: a wrapper that hides the first axis of its inner value."""
+"""``vmap``. Each mapped value is a wrapper that hides the first axis of its inner value."""
 
 from collections.abc import Callable
 from functools import partial, wraps
