@@ -4,6 +4,8 @@
 the direction that is divided by that length, or is "ortho". Single precision stays single.
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor, operand, result
+from eager._core.exports import publish
 from eager._core.layout import as_dtype, axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
@@ -31,6 +34,7 @@ Ints = Sequence[int] | None
 Norm = str | None
 
 _NORMS = (None, *OPPOSITE)
+_WORTH_ONE_PASS = 1 << 17  # elements
 
 
 def _values(x: Any) -> Value:
@@ -180,7 +184,12 @@ def _shifted(name: str, data: Any, axes: Any, direction: int) -> Tensor:
     x = as_tensor(data)
     named = range(x.ndim) if axes is None else axes if np.iterable(axes) else [axes]
     places = tuple(axis_index(name, axis, x.ndim) for axis in named)
-    return roll(x, tuple(direction * (x.shape[axis] // 2) for axis in places), places) if places else x.copy()
+    shifts = tuple(direction * (x.shape[axis] // 2) for axis in places)
+    if x.size >= _WORTH_ONE_PASS and 2 <= len(set(places)) == len(places) <= 4:
+        return result(
+            fourier.rotate(operand(x), params=tuple(zip([axis - x.ndim for axis in places], shifts, strict=True)))
+        )
+    return roll(x, shifts, places) if places else x.copy()
 
 
 def fftshift(x: Any, /, axes: int | Ints = None) -> Tensor:
@@ -191,3 +200,6 @@ def fftshift(x: Any, /, axes: int | Ints = None) -> Tensor:
 def ifftshift(x: Any, /, axes: int | Ints = None) -> Tensor:
     """The inverse of ``fftshift``."""
     return _shifted("ifftshift", x, axes, -1)
+
+
+__dir__ = publish(globals())

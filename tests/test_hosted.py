@@ -9,7 +9,7 @@ import scipy.linalg
 from devices import DEVICE
 
 import eager
-from eager import fft, linalg
+from eager import distributed, fft, linalg
 from eager._core import storage
 from eager._core.convert import operand, result
 from eager._core.value import spec
@@ -132,6 +132,19 @@ def test_large_transforms_along_each_axis(name):
     assert_allclose(eager.jit(f)(x), f(x), 0, 0)
 
 
+def test_large_shifts():
+    x = draw(3, 255, 200)
+    for axes in (None, (2, 1)):
+        assert_allclose(fft.fftshift(x.T, axes), np.fft.fftshift(x.T, axes), 0, 0)
+        assert_allclose(eager.vjp(partial(fft.ifftshift, axes=axes), x)[1](x)[0], np.fft.fftshift(x, axes), 0, 0)
+    assert_allclose(eager.vmap(fft.fftshift)(x[None]), np.fft.fftshift(x)[None], 0, 0)
+    column = np.broadcast_to(x.reshape(1, -1, 1), (1, x.size, 2))
+    assert_allclose(fft.ifftshift(column), np.fft.ifftshift(column), 0, 0)
+    sharded = distributed.shard_tensor(x, distributed.ProcessMesh([0, 1]), [distributed.Shard(1)])
+    for placed in (eager.array(x), eager.array(x, device=DEVICE), sharded):
+        assert_allclose(eager.jit(lambda x: fft.fftshift(x, (0, 2)))(placed).numpy(), np.fft.fftshift(x, (0, 2)), 0, 0)
+
+
 def test_norms_of_long_vectors_and_many_rows():
     x = draw(600, 25, 20, dtype=np.float32)
     assert_allclose(linalg.norm(x.T), np.linalg.norm(x.astype(float)), 2e-7, 0)
@@ -161,5 +174,8 @@ def test_diagonals_are_views_of_any_view():
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape and ours.tolist() == theirs.tolist()
     assert linalg.diagonal(tensor, offset=10**30).shape == (3, 0)
+    for view in (x[0].T, np.broadcast_to(x[0, 0], (4, 5)), x.T):
+        check_grads(partial(linalg.diagonal, offset=1), [view], order=1)
+        assert_allclose(eager.vjp(linalg.trace, eager.asarray(view))[0], np.linalg.trace(view))
     with pytest.raises(ValueError, match="read-only"):
         linalg.diagonal(tensor)[0] = 0

@@ -89,6 +89,8 @@ def test_values_and_dtypes_are_numpys(name, shapes, options):
             expected = f(*arrays)
         except linalg.LinAlgError:
             continue  # rounding to integers made it singular
+        if name == "cond":
+            expected = expected.real  # NumPy 2.0 gives some as complex numbers
         assert_same(f(*map(eager.array, arrays)), expected, 1e-9 if dtype in DTYPES else 1e-3)
 
 
@@ -145,7 +147,7 @@ def test_norms_of_every_order():
         assert_same(linalg.norm(x, order, -2, True), np.linalg.norm(x, order, -2, True))
     for order in (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf):
         assert_same(linalg.norm(x, order, (2, 0)), np.linalg.norm(x, order, (2, 0)))
-        assert_same(np.linalg.cond(eager.array(x[..., :3]), order), np.linalg.cond(x[..., :3], order))
+        assert_same(np.linalg.cond(eager.array(x[..., :3]), order), np.linalg.cond(x[..., :3], order).real)
         assert not eager.grad(linalg.norm)(np.zeros((2, 3)), order).any()
     for order in (None, 0.5, 1, 2, 3, np.inf):
         assert not eager.grad(linalg.norm)(np.zeros(3), order).any()

@@ -2,6 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
+from eager._core.exports import publish
 from eager.api.arithmetic import matmul
 from eager.api.contractions import tensordot, vecdot
 from eager.api.manipulation import matrix_transpose
@@ -41,3 +42,4 @@ __all__ = [
     "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "slogdet", "solve",
     "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
+__dir__ = publish(globals())

@@ -10,21 +10,29 @@ from eager.primitives.matrices import adjoint
 
 
 class EighResult(NamedTuple):
+    """What ``eigh`` gives."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class EigResult(NamedTuple):
+    """What ``eig`` gives."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class QRResult(NamedTuple):
+    """What ``qr`` gives."""
+
     Q: Tensor
     R: Tensor
 
 
 class SVDResult(NamedTuple):
+    """What ``svd`` gives."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor

@@ -24,11 +24,15 @@ _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
 class SlogdetResult(NamedTuple):
+    """What ``slogdet`` gives."""
+
     sign: Tensor
     logabsdet: Tensor
 
 
 class LstsqResult(NamedTuple):
+    """What ``lstsq`` gives."""
+
     solution: Tensor
     residuals: Tensor
     rank: Tensor

@@ -1,5 +1,6 @@
-"""Discrete Fourier transforms along one axis, by NumPy's pocketfft."""
+"""Discrete Fourier transforms along one axis, by NumPy's pocketfft, and the shift of their frequencies."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.convert import operand
+from eager._core.dispatch import Primitive
 from eager._core.functions import join
+from eager._core.memory import fresh, restrided, write_into
 from eager._core.value import Value, spec
 from eager._core.views import narrow
 from eager._kernels.assign import zeros_like
@@ -22,6 +25,8 @@ _MODULE = "numpy.fft._pocketfft_umath"
 _ONE = operand(1.0)
 
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+Moves = tuple[tuple[int, int], ...]
 
 
 class Signal(NamedTuple):
@@ -96,5 +101,43 @@ class Fourier(Hosted):
         return [_resized(back if operands[0].dtype.kind == "c" else real_part(back), axis, operands[0].shape[axis])]
 
 
+def _fresh_like(x: Value) -> Value:
+    """Memory in the order of that of ``x``, so that a copy transposes nothing."""
+    steps, size = list(x.steps), 1
+    for axis in sorted(reversed(range(x.ndim)), key=lambda axis: abs(x.steps[axis]) or math.inf):
+        steps[axis], size = size, size * x.shape[axis]
+    return restrided(fresh((size,), x.dtype, x.device), x.shape, steps)
+
+
+class Rotate(Primitive):
+    """``roll`` in one pass however many axes move, given ``(axis from the right, shift)`` for each."""
+
+    def infer(self, operands: list[Value], moves: Moves) -> Value:
+        return spec(operands[0].shape, operands[0].dtype)
+
+    def axes(self, operands: list[Value], moves: Moves) -> tuple[tuple[str, ...], str]:
+        shifts = dict(moves)
+        labels = "".join("*" if axis in shifts else chr(ord("a") - axis) for axis in range(min(shifts), 0))
+        return (labels,), labels
+
+    def kernel(self, operands: list[Value], moves: Moves) -> Value:
+        (x,) = operands
+        rolled, halves = _fresh_like(x), []
+        for axis, shift in moves:
+            length = x.shape[axis]
+            cut = shift % length
+            halves.append([(axis, cut, 0, length - cut), (axis, length - cut, cut, 0)])
+        for block in itertools.product(*halves):
+            shape, target, source = list(x.shape), 0, 0
+            for axis, length, to, start in block:
+                shape[axis], target, source = length, target + to * rolled.steps[axis], source + start * x.steps[axis]
+            write_into(restrided(rolled, shape, rolled.steps, target), restrided(x, shape, x.steps, source))
+        return rolled
+
+    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: Any, moves: Moves) -> list[Value]:
+        return [self(cotangent, params=tuple((axis, -shift) for axis, shift in moves))]
+
+
+rotate = Rotate("roll", linear=1)
 fft, ifft, irfft = (Fourier(name, name, name) for name in ("fft", "ifft", "irfft"))
 rfft = Fourier("rfft", "rfft_n_even", "rfft_n_odd")

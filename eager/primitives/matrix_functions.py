@@ -109,7 +109,7 @@ class Fit(OnMatrices):
         a, b, _ = operands
         (m, n), k, dtype = a.shape, b.shape[1], np.promote_types(a.dtype, b.dtype)
         real = real_dtype(dtype)
-        return spec((n, k), dtype), spec(k, real), spec((), np.int64), spec(min(m, n), real)
+        return spec((n, k), dtype), spec((k,), real), spec((), np.int64), spec((min(m, n),), real)
 
     def on_host(self, arrays: Sequence[Array], params: None) -> Any:
         x, residuals, rank, s = np.linalg.lstsq(finite_matrices(arrays[0]), arrays[1], float(arrays[2]))

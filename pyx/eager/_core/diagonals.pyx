@@ -1,6 +1,6 @@
 """Diagonals as views."""
 
-from eager._core.cell cimport Cell, new_view, path_of, root_of
+from eager._core.cell cimport Cell, new_view, path_of, put_in_c_order, root_of
 from eager._core.layout cimport MAX_DIMS, axis_index
 from eager._core.path cimport Path
 
@@ -26,7 +26,10 @@ cdef void flatten(Path path) noexcept:
 
 
 def diagonal(Cell x not None, offset, axis1, axis2, bint readonly):
-    """A view with the two axes removed and their diagonal last; None if the root does not count as C-ordered."""
+    """A view with the two axes removed and their diagonal last.
+
+    It is None for a stack whose root does not count as C-ordered: a path would mislead ``reshape`` about its strides.
+    """
     cdef Path base = path_of(x), path
     cdef Cell root = root_of(x), view
     if base.ndim < 2:
@@ -38,7 +41,8 @@ def diagonal(Cell x not None, offset, axis1, axis2, bint readonly):
     cdef Py_ssize_t shift = min(max(clipped_index(offset, NULL), -base.dims[first]), base.dims[second])
     cdef Py_ssize_t top = max(-shift, 0), left = max(shift, 0)
     cdef Py_ssize_t length = min(base.dims[first] - top, base.dims[second] - left)
-    if root.origin is not None and root.origin.strides is not None:
+    cdef bint c_ordered = root.origin is None or root.origin.strides is None
+    if not c_ordered and base.ndim > 2:
         return None
     if length > 1 and base.axis[first] != base.axis[second] and min(base.axis[first], base.axis[second]) >= 0:
         # One step moves along two axes of the source, which only a flat path can say.
@@ -47,6 +51,8 @@ def diagonal(Cell x not None, offset, axis1, axis2, bint readonly):
             path.copy_axis(i, base, i)
         flatten(path)
         base = path
+        if c_ordered:
+            put_in_c_order(root)
     path = base.derive(base.ndim - 1)
     for i in range(base.ndim):
         if i != first and i != second:
