@@ -104,7 +104,7 @@ class Fourier(Hosted):
 def _fresh_like(x: Value) -> Value:
     """Memory in the order of that of ``x``, so that a copy transposes nothing."""
     steps, size = list(x.steps), 1
-    for axis in sorted(reversed(range(x.ndim)), key=lambda axis: abs(x.steps[axis]) or math.inf):
+    for axis in sorted(range(x.ndim - 1, -1, -1), key=lambda axis: abs(x.steps[axis]) or math.inf):
         steps[axis], size = size, size * x.shape[axis]
     return restrided(fresh((size,), x.dtype, x.device), x.shape, steps)
 
