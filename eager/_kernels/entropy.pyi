@@ -1,3 +1,4 @@
-from eager._core.value import Value
+from eager._core.dispatch import Primitive
 
-def fill(gradient: bool, logits: Value, labels: Value, each: Value, room: Value) -> None: ...
+class Entropy(Primitive):
+    def __init__(self, name: str) -> None: ...

@@ -4,11 +4,13 @@ from cpython.object cimport PyObject
 from libc.math cimport log
 from libc.stdint cimport int64_t, uint64_t
 
+from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT32, FLOAT64, INT64
+from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, check_rank, merge_dims
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, ufunc_loop
+from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
-from eager._core.value cimport Value, is_contiguous
+from eager._core.value cimport Value, abstract, allocate, at, device_of, is_contiguous, same_shape
 
 import numpy as np
 
@@ -124,19 +126,64 @@ cdef int run_all(void* config, char** data) except -1 nogil:
     return parallel_for(run_chunk, &job, job.rows.chunks)
 
 
-def fill(bint gradient, Value logits not None, Value labels not None, Value each not None, Value room not None):
-    """Fill ``each`` with the rows' losses, or for the ``gradient`` fill ``room`` from the cotangents in ``each``."""
-    cdef PyObject* places[4]
-    cdef Rows r
-    cdef Value one
-    cdef bint fits = logits.ndim and labels.type == INT64 and logits.type in (FLOAT32, FLOAT64)
-    for one in (logits, labels, each, room):
-        fits &= one.data != NULL and not one.device and is_contiguous(one) and one.size > 0
-    r.count, r.classes = labels.size, logits.dims[logits.ndim - 1] if fits else 1
-    fits &= logits.type == each.type == room.type and logits.size == room.size
-    if not fits or not r.count == each.size == logits.size // r.classes:
-        raise ValueError("cross-entropy takes packed float logits on the CPU, and an int64 label for each row")
-    r.gradient, r.doubles, r.chunks = gradient, logits.type == FLOAT64, min(chunks_for(4 * logits.size), r.count)
-    r.exp, r.exp_data = (<InnerLoop>EXP[r.doubles]).function, (<InnerLoop>EXP[r.doubles]).data
-    places[0], places[1], places[2], places[3] = <PyObject*>logits, <PyObject*>labels, <PyObject*>each, <PyObject*>room
-    launch(run_all, &r, sizeof(r), places, 4, logits.size)
+cdef Value laid_out(Value x, const Py_ssize_t* dims, int ndim, int type):
+    cdef Value packed = abstract(dims, ndim, type)
+    if x.type == type and same_shape(x, packed) and is_contiguous(x):
+        return x
+    allocate(packed)
+    copy_into(packed, x)
+    return packed
+
+
+cdef class Entropy(Primitive):
+    """Each row's loss, from logits and int64 labels. With a third operand, the rows' cotangents, it is the gradient."""
+
+    has_kernel = True
+
+    def __init__(self, str name not None):
+        super().__init__(name)
+        self.checks_data = True
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        expect(self, count, 2, 3)
+        cdef Value logits = <Value>operands[0], labels = <Value>operands[1], last = <Value>operands[count - 1]
+        cdef Py_ssize_t dims[MAX_DIMS]
+        cdef int ndim = max(logits.ndim - 1, labels.ndim, last.ndim), i
+        if logits.type not in (FLOAT32, FLOAT64) or labels.type != INT64 or device_of(operands, count):
+            raise TypeError(f"{self.name} takes float32 or float64 logits and int64 labels, on the CPU")
+        if logits.ndim == 0 or logits.dims[logits.ndim - 1] == 0:
+            raise ValueError(f"{self.name}: logits of shape {logits.shape} have no classes")
+        check_rank(ndim + 1)
+        for i in range(ndim):
+            dims[i] = 1
+        for i in range(count):
+            if not merge_dims(dims, ndim, at(operands, i).dims, at(operands, i).ndim - (i == 0)):
+                raise ValueError(f"{self.name}: shape {at(operands, i).shape} does not fit logits of {logits.shape}")
+        dims[ndim] = logits.dims[logits.ndim - 1]
+        return abstract(dims, ndim + (count == 3), logits.type)
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef PyObject* places[4]
+        cdef Py_ssize_t dims[MAX_DIMS]
+        cdef Rows r
+        cdef Value result = self.deduce(operands, count, params), logits = <Value>operands[0], labels, each, room
+        cdef int ndim = result.ndim - (count == 3), i
+        allocate(result)
+        if result.size == 0:
+            return result
+        for i in range(ndim):
+            dims[i] = result.dims[i]
+        dims[ndim] = logits.dims[logits.ndim - 1]
+        logits, labels = laid_out(logits, dims, ndim + 1, logits.type), laid_out(at(operands, 1), dims, ndim, INT64)
+        if count == 3:
+            each, room = laid_out(at(operands, 2), dims, ndim, logits.type), result
+        else:
+            each, room = result, abstract(dims, ndim + 1, logits.type)
+            allocate(room)
+        r.count, r.classes, r.gradient, r.doubles = labels.size, dims[ndim], count == 3, logits.type == FLOAT64
+        r.chunks = min(chunks_for(4 * logits.size), r.count)
+        r.exp, r.exp_data = (<InnerLoop>EXP[r.doubles]).function, (<InnerLoop>EXP[r.doubles]).data
+        places[0], places[1] = <PyObject*>logits, <PyObject*>labels
+        places[2], places[3] = <PyObject*>each, <PyObject*>room
+        launch(run_all, &r, sizeof(r), places, 4, logits.size)
+        return result
