@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(shell find pyx -type f)
 
-.PHONY: build demo test test-full lint bench check-package clean
+.PHONY: build demo test test-full sanitize lint bench reference check-package clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -35,6 +35,9 @@ test: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 test-full: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	$(BIN)/python -m pytest -q -n auto --full
 
+sanitize: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
+	bash .ci/sanitize $(abspath $(BIN))/python -n auto
+
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,6 +48,9 @@ bench: build $(VENV)/extra-bench $(VENV)/extra-pocl
 	$(BIN)/python -m compileall -q eager
 	$(BIN)/python -m pip uninstall -q -y openvino-telemetry
 	$(BIN)/python -m benchmarks $(SECTIONS)
+
+reference: build
+	$(BIN)/python docs/reference.py
 
 check-package: $(VENV)/extra-lint
 	bash .ci/check-package $(abspath $(BIN))/python

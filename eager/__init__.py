@@ -1,4 +1,35 @@
-"""Eager arrays whose loops, views and in-place writes mean the same under ``grad`` and ``vmap``."""
+"""Eager arrays whose loops, views and in-place writes mean the same under ``grad``, ``vmap``, ``fuse`` and ``jit``.
+
+>>> def cube(x):
+...     out = eager.ones(4)
+...     for i in range(1, 4):
+...         out[i] = out[i - 1] * x
+...     return out[-1]
+>>> eager.vmap(eager.grad(cube))(eager.array([1.0, 2.0])).tolist()
+[3.0, 12.0]
+
+Tensors      Tensor, Parameter and the functions of the Array API standard. ``np.*`` takes tensors too
+Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint
+Batching     vmap
+Graph mode   fuse, jit
+Devices      devices, default_device, synchronize, Tensor.to_device
+Tools        save, load, profile, debug_nans, flatten, tree_map
+
+eager.numpy        NumPy, with constructors that transforms can follow
+eager.linalg       Linear algebra
+eager.fft          Fourier transforms
+eager.special      Special functions
+eager.stats        Densities
+eager.random       Random numbers
+eager.ops          In-place assignment, and the functions that networks are made of
+eager.nn           Layers and losses
+eager.optim        Optimizers
+eager.distributed  Sharded tensors
+eager.testing      Checks of derivatives and of batching
+eager.compat       Runs MindSpore and Paddle programs
+
+The package's other modules are private.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,6 +44,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from eager import ops as ops
+from eager._core import exports as _exports
 from eager._core.parameter import Parameter as Parameter
 from eager._core.parameter import ParameterTuple as ParameterTuple
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
@@ -38,12 +70,16 @@ __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
 if TYPE_CHECKING:
+    from eager import compat as compat
     from eager import distributed as distributed
     from eager import fft as fft
     from eager import linalg as linalg
     from eager import nn as nn
+    from eager import numpy as numpy
     from eager import optim as optim
     from eager import random as random
+    from eager import special as special
+    from eager import stats as stats
     from eager import testing as testing
     from eager.checkpoints import load as load
     from eager.checkpoints import save as save
@@ -55,22 +91,30 @@ if TYPE_CHECKING:
     from eager.transforms.jacobians import *
     from eager.transforms.nests import *
 else:
-    # `from eager import *` must not start MPI, or hide NumPy.
-    _INTERNAL = {"TYPE_CHECKING", "compat", "distributed", "numpy", "api", "primitives", "transforms"}
-    _ON_DEMAND = {"fuse": "graph.fuse", "jit": "graph.jit", "load": "checkpoints", "save": "checkpoints"}
-    _ON_DEMAND |= {name: name for name in ("distributed", "nn", "optim", "random", "testing")}
-    _ON_DEMAND |= {name: name for name in ("compat", "fft", "linalg", "numpy", "special", "stats")}
-    _ON_DEMAND |= {"checkpoint": "transforms.checkpointing", "debug_nans": "transforms.debugging"}
-    _ON_DEMAND |= dict.fromkeys(["custom_jvp", "custom_vjp"], "transforms.custom")
-    _ON_DEMAND |= dict.fromkeys(["flatten", "tree_map"], "transforms.nests")
-    _ON_DEMAND |= dict.fromkeys("elementwise_grad hessian hvp jacfwd jacobian jacrev".split(), "transforms.jacobians")
-    __all__ = sorted(name for name in [*globals(), *_ON_DEMAND] if name[0] != "_" and name not in _INTERNAL)
+    # These names and the submodules load on first use, which keeps `import eager` fast.
+    _ON_DEMAND = {
+        "checkpoints": ["load", "save"],
+        "graph.fuse": ["fuse"],
+        "graph.jit": ["jit"],
+        "transforms.checkpointing": ["checkpoint"],
+        "transforms.custom": ["custom_jvp", "custom_vjp"],
+        "transforms.debugging": ["debug_nans"],
+        "transforms.jacobians": ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"],
+        "transforms.nests": ["flatten", "tree_map"],
+    }
+    _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
+    _UNSTARRED = ("compat", "distributed", "numpy")  # `from eager import *` must not start MPI, or hide NumPy
+    _PRIVATE = ("TYPE_CHECKING", "api", "primitives", "transforms")
+
+    __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
+    __all__ = [name for name in __all__ if name[0] != "_"]
+    __dir__ = _exports.publish(globals(), *_UNSTARRED)
 
     def __getattr__(name):
-        if name not in _ON_DEMAND:
+        if name in _exports.SUBMODULES or name in _UNSTARRED:
+            return __import__(f"eager.{name}", fromlist=["__name__"])
+        if name not in _HOMES:
             raise AttributeError(f"module 'eager' has no attribute {name!r}")
-        module = __import__(f"eager.{_ON_DEMAND[name]}", fromlist=[name])
-        return globals().setdefault(name, module if _ON_DEMAND[name] == name else getattr(module, name))
-
-    def __dir__():
-        return [*__all__, "compat", "distributed", "numpy"]
+        found = globals()[name] = getattr(__import__(f"eager.{_HOMES[name]}", fromlist=[name]), name)
+        _exports.adopt(__name__, [found])
+        return found

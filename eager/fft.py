@@ -72,7 +72,7 @@ def _over(name: str, last: Fourier, others: Fourier, data: Any, s: Ints, axes: I
     places = [axis_index(name, axis, x.ndim) for axis in axes]
     if s is not None and len(s) != len(places):
         raise ValueError(f"{name}: {len(s)} lengths do not match {len(places)} axes")
-    lengths = [None] * len(places) if s is None else s
+    lengths = [*[-1] * len(places), None][1:] if s is None else s  # an axis that comes twice keeps its first length
     steps = [(others, x.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, places, strict=True)]
     if not steps:
         if last is not others:

@@ -3,6 +3,8 @@
 Draws are fresh on every call of a jitted function. Under ``vmap`` they follow its ``randomness`` argument.
 """
 
+from __future__ import annotations
+
 import math
 import operator
 import os
@@ -17,6 +19,7 @@ from eager._core import cell
 from eager._core.convert import as_tensor, convert, hold, operand
 from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import concrete, is_followed, recorder
+from eager._core.exports import publish
 from eager._core.functions import fetch_and_add
 from eager._core.host import peek
 from eager._core.layout import as_dtype, as_shape, axis_index
@@ -53,10 +56,6 @@ Size = ShapeLike | None
 _INDEX, _BITS = np.dtype(np.int64), np.dtype(np.uint64)
 _NEXT_DRAW = array([0, 1], _BITS, device="cpu")
 cell.make_ancient(_NEXT_DRAW)
-
-
-def __dir__() -> list[str]:
-    return __all__
 
 
 def _initial_state(seed: Any) -> NDArray[Any]:
@@ -137,8 +136,6 @@ def _stretched(draw: Value, factor: Value, offset: Value) -> Value:
 class Generator:
     """A stream of random draws. Its whole state is a seed and a count of draws, held in a tensor."""
 
-    __module__ = "eager.random"
-
     def __init__(self, seed: Any = None) -> None:
         self._state = array(_initial_state(seed), device="cpu")
 
@@ -147,6 +144,7 @@ class Generator:
         return {"state": self._state.copy()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state that ``state_dict`` gave."""
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}")
         copy_all("load_state_dict", {"state": self._state}, state)
@@ -359,3 +357,5 @@ shuffle = _default.shuffle
 choice = _default.choice
 state_dict = _default.state_dict
 load_state_dict = _default.load_state_dict
+
+__dir__ = publish(globals())

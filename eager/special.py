@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from eager._core.convert import operand
+from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._kernels.reduce import axes_mask
 from eager.api.arithmetic import as_operand, real, where
@@ -118,3 +119,6 @@ def logsumexp(
     if not return_sign:
         return logarithm
     return logarithm, (sign(total) if x.size else total - 1).astype(dtype, copy=False)
+
+
+__dir__ = publish(globals())

@@ -16,6 +16,7 @@ import numpy as np
 
 from eager import linalg
 from eager._core.convert import operand, result
+from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype as cast
@@ -73,7 +74,7 @@ def _supported(log_density: Callable[[Value], Value], x: Value, outside: Value, 
 class _Frozen:
     """A distribution whose methods already have its parameters."""
 
-    def __init__(self, distribution: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, distribution: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._distribution, self._args, self._kwargs = distribution, args, kwargs
 
     def _evaluate(self, method: Callable[..., Tensor], x: Any) -> Tensor:
@@ -84,8 +85,19 @@ class _Frozen:
             raise AttributeError(name)
         return partial(self._evaluate, getattr(self._distribution, name))
 
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._distribution) if name[0] != "_"]
 
-class _Continuous:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(self._distribution, *self._args, **self._kwargs), ()
+
+
+class _Distribution:
+    def __reduce__(self) -> str:
+        return next(name for name in __all__ if globals()[name] is self)
+
+
+class _Continuous(_Distribution):
     logpdf: Callable[..., Tensor]
 
     def pdf(self, x: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -155,7 +167,7 @@ class _Beta(_Continuous):
         return _supported(lambda z: xlogy(p - 1, z) + xlog1py(q - 1, -z) - constant, z, outside, greater(p + q, 0))
 
 
-class _Poisson:
+class _Poisson(_Distribution):
     """The Poisson distribution of mean ``mu``, on the whole numbers from ``loc`` upwards."""
 
     def logpmf(self, k: Any, mu: Any, loc: Any = 0) -> Tensor:
@@ -263,3 +275,5 @@ gamma = _Gamma()
 beta = _Beta()
 poisson = _Poisson()
 multivariate_normal = _MultivariateNormal()
+
+__dir__ = publish(globals())

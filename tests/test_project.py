@@ -1,12 +1,13 @@
 """The layers of the package, and the examples in its documentation."""
 
+import ast
 import doctest
 import importlib
-import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,10 @@ LAYERS = {
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
 
 
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("pyx.").removesuffix(".__init__")
+
+
 def test_imports_point_only_to_lower_layers():
     checked = 0
     for path in SOURCES:
@@ -63,20 +68,40 @@ def test_the_stubs_name_only_what_exists_and_all_of_tensor():
     assert stubbed - {"def"} == {name for name in dir(eager.Tensor) if name[0] != "_"}
 
 
-def test_docstring_examples_run():
-    modules = [importlib.import_module(found.name) for found in pkgutil.walk_packages(eager.__path__, "eager.")]
-    results = [doctest.testmod(module, extraglobs={"eager": eager}) for module in [eager, *modules]]
-    assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 5
+@pytest.mark.parametrize("path", [path for path in SOURCES if ">>> " in path.read_text()], ids=module_name)
+def test_docstring_examples_run(path):
+    # Read from the source, since doctest's own search misses native functions and whatever changed its module.
+    source, names = path.read_text(), {**vars(importlib.import_module(module_name(path))), "eager": eager}
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for literal in re.findall(r'(?s)r?""".*?"""', source):
+        if ">>> " in literal:
+            runner.run(parser.get_doctest(ast.literal_eval(literal), dict(names), path.name, str(path), 0))
+    assert (runner.failures, runner.tries) == (0, source.count(">>> "))
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_documentation_examples_run_and_links_resolve(page):
-    text, names = page.read_text(), {}
-    for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        exec(compile(block, page.name, "exec"), names)
-    for target in re.findall(r"\]\(([\w./-]+\.md)", text):
-        assert (page.parent / target).exists()
+def test_documentation_examples_run_and_links_resolve(page, capsys):
+    text, names, printed = page.read_text(), {}, ""
+    for language, block in re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL):
+        # The reference's sessions are the docstrings' examples.
+        assert language not in ("py", "python3", "pycon") or page.name == "reference.md", "it would not be run"
+        if language == "python":
+            exec(compile(textwrap.dedent(block), page.name, "exec"), names)
+            printed = capsys.readouterr().out
+        elif language == "output":
+            assert printed == block
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"(?s)```.*?```|`.*?`", "", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], target
+
+
+def test_the_readme_lists_every_page_and_example():
+    text = (ROOT / "README.md").read_text()
+    for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]:
+        assert path.relative_to(ROOT).as_posix() in text
 
 
 def test_importing_unbuilt_sources_says_what_to_do(tmp_path):

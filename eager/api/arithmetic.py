@@ -1,5 +1,7 @@
 """Elementwise functions that are more than one row of the table, and ``matmul``."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Making tensors. Without a ``device`` they go to the default one, or stay with the tensors they are made from."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Questions about dtypes, and about what the namespace can do."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -42,8 +44,6 @@ class _Limits:
 class finfo(_Limits):
     """The limits of a floating-point dtype or tensor, as Python numbers. A complex one has those of its parts."""
 
-    __module__ = "eager"
-
     def __init__(self, type: Any, /) -> None:
         limits = np.finfo(as_dtype(_dtype_of(type)))
         self.dtype, self.bits, self.precision = limits.dtype, limits.bits, limits.precision
@@ -54,8 +54,6 @@ class finfo(_Limits):
 
 class iinfo(_Limits):
     """The limits of an integer dtype or tensor, as Python numbers."""
-
-    __module__ = "eager"
 
     def __init__(self, type: Any, /) -> None:
         limits = np.iinfo(as_dtype(_dtype_of(type)))

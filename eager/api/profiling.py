@@ -28,8 +28,6 @@ class profile:
     ['add', 'sum']
     """
 
-    __module__ = "eager"
-
     def __init__(self) -> None:
         self.events: list[Event] = []
         self._state: dispatch.ThreadState | None = None

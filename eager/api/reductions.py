@@ -1,5 +1,7 @@
 """Sums, extremes and statistics. ``axis`` is an axis, a tuple of them, or None for all."""
 
+from __future__ import annotations
+
 import builtins
 import math
 from typing import Any

@@ -20,9 +20,13 @@ from eager._kernels.transfer import on_device
 from eager.api import reductions
 from eager.api.arithmetic import as_operand
 from eager.primitives import lookup
+from eager.primitives.elementwise import not_equal
 from eager.primitives.ordering import along_key, argsort, sort
 
 __all__ = [
+    "UniqueAllResult",
+    "UniqueCountsResult",
+    "UniqueInverseResult",
     "count_nonzero",
     "isin",
     "nonzero",
@@ -101,7 +105,10 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 def count_nonzero(x: Any, /, axis: reductions.Axis = None, *, keepdims: bool = False) -> Tensor:
     """How many elements are nonzero."""
     count = count_now(x) if axis is None and not keepdims else None
-    return reductions.sum(cast(operand(x), params=_BOOL), axis, keepdims=keepdims) if count is None else count
+    if count is not None:
+        return count
+    value = operand(x)
+    return reductions.sum(value if value.dtype == _BOOL else not_equal(value, 0), axis, keepdims=keepdims)
 
 
 def searchsorted(x1: Any, x2: Any, /, side: Literal["left", "right"] = "left", sorter: Any = None) -> Tensor:
@@ -132,19 +139,25 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     return hold(lookup.member(table, operand(x1), params=bool(invert)))
 
 
-class UniqueAll(NamedTuple):
+class UniqueAllResult(NamedTuple):
+    """What ``unique_all`` gives."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
     counts: Tensor
 
 
-class UniqueCounts(NamedTuple):
+class UniqueCountsResult(NamedTuple):
+    """What ``unique_counts`` gives."""
+
     values: Tensor
     counts: Tensor
 
 
-class UniqueInverse(NamedTuple):
+class UniqueInverseResult(NamedTuple):
+    """What ``unique_inverse`` gives."""
+
     values: Tensor
     inverse_indices: Tensor
 
@@ -189,19 +202,19 @@ def unique_values(x: Any, /) -> Tensor:
     return _Groups(x, False).values()
 
 
-def unique_counts(x: Any, /) -> UniqueCounts:
+def unique_counts(x: Any, /) -> UniqueCountsResult:
     """``unique_values``, and how often each occurs."""
     groups = _Groups(x, False)
-    return UniqueCounts(groups.values(), groups.counts())
+    return UniqueCountsResult(groups.values(), groups.counts())
 
 
-def unique_inverse(x: Any, /) -> UniqueInverse:
+def unique_inverse(x: Any, /) -> UniqueInverseResult:
     """``unique_values``, and the indices into them that rebuild ``x``."""
     groups = _Groups(x, True)
-    return UniqueInverse(groups.values(), groups.inverse())
+    return UniqueInverseResult(groups.values(), groups.inverse())
 
 
-def unique_all(x: Any, /) -> UniqueAll:
+def unique_all(x: Any, /) -> UniqueAllResult:
     """``unique_values``, where each first occurs in the flattened ``x``, the indices that rebuild it, and counts."""
     groups = _Groups(x, True)
-    return UniqueAll(groups.values(), groups.firsts(), groups.inverse(), groups.counts())
+    return UniqueAllResult(groups.values(), groups.firsts(), groups.inverse(), groups.counts())

@@ -1,12 +1,10 @@
 """Faces that run MindSpore and Paddle programs: ``eager.compat.mindspore`` and ``eager.compat.paddle``."""
 
+from eager._core.exports import publish
 from eager.compat._imports import install, uninstall
 
 __all__ = ["install", "uninstall"]
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "mindspore", "paddle"]
+__dir__ = publish(globals(), "mindspore", "paddle")
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,6 @@
 """Sharded tensors. One process holds every rank's piece; under ``mpiexec``, each process holds its own."""
 
+from eager._core.exports import publish
 from eager.distributed.drawing import visualize
 from eager.distributed.job import get_rank, get_world_size
 from eager.distributed.mesh import ProcessMesh
@@ -30,7 +31,4 @@ __all__ = [
     "unshard_dtensor",
     "visualize",
 ]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__dir__ = publish(globals())

@@ -18,8 +18,6 @@ class ProcessMesh:
     (ProcessMesh([2, 3], dim_names=['y']), 2)
     """
 
-    __module__ = "eager.distributed"
-
     def __init__(self, mesh: Any, dim_names: Sequence[str] | None = None) -> None:
         try:
             ranks = np.array(mesh)
@@ -47,10 +45,12 @@ class ProcessMesh:
 
     @property
     def shape(self) -> list[int]:
+        """The length of each axis."""
         return list(self._shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
@@ -60,6 +60,7 @@ class ProcessMesh:
 
     @property
     def dim_names(self) -> list[str]:
+        """The name of each axis."""
         return list(self._names)
 
     @property

@@ -11,15 +11,16 @@ from eager.distributed.mesh import ProcessMesh
 class Placement:
     """The base of ``Replicate``, ``Shard`` and ``Partial``."""
 
-    __module__ = "eager.distributed"
-
     def is_replicated(self) -> bool:
+        """Whether this is a ``Replicate``."""
         return isinstance(self, Replicate)
 
     def is_shard(self, dim: int | None = None) -> bool:
+        """Whether this is a ``Shard``: of the axis ``dim``, if that is given."""
         return isinstance(self, Shard) and dim in (None, self.dim)
 
     def is_partial(self) -> bool:
+        """Whether this is a ``Partial``."""
         return isinstance(self, Partial)
 
 
@@ -27,14 +28,10 @@ class Placement:
 class Replicate(Placement):
     """Every rank along the mesh axis holds the same."""
 
-    __module__ = "eager.distributed"
-
 
 @dataclass(frozen=True)
 class Shard(Placement):
     """The tensor's axis ``dim`` is cut into chunks of ``ceil(length / ranks)``, so the last may be short or empty."""
-
-    __module__ = "eager.distributed"
 
     dim: int
 
@@ -44,14 +41,13 @@ class Shard(Placement):
         object.__setattr__(self, "dim", operator.index(self.dim))
 
     def get_dim(self) -> int:
+        """The axis that is cut."""
         return self.dim
 
 
 @dataclass(frozen=True, repr=False)
 class Partial(Placement):
     """The tensor is the sum, avg, prod, max, min, any or all of the ranks' pieces."""
-
-    __module__ = "eager.distributed"
 
     reduce_type: str = "sum"
 
@@ -71,8 +67,6 @@ class DistAttr:
     [Replicate(), Shard(dim=0)]
     """
 
-    __module__ = "eager.distributed"
-
     def __init__(self, mesh: ProcessMesh, sharding_specs: Sequence[str | None]) -> None:
         if not isinstance(mesh, ProcessMesh):
             raise TypeError(f"DistAttr: mesh must be a ProcessMesh, not {type(mesh).__name__}")
@@ -91,6 +85,7 @@ class DistAttr:
 
     @property
     def placements(self) -> list[Placement]:
+        """The same as one placement for each axis of the mesh."""
         mapping, axes = self.dims_mapping, range(self.process_mesh.ndim)
         return [Shard(mapping.index(axis)) if axis in mapping else Replicate() for axis in axes]
 

@@ -1,5 +1,7 @@
 """Making, moving and unmaking sharded tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

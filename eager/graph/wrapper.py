@@ -17,6 +17,9 @@ class FunctionLike:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)  # type: ignore[arg-type]
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name[0] == "_" or name == "explain"]
+
     def __reduce__(self) -> Any:
         # As a decorator it has taken the function's name, under which only it can be found.
         name = getattr(self, "__qualname__", "")

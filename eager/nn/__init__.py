@@ -1,5 +1,6 @@
 """Networks, in MindSpore's style."""
 
+from eager._core.exports import publish
 from eager._core.parameter import ParameterTuple as ParameterTuple
 from eager.nn import activations, cell, containers, exchange, initializers, layers, losses
 from eager.nn.activations import *
@@ -18,11 +19,5 @@ __all__ += exchange.__all__
 __all__ += initializers.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__
-
-for _name in __all__:
-    globals()[_name].__module__ = __name__  # so that pickles name nothing private
 __all__ += ["ParameterTuple"]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__dir__ = publish(globals())

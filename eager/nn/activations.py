@@ -10,26 +10,38 @@ __all__ = ["ELU", "GELU", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", 
 
 
 class ReLU(Cell):
+    """``max(x, 0)``."""
+
     construct = staticmethod(ops.relu)
 
 
 class Tanh(Cell):
+    """The hyperbolic tangent."""
+
     construct = staticmethod(ops.tanh)
 
 
 class Sigmoid(Cell):
+    """``1 / (1 + exp(-x))``."""
+
     construct = staticmethod(ops.sigmoid)
 
 
 class SiLU(Cell):
+    """``x * sigmoid(x)``."""
+
     construct = staticmethod(ops.silu)
 
 
 class Softplus(Cell):
+    """``log(1 + exp(x))``."""
+
     construct = staticmethod(ops.softplus)
 
 
 class LeakyReLU(Cell):
+    """``x`` where it is positive, and ``alpha * x`` elsewhere."""
+
     _shown = ("alpha",)
 
     def __init__(self, alpha: float = 0.01) -> None:
@@ -40,6 +52,8 @@ class LeakyReLU(Cell):
 
 
 class ELU(Cell):
+    """``x`` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
+
     _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0) -> None:
@@ -50,6 +64,8 @@ class ELU(Cell):
 
 
 class GELU(Cell):
+    """``x`` times the normal distribution function of ``x``, or with ``approximate`` its tanh form."""
+
     _shown = ("approximate",)
 
     def __init__(self, approximate: bool = False) -> None:
@@ -60,6 +76,8 @@ class GELU(Cell):
 
 
 class Softmax(Cell):
+    """``exp(x)``, scaled to sum to 1 along ``axis``."""
+
     _shown = ("axis",)
 
     def __init__(self, axis: int = -1) -> None:
@@ -70,6 +88,8 @@ class Softmax(Cell):
 
 
 class LogSoftmax(Softmax):
+    """The logarithm of ``Softmax``, without overflow."""
+
     def construct(self, x: Any) -> Tensor:
         return ops.log_softmax(x, self.axis)
 

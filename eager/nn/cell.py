@@ -61,7 +61,11 @@ class Cell(Forwarding):
     _training = False
     _shown: tuple[str, ...] = ()  # the attributes that its repr lists
 
+    def __init__(self) -> None:
+        super().__init__()  # the native base has no signature, and would accept any arguments
+
     def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the Cell computes."""
         raise NotImplementedError(f"{type(self).__name__} must define construct")
 
     def __setattr__(self, name: str, item: Any) -> None:

@@ -30,13 +30,16 @@ class _Sequence(Cell):
         vars(self)["_cells"] = cells
 
     def extend(self, cells: Iterable[Any]) -> Self:
+        """Add these Cells at the end."""
         self._hold([*self._cells, *cells])
         return self
 
     def append(self, cell: Cell) -> Self:
+        """Add a Cell at the end."""
         return self.extend([cell])
 
     def insert(self, index: int, cell: Cell) -> None:
+        """Add a Cell before the one at ``index``."""
         self._hold([*self._cells[:index], cell, *self._cells[index:]])
 
     def __setitem__(self, index: int, cell: Cell) -> None:

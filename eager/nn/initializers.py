@@ -1,5 +1,7 @@
 """Initial values for parameters. They draw from the default generator, on the default device."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from dataclasses import dataclass

@@ -3,6 +3,8 @@
 An ``..._init`` argument is anything that ``initializer`` takes. Parameters are float32 unless ``dtype`` says otherwise.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -25,26 +25,38 @@ class _Loss(Cell):
 
 
 class MSELoss(_Loss):
+    """The squared difference, by ``ops.mse_loss``."""
+
     _function = staticmethod(ops.mse_loss)
 
 
 class L1Loss(_Loss):
+    """The absolute difference, by ``ops.l1_loss``."""
+
     _function = staticmethod(ops.l1_loss)
 
 
 class CrossEntropyLoss(_Loss):
+    """The cross-entropy of logits, by ``ops.cross_entropy``."""
+
     _function = staticmethod(ops.cross_entropy)
 
 
 class NLLLoss(_Loss):
+    """The negative log-probability of the target class, by ``ops.nll_loss``."""
+
     _function = staticmethod(ops.nll_loss)
 
 
 class BCEWithLogitsLoss(_Loss):
+    """The binary cross-entropy of logits, by ``ops.binary_cross_entropy_with_logits``."""
+
     _function = staticmethod(ops.binary_cross_entropy_with_logits)
 
 
 class SmoothL1Loss(_Loss):
+    """A loss that is quadratic within ``beta`` of the target and linear beyond, by ``ops.smooth_l1_loss``."""
+
     _shown = ("beta", "reduction")
 
     def __init__(self, beta: float = 1.0, reduction: str = "mean") -> None:

@@ -1,5 +1,6 @@
 """Operations beyond NumPy's: in-place assignment, and the functions that networks are made of."""
 
+from eager._core.exports import publish
 from eager.ops import activations, assignment, convolution, layers, losses, normalization
 from eager.ops.activations import *
 from eager.ops.assignment import *
@@ -15,7 +16,4 @@ __all__ += convolution.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__
 __all__ += normalization.__all__
-
-
-def __dir__() -> list[str]:
-    return __all__
+__dir__ = publish(globals())

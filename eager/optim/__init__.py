@@ -1,5 +1,6 @@
 """Optimizers, learning-rate schedules and gradient clipping."""
 
+from eager._core.exports import publish
 from eager.optim import clipping, rules, schedules
 from eager.optim.clipping import *
 from eager.optim.optimizer import Optimizer
@@ -10,10 +11,4 @@ __all__ = ["Optimizer"]
 __all__ += clipping.__all__
 __all__ += rules.__all__
 __all__ += schedules.__all__
-
-for _name in __all__:
-    globals()[_name].__module__ = __name__  # so that pickles name nothing private
-
-
-def __dir__() -> list[str]:
-    return __all__
+__dir__ = publish(globals())

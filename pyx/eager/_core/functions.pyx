@@ -76,8 +76,14 @@ cdef class Function:
         names = ["x"] if self.primitive.arity == 1 else [f"x{i + 1}" for i in range(self.primitive.arity)]
         return Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
 
+    def __get__(self, instance, owner):
+        return self     # being a descriptor is what makes `help` and `inspect` take it for a function
+
+    def __dir__(self):
+        return [name for name in object.__dir__(self) if name[0] == "_"]
+
     def __repr__(self):
-        return f"<function eager.{self.primitive.name}>"
+        return f"<function {self.__module__}.{self.primitive.name}>"
 
     def __reduce__(self):
         return self.primitive.name
