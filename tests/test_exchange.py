@@ -1,101 +1,30 @@
-"""Batch copies of parameters, between threads and between processes."""
+"""Batch copies of parameters: what they copy and refuse, under transforms and between threads."""
 
-import faulthandler
-import gc
-import multiprocessing
-import os
-import pickle
-import signal
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from helpers import DTYPES, LAYOUTS, assert_same, run_script, sample
+from exchanging import (
+    COUNT,
+    PATIENCE,
+    TARGETS,
+    each_runner,
+    filled,
+    number_in,
+    number_shared,
+    publish_steps,
+    read,
+    wait_until,
+    watch_steps,
+    write,
+)
+from exchanging import no_hangs as no_hangs
+from helpers import DTYPES, LAYOUTS, assert_same, sample
 
 import eager
 from eager import nn
 from eager.ops.locking import Turns
-
-write, read = nn.BatchWrite(), nn.BatchRead()
-
-PATIENCE = 60  # seconds, after which something hangs
-COUNT, SIZE = 5, 20_000
-RUNNERS = {"plain": lambda f: f, "fuse": eager.fuse, "jit": eager.jit}
-TARGETS = {
-    "plain": lambda: [eager.Parameter(eager.zeros(SIZE)) for _ in range(COUNT)],
-    "rows": lambda: list(eager.zeros((COUNT, SIZE))),
-    "strided": lambda: [eager.zeros(2 * SIZE)[::-2] for _ in range(COUNT)],
-    "numpy": lambda: [eager.asarray(np.zeros(SIZE)) for _ in range(COUNT)],
-    "opencl": lambda: [eager.zeros(SIZE, device="opencl") for _ in range(COUNT)],
-}
-each_runner = pytest.mark.parametrize("run", RUNNERS.values(), ids=RUNNERS)
-
-
-@pytest.fixture(autouse=True)
-def _no_hangs():
-    faulthandler.dump_traceback_later(2 * PATIENCE, exit=True, file=sys.__stderr__)
-    yield
-    faulthandler.cancel_dump_traceback_later()
-
-
-def filled(number):
-    return [eager.full(SIZE, float(number)) for _ in range(COUNT)]
-
-
-def number_in(tensors):
-    (number,) = np.unique([each.copy().numpy() for each in tensors])
-    return number
-
-
-def number_shared(shared):
-    read(mine := filled(-1), shared)
-    return number_in(mine)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
-
-
-@contextmanager
-def child(method, target, *arguments):
-    process = multiprocessing.get_context(method).Process(target=target, args=arguments, daemon=True)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()
-
-
-def exit_code(process):
-    process.join(PATIENCE)
-    return process.exitcode
-
-
-def publish_steps(board, mine, enough):
-    step = 0
-    while not enough():
-        step += 1
-        for each in mine:
-            each += 1
-        assert write(board, mine) is True
-    return step
-
-
-def watch_steps(board, mine, versions=15):
-    seen = [0]
-    while len(seen) <= versions:
-        assert read(mine, board) is True
-        if (number := number_in(mine)) != seen[-1]:
-            seen.append(number)
-    assert seen == sorted(seen)
 
 
 def race(board, learner, actors):
@@ -139,40 +68,6 @@ def test_threads_see_one_step_when_both_sides_are_compiled(run, kind):
                 each += 1
             publish()
         reader.result()
-
-
-def actor(shared, kind):
-    watch_steps(shared, TARGETS[kind]())
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_processes_see_one_step_in_each_snapshot(method):
-    with (
-        nn.SharedParameters(filled(0)) as shared,
-        child(method, actor, shared, "plain") as first,
-        child(method, actor, shared, "rows") as second,
-    ):
-        last = publish_steps(shared, filled(0), lambda: not (first.is_alive() or second.is_alive()))
-        assert (first.exitcode, second.exitcode) == (0, 0)
-        assert number_shared(shared) == last  # so a child's exit does not free the block
-
-
-def keep_writing(shared, number):
-    mine = filled(number)
-    while True:
-        write(shared, mine)
-
-
-def test_two_writing_processes_do_not_mix():
-    with (
-        nn.SharedParameters(filled(1)) as shared,
-        child("fork", keep_writing, shared, 1),
-        child("fork", keep_writing, shared, 2),
-    ):
-        last, changes = 1, 0
-        while changes < 20:
-            number = number_shared(shared)
-            last, changes = number, changes + (number != last)
 
 
 @each_runner
@@ -402,132 +297,3 @@ def test_readers_go_together_and_later_ones_wait_behind_a_writer():
         before = list(order)
         leave.set()
     assert [job.result() for job in jobs] and (before, order, turns.users) == ([], ["writer", "reader"], [])
-
-
-def pause_in_a_copy(shared, role, inside):
-    with getattr(shared._slots, role)() as slot:
-        if role == "writing":
-            slot[: slot.size // 2] = 0xFF
-        inside.send(True)
-        time.sleep(PATIENCE)
-
-
-@contextmanager
-def paused(shared, role):
-    """A process that is half way through a copy, and is killed at the end of the block."""
-    told, inside = multiprocessing.Pipe(duplex=False)
-    with told, inside, child("fork", pause_in_a_copy, shared, role, inside) as process:
-        assert told.poll(PATIENCE)
-        yield
-        assert process.is_alive()
-    assert process.exitcode == -signal.SIGKILL
-
-
-def test_a_killed_writer_leaves_the_last_whole_version():
-    with nn.SharedParameters(filled(0)) as shared:
-        for step in range(3):
-            with paused(shared, "writing"):
-                assert number_shared(shared) == step
-            assert number_shared(shared) == step
-            write(shared, filled(step + 1))
-
-
-def test_a_slow_reader_lets_readers_and_the_next_write_by_and_a_killed_one_lets_all():
-    with nn.SharedParameters(filled(0)) as shared, ThreadPoolExecutor(1) as pool:
-        with paused(shared, "reading"):
-            assert number_shared(shared) == 0
-            write(shared, filled(1))
-            needs_its_slot = pool.submit(write, shared, filled(2))
-            assert {number_shared(shared) for _ in range(10)} == {1}
-        assert needs_its_slot.result(PATIENCE) and number_shared(shared) == 2
-
-
-def test_writers_killed_at_any_moment_leave_whole_versions():
-    with nn.SharedParameters(filled(0)) as shared:
-        for step in range(1, 9):
-            with child("fork", keep_writing, shared, step):
-                wait_until(lambda step=step: number_shared(shared) == step)
-            assert number_shared(shared) == step
-
-
-def fork_during_a_write_and_die(shared, leave):
-    inside = threading.Event()
-
-    def copy():
-        with shared._slots.writing():
-            inside.set()
-            time.sleep(PATIENCE)
-
-    threading.Thread(target=copy).start()
-    inside.wait()
-    if os.fork() == 0:
-        leave.poll(PATIENCE)
-        os._exit(0)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def test_the_child_of_a_killed_writer_does_not_keep_its_lock():
-    leave, tell = multiprocessing.Pipe(duplex=False)
-    with leave, tell, nn.SharedParameters(filled(0)) as shared, ThreadPoolExecutor(1) as pool:
-        try:
-            with child("fork", fork_during_a_write_and_die, shared, leave) as process:
-                wait_until(lambda: not process.is_alive())
-            assert pool.submit(write, shared, filled(1)).result(PATIENCE / 6)
-        finally:
-            tell.send(True)
-
-
-def files_of(shared):
-    return [f"/dev/shm/{name}" for name in shared._slots._names]
-
-
-def is_freed(files):
-    with open("/proc/self/maps") as maps:
-        mapped = maps.read()
-    return not any(os.path.exists(each) or each in mapped for each in files)
-
-
-@each_runner
-def test_closing_frees_the_block_and_later_use_raises(run):
-    mine = filled(1)
-    with nn.SharedParameters(mine) as shared:
-        uses = [run(lambda: read(mine, shared)), run(lambda: write(shared, mine))]
-        assert all(use() for use in uses) and not is_freed(files_of(shared))
-        elsewhere = pickle.loads(pickle.dumps(shared))
-    assert is_freed(files_of(shared))
-    shared.close()
-    for use in [*uses, lambda: read(mine, elsewhere)]:
-        with pytest.raises(ValueError, match="closed"):
-            use()
-    assert number_in(mine) == 1
-
-
-def test_a_forgotten_block_is_freed():
-    files = files_of(nn.SharedParameters(filled(0)))
-    gc.collect()
-    assert is_freed(files)
-
-
-def test_only_the_maker_frees_the_block():
-    with nn.SharedParameters(filled(3)) as shared:
-        with child("fork", shared.close) as process:
-            assert exit_code(process) == 0
-        pickle.loads(pickle.dumps(shared)).close()
-        assert number_shared(shared) == 3
-
-
-def test_a_program_that_never_closes_exits_quietly_and_frees_the_block():
-    printed = run_script("""
-        import os, eager
-
-        os.dup2(1, 2)
-        shared = eager.nn.SharedParameters([eager.ones(3)])
-        print(*[f"/dev/shm/{name}" for name in shared._slots._names])
-    """)
-    assert len(printed.split()) == 3 and is_freed(printed.split())
-
-
-@pytest.mark.parametrize("params", [eager.ones(3), [np.ones(3)], {"w": eager.ones(3)}, nn.ReLU(), 3])
-def test_shared_parameters_take_only_a_sequence_of_tensors(params):
-    with pytest.raises(TypeError, match=r"SharedParameters: .*sequence of tensors"):
-        nn.SharedParameters(params)

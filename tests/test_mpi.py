@@ -56,7 +56,8 @@ def job(source, tmp_path, ranks=2, timeout=30):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_the_tests_of_one_process_pass_on_every_rank(ranks, full):
     options = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", *["--full"] * full]
-    status, output = mpiexec(ranks, *options, "tests/test_sharded.py", timeout=3000 if full else 400)
+    files = ["tests/test_placements.py", "tests/test_sharded.py"]
+    status, output = mpiexec(ranks, *options, *files, timeout=3000 if full else 400)
     assert status == 0 and output.count(" passed") == ranks, output
 
 
