@@ -10,6 +10,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import eager
@@ -96,6 +97,14 @@ def test_documentation_examples_run_and_links_resolve(page, capsys):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], target
+
+
+def test_the_readme_shows_the_slopes_that_finite_differences_give():
+    code, shown = re.findall(r"(?s)```\w+\n(.*?)```", (ROOT / "README.md").read_text())[:2]
+    names = {"eager": np}
+    exec(re.search(r"(?s)def .*?\n\n", code)[0], names)
+    slopes = [(names["warmth"](rate + 1e-6) - names["warmth"](rate - 1e-6)) / 2e-6 for rate in (0.1, 0.2, 0.3)]
+    assert slopes == pytest.approx(list(map(float, re.findall(r"-?\d\.\d*", shown))), abs=1e-4)
 
 
 def test_the_readme_lists_every_page_and_example():
