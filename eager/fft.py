@@ -23,7 +23,7 @@ from eager.api.creation import array
 from eager.api.rearranging import roll
 from eager.primitives import fourier
 from eager.primitives.fourier import OPPOSITE, Fourier, Signal
-from eager.primitives.matrices import as_type, conjugate
+from eager.primitives.values import as_type, conjugate
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",

@@ -125,6 +125,9 @@ def _totals(places: Any, weights: Tensor, length: int) -> Tensor:
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
     places = np.asarray(array_like(x))
+    if places.dtype.kind in "iu" and places.itemsize == 8 and places.max(initial=0) == 2**63 - 1:
+        # NumPy's number of bins overflows, and it writes outside them.
+        raise ValueError("bincount: 2**63 bins are too many")
     counts = np.bincount(places if places.size else places.astype(np.intp), minlength=minlength)
     if weights is None:
         return searching.beside(tensor(x), counts)
