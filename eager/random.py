@@ -166,6 +166,8 @@ class Generator:
         return self._draw(lambda u: u, 1, shape, dtype, where)
 
     def _normal(self, shape: tuple[int, ...], dtype: np.dtype[Any], where: int) -> Value:
+        if not where and (drawn := kernels.standard(self._state, True, shape, dtype, None)) is not None:
+            return operand(drawn)
         # Box and Muller's transform: it rejects nothing, so each element stays a function of its own index.
         return self._draw(lambda u, v: sqrt(-2 * log(1 - u)) * cos(2 * math.pi * v), 2, shape, dtype, where)
 
@@ -178,10 +180,14 @@ class Generator:
 
     def random(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Floats uniform in [0, 1)."""
+        if (drawn := kernels.standard(self._state, False, size, dtype, device)) is not None:
+            return drawn
         return hold(self._uniform(_shape("random", size), _float_dtype("random", dtype), _place(device)), size is None)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None, *, device: str | None = None) -> Tensor:
         """Floats uniform between ``low`` and ``high``, differentiable in both."""
+        if (drawn := kernels.stretched(self._state, False, low, high, size, device)) is not None:
+            return drawn
         shape = _shape("uniform", size, low, high)
         start = astype(_real("uniform", "low", low), params=np.dtype(np.float64))
         span = _real("uniform", "high", high) - start
@@ -198,11 +204,15 @@ class Generator:
 
     def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, device: str | None = None) -> Tensor:
         """Normal floats with mean 0 and standard deviation 1."""
+        if (drawn := kernels.standard(self._state, True, size, dtype, device)) is not None:
+            return drawn
         shape = _shape("standard_normal", size)
         return hold(self._normal(shape, _float_dtype("standard_normal", dtype), _place(device)), size is None)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, *, device: str | None = None) -> Tensor:
         """Normal floats with mean ``loc`` and standard deviation ``scale``, differentiable in both."""
+        if (drawn := kernels.stretched(self._state, True, loc, scale, size, device)) is not None:
+            return drawn
         shape = _shape("normal", size, loc, scale)
         mean, deviation = _real("normal", "loc", loc), _real("normal", "scale", scale)
         if (known := _known(scale)) is not None and (known < 0).any():
@@ -225,6 +235,8 @@ class Generator:
         """Integers uniform from ``low`` up to ``high``, or from 0 up to a lone bound; with ``endpoint``, through it."""
         if high is None:
             low, high = 0, low
+        if (drawn := kernels.integers(self._state, low, high, size, dtype, endpoint, device)) is not None:
+            return drawn
         kind = as_dtype(dtype)
         if kind.kind not in "biu":
             raise TypeError(f"integers: dtype must be an integer type or bool, not {kind}")

@@ -6,19 +6,25 @@ its own index alone, so they are the same however the work is divided.
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.math cimport fabs, log
+from libc.math cimport fabs, isfinite, log, pi
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy
 
-from eager._core.device cimport backend
-from eager._core.dispatch cimport Primitive, expect
-from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT64, itemsize, merge_dims, parse_dims, type_of
-from eager._core.loops cimport cloned_void, new_loop
+from eager._core cimport dispatch
+from eager._core.cell cimport Cell, new_root
+from eager._core.device cimport backend, default_number
+from eager._core.dispatch cimport Primitive, ThreadState, expect, thread_state
+from eager._core.launch cimport WORTH_RELEASING, launch
+from eager._core.layout cimport (
+    DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT8, UINT64, is_integer, itemsize, merge_dims, parse_dims, type_of,
+)
+from eager._core.loops cimport InnerLoop, Loop, cast_loop, cloned_void, new_loop, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
-from eager._core.value cimport Value, abstract, allocate, device_of, is_contiguous
+from eager._core.value cimport Value, abstract, allocate, device_of, in_host_memory, is_contiguous, references
+
+import numpy as np
 
 
 cdef extern from *:
@@ -275,3 +281,5 @@ fold_in = Sampler("fold_in", FOLD)
 permutation = Sampler("permutation", SHUFFLE)
 weighted = Sampler("choice", WEIGHTED)
 weighted_once = Sampler("choice", WEIGHTED_ONCE)
+
+include "draws.pxi"
