@@ -16,8 +16,8 @@ from eager.api.manipulation import expand_dims, moveaxis
 from eager.linalg._factors import svdvals
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import sqrt, square
-from eager.primitives.matrices import real_dtype
 from eager.primitives.squares import squared_length
+from eager.primitives.values import real_dtype
 
 Axis = int | tuple[int, ...] | None
 

@@ -16,9 +16,10 @@ from eager.primitives import factoring, solving
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import greater
 from eager.primitives.helpers import stop
-from eager.primitives.matrices import ROWS, as_column, as_type, real_dtype, summed, times, transposed
+from eager.primitives.matrices import ROWS, as_column, summed, times, transposed
 from eager.primitives.matrix_functions import fit, least_squares, pseudo_inverse
 from eager.primitives.solving import System, triangular_solve
+from eager.primitives.values import as_type, real_dtype
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core.convert import hold, operand
 from eager._core.value import Value, spec
-from eager.primitives.elementwise import conj
+from eager._core.views import flip
 from eager.primitives.hosted import Hosted
+from eager.primitives.values import conjugate
 
 # Where the result starts in the full convolution, and its length. It includes every complete overlap.
 Span = tuple[int, int]
@@ -56,7 +56,7 @@ class Convolve(Hosted):
 
     def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], span: Span) -> list[Any]:
         def transposed(own: Value, other: Value) -> Value:
-            backwards = operand(hold(conj(other) if other.dtype.kind == "c" else other)[..., ::-1])
+            backwards = flip(conjugate(other), -1)
             return self(cotangent, backwards, params=(other.shape[-1] - 1 - span[0], own.shape[-1]))
 
         a, b = operands

@@ -21,19 +21,16 @@ from eager.primitives.matrices import (
     adjoint,
     as_column,
     as_row,
-    conjugate,
-    constant,
     diagonal_of,
     half,
     hermitian_from,
     pulled_back,
-    real_dtype,
-    real_part,
     summed,
     times,
 )
 from eager.primitives.reductions import largest
 from eager.primitives.solving import System, solved, triangular_solve
+from eager.primitives.values import conjugate, constant, real_dtype, real_part
 
 _LOWER, _LOWER_ADJOINT = System(lower=True), System(adjoint=True, lower=True)
 _UPPER_ADJOINT = System(adjoint=True, lower=False)

@@ -18,8 +18,7 @@ from eager._core.views import narrow
 from eager._kernels.assign import zeros_like
 from eager.primitives.hosted import Hosted
 from eager.primitives.lapack import private_gufunc
-from eager.primitives.matrices import constant, real_dtype, real_part
-from eager.primitives.ordering import whole_axis_labels
+from eager.primitives.values import constant, real_dtype, real_part, whole_axis_labels
 
 _MODULE = "numpy.fft._pocketfft_umath"
 _ONE = operand(1.0)

@@ -1,9 +1,9 @@
-"""Elementwise primitives that rules and the public functions are built from, and a step that kernels share."""
+"""Elementwise primitives that rules and the public functions are built from."""
 
 from typing import Any
 
 from eager._core.dispatch import Primitive
-from eager._core.memory import packed, restrided, retain
+from eager._core.memory import retain
 from eager._core.value import Value, spec
 from eager._kernels import arithmetic
 from eager.primitives.families import own_pointwise
@@ -35,11 +35,3 @@ class Identity(Primitive):
 
 
 stop = Identity("stop_gradient", differentiable=False)
-
-
-def repeated_to(x: Value, shape: tuple[int, ...], dtype: Any) -> Value:
-    """For a kernel: a dense ``x``, broadcast to ``shape`` and packed."""
-    if x.shape != shape:
-        steps = [0 if length == 1 else step for length, step in zip(x.shape, x.steps, strict=True)]
-        x = restrided(x, shape, [0] * (len(shape) - x.ndim) + steps)
-    return packed(x, dtype)

@@ -1,24 +1,21 @@
 """What the linear-algebra primitives share: a base class, and operations on stacks of matrices for their rules."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from eager._core.functions import product
-from eager._core.host import borrow
-from eager._core.memory import retain
 from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._core.views import permute, reshape
 from eager._kernels.assign import zeros_like
 from eager._kernels.gufunc import Gufunc
-from eager._kernels.pointwise import astype
 from eager._kernels.reduce import total
-from eager.primitives.elementwise import conj
 from eager.primitives.helpers import scale, select
 from eager.primitives.hosted import Hosted
+from eager.primitives.values import conjugate, constant, real_dtype
 
 COLUMNS, ROWS = 1, 2  # as a reduction's mask
 
@@ -43,11 +40,6 @@ class OnMatrices(Hosted):
         return params in self.loops and self.loops[params].fill(operands, results)
 
 
-@cache
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype
-
-
 def stacked_shape(name: str, first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
     """The leading axes of two operands, broadcast."""
     if first == second:
@@ -58,18 +50,6 @@ def stacked_shape(name: str, first: tuple[int, ...], second: tuple[int, ...]) ->
         return np.broadcast_shapes(first, second)
     except ValueError:
         raise ValueError(f"{name}: cannot broadcast the batch axes {first} and {second}") from None
-
-
-def as_type(x: Value, dtype: np.dtype[Any]) -> Value:
-    return x if x.dtype == dtype else astype(x, params=dtype)
-
-
-def real_part(x: Value) -> Value:
-    return as_type(x, real_dtype(x.dtype))
-
-
-def conjugate(x: Value) -> Value:
-    return conj(x) if x.dtype.kind == "c" else x
 
 
 def transposed(x: Value) -> Value:
@@ -101,10 +81,6 @@ def as_entry(x: Value) -> Value:
 
 def summed(x: Value, axes: int, keepdims: bool = False) -> Value:
     return total(x, params=(axes, keepdims, x.dtype))
-
-
-def constant(array: Any) -> Value:
-    return retain(borrow(np.asarray(array)))
 
 
 def _weights(n: int, below: float, on: float, above: float, dtype: np.dtype[Any]) -> Value:

@@ -24,11 +24,11 @@ from eager.primitives.matrices import (
     as_entry,
     as_row,
     pulled_back,
-    real_dtype,
     stacked_shape,
     times,
 )
 from eager.primitives.reductions import largest
+from eager.primitives.values import real_dtype
 
 
 def _inverse_factors(a: Array, rtol: Array) -> tuple[Array, Array]:

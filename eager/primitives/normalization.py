@@ -8,8 +8,7 @@ from eager._core.dispatch import Primitive
 from eager._core.value import Value, spec
 from eager._core.views import broadcast
 from eager._kernels import lrn as kernels
-from eager._kernels.pointwise import astype
-from eager.primitives.ordering import whole_axis_labels
+from eager.primitives.values import as_type, whole_axis_labels, widened
 
 
 class Window(NamedTuple):
@@ -26,14 +25,6 @@ class Response(NamedTuple):
     bias: float
     alpha: float
     beta: float
-
-
-def _widened(x: Value) -> Value:
-    return astype(x, params=np.dtype(np.float32)) if x.dtype == np.float16 else x
-
-
-def _narrowed(x: Value, like: Value) -> Value:
-    return x if x.dtype == like.dtype else astype(x, params=like.dtype)
 
 
 def _denominator(x: Value, params: Response) -> Value:
@@ -72,8 +63,8 @@ class Lrn(Primitive):
         return [lrn_grad(cotangent, operands[0], params=params)]
 
     def decompose(self, operands: list[Value], params: Response) -> Value:
-        x = _widened(operands[0])
-        return _narrowed(x * _denominator(x, params) ** -params.beta, operands[0])
+        x = widened(operands[0])
+        return as_type(x * _denominator(x, params) ** -params.beta, operands[0].dtype)
 
 
 class LrnGrad(Primitive):
@@ -90,11 +81,11 @@ class LrnGrad(Primitive):
         return kernels.lrn_grad(dy, x, *params.window, *params[1:])
 
     def decompose(self, operands: list[Value], params: Response) -> Value:
-        dy, x = map(_widened, operands)
+        dy, x = map(widened, operands)
         s = _denominator(x, params)
         direct = dy * s**-params.beta
         through_window = window_sum(direct * x / s, params=params.window.mirrored())
-        return _narrowed(direct - (2 * params.alpha * params.beta) * x * through_window, operands[1])
+        return as_type(direct - (2 * params.alpha * params.beta) * x * through_window, operands[1].dtype)
 
 
 window_sum = WindowSum("window_sum", linear=1)

@@ -14,26 +14,14 @@ from eager._core.sharded import layout_of
 from eager._core.value import Value
 from eager._core.views import broadcast, flip, narrow
 from eager._kernels.assign import zeros_like
-from eager._kernels.pointwise import astype
 from eager._kernels.scan import LineGradient, Scan
 from eager._kernels.sort import Sorting
 from eager.primitives.elementwise import conj
 from eager.primitives.helpers import scale
-
-_SINGLE = np.dtype(np.float32)
-
-
-def whole_axis_labels(axis: int, count: int = 1) -> tuple[tuple[str, ...], str]:
-    """The labels of an operation that needs all of one axis and treats the others alike."""
-    labels = "*" + "".join(chr(ord("a") + k) for k in range(-1 - axis))
-    return (labels,) * count, labels
+from eager.primitives.values import whole_axis_labels, widened
 
 
-def widened(x: Value) -> Value:
-    return astype(x, params=_SINGLE) if x.dtype.char == "e" else x
-
-
-def pulled_back(gradient: Any, axes: int, x: Value, *others: Value) -> Value:
+def along_lines(gradient: Any, axes: int, x: Value, *others: Value) -> Value:
     """A ``LineGradient``: by its kernel where that can run, and otherwise in other primitives."""
     if x.dtype.char not in "fd" or x.device or layout_of(x) is not None:
         return gradient.decompose([widened(each) for each in (x, *others)], axes)  # type: ignore[no-any-return]
@@ -63,7 +51,7 @@ class RunningSum(_Running):
 
 class RunningProduct(_Running):
     def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], axis: int) -> list[Value]:
-        return [pulled_back(running_product_grad, 1 << (-1 - axis), operands[0], cotangent)]
+        return [along_lines(running_product_grad, 1 << (-1 - axis), operands[0], cotangent)]
 
     def decompose(self, operands: list[Value], axis: int) -> Value:
         # Doubling the reach at each step takes only multiplications, so it is exact at zeros to every order.

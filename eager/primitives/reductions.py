@@ -13,7 +13,8 @@ from eager._kernels.reduce import ArgReduction, Reduction, spread, total
 from eager._kernels.scan import LineGradient
 from eager.primitives.elementwise import conj, equal, isnan, logical_or
 from eager.primitives.helpers import scale
-from eager.primitives.ordering import products_before, pulled_back
+from eager.primitives.ordering import along_lines, products_before
+from eager.primitives.values import as_type
 
 Params = tuple[int, bool, np.dtype[Any]]
 
@@ -51,7 +52,7 @@ class Extreme(Reduction):
         self, operands: list[Value], result: Value, cotangent: Value, wanted: list[bool], params: Params
     ) -> list[Value]:
         x, axes = operands[0], params[0]
-        return [pulled_back(extreme_grad, axes, x, spread(cotangent, x, axes), spread(result, x, axes))]
+        return [along_lines(extreme_grad, axes, x, spread(cotangent, x, axes), spread(result, x, axes))]
 
 
 class ExtremeGradient(LineGradient):
@@ -72,8 +73,8 @@ class Product(Reduction):
         self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Params
     ) -> list[Value]:
         axes, _, dtype = params
-        x = operands[0] if operands[0].dtype == dtype else astype(operands[0], params=dtype)
-        return [pulled_back(product_grad, axes, x, spread(cotangent, x, axes))]
+        x = as_type(operands[0], dtype)
+        return [along_lines(product_grad, axes, x, spread(cotangent, x, axes))]
 
     def decompose(self, operands: list[Value], params: Params) -> Value:
         (x,) = operands

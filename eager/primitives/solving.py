@@ -19,16 +19,14 @@ from eager.primitives.matrices import (
     OnMatrices,
     adjoint,
     as_entry,
-    conjugate,
     identity_mask,
-    real_dtype,
-    real_part,
     stacked_shape,
     summed,
     times,
     transposed,
     weighted,
 )
+from eager.primitives.values import conjugate, real_dtype, real_part
 
 _WORTH_KEEPING = 64  # a smaller matrix is factored again in less time than a second primitive takes
 _WORTH_SHARING = 8  # and one this small, in less time than it takes to regroup a batch of right sides

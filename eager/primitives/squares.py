@@ -7,7 +7,7 @@ from eager._core.views import reshape
 from eager._kernels.reduce import total
 from eager._kernels.squares import SumOfSquares
 from eager.primitives.helpers import scale
-from eager.primitives.matrices import conjugate, real_part
+from eager.primitives.values import conjugate, real_part
 
 
 class SquaredLength(SumOfSquares):

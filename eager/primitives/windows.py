@@ -12,7 +12,7 @@ from eager._core.memory import fresh, packed, resident, restrided, write_into
 from eager._core.value import Value, spec
 from eager._kernels import pooling
 from eager._kernels.assign import add_into
-from eager.primitives.helpers import repeated_to
+from eager.primitives.values import repeated_to
 
 
 class Slide(NamedTuple):
