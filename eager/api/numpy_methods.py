@@ -6,6 +6,7 @@ same name, which either follows it or refuses it.
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core import cell
+from eager._core.calls import routed_method
 from eager._core.convert import as_tensor, operand
 from eager._core.functions import accumulating_method, selecting_method
 from eager._core.tensor import Tensor, add_attribute
@@ -50,8 +52,9 @@ def _named(name: str, method: _Method) -> _Method:
 
 
 def _like_numpy(name: str) -> _Method:
-    function = getattr(np, name)
-    method = _named(name, lambda self, *args, **kwargs: function(self, *args, **kwargs))
+    # NumPy's tables stay out of `import eager`.
+    method = routed_method(lambda: importlib.import_module("eager.numpy._dispatch").route_for(getattr(np, name)))
+    _named(name, method)
     vars(method)["__text_signature__"] = f"(self, {_FORWARDED[name]})"
     return method
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from eager._core.convert import hold, operand
+from eager._core.creation import repeated
 from eager._core.dispatch import concrete
 from eager._core.functions import join
 from eager._core.host import borrow, peek
@@ -61,6 +62,8 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
     >>> eager.repeat(eager.array([1, 2, 3]), [2, 0, 1])
     Tensor([1, 1, 3])
     """
+    if (copies := repeated(x, repeats, axis)) is not None:
+        return copies
     value, counts = operand(x), repeats if type(repeats) is int else _counts(repeats)
     if value.ndim != 1 and (axis is None or value.ndim == 0):
         value = reshape(value, -1, None)
@@ -70,8 +73,8 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
         if counts < 0:
             raise ValueError(f"repeat: cannot repeat {counts} times")
         front, length, back = shape[:axis], shape[axis], shape[axis + 1 :]
-        copies = _stretched(value, (*front, length, 1, *back), (*front, length, counts, *back))
-        return hold(reshape(copies, (*front, length * counts, *back), None))
+        runs = _stretched(value, (*front, length, 1, *back), (*front, length, counts, *back))
+        return hold(reshape(runs, (*front, length * counts, *back), None))
     if len(counts) != shape[axis]:
         raise ValueError(f"repeat: {len(counts)} counts do not fit axis {axis} of shape {shape}")
     if is_at_hand(value):

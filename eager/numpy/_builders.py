@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
+from eager._core.calls import adopted, constructed_kinds, holds_tensor
 from eager._core.dispatch import in_transform
 from eager._core.tensor import Tensor
 from eager.api import creation
 from eager.api.arithmetic import as_operand
 from eager.api.manipulation import broadcast_to, concat, moveaxis, stack
-from eager.numpy._namespace import adopted, constructed_kinds, holds_tensor
 from eager.numpy._ufunc_rows import cast, kind_of
 
 

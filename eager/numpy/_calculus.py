@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete
 from eager._core.host import peek
@@ -100,8 +101,16 @@ def _periodic(knots: Tensor, heights: Tensor, period: Any) -> tuple[Tensor, Tens
     return concat([knots[-1:] - period, knots, knots[:1] + period]), concat([heights[-1:], heights, heights[:1]])
 
 
+def _are_samples(x: Any, xp: Any, fp: Any) -> bool:
+    """Whether these are arguments that ``interp`` accepts, in the dtype in which it computes."""
+    vectors = type(xp) is type(fp) is np.ndarray and xp.ndim == 1 and xp.shape == fp.shape != (0,)
+    return vectors and xp.dtype.char == fp.dtype.char == np.asarray(x).dtype.char == "d"
+
+
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
+    if left is right is period is None and (plain := peeked((x, xp, fp))) and _are_samples(*plain):
+        return hold(operand(np.interp(*plain)), True)
     points, knots, heights = tensors(x, xp, fp)
     if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
         raise ValueError(f"interp: xp and fp must be vectors of one length, not {knots.shape} and {heights.shape}")

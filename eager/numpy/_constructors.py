@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core import cell
+from eager._core.calls import holds_tensor
+from eager._core.convert import create
 from eager._core.tensor import Tensor
 from eager.api import creation
 from eager.api.numpy_methods import in_fortran_order
-from eager.numpy._namespace import holds_tensor
 from eager.numpy._registry import Unsupported, implements
 
 
@@ -31,6 +32,8 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Tensor:
+    if type(object) is list and copy and order == "K" and not ndmin:
+        return create(object, _numeric(dtype), None, None)
     source = creation.asarray(object, _numeric(dtype), copy=False if copy is False else None)
     x = source if subok or type(source) is Tensor else cell.alias(source, Tensor)
     fortran = in_fortran_order(x, order or "K")
@@ -46,6 +49,8 @@ def array(
 def asarray(
     a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
 ) -> Tensor:
+    if order is device is copy is None and isinstance(a, Tensor):
+        return creation.asarray(a, _numeric(dtype))
     found = array(a, dtype, copy=copy, order=order, subok=True)
     return found if device is None else creation.asarray(found, device=device, copy=False if copy is False else None)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eager._core.creation import filled_like
 from eager._core.layout import as_shape
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, creation, manipulation, rearranging
@@ -42,18 +43,19 @@ def _like(make: Callable[..., Tensor], a: Any, dtype: _DType, order: str | None,
     return made if order == "K" else _in_order("full_like", made, order, x)
 
 
-def _constant_like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _constant_like(make: Callable[..., Tensor], number: int | None) -> Callable[..., Tensor]:
     def like(
         a: Any, dtype: _DType = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
     ) -> Tensor:
-        return _like(make, a, dtype, order, shape, device)
+        made = filled_like(a, number, dtype, device) if order == "K" and shape is None else None
+        return _like(make, a, dtype, order, shape, device) if made is None else made
 
     return like
 
 
-zeros_like = implements(np.zeros_like)(_constant_like(creation.zeros))
-ones_like = implements(np.ones_like)(_constant_like(creation.ones))
-empty_like = implements(np.empty_like)(_constant_like(creation.empty))
+zeros_like = implements(np.zeros_like)(_constant_like(creation.zeros, 0))
+ones_like = implements(np.ones_like)(_constant_like(creation.ones, 1))
+empty_like = implements(np.empty_like)(_constant_like(creation.empty, None))
 
 
 @implements(np.full_like)

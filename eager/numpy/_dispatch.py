@@ -3,12 +3,13 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from eager._core import cell
+from eager._core.calls import Router, function_protocol, peeked
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.api.fallback import in_numpy
@@ -18,6 +19,7 @@ from eager.numpy._ufuncs import deliver
 _Parameter = inspect.Parameter
 _BY_NAME = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
 _NO_VALUE = np._NoValue
+_ONE_ELEMENT = bytes(16)
 # What NumPy's "no value" default stands for, where that can be spelled.
 _IMPLIED = {"keepdims": False, "where": True}
 # How the refusal of strings, dates and objects begins. NumPy can mix those with the numbers of a plain tensor.
@@ -70,13 +72,12 @@ def _positional(parameters: list[inspect.Parameter]) -> list[str]:
     return [each.name for each in parameters if each.kind <= _Parameter.POSITIONAL_OR_KEYWORD]
 
 
-class Route:
+class Route(Router):
     """How the calls of one of NumPy's functions reach ours."""
 
     def __init__(self, function: Any, ours: Callable[..., Any] | None) -> None:
         self.function, self.ours = function, ours
         self.name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".replace("numpy", "np", 1)
-        # A call with at most `count` arguments and only these keywords passes as it is.
         self.count, self.keywords = -1, frozenset[str]()
         if ours is None:
             return
@@ -93,30 +94,19 @@ class Route:
         if any(each.kind == _Parameter.VAR_POSITIONAL for each in mine):
             self.count = sys.maxsize
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.ours is None:
-            return self._in_numpy("", args, kwargs)
-        try:
-            if len(args) <= self.count and (not kwargs or self._passes(kwargs)):
-                return self.ours(*args, **kwargs)
-            return self._adapted(self.ours, args, kwargs)
-        except Unsupported as error:
-            reason = f" ({error})"
-        except TypeError as error:
-            if not str(error).startswith(_NOT_NUMBERS):
-                raise
-            reason = f" ({str(error).partition(';')[0]})"
-        return self._in_numpy(reason, args, kwargs)
-
-    def _passes(self, kwargs: dict[str, Any]) -> bool:
-        return self.keywords.issuperset(kwargs) and id(_NO_VALUE) not in map(id, kwargs.values())
+    def reason_to_leave(self, error: Exception) -> str | None:
+        if isinstance(error, Unsupported):
+            return f" ({error})"
+        if isinstance(error, TypeError) and str(error).startswith(_NOT_NUMBERS):
+            return f" ({str(error).partition(';')[0]})"
+        return None
 
     def _is_default(self, key: str, value: Any) -> bool:
         default = self.defaults.get(key, _Parameter.empty)
         default = _IMPLIED.get(key, default) if default is _NO_VALUE else default
         return value is default or (type(value) in (str, int, float, tuple) and value == default)
 
-    def _adapted(self, ours: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def adapted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         extra = dict(zip(self.names[self.count :], args[self.count :], strict=False))
         if len(extra) < len(args) - self.count or not extra.keys().isdisjoint(kwargs):
             raise TypeError(f"{self.name}: too many arguments, or one given twice")
@@ -128,13 +118,15 @@ class Route:
         for key in [] if self.takes_any else [key for key in given if key not in self.keywords]:
             if not self._is_default(key, given.pop(key)):
                 raise Unsupported(f"its argument {key}= is not supported")
-        found = ours(*leading, **given)
+        found = self.ours(*leading, **given)
         return found if out is None else deliver(self.name, found, out)
 
-    def _in_numpy(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def in_numpy(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, out = self.function, kwargs.get("out")
         if function in (np.shares_memory, np.may_share_memory) and _are_apart(*args[:2]):
             return False
+        if not kwargs and (function in _READ_SHAPES or function in _READ_VALUES) and (arrays := peeked(args)):
+            return function(*arrays)
         if function in _READ_SHAPES:
             args, kwargs = tree_map(_outline, (args, kwargs))
         elif function in _READ_VALUES:
@@ -146,7 +138,7 @@ class Route:
 
 
 def _outline(x: Any) -> Any:
-    return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Tensor) else x
+    return np.ndarray(x.shape, x.dtype, _ONE_ELEMENT, 0, (0,) * x.ndim) if isinstance(x, Tensor) else x
 
 
 def _are_apart(*arrays: Any) -> bool:
@@ -159,16 +151,12 @@ def _untracked(x: Any) -> Any:
     return x.numpy() if isinstance(x, Tensor) and cell.is_tracked(x) else x
 
 
-class _Routes(dict[Any, Route]):
-    def __missing__(self, function: Any) -> Route:
-        return self.setdefault(function, Route(function, implementation(function)))
+_ROUTES: dict[Any, Route] = {}
 
 
-ROUTES = _Routes()
+def route_for(function: Any) -> Route:
+    """The route of one of NumPy's functions, made at its first use."""
+    return _ROUTES.get(function) or _ROUTES.setdefault(function, Route(function, implementation(function)))
 
 
-def array_function(self: Tensor, function: Any, types: Iterable[type], args: Any, kwargs: dict[str, Any]) -> Any:
-    for kind in types:
-        if kind is not Tensor and not issubclass(kind, (Tensor, np.ndarray)):
-            return NotImplemented
-    return ROUTES[function](args, kwargs)
+array_function = function_protocol(_ROUTES, route_for)

@@ -133,8 +133,11 @@ def _pair(positions: tuple[int, int], a: str, b: str, needed: str, lengths: dict
         nothing = _Arrangement(None, None)
         return _Step(positions, _arrange(a, first, lengths), _arrange(b, second, lengths), False, nothing), labels
     labels = batch + rows + columns
-    left, right = _arrange(a, [*batch, rows, inner], lengths), _arrange(b, [*batch, inner, columns], lengths)
-    shape = None if len(rows) == len(columns) == 1 else tuple(lengths[label] for label in labels)
+    # Outside a batch, an operand with only inner axes stays a vector.
+    left = _arrange(a, [*batch, rows, inner] if batch or rows else [inner], lengths)
+    right = _arrange(b, [*batch, inner, columns] if batch or columns else [inner], lengths)
+    fits = len(rows) == len(columns) == 1 or (not batch and len(rows) <= 1 and len(columns) <= 1)
+    shape = None if fits else tuple(lengths[label] for label in labels)
     return _Step(positions, left, right, True, _Arrangement(None, shape)), labels
 
 

@@ -178,7 +178,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
     if full:
         return found, residuals, rank, singular, rcond
     if is_at_hand(operand(rank)) and rank != count:
-        warnings.warn("polyfit: the fit is poorly conditioned", np.exceptions.RankWarning, stacklevel=4)
+        warnings.warn("polyfit: the fit is poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
     if not cov:
         return found
     covariance = np.linalg.inv(design.T @ design) / (norms[:, None] * norms)

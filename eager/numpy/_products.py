@@ -82,7 +82,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     last = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 3:
         return stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], last], axisc)
-    warnings.warn("NumPy has deprecated cross for vectors of 2 components; give 3", DeprecationWarning, stacklevel=4)
+    warnings.warn("NumPy has deprecated cross for vectors of 2 components; give 3", DeprecationWarning, stacklevel=2)
     if len(u) == len(v):
         return tensor(last)
     return stack([u[1] * v[2], -(u[0] * v[2]), last] if len(v) == 3 else [-(u[2] * v[1]), u[2] * v[0], last], axisc)

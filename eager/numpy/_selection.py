@@ -68,9 +68,7 @@ def tile(A: Any, reps: Any) -> Tensor:
     return rearranging.tile(A, reps)
 
 
-@implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    return rearranging.repeat(a, repeats, axis)
+implements(np.repeat)(rearranging.repeat)
 
 
 @implements(np.roll)

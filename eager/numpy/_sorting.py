@@ -157,9 +157,7 @@ def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     return searching.count_nonzero(a, axis, keepdims=keepdims)
 
 
-@implements(np.nonzero)
-def nonzero(a: Any) -> tuple[Tensor, ...]:
-    return searching.nonzero(a)
+implements(np.nonzero)(searching.nonzero)
 
 
 @implements(np.flatnonzero)

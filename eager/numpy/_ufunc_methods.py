@@ -33,6 +33,12 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.logical_and: reductions.all,
     np.logical_or: reductions.any,
 }
+# With no option but the axes, these reduce exactly as the functions do.
+_FUNCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
+    **{ufunc: _REDUCTIONS[ufunc] for ufunc in (np.maximum, np.minimum, np.logical_and, np.logical_or)},
+    np.add: reductions.sum,
+    np.multiply: reductions.prod,
+}
 _SCANS = {np.add: ordering.cumulative_sum, np.multiply: ordering.cumulative_prod}
 _ASSOCIATIVE = {
     *_REDUCTIONS,
@@ -85,7 +91,10 @@ def reduce(
     initial: Any = _NO_VALUE,
     where: Any = True,
 ) -> Tensor:
-    x, row, name = as_operand(array), UFUNCS[ufunc], f"np.{ufunc.__name__}.reduce"
+    x = as_operand(array)
+    if ufunc in _FUNCTIONS and dtype is None and initial is _NO_VALUE and where is True and x.ndim and x.size:
+        return _FUNCTIONS[ufunc](x, axis, keepdims=keepdims)
+    row, name = UFUNCS[ufunc], f"np.{ufunc.__name__}.reduce"
     given = initial is not _NO_VALUE and initial is not None
     mask = None if where is True else broadcast_to(mask_of(name, where), x.shape)
     checked = {"initial": 1 if given else initial, "where": True if mask is None else np.True_}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
+from eager._core.calls import ORDINARY, ufunc_protocol
 from eager._core.convert import as_tensor, operand
 from eager._core.dispatch import is_followed, recorder, thread_state
 from eager._core.functions import assign_with
@@ -17,8 +18,6 @@ from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of
 from eager.transforms.foreign import call_with_ndarrays
 
-# Types that have no say of their own in a ufunc.
-ORDINARY = frozenset({Tensor, np.ndarray, float, int, bool, complex, np.float64, np.float32, np.int64})
 _INHERITED = np.ndarray.__array_ufunc__
 
 
@@ -117,7 +116,7 @@ def _are_hidden_constants(inputs: Any) -> bool:
     return hidden and not any(map(cell.is_tracked, tensors))
 
 
-def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _any_call(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     for other in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
         if type(other) not in ORDINARY and _is_foreign(other):
             return NotImplemented
@@ -142,3 +141,6 @@ def _name(ufunc: np.ufunc, method: str) -> str:
     name = ufunc.__name__
     prefix = "np." if getattr(np, name, None) is ufunc else "scipy.special." if is_from_scipy(ufunc) else "the ufunc "
     return prefix + name + ("" if method == "__call__" else f".{method}")
+
+
+array_ufunc = ufunc_protocol(UFUNCS, _any_call)

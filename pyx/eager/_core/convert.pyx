@@ -2,15 +2,16 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 
 from eager._core.cell cimport new_root, new_view, read, root_of, share
 from eager._core.device cimport default_number, device_number, device_numbered
-from eager._core.dispatch cimport concrete
+from eager._core.dispatch cimport concrete, items
 from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
-from eager._core.layout cimport BOOL, DTYPES, FLOAT64, check_rank, is_complex, is_integer, itemsize, type_of
+from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, check_rank, is_complex, is_integer, itemsize, type_of
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
-from eager._core.value cimport WEAK, alias, from_number, is_contiguous, item_at
+from eager._core.value cimport WEAK, abstract, alias, allocate, from_number, is_contiguous, item_at
 from eager._kernels.concat cimport stack
 from eager._kernels.pointwise cimport cast, check_fits
 from eager._kernels.transfer cimport placed
@@ -57,9 +58,34 @@ cdef tuple frozen(object sequence, int depth):
     return tuple([frozen(item, depth + 1) if isinstance(item, (list, tuple)) else item for item in sequence])
 
 
+cdef Value from_numbers(object sequence, object dtype):
+    # A list or tuple of floats alone, or of ints alone that fit int64, in the dtype that holds them; otherwise None.
+    cdef Py_ssize_t length = len(sequence) if type(sequence) is list or type(sequence) is tuple else 0, i
+    cdef int overflow = 0
+    if length == 0 or not (type(sequence[0]) is float or type(sequence[0]) is int):
+        return None
+    cdef Value value = abstract(&length, 1, FLOAT64 if type(sequence[0]) is float else INT64)
+    if dtype is not None and dtype is not DTYPES[value.type]:
+        return None
+    allocate(value)
+    if len(sequence) != length:     # an allocation can run finalizers
+        return None
+    for i in range(length):
+        item = <object>items(sequence)[i]
+        if value.type == FLOAT64 and type(item) is float:
+            (<double*>value.data)[i] = item
+        elif value.type == INT64 and type(item) is int and not overflow:
+            (<long long*>value.data)[i] = PyLong_AsLongLongAndOverflow(item, &overflow)
+        else:
+            return None
+    return None if overflow else value
+
+
 cdef Value from_sequence(object sequence, object dtype, int depth):
+    cdef Value value = from_numbers(sequence, dtype)
+    if value is not None:
+        return value
     cdef list values = []
-    cdef Value value
     cdef int kind = contents(sequence, depth)
     if kind != TENSORS:
         return from_python(sequence if kind == NUMBERS else frozen(sequence, depth), dtype)

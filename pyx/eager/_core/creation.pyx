@@ -3,13 +3,13 @@
 from libc.stdint cimport int64_t
 
 from eager._core cimport dispatch
-from eager._core.cell cimport Cell, new_root, path_of, root_of
+from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport thread_state
-from eager._core.layout cimport INT64, MAX_DIMS, itemsize, parse_dims, type_of
-from eager._core.memory cimport copy_into
+from eager._core.layout cimport INT64, MAX_DIMS, axis_index, itemsize, parse_dims, type_of
+from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path
-from eager._core.value cimport LOOSE, Value, abstract, allocate, from_number, in_host_memory
+from eager._core.value cimport LOOSE, Value, abstract, alias, allocate, from_number, in_host_memory
 
 
 cdef enum:
@@ -63,3 +63,32 @@ def counted(start, stop, step, device):
     for i in range(length):
         numbers[i] = first + i * stride
     return new_root(value, False)
+
+
+def repeated(x, count, axis):
+    """``repeat`` of a plain tensor by one count."""
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int i
+    if not isinstance(x, Cell) or type(count) is not int or not 0 <= count < 1 << 20 or dispatch.observers:
+        return None
+    if not in_host_memory(root_of(<Cell>x).value):
+        return None
+    cdef Value value = read(<Cell>x)
+    if not in_host_memory(value) or value.role == LOOSE or not 0 < value.ndim < MAX_DIMS or value.size >> 40:
+        return None
+    cdef int last = value.ndim - 1 if axis is None else axis_index("repeat", axis, value.ndim)
+    # The copies lie along a new axis after `last`, which the result merges with it.
+    cdef Value copies = alias(value, value.ndim + 1, 0)
+    for i in range(value.ndim):
+        copies.dims[i + (i > last)], copies.strides[i + (i > last)] = value.dims[i], value.strides[i]
+        dims[i] = value.dims[i]
+    copies.dims[last + 1], copies.strides[last + 1], copies.size = count, 0, value.size * count
+    copies = packed_copy(copies, value.type)
+    dims[last] *= count
+    cdef Value result = alias(copies, 1 if axis is None else value.ndim, 0)
+    cdef Py_ssize_t stride = 1
+    for i in range(result.ndim - 1, -1, -1):
+        result.dims[i], result.strides[i] = copies.size if axis is None else dims[i], stride
+        stride *= max(result.dims[i], 1)
+    result.size = copies.size
+    return new_root(result, False)

@@ -5,15 +5,17 @@ from cpython.buffer cimport PyObject_GetBuffer
 from cpython.dict cimport PyDict_SetItem
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
+from libc.stdint cimport int64_t
 
+from eager._core cimport dispatch, storage
 from eager._core.cell cimport Cell, layout_in, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
-from eager._core.layout cimport DTYPES, is_inexact, is_integer, public_shape
-from eager._core.value cimport Value, item_at
+from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, is_inexact, is_integer, itemsize, public_shape
+from eager._core.value cimport HUGE, LOOSE, Value, abstract, allocate, in_host_memory, item_at
 from eager._core.views cimport permute, ravel, reshape, swap
 from eager._kernels.matmul cimport matmul
 from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
@@ -70,12 +72,46 @@ cdef object unary(int which, Cell x):
     return finished(apply1(primitive(which), read(x), KEEP_WEAK))
 
 
+cdef inline bint is_number(Value value) noexcept:
+    return value.ndim == 0 and in_host_memory(value) and value.role != LOOSE and value.type in (FLOAT64, INT64)
+
+
+cdef inline bint are_doubles(Value first, Value second) noexcept:
+    # Whether these are two numbers that meet as strong doubles, with nothing watching. Then C's operators will do.
+    return (
+        is_number(first) and is_number(second) and not (dispatch.observers or storage.rehearsals)
+        and ((first.type == FLOAT64 and not first.weak) or (second.type == FLOAT64 and not second.weak))
+        and first.weak != HUGE and second.weak != HUGE
+    )
+
+
+cdef inline double as_double(Value value) noexcept:
+    return (<double*>value.data)[0] if value.type == FLOAT64 else <double>(<int64_t*>value.data)[0]
+
+
+cdef Value of_doubles(int which, double a, double b):
+    cdef Value result = abstract(NULL, 0, FLOAT64 if which <= DIVIDE else BOOL)
+    allocate(result)
+    if which <= DIVIDE:
+        (<double*>result.data)[0] = (
+            a + b if which == ADD else a - b if which == SUBTRACT else a * b if which == MULTIPLY else a / b
+        )
+    else:
+        result.data[0] = (
+            a < b if which == LESS else a <= b if which == LESS_EQUAL else a == b if which == EQUAL
+            else a != b if which == NOT_EQUAL else a > b if which == GREATER else a >= b
+        )
+    return result
+
+
 cdef object binary(int which, object left, object right):
     if defers(right):
         return NotImplemented
     cdef Value first = side(left), second = side(right)
     if first is None or second is None:
         return NotImplemented
+    if (which <= DIVIDE or LESS <= which <= GREATER_EQUAL) and are_doubles(first, second):
+        return new_root(of_doubles(which, as_double(first), as_double(second)), True)
     return finished(apply_binary(primitive(which), first, second, KEEP_WEAK))
 
 
@@ -115,6 +151,22 @@ cdef object only_element(Value value, str action):
     if value.ndim:
         raise TypeError(f"{action} needs a 0-d tensor, not one of shape {value.shape}; index it or use item()")
     return item_at(value.data, value.type)
+
+
+cdef object item_in(Value value, tuple index):
+    # None unless the value is dense and the index is plainly one of its elements.
+    cdef Py_ssize_t offset = 0, position = 0, axis
+    cdef bint flat = len(index) == 1
+    if not in_host_memory(value) or not (flat or len(index) == value.ndim):
+        return None
+    for axis in range(len(index)):
+        if type(index[axis]) is not int or not 0 <= index[axis] < (value.size if flat else value.dims[axis]):
+            return None
+    position = index[0]
+    for axis in range(value.ndim - 1, -1, -1):
+        offset += (position % value.dims[axis] if flat else <Py_ssize_t>index[axis]) * value.strides[axis]
+        position //= value.dims[axis]
+    return item_at(value.data + offset * itemsize(value.type), value.type)
 
 
 @cython.no_gc
@@ -261,10 +313,13 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
             raise TypeError(f"only a 0-d integer tensor is an index, not {self.dtype} of shape {self.shape}")
         return only_element(concrete(read(self)), "an index")
 
+    @cython.embedsignature(False)   # Cython writes no signature that has a star
     def item(self, *index):
-        """The only element, or the one at a flat or full index, as a Python number. No gradient flows through it."""
+        """item($self, /, *index)\n--\n
+        The only element, or the one at a flat or full index, as a Python number. No gradient flows through it."""
         if index:
-            return self._element(*index).item()
+            found = item_in(read(self), index) if in_host_memory(root_of(self).value) else None
+            return self._element(*index).item() if found is None else found
         cdef Value value = concrete(read(self))
         if value.size != 1:
             raise ValueError(f"item: a tensor of shape {value.shape} is not one element")
