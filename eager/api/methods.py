@@ -1,10 +1,8 @@
 """The methods of Tensor that an ndarray lacks, and Python's protocols. ``numpy_methods.py`` has ndarray's."""
 
 import copy
-import copyreg
 import math
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +11,12 @@ from numpy.typing import NDArray
 from eager._core import cell
 from eager._core.convert import hold, operand
 from eager._core.device import device_number
-from eager._core.dispatch import concrete, plain
+from eager._core.dispatch import concrete
 from eager._core.host import peek
 from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.transfer import on_device
-from eager.api import arithmetic, printing
+from eager.api import arithmetic, pickling, printing
 
 
 def numpy(self: Tensor) -> NDArray[Any]:
@@ -112,50 +110,6 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     return twin
 
 
-def _sharding(self: Tensor) -> Any:
-    # In plain numbers and strings, so that it can be read where the mesh cannot exist.
-    layout = cell.layout_in(self)
-    return layout and (layout.mesh.mesh.tolist(), layout.mesh.dim_names, list(layout.splits))
-
-
-def _resharded(x: Tensor, ranks: Any, names: list[str], splits: list[Any]) -> Tensor:
-    from eager.distributed import ProcessMesh, reshard
-    from eager.distributed.layout import Layout
-
-    mesh = ProcessMesh(ranks, names)
-    return reshard(x, mesh, Layout(mesh, tuple(splits)).placements(x.ndim))
-
-
-def _restored(data: Any, device: str = "cpu", sharding: Any = None) -> Tensor:
-    x = Tensor(data, device="cpu")
-    try:
-        x = x if sharding is None else _resharded(x, *sharding)
-    except ValueError as error:
-        warnings.warn(f"a sharded tensor was loaded whole: {error}", RuntimeWarning, stacklevel=3)
-    try:
-        return to_device(x, device)
-    except (RuntimeError, ValueError, TypeError) as error:
-        warnings.warn(f"a tensor from {device} was loaded on the CPU: {error}", RuntimeWarning, stacklevel=3)
-        return x
-
-
-def _reduce(self: Tensor) -> tuple[Any, ...]:
-    # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
-    if cell.is_scalar(self):
-        return operator.getitem, (hold(operand(self)), ())
-    data = peek(plain(operand(self), "pickling")).copy()
-    state = (data, getattr(self, "__dict__", None), str(self.device), _sharding(self))
-    return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
-
-
-def _setstate(self: Tensor, state: Any) -> None:
-    if isinstance(state, tuple):
-        data, state, *place = state
-        Tensor.__init__(self, _restored(data, *place))
-    if state:
-        self.__dict__.update(state)
-
-
 _ATTRIBUTES: dict[str, Any] = {
     **{f.__name__: f for f in (is_dist, local_value, numpy, to_device, tolist)},
     "asnumpy": numpy,
@@ -167,8 +121,8 @@ _ATTRIBUTES: dict[str, Any] = {
     **{f"__{f.__name__}__": _to_integer(f) for f in (math.ceil, math.floor, math.trunc)},
     "__copy__": _copy,
     "__deepcopy__": _deepcopy,
-    "__reduce__": _reduce,
-    "__setstate__": _setstate,
+    "__reduce__": pickling.reduce,
+    "__setstate__": pickling.set_state,
 }
 
 for _name, _attribute in _ATTRIBUTES.items():
