@@ -61,6 +61,14 @@ def test_argsort_is_stable_when_keys_differ_only_in_their_last_bits():
         assert_same(eager.argsort(a), a.argsort(stable=True))
 
 
+@pytest.mark.parametrize("dtype", DTYPES[1:9])
+def test_integers_in_a_narrow_range_sort_at_either_end_of_their_dtype(dtype):
+    steps = np.random.default_rng(0).integers(0, 100, 600, dtype)
+    for a in (np.iinfo(dtype).min + steps, np.iinfo(dtype).max - steps):
+        assert_same(eager.sort(a), np.sort(a))
+        assert_same(eager.argsort(a), a.argsort(stable=True))
+
+
 def test_work_that_is_split_between_threads_matches_numpy():
     a = np.random.default_rng(0).integers(-9, 9, (530, 1030)).astype("f4")
     mask = a > 3
@@ -129,7 +137,7 @@ def test_gradient_kernels_agree_with_forward_mode_at_zeros_and_ties(name, dtype)
     rng = np.random.default_rng(0)
     a = rng.choice([0, 1, -1, 1.25, 0.75], (9, 2, 20), p=[0.02, 0.38, 0.2, 0.2, 0.2]).astype(dtype)
     axes = [None, 0, 1, 2, *([(0, 2), (1, 2), ()] if name in ("prod", "max") else [])]
-    for (x, _), axis in itertools.product(pairs(a), axes):
+    for (x, _), axis in itertools.product([*pairs(a), pairs(a[..., :3].copy())[0]], axes):
         f = lambda x: RULES[name](x, axis)  # noqa: B023, E731
         y, pull = eager.vjp(f, x)
         tangent, cotangents = rng.standard_normal(x.shape).astype(dtype), rng.random((2, *y.shape)).astype(dtype)
@@ -140,6 +148,21 @@ def test_gradient_kernels_agree_with_forward_mode_at_zeros_and_ties(name, dtype)
         assert abs(terms.sum() - (slope * cotangents[0]).sum()) <= 50 * np.finfo(dtype).eps * abs(terms).sum()
 
 
+@pytest.mark.parametrize("shape", [(1, 4), (9, 4)])
+def test_zero_beats_infinity_in_the_gradient_of_a_product(shape):
+    x = eager.array(np.broadcast_to([2.0, np.inf, 3.0, 5.0], shape))
+    assert eager.grad(lambda x: x.cumprod(1)[:, 0].sum())(x).tolist() == [[1, 0, 0, 0]] * shape[0]
+
+
 @pytest.mark.parametrize("name", ["prod", "cumprod"])
 def test_products_have_exact_second_derivatives_at_zeros(name):
     check_grads(lambda x: RULES[name](x, 1), (eager.array([[2.0, 0.0, 3.0, 0.0, 0.5], [1, 2, 0, 3, -1]]),), order=2)
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0), (1, 1), ()])
+@pytest.mark.parametrize("name", ["prod", "cumprod", "sort"])
+def test_gradients_of_empty_and_single_elements(name, shape):
+    x = eager.ones(shape)
+    gradient, curvature = eager.jvp(eager.grad(lambda x: RULES[name](x, None).sum()), (x,), (x,))
+    assert_same(gradient, np.ones(shape))
+    assert_same(curvature, np.zeros(shape))

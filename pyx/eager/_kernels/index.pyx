@@ -7,7 +7,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memchr
+from libc.string cimport memchr, memcpy
 
 from eager._core cimport dispatch
 from eager._core.device cimport backend
@@ -36,6 +36,9 @@ ctypedef fused real:
 
 cdef enum:
     READ, WRITE, ADD
+
+cdef enum:
+    SHORT_ROW = 32
 
 cdef struct Bounds:
     Py_ssize_t count, length, step
@@ -109,10 +112,16 @@ cdef inline void move_words(word* other, int mode, Axis axis, char* offsets, cha
 
 
 cdef inline void add_reals(real* other, Axis axis, char* offsets, char* base) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(axis.length):
+    cdef Py_ssize_t _i
+    for _i in range(axis.length):
         (<real*>(base + (<int64_t*>offsets)[0]))[0] += other[0]
         offsets, base, other = offsets + axis.offsets, base + axis.base, <real*>(<char*>other + axis.other)
+
+
+cdef inline void add_row(real* total, real* terms, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(length):
+        total[i] += terms[i]
 
 
 cdef void add_run(Move* move, Axis axis, char* offsets, char* base, char* other) noexcept nogil:
@@ -156,10 +165,34 @@ cdef void move_run(Move* move, Axis axis, char* offsets, char* base, char* other
         move_words(<Pair*>other, move.mode, axis, offsets, base)
 
 
+cdef bint move_rows(Move* move, Axis axis, Axis row, char* offsets, char* base, char* other) noexcept nogil:
+    # Whole rows, as in a table of embeddings, without a round of dispatch for each. False if they are not such.
+    cdef Py_ssize_t size = itemsize(move.type), i
+    cdef int mode = move.mode, type = move.type
+    cdef char* place
+    if row.offsets or row.base != size or row.other != size:
+        return False
+    if mode == ADD and (row.length > SHORT_ROW or type not in (FLOAT32, FLOAT64)):
+        return False
+    for i in range(axis.length):
+        place = base + i * axis.base + (<int64_t*>(offsets + i * axis.offsets))[0]
+        if mode == READ:
+            memcpy(other + i * axis.other, place, row.length * size)
+        elif mode == WRITE:
+            memcpy(place, other + i * axis.other, row.length * size)
+        elif type == FLOAT32:
+            add_row(<float*>place, <float*>(other + i * axis.other), row.length)
+        else:
+            add_row(<double*>place, <double*>(other + i * axis.other), row.length)
+    return True
+
+
 cdef void move_axes(Move* move, int depth, Axis axis, char* offsets, char* base, char* other) noexcept nogil:
     cdef Py_ssize_t i
     if depth == move.ndim - 1:
         move_run(move, axis, offsets, base, other)
+        return
+    if depth == move.ndim - 2 and move_rows(move, axis, move.axes[depth + 1], offsets, base, other):
         return
     for i in range(axis.length):
         move_axes(

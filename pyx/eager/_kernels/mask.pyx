@@ -11,7 +11,7 @@ from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport WORTH_RELEASING
 from eager._core.layout cimport BOOL, INT64, MAX_DIMS, is_complex, is_inexact, itemsize
-from eager._core.loops cimport Pair, cloned_void, word
+from eager._core.loops cimport Pair, cloned_void, copy_tile, word
 from eager._core.memory cimport duplicate, overlaps, packed_copy
 from eager._core.path cimport Path
 from eager._core.pool cimport MAX_CHUNKS, Job, chunk_start, chunks_for, parallel_for
@@ -30,7 +30,8 @@ cdef enum:
     COUNT, READ, WRITE, LOCATE
 
 cdef enum:
-    BLOCK = 1024
+    BLOCK = 256
+    COUNTED_BLOCK = 1 << 15
 
 cdef struct Axis:
     Py_ssize_t length, flags, array     # the length, then two byte strides
@@ -99,9 +100,14 @@ cdef inline Py_ssize_t find_block(char* flags, Py_ssize_t step, Py_ssize_t count
     cdef uint64_t eight
     while step == 1 and done + 8 <= count:
         memcpy(&eight, flags + done, 8)
-        for i in range(8 if eight else 0):
-            places[found] = done + i
-            found += flags[done + i] != 0
+        if eight == 0x0101010101010101ULL:
+            for i in range(8):
+                places[found + i] = done + i
+            found += 8
+        elif eight:
+            for i in range(8):
+                places[found] = done + i
+                found += flags[done + i] != 0
         done += 8
     for i in range(done, count):
         places[found] = i
@@ -144,11 +150,31 @@ cdef inline void use_block(
         move_block(<Pair*>packed, walk, array, places, count)
 
 
+cdef inline Py_ssize_t select_block(
+    Walk* walk, Py_ssize_t* position, char* flags, char* array, Py_ssize_t count, Py_ssize_t done, Py_ssize_t room
+) noexcept nogil:
+    # `room` holds even if NumPy has changed a shared mask since it was counted.
+    cdef char* packed = walk.packed[0] + done * walk.step
+    cdef Py_ssize_t step = walk.axes[0].array, found = 0
+    cdef uint16_t places[BLOCK]
+    if count == BLOCK and walk.axes[0].flags == 1:
+        count_block(BOOL, flags, 1, count, &found)
+        if found == 0:
+            return 0
+    if found == count <= room and walk.mode == READ:
+        copy_tile(packed, 0, walk.step, array, 0, step, 1, count, walk.item)
+    elif found == count <= room and walk.mode == WRITE:
+        copy_tile(array, 0, step, packed, 0, walk.step, 1, count, walk.item)
+    else:
+        found = min(find_block(flags, walk.axes[0].flags, count, places), room)
+        use_block(walk, position, array, places, found, done)
+    return found
+
+
 cdef int walk_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
     cdef Walk* walk = <Walk*>context
-    cdef Py_ssize_t first = 0, left = walk.size, done = 0, count, found
+    cdef Py_ssize_t first = 0, left = walk.size, done = 0, count
     cdef Py_ssize_t position[MAX_DIMS + 1]
-    cdef uint16_t places[BLOCK]
     cdef char* flags = walk.flags
     cdef char* array = walk.array
     cdef int axis
@@ -163,14 +189,11 @@ cdef int walk_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
     if walk.mode != COUNT:
         done = walk.starts[chunk]
     while left:
-        count = min(left, walk.axes[0].length - position[0], BLOCK)
+        count = min(left, walk.axes[0].length - position[0], COUNTED_BLOCK if walk.mode == COUNT else BLOCK)
         if walk.mode == COUNT:
             count_block(walk.flag_type, flags, walk.axes[0].flags, count, &done)
         else:
-            # NumPy may have changed a shared mask since it was counted.
-            found = min(find_block(flags, walk.axes[0].flags, count, places), walk.starts[chunk + 1] - done)
-            use_block(walk, position, array, places, found, done)
-            done += found
+            done += select_block(walk, position, flags, array, count, done, walk.starts[chunk + 1] - done)
         left -= count
         axis = 0
         while left:

@@ -8,7 +8,7 @@ from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply1, as_list, expect
 from eager._core.host cimport borrow
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, axis_index, is_complex,
+    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, axis_index, is_complex,
     is_inexact, itemsize, type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, new_loop, ufunc_loop
@@ -41,6 +41,7 @@ ctypedef fused real:
 ctypedef fused ordered:
     float
     double
+    uint8_t
     int32_t
     int64_t
 
@@ -332,8 +333,10 @@ cdef inline void search_for(Panel* panel, bint largest) noexcept nogil:
         search_typed(<float*>panel.corner[0], panel, largest)
     elif panel.lines.type == INT64:
         search_typed(<int64_t*>panel.corner[0], panel, largest)
-    else:
+    elif panel.lines.type == INT32:
         search_typed(<int32_t*>panel.corner[0], panel, largest)
+    else:
+        search_typed(<uint8_t*>panel.corner[0], panel, largest)
 
 
 cdef cloned_void search_panel(Panel* panel) noexcept nogil:
@@ -414,7 +417,7 @@ cdef class ArgReduction(Primitive):
         cdef Py_ssize_t size = itemsize(source.type)
         lines.abreast = lines.across[0].steps[0] == size and lines.across[0].length >= FEW_LINES
         lines.kernel, lines.type, lines.option = <PanelKernel>search_panel, source.type, self.largest
-        cdef bint typed = source.type in (FLOAT32, FLOAT64, INT32, INT64)
+        cdef bint typed = source.type in (FLOAT32, FLOAT64, INT32, INT64, UINT8, BOOL)
         if not typed or not (lines.abreast or lines.along.length < SHORT_LINE):
             lines.kernel, lines.function = search_with_numpy, eager_search(DTYPES[source.type], self.largest)
             lines.scratch = 0 if lines.along.steps[0] == size else lines.along.length * size

@@ -1,5 +1,7 @@
 """Running totals, and the first derivatives of products and extremes, which also go line by line."""
 
+from libc.limits cimport INT_MAX
+
 from eager._core.cell cimport new_root
 from eager._core.convert cimport fitted, operand
 from eager._core.dispatch cimport Primitive, apply1, expect
@@ -183,45 +185,54 @@ cdef inline bint pull_product_line(
     return before - before == after - after
 
 
-cdef inline void pull_products(real* out, Panel* panel) noexcept nogil:
+cdef inline void pull_product_lines(real* out, Panel* panel) noexcept nogil:
     cdef Lines* lines = panel.lines
-    cdef Py_ssize_t step = lines.across[0].steps[<int>COTANGENT], width = panel.width, i, j
+    cdef Py_ssize_t j
     cdef bint finite
-    cdef real carried[PANEL]
     cdef real* x
-    cdef real* cotangent = <real*>row_of(panel, COTANGENT, 0)
-    if not lines.abreast:
-        for j in range(width):
-            out, x = <real*>line_of(panel, OUT, j), <real*>line_of(panel, X, j)
-            cotangent = <real*>line_of(panel, COTANGENT, j)
-            if lines.option:
-                finite = pull_product_line(out, x, cotangent, lines, True, False)
-            else:
-                finite = pull_product_line(out, x, cotangent, lines, False, False)
-            if not finite:
-                pull_product_line(out, x, cotangent, lines, lines.option, True)
-        return
+    cdef real* cotangent
+    for j in range(panel.width):
+        out, x = <real*>line_of(panel, OUT, j), <real*>line_of(panel, X, j)
+        cotangent = <real*>line_of(panel, COTANGENT, j)
+        if lines.option:
+            finite = pull_product_line(out, x, cotangent, lines, True, False)
+        else:
+            finite = pull_product_line(out, x, cotangent, lines, False, False)
+        if not finite:
+            pull_product_line(out, x, cotangent, lines, lines.option, True)
+
+
+cdef inline void copy_row(real* target, Panel* panel, int operand, Py_ssize_t position) noexcept nogil:
+    copy_tile(
+        <char*>target, 0, sizeof(real), row_of(panel, operand, position), 0, panel.lines.across[0].steps[operand], 1,
+        panel.width, sizeof(real),
+    )
+
+
+cdef inline void pull_products_abreast(real* out, Panel* panel, Py_ssize_t gap) noexcept nogil:
+    # `gap` is the distance between neighbouring lines, in `x` and in the result.
+    cdef Py_ssize_t length = panel.lines.along.length, width = panel.width, i, j
+    cdef bint cumulative = panel.lines.option
+    cdef real carried[PANEL]
+    cdef real terms[PANEL]
+    cdef real* x
     for j in range(width):
         carried[j] = 1
-    for i in range(lines.along.length):
+    for i in range(length):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         for j in range(width):
-            out[j] = carried[j]
-            carried[j] *= x[j]
-    for j in range(width):
-        carried[j] = 0 if lines.option else element(cotangent, step, j)
-    for i in range(lines.along.length - 1, -1, -1):
+            out[j * gap] = carried[j]
+            carried[j] *= x[j * gap]
+    copy_row(&carried[0], panel, COTANGENT, length - 1)
+    for i in range(length - 1, -1, -1):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
-        cotangent = <real*>row_of(panel, COTANGENT, i)
-        if lines.option and step == sizeof(real):
-            for j in range(width):
-                carried[j] += cotangent[j]
-        elif lines.option:
-            for j in range(width):
-                carried[j] += element(cotangent, step, j)
         for j in range(width):
-            out[j] = scaled(out[j], carried[j])
-            carried[j] = scaled(carried[j], x[j])
+            out[j * gap] = scaled(out[j * gap], carried[j])
+            carried[j] = scaled(carried[j], x[j * gap])
+        if cumulative and i:
+            copy_row(&terms[0], panel, COTANGENT, i - 1)
+            for j in range(width):
+                carried[j] += terms[j]
 
 
 cdef inline bint wins(real x, real extreme) noexcept nogil:
@@ -239,49 +250,69 @@ cdef inline void share_line(
         out[i * out_step] = cotangent if wins(x[i * step], extreme) else <real>0
 
 
-cdef inline void pull_extremes(real* out, Panel* panel) noexcept nogil:
-    cdef Lines* lines = panel.lines
-    cdef Py_ssize_t size = sizeof(real), length = lines.along.length, width = panel.width, i, j
-    cdef Py_ssize_t out_step = lines.along.steps[0] // size, step = lines.along.steps[<int>X] // size
-    cdef Py_ssize_t winners[PANEL]
+cdef inline void pull_extreme_lines(real* out, Panel* panel) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(real), length = panel.lines.along.length, j
+    cdef Py_ssize_t out_step = panel.lines.along.steps[0] // size, step = panel.lines.along.steps[<int>X] // size
+    cdef real cotangent, extreme
+    for j in range(panel.width):
+        out = <real*>line_of(panel, OUT, j)
+        cotangent, extreme = (<real*>line_of(panel, COTANGENT, j))[0], (<real*>line_of(panel, EXTREME, j))[0]
+        if out_step == step == 1:
+            share_line(out, 1, <real*>line_of(panel, X, j), 1, length, cotangent, extreme)
+        else:
+            share_line(out, out_step, <real*>line_of(panel, X, j), step, length, cotangent, extreme)
+
+
+cdef inline void pull_extremes_abreast(real* out, Panel* panel, Py_ssize_t gap) noexcept nogil:
+    cdef Py_ssize_t length = panel.lines.along.length, width = panel.width, i, j
+    cdef int winners[PANEL]
     cdef real extremes[PANEL]
     cdef real shares[PANEL]
     cdef real* x
+    copy_row(&shares[0], panel, COTANGENT, 0)
+    copy_row(&extremes[0], panel, EXTREME, 0)
     for j in range(width):
-        shares[j], extremes[j] = (<real*>line_of(panel, COTANGENT, j))[0], (<real*>line_of(panel, EXTREME, j))[0]
         winners[j] = 0
-    if not lines.abreast:
-        for j in range(width):
-            out, x = <real*>line_of(panel, OUT, j), <real*>line_of(panel, X, j)
-            if out_step == step == 1:
-                share_line(out, 1, x, 1, length, shares[j], extremes[j])
-            else:
-                share_line(out, out_step, x, step, length, shares[j], extremes[j])
-        return
     for i in range(length):
         x = <real*>row_of(panel, X, i)
         for j in range(width):
-            winners[j] += wins(x[j], extremes[j])
+            winners[j] += wins(x[j * gap], extremes[j])
     for j in range(width):
         shares[j] /= winners[j]
     for i in range(length):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         for j in range(width):
-            out[j] = shares[j] if wins(x[j], extremes[j]) else <real>0
+            out[j * gap] = shares[j] if wins(x[j * gap], extremes[j]) else <real>0
+
+
+cdef inline void pull_panel(real* _type, Panel* panel, bint extreme) noexcept nogil:
+    cdef Py_ssize_t gap = panel.lines.across[0].steps[0] // <Py_ssize_t>sizeof(real)
+    if extreme and not panel.lines.abreast:
+        pull_extreme_lines(_type, panel)
+    elif extreme and gap == 1:
+        pull_extremes_abreast(_type, panel, 1)
+    elif extreme:
+        pull_extremes_abreast(_type, panel, gap)
+    elif not panel.lines.abreast:
+        pull_product_lines(_type, panel)
+    elif gap == 1:
+        pull_products_abreast(_type, panel, 1)
+    else:
+        pull_products_abreast(_type, panel, gap)
 
 
 cdef cloned_void product_panel(Panel* panel) noexcept nogil:
     if panel.lines.type == FLOAT32:
-        pull_products(<float*>NULL, panel)
+        pull_panel(<float*>NULL, panel, False)
     else:
-        pull_products(<double*>NULL, panel)
+        pull_panel(<double*>NULL, panel, False)
 
 
 cdef cloned_void extreme_panel(Panel* panel) noexcept nogil:
     if panel.lines.type == FLOAT32:
-        pull_extremes(<float*>NULL, panel)
+        pull_panel(<float*>NULL, panel, True)
     else:
-        pull_extremes(<double*>NULL, panel)
+        pull_panel(<double*>NULL, panel, True)
 
 
 cdef class LineGradient(Primitive):
@@ -332,6 +363,8 @@ cdef class LineGradient(Primitive):
         for i in range(result.ndim):
             order[i] = i if i < lead else order[i] + lead
         allocate_ordered(result, order)
+        if result.size == 0:
+            return result
         places[0] = <PyObject*>result
         for i in range(count):
             places[1 + i] = operands[i]
@@ -348,7 +381,8 @@ cdef class LineGradient(Primitive):
                 places[1 + i] = <PyObject*>firsts[i - 1]
             if self.cumulative or not find_lines(&lines, places, count + 1, result, axes, order):
                 raise ValueError(f"{self.name} runs along one axis")
-        lines.abreast &= lines.across[0].steps[0] == lines.across[0].steps[1] == itemsize(result.type)
+        lines.abreast |= lines.along.length < FEW_LINES <= lines.across[0].length
+        lines.abreast &= lines.across[0].steps[0] == lines.across[0].steps[1] and lines.along.length <= INT_MAX
         lines.kernel = <PanelKernel>extreme_panel if self.extreme else <PanelKernel>product_panel
         lines.type, lines.option = result.type, self.cumulative
         walk_lines(&lines, places, 3)

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport calloc
 from libc.string cimport memset
 
 from eager._core.cell cimport new_root
@@ -9,7 +10,7 @@ from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, apply1, expect
 from eager._core.layout cimport (
     BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, axis_index,
-    is_complex, itemsize,
+    is_complex, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, copy_tile
 from eager._core.value cimport abstract, allocate_ordered, stride_order
@@ -54,6 +55,7 @@ cdef enum:
 
 cdef enum:
     SHORT_RUN = 8       # insertion is quickest up to here
+    WORTH_COUNTING = 256
     BUCKETS = 1024
 
 
@@ -85,7 +87,45 @@ cdef inline void restore_zeros(float_bits* ordered, char* x, Py_ssize_t step, Py
             low += 1
 
 
-cdef void sort_panel(Panel* panel) noexcept nogil:
+cdef inline bint count_out(integer* x, Py_ssize_t length) noexcept nogil:
+    cdef integer low = x[0], high = x[0]
+    cdef Py_ssize_t done = 0, number, i
+    for i in range(length):
+        low, high = min(low, x[i]), max(high, x[i])
+    cdef uint64_t span = <uint64_t>high - <uint64_t>low
+    cdef Py_ssize_t* counts = <Py_ssize_t*>calloc(span + 1, 8) if span < <uint64_t>min(length // 2, 1 << 16) else NULL
+    if counts == NULL:
+        return False
+    for i in range(length):
+        counts[<uint64_t>x[i] - <uint64_t>low] += 1
+    for number in range(<Py_ssize_t>span + 1):
+        for i in range(done, done + counts[number]):
+            x[i] = <integer>(low + number)
+        done += counts[number]
+    free(counts)
+    return True
+
+
+cdef inline bint sort_by_counting(int type, char* x, Py_ssize_t length) noexcept nogil:
+    # False if the integers span too wide a range for that.
+    if type == INT64:
+        return count_out(<int64_t*>x, length)
+    if type == INT32:
+        return count_out(<int32_t*>x, length)
+    if type == INT16:
+        return count_out(<int16_t*>x, length)
+    if type == INT8:
+        return count_out(<int8_t*>x, length)
+    if type == UINT64:
+        return count_out(<uint64_t*>x, length)
+    if type == UINT32:
+        return count_out(<uint32_t*>x, length)
+    if type == UINT16:
+        return count_out(<uint16_t*>x, length)
+    return count_out(<uint8_t*>x, length)
+
+
+cdef cloned_void sort_panel(Panel* panel) noexcept nogil:
     cdef Lines* lines = panel.lines
     cdef Py_ssize_t size = itemsize(lines.type), step = lines.along.steps[<int>X], length = lines.along.length, i
     cdef char* out
@@ -93,6 +133,8 @@ cdef void sort_panel(Panel* panel) noexcept nogil:
     for i in range(panel.width):
         out, x = line_of(panel, OUT, i), line_of(panel, X, i)
         copy_tile(out, 0, size, x, 0, step, 1, length, size)
+        if not is_inexact(lines.type) and length >= WORTH_COUNTING and sort_by_counting(lines.type, out, length):
+            continue
         panel.failed |= (<SortRoutine>lines.function)(out, length, NULL) < 0
         if lines.type == FLOAT64:
             restore_zeros(<uint64_t*>out, x, step, length)
@@ -275,7 +317,8 @@ cdef class Sorting(Primitive):
         find_lines(&lines, places, 2, x, axes, order)
         lines.type = x.type
         if not self.positions:
-            lines.kernel, lines.function = sort_panel, eager_sort_routine(DTYPES[x.type], is_complex(x.type))
+            lines.kernel = <PanelKernel>sort_panel
+            lines.function = eager_sort_routine(DTYPES[x.type], is_complex(x.type))
         else:
             lines.kernel, lines.scratch = <PanelKernel>order_panel, lines.along.length * max(itemsize(x.type), 8)
             lines.function = (
