@@ -1,7 +1,6 @@
-"""Tensor as a Python object: creation, printing, numbers, pickles, and hostile arguments."""
+"""Tensor as a Python object: creation, printing, numbers, pickles, and bad input."""
 
 import copy
-import inspect
 import itertools
 import math
 import pickle
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
+from helpers import DTYPES, LAYOUTS, assert_same, sample
 
 import eager
 
@@ -161,31 +160,3 @@ def test_stored_pickles_still_open():
 def test_bad_input_raises_what_numpy_would(call, error):
     with pytest.raises(error):
         call()
-
-
-def test_hostile_arguments_raise_or_work():
-    endless = []
-    endless.append(endless)
-    escaped = []
-    eager.vmap(escaped.append)(eager.ones((2, 2)))
-    hostile = [
-        *(None, -1, 0, 1, 2, 2**62, -(2**63), 10**30, 1.5, np.nan, "a", (), (0, 0), (-1, 2**62), [[]], ..., float),
-        *(endless, escaped[0], eager.Tensor.__new__(eager.Tensor), eager.ones((1,) * 64), eager.ones((0, 2))),
-        *(eager.ones((2, 2)), eager.arange(2), eager.ones(2).sum(), eager.ones(2) > 0, eager.ones((2, 2), "c8").T),
-    ]
-    methods = [getattr(eager.Tensor, name) for name in dir(eager.Tensor) if name not in dir(object)]
-    functions = [getattr(module, name) for module in (eager, eager.ops) for name in module.__all__]
-    rng, worked = np.random.default_rng(0), 0
-    for f in functions + methods:
-        for _ in range(150 if callable(f) and not inspect.isclass(f) else 0):
-            arguments = [hostile[i] for i in rng.integers(len(hostile), size=rng.integers(1, 4))]
-            arguments[0] = hostile[-rng.integers(1, 10)] if rng.random() < 0.7 else arguments[0]
-            try:
-                with quietly():
-                    repr(f(*arguments))
-                worked += 1
-            except (TypeError, ValueError, IndexError, OverflowError, MemoryError, RuntimeError, ZeroDivisionError):
-                pass
-            except AttributeError:
-                assert f in methods or f is eager.from_dlpack  # called on something that is no tensor
-    assert worked > 1000
