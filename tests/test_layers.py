@@ -225,3 +225,16 @@ def test_a_loss_of_ndarrays_can_be_weighted_on_a_device():
     x, weight = inputs([ROWS])[0].astype("f4"), eager.full((), 2, "f4", device=DEVICE)
     found = eager.grad(lambda x: ops.cross_entropy(x, LABELS).to_device(DEVICE) * weight)(x)
     assert_allclose(found, 2 * eager.grad(ops.cross_entropy)(x, LABELS))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8"])
+def test_small_integers_do_not_wrap_around_in_activations_and_losses(dtype):
+    x, target = np.array([[1, 100, 128], [20, 0, 127]]).astype(dtype)
+    for f in (ops.sigmoid, ops.silu):
+        assert_allclose(f(x), f(x.astype(float)))
+    for loss in (ops.mse_loss, ops.l1_loss, ops.smooth_l1_loss):
+        assert_allclose(loss(x, target), loss(x.astype(float), target.astype(float)))
+
+
+def test_a_softmax_over_no_classes_is_empty():
+    assert ops.softmax(eager.ones((2, 0))).shape == ops.log_softmax(eager.ones((2, 0))).shape == (2, 0)

@@ -35,7 +35,8 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 
 def sigmoid(x: Any) -> Tensor:
     """``1 / (1 + exp(-x))``."""
-    return 1 / (1 + exp(-as_tensor(x)))
+    x = as_tensor(x)
+    return 1 / (1 + exp(-1.0 * x if x.dtype.kind in "biu" else -x))  # negating an integer can wrap around
 
 
 def silu(x: Any) -> Tensor:
@@ -60,6 +61,8 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
 
 def shifted(x: Tensor, axis: int) -> Tensor:
     """``x`` less its maximum, which changes no softmax and keeps ``exp`` from overflowing."""
+    if not x.size:
+        return x
     top: Tensor = stop_gradient(x).max(axis, keepdims=True)
     return x - top
 

@@ -28,6 +28,8 @@ def _paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
     x, target = as_operand(x), as_operand(target)
     if x.shape != target.shape:  # broadcasting (n, 1) against (n,) would quietly compare every pair
         raise ValueError(f"{operation}: the input has shape {x.shape}, but the target has shape {target.shape}")
+    if (x.dtype.kind in "bu" or x.dtype.char in "bh") and target.dtype.kind not in "fc":
+        x = x.astype(np.float64)  # a difference of small or unsigned integers, such as pixels, would wrap around
     return x, target if target.dtype.kind in "fc" else target.astype(x.dtype)
 
 
