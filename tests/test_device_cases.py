@@ -6,11 +6,15 @@ import test_gradients
 import test_graph
 import test_indexing
 import test_lrn
+import test_plans
 import test_vmap
 import test_writes
 from devices import DEVICE, OTHER_VARIANT
+from graphs import modes
 from helpers import LAYOUTS, sample
 from operations import lrn_formula
+from programs import EXACT, generate
+from test_programs import check_bits
 
 import eager
 from eager.ops import lrn, lrn_grad
@@ -21,9 +25,9 @@ from eager.testing import assert_allclose
 ABOUT_THE_CPU = """shared_memory read_only_memory through_numpy shared_with_numpy no_python_call million snapshot
 no_temporary buffers_are_reused"""
 # These build too many programs, or pass only ndarrays. Shorter forms follow.
-REPLACED = "random_programs caches_are_bounded long_region kernels_match large_selections"
+REPLACED = "caches_are_bounded long_region kernels_match large_selections"
 
-for module in (test_lrn, test_writes, test_indexing, test_graph, test_gradients, test_vmap):
+for module in (test_lrn, test_writes, test_indexing, test_graph, test_plans, test_gradients, test_vmap):
     for name, test in vars(module).items():
         if name.lower().startswith("test") and not any(word in name for word in f"{ABOUT_THE_CPU} {REPLACED}".split()):
             globals()[f"{name}_{module.__name__.removeprefix('test_')}"] = test
@@ -65,11 +69,7 @@ def test_the_lrn_kernels_match_the_formula_on_any_axis_and_exponent(device, dtyp
             assert_allclose(lrn_grad(dy, layout(x), *options, axis=axis), test_lrn.gradient_formula(dy, x, *flat))
 
 
-@test_graph.modes
+@modes
 def test_random_programs_give_the_same_bits_with_and_without_fusion(mode, full):
     for seed in range(40 if full else 2):
-        program = test_graph.random_program(seed)
-        found, expected = ([eager.array(sample((40, 40), "f4", k)) for k in range(2)] for _ in range(2))
-        found += mode(program)(*found)
-        expected += program(*expected)
-        assert_allclose(found, expected, 0, 0, err_msg=f"seed {seed}")
+        check_bits(generate(seed, EXACT, length=12, sizes=(40,), dtypes=["f4"]), mode, None)
