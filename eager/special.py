@@ -13,8 +13,10 @@ from eager._core.convert import operand
 from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._kernels.reduce import axes_mask
-from eager.api.arithmetic import as_operand, real, where
+from eager.api.arithmetic import real, where
 from eager.api.manipulation import broadcast_to
+from eager.api.operands import as_operand
+from eager.api.reductions import Axis
 from eager.primitives.elementwise import exp, expm1, isfinite, log, log1p, sign
 from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import scale
@@ -71,8 +73,6 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "expm1": expm1,
     "log1p": log1p,
 }
-
-Axis = int | tuple[int, ...] | None
 
 
 @overload

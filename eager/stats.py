@@ -20,8 +20,9 @@ from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype as cast
-from eager.api.arithmetic import as_operand, where
+from eager.api.arithmetic import where
 from eager.api.manipulation import broadcast_to
+from eager.api.operands import as_operand
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import (
     equal,

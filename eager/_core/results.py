@@ -1,10 +1,17 @@
-"""Handing a transform's result to its caller."""
+"""Handing a transform's result to its caller, as tensors or as ndarrays."""
 
 from typing import Any
 
 from eager._core.convert import as_numpy, hold
 from eager._core.dispatch import settled
+from eager._core.tensor import Tensor
+from eager._core.trees import leaves
 from eager._core.value import Value
+
+
+def holds_tensor(x: Any) -> bool:
+    """Whether a nest has a tensor in it. A call whose arguments have none gives ndarrays."""
+    return any(isinstance(leaf, Tensor) for leaf in leaves(x))
 
 
 def deliver(value: Value, scalar: bool, numpy: bool) -> Any:

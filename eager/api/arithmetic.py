@@ -23,11 +23,6 @@ from eager.primitives.helpers import select
 __all__ = ["astype", "clip", "imag", "matmul", "real", "round", "where"]
 
 
-def as_operand(x: Any) -> Tensor:
-    """``x`` as a tensor that, if ``x`` was none, is still uploaded when it meets one on a device."""
-    return x if isinstance(x, Tensor) else cell.standing_for_ndarray(as_tensor(x))
-
-
 def astype(x: Any, /, dtype: DTypeLike, *, copy: bool = True, device: str | None = None) -> Tensor:
     """``x`` converted to ``dtype``. With ``copy=False`` a tensor that already has it is returned as it is."""
     tensor, dtype = as_tensor(x), as_dtype(dtype)

@@ -11,7 +11,7 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import permute, reshape
 from eager._kernels.matmul import inner_products
-from eager.api.manipulation import distinct_axes, is_several
+from eager.api.operands import distinct_axes, is_several
 from eager.primitives.elementwise import conj
 
 __all__ = ["tensordot", "vecdot"]

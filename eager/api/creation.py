@@ -25,7 +25,9 @@ from eager._core.views import broadcast
 from eager._kernels.assign import full as fill
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
+from eager.api.operands import as_loose_as
 from eager.primitives.elementwise import floor
+from eager.primitives.families import kind_in_promotion, promoted
 
 __all__ = [
     "arange",
@@ -126,7 +128,7 @@ def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, devi
 
         placements = [Replicate() if each.is_partial() else each for each in x.placements]
         return dtensor_from_fn(make, x.process_mesh, placements, **options)
-    return hold(cell.loosen(operand(make(**options)))) if cell.is_loose(x) else make(**options)
+    return as_loose_as(x, make(**options))
 
 
 def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -229,7 +231,7 @@ def linspace(
     if isinstance(start, _NUMBERS) and isinstance(stop, _NUMBERS):
         return _between_numbers(start, stop, num, endpoint, wanted, device)
     first, last = operand(start), operand(stop)
-    common = np.result_type(*[end.dtype.type().item() if end.weak else end.dtype for end in (first, last)], 1.0)
+    common = promoted((kind_in_promotion(first), kind_in_promotion(last), float))
     first, last = cast(first, params=common), cast(last, params=common)
     span, intervals = last - first, num - 1 if endpoint else num
     counts = np.arange(num, dtype=common).reshape(num, *[1] * span.ndim)

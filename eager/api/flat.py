@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from eager._core import cell
 from eager._core.tensor import Tensor
-from eager.api.arithmetic import as_operand
 from eager.api.methods import copy_of
+from eager.api.operands import as_operand
 
 
 class Flat:

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from eager._core import views
 from eager._core.convert import as_tensor
 from eager._core.functions import join
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
-from eager.api.arithmetic import as_operand
 from eager.api.creation import ShapeLike
+from eager.api.operands import as_operand, distinct_axes, is_several
 
 __all__ = [
     "broadcast_arrays",
@@ -33,21 +31,8 @@ __all__ = [
 Axes = int | Sequence[int]
 
 
-def is_several(numbers: Any) -> bool:
-    """Whether an argument that may be one integer is a sequence or an array of them."""
-    return type(numbers) is not int and (isinstance(numbers, Sequence) or np.ndim(numbers) > 0)
-
-
 def _one_or_tuple(axes: Any) -> Any:
     return axes if axes is None or type(axes) is int or not is_several(axes) else tuple(axes)
-
-
-def distinct_axes(operation: str, axes: Any, ndim: int) -> list[int]:
-    """One axis or several, each counted from the left."""
-    found = [axis_index(operation, axis, ndim) for axis in (axes if is_several(axes) else [axes])]
-    if len(set(found)) < len(found):
-        raise ValueError(f"{operation}: axis {axes} names an axis twice")
-    return found
 
 
 def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:

@@ -16,10 +16,9 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import broadcast, narrow, reshape
 from eager._kernels.assign import full
-from eager.api.arithmetic import as_operand
 from eager.api.creation import ShapeLike
-from eager.api.manipulation import is_several
-from eager.api.searching import beside, is_at_hand, take
+from eager.api.operands import as_operand, is_at_hand, one_or_several
+from eager.api.searching import beside, take
 from eager.primitives.elementwise import not_equal, subtract
 from eager.primitives.helpers import select
 
@@ -89,7 +88,7 @@ def _rolled(value: Value, shift: int, axis: int) -> Value:
 
 
 def _integers(numbers: Any) -> list[int]:
-    return [operator.index(each) for each in (numbers if is_several(numbers) else [numbers])]
+    return [operator.index(each) for each in one_or_several(numbers)]
 
 
 def roll(x: Any, /, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:

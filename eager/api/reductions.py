@@ -76,7 +76,7 @@ def _count(operation: str, x: Tensor, axis: Axis) -> int:
     return math.prod([n for k, n in enumerate(reversed(x.shape)) if mask >> k & 1])
 
 
-def _average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims: bool, less: float) -> Tensor:
+def average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims: bool, less: float) -> Tensor:
     count = builtins.max(_count(name, x, axis) - less, 0)
     wanted = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
     summed = sum(x, axis, np.float32 if wanted == np.float16 else wanted, keepdims=keepdims)
@@ -85,15 +85,18 @@ def _average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims
 
 def mean(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean: float64 for integers, and NaN over no elements."""
-    return _average("mean", as_tensor(x), axis, dtype, keepdims, 0)
+    return average("mean", as_tensor(x), axis, dtype, keepdims, 0)
+
+
+def squared_magnitude(x: Tensor) -> Tensor:
+    return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
 
 
 def var(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The variance, dividing by the count less ``correction`` (NumPy's ``ddof``)."""
     x = as_tensor(x)
-    deviation = x - _average("var", x, axis, None, True, 0)
-    squares = square(real(deviation)) + square(imag(deviation)) if x.dtype.kind == "c" else square(deviation)
-    return _average("var", squares, axis, None, keepdims, correction)
+    deviation = x - average("var", x, axis, None, True, 0)
+    return average("var", squared_magnitude(deviation), axis, None, keepdims, correction)
 
 
 def std(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from eager._core import cell
 from eager._core.convert import hold, operand, result
-from eager._core.dispatch import concrete, is_differentiated, recorder
+from eager._core.dispatch import concrete, is_differentiated
 from eager._core.host import borrow, peek
 from eager._core.layout import axis_index
 from eager._core.memory import packed, restrided
@@ -18,7 +18,7 @@ from eager._kernels.mask import count_now, positions, selected
 from eager._kernels.pointwise import astype as cast
 from eager._kernels.transfer import on_device
 from eager.api import reductions
-from eager.api.arithmetic import as_operand
+from eager.api.operands import as_operand, is_at_hand
 from eager.primitives import lookup
 from eager.primitives.elementwise import not_equal
 from eager.primitives.ordering import along_key, argsort, sort
@@ -41,11 +41,6 @@ __all__ = [
 
 _BOOL, _INDEX = np.dtype(bool), np.dtype(np.int64)
 _ALL = slice(None)
-
-
-def is_at_hand(value: Value) -> bool:
-    """Whether NumPy may stand in for the primitives: the data is on the CPU, and nothing is following or recording."""
-    return not value.level and not value.device and recorder() is None
 
 
 def beside(x: Tensor, found: NDArray[Any]) -> Tensor:

@@ -13,18 +13,13 @@ from eager._core.views import reshape
 from eager.api import reductions
 from eager.api.arithmetic import astype, imag, real, where
 from eager.api.manipulation import expand_dims, moveaxis
+from eager.api.reductions import Axis
 from eager.linalg._factors import svdvals
+from eager.numpy._operands import inexact
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import sqrt, square
 from eager.primitives.squares import squared_length
 from eager.primitives.values import real_dtype
-
-Axis = int | tuple[int, ...] | None
-
-
-def _floating(x: Any) -> Tensor:
-    tensor = as_tensor(x)
-    return tensor if tensor.dtype.kind in "fc" else astype(tensor, np.float64)
 
 
 def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
@@ -41,7 +36,7 @@ def _length(x: Any, axis: Axis, keepdims: bool) -> Tensor:
         if count:
             lengths = sqrt(squared_length(value, params=count))
             return result(reshape(lengths, lengths.shape + (1,) * count, None) if keepdims else lengths)
-    x = _floating(x)
+    x = inexact(as_tensor(x))
     if char == "e":  # float16, whose squares overflow from 256
         return astype(_length(astype(x, np.float32), axis, keepdims), np.float16)
     squares = square(real(x)) + square(imag(x)) if char in "DF" else square(x)
@@ -58,7 +53,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
         raise ValueError(f"vector_norm: ord must be a real number, not {ord!r}")
     if ord == 2:
         return _length(x, axis, keepdims)
-    x = _floating(x)
+    x = inexact(as_tensor(x))
     if ord == 0:
         return astype(reductions.sum(x != 0, axis, keepdims=keepdims), real_dtype(x.dtype))
     sizes, power = magnitude(x), float(ord)
@@ -87,7 +82,7 @@ def _of_matrices(name: str, x: Tensor, ord: Any, axes: tuple[int, int], keepdims
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
     """A norm of each matrix: "fro", "nuc", or the largest or smallest column sum (±1), row sum (±inf) or
     singular value (±2)."""
-    x = _floating(x)
+    x = inexact(as_tensor(x))
     if x.ndim < 2:
         raise ValueError(f"matrix_norm: shape {x.shape} is not that of a matrix or a stack of them")
     return _of_matrices("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1), keepdims)
@@ -97,7 +92,7 @@ def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bo
     """``vector_norm`` over one axis and ``matrix_norm`` over two. With neither option, the 2-norm of all elements."""
     if ord is None and axis is None:
         return _length(x, None, keepdims)
-    x = _floating(x)
+    x = inexact(as_tensor(x))
     named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = [axis_index("norm", each, x.ndim) for each in named]
     if len(axes) == 1:

@@ -12,9 +12,10 @@ from eager._core.calls import adopted, constructed_kinds, holds_tensor
 from eager._core.dispatch import in_transform
 from eager._core.tensor import Tensor
 from eager.api import creation
-from eager.api.arithmetic import as_operand
 from eager.api.manipulation import broadcast_to, concat, moveaxis, stack
+from eager.api.operands import as_operand
 from eager.numpy._ufunc_rows import cast, kind_of
+from eager.primitives.families import promoted
 
 
 def isscalar(element: Any) -> bool:
@@ -62,7 +63,7 @@ class _Joiner:
             settings[: len(given)] = given
         axis, ndmin, start = settings
         items = [_spaced(x) if isinstance(x, slice) else x for x in items]
-        dtype = np.result_type(*[kind() if isinstance(kind, type) else kind for kind in map(kind_of, items)])
+        dtype = promoted(tuple(map(kind_of, items)))
         parts = []
         for item in items:
             part = as_operand(cast(item, dtype))

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
@@ -15,7 +14,19 @@ from eager._core.tensor import Tensor
 from eager.api import ordering, rearranging, reductions, searching
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat
-from eager.numpy._operands import at, cast, check_cast, checked, inexact, scalar_if_0d, tensor, tensors, unless_weak
+from eager.api.operands import is_at_hand
+from eager.numpy._operands import (
+    at,
+    axes_or_all,
+    cast,
+    check_cast,
+    checked,
+    inexact,
+    scalar_if_0d,
+    tensor,
+    tensors,
+    unless_weak,
+)
 from eager.numpy._registry import implements
 from eager.numpy._shapes import with_ndim
 from eager.primitives import convolution
@@ -62,7 +73,7 @@ def _slopes(y: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     y, *given = tensors(f, *varargs)
-    axes = range(y.ndim) if axis is None else normalize_axis_tuple(axis, y.ndim)
+    axes = axes_or_all(axis, y.ndim)
     spacings: list[Any] = [unless_weak(each, inexact(x)) for each, x in zip(varargs, given, strict=True)]
     if not spacings or (len(spacings) == 1 and given[0].ndim == 0):
         spacings = (spacings or [1.0]) * len(axes)
@@ -122,7 +133,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         points = checked(points, np.equal(period, 0), ValueError, "interp: the period cannot be 0") % abs(period)
         (knots, heights), left, right = _periodic(knots, heights, abs(period)), None, None
     given = [points, knots, heights, *[end for end in (left, right) if end is not None]]
-    if all(searching.is_at_hand(operand(each)) for each in given):
+    if all(is_at_hand(operand(each)) for each in given):
         # NumPy's search starts from its last answer, which makes points in order many times quicker.
         arrays: Any = [end if end is None else peek(concrete(operand(end))) for end in (*given[:3], left, right)]
         return scalar_if_0d(searching.beside(points, np.asarray(np.interp(*arrays))))

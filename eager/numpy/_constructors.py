@@ -11,7 +11,7 @@ from eager._core.calls import holds_tensor
 from eager._core.convert import create
 from eager._core.tensor import Tensor
 from eager.api import creation
-from eager.api.numpy_methods import in_fortran_order
+from eager.api.flags import in_fortran_order
 from eager.numpy._registry import Unsupported, implements
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
-from eager._core.calls import Router, function_protocol, peeked
+from eager._core.calls import ORDINARY, Router, function_protocol, peeked
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, tree_map
+from eager._core.trees import tree_map
 from eager.api.fallback import in_numpy
 from eager.numpy._registry import IMPLEMENTATIONS, Unsupported
 from eager.numpy._ufuncs import deliver
@@ -125,13 +126,15 @@ class Route(Router):
         function, out = self.function, kwargs.get("out")
         if function in (np.shares_memory, np.may_share_memory) and _are_apart(*args[:2]):
             return False
-        if not kwargs and (function in _READ_SHAPES or function in _READ_VALUES) and (arrays := peeked(args)):
+        if not kwargs and function in _READ_VALUES and (arrays := peeked(args)):
             return function(*arrays)
+        if not kwargs and function in _READ_SHAPES and ORDINARY.issuperset(map(type, args)):
+            return function(*map(_outline, args))
         if function in _READ_SHAPES:
             args, kwargs = tree_map(_outline, (args, kwargs))
         elif function in _READ_VALUES:
             args, kwargs = tree_map(_untracked, (args, kwargs))
-        if not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
+        if not holds_tensor((args, kwargs)):
             function = getattr(function, "_implementation", function)  # a tensor may be in some other container
         found = in_numpy(self.name + reason, function, args, kwargs)
         return out if isinstance(out, Tensor) else found

@@ -13,8 +13,9 @@ from eager._core.convert import as_tensor, result
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api import reductions
-from eager.api.arithmetic import as_operand, astype, imag, real, where
+from eager.api.arithmetic import astype, imag, real, where
 from eager.api.manipulation import moveaxis
+from eager.api.operands import as_operand
 from eager.api.ordering import argsort
 from eager.api.searching import take_along_axis
 from eager.linalg._arguments import known_to_hold, matrices, squares

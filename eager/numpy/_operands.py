@@ -3,16 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from eager._core import cell
-from eager._core.convert import convert, hold, operand
+from eager._core.convert import convert, operand
 from eager._core.layout import as_dtype
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves
 from eager.api.arithmetic import astype, where
 from eager.api.creation import zeros
-from eager.api.searching import is_at_hand
+from eager.api.operands import as_loose_as, is_at_hand
 from eager.primitives.guards import refuse
 
 
@@ -42,10 +43,6 @@ def unless_weak(given: Any, converted: Tensor) -> Any:
     return given if converted.ndim == 0 and operand(given).weak else converted
 
 
-def holds_tensor(x: Any) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in leaves(x))
-
-
 def array_like(x: Any) -> Any:
     """A tensor if ``x`` holds one, and otherwise an ndarray, whose contents no transform hides."""
     return tensor(x) if holds_tensor(x) else np.asarray(x)
@@ -53,8 +50,7 @@ def array_like(x: Any) -> Any:
 
 def zeros_beside(x: Tensor, shape: Any, dtype: DTypeLike) -> Tensor:
     """Zeros that can meet whatever ``x`` can."""
-    made = zeros(shape, dtype, device=x.device)
-    return hold(cell.loosen(operand(made))) if cell.is_loose(x) else made
+    return as_loose_as(x, zeros(shape, dtype, device=x.device))
 
 
 def cast(x: Tensor, dtype: DTypeLike | None) -> Tensor:
@@ -74,6 +70,11 @@ def inexact(x: Tensor) -> Tensor:
 
 def scalar_if_0d(x: Tensor) -> Tensor:
     return x if x.ndim else x[()]
+
+
+def axes_or_all(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the left, or all of them for None."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def at(axis: int, index: Any) -> tuple[Any, ...]:

@@ -8,14 +8,15 @@ import numpy as np
 
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import ordering
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat, stack
-from eager.api.searching import is_at_hand
+from eager.api.operands import is_at_hand
 from eager.numpy._calculus import convolve
-from eager.numpy._operands import cast, holds_tensor, inexact, tensor, tensors, zeros_beside
+from eager.numpy._operands import cast, inexact, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
 from eager.numpy._sorting import trim_zeros

@@ -1,12 +1,10 @@
 """NumPy's reductions and running totals, with ``where`` and ``initial``, and their variants that skip NaN."""
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
 from eager._core.convert import as_tensor, operand
@@ -16,11 +14,12 @@ from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import arithmetic, ordering, reductions
+from eager.api.operands import is_at_hand
 from eager.api.reductions import Axis
-from eager.api.searching import beside, is_at_hand
+from eager.api.searching import beside
 from eager.numpy._operands import cast, checked, scalar_if_0d, tensor, tensors
 from eager.numpy._registry import implements
-from eager.primitives.elementwise import isnan, maximum, minimum, sqrt, square
+from eager.primitives.elementwise import isnan, maximum, minimum, sqrt
 
 _DType = DTypeLike | None
 
@@ -112,16 +111,13 @@ def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 
 def _average(x: Tensor, mask: Tensor | None, axis: Axis, dtype: _DType, keepdims: bool, less: float) -> Tensor:
     """The sum of the selected elements over their count, less ``less``."""
+    if mask is None:
+        return reductions.average("var", x, axis, dtype, keepdims, less)
     wanted = as_dtype(dtype if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.float64)
     wide = np.dtype(np.float32) if wanted == np.float16 else wanted
-    count: Any
-    if mask is None:
-        axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-        count = builtins.max(math.prod(x.shape[k] for k in axes) - less, 0)
-    else:
-        real = np.finfo(wide).dtype if wide.kind in "fc" else np.float64
-        count = maximum(reductions.sum(mask, axis, real, keepdims=keepdims) - float(less), 0)
-        x = arithmetic.where(mask, x, False)
+    real = np.finfo(wide).dtype if wide.kind in "fc" else np.float64
+    count = maximum(reductions.sum(mask, axis, real, keepdims=keepdims) - float(less), 0)
+    x = arithmetic.where(mask, x, False)
     return cast(reductions.sum(x, axis, wide, keepdims=keepdims) / count, wanted)
 
 
@@ -156,8 +152,7 @@ def var(
     x, mask = (tensor(a), None) if where is True else _with_mask("var", a, where)
     x = x if mean is None else tensors(a, mean)[0]
     deviation = x - (_average(x, mask, axis, dtype, True, 0) if mean is None else mean)
-    squares = square(deviation.real) + square(deviation.imag) if deviation.dtype.kind == "c" else square(deviation)
-    return _average(squares, mask, axis, dtype, keepdims, less)
+    return _average(reductions.squared_magnitude(deviation), mask, axis, dtype, keepdims, less)
 
 
 def _root_of(variance: Callable[..., Tensor]) -> Callable[..., Tensor]:

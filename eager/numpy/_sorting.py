@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated
@@ -15,28 +14,24 @@ from eager.api import ordering, reductions, searching
 from eager.api.arithmetic import where
 from eager.api.manipulation import stack, swapaxes
 from eager.api.reductions import Axis
-from eager.numpy._operands import at, cast, checked, inexact, tensor, tensors
+from eager.numpy._operands import at, axes_or_all, cast, checked, inexact, tensor, tensors
 from eager.numpy._registry import implements
 from eager.numpy._shapes import is_fortran
 from eager.primitives import partition as partial_order
 from eager.primitives.elementwise import isnan, maximum
 
 
-def _check_method(kind: Any, stable: bool | None) -> None:
-    # Our one sort is stable, which satisfies every kind that NumPy accepts.
-    if kind is not None:
-        np.zeros(1).sort(kind=kind, stable=stable)
-
-
 @implements(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
-    _check_method(kind, stable)
+    if kind is not None:
+        ordering.check_kind(kind, stable)
     return ordering.sort(a, axis)
 
 
 @implements(np.argsort)
 def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
-    _check_method(kind, stable)
+    if kind is not None:
+        ordering.check_kind(kind, stable)
     return ordering.argsort(a, axis)
 
 
@@ -84,7 +79,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 def _rows(x: Tensor, axis: Axis, keepdims: bool) -> tuple[Tensor, list[int]]:
     """``x`` with the axes to reduce merged into its last, and the shape of the reduction."""
     shape = x.shape
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    axes = axes_or_all(axis, x.ndim)
     others = [k for k in range(x.ndim) if k not in axes]
     batch = [shape[k] for k in others]
     rows = permute(x, [*others, *axes]).reshape(*batch, math.prod(shape[k] for k in axes))
@@ -213,7 +208,7 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Axis = None) -> Tensor:
     if trim.lower() not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim_zeros: trim must hold 'f', 'b' or both, not {trim!r}")
     places = np.argwhere(x.numpy())
-    for k in range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim):
+    for k in axes_or_all(axis, x.ndim):
         start = places[:, k].min() if places.size and "f" in trim.lower() else 0
         stop = 0 if not places.size else places[:, k].max() + 1 if "b" in trim.lower() else None
         x = x[at(k, slice(start, stop))]

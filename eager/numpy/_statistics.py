@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from eager._core.convert import hold, operand
 from eager._core.indexing import add_at
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast, permute
 from eager.api import reductions, searching
@@ -15,7 +16,7 @@ from eager.api.arithmetic import clip, where
 from eager.api.manipulation import concat, squeeze
 from eager.api.reductions import Axis
 from eager.numpy._matrices import diagonal
-from eager.numpy._operands import array_like, cast, checked, holds_tensor, scalar_if_0d, tensor, tensors, zeros_beside
+from eager.numpy._operands import array_like, cast, checked, scalar_if_0d, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
 from eager.primitives.elementwise import maximum, rint, sqrt

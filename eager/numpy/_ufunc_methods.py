@@ -14,9 +14,10 @@ from eager._core.indexing import add_at
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager.api import creation, ordering, reductions
-from eager.api.arithmetic import as_operand, where
+from eager.api.arithmetic import where
 from eager.api.fallback import is_elsewhere
 from eager.api.manipulation import broadcast_to, concat, moveaxis, stack
+from eager.api.operands import as_operand
 from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, choose, kind_of
 

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from eager._core import cell
-from eager._core.convert import hold, operand
+from eager._core.convert import operand
 from eager._core.functions import Function
 from eager._core.tensor import Tensor
-from eager.api import arithmetic, manipulation
+from eager.api import arithmetic, contractions, manipulation
+from eager.api.operands import as_operand
 from eager.numpy._registry import Unsupported
 from eager.primitives import elementwise as rows
+from eager.primitives.families import kind_in_promotion
 
 
 def kind_of(x: Any) -> Any:
     """An operand's part in promotion: its dtype, or ``int``, ``float`` or ``complex`` for a Python number."""
-    value = cell.spec_of(x) if isinstance(x, Tensor) else operand(x)
-    weak = {"i": int, "u": int, "f": float, "c": complex}.get(value.dtype.kind) if value.weak else None
-    return weak or value.dtype
+    return kind_in_promotion(cell.spec_of(x) if isinstance(x, Tensor) else operand(x))
 
 
 def cast(x: Any, dtype: np.dtype[Any]) -> Any:
@@ -38,7 +38,7 @@ def choose(condition: Any, x1: Any, x2: Any) -> Tensor:
 def _in_loop_dtypes(ufunc: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*inputs: Any) -> Any:
         dtypes = ufunc.resolve_dtypes((*map(kind_of, inputs), *[None] * ufunc.nout))
-        return function(*[arithmetic.as_operand(cast(x, dtype)) for x, dtype in zip(inputs, dtypes, strict=False)])
+        return function(*[as_operand(cast(x, dtype)) for x, dtype in zip(inputs, dtypes, strict=False)])
 
     return call
 
@@ -77,16 +77,15 @@ def _spacing(x: Tensor) -> Tensor:
 
 
 def _core(name: str, x: Any, ndim: int) -> Tensor:
-    x = arithmetic.as_operand(x)
-    if x.ndim < ndim:
-        raise ValueError(f"np.{name}: an operand of shape {x.shape} needs at least {ndim} axes")
-    return x  # type: ignore[no-any-return]
+    tensor = as_operand(x)
+    if tensor.ndim < ndim:
+        raise ValueError(f"np.{name}: an operand of shape {tensor.shape} needs at least {ndim} axes")
+    return tensor
 
 
 def _vecdot(x1: Any, x2: Any, axis: int = -1, keepdims: bool = False) -> Tensor:
-    first, second = (manipulation.moveaxis(_core("vecdot", x, 1), axis, -1) for x in (x1, x2))
-    found = (first.conj()[..., None, :] @ second[..., None])[..., 0]
-    return manipulation.moveaxis(found, -1, axis) if keepdims else hold(operand(found[..., 0]), True)
+    found = contractions.vecdot(_core("vecdot", x1, 1), _core("vecdot", x2, 1), axis=axis)
+    return manipulation.moveaxis(found[..., None], -1, axis) if keepdims else found
 
 
 def _matvec(x1: Any, x2: Any) -> Tensor:

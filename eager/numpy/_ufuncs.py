@@ -11,8 +11,9 @@ from eager._core.dispatch import is_followed, recorder, thread_state
 from eager._core.functions import assign_with
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
-from eager.api.arithmetic import as_operand, astype, where
+from eager.api.arithmetic import astype, where
 from eager.api.fallback import in_numpy
+from eager.api.operands import as_operand
 from eager.numpy import _ufunc_methods
 from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of

@@ -10,7 +10,7 @@ from eager._core.convert import operand
 from eager._core.dispatch import plain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager.api.arithmetic import as_operand
+from eager.api.operands import as_operand
 
 
 def real_array(operation: str, name: str, data: Any) -> Value:

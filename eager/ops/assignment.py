@@ -11,7 +11,7 @@ from eager._core.memory import retain
 from eager._core.tape import brought
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager.api.arithmetic import as_operand
+from eager.api.operands import as_operand
 from eager.ops.locking import turns
 from eager.primitives import elementwise
 

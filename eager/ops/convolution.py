@@ -6,7 +6,8 @@ from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import reshape
-from eager.api.arithmetic import as_operand, matmul
+from eager.api.arithmetic import matmul
+from eager.api.operands import as_operand
 from eager.ops.arguments import count, pair, real_array
 from eager.primitives.elementwise import add
 from eager.primitives.windows import Slide, Slides, pick_maxima, unfold

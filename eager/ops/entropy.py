@@ -8,7 +8,8 @@ from eager._core.convert import hold, operand
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.entropy import Entropy
-from eager.api.arithmetic import as_operand, where
+from eager.api.arithmetic import where
+from eager.api.operands import as_operand
 from eager.ops.activations import log_softmax, softmax
 from eager.ops.layers import take_rows
 

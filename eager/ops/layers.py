@@ -10,8 +10,9 @@ from eager._core.convert import as_tensor
 from eager._core.functions import linear
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
-from eager.api.arithmetic import as_operand, where
+from eager.api.arithmetic import where
 from eager.api.creation import made_like
+from eager.api.operands import as_operand
 from eager.ops.arguments import fraction
 
 __all__ = ["dense", "dropout", "embedding", "flatten"]

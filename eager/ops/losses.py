@@ -6,7 +6,8 @@ import numpy as np
 
 from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
-from eager.api.arithmetic import as_operand, where
+from eager.api.arithmetic import where
+from eager.api.operands import as_operand
 from eager.ops.activations import log_softmax, softplus
 from eager.ops.arguments import real, widened
 from eager.ops.entropy import labelled_entropy, surprise

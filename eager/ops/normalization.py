@@ -9,7 +9,7 @@ from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype
-from eager.api.arithmetic import as_operand
+from eager.api.operands import as_operand
 from eager.ops.arguments import count, real, real_array, widened
 from eager.ops.assignment import batch_assign
 from eager.primitives import normalization

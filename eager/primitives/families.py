@@ -17,6 +17,7 @@ Slope = Callable[..., Value | complex] | complex | None
 # A dtype, or int, float or complex for a Python number.
 Kind = np.dtype[Any] | type
 
+_PYTHON_KINDS: dict[str, Kind] = {"i": int, "u": int, "f": float, "c": complex}
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
 
@@ -64,13 +65,17 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
     return standard_loop(ufunc, dtypes), dtypes[-1]
 
 
+def kind_in_promotion(x: Value) -> Kind:
+    return _PYTHON_KINDS.get(x.dtype.kind, x.dtype) if x.weak else x.dtype
+
+
 def promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
     return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
 
 
 def inexact_dtype(values: Sequence[Value]) -> np.dtype[Any]:
     """The dtype that these promote to, or float64 in place of an integer one."""
-    dtype = promoted(tuple(type(x.dtype.type().item()) if x.weak else x.dtype for x in values))
+    dtype = promoted(tuple(map(kind_in_promotion, values)))
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn
 from eager._core import cell
 from eager._core.dispatch import Trace, thread_state
 from eager._core.layout import axis_index
-from eager._core.results import deliver
+from eager._core.results import deliver, holds_tensor
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, matching_leaves, unflatten
 from eager._core.value import Value
@@ -158,7 +158,7 @@ def vmap(
                 _stacked(trace, output_value("vmap", leaf), axis, sizes[0])
                 for leaf, axis in zip(outputs, axes, strict=True)
             ]
-        numpy = not call.saw_tensor and not any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs)))
+        numpy = not call.saw_tensor and not holds_tensor((args, kwargs))
         return unflatten(
             output,
             [deliver(x, scalar=is_scalar(leaf), numpy=numpy) for x, leaf in zip(values, outputs, strict=True)],

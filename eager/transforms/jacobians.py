@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_tensor, operand
-from eager._core.tensor import Tensor
+from eager._core.results import holds_tensor
 from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.transforms.batching import vmap
@@ -85,14 +85,14 @@ def _forward(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Valu
         outline.append(tree_map(lambda _: 0, found))
         return leaves(found)
 
-    blocks = _along_basis(push, inputs, _has_tensor(primals))
+    blocks = _along_basis(push, inputs, holds_tensor(primals))
     return outline[0], _results_first(blocks, inputs, len(leaves(outline[0])))
 
 
 def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Value]) -> tuple[Any, Blocks]:
     before = uses.reverse_rules
     output, pullback = vjp(f, *primals)
-    outputs, tensors = _specs(name, output), _has_tensor(primals)
+    outputs, tensors = _specs(name, output), holds_tensor(primals)
     _check_kinds(name, inputs, outputs)
 
     def pull(cotangents: list[Any]) -> list[Any]:
@@ -106,10 +106,6 @@ def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Valu
     nothing = [np.zeros(y.shape, y.dtype) for y in outputs]
     push = vjp(pull, list(map(as_tensor, nothing)) if tensors else nothing)[1]
     return output, _results_first(_along_basis(lambda each: push(each)[0], inputs, tensors), inputs, len(outputs))
-
-
-def _has_tensor(tree: Any) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in leaves(tree))
 
 
 def _by_arguments(name: str, f: Function, argnums: Argnums, derive: Function) -> Function:

@@ -10,6 +10,7 @@ import numpy as np
 from eager._core import trees
 from eager._core.convert import as_tensor
 from eager._core.functions import join
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
 from eager.transforms.boundary import ARRAYS, is_scalar
 
@@ -53,7 +54,7 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     def unflatten(flat: Any) -> Any:
         if not isinstance(flat, (Tensor, np.ndarray)):
-            flat = as_tensor(flat) if any(isinstance(x, Tensor) for x in trees.leaves(flat)) else np.asarray(flat)
+            flat = as_tensor(flat) if holds_tensor(flat) else np.asarray(flat)
         if flat.shape != (ends[-1],):
             raise ValueError(f"unflatten: the vector has shape {flat.shape} where {(ends[-1],)} is needed")
         parts = []
