@@ -202,9 +202,9 @@ cdef inline void pull_product_lines(real* out, Panel* panel) noexcept nogil:
             pull_product_line(out, x, cotangent, lines, lines.option, True)
 
 
-cdef inline void copy_row(real* target, Panel* panel, int operand, Py_ssize_t position) noexcept nogil:
+cdef inline void copy_row(real* target, Panel* panel, int which, Py_ssize_t position) noexcept nogil:
     copy_tile(
-        <char*>target, 0, sizeof(real), row_of(panel, operand, position), 0, panel.lines.across[0].steps[operand], 1,
+        <char*>target, 0, sizeof(real), row_of(panel, which, position), 0, panel.lines.across[0].steps[which], 1,
         panel.width, sizeof(real),
     )
 
