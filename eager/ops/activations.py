@@ -36,7 +36,8 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 def sigmoid(x: Any) -> Tensor:
     """``1 / (1 + exp(-x))``."""
     x = as_tensor(x)
-    return 1 / (1 + exp(-1.0 * x if x.dtype.kind in "biu" else -x))  # negating an integer can wrap around
+    negated: Tensor = -1.0 * x if x.dtype.kind in "biu" else -x  # an integer's negative can wrap around
+    return 1 / (1 + exp(negated))
 
 
 def silu(x: Any) -> Tensor:
