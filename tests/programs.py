@@ -123,14 +123,14 @@ OTHER_WRITES = """\
 n np.add.at({writable}, np.s_[{key}], new({p}))
 n xp.copyto({a}, new({b}), where=abs({c}) > 0.537)
 n {a}.real[{key}] = new({p}.real)
-n {a}.fill(2)
+n {a}[:].fill(2)
 r {a}.sort({axis})
 f xp.cumsum(xp.broadcast_to({b}, {a}.shape).copy(), {axis}, out={a})
 """
 # Reading flushes what `fuse` has recorded.
 READS = """\
 n {a}.tolist()
-n if abs({a}).sum() > 1.137: {a} *= -1
+f if abs({a}).sum() > 1.137: {a} *= -1
 """
 
 EVERYTHING = (VIEWS, ELEMENTWISE, STRUCTURAL, REDUCTIONS, LIBRARY, WRITES, WRITES + OTHER_WRITES)
