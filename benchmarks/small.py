@@ -20,10 +20,14 @@ STATEMENTS = {
     "a[3] = 1.0": 2,
 }
 
+# Calls through NumPy's protocols also pay for NumPy's own search for an override.
+CALLS = {"np.sin(a)": 2, "np.add(a, a)": 2, "np.dot(m, a)": 2, "np.concatenate([a, a])": 2, "a.repeat(2)": 2}
+DRAWS = {"rng.random(8)": 1, "rng.normal(size=8)": 2, "rng.integers(0, 5, 8)": 1, "rng.random(10_000)": 2}
+
 
 def _operands(library: Any) -> dict[str, Any]:
     data = np.random.default_rng(0).standard_normal((8, 8), dtype=np.float32)
-    return {"a": library.array(data[0]), "m": library.array(data)}
+    return {"np": np, "rng": library.random.default_rng(0), "a": library.array(data[0]), "m": library.array(data)}
 
 
 def _outcome(library: Any, statement: str) -> Any:
@@ -33,11 +37,14 @@ def _outcome(library: Any, statement: str) -> Any:
 
 
 def operations() -> None:
-    for statement, limit in STATEMENTS.items():
+    for statement, limit in (STATEMENTS | CALLS).items():
         eager.testing.assert_allclose(_outcome(eager, statement), _outcome(np, statement))
         with np.errstate(over="ignore"):
             times = race({"eager": Variant(statement, _operands(eager)), "NumPy": Variant(statement, _operands(np))})
         report(f"{statement}, 8 float32", times, "NumPy", at_most=limit)
+    for draw, limit in DRAWS.items():
+        times = race({"eager": Variant(draw, _operands(eager)), "NumPy": Variant(draw, _operands(np))})
+        report(draw, times, "NumPy", at_most=limit)
 
 
 def start_up() -> None:

@@ -1,6 +1,8 @@
 """The native shortcuts for common calls give what the general paths and NumPy give."""
 
 import inspect
+import itertools
+import operator
 import pickle
 
 import numpy as np
@@ -53,7 +55,7 @@ def test_a_draw_leaves_snapshots_alone_and_a_refused_one_the_state():
         lambda: rng.integers(-1, 3, dtype=np.uint8),
         lambda: rng.random(-1),
     ):
-        with pytest.raises(ValueError, match="must not|range|negative"):
+        with pytest.raises(ValueError, match=r"must not|range|negative"):
             refused()
     assert_same(rng.random(3), first)
     assert_same(snapshot["state"], eager.random.default_rng(1).state_dict()["state"])
@@ -128,3 +130,14 @@ def test_mirrored_functions_pickle_and_have_signatures():
     endless.append(endless)
     with pytest.raises(RecursionError):
         enp.sum(endless)
+
+
+def test_arithmetic_on_two_numbers_is_numpys():
+    numbers = [0.1, -0.0, 0.0, 3.0, np.inf, np.nan, 2.0**53]
+    others = [*numbers, 0, -7, 2**53 + 1, 2**70, True, np.int64(5), np.float32(0.1), np.float64(0.3)]
+    for name in "add sub mul truediv lt le eq ne gt ge".split():
+        for x, y in itertools.product(numbers, others):
+            operation, ours, theirs = getattr(operator, name), eager.array([x])[0], np.array(x)
+            with np.errstate(all="ignore"):
+                np.testing.assert_array_equal(operation(ours, y).numpy(), operation(theirs, y), strict=True)
+                np.testing.assert_array_equal(operation(y, ours).numpy(), operation(y, theirs), strict=True)

@@ -12,6 +12,7 @@ from helpers import GRADIENTS, WRAPPINGS, sample
 
 import eager
 import eager.numpy as enp
+from eager._core import calls
 from eager.numpy import _dispatch
 from eager.testing import check_grads
 
@@ -254,10 +255,11 @@ def test_what_cannot_be_followed_runs_on_plain_tensors_and_names_itself_on_track
 
 def test_a_keyword_that_a_row_lacks_passes_only_with_numpys_default():
     route = _dispatch.Route(numpy.sum, lambda a, axis=None: eager.sum(a, axis))
-    assert eager.grad(lambda x: route((x, None, None), {"keepdims": False, "where": True}))(1.0) == 1
-    assert route((eager.ones(2),), {"initial": 3}) == 5
+    call = calls.mirrored(numpy.sum, route, "fc", False, False)
+    assert eager.grad(lambda x: call(x, None, None, keepdims=False, where=True))(1.0) == 1
+    assert call(eager.ones(2), initial=3) == 5
     with pytest.raises(TypeError, match=r"np\.sum .*initial="):
-        eager.grad(lambda x: route((x,), {"initial": 3}))(1.0)
+        eager.grad(lambda x: call(x, initial=3))(1.0)
 
 
 def test_results_without_a_gradient_are_given_for_tracked_tensors():

@@ -34,8 +34,53 @@ cdef extern from *:
         unsigned __int128 product = (unsigned __int128)high * span + ((unsigned __int128)low * span >> 64);
         return span ? (uint64_t)(product >> 64) : high;
     }
+
+    /* Makes a prefix of the blocks with vector instructions, which compilers do not find, and returns its length.
+       Each word has a 64-bit lane, whose upper half the multiplication ignores. */
+    #if defined(__x86_64__)
+    #include <immintrin.h>
+    #define EAGER_PHILOX(name, isa, WIDTH, Native, multiply) \\
+    __attribute__((target(isa))) static int name(char *out, const uint64_t *key, uint64_t first, int count) { \\
+        typedef uint64_t Lanes __attribute__((vector_size(8 * WIDTH))); \\
+        Lanes zero = {0}, ramp = {0}; \\
+        int done = 0; \\
+        for (int i = 0; i < WIDTH; i++) ramp[i] = i; \\
+        for (; done + 2 * WIDTH <= count; done += 2 * WIDTH) { \\
+            Lanes a[2], b[2], c[2], d[2], k0 = zero + key[0], k1 = k0 >> 32; \\
+            for (int j = 0; j < 2; j++) { \\
+                a[j] = ramp + (first + done + j * WIDTH), b[j] = a[j] >> 32; \\
+                c[j] = zero + key[1], d[j] = c[j] >> 32; \\
+            } \\
+            for (int round = 0; round < 10; round++, k0 += 0x9E3779B9U, k1 += 0xBB67AE85U) \\
+                for (int j = 0; j < 2; j++) { \\
+                    Lanes left = (Lanes)multiply((Native)a[j], (Native)(zero + 0xD2511F53U)); \\
+                    Lanes right = (Lanes)multiply((Native)c[j], (Native)(zero + 0xCD9E8D57U)); \\
+                    a[j] = right >> 32 ^ b[j] ^ k0, b[j] = right; \\
+                    c[j] = left >> 32 ^ d[j] ^ k1, d[j] = left; \\
+                } \\
+            for (int j = 0; j < 2; j++) { \\
+                Lanes low = (a[j] & 0xFFFFFFFFU) | b[j] << 32, high = (c[j] & 0xFFFFFFFFU) | d[j] << 32; \\
+                uint64_t halves[2 * WIDTH]; \\
+                for (int i = 0; i < WIDTH; i++) halves[2 * i] = low[i], halves[2 * i + 1] = high[i]; \\
+                memcpy(out + 16 * (done + j * WIDTH), halves, sizeof(halves)); \\
+            } \\
+        } \\
+        return done; \\
+    }
+    EAGER_PHILOX(eager_philox_avx512, "avx512f", 8, __m512i, _mm512_mul_epu32)
+    EAGER_PHILOX(eager_philox_avx2, "avx2", 4, __m256i, _mm256_mul_epu32)
+    static inline int eager_philox_prefix(char *out, const uint64_t *key, uint64_t first, int count) {
+        int done = count >= 16 && __builtin_cpu_supports("avx512f") ? eager_philox_avx512(out, key, first, count) : 0;
+        if (count - done >= 8 && __builtin_cpu_supports("avx2"))
+            done += eager_philox_avx2(out + 16 * done, key, first + done, count - done);
+        return done;
+    }
+    #else
+    #define eager_philox_prefix(out, key, first, count) 0
+    #endif
     """
     uint64_t below "eager_below"(uint64_t high, uint64_t low, uint64_t span) noexcept nogil
+    int philox_prefix "eager_philox_prefix"(char* out, const uint64_t* key, uint64_t first, int count) noexcept nogil
 
 cdef enum:
     LANES = 64              # blocks of 16 bytes made at once
@@ -64,8 +109,8 @@ cdef struct Ranked:
 cdef inline void philox(uint32_t* words, const uint64_t* key, uint64_t first, int count) noexcept nogil:
     cdef uint32_t a, b, c, d, k0, k1
     cdef uint64_t left, right
-    cdef int i, _round
-    for i in range(count):
+    cdef int done = philox_prefix(<char*>words, key, first, count), i, _round
+    for i in range(done, count):
         a, b = <uint32_t>(first + i), <uint32_t>((first + i) >> 32)
         c, d = <uint32_t>key[1], <uint32_t>(key[1] >> 32)
         k0, k1 = <uint32_t>key[0], <uint32_t>(key[0] >> 32)
