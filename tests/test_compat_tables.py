@@ -78,7 +78,7 @@ ONE, COMBINED = np.array(1, "f"), ("Add", "Sub", "Mul", "Div", "Max", "Min", "Up
 OPERATORS = spread(
     {
         " ".join(f"TensorScatter{each} ScatterNd{each}" for each in COMBINED) + " ScatterNd": {"indices": CELLS},
-        "Stack Concat AddN ParallelConcat": {"x": [X, X]},
+        "Stack Concat AddN ParallelConcat G.ConcatOffset": {"x": [X, X]},
         "Meshgrid": {"x": [V, V]},
         "meshgrid": {"*inputs": V},
         "einsum": {"equation": "ii", "*operands": X},

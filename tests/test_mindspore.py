@@ -359,6 +359,11 @@ def test_parameters_are_named_by_their_paths():
     assert [(each.name, each.item()) for each in clones] == [("m.0.a", 0)]
 
 
+def test_a_parameter_tuple_keeps_repeats():
+    p = Parameter(2.0, "p")
+    assert [each.item() for each in ms.grad(lambda: p * p, None, ParameterTuple([p, p]))()] == [4, 4]
+
+
 def test_setting_a_parameter_attribute_writes_it(mode):
     def step(self, x):
         self.p = x
@@ -577,6 +582,21 @@ def test_a_parameter_keeps_its_gradient_and_takes_none_when_assigned():
     net = Lambda(f, p=1.0)
     assert [each.item() for each in ms.grad(net, 0, net.p)(Tensor(5.0))] == [1, 3]
     close(net.p, 5)
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.int32])
+def test_a_gradient_flows_through_another_name_for_a_parameter(mode, dtype):
+    def f(self, x):
+        y = self.p
+        y *= x
+        y += x
+        self.q += x
+        return y
+
+    net = Lambda(f, p=Tensor(5, dtype), q=Tensor(1, dtype))
+    close(ms.grad(net)(Tensor(2, dtype)), 6)
+    close(net.p, 12)
+    close(net.q, 3)
 
 
 def test_bprop_replaces_the_derivative(mode):

@@ -266,6 +266,8 @@ EXACT = [
         lambda: ops.adaptive_max_pool2d(T(IMAGE.round()), 2, True),
         tf.adaptive_max_pool2d(torch.tensor(IMAGE.round()), 2, True),
     ),
+    (lambda: G.ConcatOffset(2, -1)((T(A), T(B))), np.array([[0, 0], [0, 4]])),
+    (lambda: P.DynamicBroadcastGradientArgs()((2, 1), (3,)), (np.array([1]), np.array([0]))),
     (lambda: ops.Primitive("Add")(T(ROWS), 1), ROWS + 1),
     (lambda: (mnp.arange(2), mnp.zeros(1), mnp.ones(1, int)), (i32(0, 1), np.zeros(1, "f"), i32(1))),
     (lambda: mnp.array([mnp.ones(2), [2, 3]]), np.array([[1, 1], [2, 3]], "f")),

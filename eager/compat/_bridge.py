@@ -23,6 +23,16 @@ def _has_a_face(leaf: Any) -> bool:
     return type(leaf) is not Tensor and isinstance(leaf, Tensor)
 
 
+def numpy_call(lift: Callable[[Any], Any], x: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """A face's ``__array_function__``."""
+    found = lower(x).__array_function__(function, types, lower(args), lower(kwargs))
+    return lift(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
+
+
+def dotted(*parts: str) -> str:
+    return ".".join(filter(None, parts))
+
+
 def unsupported(what: str) -> NoReturn:
     """Refuse an argument or a setting that would change results."""
     raise NotImplementedError(f"eager does not provide {what}")

@@ -9,10 +9,9 @@ import numpy as np
 
 import eager
 from eager import nn
-from eager._core import cell as tensors
 from eager._core.forwarding import Forwarding
 from eager._core.trees import leaves, tree_map, unflatten
-from eager.compat._bridge import unsupported
+from eager.compat._bridge import dotted, unsupported
 from eager.compat.mindspore import _context, _graph, _integers
 from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, settle, snapshot
 from eager.compat.mindspore._parameter import Parameter
@@ -30,14 +29,6 @@ class HookHandle:
         self._hooks.pop(self, None)
 
 
-def _dotted(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix and name else prefix or name
-
-
-def _is_tracked(x: Any) -> bool:
-    return isinstance(x, eager.Tensor) and (tensors.is_tracked(x) or _integers.carrier_of(x) is not None)
-
-
 class _WrongCount(ValueError, TypeError):
     """MindSpore raises one or the other, depending on its mode."""
 
@@ -53,9 +44,9 @@ def _check_gradients(inputs: list[Any], grads: list[Any]) -> None:
 def _with_bprop(cell: Any, *args: Any, **kwargs: Any) -> Any:
     """``cell.construct``, whose gradient is ``cell.bprop(*inputs, output, its cotangent)``."""
     passed = set(map(id, leaves(args)))
-    if any(_is_tracked(each) and id(each) not in passed for each in cell.get_parameters()):
+    if any(_integers.is_followed(each) and id(each) not in passed for each in cell.get_parameters()):
         unsupported("the gradient of the Parameters of a Cell that defines bprop")
-    if not any(map(_is_tracked, leaves(args))):
+    if not any(map(_integers.is_followed, leaves(args))):
         return cell.construct(*args, **kwargs)
     places = [i for i, leaf in enumerate(leaves(args)) if isinstance(leaf, eager.Tensor)]
     models = [leaves(args)[i] for i in places]
@@ -183,12 +174,12 @@ class Cell(nn.Cell):
     def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[tuple[str, nn.Cell]]:
         """This Cell and each one below it, except ``cells``, with its path."""
         found = super().cells_and_names()
-        return ((_dotted(name_prefix, name), each) for name, each in found if not cells or each not in cells)
+        return ((dotted(name_prefix, name), each) for name, each in found if not cells or each not in cells)
 
     def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Any]]:
         """Each Parameter with its path; without ``expand``, only this Cell's own."""
         own = ((name, item) for name, item in self._members() if isinstance(item, eager.Parameter))
-        return ((_dotted(name_prefix, name), each) for name, each in (self._walk(eager.Parameter) if expand else own))
+        return ((dotted(name_prefix, name), each) for name, each in (self._walk(eager.Parameter) if expand else own))
 
     def get_parameters(self, expand: bool = True) -> list[Any]:
         """Every Parameter, frozen ones included."""

@@ -44,6 +44,10 @@ def carrier_of(x: Any) -> Any:
     return carrier if carrier is not None and cell.is_tracked(carrier) else None
 
 
+def is_followed(x: Any) -> bool:
+    return isinstance(x, eager.Tensor) and (cell.is_tracked(x) or carrier_of(x) is not None)
+
+
 def new_carrier(x: eager.Tensor) -> eager.Tensor:
     """Zeros to differentiate in place of ``x``, which an outer transform follows if it follows ``x``."""
     found = carrier_of(x)

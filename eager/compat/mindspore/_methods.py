@@ -9,7 +9,7 @@ import numpy as np
 import eager
 from eager._core import cell
 from eager._core.trees import leaves, tree_map
-from eager.compat._bridge import lower
+from eager.compat._bridge import numpy_call
 from eager.compat.mindspore import _integers, _ops
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted, snapshot, writable
 from eager.compat.mindspore._tensor import Tensor, converted
@@ -65,9 +65,7 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
 def _array_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if _integers.users and any(_integers.carrier_of(each) is not None for each in leaves(args)):
         return function(func)(*args, **kwargs)
-    plain: Any = cell.alias(self, _Plain)
-    found = plain.__array_function__(func, types, lower(args), lower(kwargs))
-    return lifted(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
+    return numpy_call(lifted, self, func, types, args, kwargs)
 
 
 _indexed = function(operator.getitem)
@@ -246,6 +244,7 @@ _AS_GIVEN: dict[str, Any] = {
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     **{f"__{convert.__name__}__": _number(convert) for convert in (int, float, complex, operator.index)},
+    "__round__": lambda self, digits=None: self.round(digits or 0),
     "__repr__": _repr,
     "__str__": lambda self: str(cell.alias(self, _Plain)),
     "astype": _astype,

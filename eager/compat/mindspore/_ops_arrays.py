@@ -53,6 +53,20 @@ row("is_tensor", lambda obj: isinstance(obj, Tensor))
 row("shape_mul", lambda shape: math.prod(shape))
 
 
+@op("ConvertToDynamic")
+def _convert_to_dynamic(x: Tensor, *, is_dynamic_rank: bool = False) -> Tensor:
+    """Only a compiler could tell the result from ``x``."""
+    return x
+
+
+@op("DynamicBroadcastGradientArgs")
+def _stretched_axes(s0: Shape, s1: Shape) -> tuple[Tensor, ...]:
+    """For each of two shapes, the axes over which the gradient of their broadcast is summed."""
+    rank = len(np.broadcast_shapes(s0, s1))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in (s0, s1)]
+    return tuple(eager.array([i for i, n in enumerate(shape) if n == 1 and s0 != s1], np.int64) for shape in padded)
+
+
 @op("DiagPart")
 def _diag_part(x: Tensor) -> Any:
     half = x.shape[: x.ndim // 2]
@@ -149,7 +163,7 @@ def _meshgrid(x: Tensors, *, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tens
 @op("meshgrid")
 def _meshgrid_function(*inputs: Any, indexing: Literal["xy", "ij"] = "xy") -> Any:
     if inputs and isinstance(inputs[0], (tuple, list)):  # the signature before 2.0
-        inputs, indexing = inputs[0], inputs[1] if len(inputs) > 1 else indexing
+        inputs, indexing = tuple(inputs[0]), inputs[1] if len(inputs) > 1 else indexing
     return _meshgrid(check_for(Tensors)("meshgrid: inputs", inputs), indexing=indexing)
 
 
@@ -283,6 +297,16 @@ def _joining(plain: Plain) -> Plain:
         return plain(x, axis)
 
     return call
+
+
+@op("G.ConcatOffset")
+def _concat_offset(x: Tensors, *, N: Positive = 2, axis: int = 0) -> Tensor:
+    """Where each tensor starts in their concatenation."""
+    if len(x) != N:
+        raise ValueError(f"ConcatOffset: expected {N} tensors, not {len(x)}")
+    axis, offsets = axis_index("ConcatOffset", axis, x[0].ndim), np.zeros((N, x[0].ndim), np.int64)
+    offsets[1:, axis] = list(accumulate(each.shape[axis] for each in x[:-1]))
+    return eager.array(offsets)
 
 
 @op("ParallelConcat")

@@ -138,6 +138,11 @@ _extremes("max", np.max, eager.argmax)
 _extremes("min", np.min, eager.argmin)
 
 
+@op("ArgminV2")
+def _argmin(x: Tensor, axis: int) -> Tensor:
+    return eager.argmin(x, axis).astype(np.int32)
+
+
 @op("aminmax")
 def _aminmax(x: Tensor, *, axis: int | None = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
     return x.min(axis, keepdims=keep_dims), x.max(axis, keepdims=keep_dims)

@@ -62,7 +62,7 @@ class Optimizer(Cell):
         self.loss_scale, self.reciprocal_scale, self.weight_decay = loss_scale, 1 / loss_scale, weight_decay
         rows = self._rows(parameters, _as_rate(learning_rate), weight_decay)
         self.parameters = ParameterTuple(each for each, _, _ in rows)
-        if len(self.parameters) < len(rows):
+        if len(set(self.parameters)) < len(rows):
             raise ValueError(f"{self.cls_name}: a Parameter is given twice")
         self.is_group_lr = self.is_group and any(rate != rows[0][1] for _, rate, _ in rows)
         self.dynamic_lr, self.hyper_map = any(callable(rate) for _, rate, _ in rows), HyperMap()

@@ -1,7 +1,7 @@
 """The face's Parameter and ParameterTuple."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import eager
@@ -10,6 +10,7 @@ from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _methods
 from eager.compat.mindspore._conventions import assign, snapshot
 from eager.compat.mindspore._initializers import initializer
+from eager.compat.mindspore._integers import carrier_of, carrying, is_followed
 from eager.compat.mindspore._tensor import Tensor, converted
 
 
@@ -71,16 +72,34 @@ class Parameter(Tensor, eager.Parameter):
     __str__ = __repr__
 
 
-def _in_place(name: str) -> Callable[[Parameter, Any], Any]:
-    def method(self: Parameter, other: Any) -> Any:
+class _Updated(Tensor):
+    """What ``p += x`` gives while ``x`` is differentiated, since no gradient would flow through ``p`` itself.
+
+    So after ``y = self.weight; y *= x``, ``y`` has its gradient, and a further ``y += z`` still writes the Parameter.
+    """
+
+    parameter: Parameter
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
         found = getattr(self, f"__{name}__")(other)
-        return found if found is NotImplemented else self.set_data(found)
+        if found is NotImplemented:
+            return found
+        parameter = self if isinstance(self, Parameter) else self.parameter
+        parameter.set_data(found)
+        if parameter is self and not is_followed(other):
+            return self
+        updated = carrying(twin_of(found, found, _Updated), carrier_of(found))
+        updated.parameter = parameter
+        return updated
 
     return method
 
 
 for _name in _methods.BINARY:
     setattr(Parameter, f"__i{_name}__", _in_place(_name))
+    setattr(_Updated, f"__i{_name}__", _in_place(_name))
 
 
 class ParameterTuple(eager.ParameterTuple):
@@ -88,6 +107,11 @@ class ParameterTuple(eager.ParameterTuple):
 
     __module__ = "eager.compat.mindspore"
     __slots__ = ()
+
+    def __new__(cls, parameters: Iterable[Any] = ()) -> Self:
+        members = tuple(parameters)
+        eager.ParameterTuple(members)  # its checks; it would drop a Parameter that comes again
+        return tuple.__new__(cls, members)
 
     def clone(self, prefix: str, init: Any = "same") -> Self:
         """Clones named ``<prefix>.<name>``."""

@@ -10,7 +10,7 @@ from textwrap import indent
 from typing import Any, Self
 
 import eager
-from eager.compat._bridge import lower, unsupported
+from eager.compat._bridge import dotted, lower, unsupported
 from eager.compat.paddle import _context, _graph
 from eager.compat.paddle._parameters import attributes_of, create_parameter
 from eager.compat.paddle._tensor import fitting, lifted, unique_name
@@ -27,10 +27,6 @@ class _Hook:
     def remove(self) -> None:
         if self in self.hooks:
             self.hooks.remove(self)
-
-
-def _joined(*parts: str) -> str:
-    return ".".join(filter(None, parts))
 
 
 class Layer(Cell):
@@ -129,14 +125,14 @@ class Layer(Cell):
         return (each for _, each in self.named_children())
 
     def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, Any]]:
-        return ((_joined(prefix, path), each) for path, each in self.cells_and_names() if path or include_self)
+        return ((dotted(prefix, path), each) for path, each in self.cells_and_names() if path or include_self)
 
     def sublayers(self, include_self: bool = False) -> list[Any]:
         return [each for _, each in self.named_sublayers(include_self=include_self)]
 
     def _held(self, prefix: str, below: bool, wanted: Callable[[Any, str, Any], bool]) -> Iterator[tuple[str, Any]]:
         for path, layer in self.cells_and_names() if below else [("", self)]:
-            yield from ((_joined(prefix, path, key), x) for key, x in layer._members() if wanted(layer, key, x))
+            yield from ((dotted(prefix, path, key), x) for key, x in layer._members() if wanted(layer, key, x))
 
     def named_parameters(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Any]]:
         return _once(self._held(prefix, include_sublayers, lambda layer, key, x: isinstance(x, _PARAMETERS)))

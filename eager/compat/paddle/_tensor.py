@@ -11,7 +11,7 @@ import eager
 from eager._core import cell
 from eager._core.parameter import twin_of
 from eager._core.trees import tree_map
-from eager.compat._bridge import lower, unsupported
+from eager.compat._bridge import lower, numpy_call, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._promotion import floating, tensor
 
@@ -155,8 +155,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
         return found if "out" in kwargs else lifted(found)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        found = lower(self).__array_function__(function, types, lower(args), lower(kwargs))
-        return lifted(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
+        return numpy_call(lifted, self, function, types, args, kwargs)
 
 
 class EagerParamBase(Tensor, eager.Parameter):  # type: ignore[override]
