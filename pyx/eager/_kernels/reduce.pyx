@@ -15,7 +15,7 @@ from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, new_loop
 from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
 from eager._core.program cimport new_program, sweep
-from eager._core.value cimport abstract, alias, allocate, allocate_ordered, stride_order
+from eager._core.value cimport abstract, alias, allocate, allocate_ordered, same_shape, stride_order
 from eager._kernels.assign cimport view
 
 import numpy as np
@@ -288,8 +288,8 @@ cdef Value spread_over(Value reduced, Value source, uint64_t axes):
 
 def spread(Value reduced not None, Value source not None, uint64_t axes):
     """The result of reducing ``axes`` of ``source``, broadcast back to the shape of ``source``."""
-    expected = reduced_shape(SUM, source, axes, reduced.ndim == source.ndim, BOOL, True)
-    if expected.shape != reduced.shape:
+    cdef Value expected = reduced_shape(SUM, source, axes, reduced.ndim == source.ndim, BOOL, True)
+    if not same_shape(expected, reduced):
         raise ValueError(f"shape {reduced.shape} is no reduction of {source.shape}")
     return spread_over(reduced, source, axes)
 

@@ -245,8 +245,9 @@ cdef inline void share_line(
     cdef Py_ssize_t winners = 0, i
     for i in range(length):
         winners += wins(x[i * step], extreme)
+        out[i * out_step] = cotangent if wins(x[i * step], extreme) else <real>0
     cotangent /= winners
-    for i in range(length):
+    for i in range(length if winners > 1 else 0):
         out[i * out_step] = cotangent if wins(x[i * step], extreme) else <real>0
 
 
@@ -265,6 +266,7 @@ cdef inline void pull_extreme_lines(real* out, Panel* panel) noexcept nogil:
 
 cdef inline void pull_extremes_abreast(real* out, Panel* panel, Py_ssize_t gap) noexcept nogil:
     cdef Py_ssize_t length = panel.lines.along.length, width = panel.width, i, j
+    cdef int most = 0
     cdef int winners[PANEL]
     cdef real extremes[PANEL]
     cdef real shares[PANEL]
@@ -274,12 +276,14 @@ cdef inline void pull_extremes_abreast(real* out, Panel* panel, Py_ssize_t gap) 
     for j in range(width):
         winners[j] = 0
     for i in range(length):
-        x = <real*>row_of(panel, X, i)
+        out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         for j in range(width):
             winners[j] += wins(x[j * gap], extremes[j])
+            out[j * gap] = shares[j] if wins(x[j * gap], extremes[j]) else <real>0
     for j in range(width):
         shares[j] /= winners[j]
-    for i in range(length):
+        most = max(most, winners[j])
+    for i in range(length if most > 1 else 0):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         for j in range(width):
             out[j * gap] = shares[j] if wins(x[j * gap], extremes[j]) else <real>0
