@@ -11,13 +11,13 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import reshape
 from eager.api import reductions
-from eager.api.arithmetic import astype, imag, real, where
+from eager.api.arithmetic import astype, where
 from eager.api.manipulation import expand_dims, moveaxis
 from eager.api.reductions import Axis
 from eager.linalg._factors import svdvals
 from eager.numpy._operands import inexact
 from eager.primitives.elementwise import abs as magnitude
-from eager.primitives.elementwise import sqrt, square
+from eager.primitives.elementwise import sqrt
 from eager.primitives.squares import squared_length
 from eager.primitives.values import real_dtype
 
@@ -39,8 +39,7 @@ def _length(x: Any, axis: Axis, keepdims: bool) -> Tensor:
     x = inexact(as_tensor(x))
     if char == "e":  # float16, whose squares overflow from 256
         return astype(_length(astype(x, np.float32), axis, keepdims), np.float16)
-    squares = square(real(x)) + square(imag(x)) if char in "DF" else square(x)
-    return sqrt(reductions.sum(squares, axis, keepdims=keepdims))
+    return sqrt(reductions.sum(reductions.squared_magnitude(x), axis, keepdims=keepdims))
 
 
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:

@@ -72,7 +72,6 @@ class _Publish(_Access):
         return spec((0,), bool)
 
     def kernel(self, operands: list[Value], params: tuple["SharedParameters", object]) -> Value:
-        self.infer(operands, params)
         on_arrays(params[0]._write_flat, *operands)
         return fresh((0,), bool, 0)
 

@@ -11,9 +11,9 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import permute
 from eager.api import rearranging, reductions
+from eager.numpy._links import Selected, read_only
 from eager.numpy._operands import tensor, zeros_beside
 from eager.numpy._registry import implements
-from eager.numpy._shapes import Selected, read_only
 
 
 def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool = False) -> Tensor:

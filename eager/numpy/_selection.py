@@ -17,6 +17,8 @@ from eager.numpy._matrices import diagonal_view
 from eager.numpy._operands import array_like, cast, check_cast, checked, tensor, tensors
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import resize, with_ndim
+from eager.primitives.families import kind_in_promotion, promoted
+from eager.primitives.ordering import along_key
 
 _ABSENT: Any = object()
 
@@ -95,8 +97,7 @@ def extract(condition: Any, arr: Any) -> Tensor:
 
 def _common(choices: Sequence[Any]) -> np.dtype[Any]:
     """Their promoted dtype, in which Python numbers are weak."""
-    values = [operand(each) for each in choices]
-    return np.result_type(*[np.zeros((), x.dtype).item() if x.weak else x.dtype for x in values])
+    return promoted(tuple([kind_in_promotion(operand(each)) for each in choices]))
 
 
 @implements(np.choose)
@@ -232,9 +233,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
     if axis is None:
         _write_flat(target, places, values)
     else:
-        key = list(np.indices(target.shape, sparse=True))
-        key[axis_index("put_along_axis", axis, target.ndim)] = places
-        target[tuple(key)] = values
+        target[along_key(target.shape, axis_index("put_along_axis", axis, target.ndim), places)] = values
 
 
 def _masked_write(operation: str, a: Any, mask: Any, values: Any) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from eager._core import cell, views
 from eager._core.convert import as_tensor, hold, operand
 from eager._core.layout import as_shape, axis_index
-from eager._core.memory import retain
 from eager._core.tensor import Tensor
-from eager._core.value import Value
 from eager.api import manipulation
+from eager.numpy._links import Derived, read_only
 from eager.numpy._operands import tensor, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.primitives.windows import Slide, unfold
@@ -184,40 +183,6 @@ def resize(a: Any, new_shape: Any) -> Tensor:
     return views.broadcast(flat, (-(-count // flat.size), flat.size)).flatten()[:count].reshape(dims)
 
 
-class Derived:
-    """The link that makes ``select(source)`` a read-only view, for a selection that no path can express."""
-
-    def __init__(self, source: Tensor, select: Callable[[Tensor], Tensor]) -> None:
-        self.source = source
-        self.select = select
-        self.last: tuple[Value, Value] | None = None
-
-    def read(self) -> Value:
-        # Without the memory of the last reading, a loop over the view would select all of it at each step.
-        whole, last = retain(operand(cell.owner(self.source))), self.last
-        if last is None or last[0] is not whole:
-            last = self.last = whole, operand(self.select(self.source))
-        return last[1]
-
-    def write(self, value: Value) -> None:
-        raise ValueError("this view is read-only")
-
-    def view(self, strides: Sequence[int]) -> Tensor:
-        return cell.linked(self, self.source, self.read(), strides)
-
-
-class Selected(Derived):
-    """The link that makes ``source[key]`` a writable view."""
-
-    def __init__(self, source: Tensor, key: tuple[Any, ...]) -> None:
-        super().__init__(source, operator.itemgetter(key))
-        self.key = key
-
-    def write(self, value: Value) -> None:
-        self.last = None
-        self.source[self.key] = hold(value)
-
-
 def _windows(axes: Sequence[int], lengths: Sequence[int], x: Tensor) -> Tensor:
     for axis, length in zip(axes, lengths, strict=True):
         if not 0 <= length <= x.shape[axis]:
@@ -226,10 +191,6 @@ def _windows(axes: Sequence[int], lengths: Sequence[int], x: Tensor) -> Tensor:
         rows = operand(manipulation.moveaxis(x, axis, -1)[..., None, :])
         x = manipulation.moveaxis(hold(unfold(rows, params=slides))[..., 0, :, 0, :], -1, axis)
     return x
-
-
-def read_only(x: Tensor) -> Tensor:
-    return views.broadcast(x, x.shape)
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

@@ -1,0 +1,49 @@
+"""Views that no path can express, such as sliding windows. Each is a root that reads and writes through a link."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eager._core import cell, views
+from eager._core.convert import hold, operand
+from eager._core.memory import retain
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+
+
+class Derived:
+    """The link that makes ``select(source)`` a read-only view, for a selection that no path can express."""
+
+    def __init__(self, source: Tensor, select: Callable[[Tensor], Tensor]) -> None:
+        self.source = source
+        self.select = select
+        self.last: tuple[Value, Value] | None = None
+
+    def read(self) -> Value:
+        # Without the memory of the last reading, a loop over the view would select all of it at each step.
+        whole, last = retain(operand(cell.owner(self.source))), self.last
+        if last is None or last[0] is not whole:
+            last = self.last = whole, operand(self.select(self.source))
+        return last[1]
+
+    def write(self, value: Value) -> None:
+        raise ValueError("this view is read-only")
+
+    def view(self, strides: Sequence[int]) -> Tensor:
+        return cell.linked(self, self.source, self.read(), strides)
+
+
+class Selected(Derived):
+    """The link that makes ``source[key]`` a writable view."""
+
+    def __init__(self, source: Tensor, key: tuple[Any, ...]) -> None:
+        super().__init__(source, operator.itemgetter(key))
+        self.key = key
+
+    def write(self, value: Value) -> None:
+        self.last = None
+        self.source[self.key] = hold(value)
+
+
+def read_only(x: Tensor) -> Tensor:
+    return views.broadcast(x, x.shape)
