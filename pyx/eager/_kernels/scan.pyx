@@ -216,23 +216,25 @@ cdef inline void pull_products_abreast(real* out, Panel* panel, Py_ssize_t gap) 
     cdef real carried[PANEL]
     cdef real terms[PANEL]
     cdef real* x
+    cdef real* term
+    cdef real factor, flow
     for j in range(width):
         carried[j] = 1
     for i in range(length):
         out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
         for j in range(width):
-            out[j * gap] = carried[j]
-            carried[j] *= x[j * gap]
+            factor, flow = x[j * gap], carried[j]
+            out[j * gap], carried[j] = flow, flow * factor
     copy_row(&carried[0], panel, COTANGENT, length - 1)
     for i in range(length - 1, -1, -1):
-        out, x = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i)
+        out, x, term = <real*>row_of(panel, OUT, i), <real*>row_of(panel, X, i), &terms[0]
+        if cumulative and panel.lines.across[0].steps[<int>COTANGENT] == sizeof(real):
+            term = <real*>row_of(panel, COTANGENT, max(i - 1, 0))
+        elif cumulative:
+            copy_row(term, panel, COTANGENT, max(i - 1, 0))
         for j in range(width):
-            out[j * gap] = scaled(out[j * gap], carried[j])
-            carried[j] = scaled(carried[j], x[j * gap])
-        if cumulative and i:
-            copy_row(&terms[0], panel, COTANGENT, i - 1)
-            for j in range(width):
-                carried[j] += terms[j]
+            factor, flow = scaled(carried[j], x[j * gap]), scaled(carried[j], out[j * gap])
+            carried[j], out[j * gap] = factor + term[j] if cumulative else factor, flow
 
 
 cdef inline bint wins(real x, real extreme) noexcept nogil:
