@@ -294,9 +294,9 @@ def capped():
 
 
 def interrupt(call, after=0.05):
-    """Ctrl-C must stop the call. The delay is in processor time, which a busy machine does not stretch."""
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, after)
+    """Ctrl-C must stop the call within a second. Times are processor times, which a busy machine does not stretch."""
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, after)
     start = time.thread_time()
     with raises(KeyboardInterrupt):
         call()
@@ -329,26 +329,29 @@ def interrupted():
 
     a = eager.eye(700)
     for f in (elementwise, products, transforms):
-        p, replayed = eager.ones(10**6), eager.jit(f)
-        replayed.explain(p, a)
-        interrupt(partial(replayed, p, a))
-        assert p.min() == p.max() == 1
-        shared = np.ones(10**6)
-        interrupt(partial(replayed, shared, a), 0.2)
-        assert shared.min() == shared.max() == 1
+        for p in (eager.ones(10**6), np.ones(10**6)):
+            replayed = eager.jit(f)
+            replayed.explain(p, a)
+            interrupt(partial(replayed, p, a))
+            assert p.min() == p.max() == 1
 
     # Of several flushes in a region, the one that is stopped is not started again when the region ends.
     interrupt(partial(eager.fuse(chain), eager.ones(10**6), 5000), 0.3)
 
-    def region():
-        with eager.fuse():
-            p[...] = chain(p + 1, 100)
+    @eager.fuse
+    def count(p, before_the_flush):
+        x = p
+        for _ in range(2000):
+            x = x + 1
+        p[...] = x
+        before_the_flush()
 
-    p, pending = eager.ones(500_000), eager.ones(500_000)
-    region()
-    wanted, p = p, pending
-    interrupt(region, 0.02)
-    assert np.array_equal(p.numpy(), wanted.numpy())
+    p = eager.zeros(10**6)
+    count(p, lambda: None)
+    interrupt(partial(count, p, lambda: signal.setitimer(signal.ITIMER_PROF, 0.02)), 0)
+    with eager.profile() as retry:
+        found = p.numpy()
+    assert retry.events and found.min() == found.max() == 4000
 
     # A quick forward pass with a long backward one, and a graph that takes long to plan.
     _, pull = eager.vjp(lambda x: chain(x, 20_000), eager.ones(()))

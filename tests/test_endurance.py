@@ -64,7 +64,7 @@ def test_a_failed_allocation_raises_and_harms_no_tensor():
 
 @pytest.mark.unsanitized
 def test_ctrl_c_stops_long_work_and_harms_no_tensor():
-    trial("interrupted")
+    trial("interrupted", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # so that the work lasts on any machine
 
 
 def test_only_a_long_plan_puts_off_its_writes():
