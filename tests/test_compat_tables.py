@@ -26,7 +26,7 @@ def spread(table):
 
 BY_NAME = spread(
     {
-        "axis axis0 axis1 dim source start low minval offset begin_mask batch_dim lower upper seed": 0,
+        "axis axes axis0 axis1 dim source start low minval offset begin_mask batch_dim lower upper seed": 0,
         "axis2 destination k n m depth steps chunks rep length high maxval seq_dim shift shifts repeats": 1,
         "stride strides kernel_size pad_dim_size num_samples upscale_factor downscale_factor block_size": 1,
         "out_channel num_segments output_size row col num num_rows num_classes num_or_sections stop end": 2,

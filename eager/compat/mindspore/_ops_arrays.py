@@ -28,9 +28,7 @@ from eager.compat.mindspore._tensor import converted
 rows(
     unary,
     {
-        "Identity identity deepcopy GpuConvertToDynamicShape ErrorOnDynamicShapeInput": lambda x: (
-            x
-        ),  # all shapes are alike here
+        "Identity identity deepcopy GpuConvertToDynamicShape": lambda x: x,  # all shapes are alike here
         "Shape shape shape_": lambda x: tuple(x.shape),
         "TensorShape dyn_shape": lambda x: eager.array(x.shape, np.int64),
         "DynamicShape": lambda x: eager.array(x.shape, np.int32),
@@ -200,7 +198,8 @@ def _resize(x: Tensor, *shape: Any) -> Tensor:
     return eager.concat([x.reshape(-1)[:size], eager.zeros(max(size - x.size, 0), x.dtype)]).reshape(lengths)
 
 
-row("IdentityN", lambda x: tuple(x))
+row("IdentityN", lambda x: tuple(check_for(Tensor)("IdentityN: each of x", each) for each in x))
+row("ErrorOnDynamicShapeInput", lambda x: x)
 row(".permute", lambda x, *axes: eager.permute_dims(x, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes))
 
 

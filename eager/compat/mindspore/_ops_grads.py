@@ -1,5 +1,6 @@
 """The ``G.*Grad`` operators that are not beside their forward ones. Each takes its slope from ``eager``'s rules."""
 
+import math
 from functools import partial
 from typing import Any, Literal
 
@@ -137,6 +138,8 @@ def _l2_normalize_grad(x: Floats, y: Floats, dy: Floats, *, axis: Ints = (0,), e
 
 @op("G.CdistGrad")
 def _cdist_grad(dy: Floats, x: Floats, y: Floats, distances: Floats, *, p: float = 2.0) -> Any:
+    if 0 < p < math.inf:  # the slope divides by a power of the distances given, which may not be the true ones
+        dy = where(distances == 0, 0, dy * (cdist(x, y, p=p) / distances) ** (p - 1))
     return pull(lambda x: cdist(x, y, p=p), x, dy)
 
 

@@ -134,8 +134,6 @@ def gather_elements(x: Tensor, axis: int, indices: Indices) -> Tensor:
 
 
 def _coordinates(x: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
-    if indices.dtype.itemsize < 4:
-        raise TypeError(f"indices must be of int32 or int64, not {indices.dtype}")
     if not indices.ndim or not 0 < indices.shape[-1] <= x.ndim:
         raise ValueError(f"the last axis of indices of shape {indices.shape} does not address shape {x.shape}")
     return tuple(indices[..., i] for i in range(indices.shape[-1]))
@@ -177,6 +175,8 @@ def _scatters(name: str, combine: Any) -> None:
         return x
 
     def copying(x: Tensor, indices: Indices, updates: Tensor) -> Tensor:
+        if indices.dtype.itemsize < 4:
+            raise TypeError(f"scatter: indices must be of int32 or int64, not {indices.dtype}")
         return _at_coordinates(combine, x, _coordinates(x, indices), updates)
 
     def in_place(x: Tensor, indices: Indices, updates: Tensor, *, use_locking: bool = False) -> Tensor:

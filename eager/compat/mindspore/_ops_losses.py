@@ -42,9 +42,13 @@ rows(
         "Softplus": ops.softplus,
         "Softsign softsign": variants.softsign,
         "Mish mish": variants.mish,
-        "tanhshrink": variants.tanh_shrink,
     },
 )
+
+
+@op("tanhshrink")
+def _tanh_shrink(x: Floats) -> Tensor:
+    return variants.tanh_shrink(x)
 
 
 @op("SeLU selu")

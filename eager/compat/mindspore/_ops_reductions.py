@@ -178,11 +178,16 @@ def _std_before_2(x: Floats, axis: Ints = (), unbiased: bool = True, keep_dims: 
 
 
 earlier("std", _std_before_2)
-row("EuclideanNorm", _reducing(lambda x, axis, keepdims: linalg.vector_norm(x, axis=axis, keepdims=keepdims)))
+
+
+@op("EuclideanNorm")
+def _euclidean_norm(x: Tensor, axes: Ints | None, *, keep_dims: bool = False) -> Tensor:
+    """Unlike in the other reductions, an empty list names no axis."""
+    return linalg.vector_norm(x, axis=axes and _axes(x, axes), keepdims=keep_dims).astype(x.dtype, copy=False)
 
 
 @op("Renorm +renorm")
-def _renorm(x: Floats, *, p: float, axis: int, maxnorm: float) -> Tensor:
+def _renorm(x: Inexact, *, p: float, axis: int, maxnorm: float) -> Tensor:
     others = tuple(i for i in range(x.ndim) if i != axis_index("renorm", axis, x.ndim))
     norms = linalg.vector_norm(x, axis=others, keepdims=True, ord=p)
     return eager.where(norms > maxnorm, x * (maxnorm / norms), x)

@@ -111,7 +111,7 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "MatMul": lambda x1, x2, *, transpose_x1=False, transpose_x2=False: _F["matmul"](
         x1.mT if transpose_x1 and x1.ndim > 1 else x1, x2.mT if transpose_x2 and x2.ndim > 1 else x2
     ),
-    "Norm": lambda x, *, axis=(), keep_dims=False: _P["EuclideanNorm"](keep_dims)(x, axis),
+    "Norm": lambda x, *, axis=(), keep_dims=False: _P["EuclideanNorm"](keep_dims)(x, None if axis == () else axis),
     "Roll": lambda x, *, shift, axis: _P["Roll"](shift, axis)(x),
     "Identity": lambda x: x,
     "Flatten": lambda x, *, start_dim=1, end_dim=-1: (
