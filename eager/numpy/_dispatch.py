@@ -129,7 +129,7 @@ class Route(Router):
         if not kwargs and function in _READ_VALUES and (arrays := peeked(args)):
             return function(*arrays)
         if not kwargs and function in _READ_SHAPES and ORDINARY.issuperset(map(type, args)):
-            return function(*map(_outline, args))
+            return function(*(peeked(args) or map(_outline, args)))
         if function in _READ_SHAPES:
             args, kwargs = tree_map(_outline, (args, kwargs))
         elif function in _READ_VALUES:
