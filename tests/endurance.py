@@ -108,13 +108,17 @@ def mindspore(mode):
 def paddle(static):
     from eager.compat import paddle
 
+    if static:
+        paddle.enable_static()
+        y, executor = paddle.nn.Linear(4, 2)(paddle.static.data("x", [None, 4])), paddle.static.Executor()
+        executor.run(paddle.static.default_startup_program())
+        return lambda i: executor.run(feed={"x": np.ones((1 + i % 500, 4), "f4")}, fetch_list=[y])
     layer = paddle.nn.Linear(4, 2)
-    net = paddle.jit.to_static(layer) if static else layer
     optimizer = optim.SGD(layer.parameters(), 0.01)
 
     def step(i):
         x = paddle.ones([1 + i % 500, 4])
-        optimizer(eager.grad(lambda: net(x).square().mean(), None, weights=layer.parameters())())
+        optimizer(eager.grad(lambda: layer(x).square().mean(), None, weights=layer.parameters())())
 
     return step
 
@@ -148,8 +152,8 @@ def growth(name, warm_up, steps):
 
     def measure():
         gc.collect()
-        alive, _, recycled = storage.usage()
-        return np.array([mapped_and_resident()[1] - recycled, sys.getallocatedblocks(), alive])
+        storage.release_cache()
+        return np.array([mapped_and_resident()[1], sys.getallocatedblocks(), storage.usage()[0]])
 
     step = WORKLOADS[name]()
     # Large shapes come first, so that the later ones need no more room.

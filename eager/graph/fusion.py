@@ -15,8 +15,8 @@ from eager.graph.nodes import Graph, Kind
 _FULL = MOST_OPERANDS - 6
 
 # Ctrl-C waits for a kernel to end, so a CPU's group is closed once it is past both of these.
-_MANY_MEMBERS = 32
-_MANY_OPERATIONS = 2**26
+_MANY_MEMBERS = 24
+_MANY_OPERATIONS = 2**25
 
 
 class Group:
