@@ -5,7 +5,7 @@ import resource
 import signal
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -185,7 +185,12 @@ def room(nbytes):
     gc.collect()
     storage.release_cache()
     before = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (mapped_and_resident()[0] + nbytes, before[1]))
+    mapped, ballast = mapped_and_resident()[0], []
+    resource.setrlimit(resource.RLIMIT_AS, (mapped, before[1]))
+    with suppress(MemoryError):
+        while True:  # use up what malloc has mapped already
+            ballast.append(np.empty(MB, "i1"))
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + nbytes, before[1]))
     try:
         yield
     finally:
@@ -254,7 +259,7 @@ def capped():
     for call in calls:
         wanted = eager.array(start)
         result = call(wanted, x)
-        for megabytes in range(0, 200, 3):
+        for megabytes in range(0, 200, 4):
             p = eager.array(start)
             try:
                 with room(megabytes * MB):

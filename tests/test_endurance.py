@@ -19,6 +19,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 def trial(*arguments, **environment):
     command = [sys.executable, "-X", "faulthandler", endurance.__file__, *arguments]
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin
     done = subprocess.run(command, capture_output=True, text=True, timeout=3600, env=os.environ | environment)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
@@ -64,7 +65,7 @@ def test_a_failed_allocation_raises_and_harms_no_tensor():
 
 @pytest.mark.unsanitized
 def test_ctrl_c_stops_long_work_and_harms_no_tensor():
-    trial("interrupted", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # so that the work lasts on any machine
+    trial("interrupted", OMP_NUM_THREADS="1")  # so that the work lasts on any machine
 
 
 def test_only_a_long_plan_puts_off_its_writes():
