@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py $(shell find pyx -type f)
+SOURCES := setup.py opencl/special.cl $(shell find pyx -type f)
 
 .PHONY: build demo test test-full sanitize lint bench reference check-package clean
 
@@ -41,7 +41,7 @@ sanitize: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find pyx -name '*.pyx' -o -name '*.pxd')
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find pyx -name '*.p[xy][dix]')
 	$(BIN)/mypy
 
 bench: build $(VENV)/extra-bench $(VENV)/extra-pocl

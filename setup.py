@@ -19,8 +19,7 @@ FLAGS += ["-fwrapv"]
 # Unlike CFLAGS these come last, so they can change the optimization level.
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
-HOT_LOOPS |= {"gufunc", "matrix_loops", "squares"}
-HOT_LOOPS |= {"mask", "scan", "sort"}
+HOT_LOOPS |= {"gufunc", "mask", "matrix_loops", "scan", "sort", "squares"}
 
 
 def extension(source: Path) -> Extension:

@@ -195,7 +195,7 @@ def test_ndarrays_and_numbers_meet_a_device_in_functions_of_several_steps():
     eager.fuse(lambda a: a.__iadd__(x))(a)
     assert np.add(a, 1, out=x).tolist() == (eager.vmap(lambda _: 1)(x) + x - 1).tolist() == [2, 3, 4]
     with pytest.raises(ValueError, match="on a device"):
-        np.copyto(x, a)
+        np.percentile(np.stack([a, a]), 50, axis=0, out=x)
     check_grads(lambda y: (y * y * x).sum(), [x], order=1)
     check_vmap(lambda y: y * x, [x])
     run_script(

@@ -502,9 +502,9 @@ def alias(Cell cell not None, kind):
     # Declaring it a `type` would refuse a class that has a metaclass.
     if not isinstance(kind, type) or not issubclass(kind, tensor_class):
         raise TypeError(f"{kind!r} is no tensor class")
-    cdef Cell view = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
-    view.root, view.path, view.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
-    return view
+    cdef Cell twin = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
+    twin.root, twin.path, twin.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
+    return twin
 
 
 def is_root(Cell cell not None):

@@ -12,10 +12,6 @@ cdef enum:
 cdef bint several
 
 
-cdef inline bint is_device_address(const char* address) noexcept nogil:
-    return <Py_ssize_t>address < 0
-
-
 cdef inline char* device_address(Py_ssize_t buffer) noexcept nogil:
     return <char*>(<size_t>1 << 63 | <size_t>buffer << OFFSET_BITS)
 

@@ -16,8 +16,14 @@ ctypedef fused word:
     uint64_t
     Pair
 
+ctypedef fused real:
+    float
+    double
+
+ctypedef const Py_ssize_t* Sizes
+
 # NumPy's inner-loop signature: pointers, the count, byte strides and the loop's own data.
-ctypedef void (*Loop)(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept nogil
+ctypedef void (*Loop)(char** args, Sizes count, Sizes steps, void* data) noexcept nogil
 
 
 @cython.final

@@ -22,7 +22,7 @@ cdef class Plan:
     cdef list inputs        # values with the layouts it was made for
     cdef list models        # the rehearsed results
     cdef Py_ssize_t* homes  # the buffer of each; results that share one number it after the first of them
-    cdef list kernels       # (its name for a profile or None, device, the number of calls up to its end)
+    cdef list kernels       # (its name for a profile or None, device, the number of calls up to its end, overwrites)
     cdef list keep
     cdef Py_ssize_t length
     cdef list arenas        # (device, bytes)

@@ -1,16 +1,10 @@
 """The few elementwise loops that NumPy has no ufunc for."""
 
 from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
-from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, new_loop, word
+from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, real, word
 from libc.math cimport hypot, isinf, sqrt
 from libc.string cimport memcpy
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-
-ctypedef fused real:
-    float
-    double
-
-ctypedef const Py_ssize_t* Sizes
 
 cdef enum:
     SCALE, SHARE

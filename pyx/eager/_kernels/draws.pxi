@@ -8,10 +8,6 @@ cdef enum:
 cdef enum:
     UNIFORM, NORMAL, INTEGERS
 
-ctypedef fused real:
-    float
-    double
-
 cdef struct Step:
     Loop function
     void* data

@@ -7,16 +7,12 @@ from libc.stdint cimport int64_t, uint64_t
 from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, check_rank, merge_dims
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, real, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.value cimport Value, abstract, allocate, at, device_of, is_contiguous, same_shape
 
 import numpy as np
-
-ctypedef fused real:
-    float
-    double
 
 cdef enum:
     BLOCK = 4096    # elements, or one row if that is longer

@@ -15,7 +15,7 @@ from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, reco
 from eager._core.host cimport peek
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, itemsize, magnitude, merge_dims
-from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, copy_tile, ufunc_loop, word
+from eager._core.loops cimport InnerLoop, Loop, Pair, cloned_void, copy_tile, real, ufunc_loop, word
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
@@ -29,10 +29,6 @@ from eager._kernels.pointwise cimport check_fits
 import numpy as np
 
 from eager._core.value import operators, spec
-
-ctypedef fused real:
-    float
-    double
 
 cdef enum:
     READ, WRITE, ADD

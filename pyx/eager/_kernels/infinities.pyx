@@ -6,11 +6,9 @@ from libc.math cimport copysign, isfinite, isinf
 from libc.stdint cimport uint16_t
 
 from eager._core.layout cimport COMPLEX64, FLOAT16, FLOAT32, is_complex, is_inexact
-from eager._core.loops cimport InnerLoop, Loop, new_loop, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, Sizes, new_loop, ufunc_loop
 
 import numpy as np
-
-ctypedef const Py_ssize_t* Sizes
 
 
 @cython.final

@@ -19,7 +19,7 @@ from libc.string cimport memcpy, memset
 from eager._core.device cimport backend
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT16, FLOAT64, MAX_DIMS, itemsize
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, narrow_to_halves, ufunc_loop, widen_halves
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, narrow_to_halves, real, ufunc_loop, widen_halves
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.value cimport Value, abstract, allocate_ordered, same_shape, stride_order
@@ -31,10 +31,6 @@ cdef extern from "platform.h" nogil:
     uint32_t eager_bits(float)
     float eager_from_bits(uint32_t)
     void prefetch "__builtin_prefetch"(const void*)
-
-ctypedef fused real:
-    float
-    double
 
 cdef enum:
     WINDOW, FORWARD, BACKWARD

@@ -7,7 +7,7 @@ from eager._core.device cimport backend
 from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
 from eager._core.value cimport abstract, alias, allocate, device_of, step_along
@@ -21,10 +21,6 @@ cdef enum:
     LEFT_VECTOR = 1
     RIGHT_VECTOR = 2
     RIGHT_TRANSPOSED = 4
-
-ctypedef fused real:
-    float
-    double
 
 cdef struct Product:
     Loop function

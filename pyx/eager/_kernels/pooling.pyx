@@ -5,13 +5,9 @@ from libc.string cimport memset
 
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32, FLOAT64
-from eager._core.loops cimport cloned_void
+from eager._core.loops cimport cloned_void, real
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.value cimport Value, is_contiguous
-
-ctypedef fused real:
-    float
-    double
 
 cdef enum:
     LANES = 64      # windows of one row that are searched together

@@ -19,7 +19,7 @@ from eager._core.launch cimport WORTH_RELEASING, launch
 from eager._core.layout cimport (
     DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT8, UINT64, is_integer, itemsize, merge_dims, parse_dims, type_of,
 )
-from eager._core.loops cimport InnerLoop, Loop, cast_loop, cloned_void, new_loop, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, cast_loop, cloned_void, new_loop, real, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
 from eager._core.value cimport Value, abstract, allocate, device_of, in_host_memory, is_contiguous, references

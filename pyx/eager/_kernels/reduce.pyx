@@ -11,7 +11,7 @@ from eager._core.layout cimport (
     BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, axis_index, is_complex,
     is_inexact, itemsize, type_of,
 )
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, new_loop, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, Sizes, cloned_void, copy_tile, new_loop, real, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
 from eager._core.program cimport new_program, sweep
@@ -34,18 +34,12 @@ cdef extern from *:
     """
     void* eager_search(object dtype, bint largest)
 
-ctypedef fused real:
-    float
-    double
-
 ctypedef fused ordered:
     float
     double
     uint8_t
     int32_t
     int64_t
-
-ctypedef const Py_ssize_t* Sizes
 
 cdef enum:
     LANES = 32
@@ -63,6 +57,9 @@ cdef inline void add_up(real* source, char** args, Py_ssize_t count, Sizes steps
     if steps[0] == sizeof(double) and packed:
         for i in range(count):
             total[i] += source[i]
+    elif steps[0] == sizeof(double) and steps[1] == 2 * sizeof(real):
+        for i in range(count):
+            total[i] += source[2 * i]
     elif steps[0]:
         for i in range(count):
             (<double*>(args[0] + i * steps[0]))[0] += (<real*>(args[1] + i * steps[1]))[0]

@@ -9,7 +9,7 @@ from eager._core.layout cimport (
     DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, TYPE_COUNT, UINT8, UINT64, axis_index, is_inexact, itemsize, merge_dims,
     type_of,
 )
-from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.value cimport abstract, alias, allocate_ordered, stride_order
 from eager._kernels.assign cimport reshape
@@ -18,10 +18,6 @@ from eager._kernels.pointwise cimport cast
 import numpy as np
 
 include "lines.pxi"
-
-ctypedef fused real:
-    float
-    double
 
 ctypedef fused number:
     float

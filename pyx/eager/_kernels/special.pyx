@@ -3,7 +3,7 @@
 """Loops over the special functions in ``opencl/special.cl``, which devices run too. float32 is computed in double."""
 
 from eager._core.layout cimport FLOAT32, FLOAT64
-from eager._core.loops cimport InnerLoop, new_loop
+from eager._core.loops cimport InnerLoop, new_loop, real
 
 cdef extern from * nogil:
     """
@@ -45,10 +45,6 @@ cdef extern from * nogil:
     double special_betaln(double, double)
     double special_polygamma(double, double)
     double special_hazard_tail(double, double)
-
-ctypedef fused real:
-    float
-    double
 
 ctypedef const Py_ssize_t* Sizes
 ctypedef double (*Unary)(double) noexcept nogil

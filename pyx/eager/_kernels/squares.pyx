@@ -5,14 +5,10 @@ from cpython.object cimport PyObject
 from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex
-from eager._core.loops cimport cloned_void
+from eager._core.loops cimport cloned_void, real
 from eager._core.memory cimport packed_copy
 from eager._core.pool cimport MAX_CHUNKS, chunk_start, chunks_for, parallel_for
 from eager._core.value cimport Value, abstract, alias, allocate, is_contiguous, stride_order
-
-ctypedef fused real:
-    float
-    double
 
 cdef enum:
     LANES = 32
