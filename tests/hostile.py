@@ -345,6 +345,7 @@ def work(names, first, seed, calls, board, log):
             board.write(f"{number} {text}\n".encode())
             start_clocks()
 
+        eager.random.seed(0)
         campaign = Campaign(f"{seed} {names[number]}", note, report)
         campaign.run(names[number], calls)
         if not still_works():
