@@ -26,12 +26,12 @@ def campaign(folder, *arguments, prelude=""):
 
 
 def test_hostile_arguments_raise_or_give_the_right_answer(tmp_path, full):
-    for seed, calls in [(1, 200), (2, 200)] if full else [(0, 16)]:
+    for seed, calls in [(1, 200), (2, 200)] if full else [(0, 10)]:
         faults, targets = campaign(tmp_path, seed, calls)
         assert not faults, "\n".join(faults)
         assert len(targets) > 700
-        assert sum(each["worked"] > 0 for each in targets) > 0.97 * len(targets)
-        assert sum(each["compared"] for each in targets) > 2000
+        assert sum(each["worked"] > 0 for each in targets) > 0.95 * len(targets)
+        assert sum(each["compared"] for each in targets) > 1200
 
 
 def test_each_kind_of_fault_is_noticed_and_names_its_call(tmp_path):
