@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -29,6 +30,11 @@ DTYPES = [
         "complex128",
     ]
 ]
+
+
+def this_numpy_has(call):
+    """Whether the reference can run a call, given as text. NumPy 2.0 lacks a few functions and keywords."""
+    return hasattr(np, "unstack") or not re.search(r"unstack|cumulative_|clip\(.*\b(min|max)=", call)
 
 
 def sample(shape, dtype=float, seed=0, low=-2.0, high=2.0):

@@ -197,7 +197,7 @@ OPERATIONS = [
     row("repeat", lambda xp, x: xp.repeat(xp.repeat(x, 2, axis=0), [2, 0, 1], axis=-1), M),
     row("roll", lambda xp, x: xp.roll(xp.roll(x, (1, -4), axis=(0, 1)), 2), M),
     row("tril and triu", lambda xp, x: xp.triu(xp.tril(x, k=1), k=-1), T),
-    row("unstack", lambda xp, x: xp.stack(xp.unstack(x, axis=1)[::-1]), M),
+    row("unstack", lambda xp, x: xp.stack((tuple(x.T) if xp is np else xp.unstack(x, axis=1))[::-1]), M),
     row("broadcast_arrays", lambda xp, a, b: xp.stack(xp.broadcast_arrays(a, b)), (2, 1), (3,)),
     row("meshgrid", lambda xp, a, b: xp.stack(xp.meshgrid(a, b)), (2,), (3,)),
     row("linspace", lambda xp, a, b: xp.linspace(a, b, 4), (2,), (), exact=False, kinds="iufc"),

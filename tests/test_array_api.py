@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from devices import DEVICE
-from helpers import assert_same, quietly, sample
+from helpers import assert_same, quietly, sample, this_numpy_has
 
 import eager
 from eager.distributed import ProcessMesh, Shard, dtensor_from_fn, shard_tensor
@@ -86,7 +86,7 @@ def evaluate(xp, text, convert):
 
 @pytest.mark.parametrize("convert", [eager.array, np.copy], ids=["tensors", "ndarrays"])
 def test_edge_cases_are_numpys_and_results_are_independent(convert):
-    for text in cases(AS_NUMPY):
+    for text in filter(this_numpy_has, cases(AS_NUMPY)):
         (found, arrays), (expected, _) = evaluate(eager, text, convert), evaluate(np, text, np.copy)
         assert len(found) == len(expected), text
         for ours, theirs in zip(found, map(np.asarray, expected), strict=True):
@@ -183,9 +183,17 @@ def test_linspace_follows_numbers_under_transforms_and_the_default_device():
 def test_from_dlpack_shares_unless_told_to_copy():
     class Foreign:
         def __init__(self, data):
-            self.__dlpack__, self.__dlpack_device__ = data.__dlpack__, data.__dlpack_device__
+            self.data = data
 
-    for wrap in (Foreign, np.asarray, eager.asarray):
+        def __dlpack__(self, **options):
+            return self.data.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.data.__dlpack_device__()
+
+    # Through DLPack, NumPy 2.0 and 2.1 give only read-only arrays.
+    writable = np.from_dlpack(np.zeros(1)).flags.writeable
+    for wrap in (*[Foreign] * writable, np.asarray, eager.asarray):
         data = np.zeros((2, 3))
         shared, copied = eager.from_dlpack(wrap(data.T)), eager.from_dlpack(wrap(data.T), copy=True)
         shared[0] = 1

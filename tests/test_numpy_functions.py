@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from devices import DEVICE
+from helpers import this_numpy_has
 
 import eager
 from eager._core.cell import is_scalar
@@ -29,7 +30,7 @@ NAMES = {name: getattr(np, name) for name in np.__all__} | {
 
 
 def calls(text):
-    return [call.strip() for call in re.split(r"[;\n]", text) if call.strip()]
+    return [call.strip() for call in re.split(r"[;\n]", text) if call.strip() and this_numpy_has(call)]
 
 
 # These work for complex numbers too.

@@ -20,7 +20,7 @@ def overlapping(a):
     a -= a[:, :1]
     a[1:] = a[:-1]
     a[::-1] *= a
-    a[[1, 0]] = a[:2]
+    a[[1, 0]] = a[:2].copy() if isinstance(a, np.ndarray) else a[:2]  # NumPy 2.0.0 misses this overlap
     a += a
     return a
 
