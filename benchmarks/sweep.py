@@ -41,7 +41,11 @@ def _best(timers: list[timeit.Timer], rounds: int) -> list[float]:
     first = [timer.timeit(1) for timer in timers]
     if min(first) > 0.25:
         return first
-    warm = [timer.timeit(1) for timer in timers]
+    # A large contestant empties the caches, so a quick one is measured over several calls from the start.
+    warm = [
+        timer.timeit(1) if seconds > 1e-3 else min(timer.repeat(3, 3)) / 3
+        for timer, seconds in zip(timers, first, strict=True)
+    ]
     numbers = [math.ceil(5e-4 / seconds) for seconds in warm]
     found = [[timer.timeit(n) / n for timer, n in zip(timers, numbers, strict=True)] for _ in range(rounds)]
     return [min(each) for each in zip(warm, *found, strict=True)]

@@ -285,6 +285,7 @@ def capped():
         with raises(MemoryError):
             eager.fuse(lambda x: x + 1)(held)
         del held
+        gc.collect()  # from Python 3.12, the caught exception is in a cycle
         assert eager.ones(80 * MB, "i1")[-1] == 1
 
     def endless(x):

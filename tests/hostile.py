@@ -268,7 +268,7 @@ class Campaign:
 
     def run_members(self, text, instance, calls):
         names = [name for name in dir(instance) if name[0] != "_" or name in SPECIAL_METHODS]
-        for name in [] if isinstance(instance, eager.Tensor | int | float) else names:
+        for name in [] if isinstance(instance, eager.Tensor | int | float | str) else names:
             outcome = self.attempt(f"{text}.{name}")
             if outcome and callable(outcome[0]) and not inspect.isclass(outcome[0]):
                 self.run(f"{text}.{name}", max(calls // len(names), 2), follow=False)

@@ -182,7 +182,7 @@ def test_every_mindspore_layer_without_parameters_runs():
     )
 
 
-NUMPYS = set(np.__all__) - {"empty", "empty_like", "array_str", "in1d", "trapz"}
+NUMPYS = set(np.__all__) - {"empty", "empty_like", "array_str", "fix", "in1d", "trapz"}
 NUMPY = spread(
     {
         "gcd lcm": (ROWS + 4, ROWS + 8),

@@ -1,5 +1,7 @@
 """The tests of LRN, writes, indexing and graph mode once more, with an OpenCL device as the default."""
 
+from functools import wraps
+
 import numpy as np
 import pytest
 import test_gradients
@@ -26,10 +28,19 @@ ABOUT_THE_CPU = """shared_memory read_only_memory through_numpy shared_with_nump
 no_temporary buffers_are_reused"""
 # These build too many programs, or pass only ndarrays. Shorter forms follow.
 REPLACED = "caches_are_bounded long_region kernels_match large_selections"
+# Each case of these builds programs of its own, so only one in so many runs without --full.
+SAMPLED = {"conventions_at_kinks": 5, "a_loop_of_row_writes": 3}
+
+
+def twin_of(test):
+    return wraps(test)(lambda **arguments: test(**arguments))
+
 
 for module in (test_lrn, test_writes, test_indexing, test_graph, test_plans, test_gradients, test_vmap):
     for name, test in vars(module).items():
         if name.lower().startswith("test") and not any(word in name for word in f"{ABOUT_THE_CPU} {REPLACED}".split()):
+            for share in [share for word, share in SAMPLED.items() if word in name]:
+                test = pytest.mark.sampled(share)(twin_of(test))  # a twin, or the CPU's would be marked
             globals()[f"{name}_{module.__name__.removeprefix('test_')}"] = test
 del test
 
@@ -43,6 +54,7 @@ def on_the_device():
 each_variant = pytest.mark.parametrize("device", [DEVICE, OTHER_VARIANT], ids=str)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("case", test_lrn.CASES, ids=lambda case: case["name"])
 def test_results_match_the_reference_frameworks_on_the_device(case):
     with np.load(test_lrn.DATA / "lrn_reference.npz") as stored:

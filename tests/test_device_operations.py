@@ -1,7 +1,7 @@
 """The operation table on an OpenCL device, against NumPy.
 
-A program takes a CPU driver a third of a second to build, so this runs float32 and one other seeded dtype for each
-row. With ``--full`` it runs every dtype in every layout, and both variants of the kernels.
+A program takes a CPU driver a third of a second to build, so this runs float32 for each row, and one other seeded
+dtype for a third of them. With ``--full`` it runs every dtype in every layout, and both variants of the kernels.
 """
 
 import itertools
@@ -52,10 +52,12 @@ def test_values_and_dtypes_are_numpys(op, full):
         return
     if np.float32 in dtypes:
         check(op, np.dtype(np.float32), chance.choice(STRIDED), DEVICE)
-    if others := [dtype for dtype in dtypes if dtype != np.float32]:
+    others = [dtype for dtype in dtypes if dtype != np.float32]
+    if others and (np.float32 not in dtypes or chance.random() < 1 / 3):
         check(op, chance.choice(others), chance.choice(STRIDED), DEVICE)
 
 
+@pytest.mark.sampled(2)
 @each_operation
 def test_mapped_gradients_are_the_cpus(op, full):
     if np.float32 not in dtypes_of(op) or numpy_result(op, op.arrays(np.float32)).dtype.kind != "f":

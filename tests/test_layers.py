@@ -106,7 +106,11 @@ def test_values_and_gradients_are_pytorchs(name, mode):
         assert_allclose(f(*map(eager.array, inputs(shapes, seed))), expected(name, seed), 1e-9, 1e-10)
 
 
-@pytest.mark.parametrize("device", ["cpu", DEVICE, OTHER_VARIANT], ids=["cpu", "opencl", "other variant"])
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", DEVICE, pytest.param(OTHER_VARIANT, marks=pytest.mark.sampled(3))],
+    ids=["cpu", "opencl", "other variant"],
+)
 @pytest.mark.parametrize("name", CASES)
 def test_float32_stays_float32_on_every_device(name, device):
     ours, _, shapes = CASES[name]

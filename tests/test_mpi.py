@@ -53,15 +53,17 @@ def job(source, tmp_path, ranks=2, timeout=30):
     return mpiexec(ranks, str(script), timeout=timeout)
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=pytest.mark.full)])
 def test_the_tests_of_one_process_pass_on_every_rank(ranks, full):
-    options = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", *["--full"] * full]
+    # The ranks would race to remove old temporary folders.
+    options = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", "-o", "tmp_path_retention_count=9999"]
+    options += ["--full"] * full
     files = ["tests/test_placements.py", "tests/test_sharded.py"]
     status, output = mpiexec(ranks, *options, *files, timeout=3000 if full else 400)
     assert status == 0 and output.count(" passed") == ranks, output
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=pytest.mark.sampled(2))])
 @pytest.mark.parametrize(
     ("failure", "says"),
     [
@@ -123,6 +125,7 @@ def test_layers_made_before_the_first_sharded_tensor_agree_and_a_seed_is_kept(tm
         assert status == 0, output
 
 
+@pytest.mark.full
 @pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 16 << 30, reason="needs 16 GB")
 def test_messages_past_2_gib_arrive(tmp_path):
     source = """

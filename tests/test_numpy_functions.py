@@ -103,7 +103,7 @@ ORDERED = calls("""
     nanmax(holes(A), 1); nanmin(holes(v)); nanmin(holes(A), 0, initial=1); sort(A, 0, "stable"); sort(A, None)
     sort_complex(v); partition(v, 2)[2]; partition(A, (0, -1), 0); median(v); median(A, 1); median(s)
     median(T, (0, 2), keepdims=True); nanmedian(holes(A), 1); nanmedian(holes(v)); angle(v - 1j * w, deg=True)
-    clip(A, 1, None); clip(v, s, w + 1); clip(A, max=1.5); round(A, 1); fix(v); unwrap(v * 9)
+    clip(A, 1, None); clip(v, s, w + 1); clip(A, max=1.5); round(A, 1); unwrap(v * 9)
     unwrap(A, 0.1, 0, period=1)
     pad(A, (1, 2), "linear_ramp", end_values=(s, 2)); pad(A, 1, "maximum"); pad(A, 2, "mean", stat_length=(1, 2))
     pad(v, 1, "median"); pad(A, 1, "minimum", stat_length=9); gradient(A, s, cumsum(e)); gradient(T, axis=(0, -1))

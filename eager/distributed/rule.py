@@ -63,7 +63,10 @@ def _writes_a_tensor(primitive: Primitive) -> bool:
 
 
 class _Problem:
-    def __init__(self, grid: Grid, primitive: Any, params: Any, operands: Sequence[Operand], result: Operand) -> None:
+    def __init__(
+        self, grid: Grid, primitive: Any, params: Any, operands: Sequence[Operand], result: Operand, follows: bool
+    ) -> None:
+        self.follows, self.followed = follows, False  # whether a cut may pass to another axis of a view, and did
         self.grid, self.primitive, self.params, self.operands, self.result = grid, primitive, params, operands, result
         self.splits = [each.splits or (None,) * len(grid.shape) for each in operands]
         self.writes = _writes_a_tensor(primitive)
@@ -99,10 +102,11 @@ class _Problem:
             # A reshape or a slice may keep each rank's block together though it does not keep the axis.
             parts, base = Parts.of(path), self.splits[0]
             for j in range(path.rank):
-                if source[j] == "*" and j - path.rank in base:
+                if self.follows and source[j] == "*" and j - path.rank in base:
                     k = parts.follower(j, self._blocks(path, j), [k for k, each in enumerate(view) if each != "*"])
                     if k is not None:
                         source[j] = view[k] = chr(ord("a") + j)
+                        self.followed = True
             own, made = ([source], view) if self.primitive is viewing else ([source, view], source)
         self.pairs = {label: (j, view.index(label)) for j, label in enumerate(source) if label != "*"}
         return own, made
@@ -174,15 +178,15 @@ class _Problem:
             wanted[0] = "sum"
         return wanted, _PENDING[self.primitive.name]
 
-    def task(self, place: tuple[int, ...], base: Splits, produced: Splits) -> Task:
+    def task(self, place: tuple[int, ...], base: Splits, produced: Splits) -> Task | None:
+        """One rank's work, or None if its part of the view does not lie in its block of the source."""
         shape, path = shape_of(self.grid.box(produced, self.result.shape, place)), self.path
         cut = sorted({split for split in base if type(split) is int and path is not None and split >= -path.rank})
         if path is None or not cut:
             return Task(self.params, shape)
-        parts: Parts | None = Parts.of(path)
+        parts = Parts.of(path)
         box, window = self.grid.box(base, self.operands[0].shape, place), []
         for split in cut:
-            assert parts is not None
             j, label = split + path.rank, self.labels[0][split]
             k: int | None
             if label in self.pairs:
@@ -193,8 +197,9 @@ class _Problem:
                 if part[0] == part[1]:
                     return Task(None, shape, idle=True)
                 window += [] if k is None else [(k - path.ndim, part)]
-            parts = parts.restricted(j, box[split], k, part)
-        assert parts is not None
+            if (restricted := parts.restricted(j, box[split], k, part)) is None:
+                return None
+            parts = restricted
         return Task(parts.path() if self.params is path else (parts.path(), *self.params[1:]), shape, tuple(window))
 
 
@@ -203,10 +208,14 @@ def decide(
     mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple[Operand, ...], result: Operand
 ) -> Decision:
     grid = grid_of(mesh)
-    problem = _Problem(grid, primitive, params, operands, result)
-    choices = [problem.along(i) for i in range(mesh.ndim)]
-    wanted = tuple(zip(*[choice[0] for choice in choices], strict=True))
-    produced = tuple(choice[1] for choice in choices)
+    for follows in (True, False):
+        problem = _Problem(grid, primitive, params, operands, result, follows)
+        choices = [problem.along(i) for i in range(mesh.ndim)]
+        wanted = tuple(zip(*[choice[0] for choice in choices], strict=True))
+        produced = tuple(choice[1] for choice in choices)
+        # Each cut was followed by itself. Together, or along a second mesh axis, they may not hold on some rank.
+        if not problem.followed or all(problem.task(place, wanted[0], produced) for place in grid.ranks):
+            break
     final: Splits | None = produced
     if problem.writes:
         kept = tuple(made if own is None else own for own, made in zip(problem.splits[0], produced, strict=True))
@@ -219,7 +228,8 @@ def decide(
     widens &= any(isinstance(each, str) for each in produced)
     if widens:
         final = tuple(None if isinstance(each, str) else each for each in produced)
-    tasks = tuple(problem.task(place, wanted[0], produced) for place in grid.local)
+    tasks = tuple(task for place in grid.local if (task := problem.task(place, wanted[0], produced)))
+    assert len(tasks) == len(grid.local), "a view that keeps its axes fits every block"
     return Decision(wanted, produced, final, tasks, widens)
 
 

@@ -49,7 +49,7 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     return arithmetic.round(a, decimals)
 
 
-@implements(np.fix)
+@implements(getattr(np, "fix", None))
 def fix(x: Any) -> Tensor:
     return trunc(tensor(x))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eager import linalg
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.results import holds_tensor
@@ -15,6 +16,7 @@ from eager.api import ordering
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat, stack
 from eager.api.operands import is_at_hand
+from eager.linalg._arguments import known_to_hold
 from eager.numpy._calculus import convolve
 from eager.numpy._operands import cast, inexact, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
@@ -144,7 +146,9 @@ def roots(p: Any) -> Tensor:
     if degree < 1:
         return at_zero
     companion = concat([(-nonzero[1:] / nonzero[0])[None], np.eye(degree - 1, degree, dtype=nonzero.dtype)])
-    return concat([np.linalg.eigvals(companion), at_zero])
+    found = linalg.eigvals(companion)
+    is_real = nonzero.dtype.kind != "c" and known_to_hold((found.imag == 0).all())
+    return concat([found.real if is_real else found, at_zero])
 
 
 @implements(np.vander)

@@ -32,7 +32,7 @@ _GIVING_INDICES = """argmax argmin count_nonzero diag_indices digitize ravel_mul
 _GIVING_PYTHON = "array_str size"
 _OTHERS = """append apply_along_axis apply_over_axes array_equal array_equiv array_split atleast_1d atleast_2d
     atleast_3d average bartlett blackman broadcast_arrays broadcast_to column_stack concatenate convolve corrcoef
-    correlate cov cross cumprod cumsum diag diagflat diagonal diff dot dsplit dstack ediff1d expand_dims eye fix flip
+    correlate cov cross cumprod cumsum diag diagflat diagonal diff dot dsplit dstack ediff1d expand_dims eye flip
     fliplr flipud full full_like geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
     histogramdd hsplit hstack identity indices inner interp isclose isneginf isposinf ix_ kron linspace logspace
     meshgrid moveaxis nancumsum nanmean nanstd nansum nanvar ones ones_like outer pad piecewise polyadd polyder polyint
@@ -213,6 +213,7 @@ _ADAPTED: dict[str, _Plain] = {
     "clip": lambda x, xmin, xmax, dtype=None: _cast(_numpy.clip(*promoted(_tensor(x), xmin, xmax)), dtype),
     "empty": lambda shape, dtype=None: np.zeros(shape, dtype),
     "empty_like": lambda prototype, dtype=None, shape=None: _numpy.zeros_like(prototype, dtype, shape=shape),
+    "fix": lambda x: _numpy.trunc(_tensor(x)),
     "in1d": lambda ar1, ar2, invert=False: _isin(ar1, ar2, invert).reshape(-1),
     "isin": _isin,
     "mean": lambda a, axis=None, keepdims=False, dtype=None: _cast(_tensor(a).mean(axis, keepdims=keepdims), dtype),
