@@ -30,13 +30,13 @@ demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
 
 test: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 test-full: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
-	$(BIN)/python -m pytest -q -n auto --full
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --full
 
 sanitize: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
-	bash .ci/sanitize $(abspath $(BIN))/python -n auto
+	bash .ci/sanitize $(abspath $(BIN))/python -n auto --dist worksteal
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .

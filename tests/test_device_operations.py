@@ -1,7 +1,7 @@
 """The operation table on an OpenCL device, against NumPy.
 
-A program takes a CPU driver a third of a second to build, so this runs float32 for each row, and one other seeded
-dtype for a third of them. With ``--full`` it runs every dtype in every layout, and both variants of the kernels.
+A program takes a CPU driver a third of a second to build, so this runs half of the rows in float32, and some in
+another seeded dtype. With ``--full`` it runs every row, dtype and layout, and both variants of the kernels.
 """
 
 import itertools
@@ -41,6 +41,7 @@ def check(op, dtype, layout, device):
     assert_allclose(found, expected, rtol=0.02 if dtype == np.float16 else None, err_msg=str(dtype))
 
 
+@pytest.mark.sampled(2)
 @each_operation
 def test_values_and_dtypes_are_numpys(op, full):
     dtypes, chance = dtypes_of(op), random.Random(op.name)

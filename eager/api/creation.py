@@ -94,8 +94,6 @@ def _repeated(value: Value, shape: tuple[int, ...]) -> Value:
 
 
 def _filled(name: str, shape: ShapeLike, number: int | None, dtype: DTypeLike | None, device: str | None) -> Tensor:
-    if (made := filled(name, shape, number, dtype, device)) is not None:
-        return made
     dims, place = as_shape(name, shape), device_number(device)
     if number is None and place and recorder() is None and thread_state().creator is None:
         return hold(fresh(dims, as_dtype(dtype), place))  # the device need build no program
@@ -104,17 +102,20 @@ def _filled(name: str, shape: ShapeLike, number: int | None, dtype: DTypeLike | 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of zeros, float64 by default."""
-    return _filled("zeros", shape, 0, dtype, device)
+    made = filled("zeros", shape, 0, dtype, device)
+    return _filled("zeros", shape, 0, dtype, device) if made is None else made
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of ones, float64 by default."""
-    return _filled("ones", shape, 1, dtype, device)
+    made = filled("ones", shape, 1, dtype, device)
+    return _filled("ones", shape, 1, dtype, device) if made is None else made
 
 
 def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor whose contents are unspecified, float64 by default."""
-    return _filled("empty", shape, None, dtype, device)
+    made = filled("empty", shape, None, dtype, device)
+    return _filled("empty", shape, None, dtype, device) if made is None else made
 
 
 def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
@@ -253,7 +254,7 @@ def eye(
     k = operator.index(k)
     if creator_for(shape) is not None:
         return _from_numpy(lambda i, j: i[:, None] + k == j, shape, as_dtype(dtype), device)
-    matrix = _filled("eye", shape, 0, dtype, device)
+    matrix = zeros(shape, dtype, device=device)
     length = min(rows + min(k, 0), cols - max(k, 0))
     if length > 0:
         matrix.reshape(-1)[k if k >= 0 else -k * cols :: cols + 1][:length] = 1

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from eager._core import cell
 from eager._core.calls import routed_method
-from eager._core.convert import as_tensor, operand
+from eager._core.convert import as_tensor, create, operand
 from eager._core.functions import accumulating_method, selecting_method
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.reduce import total
@@ -126,6 +126,8 @@ def astype(
 ) -> Tensor:
     """The tensor in ``dtype``. With ``copy=False`` one that needs no change is returned as it is."""
     if order == "K" and casting == "unsafe" and subok:
+        if copy and dtype is not None and self.ndim:
+            return create(self, dtype, True, device)
         return arithmetic.astype(self, dtype, copy=copy, device=device)
     if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
         raise TypeError(f"astype: cannot cast {self.dtype} to {np.dtype(dtype)} under casting={casting!r}")
