@@ -47,7 +47,8 @@ def _best(timers: list[timeit.Timer], rounds: int) -> list[float]:
         for timer, seconds in zip(timers, first, strict=True)
     ]
     numbers = [math.ceil(5e-4 / seconds) for seconds in warm]
-    found = [[timer.timeit(n) / n for timer, n in zip(timers, numbers, strict=True)] for _ in range(rounds)]
+    pairs = list(zip(timers, numbers, strict=True))
+    found = [[min(timer.repeat(1 + (n > 1), n)) / n for timer, n in pairs] for _ in range(rounds)]
     return [min(each) for each in zip(warm, *found, strict=True)]
 
 
