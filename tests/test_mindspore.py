@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from eager.compat.mindspore.common import initializer as init
 from eager.compat.mindspore.nn.reinforcement._batch_read_write import BatchRead, BatchWrite
-from faces import INTS, Lambda, Net, close, normal, use_gpu
+from faces import HALVES, INTS, Lambda, Net, close, normal, use_gpu
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eager
