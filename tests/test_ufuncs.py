@@ -200,6 +200,19 @@ def test_what_cannot_be_followed_runs_on_plain_tensors_and_names_itself_on_track
         eager.grad(call)(np.ones(2))
 
 
+def test_a_ufunc_that_eager_lacks_drops_no_gradient_through_jit():
+    special = pytest.importorskip("scipy.special")
+    f, a = eager.jit(lambda x: special.i0e(x).sum()), sample((2, 3))
+    assert f(a[0]) == pytest.approx(special.i0e(a[0]).sum())
+    np.testing.assert_allclose(eager.vmap(f)(a), special.i0e(a).sum(1))
+    for g in (f, eager.jit(lambda x: 2 * f(x))):
+        for derive in (eager.grad, eager.jacfwd):
+            with pytest.raises(TypeError, match="i0e would drop"):
+                derive(g)(a[0])
+    weighted = eager.jit(lambda x, data: x @ special.i0e(data))
+    np.testing.assert_allclose(eager.grad(weighted)(*a), special.i0e(a[1]))
+
+
 def test_a_refused_out_leaves_every_out_unwritten():
     first = eager.zeros(2)
     for second in (eager.zeros(3), eager.zeros(2, int), eager.broadcast_to(eager.zeros(1), 2)):

@@ -17,6 +17,7 @@ from eager.api.operands import as_operand
 from eager.numpy import _ufunc_methods
 from eager.numpy._registry import Unsupported
 from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of
+from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.foreign import call_with_ndarrays
 
 _INHERITED = np.ndarray.__array_ufunc__
@@ -130,6 +131,7 @@ def _any_call(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
     except Unsupported as error:
         reason = f" ({error})"
     if row is None and method == "__call__" and not kwargs and _are_hidden_constants(inputs):
+        keep_python_under_jit()  # a transform around the recording may track or map what are constants here
         return call_with_ndarrays(ufunc, *inputs)
     found = in_numpy(_name(ufunc, method) + reason, getattr(ufunc, method), inputs, kwargs)
     outs = kwargs.get("out", ())
