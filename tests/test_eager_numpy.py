@@ -271,6 +271,19 @@ def test_results_without_a_gradient_are_given_for_tracked_tensors():
     assert eager.grad(lambda x: (x.sum(), answers(x)), has_aux=True)(a)[1] == answers(a)
 
 
+def test_results_without_a_gradient_are_given_for_lists_of_tracked_tensors():
+    def answers(x):
+        items = [x[0], x[1]]
+        return [enp.array_equal(items, x), enp.array_equiv(items, [1, 2]), enp.allclose(items, 1), enp.isrealobj(items)]
+
+    assert eager.grad(lambda x: (x.sum(), answers(x)), has_aux=True)(numpy.array([1.0, 2]))[1] == [
+        True,
+        True,
+        False,
+        True,
+    ]
+
+
 def test_the_dispatcher_lists_every_module_of_the_table():
     modules = [found.name for found in pkgutil.iter_modules(enp.__path__)]
     rows = {name[1:] for name in modules if "@implements(" in Path(enp.__path__[0], f"{name}.py").read_text()}

@@ -41,6 +41,7 @@ _READ_VALUES = {np.linalg.matrix_rank} | _named(
     "array_str count_nonzero digitize flatnonzero isclose iscomplex isin isneginf isposinf isreal lexsort "
     "min_scalar_type nanargmax nanargmin nonzero searchsorted"
 )
+READERS = _READ_SHAPES | _READ_VALUES
 
 # The modules of the table, by the module of NumPy's whose functions they implement.
 _TABLES = {

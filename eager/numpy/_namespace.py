@@ -96,13 +96,13 @@ def _ufunc_named(name: str) -> Any:
 
 @functools.cache  # so that two names for one function stay one object
 def _callable(theirs: Any, module: str) -> Any:
-    from eager.numpy._dispatch import route_for
+    from eager.numpy._dispatch import READERS, route_for
 
     if isinstance(theirs, np.ufunc):
         # The row of `spacing` leaves one dtype to NumPy, which only the protocol can do.
         return Ufunc(theirs, None if theirs is np.spacing else UFUNCS[theirs]) if theirs in UFUNCS else theirs
     route = route_for(theirs)
-    if route.ours is not None:
+    if route.ours is not None or theirs in READERS:
         return _function(theirs, route, module)
     return _function(theirs, None, module) if theirs.__name__ in _SOURCES else theirs
 
