@@ -111,7 +111,8 @@ ORDERED = calls("""
     interp(v * 2, cumsum(u), u, s, -1); interp(v, w, v * 1j, period=0.7); cov(A, fweights=[1, 2, 3, 1], aweights=e)
     cov(A, aweights=e, ddof=0); bincount([2, 0, 2, 4, 0], v, 7); geomspace(-s, -9, 3, endpoint=False)
     histogram(ravel(M) * arange(12), 3, (1, 10), weights=ravel(A)); histogram(i, [0, 1, 2], density=True, weights=v)
-    piecewise(v, v > 1, [lambda x: sqrt(x - 1), lambda x: -x]); poly(u)
+    piecewise(v, v > 1, [lambda x: sqrt(x - 1), lambda x: -x]); poly(u); poly(S)
+    S[ix_(argsort(u), [True, False, True])]
 """)
 # Their shapes or dtypes depend on the data.
 UNMAPPABLE = calls("""
@@ -129,7 +130,7 @@ DISCRETE = calls("""
     isclose(A, B, 0.3); isclose(holes(v), holes(v), equal_nan=True); isclose(i, 2); isposinf(v * inf); isneginf(v)
     isreal(v * 1j**i); iscomplex(v); einsum("ij,kj", M, M); convolve(M[0], M[1]); trace(M); dot(M, M.T); sum(M, 0)
     unwrap(i * 3, period=4); unwrap(i * 3, period=5); linspace(i[0], 9, 4, dtype=int); mean(i, dtype=int); diff(M)
-    unravel_index(argmax(T), T.shape); unravel_index(i * 2, (2, 3), "F")
+    unravel_index(argmax(T), T.shape); unravel_index(i * 2, (2, 3), "F"); ix_(i, [], argsort(v))
 """)
 EDGE_CASES = calls("""
     nonzero(M); flatnonzero(M); argwhere(M); where(M); bincount(i); ndim(A); shape(A); size(T, -1); ones_like(A, int)
@@ -137,7 +138,7 @@ EDGE_CASES = calls("""
     nan_to_num((v - 1) * inf); nan_to_num((v - 1) * inf, posinf=1, neginf=2)
     convolve(v, [inf, 1]); sinc(v * 0); polymul(pad(u, 1), v)
     polydiv(polymul(u, v), u)[0]; polydiv(u, v); roots(pad(poly(u), 1)); hstack([v, i], dtype=float32)
-    pad(i, 2, "mean")
+    pad(i, 2, "mean"); ix_(M[0], i); poly(concatenate([u * 1j, u * -1j]))
     sum(A, dtype=float32); var(A, dtype=float32); einsum("i,i", i, i, dtype=float); cov(A, dtype=float32)
 """)
 SMOOTH = ANALYTIC + ORDERED
@@ -250,7 +251,7 @@ def test_every_function_meets_a_device(full):
     interp(v, u, u, period=0); convolve(A, v); convolve(v, []); convolve(v, w, "x"); average(A, weights=u)
     average(A, 1, u); average(v, weights=v * 0); cov(T); cov(v, fweights=w); cov(v, aweights=-w); cov(v, aweights=u)
     bincount(i, u); bincount(-i, v); polyder(v, -1); polyfit(u, v, 1); vander(A); linspace(s, 1, -1); geomspace(s, 0)
-    unravel_index(i, 2); diagonal(A).__setitem__(0, 1); windows(v, 2).__setitem__(0, 1)
+    unravel_index(i, 2); ix_(M); diagonal(A).__setitem__(0, 1); windows(v, 2).__setitem__(0, 1)
     """),
 )
 def test_bad_input_raises_as_in_numpy_and_writes_nothing(call):
@@ -294,6 +295,14 @@ def test_a_python_number_stays_weak_under_a_transform():
 def test_sinc_is_smooth_at_zero():
     assert eager.grad(np.sinc)(0.0) == 0
     assert eager.grad(eager.grad(np.sinc))(0.0) == pytest.approx(-(np.pi**2) / 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, eager.jit, eager.fuse])
+def test_poly1d_has_a_derivative_in_coefficients_that_are_zero(wrap):
+    for start in ([0.0, 0, 0], [0.0, 1, 2]):
+        assert eager.grad(wrap(lambda p: np.poly1d(p)(2.0)))(np.array(start)).tolist() == [4, 2, 1]
+        assert eager.grad(wrap(lambda p: np.poly1d(p).deriv()(2.0)))(np.array(start)).tolist() == [4, 1, 0]
+    assert np.poly1d(eager.array([0.0, 1, 2])).order == 1
 
 
 def test_many_short_convolutions_match_a_loop():

@@ -121,6 +121,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
     zeros = with_ndim(tensor(seq_of_zeros), 1)
+    is_real = zeros.dtype.kind != "c"
     if zeros.ndim == 2 and zeros.shape[0] == zeros.shape[1] != 0:
         zeros = np.linalg.eigvals(zeros)  # type: ignore[assignment]
     elif zeros.ndim != 1:
@@ -131,8 +132,8 @@ def poly(seq_of_zeros: Any) -> Any:
     found: Any = np.ones(1, zeros.dtype)
     for zero in zeros:
         found = convolve(found, stack([np.ones((), zeros.dtype), -zero]))
-    conjugate_pairs = zeros.dtype.kind == "c" and (ordering.sort(zeros) == ordering.sort(zeros.conj())).all()
-    return found.real.copy() if conjugate_pairs else found
+    is_real = is_real or known_to_hold((ordering.sort(zeros) == ordering.sort(zeros.conj())).all())
+    return found.real.copy() if is_real else found
 
 
 @implements(np.roots)

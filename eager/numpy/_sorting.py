@@ -1,12 +1,13 @@
 """NumPy's sorting, searching and medians."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from eager._core.convert import hold, operand
-from eager._core.dispatch import is_differentiated
+from eager._core.dispatch import is_differentiated, is_followed
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import permute
@@ -14,7 +15,7 @@ from eager.api import ordering, reductions, searching
 from eager.api.arithmetic import where
 from eager.api.manipulation import stack, swapaxes
 from eager.api.reductions import Axis
-from eager.numpy._operands import at, axes_or_all, cast, checked, inexact, tensor, tensors
+from eager.numpy._operands import array_like, at, axes_or_all, cast, checked, inexact, tensor, tensors
 from eager.numpy._registry import implements
 from eager.numpy._shapes import is_fortran
 from eager.primitives import partition as partial_order
@@ -177,6 +178,18 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Tensor, .
     return tuple(flat // math.prod(dims[:k] if fortran else dims[k + 1 :]) % n for k, n in enumerate(dims))
 
 
+@implements(np.ix_)
+def ix_(*args: Any) -> tuple[Tensor, ...]:
+    found = []
+    for k, x in enumerate(map(array_like, args)):
+        if x.ndim != 1:
+            raise ValueError(f"ix_: each index must have one axis, not shape {x.shape}")
+        if x.dtype == bool or not (x.size or hasattr(args[k], "dtype")):  # an empty list holds no floats
+            (x,) = x.nonzero()
+        found.append(x.reshape([x.size if axis == k else 1 for axis in range(len(args))]))
+    return tuple(tensors(*found))
+
+
 @implements(np.unique)
 def unique(
     ar: Any,
@@ -207,6 +220,9 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Axis = None) -> Tensor:
     x = tensor(filt)
     if trim.lower() not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim_zeros: trim must hold 'f', 'b' or both, not {trim!r}")
+    # poly1d trims its coefficients, but one that is zero still has a derivative. No protocol tells of its call.
+    if is_followed(operand(x)) and sys._getframe(1).f_code is np.poly1d.__init__.__code__:
+        return x
     places = np.argwhere(x.numpy())
     for k in axes_or_all(axis, x.ndim):
         start = places[:, k].min() if places.size and "f" in trim.lower() else 0
