@@ -377,3 +377,8 @@ def test_sharded(axis):
     pieces = [distributed.shard_tensor(x, mesh, [distributed.Shard(axis)]) for x in (a, b)]
     for f in (step, eager.jit(step), eager.fuse(step)):
         assert_allclose(f(*pieces), step(a, b))
+
+
+def test_complex_residuals_have_their_curvature_at_an_exact_fit():
+    a = np.eye(3, 2, dtype=complex)
+    assert_allclose(eager.hessian(lambda b: linalg.lstsq(a, b * 1j).residuals[0])(np.zeros(3)), np.diag([0, 0, 2]))

@@ -13,7 +13,6 @@ from eager._kernels.transfer import on_device
 from eager.api import reductions
 from eager.linalg._arguments import inexact, known_to_hold, matrices, squares
 from eager.primitives import factoring, solving
-from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import greater
 from eager.primitives.helpers import stop
 from eager.primitives.matrices import ROWS, as_column, summed, times, transposed
@@ -177,7 +176,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     x = least_squares(matrix, cutoff, right, params=truncates)
     s = on_device(factoring.svdvals(matrix, params=False), x.device)
     rank, errors = _rank(s, cutoff), right - times(matrix, x)
-    residuals = summed(magnitude(errors) ** 2 if dtype.kind == "c" else errors * errors, ROWS)
+    residuals = summed(operand(reductions.squared_magnitude(result(errors))), ROWS)
     if m <= n or (matrix.ndim == 2 and known_to_hold(reductions.all(rank < n))):
         residuals = narrow(residuals, -1, 0, 0)
     return LstsqResult(_solution(x, vector), result(residuals), rank, result(s))
