@@ -78,10 +78,13 @@ class _Frozen:
     def __init__(self, distribution: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._distribution, self._args, self._kwargs = distribution, args, kwargs
 
-    def _evaluate(self, method: Callable[..., Tensor], x: Any) -> Tensor:
-        return method(x, *self._args, **self._kwargs)
+    def _evaluate(self, method: Callable[..., Tensor], *point: Any, **named: Any) -> Tensor:
+        name = "k" if isinstance(self._distribution, _Poisson) else "x"
+        if len(point) + len(named) != 1 or named.keys() - {name}:
+            raise TypeError(f"{method.__name__}: a distribution whose parameters are fixed takes only {name}")
+        return method(*point, *named.values(), *self._args, **self._kwargs)
 
-    def __getattr__(self, name: str) -> Callable[[Any], Tensor]:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
         if name.startswith("_"):
             raise AttributeError(name)
         return partial(self._evaluate, getattr(self._distribution, name))

@@ -279,7 +279,9 @@ def test_derivatives_are_zero_outside_the_support(name, x):
 
 def test_frozen_distributions_and_bad_arguments():
     close(stats.gamma(2, scale=3).logpdf(1.5), scipy.stats.gamma(2, scale=3).logpdf(1.5))
-    close(stats.poisson(2).pmf([1, 2]), scipy.stats.poisson(2).pmf([1, 2]))
+    close(stats.poisson(2).pmf(k=[1, 2]), scipy.stats.poisson(2).pmf(k=[1, 2]))
+    with pytest.raises(TypeError, match="takes only x"):
+        stats.norm(1).pdf(0, 2)
     with pytest.raises(TypeError, match="df"):
         stats.t(scale=2)
     with pytest.raises(TypeError, match=r"norm\.logpdf: the arguments must be real"):
