@@ -1,17 +1,17 @@
 """The pytest plugin of ``eager``. It lies outside the package, so that a run that does not use it imports nothing."""
 
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import pytest
 
+_TARGETS = ("cpu", "gpu", "gpu_training", "ascend_training", "ascend910b_training")
 _MARKS = [
     *(f"level{number}" for number in range(5)),
     *(f"env_{kind}" for kind in ("onecard", "single", "card")),
-    *(f"platform_{host}_{target}" for host in ("x86", "arm") for target in ("cpu", "gpu_training", "ascend_training")),
-    "platform_arm_ascend910b_training",
-    "platform_x86_gpu",
+    *(f"platform_{host}_{target}" for host in ("x86", "arm") for target in _TARGETS),
 ]
 _IMPORTED = pytest.StashKey[dict[Any, Any]]()
 
@@ -102,7 +102,8 @@ def _devices(config: pytest.Config) -> list[str]:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marks = metafunc.definition.iter_markers("parametrize")
-    chosen = any("eager_device" in str(mark.args[0] if mark.args else mark.kwargs.get("argnames")) for mark in marks)
+    listed = [str(mark.args[0] if mark.args else mark.kwargs.get("argnames")) for mark in marks]
+    chosen = any(re.search(r"\beager_device\b", names) for names in listed)
     if "eager_device" in metafunc.fixturenames and not chosen:
         metafunc.parametrize("eager_device", _devices(metafunc.config), indirect=True, ids=str)
 

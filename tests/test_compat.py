@@ -66,15 +66,18 @@ def test_the_plugin_gives_each_file_its_own_context(tmp_path):
                 paddle.enable_static()
         """,
         "test_b.py": """
-            import eager, mindspore as ms, paddle
+            import eager, mindspore as ms, paddle, pytest
 
-            def test_sees_the_defaults(eager_device):
+            @pytest.mark.parametrize("eager_device_count", [1])
+            def test_sees_the_defaults(eager_device, eager_device_count):
                 assert (ms.get_context("mode"), ms.get_context("enable_graph_kernel")) == (ms.PYNATIVE_MODE, False)
                 assert paddle.in_dynamic_mode() and eager.array([1]).device == eager_device
         """,
     }
     done = run(tmp_path, files, "pytest", "-v", "-Werror", "--strict-markers", "--eager-compat")
-    assert done.returncode == 0 and "[cpu] PASSED" in done.stdout and "[opencl:0] PASSED" in done.stdout, done.stdout
+    assert done.returncode == 0 and "[cpu-1] PASSED" in done.stdout and "[opencl:0-1] PASSED" in done.stdout, (
+        done.stdout
+    )
     assert "2 passed" in run(tmp_path, {}, "pytest", "--eager-compat", "--eager-device=cpu").stdout
     assert "no device 'tpu'" in run(tmp_path, {}, "pytest", "--eager-compat", "--eager-device=tpu").stderr
 
