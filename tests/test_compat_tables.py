@@ -1,5 +1,6 @@
 """Every row of the faces' tables is called once. Other tests compare values; these find rows that cannot run."""
 
+import importlib
 import inspect
 import runpy
 from pathlib import Path
@@ -11,6 +12,7 @@ import eager
 from eager._core.trees import leaves
 from eager.compat import mindspore as ms
 from eager.compat import paddle
+from eager.compat._imports import FACES, table_of
 from eager.compat.mindspore import _methods, _numpy, _ops, _stateless
 
 SQUARE = np.array([[0.9, 0.2], [0.2, 0.6]], "f")
@@ -232,7 +234,10 @@ PADDLE = spread(
     {
         "einsum": {"equation": "ii", "operands": X},
         "slice": {"axes": [0], "starts": [0], "ends": [1]},
-        "concat stack": {"x": [X, X]},
+        "concat cat stack": {"x": [X, X]},
+        "broadcast_tensors": {"input": [X, V]},
+        "permute": {"dims": (1, 0)},
+        "view": {"shape_or_dtype": [4]},
         "randint randint_like": {"low": 3},
         "local_response_norm": {"size": 3},
         "nll_loss cross_entropy": {"label": ROWS},
@@ -240,7 +245,9 @@ PADDLE = spread(
 )
 
 
-@pytest.mark.parametrize("module", [paddle.tensor, paddle.nn.functional], ids=["tensor", "functional"])
+@pytest.mark.parametrize(
+    "module", [paddle.tensor, paddle.linalg, paddle.nn.functional], ids=["tensor", "linalg", "functional"]
+)
 def test_every_paddle_function_runs(module):
     def check(name, function):
         special = PADDLE.get(name, {})
@@ -249,6 +256,13 @@ def test_every_paddle_function_runs(module):
         check_kinds(found, paddle.base.framework.EagerParamBase if name == "create_parameter" else paddle.Tensor)
 
     check_all(check, {name: getattr(module, name) for name in module.__all__ if name != "seed"})
+
+
+@pytest.mark.parametrize("face", FACES)
+def test_every_import_path_has_names(face):
+    for path, names in table_of(face).items():
+        module = importlib.import_module(f"eager.compat.{face}.{path}".rstrip("."))
+        assert all(hasattr(module, name) for name in names())
 
 
 def test_no_method_of_mindspores_tensor_is_defined_twice():

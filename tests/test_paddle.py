@@ -55,7 +55,24 @@ RESULTS = {
     "paddle.to_tensor(3, 'float64')": np.array(3.0),
     "paddle.ones(shape=[2, 1])": f32([[1], [1]]),
     "paddle.zeros(0, 2)": np.zeros((0, 2), np.float32),
+    "paddle.to_tensor([m.astype('float64')])": M[None].astype(float),
     "paddle.full([2], 7)": f32([7, 7]),
+    "paddle.index_select(m, 1, i[1:])": M[:, :1],
+    "m.gather(1, i[:, None])": M[[0, 1], I][:, None],
+    "paddle.gather(m, dim=1, index=i[:, None])": M[[0, 1], I][:, None],
+    "m.transpose(0, 1)": M.T,
+    "c.permute(2, 0, 1)": C.transpose(2, 0, 1),
+    "m.repeat(2, 1)": np.tile(M, (2, 1)),
+    "m.view(3, 2)": M.reshape(3, 2),
+    "m.take(i + 5, 'clip')": M.ravel()[[5, 5]],
+    "paddle.scatter(n, i, n[:2])": N[[1, 1, 0]],
+    "paddle.scatter(n, i * 0, n[1:], overwrite=False)": np.stack([N[1] + N[2], N[1], N[2]]),
+    "m.sum(1, True)": M.sum(1, keepdims=True),
+    "paddle.subtract(m, m, alpha=3)": -2 * M,
+    "paddle.trace(paddle.stack([i, i]))": np.int32(2),
+    "paddle.linalg.solve(m[:, :2], m)": np.linalg.solve(M[:, :2], M),
+    "nn.Softmax(-1, 'name')(m)": softmax(M),
+    "F.gelu(m, 'tanh') - F.gelu(m, True)": 0 * M,
     "paddle.full([], True)": np.array(True),
     "paddle.full_like(i, 5)": np.array([5, 5], np.int32),
     "paddle.zeros_like(m, paddle.bool)": np.zeros((2, 3), bool),
@@ -165,6 +182,9 @@ ERRORS = {
     "paddle.vision": (AttributeError, "eager does not provide paddle.vision"),
     "m.to_sparse_coo": (AttributeError, "eager does not provide"),
     "F.max_pool2d(c[None], 2, ceil_mode=True)": (NotImplementedError, "ceil_mode"),
+    "F.max_pool2d(c[None], 2, padding=[1, 0, 1, 0])": (NotImplementedError, "each side"),
+    "setattr(nn.Linear(2, 3), 'weight', m)": (TypeError, "set_value"),
+    "paddle.scatter(m, 1, i[None], m)": (TypeError, "index must be"),
     "F.local_response_norm(m, 3)": (ValueError, "at least 3 axes"),
     "F.local_response_norm(c, 3, data_format='CHW')": (ValueError, "data_format"),
     "F.local_response_norm(c.astype('int32'), 3)": (TypeError, "floating"),
@@ -221,6 +241,7 @@ def test_item_assignment_and_views_write_through_but_augmented_assignment_rebind
     x[1].add_(1)
     y = x
     y += 100
+    x.split(2)[0][0] = x.unstack()[1][0] = -1
     assert x.tolist() == [[1, 1], [1, 6]]
     assert not source.any()
     w = same = paddle.create_parameter([2], "float32", is_bias=True)
@@ -229,6 +250,21 @@ def test_item_assignment_and_views_write_through_but_augmented_assignment_rebind
     with pytest.raises(ValueError, match="cannot write float64"):
         w.set_value(np.ones(2))
     assert w.tolist() == [-1, -1]
+    w.data = w.data * 2
+    w.data[0] = 0
+    assert w.tolist() == [0, -2]
+
+
+def test_the_gradient_mode_is_set_by_a_call_a_block_or_a_decorator():
+    state, enabled = _context.snapshot(), paddle.is_grad_enabled
+    assert (paddle.set_grad_enabled(False)(enabled)(), enabled()) == (False, True)
+    with paddle.set_grad_enabled(False):
+        assert (enabled(), paddle.enable_grad()(enabled)()) == (False, True)
+    assert enabled()
+    paddle.set_grad_enabled(False)
+    assert nn.Linear(3, 1)(paddle.to_tensor(M)).stop_gradient
+    _context.restore(state)
+    assert enabled()
 
 
 def test_face_tensors_are_eager_tensors_to_eager_numpy_pickle_and_copy():
@@ -388,7 +424,9 @@ def test_static_mode_computes_only_what_is_fetched(run):
 def test_unknown_lengths_are_followed_and_fed(run):
     x = static.data("x", [None, 3])
     values = [x @ N, x.reshape([-1]), x.mean(0), paddle.concat([x, x], 1), x[:2], x + M, x.reshape([3, 2])]
-    assert [each.shape for each in values] == [[-1, 4], [-1], [3], [-1, 6], [2, 3], [2, 3], [3, 2]]
+    assert [each.shape for each in values] == [[-1, 4], [-1], [3], [-1, 6], [-1, 3], [2, 3], [3, 2]]
+    free = static.data("free", [None, None], lod_level=0)
+    assert [each.shape for each in (free @ N, paddle.concat([free, M]), x.squeeze())] == [[-1, 4], [-1, 3], [-1, 3]]
     for fed in (M, N.T):
         for found, wanted in zip(run(*values[:3], x=fed), [fed @ N, fed.ravel(), fed.mean(0)], strict=True):
             assert_allclose(found, wanted, rtol=1e-5)

@@ -31,14 +31,15 @@ class _Thread(threading.local):
 settings, thread = Settings(), _Thread()
 
 
-def snapshot() -> Settings:
-    """The settings, for ``restore``."""
-    return replace(settings)
+def snapshot() -> tuple[Settings, bool]:
+    """The settings and this thread's gradient mode, for ``restore``."""
+    return replace(settings), thread.grad_enabled
 
 
-def restore(state: Settings) -> None:
-    """Bring back the settings of a ``snapshot``."""
-    vars(settings).update(vars(state))
+def restore(state: tuple[Settings, bool]) -> None:
+    """Bring back what a ``snapshot`` holds."""
+    vars(settings).update(vars(state[0]))
+    thread.grad_enabled = state[1]
 
 
 @contextmanager
@@ -101,9 +102,8 @@ def in_dynamic_mode() -> bool:
 
 
 @contextmanager
-def set_grad_enabled(mode: bool) -> Iterator[None]:
-    """A block, or a decorator, in which gradients flow through Paddle's operations or do not."""
-    outer, thread.grad_enabled = thread.grad_enabled, bool(mode)
+def _gradients(enabled: bool) -> Iterator[None]:
+    outer, thread.grad_enabled = thread.grad_enabled, enabled
     try:
         yield
     finally:
@@ -112,7 +112,30 @@ def set_grad_enabled(mode: bool) -> Iterator[None]:
 
 def no_grad(func: Any = None) -> Any:
     """A block, or a decorator, in which no gradient flows through Paddle's operations."""
-    return set_grad_enabled(False) if func is None else set_grad_enabled(False)(func)
+    return _gradients(False) if func is None else _gradients(False)(func)
+
+
+def enable_grad(func: Any = None) -> Any:
+    """A block, or a decorator, that undoes ``no_grad``."""
+    return _gradients(True) if func is None else _gradients(True)(func)
+
+
+class set_grad_enabled:
+    """Let gradients flow through Paddle's operations or not: from now on, in a block, or in a decorated function."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode, self.outer = bool(mode), thread.grad_enabled
+        thread.grad_enabled = self.mode
+
+    def __enter__(self) -> None:
+        thread.grad_enabled = self.mode
+
+    def __exit__(self, *error: object) -> None:
+        thread.grad_enabled = self.outer
+
+    def __call__(self, func: Any) -> Any:
+        thread.grad_enabled = self.outer
+        return _gradients(self.mode)(func)
 
 
 class Place:

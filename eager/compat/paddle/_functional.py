@@ -44,6 +44,10 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     return product if bias is None else eager.add(*promoted(product, bias))
 
 
+def gelu(x: Any, approximate: Any = False) -> Any:
+    return ops.gelu(x, approximate == "tanh" if approximate in ("tanh", "none") else approximate)
+
+
 def softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
     return variants.sharpened_softplus(x, beta, threshold)
 
@@ -61,7 +65,7 @@ def dropout(
     mode: str = "upscale_in_train",
 ) -> Any:
     """Zero each element, or with ``axis`` each slice along those axes, with probability ``p``."""
-    _only("dropout", inplace=(inplace, False))
+    _only("dropout", inplace=(bool(inplace), False))
     if mode not in ("upscale_in_train", "downscale_in_infer"):
         raise ValueError(f'dropout: mode must be "upscale_in_train" or "downscale_in_infer", not {mode!r}')
     if axis is None:
@@ -77,7 +81,8 @@ def one_hot(x: Any, num_classes: Any) -> Any:
     return ops.embedding(x, eager.eye(integer(num_classes), dtype=np.float32, device=x.device))
 
 
-def embedding(x: Any, weight: Any, padding_idx: int | None = None) -> Any:
+def embedding(x: Any, weight: Any, padding_idx: int | None = None, *, sparse: bool = False) -> Any:
+    """``sparse`` chooses how Paddle stores a gradient, and changes no result."""
     rows = ops.embedding(x, weight)
     if padding_idx is None:
         return rows
@@ -103,6 +108,8 @@ def _on_images(name: str, x: Any, data_format: str, function: Function) -> Any:
 
 
 def _padding(padding: Any) -> Any:
+    if isinstance(padding, (list, tuple)) and len(padding) == 4:
+        unsupported(f"a padding for each side, such as {padding}; give one amount, or one for each of height and width")
     return padding.lower() if isinstance(padding, str) else padding
 
 
@@ -202,7 +209,6 @@ FUNCTIONS: dict[str, Any] = {
     "hardtanh": lambda x, min=-1.0, max=1.0: variants.hard_tanh(x, min, max),
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
     "elu": lambda x, alpha=1.0: ops.elu(x, alpha),
-    "gelu": lambda x, approximate=False: ops.gelu(x, approximate),
     "sigmoid": lambda x: ops.sigmoid(floating(x)),
     "log_sigmoid": lambda x: special.log_expit(floating(x)),
     "tanh": lambda x: eager.tanh(floating(x)),
@@ -212,7 +218,7 @@ FUNCTIONS: dict[str, Any] = {
     "log_softmax": _normalized(ops.log_softmax),
     "mse_loss": _paired(ops.mse_loss),
     "l1_loss": _paired(ops.l1_loss),
-    **by_name(local_response_norm, linear, softplus, dropout, one_hot, embedding, layer_norm, normalize),
+    **by_name(local_response_norm, linear, gelu, softplus, dropout, one_hot, embedding, layer_norm, normalize),
     **by_name(conv2d, max_pool2d, avg_pool2d),
     **by_name(nll_loss, cross_entropy, smooth_l1_loss, binary_cross_entropy_with_logits),
 }

@@ -8,7 +8,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,9 +24,9 @@ from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._tensor import Size, fitting, unique_name
 
-# Two lengths to try for an axis of unknown length, which most reshapes and splits divide. An axis of a result is
-# unknown if it differs between the two.
-_PROBES = (5040, 10080)
+# The lengths to try for an axis of unknown length: two that most reshapes and splits divide, and one that cuts a slice
+# short. An axis of a result is unknown if it differs between those that the call accepts.
+_PROBES = (5040, 10080, 1)
 _numbers = itertools.count()
 
 
@@ -72,7 +72,7 @@ class Node:
     feed: Any = None
     persistent: bool = False  # it is evaluated once, into ``stored``, and again only after its startup program has run
     stored: Any = None
-    settings: _context.Settings = field(default_factory=_context.snapshot)
+    settings: _context.Settings = field(default_factory=lambda: replace(_context.settings))
     program: Program = field(default_factory=lambda: programs["main"]._original)
     number: int = field(default_factory=lambda: next(_numbers))
 
@@ -207,15 +207,15 @@ class _Checking(Recording):
         unsupported(f"{self.name} in static mode with these arguments: its shape or its checks need a tensor's data")
 
 
-def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, unknown: int) -> tuple[Any, list[Type]]:
-    """The results of a call, without data, and their types if every unknown length is ``unknown``."""
-    checking = _Checking(name)
+def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, lengths: list[int]) -> tuple[Any, list[Type]]:
+    """The results of a call, without data, and their types if the unknown lengths are these."""
+    checking, supply = _Checking(name), iter(lengths)
 
     def placeholder(leaf: Any) -> Any:
         if not isinstance(leaf, Output):
             return lower(leaf)
         shape, dtype, device, layout = leaf.type
-        shape = tuple(unknown if length < 0 else length for length in shape)
+        shape = tuple(next(supply) if length < 0 else length for length in shape)
         return hold(checking.placeholder(spec(shape, dtype, device), layout))
 
     outer = swap_recorder(checking)
@@ -245,24 +245,36 @@ def _is_array(leaf: Any) -> bool:
 
 def _inferred(name: str, function: Callable[..., Any], arguments: Any) -> tuple[Any, list[Type]]:
     shapes = [list(each.type.shape) for each in leaves(arguments) if isinstance(each, Output)]
-    if not any(-1 in shape for shape in shapes):
-        return _rehearsed(name, function, arguments, 0)
-    try:
-        (results, types), (_, others) = (_rehearsed(name, function, arguments, length) for length in _PROBES)
-    except (ValueError, IndexError) as error:
-        for length in _implied_lengths(arguments):
+    count, errors = sum(shape.count(-1) for shape in shapes), []
+    if not count:
+        return _rehearsed(name, function, arguments, [])
+
+    def accepted(trials: list[list[int]]) -> Iterator[tuple[list[int], Any, list[Type]]]:
+        for lengths in trials:
             try:
-                return _rehearsed(name, function, arguments, length)
-            except (ValueError, IndexError):
-                continue
-        message = str(error).replace(str(_PROBES[0]), "-1")
-        raise type(error)(f"{name} cannot take shapes {', '.join(map(str, shapes))}: {message}") from None
-    if len(types) != len(others):
-        raise ValueError(f"{name}: the number of results depends on an unknown length in {shapes}")
-    return results, [
-        own._replace(shape=tuple(a if a == b else -1 for a, b in zip(own.shape, other.shape, strict=True)))
-        for own, other in zip(types, others, strict=True)
-    ]
+                yield lengths, *_rehearsed(name, function, arguments, lengths)
+            except (ValueError, IndexError) as error:
+                errors.append(error)
+
+    first = next(accepted([[length] * count for length in (_PROBES[0], *_implied_lengths(arguments))]), None)
+    if first is None:
+        message = str(errors[0]).replace(str(_PROBES[0]), "-1")
+        raise type(errors[0])(f"{name} cannot take shapes {', '.join(map(str, shapes))}: {message}")
+    lengths, results, types = first
+    trials = [[length] * count for length in _PROBES[1:]]
+    if errors:  # the call fixes some of the lengths, but the others may be free
+        trials += [[*lengths[:i], _PROBES[0], *lengths[i + 1 :]] for i in range(count)]
+    for _, _, others in accepted(trials):
+        if len(types) != len(others):
+            raise ValueError(f"{name}: the number of results depends on an unknown length in {shapes}")
+        types = list(map(_merged, types, others))
+    return results, types
+
+
+def _merged(own: Type, other: Type) -> Type:
+    if len(own.shape) != len(other.shape):  # a length of 1 was squeezed out
+        return own
+    return own._replace(shape=tuple(a if a == b else -1 for a, b in zip(own.shape, other.shape, strict=True)))
 
 
 def _kept(leaf: Any) -> Any:

@@ -46,6 +46,8 @@ class Layer(Cell):
     def __setattr__(self, name: str, item: Any) -> None:
         if "_full_name" not in vars(self) and isinstance(item, (Cell, *_PARAMETERS)):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
+        if isinstance(vars(self).get(name), _PARAMETERS) and not isinstance(item, (type(None), *_PARAMETERS)):
+            raise TypeError(f"cannot replace the parameter {name!r} with a {type(item).__name__}; use set_value")
         object.__setattr__(self, name, item)  # unlike a Cell, it leaves parameters their names
 
     def __getattr__(self, name: str) -> Any:

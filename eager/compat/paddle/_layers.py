@@ -43,27 +43,40 @@ class Embedding(Layer):
     """A row of ``weight`` for each integer, and zeros for ``padding_idx``."""
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *, weight_attr: Any = None
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
+        weight_attr: Any = None,
+        name: Any = None,
     ) -> None:
         super().__init__()
         _positive("Embedding", num_embeddings=num_embeddings, embedding_dim=embedding_dim)
-        self._padding_idx = padding_idx
+        self._padding_idx, self._sparse, self.name = padding_idx, sparse, name
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None and in_dynamic_mode():
             self.weight[padding_idx] = 0
 
     def forward(self, x: Any) -> Any:
-        return FUNCTIONAL["embedding"](x, self.weight, self._padding_idx)
+        return FUNCTIONAL["embedding"](x, self.weight, self._padding_idx, sparse=self._sparse)
 
 
 class LayerNorm(Layer):
     """Normalises each example over its last axes. Its parameters are flat."""
 
     def __init__(
-        self, normalized_shape: Any, epsilon: float = 1e-5, *, weight_attr: Any = None, bias_attr: Any = None
+        self,
+        normalized_shape: Any,
+        epsilon: float = 1e-5,
+        *,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        name: Any = None,
     ) -> None:
         super().__init__()
-        self._normalized_shape, self._epsilon = integers(normalized_shape), epsilon
+        self._normalized_shape, self._epsilon, self.name = integers(normalized_shape), epsilon, name
         size = math.prod(self._normalized_shape)
         self.weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
         self.bias = self.create_parameter([size], bias_attr, is_bias=True)
@@ -118,10 +131,12 @@ def _layer_of(name: str, function: Function, inputs: int = 1) -> type[Layer]:
     """A Layer that is built with the arguments of ``function`` after its ``inputs``."""
     parameters = list(inspect.signature(function).parameters.values())[inputs:]
     trains = any(each.name == "training" for each in parameters)
-    signature = inspect.Signature([each for each in parameters if each.name != "training"])
+    signature = inspect.Signature([each for each in parameters if each.name not in ("training", "dtype")])
 
     def __init__(self: Any, *args: Any, name: str | None = None, **kwargs: Any) -> None:
         Layer.__init__(self)
+        if len(args) == len(signature.parameters) + 1 and isinstance(args[-1], (str, type(None))):
+            args, name = args[:-1], args[-1]
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:

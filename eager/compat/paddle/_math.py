@@ -43,14 +43,14 @@ _INEXACT = {
 }
 _EXACT = _named(eager, "abs neg=negative negative sign square conj real imag isnan isinf isfinite signbit")
 _EXACT |= _named(eager, "logical_not bitwise_not=bitwise_invert bitwise_invert")
-_ARITHMETIC = _named(eager, "subtract multiply pow floor_divide remainder mod=remainder floor_mod=remainder maximum")
+_ARITHMETIC = _named(eager, "multiply pow floor_divide remainder mod=remainder floor_mod=remainder maximum")
 _ARITHMETIC |= _named(eager, "minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift")
 _COMPARISONS = _named(eager, "equal not_equal less less_than=less less_equal greater greater_than=greater")
 _COMPARISONS |= _named(eager, "greater_equal logical_and logical_or logical_xor")
 
 
-def add(x: Any, y: Any, *, alpha: Any = 1) -> Any:
-    return eager.add(*promoted(x, y if alpha == 1 else eager.multiply(*promoted(y, alpha))))
+def _weighted(function: Any) -> Function:
+    return lambda x, y, *, alpha=1: function(*promoted(x, y if alpha == 1 else eager.multiply(*promoted(y, alpha))))
 
 
 def add_n(inputs: Any) -> Any:
@@ -119,6 +119,8 @@ def _reduction(function: Any, prepare: Function = tensor) -> Function:
 
 
 def sum_(x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dtype, bool):  # PyTorch's order
+        dtype, keepdim = None, dtype
     x = _cast(x, dtype)
     kind = np.int64 if dtype is None and x.dtype.kind in "biu" else x.dtype
     return eager.sum(x, _axes(x, axis), kind, keepdims=bool(keepdim))
@@ -208,7 +210,7 @@ def einsum(equation: str, *operands: Any) -> Any:
 
 
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    return np.trace(x, offset, axis1, axis2)
+    return np.trace(x, offset, axis1, axis2).astype(x.dtype, copy=False)
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -217,6 +219,7 @@ FUNCTIONS: dict[str, Function] = {
     **{name: _rounding(each) for name, each in _named(eager, "floor ceil trunc").items()},
     **{name: _binary(each) for name, each in (_ARITHMETIC | _named(np, "outer kron")).items()},
     **{name: _binary(each, inexact=True) for name, each in _named(eager, "divide atan2 hypot logaddexp").items()},
+    **{name: _weighted(each) for name, each in _named(eager, "add subtract").items()},
     **{name: _comparison(each) for name, each in _COMPARISONS.items()},
     **{name: _reduction(each) for name, each in _named(eager, "max min amax=max amin=min all any").items()},
     **{name: _spread(each) for name, each in _named(eager, "var std").items()},
@@ -224,8 +227,18 @@ FUNCTIONS: dict[str, Function] = {
     **{name: _ordering(each) for name, each in _named(eager, "sort argsort").items()},
     "count_nonzero": _reduction(eager.count_nonzero),
     "logsumexp": _reduction(special.logsumexp, floating),
+    "mv": lambda x, vec: matmul(x, vec),
+    "nan_to_num": lambda x, nan=0.0, posinf=None, neginf=None: np.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf),
+    "inverse": lambda x: linalg.inv(x),
     "mm": lambda input, mat2: matmul(input, mat2),
-    **by_name(add, round_, clip, scale, where, masked_fill, nonzero, isclose, allclose, equal_all),
+    **by_name(round_, clip, scale, where, masked_fill, nonzero, isclose, allclose, equal_all),
     **by_name(sum_, mean, prod, cumsum, cumprod, norm, topk, matmul, bmm, dot, trace),
 }
 NOT_METHODS = by_name(add_n, einsum)
+LINALG: dict[str, Function] = {
+    "inv": FUNCTIONS["inverse"],
+    "det": lambda x: linalg.det(x),
+    "solve": lambda x, y: linalg.solve(x, y),
+    "cholesky": lambda x, upper=False: linalg.cholesky(x, upper=upper),
+    "matrix_power": lambda x, n: linalg.matrix_power(x, n),
+}

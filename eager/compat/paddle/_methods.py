@@ -14,7 +14,7 @@ from eager.compat.paddle._tensor import Tensor
 _TABLE = {**_math.FUNCTIONS, **_shapes.FUNCTIONS, "astype": _shapes.cast, "detach": _shapes.detach}
 # A call with one of these is spelled as on an ndarray, as `eager` and NumPy spell theirs, and means the same.
 _NUMPYS_KEYWORDS = frozenset({"keepdims", "ddof", "copy", "order", "kind", "initial", "where", "a_min", "a_max"})
-_TAKE_LENGTHS = ("reshape", "transpose", "expand", "tile")
+_TAKE_LENGTHS = ("reshape", "transpose", "expand", "tile", "permute", "repeat", "view")
 _IN_PLACE = "add subtract multiply divide pow remainder scale clip exp sqrt rsqrt reciprocal tanh abs floor ceil round"
 _OPERATORS = {
     "add": "add",
@@ -52,7 +52,7 @@ def _method(name: str) -> Function:
     paddles, eagers = operation(name, _TABLE[name], method=True), _eagers(name)
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        swaps = name == "transpose" and len(args) == 2 != self.ndim
+        swaps = name == "transpose" and len(args) == 2
         if name in _TAKE_LENGTHS and len(args) > 1 and not swaps and not isinstance(args[0], (list, tuple)):
             args = (args,)
         reverses = name == "transpose" and not kwargs and (not args or args[0] is None)
@@ -161,6 +161,7 @@ _SHARED: dict[str, Any] = {
     "to": _to,
     "cpu": lambda self: _to(self, device="cpu"),
     "cuda": lambda self, device_id=0: _to(self, device=f"gpu:{device_id}"),
+    "contiguous": lambda self: self,
     "dim": lambda self: self.ndim,
     "ndimension": lambda self: self.ndim,
     "element_size": lambda self: self.dtype.itemsize,

@@ -42,6 +42,7 @@ class Normal(Initializer):
 
     mean: float = 0.0
     std: float = 1.0
+    name: str | None = None
 
     def draw(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return gaussian(shape, self.mean, self.std, dtype)
@@ -53,6 +54,7 @@ class Uniform(Initializer):
 
     low: float = -1.0
     high: float = 1.0
+    name: str | None = None
 
     def draw(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return uniform(shape, dtype, self.low, self.high)
@@ -63,6 +65,7 @@ class Assign(Initializer):
     """The numbers of an array, a list or a tensor."""
 
     value: Any
+    name: str | None = None
 
     def draw(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         found = eager.array(lower(self.value), dtype)
@@ -87,6 +90,7 @@ class _Xavier(Initializer):
     fan_in: float | None = None
     fan_out: float | None = None
     gain: float = 1.0
+    name: str | None = None
 
     def draw(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         fan_in, fan_out = _fans(shape)

@@ -49,11 +49,12 @@ _MODES = {"in_dygraph_mode": _context.in_dynamic_mode, "in_pir_mode": lambda: _c
 _PIR = {"Value": _graph.Value, "Program": _graph.Program}
 _CORE = {**_PLACES, **_from(_DEVICE, "is_compiled_with_cuda"), "Place": _context.Place}
 
+# Paths that share their names are listed together.
 _TABLE: dict[str, Names] = {
     "": {
         **{name: np.dtype(name) for name in _DTYPES.split()},
         **_from(eager, "inf nan pi e newaxis finfo iinfo"),
-        **_from(_context, "enable_static disable_static set_grad_enabled"),
+        **_from(_context, "enable_static disable_static set_grad_enabled enable_grad"),
         **_FUNCTIONS,
         **_DEVICE,
         **_FRAMEWORK,
@@ -63,25 +64,26 @@ _TABLE: dict[str, Names] = {
         "is_grad_enabled": lambda: _context.thread.grad_enabled,
         "__version__": "3.3.1",
     },
-    "tensor": _FUNCTIONS,
-    "linalg": _from(_FUNCTIONS, "norm matmul"),
+    "tensor tensor.creation tensor.linalg tensor.logic tensor.manipulation tensor.math": _FUNCTIONS,
+    "tensor.random tensor.search tensor.stat": _FUNCTIONS,
+    "linalg": {**_from(_FUNCTIONS, "norm matmul"), **operations(_math.LINALG)},
     "device": _DEVICE,
     "framework": _FRAMEWORK | _MODES,
-    "nn": _layers.LAYERS,
-    "nn.functional": _layers.FUNCTIONAL,
+    "nn nn.layer nn.layer.activation nn.layer.common nn.layer.container nn.layer.conv nn.layer.layers": _layers.LAYERS,
+    "nn.layer.loss nn.layer.norm nn.layer.pooling": _layers.LAYERS,
+    "nn.functional nn.functional.activation nn.functional.common nn.functional.norm": _layers.FUNCTIONAL,
     "nn.initializer": {each.__name__: each for each in (*_parameters.INITIALIZERS, _parameters.calculate_gain)},
     "static": {**_PROGRAMS, **_from(_static, "data Executor"), "create_parameter": _parameters.create_parameter},
-    "pir": _PIR,
+    "pir base.libpaddle.pir": _PIR,
     "base": {**_PROGRAMS, **_PLACES, **_from(_DEVICE, "is_compiled_with_cuda"), "Executor": _static.Executor},
-    "base.core": _CORE,
+    "base.core base.libpaddle framework.core": _CORE,
     "base.dygraph": _from(_context, "guard no_grad"),
     "base.framework": {**_PROGRAMS, **_MODES, "EagerParamBase": _tensor.EagerParamBase},
-    "base.libpaddle": _CORE,
-    "base.libpaddle.pir": _PIR,
-    "distributed": _distributed.NAMES,
-    "distributed.auto_parallel": _distributed.NAMES,
-    "distributed.auto_parallel.api": _distributed.NAMES,
+    "distributed distributed.auto_parallel distributed.auto_parallel.api": _distributed.NAMES,
+    "distributed.auto_parallel.placement_type": _from(_distributed.NAMES, "Partial Replicate Shard"),
     "distributed.auto_parallel.process_mesh": _from(_distributed.NAMES, "ProcessMesh"),
 }
 
-MODULES: dict[str, Callable[[], Mapping[str, Any]]] = {path: names.copy for path, names in _TABLE.items()}
+MODULES: dict[str, Callable[[], Mapping[str, Any]]] = {
+    path: names.copy for paths, names in _TABLE.items() for path in paths.split(" ")
+}

@@ -28,9 +28,15 @@ def tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     if isinstance(data, (eager.Tensor, np.ndarray, np.generic)):
         return eager.array(data, device=device)
     x = eager.array(data, device="cpu" if isinstance(data, (float, complex)) else device)
-    if x.dtype in (np.float64, np.complex128):
+    if x.dtype in (np.float64, np.complex128) and not _holds_only_tensors(data):
         return eager.array(data, _usual(x.dtype.kind), device=device)
     return x
+
+
+def _holds_only_tensors(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return bool(data) and all(map(_holds_only_tensors, data))
+    return isinstance(data, eager.Tensor)
 
 
 def floating(x: Any) -> Any:

@@ -104,7 +104,7 @@ def split(x: Any, num_or_sections: Any, axis: Any = 0) -> list[Any]:
     if not fits or sum(sections) != length:
         raise ValueError(f"split: cannot cut an axis of length {length} into {num_or_sections}")
     stops = itertools.accumulate(sections)
-    return [x[(*[slice(None)] * axis, slice(stop - n, stop))] for n, stop in zip(sections, stops, strict=True)]
+    return [x[(*[slice(None)] * axis, slice(stop - n, stop))].copy() for n, stop in zip(sections, stops, strict=True)]
 
 
 def chunk(x: Any, chunks: int, axis: Any = 0) -> list[Any]:
@@ -112,7 +112,7 @@ def chunk(x: Any, chunks: int, axis: Any = 0) -> list[Any]:
 
 
 def unstack(x: Any, axis: int = 0, num: int | None = None) -> list[Any]:
-    parts = list(eager.unstack(x, axis=axis))
+    parts = [each.copy() for each in eager.unstack(x, axis=axis)]
     if num not in (None, len(parts)):
         raise ValueError(f"unstack: axis {axis} of shape {x.shape} does not have length {num}")
     return parts
@@ -130,7 +130,12 @@ def slice_(input: Any, axes: Any, starts: Any, ends: Any) -> Any:
     return input[tuple(key)]
 
 
-def gather(x: Any, index: Any, axis: Any = None) -> Any:
+def gather(x: Any, index: Any, axis: Any = None, *, dim: int | None = None) -> Any:
+    """Slices of ``x``; or in PyTorch's spellings, ``(x, dim, index)`` and ``dim=``, its elements."""
+    if isinstance(index, int) and isinstance(axis, eager.Tensor):
+        index, dim = axis, index
+    if dim is not None:
+        return take_along_axis(x, index, dim, broadcast=False)
     index = tensor(index)
     column = index.ndim == 2 and index.shape[1] == 1
     if index.ndim > 1 and not column:
@@ -138,8 +143,31 @@ def gather(x: Any, index: Any, axis: Any = None) -> Any:
     return eager.take(x, index.reshape(-1) if column else index, axis=0 if axis is None else integer(axis))
 
 
-def index_select(x: Any, index: Any, axis: int = 0) -> Any:
-    return gather(x, index, axis)
+def index_select(x: Any, index: Any, axis: Any = 0) -> Any:
+    """``gather``, also in PyTorch's order, ``(x, dim, index)``."""
+    return (
+        gather(x, axis, index) if isinstance(index, int) and isinstance(axis, eager.Tensor) else gather(x, index, axis)
+    )
+
+
+def take(x: Any, index: Any, mode: Any = "raise") -> Any:
+    return np.take(x, index, mode=mode)
+
+
+def scatter(x: Any, index: Any, updates: Any, overwrite: bool = True) -> Any:
+    """``x`` with its rows at ``index`` replaced: by the last of their ``updates``, or without ``overwrite`` the sum."""
+    if not isinstance(index, eager.Tensor):
+        raise TypeError(f"scatter: index must be a tensor of rows, not {index!r}")
+    found, rows = x.copy(), index.reshape(-1) if index.ndim == 2 and index.shape[1] == 1 else index
+    found[rows] = updates if overwrite else 0
+    if not overwrite:
+        np.add.at(found, rows, updates)
+    return found
+
+
+def view(x: Any, shape_or_dtype: Any) -> Any:
+    is_shape = isinstance(shape_or_dtype, (int, list, tuple))
+    return reshape(x, shape_or_dtype) if is_shape else x.view(dtype_of(shape_or_dtype))
 
 
 def gather_nd(x: Any, index: Any) -> Any:
@@ -186,10 +214,12 @@ def detach(x: Any) -> Any:
 FUNCTIONS: dict[str, Function] = {
     **by_name(cast, reshape, transpose, t, moveaxis, squeeze, unsqueeze, flatten, expand, tile, repeat_interleave),
     **by_name(flip, roll, split, chunk, unstack, slice_, gather, index_select, gather_nd, take_along_axis),
-    **by_name(masked_select, diag, diagonal),
+    **by_name(masked_select, diag, diagonal, take, scatter, view),
     "broadcast_to": expand,
     "expand_as": lambda x, y: expand(x, y.shape),
-    "unbind": lambda input, axis=0: unstack(input, axis),
+    "unbind": lambda input, axis=0: list(eager.unstack(input, axis=axis)),
+    "permute": lambda input, dims: transpose(input, dims),
+    "repeat": lambda input, repeats: tile(input, repeats),
     "tril": _triangle(eager.tril),
     "triu": _triangle(eager.triu),
     "clone": lambda x: x.copy(),
@@ -197,6 +227,8 @@ FUNCTIONS: dict[str, Function] = {
 }
 NOT_METHODS: dict[str, Function] = {
     "concat": _joining(eager.concat),
+    "cat": _joining(eager.concat),
+    "broadcast_tensors": lambda input: [each.copy() for each in eager.broadcast_arrays(*input)],
     "stack": _joining(eager.stack),
     **by_name(meshgrid),
     "shape": lambda input: eager.array(list(input.shape), np.int64),

@@ -12,7 +12,7 @@ import numpy as np
 import eager
 from eager._core.device import device_number
 from eager._core.trees import leaves, tree_map
-from eager.compat._bridge import lower
+from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._graph import Node, Output, Program, Type, Value, programs
 from eager.compat.paddle._promotion import integer
@@ -44,12 +44,14 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         programs.update(outer)
 
 
-def data(name: str, shape: Any, dtype: Any = None) -> Value:
+def data(name: str, shape: Any, dtype: Any = None, lod_level: int = 0) -> Value:
     """An input that ``Executor.run`` takes from ``feed[name]``. A length of None or -1 may be any."""
     if not _context.settings.static:
         raise RuntimeError("static.data is for static mode; call paddle.enable_static() first")
     if not isinstance(name, str) or not isinstance(shape, (list, tuple)):
         raise TypeError(f"static.data: expected a name and a list of lengths, not {name!r} and {shape!r}")
+    if lod_level:
+        unsupported("static.data with a lod_level")
     dims = tuple(-1 if length is None else integer(length) for length in shape)
     if any(length < -1 for length in dims):
         raise ValueError(f"static.data: the lengths in {shape} must be None, -1 or at least 0")
@@ -120,7 +122,13 @@ class Executor:
         self.place = _context.place_of(self._device)
 
     def run(
-        self, program: Program | None = None, feed: Any = None, fetch_list: Any = None, *, return_numpy: bool = True
+        self,
+        program: Program | None = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        *,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,  # a way to compute the same values
     ) -> list[Any]:
         """The data of the Values, or of the names, in ``fetch_list``. Only what they need is computed.
 

@@ -98,6 +98,15 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
         self.requires_grad = not stop
 
     @property
+    def data(self) -> Any:
+        """A view, or inside a transform a copy that no gradient flows through. Setting it is ``set_value``."""
+        return self.detach() if cell.is_tracked(self) else lifted(lower(self), fresh=False)
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.set_value(value)
+
+    @property
     def _local_shape(self) -> Any:
         return Size((eager.stop_gradient(lower(self)).local_value() if self.is_dist() else self).shape)
 
