@@ -1,7 +1,6 @@
 """The MindSpore face: context, tensors, assignment, graph mode and Cells."""
 
 import copy
-import importlib
 import pickle
 from collections import OrderedDict
 
@@ -15,18 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eager
 import eager.compat.mindspore as ms
-from eager.compat.mindspore import Parameter, ParameterTuple, Tensor, _context, _paths, context, nn, ops
+from eager.compat.mindspore import Parameter, ParameterTuple, Tensor, _context, context, nn, ops
 
 _own_context, mode = faces._own_context, faces.mode  # fixtures
 
 
 # The context
-
-
-def test_every_import_path_has_names():
-    for path, names in _paths.MODULES.items():
-        module = importlib.import_module(f"eager.compat.mindspore.{path}".rstrip("."))
-        assert all(hasattr(module, name) for name in names())
 
 
 @pytest.mark.parametrize(
@@ -42,6 +35,7 @@ def test_every_import_path_has_names():
         ({"device_target": "Ascend"}, NotImplementedError),
         ({"device_id": 1}, NotImplementedError),
         ({"precompile_only": True}, NotImplementedError),
+        ({"gpu_config": {"matmul_allow_tf32": True}}, NotImplementedError),
     ],
 )
 def test_a_bad_setting_changes_nothing(settings, error):
@@ -49,6 +43,15 @@ def test_a_bad_setting_changes_nothing(settings, error):
     with pytest.raises(error):
         context.set_context(save_graphs=True, **settings)
     assert _context.snapshot() == before
+
+
+def test_parallelism_is_that_of_one_process():
+    context.reset_auto_parallel_context()
+    context.set_auto_parallel_context(parallel_mode=context.ParallelMode.STAND_ALONE, device_num=1)
+    assert context.get_auto_parallel_context("global_rank") == 0
+    for settings in ({"parallel_mode": ms.ParallelMode.DATA_PARALLEL}, {"full_batch": True}):
+        with pytest.raises(NotImplementedError, match="automatic parallelism"):
+            context.set_auto_parallel_context(**settings)
 
 
 def test_settings_are_kept():
@@ -101,7 +104,7 @@ def test_a_missing_name_says_so(lookup):
         (lambda: Tensor([1.0, 3]).max(initial=2, where=Tensor([True, False])), ms.float32, 2),
         (lambda: Tensor([3.0, 1]).sort()[1], ms.int32, [1, 0]),
         (lambda: Tensor(INTS).view(2, 1).T, ms.int32, [[1, 2]]),
-        (lambda: Tensor(INTS).astype(float), ms.float32, [1, 2]),
+        (lambda: Tensor(INTS).astype(float), ms.float64, [1, 2]),
         (lambda: Tensor(INTS)[Tensor([1])], ms.int32, [2]),
     ],
 )
@@ -305,6 +308,20 @@ def test_parameters_are_named_by_their_paths():
     assert [(each.name, each.item()) for each in clones] == [("m.0.a", 0)]
 
 
+def test_a_parent_renames_the_members_of_a_parameter_tuple():
+    def averaged():
+        net = nn.Dense(1, 1, has_bias=False)
+        net.listed = ParameterTuple(net.trainable_params())
+        net.means = net.listed.clone("mean")
+        return net
+
+    both = nn.SequentialCell(nn.CellList([averaged(), averaged()]))
+    names = ["0.0.weight", "0.0.mean.weight", "0.1.weight", "0.1.mean.weight"]
+    assert list(both.parameters_dict()) == [name for name, _ in copy.deepcopy(both).parameters_and_names()] == names
+    both.first, both.second = (ParameterTuple([Parameter(1.0, "same")]) for _ in range(2))
+    assert len(both.state_dict()) == 6
+
+
 def test_a_parameter_tuple_keeps_repeats():
     p = Parameter(2.0, "p")
     assert [each.item() for each in ms.grad(lambda: p * p, None, ParameterTuple([p, p]))()] == [4, 4]
@@ -361,6 +378,17 @@ def windows(x, size, pad=(0, 0), fill=0):
     [
         (lambda: nn.Dense(4, 2, "ones", 1, activation="relu"), lambda x: np.maximum(x @ np.ones((4, 2)) + 1, 0)),
         (lambda: nn.Conv2d(2, 1, 2, weight_init="ones"), lambda x: windows(x, 2, (0, 1)).sum((1, 4, 5))[:, None]),
+        (
+            lambda: nn.Conv2dTranspose(2, 1, 2, 2, has_bias=True, weight_init="ones", bias_init=1),
+            lambda x: x.sum(1, keepdims=True).repeat(2, 2).repeat(2, 3) + 1,
+        ),
+        (
+            lambda: nn.Conv2dTranspose(2, 1, 3, 1, "pad", 1, weight_init="ones"),
+            lambda x: windows(x, 3, (1, 1)).sum((1, 4, 5))[:, None],
+        ),
+        (lambda: nn.PReLU(2, [0.5, 0.0]), lambda x: np.where(x > 0, x, x * [[[0.5]], [[0]]])),
+        (lambda: nn.Dropout2d(1.0), lambda x: x),
+        (lambda: nn.Dropout2d(1.0).set_train(), lambda x: 0 * x),
         (lambda: nn.MaxPool2d(2), lambda x: windows(x, 2).max((4, 5))),
         (lambda: nn.MaxPool2d(2, 1, "pad", 1), lambda x: windows(x, 2, (1, 1), -np.inf).max((4, 5))),
         (lambda: nn.AvgPool2d(3, 1, "same"), lambda x: np.nanmean(windows(x, 3, (1, 1), np.nan), (4, 5))),

@@ -99,6 +99,23 @@ def test_an_integer_gradient_through_a_random_operator_raises():
         ms.grad(ops.shuffle)(ints(1, 2))
 
 
+@pytest.mark.parametrize(
+    "loss", [nn.SoftmaxCrossEntropyWithLogits(), lambda *pair: ops.SoftmaxCrossEntropyWithLogits()(*pair)[0]]
+)
+def test_softmax_cross_entropy_has_mindspores_gradient_whatever_the_labels_sum_to(mode, loss):
+    x, labels = normal(2, 3), np.ones((2, 3), np.float32)
+    chances = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    value, (by_logits, by_labels) = ms.value_and_grad(loss, (0, 1))(Tensor(x), Tensor(labels))
+    close(value, -np.log(chances).sum(1))
+    close(by_logits, chances - labels)
+    close(by_labels, 0 * labels)
+
+
+def test_grad_operation_does_not_guess_the_weights():
+    with pytest.raises(NotImplementedError, match="without weights"):
+        ops.GradOperation(get_by_list=True)(Net())(Tensor(normal(1, 3)))
+
+
 def test_check_bprop_checks():
     class Shrunk(nn.Cell):
         def construct(self, x):

@@ -10,7 +10,8 @@ from eager.ops.activations import elu, gelu, log_softmax, relu, softplus
 from eager.ops.convolution import sum_pool2d
 from eager.ops.losses import binary_cross_entropy_with_logits, cross_entropy, nll_loss, reduced, smooth_l1_loss
 from eager.primitives.elementwise import expm1, log, sign, tanh
-from eager.special import expit
+from eager.special import expit, logsumexp
+from eager.transforms.reverse import stop_gradient
 
 
 def hard_tanh(x: Tensor, low: float, high: float) -> Tensor:
@@ -120,6 +121,13 @@ def weighted_nll(
     if reduction == "mean":
         return losses.sum() / where(total == 0, 1, total), total
     return reduced("nll_loss", losses, reduction), total
+
+
+def dense_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
+    """Each row's ``cross_entropy``, with the gradient ``softmax(x) - target`` whatever the labels sum to."""
+    target, totals = stop_gradient(target), logsumexp(x, -1)
+    correction: Tensor = (1 - target.sum(-1)) * (totals - stop_gradient(totals))
+    return cross_entropy(x, target, "none") + correction
 
 
 def weighted_cross_entropy(

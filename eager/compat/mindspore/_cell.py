@@ -1,8 +1,9 @@
 """The face's Cell and its containers, on those of ``eager.nn``."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -100,6 +101,7 @@ class Cell(nn.Cell):
     _auto_prefix = True
     _holds_plain_cells = False
     _declared: tuple[Any, ...] | None = None
+    _listed: Mapping[str, list[str]] = MappingProxyType({})  # the names with which each ParameterTuple's members came
     __hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
     bprop: Callable[..., Any] | None = None
     requires_grad = False
@@ -150,6 +152,21 @@ class Cell(nn.Cell):
             super().__setattr__(name, item)
         else:
             Forwarding.__setattr__(self, name, item)
+        if isinstance(item, eager.ParameterTuple):
+            self.__list(name, item)
+
+    def __list(self, name: str, members: Any) -> None:
+        """Let the members go by their names, unless one of those is another Parameter's path already."""
+        listed = vars(self)["_listed"] = {key: names for key, names in self._listed.items() if key != name}
+        taken = dict(self._walk(eager.Parameter))
+        if all(taken.get(each.name, each) is each for each in members):
+            listed[name] = [each.name for each in members]
+
+    def _attributes(self) -> Iterator[tuple[str, Any]]:
+        # The members of a ParameterTuple count as attributes, so that a parent renames them too.
+        for name, item in super()._attributes():
+            listed = name in self._listed and isinstance(item, eager.ParameterTuple)
+            yield from zip(self._listed[name], item, strict=True) if listed else [(name, item)]
 
     def _note(self, item: Any) -> None:
         members = item.values() if isinstance(item, dict) else item if isinstance(item, (tuple, list)) else [item]

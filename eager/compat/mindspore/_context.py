@@ -37,6 +37,17 @@ _KEYS: dict[str, tuple[Any, type | tuple[type, ...]]] = {
     "deterministic": ("OFF", str),
     "disable_format_transform": (False, bool),
     "auto_tune_mode": ("NO_TUNE", str),
+    "memory_offload": ("OFF", str),
+    "save_compile_cache": (False, bool),
+    "load_compile_cache": (False, bool),
+    "save_dump_path": (".", str),
+    "debug_level": (0, int),
+    "exec_order": ("bfs", str),
+    "ascend_config": ({}, dict),
+    "gpu_config": ({}, dict),
+    "env_config_path": ("", str),
+    "enable_auto_mixed_precision": (False, bool),
+    "enable_profiling": (False, bool),
     "grad_for_scalar": (False, bool),
     "precompile_only": (False, bool),
     "enable_sparse": (False, bool),
@@ -50,8 +61,14 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "memory_optimize_level": ("O0", "O1"),
     "jit_syntax_level": (STRICT, COMPATIBLE, LAX),
     "deterministic": ("ON", "OFF"),
+    "memory_offload": ("ON", "OFF"),
+    "debug_level": (0, 1),
+    "exec_order": ("bfs", "dfs", "gpto"),
 }
-_ONLY_DEFAULT = ("device_id", "grad_for_scalar", "precompile_only", "enable_sparse", "enable_dump", "print_file_path")
+_ONLY_DEFAULT = """device_id ascend_config gpu_config env_config_path enable_auto_mixed_precision enable_profiling
+    grad_for_scalar precompile_only enable_sparse enable_dump print_file_path""".split()
+# The settings of automatic parallelism that describe one process, and are the only ones.
+_ALONE = {"parallel_mode": "stand_alone", "device_num": 1, "global_rank": 0, "gradients_mean": False}
 
 settings: dict[str, Any] = {key: default for key, (default, _) in _KEYS.items()}
 _device = 0
@@ -70,7 +87,7 @@ def device() -> str:
 
 def _check(key: str, value: Any) -> None:
     if key not in _KEYS:
-        raise ValueError(f"set_context: there is no key {key!r}; choose from {list(_KEYS)}")
+        raise ValueError(f"set_context: eager does not provide the key {key!r}; choose from {list(_KEYS)}")
     default, kinds = _KEYS[key]
     if not isinstance(value, kinds) or (kinds is int and isinstance(value, bool)):
         raise TypeError(f"set_context: {key} must be of type {type(default).__name__}, not {type(value).__name__}")
@@ -109,13 +126,36 @@ def set_context(**kwargs: Any) -> None:
 def get_context(attr_key: str) -> Any:
     """One setting."""
     if attr_key not in settings:
-        raise ValueError(f"get_context: there is no key {attr_key!r}; choose from {list(_KEYS)}")
+        raise ValueError(f"get_context: eager does not provide the key {attr_key!r}; choose from {list(_KEYS)}")
     return settings[attr_key]
 
 
 def set_device(device_target: str, device_id: int | None = None) -> None:
     """``set_context`` for the device alone."""
     set_context(device_target=device_target, device_id=0 if device_id is None else device_id)
+
+
+class ParallelMode:
+    """What ``parallel_mode`` may name."""
+
+    STAND_ALONE, DATA_PARALLEL, HYBRID_PARALLEL = "stand_alone", "data_parallel", "hybrid_parallel"
+    SEMI_AUTO_PARALLEL, AUTO_PARALLEL = "semi_auto_parallel", "auto_parallel"
+
+
+def set_auto_parallel_context(**kwargs: Any) -> None:
+    """Refuse every setting but those of a process that runs alone."""
+    for key, value in kwargs.items():
+        if value != get_auto_parallel_context(key):
+            unsupported(f"automatic parallelism ({key}={value!r})")
+
+
+def get_auto_parallel_context(attr_key: str) -> Any:
+    """One setting of a process that runs alone."""
+    return _ALONE[attr_key] if attr_key in _ALONE else unsupported(f"automatic parallelism ({attr_key})")
+
+
+def reset_auto_parallel_context() -> None:
+    """Nothing: these settings cannot change."""
 
 
 def snapshot() -> Any:
@@ -131,7 +171,8 @@ def restore(state: Any) -> None:
 
 
 NAMES: dict[str, Any] = {
-    **{f.__name__: f for f in (set_context, get_context, set_device)},
+    **{f.__name__: f for f in (set_context, get_context, set_device, ParallelMode)},
+    **{f.__name__: f for f in (set_auto_parallel_context, get_auto_parallel_context, reset_auto_parallel_context)},
     "GRAPH_MODE": GRAPH_MODE,
     "PYNATIVE_MODE": PYNATIVE_MODE,
     "STRICT": STRICT,

@@ -12,15 +12,14 @@ from eager.compat.mindspore import _initializers, _ops
 from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._conventions import as_dtype, function, promoted, writable
 from eager.compat.mindspore._initializers import initializer
+from eager.compat.mindspore._ops_arguments import check_for, ranked
 from eager.compat.mindspore._parameter import Parameter
 from eager.compat.mindspore._stateless import get_activation
 from eager.ops.arguments import count, fraction, pair, real
 
 
 def _flag(layer: Cell, name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"{layer.cls_name}: {name} must be True or False, not {value!r}")
-    return value
+    return bool(check_for(bool)(f"{layer.cls_name}: {name}", value))
 
 
 def _channels_last(layer: Cell, data_format: str) -> bool:
@@ -29,14 +28,16 @@ def _channels_last(layer: Cell, data_format: str) -> bool:
     return data_format == "NHWC"
 
 
+def _started(init: Any, shape: tuple[int, ...], weight_shape: tuple[int, ...], dtype: Any) -> Parameter:
+    default = _initializers.CLASSES["Uniform"](1 / math.sqrt(math.prod(weight_shape[1:])))
+    return Parameter(initializer(default if init is None else init, shape, dtype))
+
+
 class _Affine(Cell):
     def _make(self, shape: tuple[int, ...], weight_init: Any, bias_init: Any, has_bias: bool, dtype: Any) -> None:
-        default = _initializers.CLASSES["Uniform"](1 / math.sqrt(math.prod(shape[1:])))
         self.has_bias = _flag(self, "has_bias", has_bias)
-        self.weight = Parameter(initializer(default if weight_init is None else weight_init, shape, dtype))
-        self.bias: Parameter | None = None
-        if has_bias:
-            self.bias = Parameter(initializer(default if bias_init is None else bias_init, shape[:1], dtype))
+        self.weight = _started(weight_init, shape, shape, dtype)
+        self.bias = _started(bias_init, shape[:1], shape, dtype) if has_bias else None
 
 
 _dense = function(lambda x, weight, bias: eager.ops.dense(*promoted(x, weight, bias)))
@@ -107,8 +108,11 @@ class Conv2d(_Affine):
         shape = (out_channels, *self.kernel_size, depth) if last else (out_channels, depth, *self.kernel_size)
         self._make(shape, weight_init, bias_init, has_bias, dtype)
 
+    def _convolved(self, x: Any) -> Any:
+        return self.conv2d(x, self.weight)
+
     def construct(self, x: Any) -> Any:
-        y = self.conv2d(x, self.weight)
+        y = self._convolved(x)
         if self.bias is None:
             return y
         return y + (self.bias if self.data_format == "NHWC" else self.bias.reshape(-1, 1, 1))
@@ -141,6 +145,49 @@ class Conv1d(Conv2d):
         if x.ndim != 3:
             raise ValueError(f"Conv1d: x must have shape (batch, channels, length), not {x.shape}")
         return super().construct(x[:, :, None]).squeeze(2)
+
+
+class Conv2dTranspose(Conv2d):
+    """The transpose of a ``Conv2d`` from ``out_channels`` to ``in_channels``, whose weight it has."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = np.float32,
+    ) -> None:
+        if np.any(output_padding):
+            unsupported("Conv2dTranspose with output_padding")
+        window = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(out_channels, in_channels, *window, False, weight_init, dtype=dtype)
+        self.in_channels, self.out_channels, self.has_bias = (
+            in_channels,
+            out_channels,
+            _flag(self, "has_bias", has_bias),
+        )
+        if has_bias:
+            self.bias = _started(bias_init, (out_channels,), self.weight.shape, dtype)
+        self.conv2d = _ops.CLASSES["Conv2DTranspose"](**self.conv2d.attrs)
+
+    def _convolved(self, x: Any) -> Any:
+        pads = np.broadcast_to(self.padding, 4).reshape(2, 2).sum(1).tolist()
+        lengths = []
+        for n, size, step, spacing, pad in zip(
+            ranked(self.cls_name, x, 4).shape[2:], self.kernel_size, self.stride, self.dilation, pads, strict=True
+        ):
+            overhang = spacing * (size - 1) + 1 - step
+            lengths.append(n * step + {"same": 0, "valid": max(overhang, 0), "pad": overhang - pad}[self.pad_mode])
+        return self.conv2d(x, self.weight, (len(x), self.out_channels, *lengths))
 
 
 @function
@@ -286,6 +333,36 @@ class Dropout(Cell):
         return _dropout(x, self._dropped(), self.training)
 
 
+class Dropout2d(Cell):
+    """In training, zeroes each channel with probability ``p``."""
+
+    _shown = ("p",)
+    _function = "dropout2d"
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = fraction(self.cls_name, "p", p)
+
+    def construct(self, x: Any) -> Any:
+        return _ops.FUNCTIONS[self._function](x, self.p, self.training)
+
+
+class Dropout3d(Dropout2d):
+    """``Dropout2d`` for volumes."""
+
+    _function = "dropout3d"
+
+
+class PReLU(Cell):
+    """A leaky ReLU whose slope ``w``, one for each channel, is trained."""
+
+    def __init__(self, channel: int = 1, w: Any = 0.25, dtype: Any = np.float32) -> None:
+        values = np.array(w) if isinstance(w, list) else w
+        self.w = Parameter(initializer(values, count("PReLU", "channel", channel, 1), dtype).astype(dtype))
+
+    def construct(self, x: Any) -> Any:
+        return _ops.FUNCTIONS["prelu"](x, self.w.astype(x.dtype))
+
+
 _embedding = function(eager.ops.embedding)
 
 
@@ -393,6 +470,6 @@ NAMES: dict[str, Any] = {
     each.__name__: each
     for each in (
         *(Dense, Conv1d, Conv2d, BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm, GroupNorm, Dropout, Embedding),
-        *(MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d),
+        *(Conv2dTranspose, Dropout2d, Dropout3d, PReLU, MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d),
     )
 }

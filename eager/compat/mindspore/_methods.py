@@ -149,7 +149,7 @@ def _extreme(name: str) -> Callable[..., Any]:
         found = getattr(x, name)(_axes(axis), keepdims=keepdims)
         if initial is not None:
             found = getattr(eager, f"{name}imum")(found, initial).astype(x.dtype)
-        return (found, getattr(x, f"arg{name}")(axis, keepdims=keepdims)) if return_indices else found
+        return (found, getattr(x, f"arg{name}")(axis, keepdims=keepdims).astype(np.int32)) if return_indices else found
 
     return extreme
 
@@ -176,9 +176,10 @@ def _flatten(x: Any, order: str = "C", *, start_dim: int = 0, end_dim: int = -1)
 
 
 def _astype(x: Any, dtype: Any, copy: bool = True, *, device: str | None = None) -> Any:
+    dtype = as_dtype(np.float64 if dtype is float else dtype)
     if device is not None:
-        return snapshot(cell.alias(x, _Plain).astype(as_dtype(dtype), device=device))
-    return x if not copy and x.dtype == as_dtype(dtype) else _cast(x, as_dtype(dtype))
+        return snapshot(cell.alias(x, _Plain).astype(dtype, device=device))
+    return x if not copy and x.dtype == dtype else _cast(x, dtype)
 
 
 _cast = function(_Plain.astype)
@@ -226,6 +227,8 @@ _ON_PLAIN: dict[str, Callable[..., Any]] = {
     "cumsum": _cumsum,
     "flatten": _flatten,
     "clip": _clip,
+    "choose": lambda x, choices, mode="clip": x.choose(choices, mode=mode),
+    "searchsorted": lambda x, v, side="left", sorter=None: x.searchsorted(v, side, sorter).astype(np.int32),
     "fill": lambda x, value: eager.full(x.shape, np.nan if value is None and x.dtype.kind == "f" else value, x.dtype),
     "view": _Plain.reshape,
     "expand_as": lambda x, other: eager.broadcast_to(x, other.shape),

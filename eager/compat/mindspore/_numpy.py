@@ -37,7 +37,7 @@ _OTHERS = """append apply_along_axis apply_over_axes array_equal array_equiv arr
     histogramdd hsplit hstack identity indices inner interp isclose isneginf isposinf ix_ kron linspace logspace
     meshgrid moveaxis nancumsum nanmean nanstd nansum nanvar ones ones_like outer pad piecewise polyadd polyder polyint
     polymul polysub polyval ravel repeat reshape roll rollaxis rot90 split squeeze stack swapaxes take_along_axis
-    tensordot tile trace transpose tri tril triu unwrap vander vsplit vstack where zeros zeros_like"""
+    tensordot tile trace transpose tri tril triu unwrap vander vsplit vstack zeros zeros_like"""
 # Where the parameter for a dtype comes, for the functions that take it by position.
 _DTYPE_PLACES = {
     **dict.fromkeys(
@@ -50,8 +50,9 @@ _DTYPE_PLACES = {
     "linspace": 5,
     "logspace": 5,
 }
-# MindSpore's names for a first parameter, where they are not NumPy's.
-_FIRST = ("x", "arr", "obj", "input", "prototype")
+# MindSpore's names for the leading parameters, in order. NumPy has other names for them, or none.
+_OPERANDS = ("condition", "a", "arr", "input", "x", "x1", "x2")
+_OPERANDS_COME_LATER = ("apply_along_axis", "apply_over_axes", "polyval", "trapz")
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:
@@ -87,7 +88,8 @@ def _narrowed_arrays(args: tuple[Any, ...]) -> list[Any]:
 
 def _face(name: str, plain: _Plain | None = None, *, keeps_width: bool = True) -> _Plain:
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = [_argument(each) for each in args] or [kwargs.pop(key) for key in _FIRST if key in kwargs][:1]
+        named = [kwargs.pop(key) for key in _OPERANDS if key in kwargs and name not in _OPERANDS_COME_LATER]
+        given = [_argument(each) for each in (*args, *named)]
         place = _DTYPE_PLACES.get(name, len(given))
         kept = {each.dtype for each in leaves((given, kwargs)) if isinstance(each, Tensor) and keeps_width}
         if place < len(given) and given[place] is not None:
@@ -222,6 +224,7 @@ _ADAPTED: dict[str, _Plain] = {
     "ptp": lambda x, axis=None, keepdims=False: _numpy.ptp(_tensor(x), axis, keepdims=keepdims),
     "sometrue": lambda a, axis=None, keepdims=False: _tensor(a).any(axis, keepdims=keepdims),
     "sum": _sum,
+    "where": lambda condition, x=None, y=None: _numpy.where(condition, *([] if x is y is None else [x, y])),
     "take": lambda a, indices, axis=None, mode="clip": _numpy.take(a, indices, axis, mode=mode),
     "trapz": lambda y, x=None, dx=1.0, axis=-1: _numpy.trapezoid(y, x, dx, axis),
     "unique": lambda x, return_inverse=False: _numpy.unique(_tensor(x).reshape(-1), return_inverse=return_inverse),
@@ -279,6 +282,6 @@ NAMES: dict[str, Any] = {
     **{each.__name__: each for each in (array, asarray, asfarray, promote_types, randint, result_type)},
     **{name: FUNCTIONS[name] for name in ("rand", "randn")},
     **{name: _Grid(name) for name in ("mgrid", "ogrid")},
-    "copy": array,
+    "copy": lambda a: array(a),
     "isscalar": np.isscalar,
 }

@@ -45,6 +45,5 @@ MODULES: dict[str, Callable[[], Mapping[str, Any]]] = {
     **{f"ops.operations.{name}": lambda: CLASSES for name in _CLASS_MODULES.split()},
     "ops.primitive": lambda: {**_BASICS, "_primexpr": constexpr},
     "ops._primitive_cache": lambda: {"_get_cache_prim": lambda kind: kind},
-    "ops.function": lambda: FUNCTIONS,
     **{f"ops.function.{name}": lambda: FUNCTIONS for name in _FUNCTION_MODULES.split()},
 }

@@ -165,14 +165,16 @@ def _meshgrid_function(*inputs: Any, indexing: Literal["xy", "ij"] = "xy") -> An
     return _meshgrid(check_for(Tensors)("meshgrid: inputs", inputs), indexing=indexing)
 
 
-def _triangle_indices(plain: Plain) -> Plain:
-    def call(*, row: Count, col: Count, offset: int = 0, dtype: Kind = np.int32) -> Tensor:
+def _triangle_indices(plain: Plain, default: Any) -> Plain:
+    def call(*, row: Count, col: Count, offset: int = 0, dtype: Kind = default) -> Tensor:
         return eager.array(np.stack(plain(row, offset, col)), dtype)
 
     return call
 
 
-rows(_triangle_indices, {"TrilIndices tril_indices": np.tril_indices, "TriuIndices triu_indices": np.triu_indices})
+for _name, _plain in {"tril": np.tril_indices, "triu": np.triu_indices}.items():
+    row(f"{_name.title()}Indices", _triangle_indices(_plain, np.int32))
+    row(f"{_name}_indices", _triangle_indices(_plain, np.int64))
 
 
 @op("Reshape reshape")

@@ -1,6 +1,7 @@
 """Operators that write their inputs, order effects, or take objects that are no tensors."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,9 @@ _as_is("MakeTuple", "make_tuple", lambda *items: items)
 _as_is("TupleGetItem", "tuple_getitem", lambda items, index: items[index])
 _as_is("IsInstance", "isinstance_", isinstance)
 FUNCTIONS["tuple_len"] = FUNCTIONS["list_len"] = len
+FUNCTIONS["scalar_div"], FUNCTIONS["scalar_usub"] = operator.truediv, operator.neg
+for _name in "add sub mul floordiv mod pow eq ne lt le gt ge".split():
+    FUNCTIONS[f"scalar_{_name}"] = getattr(operator, _name)
 
 
 def constexpr(

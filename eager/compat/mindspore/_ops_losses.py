@@ -200,9 +200,9 @@ def _bce_with_logits(
 
 @op("SoftmaxCrossEntropyWithLogits")
 def _softmax_cross_entropy(x: Floats, target: Floats) -> tuple[Tensor, Tensor]:
-    """The losses, and their gradient where each row of labels sums to 1."""
+    """The losses, and their gradient."""
     x, target = eager.broadcast_arrays(ranked("SoftmaxCrossEntropyWithLogits", x, 2), target)
-    return ops.cross_entropy(x, target, "none"), ops.softmax(x) - target
+    return variants.dense_cross_entropy(x, target), ops.softmax(x) - target
 
 
 @op("SparseSoftmaxCrossEntropyWithLogits")

@@ -31,9 +31,17 @@ METHODS: dict[str, Any] = {}
 
 # MindSpore's releases differ in what they call these parameters.
 _SYNONYMS = [
+    ("mat1", "batch1", "mat", "vec1"),
     ("x", "input", "input_x", "inputs", "x1", "tensor", "tensors", "logits", "input_params", "variable", "A"),
-    ("y", "other", "input_y", "x2", "exponent", "mat2", "vec2", "divisor"),
+    ("x", "mat", "dividend", "abs"),
+    ("y", "other", "input_y", "x2", "exponent", "mat2", "vec2", "divisor", "batch2", "vec", "tensor2", "angle"),
+    ("y", "value", "values"),
+    ("fill_value", "value"),
+    ("condition", "cond"),
     ("axis", "dim", "dims", "axes"),
+    ("input_perm", "axis"),
+    ("axis0", "dim0"),
+    ("axis1", "dim1"),
     ("keep_dims", "keepdims", "keepdim"),
     ("indices", "index", "input_indices"),
     ("target", "labels", "label"),

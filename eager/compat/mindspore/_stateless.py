@@ -16,6 +16,7 @@ from eager.compat.mindspore._conventions import function, promoted
 from eager.compat.mindspore._ops_arguments import ranked
 from eager.compat.mindspore._tensor import Tensor
 from eager.ops.losses import REDUCTIONS, reduced
+from eager.ops.variants import dense_cross_entropy
 
 _F, _P = _ops.FUNCTIONS, _ops.CLASSES
 
@@ -140,7 +141,9 @@ def _softmax_cross_entropy(logits: Any, labels: Any, *, sparse: bool = False, re
         raise (ValueError if logits.ndim != 2 else TypeError)(
             "SoftmaxCrossEntropyWithLogits: logits must have shape (batch, classes), and sparse labels be integers"
         )
-    return eager.ops.cross_entropy(logits, labels if sparse else labels.astype(logits.dtype), reduction)
+    if sparse:
+        return eager.ops.cross_entropy(logits, labels, reduction)
+    return reduced("SoftmaxCrossEntropyWithLogits", dense_cross_entropy(logits, labels.astype(logits.dtype)), reduction)
 
 
 def _cross_entropy(

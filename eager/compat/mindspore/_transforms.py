@@ -9,6 +9,7 @@ import numpy as np
 import eager
 from eager._core import cell
 from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
+from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _graph, _integers
 from eager.compat.mindspore._conventions import lifted, lifted_like, lowered, settle, snapshot
 from eager.compat.mindspore._ops_table import OutOfRange
@@ -209,6 +210,9 @@ class GradOperation:
             if not args:
                 raise TypeError("GradOperation: with sens_param=True the last argument must be the sensitivity")
             args, sens = args[:-1], args[-1]
+        implied = self.get_by_list and weights is None and not _graph.in_graph_mode()
+        if implied and isinstance(fn, eager.nn.Cell) and fn.trainable_params():
+            unsupported("get_by_list=True without weights; pass ParameterTuple(net.trainable_params())")
         candidates = args if self.get_all else () if self.get_by_list else args[:1]
         wanted = [i for i, each in enumerate(candidates) if isinstance(each, (_Plain, _graph.Mutable))]
         with _graph.region(_graph.in_graph_mode()):
