@@ -10,7 +10,6 @@ $(BIN)/python:
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q "setuptools>=77" "Cython>=3.1" "numpy>=2.0"
-	$(BIN)/python setup.py -q build_ext --inplace
 	$(BIN)/python -m pip install -q --no-build-isolation -e .
 	touch $@
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("pyx")
 JOBS = int(os.environ.get("EAGER_BUILD_JOBS") or os.cpu_count() or 1)
@@ -19,7 +20,7 @@ FLAGS += ["-fwrapv"]
 # Unlike CFLAGS these come last, so they can change the optimization level.
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
-HOT_LOOPS |= {"gufunc", "mask", "matrix_loops", "scan", "sort", "squares"}
+HOT_LOOPS |= {"division", "gufunc", "mask", "matrix_loops", "moves", "scan", "sort", "squares"}
 
 
 def extension(source: Path) -> Extension:
@@ -38,6 +39,16 @@ def extension(source: Path) -> Extension:
     )
 
 
+class BuildExtensions(build_ext):
+    def run(self) -> None:
+        # An editable install would compile in a temporary folder, and the next `make build` all over again.
+        usual, self.build_lib = self.build_lib, "build/inplace" if self.inplace else self.build_lib
+        try:
+            super().run()
+        finally:
+            self.build_lib = usual
+
+
 if __name__ == "__main__":
     setup(
         ext_modules=cythonize(
@@ -54,5 +65,6 @@ if __name__ == "__main__":
                 "embedsignature.format": "clinic",
             },
         ),
+        cmdclass={"build_ext": BuildExtensions},
         options={"build_ext": {"parallel": JOBS}},
     )
