@@ -9,6 +9,7 @@ import numpy as np
 from eager._core.functions import Function
 from eager._core.loops import InnerLoop
 from eager._core.value import Value
+from eager._kernels.division import quick_division
 from eager._kernels.infinities import standard_loop
 from eager._kernels.slopes import Sloped
 
@@ -62,7 +63,10 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
         dtypes = ufunc.resolve_dtypes((*asked, None))
     except TypeError as error:
         raise refusal(name, kinds) from error
-    return standard_loop(ufunc, dtypes), dtypes[-1]
+    loop = standard_loop(ufunc, dtypes)
+    if ufunc in (np.floor_divide, np.remainder):
+        loop = quick_division(loop, ufunc is np.floor_divide)
+    return loop, dtypes[-1]
 
 
 def kind_in_promotion(x: Value) -> Kind:

@@ -1,0 +1,3 @@
+from eager._core.loops import InnerLoop
+
+def quick_division(usual: InnerLoop, floors: bool) -> InnerLoop: ...
