@@ -203,10 +203,38 @@ def test_tiled_and_threaded_reductions_match_numpy(shape):
         assert_same(x.argmin(axis[0]), a.argmin(axis[0]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floor_division_and_remainders_have_numpys_bits(dtype):
+    rng, info, count = np.random.default_rng(0), np.finfo(dtype), 100_000
+    b = rng.standard_normal(count).astype(dtype) * np.exp2(rng.integers(-20, 20, count), dtype=dtype)
+    wholes = np.rint(rng.standard_normal(count) * np.exp2(np.sort(rng.integers(0, info.nmant + 4, count))))
+    multiples = b * wholes.astype(dtype)
+    tiny = rng.integers(-999, 999, (2, count)).astype(dtype) * info.smallest_subnormal
+    edges = np.array([0, info.smallest_subnormal, info.tiny, 0.1, 1, 3, info.max, np.nan], dtype)
+    edges = np.concatenate([edges, -edges])
+    pairs = [(multiples, b), (np.nextafter(multiples, 0), b), (np.nextafter(multiples, np.inf), b), (b[::-1], b), tiny]
+    pairs += [(multiples[::3], dtype(0.1)), *itertools.product(edges[:, None], repeat=2)]
+    for x, y in pairs:
+        with np.errstate(all="ignore"):
+            wanted = np.array(divmod(x, y))
+        found = np.array(divmod(eager.array(x), y))
+        np.testing.assert_array_equal(found, wanted)
+        np.testing.assert_array_equal(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
 def test_float32_sums_do_not_drift_along_a_slow_axis():
     assert eager.ones((20_000_000, 2), eager.float32).mean(0).tolist() == [1, 1]
     rows = eager.broadcast_to(eager.array([100, -100], eager.float32), (1_000_000, 2)).copy()
     assert rows.std(0).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_the_gradient_of_a_long_complex_abs_is_its_direction_at_every_scale(dtype):
+    z = np.random.default_rng(0).standard_normal(2000).view(complex).astype(dtype)
+    z[[300, 600, 900]] *= [0, np.finfo(dtype).tiny * 16, np.finfo(dtype).max / 16]
+    found = eager.grad(lambda z: abs(z).sum())(eager.array(z))
+    assert found.dtype == dtype
+    assert_allclose(found, np.exp(1j * np.angle(z)) * (z != 0), rtol=1e-6)
 
 
 def test_floating_point_errors_give_inf_and_nan_in_silence():

@@ -202,6 +202,33 @@ cdef inline void unit_pairs(real* out, char** args, Py_ssize_t count, Sizes step
         out[0], out[1] = re, im
 
 
+cdef inline void directions(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    # As in `scale_pairs`: a plain form that vectorises, and the careful one for a block where that does not do.
+    cdef real stage[2 * STAGE]
+    cdef real* z
+    cdef char* rest[2]
+    cdef double length
+    cdef Py_ssize_t size = 2 * sizeof(real), done = 0, part, i
+    cdef int fits
+    if steps[0] != size or steps[1] != size:
+        unit_pairs(out, args, count, steps)
+        return
+    while done < count:
+        part, fits = min(count - done, STAGE), 1
+        rest[0], rest[1] = args[0] + done * size, args[1] + done * size
+        z = <real*>rest[0]
+        for i in range(part):
+            length = <double>z[2 * i] * z[2 * i] + <double>z[2 * i + 1] * z[2 * i + 1]
+            fits &= (1e-290 < length) & (length < 1e290)
+            length = 1 / sqrt(length)
+            stage[2 * i], stage[2 * i + 1] = z[2 * i] * length, z[2 * i + 1] * length
+        if fits:
+            memcpy(rest[1], stage, part * size)
+        else:
+            unit_pairs(out, rest, part, steps)
+        done += part
+
+
 cdef cloned_void direction(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
     if <size_t>size == 4:
         signs(<float*>args[1], args, count[0], steps)
@@ -209,11 +236,11 @@ cdef cloned_void direction(char** args, Sizes count, Sizes steps, void* size) no
         signs(<double*>args[1], args, count[0], steps)
 
 
-cdef void direction_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+cdef cloned_void direction_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
     if <size_t>size == 8:
-        unit_pairs(<float*>args[1], args, count[0], steps)
+        directions(<float*>args[1], args, count[0], steps)
     else:
-        unit_pairs(<double*>args[1], args, count[0], steps)
+        directions(<double*>args[1], args, count[0], steps)
 
 
 cdef void share_complex(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
@@ -227,11 +254,15 @@ cdef inline void move_part(
     real* target, Py_ssize_t target_step, char* source, Py_ssize_t source_step, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
+    if target_step == sizeof(real) and source_step == 2 * sizeof(real):
+        for i in range(count):
+            target[i] = (<real*>source)[2 * i]
+        return
     for i in range(count):
         (<real*>(<char*>target + i * target_step))[0] = (<real*>(source + i * source_step))[0]
 
 
-cdef void imaginary_part(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+cdef cloned_void imaginary_part(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
     if <size_t>size == 8:
         move_part(<float*>args[1], steps[1], args[0] + 4, steps[0], count[0])
     else:
@@ -311,8 +342,8 @@ SHARE_LOOPS = [
     sized(share_complex, (COMPLEX128, COMPLEX128, COMPLEX128), COMPLEX128),
 ]
 IMAG_LOOPS = [
-    sized(imaginary_part, (COMPLEX64, FLOAT32), COMPLEX64),
-    sized(imaginary_part, (COMPLEX128, FLOAT64), COMPLEX128),
+    sized(<Loop>imaginary_part, (COMPLEX64, FLOAT32), COMPLEX64),
+    sized(<Loop>imaginary_part, (COMPLEX128, FLOAT64), COMPLEX128),
 ]
 COMPLEX_LOOPS = [
     sized(join_parts, (FLOAT32, FLOAT32, COMPLEX64), COMPLEX64),
@@ -322,6 +353,6 @@ WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in r
 RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
 DIRECTION_LOOPS = [
     *[sized(<Loop>direction, (each, each), each) for each in (FLOAT32, FLOAT64)],
-    *[sized(direction_complex, (each, each), each, 6) for each in (COMPLEX64, COMPLEX128)],
+    *[sized(<Loop>direction_complex, (each, each), each, 3) for each in (COMPLEX64, COMPLEX128)],
 ]
 CLIP_LOOPS = [sized(<Loop>clamp, (each,) * 4, each) for each in (FLOAT32, FLOAT64)]

@@ -7,13 +7,13 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from eager._core.dispatch cimport (
     DATA, NOTHING, Primitive, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
 )
-from eager._core.layout cimport FLOAT16, FLOAT64, INT64, is_complex
+from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, is_complex, is_inexact
 from eager._core.memory cimport reusable
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared, references
 from eager._kernels.pointwise cimport (
-    KEEP_WEAK, NEGATIVE, SCALE, Pointwise, Signature, add, allocate_result, cast, conjugate, describe_result, emit_call,
-    rule_primitive, signature_of,
+    CONJ, KEEP_WEAK, NEGATIVE, SCALE, Pointwise, Signature, add, allocate_result, cast, conjugate, describe_result,
+    emit_call, rule_primitive, signature_of,
 )
 
 cdef enum:
@@ -167,6 +167,7 @@ cdef class SlopeProduct(Primitive):
 
     cdef Program program
     cdef list constants
+    cdef int type               # of the result, which is complex if the factor or the slope is
     cdef bint on_numbers        # a step is arithmetic on Python numbers, which a device must not do in double
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
@@ -174,8 +175,9 @@ cdef class SlopeProduct(Primitive):
         cdef Value result = <Value>operands[0]
         cdef int inputs = self.program.code.inputs, i
         cdef int device = device_of(operands, count)
-        if not (donate and result.device == device and not is_shared(result) and reusable(result)):
-            result = abstract(result.dims, result.ndim, result.type, device)
+        donate &= result.type == self.type and result.device == device
+        if not (donate and not is_shared(result) and reusable(result)):
+            result = abstract(result.dims, result.ndim, self.type, device)
             allocate_result(result, operands, count)
         for i in range(inputs):
             places[i] = operands[i] if i < count else items(self.constants)[i - count]
@@ -184,8 +186,8 @@ cdef class SlopeProduct(Primitive):
         return result
 
 
-cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, int arity):
-    # None if the product would not have the factor's type.
+cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, int arity, int type):
+    # The product with the slope's conjugate; None if it would not have this type.
     cdef SlopeProduct product = SlopeProduct(slope.name, differentiable=False)
     cdef list inputs = as_list(operands, count), values = [None] * slope.registers
     cdef int places[MAX_SLOPE]
@@ -194,18 +196,23 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
     cdef PyObject* sources[3]
     cdef Signature signature
     cdef SlopeStep* step
-    cdef int used = 1, i, j
+    cdef int used = 1, length = slope.length, output = slope.output, i, j
+    cdef bint conjugated = length and output == slope.steps[length - 1].target
+    conjugated = conjugated and <object>slope.steps[length - 1].primitive is rule_primitive(CONJ)
+    if conjugated:
+        length, output = length - 1, slope.steps[length - 1].sources[0]
     for i in range(slope.registers):
         if slope.constants[i] != NULL:
             inputs.append(<object>slope.constants[i])
         if slope.constants[i] != NULL or (i <= arity and slope.reads >> i & 1):
             places[i], values[i] = used, inputs[used]
             used += 1
-    for i in range(used + 1):
-        types[i] = (<Value>inputs[i % used]).type
+    for i in range(used):
+        types[i] = (<Value>inputs[i]).type
+    product.type = types[used] = type
     product.constants = inputs[count:]
     product.program = new_program(types, used, used + 1)
-    for i in range(slope.length):
+    for i in range(length):
         step = slope.steps + i
         for j in range((<Pointwise>step.primitive).arity):
             sources[j], registers[j] = items(values)[step.sources[j]], places[step.sources[j]]
@@ -213,21 +220,29 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
         places[step.target] = emit_call(product.program, signature, registers, -1)
         values[step.target] = describe_result(<Pointwise>step.primitive, signature, sources, KEEP_WEAK)
         product.on_numbers |= (<Value>values[step.target]).weak
-    sources[0], sources[1] = operands[0], items(values)[slope.output]
-    registers[0], registers[1] = 0, places[slope.output]
+    sources[0], sources[1] = operands[0], items(values)[output]
+    registers[0], registers[1] = 0, places[output]
+    if is_complex((<Value>sources[1]).type) and not conjugated:
+        signature = signature_of(<Pointwise>rule_primitive(CONJ), sources + 1)
+        registers[1] = emit_call(product.program, signature, places + output, -1)
+        product.on_numbers |= (<Value>sources[1]).weak
     signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
-    if signature.result != types[0] or product.program.code.raises:
+    if signature.result != type or product.program.code.raises:
         return None
     emit_call(product.program, signature, registers, used)
     return product
 
 
+cdef inline int complex_of(int type) noexcept:
+    return COMPLEX64 if type == FLOAT32 else COMPLEX128 if type == FLOAT64 else -1
+
+
 cdef Value times_slope_at_once(Value factor, bint donate, Slope slope, Value result, PyObject** operands, int arity):
-    # None unless everything is dense, real, and of the factor's type or a Python number.
+    # None unless everything is dense, and a real Python number or of the factor's precision.
     cdef PyObject* read[5]
     cdef PyObject* value
-    cdef int count = 1, key = factor.type - FLOAT16, i
-    if factor.data == NULL or factor.weak or not FLOAT16 <= factor.type <= FLOAT64:
+    cdef int count = 1, key = factor.type, type = factor.type, i
+    if factor.data == NULL or factor.weak or not is_inexact(type):
         return None
     read[0] = <PyObject*>factor
     for i in range(arity + 1):
@@ -236,15 +251,19 @@ cdef Value times_slope_at_once(Value factor, bint donate, Slope slope, Value res
             count += 1
             if (<Value>value).data == NULL:
                 return None
-            if (<Value>value).weak and (<Value>value).type in (FLOAT64, INT64) and (<Value>value).weak != HUGE:
-                key = 3 * key + 1 + ((<Value>value).type == INT64)
+            if (<Value>value).weak:
+                if (<Value>value).type not in (FLOAT64, INT64) or (<Value>value).weak == HUGE or is_complex(type):
+                    return None
+                key = 4 * key + 1 + ((<Value>value).type == INT64)
             elif (<Value>value).type == factor.type:
-                key = 3 * key
+                key = 4 * key
+            elif (<Value>value).type == complex_of(factor.type):
+                key, type = 4 * key + 3, (<Value>value).type
             else:
                 return None
     product = slope.products.get(key, slope)
     if product is slope:
-        product = slope.products[key] = compile_product(slope, read, count, arity)
+        product = slope.products[key] = compile_product(slope, read, count, arity, type)
     if product is None or ((<SlopeProduct>product).on_numbers and device_of(read, count)):
         return None
     return apply(<Primitive>product, read, count, None, donate)
@@ -258,7 +277,7 @@ cdef Value times_slope(
     if slope.unit == -1:
         return apply1(rule_primitive(NEGATIVE), factor, None)
     cdef Value value = None
-    if reverse and slope.length and recorder() is None:
+    if reverse and (slope.length or is_complex(type)) and recorder() is None:
         value = times_slope_at_once(factor, donate, slope, result, operands, arity)
     if value is not None:
         return value
