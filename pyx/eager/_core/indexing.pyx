@@ -3,20 +3,19 @@
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport PyObject
-from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.string cimport memcmp, memcpy
 
 from eager._core cimport dispatch
 from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, strides_along, write
 from eager._core.convert cimport fitted, operand, owned_value
-from eager._core.dispatch cimport Primitive, apply_list, concrete, items
-from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, INT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
+from eager._core.dispatch cimport Primitive, apply_list, items
+from eager._core.keys cimport Key, clamped, integer_indices, parse, position_on, selection_params, slice_axis
+from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport copy_into, overlaps, retain, reusable
 from eager._core.path cimport whole
 from eager._core.sharded cimport layout_of
-from eager._core.value cimport LOOSE, abstract, allocate, in_host_memory, is_shared, item_at, references
+from eager._core.value cimport LOOSE, abstract, allocate, in_host_memory, is_shared, references
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport cast, check_fits
@@ -25,220 +24,12 @@ import numpy as np
 
 from eager._core.cell import linked
 from eager._core.value import operators
-from eager._kernels.mask import place, positions, selected
+from eager._kernels.mask import place, selected
 
 cnp.import_array()
 
-
-cdef extern from "Python.h":
-    # With no exception class this cannot fail on an int: it saturates.
-    Py_ssize_t clamped "PyNumber_AsSsize_t"(PyObject* number, PyObject* exception) noexcept
-
 cdef enum:
     BRIEF = 4096    # elements that a kernel gets through without releasing the GIL
-
-INVALID = (
-    "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid indices, not {}"
-)
-
-
-@cython.final
-@cython.no_gc
-@cython.freelist(4)
-cdef class Key:
-    # A parsed index. With arrays, the axes that they address come first in `path`.
-    cdef Path path
-    cdef bint element           # it names one element, with integers alone
-    cdef list arrays            # integer and boolean values, or None
-    cdef int covered            # how many axes they address
-    cdef int position           # where NumPy puts the index shape in the result
-    cdef bint picks             # every array is a scalar whose number is not known: it indexes as an int
-    cdef bint ellipsis
-
-
-cdef object normalised(object item, list picks):
-    # An int, a slice, None, Ellipsis, or an integer or boolean value.
-    cdef Value value
-    if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
-        return item
-    if type(item) is Value and (<Value>item).type == INT64 and not (<Value>item).weak:
-        return item
-    if not isinstance(item, Cell) and not isinstance(item, (np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
-        return PyNumber_Index(item)
-    try:
-        value = operand(item)
-    except TypeError as error:
-        raise IndexError(INVALID.format(type(item).__name__)) from error
-    if value.size == 0 and isinstance(item, (list, tuple, range)):
-        value = cast(value, INT64)
-    if value.type == BOOL:
-        return value
-    if not is_integer(value.type):
-        raise IndexError(INVALID.format(value.dtype if value.ndim else type(item).__name__))
-    if isinstance(item, Cell) and (<Cell>item).scalar:
-        if value.data != NULL:
-            value = concrete(value)
-            return item_at(value.data, value.type)
-        picks.append(item)
-    return cast(value, INT64)
-
-
-cdef inline Py_ssize_t position_on(object index, Py_ssize_t length, int axis) except -1:
-    cdef Py_ssize_t position = clamped(<PyObject*>index, NULL)
-    if not -length <= position < length:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return position + length if position < 0 else position
-
-
-cdef inline int slice_axis(Path path, int index, Path base, int axis, object cut) except -1:
-    cdef Py_ssize_t start, stop, step
-    PySlice_Unpack(cut, &start, &stop, &step)
-    path.copy_axis(index, base, axis)
-    path.dims[index] = PySlice_AdjustIndices(base.dims[axis], &start, &stop, step)
-    if path.dims[index]:
-        path.advance(base, axis, start)
-    if path.dims[index] > 1:
-        path.step[index] *= step
-    return 0
-
-
-cdef bint mask_fits(Value mask, const Py_ssize_t* dims) noexcept:
-    # An axis of length 0 selects nothing from an axis of any length.
-    cdef int i
-    for i in range(mask.ndim):
-        if mask.dims[i] != 0 and mask.dims[i] != dims[i]:
-            return False
-    return True
-
-
-cdef Key parse(Path base, object key):
-    cdef Key parsed = Key.__new__(Key)
-    cdef tuple parts = tuple(key) if isinstance(key, tuple) else (key,)
-    cdef list picks = None
-    cdef Py_ssize_t used = 0, ndim = base.ndim
-    cdef int axis = 0, index = 0, runs = 0, span, i
-    cdef int order[MAX_DIMS]
-    cdef bint addressed[MAX_DIMS]
-    cdef bint advanced, previous = False
-    cdef Value array
-    for item in parts:
-        if not (type(item) is int or type(item) is slice or item is None or item is Ellipsis):
-            picks = []
-            parts = tuple([normalised(item, picks) for item in parts])
-            break
-    for item in parts:
-        if item is Ellipsis:
-            if parsed.ellipsis:
-                raise IndexError("an index can only have a single ellipsis ('...')")
-            parsed.ellipsis = True
-        elif item is None:
-            ndim += 1
-        elif isinstance(item, Value) and (<Value>item).type == BOOL:
-            used += (<Value>item).ndim
-            ndim += (<Value>item).ndim == 0
-        else:
-            used += 1
-            ndim -= isinstance(item, int)
-    if used > base.ndim:
-        raise IndexError(f"too many indices: the tensor has shape {base.shape}, but {used} axes were indexed")
-    if ndim > MAX_DIMS:
-        raise IndexError(f"the result of indexing would have {ndim} dimensions, more than {<int>MAX_DIMS}")
-    cdef Path path = base.derive(ndim)
-    for i in range(ndim):
-        addressed[i] = False
-    for item in parts:
-        advanced = not (type(item) is slice or item is None or item is Ellipsis)
-        if advanced and not previous:
-            runs += 1
-            parsed.position = index if runs == 1 else 0
-        previous = advanced
-        span = 0
-        if type(item) is slice:
-            slice_axis(path, index, base, axis, item)
-            index += 1
-            axis += 1
-        elif item is None:
-            path.new_axis(index, 1)
-            index += 1
-        elif item is Ellipsis:
-            span = base.ndim - used
-        elif not isinstance(item, Value):
-            path.advance(base, axis, position_on(item, base.dims[axis], axis))
-            axis += 1
-        else:
-            array = <Value>item
-            span = array.ndim if array.type == BOOL else 1
-            if parsed.arrays is None:
-                parsed.arrays = []
-            parsed.arrays.append(array)
-            if span == 0:
-                path.new_axis(index, 1)
-                addressed[index] = True
-                index += 1
-            elif array.type == BOOL and not mask_fits(array, base.dims + axis):
-                raise IndexError(
-                    f"a boolean index of shape {array.shape} does not match the axes it indexes, "
-                    f"{as_tuple(base.dims + axis, span)}"
-                )
-        for i in range(span):
-            path.copy_axis(index + i, base, axis + i)
-            addressed[index + i] = advanced
-        index += span
-        axis += span
-    for i in range(base.ndim - axis):
-        path.copy_axis(index + i, base, axis + i)
-    path.finish()
-    parsed.path = path
-    parsed.element = ndim == 0 and not parsed.ellipsis
-    if parsed.arrays is not None:
-        parsed.picks = len(picks) == len(parsed.arrays)
-        for i in range(ndim):
-            if addressed[i]:
-                order[parsed.covered] = i
-                parsed.covered += 1
-        index = parsed.covered
-        for i in range(ndim):
-            if not addressed[i]:
-                order[index] = i
-                index += 1
-        parsed.path = path.permuted(order)
-    return parsed
-
-
-cdef list integer_indices(Key key, Cell root):
-    # One mask over axes that merge gives one index into them all, and the key's path is merged to match.
-    cdef list indices = []
-    cdef Value array
-    cdef Path merged = merged_path(key) if layout_of(root.value) is None and not root.watched else None
-    for array in key.arrays:
-        if array.type == BOOL:
-            indices.extend(positions(concrete(array), merged is not None))
-        else:
-            indices.append(array)
-    if merged is not None:
-        key.path = merged
-    return indices
-
-
-cdef Path merged_path(Key key):
-    cdef Py_ssize_t dims[MAX_DIMS]
-    cdef int i
-    if key.covered < 2 or len(key.arrays) > 1 or (<Value>key.arrays[0]).size == 0:
-        return None
-    dims[0] = (<Value>key.arrays[0]).size
-    for i in range(key.covered, key.path.ndim):
-        dims[1 + i - key.covered] = key.path.dims[i]
-    return key.path.reshaped(dims, 1 + key.path.ndim - key.covered)
-
-
-cdef tuple selection_params(Key key, list indices):
-    cdef int rank = 0
-    for index in indices:
-        rank = max(rank, (<Value>index).ndim)
-    if len(key.arrays) == 1 and (<Value>key.arrays[0]).type == BOOL:
-        return key.path, rank, "distinct"
-    return key.path, rank
-
 
 cdef inline bint is_plain(Cell root) noexcept:
     # Its data is in host memory, and nothing follows, records or redirects it.
