@@ -9,7 +9,7 @@ from devices import DEVICE
 from helpers import this_numpy_has
 
 import eager
-from eager._core.cell import is_scalar
+from eager._core.traits import is_scalar
 from eager._core.trees import leaves
 from eager.distributed import ProcessMesh, Replicate, Shard, shard_tensor
 from eager.numpy._dispatch import implementation

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import as_tensor, create, hold, operand, result
 from eager._core.functions import product
 from eager._core.layout import as_dtype
@@ -29,7 +29,7 @@ def astype(x: Any, /, dtype: DTypeLike, *, copy: bool = True, device: str | None
     if not copy and tensor.dtype == dtype and device is None:
         return tensor
     converted = create(tensor, dtype, bool(copy) or None, device)
-    return converted[()] if cell.is_scalar(tensor) else converted
+    return converted[()] if traits.is_scalar(tensor) else converted
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:

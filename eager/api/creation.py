@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import asarray as asarray
 from eager._core.convert import create, hold, operand
 from eager._core.creation import counted, filled, filled_like
@@ -63,7 +63,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method; use asarray")
     data: Any
     if isinstance(x, Tensor):
-        data, home = x[...], cell.spec_of(x).device
+        data, home = x[...], traits.spec_of(x).device
     else:
         # Memory on another library's device can only arrive as a copy on the CPU.
         remote: Any = {} if x.__dlpack_device__()[0] == _DLPACK_CPU else {"device": "cpu", "copy": copy}

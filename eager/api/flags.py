@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.tensor import Tensor
 from eager._core.views import permute
 
 
 def is_f_ordered(x: Tensor) -> bool:
-    return cell.is_c_ordered(permute(x, None))
+    return traits.is_c_ordered(permute(x, None))
 
 
 def in_fortran_order(x: Tensor, order: str | None) -> bool:
@@ -16,7 +16,7 @@ def in_fortran_order(x: Tensor, order: str | None) -> bool:
     letter = "C" if order is None else str(order).upper()
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
-    return x.ndim > 1 and (letter == "F" or (letter != "C" and is_f_ordered(x) and not cell.is_c_ordered(x)))
+    return x.ndim > 1 and (letter == "F" or (letter != "C" and is_f_ordered(x) and not traits.is_c_ordered(x)))
 
 
 class Flags(NamedTuple):
@@ -43,18 +43,18 @@ class Flags(NamedTuple):
 
 def base(self: Tensor) -> Tensor | None:
     """The tensor that a view shows; otherwise None."""
-    owner = cell.owner(self)
+    owner = traits.owner(self)
     return None if owner is self else owner
 
 
 def flags(self: Tensor) -> Flags:
     """The tensor's order, and whether it is a view or can be written."""
-    writable = not cell.is_readonly(self) and not cell.is_scalar(self)
+    writable = not traits.is_readonly(self) and not traits.is_scalar(self)
     return Flags(
-        self.size == 0 or cell.is_c_ordered(self), self.size == 0 or is_f_ordered(self), base(self) is None, writable
+        self.size == 0 or traits.is_c_ordered(self), self.size == 0 or is_f_ordered(self), base(self) is None, writable
     )
 
 
 def strides(self: Tensor) -> tuple[int, ...]:
     """The strides in bytes that ``np.asarray`` of the tensor has on the CPU."""
-    return tuple(stride * self.dtype.itemsize for stride in cell.logical_strides(self))
+    return tuple(stride * self.dtype.itemsize for stride in traits.logical_strides(self))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.tensor import Tensor
 from eager.api.methods import copy_of
 from eager.api.operands import as_operand
@@ -37,7 +37,7 @@ class Flat:
         return copy_of(self.base.reshape(-1)[key])
 
     def __setitem__(self, key: Any, data: Any) -> None:
-        in_place = cell.is_c_ordered(self.base) and not cell.is_scalar(self.base)
+        in_place = traits.is_c_ordered(self.base) and not traits.is_scalar(self.base)
         line = self.base.reshape(-1, copy=not in_place)
         values = as_operand(data)
         if values.size == 1:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
 from eager._core import device as core
+from eager._core import traits
 from eager._core.device import Device
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
@@ -75,7 +75,7 @@ def can_cast(from_: Any, to: DTypeLike, /) -> bool:
 
 
 def _for_promotion(x: Any) -> Any:
-    if isinstance(x, Tensor) and cell.is_scalar(x) and cell.spec_of(x).weak:
+    if isinstance(x, Tensor) and traits.is_scalar(x) and traits.spec_of(x).weak:
         return x.dtype.type().item()  # a Python number that was passed to a transform
     return _dtype_of(x)
 

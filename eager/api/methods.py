@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.device import device_number
 from eager._core.dispatch import concrete
@@ -31,7 +31,7 @@ def tolist(self: Tensor) -> Any:
 
 def copy_of(self: Tensor) -> Tensor:
     """An independent tensor with the same contents. Memory is duplicated when one of the two is written."""
-    return hold(operand(self), cell.is_scalar(self))
+    return hold(operand(self), traits.is_scalar(self))
 
 
 def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
@@ -46,24 +46,24 @@ def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
     number, value = device_number(device), operand(self)
     if number == value.device:
         return self
-    moved = hold(on_device(value, number), cell.is_scalar(self))
+    moved = hold(on_device(value, number), traits.is_scalar(self))
     return moved if type(self) is Tensor else twin_of(self, moved)
 
 
 def is_dist(self: Tensor) -> bool:
     """Whether the tensor is sharded over a mesh."""
-    return cell.layout_in(self) is not None
+    return traits.layout_in(self) is not None
 
 
 def placements(self: Tensor) -> Any:
     """A sharded tensor's placement along each axis of its mesh; otherwise None."""
-    layout = cell.layout_in(self)
+    layout = traits.layout_in(self)
     return layout and layout.placements(self.ndim)
 
 
 def process_mesh(self: Tensor) -> Any:
     """A sharded tensor's mesh; otherwise None."""
-    layout = cell.layout_in(self)
+    layout = traits.layout_in(self)
     return layout and layout.mesh
 
 

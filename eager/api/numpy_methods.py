@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.calls import routed_method
 from eager._core.convert import as_tensor, create, operand
 from eager._core.functions import accumulating_method, selecting_method
@@ -137,7 +137,7 @@ def astype(
         return found
     if in_fortran_order(self, order):
         return found if is_f_ordered(found) else found.copy("F")
-    return found if cell.is_c_ordered(found) else copy_of(found)
+    return found if traits.is_c_ordered(found) else copy_of(found)
 
 
 def fill(self: Tensor, value: Any) -> None:
@@ -198,7 +198,7 @@ def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
 def view(self: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """A view of all of the tensor. Another ``dtype`` reinterprets its memory, which no transform can follow."""
     if dtype is None or np.dtype(dtype) == self.dtype:
-        return self[()] if cell.is_scalar(self) else self[...]
+        return self[()] if traits.is_scalar(self) else self[...]
     if is_elsewhere(self):
         raise ValueError("view: the bytes of a tensor that is sharded or on a device cannot be shared; use x.numpy()")
     return as_tensor(cell.share(self, "view with another dtype").view(dtype))

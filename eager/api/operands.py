@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import as_tensor, hold, operand
 from eager._core.dispatch import recorder
 from eager._core.layout import axis_index
@@ -15,7 +15,7 @@ from eager._core.value import Value
 
 def as_operand(x: Any) -> Tensor:
     """``x`` as a tensor that, if ``x`` was none, is still uploaded when it meets one on a device."""
-    return x if isinstance(x, Tensor) else cell.standing_for_ndarray(as_tensor(x))
+    return x if isinstance(x, Tensor) else traits.standing_for_ndarray(as_tensor(x))
 
 
 def is_at_hand(value: Value) -> bool:
@@ -25,7 +25,7 @@ def is_at_hand(value: Value) -> bool:
 
 def as_loose_as(model: Tensor, made: Tensor) -> Tensor:
     """A new tensor, which may meet one on a device if ``model`` may."""
-    return hold(cell.loosen(operand(made))) if cell.is_loose(model) else made
+    return hold(traits.loosen(operand(made))) if traits.is_loose(model) else made
 
 
 def is_several(numbers: Any) -> bool:

@@ -5,7 +5,7 @@ import operator
 import warnings
 from typing import Any
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import plain
 from eager._core.host import peek
@@ -14,7 +14,7 @@ from eager._core.tensor import Tensor
 
 def _sharding(self: Tensor) -> Any:
     # In plain numbers and strings, so that it can be read where the mesh cannot exist.
-    layout = cell.layout_in(self)
+    layout = traits.layout_in(self)
     return layout and (layout.mesh.mesh.tolist(), layout.mesh.dim_names, list(layout.splits))
 
 
@@ -41,7 +41,7 @@ def _restored(data: Any, device: str = "cpu", sharding: Any = None) -> Tensor:
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
     # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
-    if cell.is_scalar(self):
+    if traits.is_scalar(self):
         return operator.getitem, (hold(operand(self)), ())
     data = peek(plain(operand(self), "pickling")).copy()
     state = (data, getattr(self, "__dict__", None), str(self.device), _sharding(self))

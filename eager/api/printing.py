@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import operand
 from eager._core.dispatch import concrete
 from eager._core.host import peek
@@ -64,7 +64,7 @@ def text(x: Tensor, detailed: bool) -> str:
     if isinstance(x, Parameter) and detailed:
         notes += [f"name={x.name!r}"] if x.name is not None else []
         notes += [] if x.requires_grad else ["requires_grad=False"]
-    if cell.is_tracked(x):
+    if traits.is_tracked(x):
         notes.append("tracked=True")
     return (
         prefix

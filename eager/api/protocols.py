@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.frames import library_function
@@ -62,7 +62,7 @@ def _refusal(caller: FrameType | None) -> TypeError:
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
-    if not cell.is_tracked(self):
+    if not traits.is_tracked(self):
         return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
     caller = sys._getframe().f_back
     # Integers have no gradient to drop. pytest.approx only compares, but converts first and offers no hook.
@@ -121,7 +121,7 @@ def _dlpack(
 
 
 def _dlpack_device(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU if self.device == "cpu" else (_DLPACK_OPENCL, cell.spec_of(self).device - 1)
+    return _DLPACK_CPU if self.device == "cpu" else (_DLPACK_OPENCL, traits.spec_of(self).device - 1)
 
 
 add_attribute("__array_ufunc__", _on_first_use("eager.numpy._ufuncs", "array_ufunc"))

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand, result
 from eager._core.dispatch import concrete, is_differentiated
 from eager._core.host import borrow, peek
@@ -49,9 +49,9 @@ def beside(x: Tensor, found: NDArray[Any]) -> Tensor:
 
 
 def _beside(x: Tensor, found: Value) -> Tensor:
-    if device := cell.spec_of(x).device:
+    if device := traits.spec_of(x).device:
         found = on_device(found, device)
-    return hold(cell.loosen(operand(hold(found))) if cell.is_loose(x) else found)
+    return hold(traits.loosen(operand(hold(found))) if traits.is_loose(x) else found)
 
 
 def _positions(operation: str, indices: Any, kinds: str) -> Value:
@@ -92,7 +92,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
         raise ValueError("nonzero: a 0-d tensor has no axis to index; reshape it to (1,) first")
     value = operand(tensor)
     found = positions(concrete(value), False)
-    if value.device or cell.is_loose(tensor):
+    if value.device or traits.is_loose(tensor):
         return tuple([_beside(tensor, each) for each in found])
     return tuple(map(result, found))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from html import escape
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.tensor import Tensor
 from eager.distributed.layout import Box, grid_of
 
@@ -58,7 +58,7 @@ def visualize(x: Tensor, /) -> Picture:
     0:3 | ranks 0, 1 | ranks 2, 3 |
         +------------+------------+
     """
-    layout = cell.layout_in(x) if isinstance(x, Tensor) else None
+    layout = traits.layout_in(x) if isinstance(x, Tensor) else None
     if layout is None:
         raise ValueError("visualize: the tensor is not sharded")
     grid = grid_of(layout.mesh)

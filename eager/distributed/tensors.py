@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import create, hold, operand
 from eager._core.dispatch import dense, is_differentiated, thread_state
 from eager._core.memory import retain
@@ -29,8 +29,8 @@ Placements = Sequence[Placement]
 
 
 def _moved(x: Tensor, goal: Layout | None) -> Tensor:
-    moved = move(operand(x), params=Move(goal, cell.layout_in(x), x.ndim))
-    return hold(moved, cell.is_scalar(x))
+    moved = move(operand(x), params=Move(goal, traits.layout_in(x), x.ndim))
+    return hold(moved, traits.is_scalar(x))
 
 
 def shard_tensor(data: Any, mesh: ProcessMesh, placements: Placements, dtype: DTypeLike | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import as_tensor, operand
 from eager._core.dispatch import dense, swap_recorder
 from eager._core.host import shareable
@@ -115,7 +115,7 @@ class _Fused(FunctionLike):
             output = self._f(*args, **kwargs)
         if any(isinstance(leaf, Tensor) for leaf in given):
             return output
-        results = [(operand(leaf), cell.is_scalar(leaf)) for leaf in leaves(output) if isinstance(leaf, Tensor)]
+        results = [(operand(leaf), traits.is_scalar(leaf)) for leaf in leaves(output) if isinstance(leaf, Tensor)]
         output = tree_map(lambda leaf: _RESULT if isinstance(leaf, Tensor) else leaf, output)
         results.reverse()
         return tree_map(lambda leaf: deliver(*results.pop(), numpy=True) if leaf is _RESULT else leaf, output)
@@ -141,7 +141,7 @@ class _Fused(FunctionLike):
 def _with_tensors(argument: Any) -> Any:
     """With each ndarray shared as a tensor, except inside lists and dicts, which the function may change."""
     if type(argument) is np.ndarray and shareable(argument):
-        return cell.standing_for_ndarray(as_tensor(argument))
+        return traits.standing_for_ndarray(as_tensor(argument))
     if isinstance(argument, tuple) and any(isinstance(leaf, np.ndarray) for leaf in leaves(argument)):
         return rebuild(argument, map(_with_tensors, argument))
     return argument

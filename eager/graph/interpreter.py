@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_sole
 from eager._core.memory import retain
@@ -43,7 +43,7 @@ class Interpreter:
                 values[i] = values[first][params]
             elif hasattr(primitive, "replay"):
                 values[i] = primitive.replay(values[first])
-            elif i in self.writes and cell.is_root(target := cells[self.writes[i]]):
+            elif i in self.writes and traits.is_root(target := cells[self.writes[i]]):
                 # Through the cell, which can then write in place. Nothing else may be left on its memory.
                 values[first] = None if dies else retain(values[first])
                 cell.rewrite(target, primitive, [values[each] for each in others], params)

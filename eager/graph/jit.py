@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Recorder, Trace, Wrapper, recorder, settled, swap_recorder, thread_state
 from eager._core.frames import users_line
@@ -49,7 +49,7 @@ class _Tracing(Recording):
         return self.initial[id(root)]
 
     def input_for(self, tensor: Tensor) -> Value:
-        self.sources.append((self.placeholder(cell.spec_of(tensor), cell.layout_in(tensor)), tensor))
+        self.sources.append((self.placeholder(traits.spec_of(tensor), traits.layout_in(tensor)), tensor))
         return self.sources[-1][0]
 
     def sample(self, values: list[Value]) -> list[Value]:
@@ -96,7 +96,7 @@ class _Result:
 
     def __init__(self, leaf: Any) -> None:
         self.numpy = not isinstance(leaf, Tensor)
-        self.scalar = not self.numpy and cell.is_scalar(leaf)
+        self.scalar = not self.numpy and traits.is_scalar(leaf)
 
 
 class _Program:
@@ -121,11 +121,11 @@ class _Program:
 
 
 def _stand_in(argument: Tensor, value: Value) -> Tensor:
-    if cell.is_scalar(argument):
+    if traits.is_scalar(argument):
         return hold(value, True)
     if type(argument) is Tensor:
-        fresh, _ = cell.stand_in(value, None, cell.logical_strides(argument), cell.is_readonly(argument))
-        return cell.standing_for_ndarray(fresh, cell.stands_for_ndarray(argument))
+        fresh = cell.stand_in(value, None, traits.logical_strides(argument), traits.is_readonly(argument))
+        return traits.standing_for_ndarray(fresh, traits.stands_for_ndarray(argument))
     twin: Tensor = twin_of(argument, value)
     return twin
 
@@ -180,7 +180,7 @@ class _Jitted(Compiled, FunctionLike):
         assumed: list[tuple[object, str, object]] = [
             *tracing.assumed,
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
-            *((trace, "alive", True) for root in bound for trace in cell.followers(root) if trace.alive),
+            *((trace, "alive", True) for root in bound for trace in traits.followers(root) if trace.alive),
         ]
         constants = inputs[len(finals) :]
         flags = (draws, tracing.shards, tracing.has_rules, lone)

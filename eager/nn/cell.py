@@ -6,6 +6,7 @@ from textwrap import indent
 from typing import Any, Self
 
 from eager._core import cell as tensors
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder
 from eager._core.forwarding import Forwarding
@@ -135,10 +136,10 @@ class Cell(Forwarding):
 
     def to_device(self, device: str) -> Self:
         """Move every Parameter, and every other tensor that is an attribute, in place. They stay the same objects."""
-        roots = list({id(root): root for _, each in self._walk(Tensor) for root in [tensors.owner(each)]}.values())
+        roots = list({id(root): root for _, each in self._walk(Tensor) for root in [traits.owner(each)]}.values())
         moved = [operand(each.to_device(device)) for each in roots]  # all first, in case one does not fit
         for root, value in zip(roots, moved, strict=True):
-            if value.device != tensors.spec_of(root).device:
+            if value.device != traits.spec_of(root).device:
                 tensors.relocate(root, value)
         return self
 

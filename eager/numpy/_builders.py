@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.calls import adopted, constructed_kinds, holds_tensor
 from eager._core.dispatch import in_transform
 from eager._core.tensor import Tensor
@@ -20,7 +20,7 @@ from eager.primitives.families import promoted
 
 def isscalar(element: Any) -> bool:
     """``numpy.isscalar``, which a tensor satisfies where NumPy would have given a scalar."""
-    return cell.is_scalar(element) if isinstance(element, Tensor) else np.isscalar(element)
+    return traits.is_scalar(element) if isinstance(element, Tensor) else np.isscalar(element)
 
 
 def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.calls import holds_tensor
 from eager._core.convert import create
 from eager._core.tensor import Tensor
@@ -79,7 +79,7 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None 
 def _made(make: Callable[..., Tensor], data: Any, *args: Any, order: str = "C", device: Any = None) -> Tensor:
     # What NumPy would have made from sizes alone may meet any device, as an ndarray does.
     if device is None and not holds_tensor(data):
-        made = cell.standing_for_ndarray(make(*args, device="cpu"))
+        made = traits.standing_for_ndarray(make(*args, device="cpu"))
     else:
         made = make(*args, device=device)
     return made.copy("F") if in_fortran_order(made, order) else made

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.calls import ORDINARY, Router, function_protocol, peeked
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -147,12 +147,14 @@ def _outline(x: Any) -> Any:
 
 def _are_apart(*arrays: Any) -> bool:
     """Whether one of two arrays is a tensor that NumPy cannot reach, and the other is no view of it."""
-    owners = [cell.owner(x) if isinstance(x, Tensor) else x for x in arrays]
-    return owners[0] is not owners[1] and any(isinstance(x, Tensor) and not cell.is_on_shared_memory(x) for x in owners)
+    owners = [traits.owner(x) if isinstance(x, Tensor) else x for x in arrays]
+    return owners[0] is not owners[1] and any(
+        isinstance(x, Tensor) and not traits.is_on_shared_memory(x) for x in owners
+    )
 
 
 def _untracked(x: Any) -> Any:
-    return x.numpy() if isinstance(x, Tensor) and cell.is_tracked(x) else x
+    return x.numpy() if isinstance(x, Tensor) and traits.is_tracked(x) else x
 
 
 _ROUTES: dict[Any, Route] = {}

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eager._core import cell, views
+from eager._core import cell, traits, views
 from eager._core.convert import hold, operand
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
@@ -21,7 +21,7 @@ class Derived:
 
     def read(self) -> Value:
         # Without the memory of the last reading, a loop over the view would select all of it at each step.
-        whole, last = retain(operand(cell.owner(self.source))), self.last
+        whole, last = retain(operand(traits.owner(self.source))), self.last
         if last is None or last[0] is not whole:
             last = self.last = whole, operand(self.select(self.source))
         return last[1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell, diagonals
+from eager._core import diagonals, traits
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import permute
@@ -22,7 +22,7 @@ def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool
     if view is not None:
         return view
     first, second = axis_index("diagonal", axis1, x.ndim), axis_index("diagonal", axis2, x.ndim)
-    offset, strides = operator.index(offset), cell.logical_strides(x)
+    offset, strides = operator.index(offset), traits.logical_strides(x)
     others = [axis for axis in range(x.ndim) if axis not in (first, second)]
     top, left = min(max(-offset, 0), x.shape[first]), min(max(offset, 0), x.shape[second])
     length = min(x.shape[first] - top, x.shape[second] - left)

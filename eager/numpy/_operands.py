@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import convert, operand
 from eager._core.layout import as_dtype
 from eager._core.results import holds_tensor
@@ -26,7 +26,7 @@ def tensors(*arrays: Any) -> list[Tensor]:
     """``tensor`` of each. Those that may meet a device are uploaded now, since what is computed from them may not."""
     found = [convert(x, None, None) for x in arrays]
     for x in found:
-        if cell.spec_of(x).device:
+        if traits.spec_of(x).device:
             return [
                 each if _is_anchored(given) else each.to_device(x.device)
                 for given, each in zip(arrays, found, strict=True)
@@ -35,7 +35,7 @@ def tensors(*arrays: Any) -> list[Tensor]:
 
 
 def _is_anchored(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.ndim > 0 and not cell.is_loose(x)
+    return isinstance(x, Tensor) and x.ndim > 0 and not traits.is_loose(x)
 
 
 def unless_weak(given: Any, converted: Tensor) -> Any:

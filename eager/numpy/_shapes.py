@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from eager._core import cell, views
+from eager._core import traits, views
 from eager._core.convert import as_tensor, hold, operand
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
@@ -28,7 +28,7 @@ def is_fortran(operation: str, x: Tensor, order: str | None, allowed: str = "CFA
         raise TypeError(f"{operation}: order must be a string, not {type(order).__name__}")
     if len(order) != 1 or order.upper() not in allowed:
         raise ValueError(f"{operation}: order must be one of {', '.join(allowed)}, not {order!r}")
-    return order in "Ff" or (order in "Aa" and not cell.is_c_ordered(x) and cell.is_c_ordered(x.T))
+    return order in "Ff" or (order in "Aa" and not traits.is_c_ordered(x) and traits.is_c_ordered(x.T))
 
 
 @implements(np.ndim)
@@ -61,13 +61,13 @@ def ravel(a: Any, order: str | None = "C") -> Tensor:
     if is_fortran("ravel", x, order):
         x = x.T
     elif order in ("K", "k"):
-        strides = cell.logical_strides(x)
+        strides = traits.logical_strides(x)
         axes = list(range(x.ndim))
         moving = [axis for axis in axes if strides[axis]]  # a broadcast axis keeps its place
         for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(strides[axis])), strict=True):
             axes[place] = axis
         x = views.permute(x, axes)
-    return views.reshape(x, -1, None if cell.is_c_ordered(x) else True)
+    return views.reshape(x, -1, None if traits.is_c_ordered(x) else True)
 
 
 @implements(np.transpose)
@@ -203,5 +203,5 @@ def sliding_window_view(
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     if len(lengths) != len(axes):
         raise ValueError(f"sliding_window_view: the window {lengths} needs one length for each of {len(axes)} axes")
-    strides = cell.logical_strides(x)
+    strides = traits.logical_strides(x)
     return read_only(Derived(x, partial(_windows, axes, lengths)).view([*strides, *[strides[each] for each in axes]]))

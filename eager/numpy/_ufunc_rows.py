@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import operand
 from eager._core.functions import Function
 from eager._core.tensor import Tensor
@@ -19,7 +19,7 @@ from eager.primitives.families import kind_in_promotion
 
 def kind_of(x: Any) -> Any:
     """An operand's part in promotion: its dtype, or ``int``, ``float`` or ``complex`` for a Python number."""
-    return kind_in_promotion(cell.spec_of(x) if isinstance(x, Tensor) else operand(x))
+    return kind_in_promotion(traits.spec_of(x) if isinstance(x, Tensor) else operand(x))
 
 
 def cast(x: Any, dtype: np.dtype[Any]) -> Any:

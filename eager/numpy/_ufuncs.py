@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.calls import ORDINARY, ufunc_protocol
 from eager._core.convert import as_tensor, operand
 from eager._core.dispatch import is_followed, recorder, thread_state
@@ -115,7 +115,7 @@ def _are_hidden_constants(inputs: Any) -> bool:
     """Whether ``vmap`` or ``jit`` hides the data of these operands, and no derivative follows them."""
     tensors, active = [x for x in leaves(inputs) if isinstance(x, Tensor)], recorder()
     hidden = (active is not None and active.tracing) or any(is_followed(operand(x)) for x in tensors)
-    return hidden and not any(map(cell.is_tracked, tensors))
+    return hidden and not any(map(traits.is_tracked, tensors))
 
 
 def _any_call(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

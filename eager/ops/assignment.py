@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.batch import check_target, read_together, rebind_all, write_together
 from eager._core.dispatch import recorder
 from eager._core.functions import assign_with
@@ -53,7 +53,7 @@ def snapshot(tensors: list[Tensor]) -> list[Value]:
 
 
 def entries_of(tensors: list[Tensor]) -> list[tuple[str | None, Value]]:
-    return [(getattr(each, "name", None), cell.spec_of(each)) for each in tensors]
+    return [(getattr(each, "name", None), traits.spec_of(each)) for each in tensors]
 
 
 def _label(i: int, name: str | None) -> str:
@@ -142,7 +142,7 @@ def copy_all(operation: str, dst: Any, src: Any) -> None:
         return
     # Whatever can fail or take long, such as a move between devices, comes before the first write.
     values = [
-        retain(brought(value, spec, cell.layout_in(target)))
+        retain(brought(value, spec, traits.layout_in(target)))
         for value, (_, spec), target in zip(values, targets, dst, strict=True)
     ]
     before = snapshot(dst) if any(value.level > 1 for value in values) else None

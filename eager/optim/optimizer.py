@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder
 from eager._core.parameter import Parameter
@@ -142,11 +142,11 @@ class Optimizer:
         for i, (parameter, grad) in enumerate(zip(self.parameters, grads, strict=False)):
             if not isinstance(grad, Tensor):
                 raise TypeError(f"{name}: the gradient of parameter {parameter.name or i!r} is {type(grad).__name__}")
-            if grad.device != parameter.device and not cell.is_loose(grad):
+            if grad.device != parameter.device and not traits.is_loose(grad):
                 raise ValueError(
                     f"{name}: parameter {parameter.name or i!r} is on {parameter.device}, its gradient on {grad.device}"
                 )
-        found = [(None, cell.spec_of(each) if isinstance(each, Tensor) else spec((), bool)) for each in grads]
+        found = [(None, traits.spec_of(each) if isinstance(each, Tensor) else spec((), bool)) for each in grads]
         check_alike(name, entries_of(list(self.parameters)), found)
         self._step += 1
         rates, rest = iter(scheduled), iter(zip(grads, self._state, strict=True))
@@ -165,9 +165,9 @@ class Optimizer:
         outer = swap_recorder(None)
         try:
             for parameter, state in zip(self.parameters, self._state, strict=True):
-                place = (cell.spec_of(parameter).device, cell.layout_in(parameter))
+                place = (traits.spec_of(parameter).device, traits.layout_in(parameter))
                 for each in state.values():
-                    if (cell.spec_of(each).device, cell.layout_in(each)) != place:
+                    if (traits.spec_of(each).device, traits.layout_in(each)) != place:
                         cell.relocate(each, brought(operand(each), spec((), each.dtype, place[0]), place[1]))
         finally:
             swap_recorder(outer)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Literal, NoReturn
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.dispatch import Trace, thread_state
 from eager._core.layout import axis_index
 from eager._core.results import deliver, holds_tensor
@@ -174,5 +174,5 @@ def _stacked(trace: Batching, value: Any, axis: Any, size: int) -> Any:
         return value
     batch = value.inner if trace.owns(value) else broadcast(value, (size, *value.shape))
     if value.ndim == 0 and not trace.owns(value):
-        cell.loosen(batch)  # each example's number could meet a device
+        traits.loosen(batch)  # each example's number could meet a device
     return _moved(batch, 0, axis_index("vmap: out_axes", axis, batch.ndim))

@@ -7,7 +7,7 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
@@ -124,7 +124,7 @@ class _Custom:
 
 
 def _is_tracked(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and cell.is_tracked(leaf)
+    return isinstance(leaf, Tensor) and traits.is_tracked(leaf)
 
 
 class _CustomVjp(_Custom):
@@ -137,7 +137,7 @@ class _CustomVjp(_Custom):
         return self
 
     def _rule(self, call: _Call) -> ReverseRule:
-        (fwd, bwd), specs = self._rules, list(map(cell.spec_of, call.tensors))
+        (fwd, bwd), specs = self._rules, list(map(traits.spec_of, call.tensors))
         kept: list[Any] = [None]  # the residuals, with a flag for each tensor: whether it is a scalar
         outline, where = (
             call.nested([False] * len(specs), lambda _: False),
@@ -183,7 +183,7 @@ class _Kept:
 
     @classmethod
     def of(cls, leaf: Any) -> Any:
-        return cls(cell.is_scalar(leaf)) if isinstance(leaf, Tensor) else _snapshot(leaf)
+        return cls(traits.is_scalar(leaf)) if isinstance(leaf, Tensor) else _snapshot(leaf)
 
 
 def _cotangent_leaves(what: str, given: Any, outline: Any) -> list[Any]:
@@ -227,7 +227,7 @@ class _CustomJvp(_Custom):
             output, slope = call.pair("rule", found, "output, tangent")
             outputs, slopes = call.results(output), _cotangent_leaves(f"{call.name}: its tangent", slope, output)
             return outputs, [
-                call.checked("a tangent", t, cell.spec_of(y)) for t, y in zip(slopes, outputs, strict=True)
+                call.checked("a tangent", t, traits.spec_of(y)) for t, y in zip(slopes, outputs, strict=True)
             ]
 
         return ForwardRule(push)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete, recorder, settled, swap_recorder, thread_state
 from eager._core.functions import join
@@ -113,6 +113,6 @@ def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
         return _outside_transforms(f, args)
     call = _Call(f, args)
     found = _results(call, [settled(operand(each)) for each in tensors])
-    if all(cell.is_loose(each) or cell.is_scalar(each) for each in tensors):
-        found = list(map(cell.loosen, found))
+    if all(traits.is_loose(each) or traits.is_scalar(each) for each in tensors):
+        found = list(map(traits.loosen, found))
     return unflatten(call.output, map(hold, found, leaves(call.output)))

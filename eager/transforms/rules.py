@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Primitive, settled, thread_state
 from eager._core.functions import reduce
@@ -35,7 +35,7 @@ uses = _Uses()
 
 
 def zeros_for(model: Any) -> Tensor:
-    return hold(zeros_like(cell.spec_of(model) if isinstance(model, Tensor) else model), model.ndim == 0)
+    return hold(zeros_like(traits.spec_of(model) if isinstance(model, Tensor) else model), model.ndim == 0)
 
 
 def _transposed(linear: Callable[[Tensors], Any], models: Tensors) -> tuple[Tensors, Pullback]:
@@ -118,7 +118,7 @@ class _Pulled(Primitive):
 
     def __init__(self, name: str, pullback: Pullback, outputs: Tensors) -> None:
         super().__init__(name)
-        self.pullback, self.specs = pullback, list(map(cell.spec_of, outputs))
+        self.pullback, self.specs = pullback, list(map(traits.spec_of, outputs))
 
     def vjp(self, operands: Any, result: Any, cotangents: dict[int, Value], wanted: list[bool], _: Any) -> list[Value]:
         given = [hold(cotangents[i], True) if i in cotangents else zeros_for(x) for i, x in enumerate(self.specs)]
@@ -130,7 +130,7 @@ def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) ->
     trace = max(values, key=lambda x: x.level).trace
     inputs = [hold(x.inner if trace.owns(x) else x, is_scalar(t)) for x, t in zip(values, tensors, strict=True)]
     for each, model in zip(inputs, tensors, strict=True):
-        cell.standing_for_ndarray(each, cell.is_loose(model))
+        traits.standing_for_ndarray(each, traits.is_loose(model))
 
     def beneath(results: Sequence[Tensor]) -> list[Value]:
         found = [retain(settled(operand(each))) for each in results]

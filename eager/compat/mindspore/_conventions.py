@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.device import swap_default
 from eager._core.trees import leaves, tree_map, unflatten
@@ -26,11 +26,11 @@ _WRITES = {"assign": eager.ops.assign, "assignadd": eager.ops.assign_add, "assig
 
 def settle(x: eager.Tensor) -> None:
     """Move a tensor to the context's device in place, if it is the face's or a Parameter, and nothing forbids it."""
-    root = cell.owner(x)
+    root = traits.owner(x)
     if root.device == _context.device() or not issubclass(type(root), (Tensor, eager.Parameter)):
         return
     with _moving, suppress(ValueError):  # a transform or jit is following it
-        if root.device != _context.device() and not cell.is_on_shared_memory(root):
+        if root.device != _context.device() and not traits.is_on_shared_memory(root):
             cell.relocate(root, operand(cell.alias(root, _Plain).to_device(_context.device())))
 
 
@@ -71,7 +71,7 @@ def lifted_like(model: Any, x: Any) -> Any:
     """The plain tensor ``x`` for user code that expects ``model``: writes reach ``x``, and a Parameter stays one."""
     if type(x) is not _Plain:
         return x
-    if cell.is_scalar(x):
+    if traits.is_scalar(x):
         return snapshot(x)
     view = cell.alias(x, type(model) if issubclass(type(model), Tensor) else Tensor)
     vars(view).update(getattr(model, "__dict__", {}))
@@ -163,7 +163,7 @@ def assign(kind: str, target: Any, value: Any) -> Any:
     if isinstance(target, eager.Parameter):
         # As in MindSpore, what is read from a Parameter counts towards its own gradient, whatever was written.
         value = eager.stop_gradient(value)
-        if write is eager.ops.assign and cell.is_tracked(view):
+        if write is eager.ops.assign and traits.is_tracked(view):
             value = value + _integers.only_slope(view)
     made = snapshot(write(view, value))
     if _integers.users and _integers.is_whole(view):

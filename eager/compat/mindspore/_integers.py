@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core import cell
+from eager._core import traits
 from eager._core.trees import leaves, unflatten
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _context
@@ -41,11 +41,11 @@ def differentiating(tensors: Any) -> Iterator[None]:
 
 def carrier_of(x: Any) -> Any:
     carrier = getattr(x, "_carrier", None) if isinstance(x, eager.Tensor) else None
-    return carrier if carrier is not None and cell.is_tracked(carrier) else None
+    return carrier if carrier is not None and traits.is_tracked(carrier) else None
 
 
 def is_followed(x: Any) -> bool:
-    return isinstance(x, eager.Tensor) and (cell.is_tracked(x) or carrier_of(x) is not None)
+    return isinstance(x, eager.Tensor) and (traits.is_tracked(x) or carrier_of(x) is not None)
 
 
 def new_carrier(x: eager.Tensor) -> eager.Tensor:
@@ -123,7 +123,7 @@ def carried(plain: Callable[..., Any], arguments: Any, carriers: list[Any], resu
 
 
 def _slope(again: Any, result: Any) -> Any:
-    if not isinstance(again, eager.Tensor) or not cell.is_tracked(again):
+    if not isinstance(again, eager.Tensor) or not traits.is_tracked(again):
         return None
     if again.shape != result.shape:
         unsupported("integer gradients through an operation whose shape depends on the dtype")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eager
-from eager._core import cell
+from eager._core import traits
 from eager._core.trees import leaves, tree_map
 from eager.compat._bridge import lower
 from eager.compat.paddle import _context
@@ -34,7 +34,7 @@ def _is_trainable(leaf: Any) -> bool:
 
 
 def _detached(leaf: Any) -> Any:
-    return eager.stop_gradient(leaf) if isinstance(leaf, eager.Tensor) and cell.is_tracked(leaf) else leaf
+    return eager.stop_gradient(leaf) if isinstance(leaf, eager.Tensor) and traits.is_tracked(leaf) else leaf
 
 
 def call(name: str, function: Function, args: Any, kwargs: dict[str, Any], *, records: bool) -> Any:

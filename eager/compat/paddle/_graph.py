@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 import eager
-from eager._core import cell
+from eager._core import traits
 from eager._core.convert import hold
 from eager._core.dispatch import swap_recorder
 from eager._core.recorder import Recording
@@ -198,7 +198,7 @@ class _Checking(Recording):
         self.name = name
 
     def stand_in(self, root: eager.Tensor) -> Any:
-        return self.placeholder(cell.spec_of(root), cell.layout_in(root))
+        return self.placeholder(traits.spec_of(root), traits.layout_in(root))
 
     def assume(self, facts: Any) -> None:
         """Nothing is replayed, so nothing can go stale."""
@@ -223,7 +223,7 @@ def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, lengths:
         args, kwargs = tree_map(placeholder, arguments)
         with _context.under(_context.settings):
             results = function(*args, **kwargs)
-        types = [Type(tuple(x.shape), x.dtype, cell.spec_of(x).device, cell.layout_in(x)) for x in leaves(results)]
+        types = [Type(tuple(x.shape), x.dtype, traits.spec_of(x).device, traits.layout_in(x)) for x in leaves(results)]
         return results, types
     finally:
         swap_recorder(outer)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 import eager
-from eager._core import cell
+from eager._core import cell, traits
 from eager._core.parameter import twin_of
 from eager._core.trees import tree_map
 from eager.compat._bridge import lower, numpy_call, unsupported
@@ -87,12 +87,12 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     @property
     def stop_gradient(self) -> bool:
-        return not (self.requires_grad or cell.is_tracked(self))
+        return not (self.requires_grad or traits.is_tracked(self))
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        if stop and cell.is_tracked(self):
-            if not cell.is_root(self) or isinstance(self, eager.Parameter):
+        if stop and traits.is_tracked(self):
+            if not traits.is_root(self) or isinstance(self, eager.Parameter):
                 unsupported("stop_gradient = True on a view or a parameter inside a transform; use detach()")
             lower(self)[...] = eager.stop_gradient(lower(self))
         self.requires_grad = not stop
@@ -194,7 +194,9 @@ def lifted(tree: Any, *, fresh: bool = True) -> Any:
     def lift(x: Any) -> Any:
         if type(x) is not eager.Tensor:
             return x
-        return twin_of(x, x, Tensor) if cell.is_scalar(x) or (fresh and cell.owner(x) is x) else cell.alias(x, Tensor)
+        return (
+            twin_of(x, x, Tensor) if traits.is_scalar(x) or (fresh and traits.owner(x) is x) else cell.alias(x, Tensor)
+        )
 
     return tree_map(lift, tree)
 

@@ -1,7 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from eager._core.dispatch cimport Primitive
+from eager._core.dispatch cimport Primitive, Trace
 from eager._core.path cimport Path
 from eager._core.value cimport Value
 
@@ -20,8 +20,10 @@ cdef class Loan:
     cdef Cell lender            # a root, or None if the argument is no tensor
     cdef bint reached           # the function got at the lender another way
     cdef bint stale             # and wrote it
-    cdef readonly bint written
-    cdef readonly bint broken
+    cdef bint written
+    cdef bint broken
+
+    cdef int close(self) except -1
 
 
 @cython.no_gc
@@ -48,7 +50,9 @@ cdef int set_tensor_type(object tensor_type) except -1
 cdef Cell new_root(Value value, bint scalar)
 cdef Cell new_view(Cell base, Path path)
 cdef Path path_of(Cell cell)
+cdef Cell owner_of(Cell cell)
 cdef tuple strides_along(Cell root, Path path)
+cdef bint in_c_strides(tuple shape, object strides) except -1
 cdef Value read(Cell cell)
 cdef int check_writable(Cell cell, str operation) except -1
 
@@ -69,8 +73,9 @@ cdef int wait_for_all(list cells) except -1
 cdef Py_ssize_t moves
 
 cdef int put_in_c_order(Cell root) except -1
-cpdef object layout_in(Cell cell)
 cpdef object share(Cell cell, str action)
+cpdef Cell stand_in(Value value, Cell argument, strides, bint readonly)
+cpdef finish(Trace trace)
 
 
 cdef inline Cell root_of(Cell cell):

@@ -5,9 +5,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from eager._core cimport dispatch, pool, sharded
+from eager._core cimport dispatch, pool
 from eager._core.dispatch cimport (
-    Recorder, Trace, Wrapper, apply, concrete, current, is_differentiated, mixed_devices, plain, recorder, thread_state,
+    Recorder, Trace, Wrapper, apply, concrete, current, mixed_devices, plain, recorder, thread_state,
 )
 from eager._core.host cimport export
 from eager._core.layout cimport FLOAT64, MAX_DIMS
@@ -65,12 +65,13 @@ cdef class Entry:
 cdef class Loan:
     """The tie between a transform's argument and the fresh cell that stands in for it."""
 
-    def close(self):
+    cdef int close(self) except -1:
         if self.lender is not None:
             entry = entry_for(self.lender)
             entry.loans.remove(self)
             tidy(entry)
             self.lender = None
+        return 0
 
 
 cdef int set_tensor_type(object tensor_type) except -1:
@@ -412,11 +413,13 @@ def linked(link not None, Cell parent not None, Value model not None, strides):
     return cell
 
 
-def stand_in(Value value not None, Cell argument, strides, bint readonly):
-    """A fresh cell for a transform's argument, and the loan that reports whether it was written.
+cpdef Cell stand_in(Value value, Cell argument, strides, bint readonly):
+    """A fresh cell for a transform's argument, with a loan that reports whether it was written.
 
     ``strides`` are the argument's, or None for C order. Without an ``argument`` nothing is watched.
     """
+    if value is None:
+        raise TypeError("a stand-in needs a value")
     cdef Cell cell = new_root(value, False)
     cdef Loan loan = Loan.__new__(Loan)
     cdef Entry entry
@@ -429,7 +432,7 @@ def stand_in(Value value not None, Cell argument, strides, bint readonly):
         entry = entry_for(loan.lender)
         loan.reached = len(entry.loans) != 0
         entry.loans.append(loan)
-    return cell, loan
+    return cell
 
 
 cdef Cell owner_of(Cell cell):
@@ -448,55 +451,6 @@ cdef tuple strides_along(Cell root, Path path):
     return path.strides_from(strides)
 
 
-def logical_strides(Cell cell not None):
-    """The strides that NumPy's array would have, in elements."""
-    return strides_along(root_of(cell), path_of(cell))
-
-
-def is_c_ordered(Cell cell not None):
-    """Whether NumPy's array would be C-contiguous."""
-    return (cell.root is None and cell.origin is None) or in_c_strides(path_of(cell).shape, logical_strides(cell))
-
-
-def is_on_shared_memory(Cell cell not None):
-    return is_shared(owner_of(cell).value)
-
-
-def is_readonly(Cell cell not None):
-    return cell.readonly
-
-
-def stands_for_ndarray(Cell cell not None):
-    return root_of(cell).for_ndarray
-
-
-def standing_for_ndarray(Cell cell not None, bint flag=True):
-    """Mark a tensor as what a function got in place of an ndarray, whose differentiated copy stays private."""
-    root_of(cell).for_ndarray = flag
-    return cell
-
-
-def is_loose(Cell cell not None):
-    """Whether the tensor would be an ndarray but for a transform, and so may meet tensors on a device."""
-    return root_of(cell).for_ndarray or root_of(cell).value.role == LOOSE
-
-
-def loosen(Value value not None):
-    if not value.device:
-        value.role = LOOSE
-    return value
-
-
-def is_tracked(Cell cell not None):
-    """Whether a live ``grad``, ``vjp`` or ``jvp`` follows the tensor. It takes no view, which could communicate."""
-    return is_differentiated(read(root_of(cell)))
-
-
-def owner(Cell cell not None):
-    """The tensor whose value a view shows, or the tensor itself."""
-    return owner_of(cell)
-
-
 def alias(Cell cell not None, kind):
     """A view of all of a tensor, as an instance of ``kind``. No ``__init__`` runs."""
     # Declaring it a `type` would refuse a class that has a metaclass.
@@ -505,20 +459,6 @@ def alias(Cell cell not None, kind):
     cdef Cell twin = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
     twin.root, twin.path, twin.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
     return twin
-
-
-def is_root(Cell cell not None):
-    return cell.root is None
-
-
-def followers(Cell root not None):
-    """The traces that made this root and follow its value."""
-    cdef Value value = root.value
-    found = []
-    while value.level > SHARDED:
-        found.append((<Wrapper>value).trace)
-        value = (<Wrapper>value).inner
-    return found
 
 
 def rewrite(Cell root not None, Primitive primitive not None, list others not None, params):
@@ -530,31 +470,6 @@ def rewrite(Cell root not None, Primitive primitive not None, list others not No
     for i, other in enumerate(others):
         operands[i + 1] = <PyObject*>other
     write(root, primitive, operands, len(others) + 1, params, 0)
-
-
-def is_scalar(Cell cell not None):
-    return cell.scalar
-
-
-def spec_of(Cell cell not None):
-    """The shape, dtype, device and weakness of a tensor, without reading it."""
-    cdef Path path = path_of(cell)
-    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type, root_of(cell).value.device)
-    spec.weak = root_of(cell).value.weak
-    return spec
-
-
-cpdef object layout_in(Cell cell):
-    """How a tensor is sharded, or None. It communicates nothing."""
-    if cell is None:
-        raise TypeError("expected a tensor, not None")
-    cdef Cell root = root_of(cell)
-    if sharded.engine is None or layout_of(owner_of(root).value) is None:
-        return None
-    layout = layout_of(root.origin.link.read() if root is not owner_of(root) else root.value)
-    if cell is not root:
-        layout = sharded.engine.layout_along(root.value, layout, cell.path)
-    return layout.seen_with(path_of(cell).ndim)
 
 
 def relocate(Cell root not None, Value value not None):
@@ -587,8 +502,10 @@ def follow_weight(Cell weight not None, Wrapper value not None):
     overlay(in_effect(weight), value, False)
 
 
-def finish(Trace trace not None):
+cpdef finish(Trace trace):
     """End a trace, and give the older cells that it wrote their final values."""
+    if trace is None:
+        raise TypeError("finish takes a trace")
     cdef Cell root
     cdef Entry entry
     trace.alive = False

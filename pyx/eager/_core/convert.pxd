@@ -17,3 +17,4 @@ cdef Value owned_value_on(object data, object dtype, object device)
 # `value` as a write to an array of `type` takes it: Python numbers must fit.
 cdef Value fitted(Value value, int type)
 cpdef Cell as_tensor(object data)
+cpdef Cell hold(Value value, bint scalar=*)

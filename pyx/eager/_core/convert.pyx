@@ -260,8 +260,10 @@ def result(Value value not None):
     return new_root(value, value.ndim == 0)
 
 
-def hold(Value value not None, bint scalar=False):
+cpdef Cell hold(Value value, bint scalar=False):
     """A tensor of its own for a value that others may use too. Only a scalar stays weak."""
+    if value is None:
+        raise TypeError("hold takes a value")
     scalar &= value.ndim == 0
     return new_root(retain(value if scalar else cast(value, value.type)), scalar)
 

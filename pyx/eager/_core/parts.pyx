@@ -3,7 +3,7 @@
 cimport cython
 
 from eager._core.cell cimport Cell, Origin, new_root, path_of, read, root_of, strides_along
-from eager._core.convert cimport as_tensor
+from eager._core.convert cimport as_tensor, hold
 from eager._core.dispatch cimport Primitive, apply1, apply2
 from eager._core.indexing cimport store
 from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, as_tuple, is_complex
@@ -12,8 +12,7 @@ from eager._core.value cimport Value, abstract
 from eager._kernels.assign cimport zeros_like
 from eager._kernels.pointwise cimport cast
 
-from eager._core.cell import spec_of
-from eager._core.convert import hold
+from eager._core.traits import spec_of
 from eager._core.value import operators
 
 

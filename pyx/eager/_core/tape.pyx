@@ -258,12 +258,16 @@ cdef class Tape(Trace):
         cdef Sweep sweep = Sweep.__new__(Sweep)
         cdef Node leaf
         cdef Value cotangent
+        cdef Py_ssize_t i
         sweep.slots = <Slot*>PyMem_Calloc(self.length + 1, sizeof(Slot))
         if sweep.slots == NULL:
             raise MemoryError()
         sweep.length, sweep.lines = self.length, self.lines
-        for output, cotangent in zip(outputs, cotangents, strict=True):
-            if self.owns(output) and cotangent is not None:
+        if len(outputs) != len(cotangents):
+            raise ValueError("there must be a cotangent for each output")
+        for i in range(len(outputs)):
+            output, cotangent = outputs[i], cotangents[i]
+            if type(output) is Wrapper and (<Wrapper>output).trace is self and cotangent is not None:
                 sweep.add_to((<Wrapper>output).extra, cotangent)
         sweep.run(consume)
         gradients = []

@@ -8,13 +8,14 @@ from cpython.type cimport PyType_Modified
 from libc.stdint cimport int64_t
 
 from eager._core cimport dispatch, storage
-from eager._core.cell cimport Cell, layout_in, new_root, read, root_of, set_tensor_type, share
+from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, is_inexact, is_integer, itemsize, public_shape
+from eager._core.traits cimport layout_in
 from eager._core.value cimport HUGE, LOOSE, Value, abstract, allocate, in_host_memory, item_at
 from eager._core.views cimport permute, ravel, reshape, swap
 from eager._kernels.matmul cimport matmul

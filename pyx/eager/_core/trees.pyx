@@ -1,12 +1,15 @@
 """Nested tuples, namedtuples, lists and dicts. None is an empty tree, and anything else is a leaf."""
 
 from collections import defaultdict
+from itertools import repeat
 
 from eager._core.parameter import ParameterTuple
 
 
 cdef enum:
     DEEPEST = 200
+
+cdef object ZEROS = repeat(0)
 
 
 cdef inline bint is_branch(object node) noexcept:
@@ -17,7 +20,7 @@ cdef tuple children_of(object branch, int depth):
     # A tuple of our own, since a function that is being mapped could change a list.
     if depth > DEEPEST:
         raise ValueError(f"these tuples, lists and dicts are nested more than {<int>DEEPEST} deep, or hold themselves")
-    return tuple(branch.values() if isinstance(branch, dict) else branch)
+    return branch if type(branch) is tuple else tuple(branch.values() if isinstance(branch, dict) else branch)
 
 
 def rebuild(model, children):
@@ -39,14 +42,20 @@ cdef object mapped(object function, object supply, object tree, int depth):
     return tuple(children) if type(tree) is tuple else children if type(tree) is list else rebuild(tree, children)
 
 
-def tree_map(function not None, tree):
+cpdef object tree_map(function, tree):
     """``tree`` with ``function`` applied to each leaf, in order."""
+    if function is None:
+        raise TypeError("tree_map: expected a function, not None")
     return mapped(function, None, tree, 0)
 
 
-def unflatten(model, items):
+cpdef object unflatten(model, items):
     """A tree like ``model`` with ``items`` as its leaves."""
     return mapped(None, iter(items), model, 0)
+
+
+cdef object outline_of(object tree):
+    return mapped(None, ZEROS, tree, 0)
 
 
 cdef list collect(list found, object tree, int depth):
@@ -58,7 +67,7 @@ cdef list collect(list found, object tree, int depth):
     return found
 
 
-def leaves(tree):
+cpdef list leaves(tree):
     return collect([], tree, 0)
 
 
@@ -80,6 +89,10 @@ cdef list match(list found, str what, object other, object tree, bint prefix, in
     return found
 
 
+cdef list leaves_like(str what, object other, object tree):
+    return match([], what, other, tree, False, 0)
+
+
 def matching_leaves(str what, other, tree, *, bint prefix=False):
     """The leaf of ``other`` for each leaf of ``tree``.
 
@@ -88,7 +101,7 @@ def matching_leaves(str what, other, tree, *, bint prefix=False):
     return match([], what, other, tree, prefix, 0)
 
 
-cdef str outline(object node):
+cdef str described(object node):
     if isinstance(node, dict):
         return f"a dict with keys {list(node)}"
     if is_branch(node):
@@ -97,4 +110,4 @@ cdef str outline(object node):
 
 
 cdef object mismatch(str what, object other, object tree):
-    return ValueError(f"{what} has {outline(other)} where {outline(tree)} is needed")
+    return ValueError(f"{what} has {described(other)} where {described(tree)} is needed")

@@ -11,7 +11,8 @@ from eager._core.path cimport Path, whole
 from eager._core.value cimport Value, is_contiguous
 from eager._kernels.assign cimport reshape as reshape_value, view
 
-from eager._core.cell import is_c_ordered, linked
+from eager._core.cell import linked
+from eager._core.traits import is_c_ordered
 
 
 cdef object subject(object x):

@@ -6,7 +6,7 @@ from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
 from eager._core cimport cell as cells_module, dispatch, sharded
-from eager._core.cell cimport Cell, layout_in, lock, new_root, path_of, read, root_of, wait_for_all
+from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport dense, force, items, put, recorder, thread_state
@@ -15,12 +15,13 @@ from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
 from eager._core.memory cimport overlaps, packed_copy, retain, reusable
 from eager._core.replay cimport Plan, same_layout
+from eager._core.traits cimport layout_in
 from eager._core.value cimport Value, is_broadcast, is_shared, references
 
 import numpy as np
 
-from eager._core.cell import is_c_ordered, logical_strides, standing_for_ndarray
 from eager._core.tensor import Tensor
+from eager._core.traits import is_c_ordered, logical_strides, standing_for_ndarray
 
 cnp.import_array()
 

@@ -2,21 +2,22 @@
 
 cimport numpy as cnp
 
-from eager._core.cell cimport Cell, Loan, new_root, read, root_of
-from eager._core.convert cimport as_tensor, operand
+from eager._core cimport sharded
+from eager._core.cell cimport Cell, Loan, finish, new_root, read, root_of, stand_in as new_stand_in
+from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.dispatch cimport concrete, current, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.layout cimport is_complex, is_inexact
 from eager._core.memory cimport retain
+from eager._core.traits cimport is_on_shared_memory
+from eager._core.trees cimport leaves
 from eager._core.value cimport same_shape
 
 import numpy as np
 
-from eager._core import cell
-from eager._core.convert import hold
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves
+from eager._core.traits import logical_strides
 
 cnp.import_array()
 
@@ -56,19 +57,19 @@ cdef class Boundary:
         if is_tensor:
             readonly = (<Cell>argument).readonly
             plain = (<Cell>argument).root is None and (<Cell>argument).origin is None and without_axis is None
-            strides = None if plain else cell.logical_strides(argument)
+            strides = None if plain else logical_strides(argument)
         else:
             readonly = not cnp.PyArray_ISWRITEABLE(<cnp.ndarray?>argument)
             plain = cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>argument) and without_axis is None
             strides = None if plain else tuple([stride // argument.itemsize for stride in argument.strides])
         if without_axis is not None:
             strides = strides[:without_axis] + strides[without_axis + 1:]
-        fresh, loan = cell.stand_in(value, argument if is_tensor and write_back else None, strides, readonly)
+        fresh = new_stand_in(value, argument if is_tensor and write_back else None, strides, readonly)
         fresh.for_ndarray = is_ndarray(argument)
         if write_back:
             # On shared memory, keeping the first value lets the exit see whether NumPy has changed it too.
-            shared = not is_tensor or cell.is_on_shared_memory(argument)
-            self.loans.append((argument, fresh, loan, without_axis, value if shared else None))
+            shared = not is_tensor or is_on_shared_memory(argument)
+            self.loans.append((argument, fresh, without_axis, value if shared else None))
         return fresh
 
     def __enter__(self):
@@ -81,12 +82,13 @@ cdef class Boundary:
         self.state.depth -= 1
         self.loans = []
         try:
-            for argument, fresh, loan, detail, first in loans:
+            for argument, fresh, detail, first in loans:
+                loan = (<Cell>fresh).origin.loan
                 loan.close()
                 if loan.written and not loan.broken:
                     writes.append((argument, read(<Cell>fresh), detail, first))
         finally:
-            cell.finish(self.trace)
+            finish(self.trace)
             others, self.others = self.others, None
         restore = self.restore or without_trace
         for argument, _, detail, first in writes:
@@ -117,7 +119,7 @@ cdef int check_alone(str name, object written, Value first, object others) excep
 
 cdef object shared_memory(object leaf):
     if isinstance(leaf, Cell):
-        return np.asarray(leaf) if cell.is_on_shared_memory(leaf) else None
+        return np.asarray(leaf) if is_on_shared_memory(leaf) else None
     return leaf if isinstance(leaf, cnp.ndarray) else None
 
 
@@ -144,6 +146,10 @@ cpdef Value differentiable(str name, Value value):
     return value
 
 
+cdef inline bint is_like(Value value, Value model) noexcept:
+    return value.type == model.type and value.device == model.device and not value.weak and sharded.engine is None
+
+
 cpdef Value seed_for(str what, given, Value model):
     """A tangent or cotangent that the caller gave for ``model``, checked and in its dtype."""
     cdef Value value = retain(operand(given))
@@ -153,7 +159,7 @@ cpdef Value seed_for(str what, given, Value model):
         raise ValueError(f"{what} has shape {value.shape} where {model.shape} is needed")
     if is_complex(value.type) and not is_complex(model.type):
         raise TypeError(f"{what} is {value.dtype} where {model.dtype} is needed")
-    return fit(value, model)
+    return value if is_like(value, model) else fit(value, model)
 
 
 def keep_python_under_jit():

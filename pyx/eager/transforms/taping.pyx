@@ -3,17 +3,17 @@
 cimport cython
 
 from eager._core.cell cimport Cell
-from eager._core.convert cimport operand
+from eager._core.convert cimport hold, operand
 from eager._core.dispatch cimport Wrapper, current
 from eager._core.layout cimport is_complex
 from eager._core.memory cimport retain
+from eager._core.trees cimport leaves, leaves_like, outline_of, tree_map, unflatten
 from eager._core.value cimport Value
 from eager.transforms.boundary cimport Boundary, differentiable, is_ndarray, is_scalar, output_value, seed_for
 
 from eager._core.cell import follow_weight
-from eager._core.convert import as_numpy, hold
+from eager._core.convert import as_numpy
 from eager._core.tape import Tape
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 
 
 cdef class Taping(Boundary):
@@ -120,23 +120,36 @@ def differentiate(str name not None, f, argnums, weights, bint has_aux, bint wit
     return (call.delivered(loss, True), aux) if has_aux else call.delivered(loss, True), grads
 
 
-cdef object outline_of(object tree):
-    return unflatten(tree, [0] * len(leaves(tree)))
+@cython.final
+@cython.embedsignature(False)
+cdef class Pullback:
+    """Maps a cotangent of the output to one for each primal."""
+
+    cdef Taping call
+    cdef list values
+    cdef object inputs, outputs
+
+    def __cinit__(self, Taping call not None, list values not None, primals, output):
+        self.call, self.values, self.inputs, self.outputs = call, values, outline_of(primals), outline_of(output)
+
+    def __call__(self, cotangent):
+        cdef list seeds = leaves_like("vjp: the cotangent", cotangent, self.outputs)
+        cdef Py_ssize_t i
+        for i in range(len(seeds)):
+            seeds[i] = seed_for("vjp: a cotangent", seeds[i], self.values[i])
+        return unflatten(self.inputs, self.call.gradients(self.values, seeds, False))
 
 
 def linearize(f, tuple primals not None):
     """One call of ``vjp``."""
     cdef Taping call = Taping("vjp", primals)
+    cdef list results, values
+    cdef Py_ssize_t i
     with call:
         output = f(*tree_map(call.watch, primals))
         results = leaves(output)
         values = [output_value("vjp", leaf) for leaf in results]
-    inputs, outputs = outline_of(primals), outline_of(output)
-
-    @cython.binding(True)
-    def pullback(cotangent):
-        given = matching_leaves("vjp: the cotangent", cotangent, outputs)
-        seeds = [seed_for("vjp: a cotangent", leaf, value) for leaf, value in zip(given, values)]
-        return unflatten(inputs, call.gradients(values, seeds, False))
-
-    return unflatten(outputs, [call.delivered(x, is_scalar(leaf)) for x, leaf in zip(values, results)]), pullback
+    cdef Pullback pullback = Pullback.__new__(Pullback, call, values, primals, output)
+    for i in range(len(results)):
+        results[i] = call.delivered(values[i], is_scalar(results[i]))
+    return unflatten(pullback.outputs, results), pullback

@@ -1,0 +1,1 @@
+"""The OpenCL C sources, installed as ``eager.opencl.kernels``."""

@@ -1,0 +1,39 @@
+// The functions on one floating type T for which OpenCL has no built-in with NumPy's results.
+
+static inline bool NAME(precedes)(T a, T b) { return a < b || (b != b && a == a); }
+
+static inline T NAME(remainder)(T a, T b) {
+    const T rest = fmod(a, b);
+    if (b == 0) return rest;
+    return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// From the remainder, since floor(a / b) is one too large where the quotient rounds up to an integer.
+static inline T NAME(floor_divide)(T a, T b) {
+    if (b == 0 || isinf(a) || isinf(b)) return a / b;
+    const T rest = fmod(a, b);
+    const T near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    if (near == 0) return copysign((T)0, a / b);
+    return floor(near) + (near - floor(near) > 0.5f);
+}
+
+static inline T NAME(logaddexp)(T a, T b) {
+    return a == b ? a + LN2 : (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+}
+
+static inline T NAME(logaddexp2)(T a, T b) {
+    return a == b ? a + 1 : (a > b ? a : b) + log1p(exp2(-fabs(a - b))) / LN2;
+}
+
+#if HALF
+static inline T NAME(nextafter)(T a, T b) {
+    if (a != a || b != b) return a + b;
+    if (a == b) return a;
+    if (a == 0) return copysign(0x1p-24f, b);
+    ushort bits;
+    vstore_half(a, 0, (half *)&bits);
+    return from_half_bits((a < b) == (a > 0) ? bits + 1 : bits - 1);
+}
+#else
+static inline T NAME(nextafter)(T a, T b) { return nextafter(a, b); }
+#endif

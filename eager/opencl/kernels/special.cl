@@ -1,0 +1,251 @@
+// Special functions of one floating type T, whose literals are K(...). The file is both C and OpenCL C: the CPU's loops
+// include it too, with its widest type.
+
+// An even number of coefficients, the highest first. Odd and even powers are summed apart, to overlap their latencies.
+static inline T NAME(polynomial)(const T *coefficients, int count, T x) {
+    T odd = coefficients[0], even = coefficients[1];
+    for (int k = 2; k < count; k += 2) {
+        odd = odd * (x * x) + coefficients[k];
+        even = even * (x * x) + coefficients[k + 1];
+    }
+    return odd * x + even;
+}
+
+// Logistic functions and entropies
+
+static inline T NAME(expit)(T x) { return 1 / (1 + exp(-x)); }
+
+static inline T NAME(log_expit)(T x) { return x < 0 ? x - log1p(exp(x)) : -log1p(exp(-x)); }
+
+static inline T NAME(logit)(T x) {
+    return x > K(0.25) && x < K(0.75) ? log1p((2 * x - 1) / (1 - x)) : log(x / (1 - x));
+}
+
+static inline T NAME(entr)(T x) { return x == 0 ? 0 : x < 0 ? -INFINITY : -x * log(x); }
+
+static inline T NAME(xlogy)(T a, T b) { return a == 0 && b == b ? 0 : a * log(b); }
+
+static inline T NAME(xlog1py)(T a, T b) { return a == 0 && b == b ? 0 : a * log1p(b); }
+
+// The gamma function and its kin
+
+static inline T NAME(gammaln)(T x) { return isinf(x) ? x : lgamma(x); }
+
+static inline T NAME(gamma)(T x) {
+    if (!(x > 0 && x < 24)) return x < 0 && x == floor(x) ? NAN : tgamma(x);
+    // Faster than tgamma: the recurrence into [1, 2], and there a Chebyshev fit of 1 / gamma(x) in x - 3/2.
+    const T fit[] = {
+        K(1.6830710938973937e-08), K(-9.002261834603835e-08), K(5.80540732549556e-08), K(2.1565577829270528e-06),
+        K(-1.3896829354060864e-05), K(2.5355130539175535e-05), K(0.00015235762354157663), K(-0.001110730245918119),
+        K(0.002120731442396242), K(0.006612897826273515), K(-0.042155169368530074), K(0.050966860247723254),
+        K(0.1751020260439345), K(-0.5266544355255447), K(-0.0411745264452831), K(1.1283791670955126),
+    };
+    if (x < 1) return 1 / NAME(polynomial)(fit, 16, x - K(0.5)) / x;
+    T product = 1;
+    while (x >= 2) product *= --x;
+    return x == 1 ? product : product / NAME(polynomial)(fit, 16, x - K(1.5));
+}
+
+// What Stirling's formula lacks of gammaln(x), for x >= 16.
+static inline T NAME(stirling_rest)(T x) {
+    const T w = 1 / (x * x);
+    return (1 / K(12.0) - w * (1 / K(360.0) - w * (1 / K(1260.0) - w * (1 / K(1680.0) - w / 1188)))) / x;
+}
+
+static inline T NAME(betaln)(T a, T b) {
+    const T low = a < b ? a : b, high = a < b ? b : a;
+    if (low <= 0 && low == floor(low)) {
+        if (high != high) return high;
+        if (high != floor(high) || high <= 0 || low + high > 0) return INFINITY;
+        return lgamma(1 - low - high) + lgamma(high) - lgamma(1 - low);  // two poles cancel
+    }
+    if (high >= 16 && high + low >= 16) {
+        // The large parts of gammaln(high) and gammaln(high + low) are cancelled by hand.
+        if (isinf(high)) return isinf(low) ? NAN : -low * high;
+        const T rest = NAME(stirling_rest)(high) - NAME(stirling_rest)(high + low);
+        return lgamma(low) - low * log(high + low) + (low - (high - K(0.5)) * log1p(low / high) + rest);
+    }
+    return lgamma(a) + lgamma(b) - lgamma(a + b);
+}
+
+static inline T NAME(positive_digamma)(T x) {
+    if (!(x < 12)) {
+        const T w = 1 / (x * x);
+        const T late = 1 / K(240.0) - w * (1 / K(132.0) - w * (691 / K(32760.0)));
+        return log(x) - K(0.5) / x - w * (1 / K(12.0) - w * (1 / K(120.0) - w * (1 / K(252.0) - w * late)));
+    }
+    // The recurrence brings x into [1, 2]. Its terms are summed as one fraction, to divide once.
+    T above = 0, below = 1;
+    if (x < 1) {
+        above = -1;
+        below = x;
+        x += 1;
+    }
+    while (x > 2) {
+        x -= 1;
+        above = above * x + below;
+        below *= x;
+    }
+    // A Chebyshev fit of digamma(x) x (x + 1) / (x - root) in x - 3/2. The root is in two parts, of which the first is
+    // exact in any type, so the result is accurate right up to it.
+    const T fit[] = {
+        K(-1.6118384502575828e-08), K(5.766756463549883e-08), K(-1.9369005194115507e-07), K(7.055666083154274e-07),
+        K(-2.6106561304999995e-06), K(9.82844925649363e-06), K(-3.803566297286451e-05), K(0.0001533186145462289),
+        K(-0.0006580250114228293), K(0.003130508724393092), K(-0.017975945770499064), K(0.1585805068089286),
+        K(2.2156206743218547), K(3.5664595351193733),
+    };
+    const T sum = NAME(polynomial)(fit, 14, x - K(1.5));
+    return ((x - K(1.4616317749023438)) - K(3.7006601859126265e-07)) * sum / (x * (x + 1)) + above / below;
+}
+
+static inline T NAME(digamma)(T x) {
+    if (x == 0) return -1 / x;
+    if (!(x < 0)) return NAME(positive_digamma)(x);
+    if (x == floor(x)) return NAN;
+    const T turn = x - rint(x);
+    const T cotangent = fabs(turn) < K(0.25) ? 1 / tan(PI * turn) : tan(PI * (copysign(K(0.5), turn) - turn));
+    return NAME(positive_digamma)(1 - x) - PI * cotangent;
+}
+
+static inline T NAME(whole_power)(T x, int n) {
+    T power = n & 1 ? x : 1;
+    while (n >>= 1) {
+        x *= x;
+        if (n & 1) power *= x;
+    }
+    return power;
+}
+
+// The sum of (x + k)^-(n + 1) over k >= 0, for x > 0: its first terms, and the rest by Euler and Maclaurin's formula.
+static inline T NAME(hurwitz)(int n, T x) {
+    // The Bernoulli numbers B(2k) / (2k)!
+    const T weights[] = {
+        K(0.08333333333333333), K(-0.001388888888888889), K(3.306878306878307e-05), K(-8.267195767195768e-07),
+        K(2.08767569878681e-08), K(-5.284190138687493e-10), K(1.3382536530684679e-11), K(-3.3896802963225827e-13),
+        K(8.586062056277845e-15),
+    };
+    T sum = 0;
+    for (; x < 10 + 2 * n; x += 1) sum += NAME(whole_power)(1 / x, n + 1);
+    const T w = 1 / (x * x);
+    T series = 0;
+    for (int k = 8; k >= 0; k--) series = weights[k] + series * w * ((n + 2 * k + 2) * (n + 2 * k + 3));
+    return sum + NAME(whole_power)(1 / x, n) * (1 / (T)n + K(0.5) / x + series * w * (n + 1));
+}
+
+// The same for n = 1, which every gradient of digamma needs: two terms for each division, and no weights to compute.
+static inline T NAME(trigamma)(T x) {
+    const T bernoulli[] = {
+        K(-7.092156862745098), K(1.1666666666666667), K(-0.2531135531135531), K(0.07575757575757576),
+        K(-0.03333333333333333), K(0.023809523809523808), K(-0.03333333333333333), K(0.16666666666666666),
+    };
+    T sum = 0;
+    for (; x < 10; x += 2) {
+        const T both = 1 / (x * (x + 1));
+        sum += both * (both + 2);
+    }
+    const T r = 1 / x;
+    return sum + r * (1 + r * (K(0.5) + r * NAME(polynomial)(bernoulli, 8, r * r)));
+}
+
+static inline T NAME(polygamma)(T order, T x) {
+    if (order == 1 && x > 0) return NAME(trigamma)(x);
+    if (!(order >= 0 && order <= 170) || order != floor(order)) return NAN;  // 171! overflows every type
+    const int n = (int)order;
+    if (n == 0) return NAME(digamma)(x);
+    T factor = n & 1 ? 1 : -1;
+    for (int k = 2; k <= n; k++) factor *= k;
+    if (!(x <= 0)) return factor * NAME(hurwitz)(n, x);
+    if (x == floor(x)) return factor * INFINITY;
+    // The terms right of zero, and those left of it as the difference of two whole sums.
+    const T right = NAME(hurwitz)(n, x - floor(x)), left = NAME(hurwitz)(n, ceil(x) - x);
+    const T beyond = NAME(hurwitz)(n, 1 - x);
+    return factor * (n & 1 ? right + left - beyond : right - left + beyond);
+}
+
+// The normal distribution
+
+static inline T NAME(erf)(T x) { return erf(x); }
+
+static inline T NAME(erfc)(T x) { return erfc(x); }
+
+static inline T NAME(ndtr)(T x) { return K(0.5) * erfc(-K(0.7071067811865476) * x); }
+
+// exp(c x^2) for a power of two c, without the error that rounding the square would bring.
+static inline T NAME(exp_of_square)(T c, T x) {
+    const T square = x * x;
+    return isinf(square) ? exp(c * square) : exp(c * square) * (1 + c * fma(x, x, -square));
+}
+
+// t(n) = n / (z + t(n + 1)), the tail of Laplace's continued fraction, for z >= 4.
+static inline T NAME(laplace_fraction)(int n, T z) {
+    T tail = 0;
+    for (int k = n + 6 + (int)((140 + 12 * n) / z); k >= n; k--) tail = k / (z + tail);
+    return tail;
+}
+
+static inline T NAME(erfcx)(T x) {
+    if (!(x > 8)) return x < -27 ? INFINITY : NAME(exp_of_square)(1, x) * erfc(x);
+    if (x > K(1e9)) return K(0.5641895835477563) / x;
+    const T z = K(1.4142135623730951) * x;
+    return K(0.7978845608028654) / (z + NAME(laplace_fraction)(1, z));
+}
+
+// The density at z over the probability beyond z. It is z + t(1).
+static inline T NAME(normal_hazard)(T z) {
+    if (z > 0) return z > K(1e9) ? z : K(0.7978845608028654) / NAME(erfcx)(K(0.7071067811865476) * z);
+    return z < -40 ? 0 : K(0.3989422804014327) * NAME(exp_of_square)(-K(0.5), z) / NAME(ndtr)(-z);
+}
+
+// t(n) for any z. Going up from the hazard subtracts, which is harmless only where z is small or negative.
+static inline T NAME(hazard_tail)(T order, T z) {
+    if (z >= 4) return NAME(laplace_fraction)((int)order, z);
+    T tail = NAME(normal_hazard)(z) - z;
+    for (int k = 1; k < order; k++) tail = k / tail - z;
+    return tail;
+}
+
+static inline T NAME(log_ndtr)(T x) {
+    if (x > 0) return log1p(-NAME(ndtr)(-x));
+    if (x > -12) return log(NAME(ndtr)(x));
+    return -K(0.5) * x * x - log(NAME(normal_hazard)(-x)) - K(0.9189385332046728);
+}
+
+// The inverse of erf on [-0.8, 0.8], from a Chebyshev fit of erfinv(y) / y in y^2 - 5/16.
+static inline T NAME(central_erfinv)(T y) {
+    const T fit[] = {
+        K(595.4031965591894), K(309.482372452721), K(-163.7490531166644), K(-45.77786351374777), K(78.1574232334092),
+        K(37.17945377537385), K(8.319641434788217), K(9.0904347652368), K(8.67908391079154), K(6.068131708471393),
+        K(4.322412635727067), K(3.2207775998644066), K(2.4056057115306926), K(1.8015142709561485),
+        K(1.3595465233420072), K(1.0352742189710475), K(0.7967099442305919), K(0.6211320214717603),
+        K(0.4922289242060108), K(0.39842860169131467), K(0.33183555029256523), K(0.2877832587958842),
+        K(0.26548310528491026), K(0.2722337833565419), K(0.3486004386335742), K(0.974657385009158),
+    };
+    return y * NAME(polynomial)(fit, 26, y * y - K(0.3125));
+}
+
+// The inverse of ndtr on [0, 1/4], from a Chebyshev fit of ndtri(p) / s in log(s) - 2, where s = sqrt(-2 log(p)).
+static inline T NAME(lower_ndtri)(T p) {
+    if (p == 0) return -INFINITY;
+    const T fit[] = {
+        K(-2.9255165633155048e-15), K(2.847360380171381e-14), K(-2.4641158628432686e-14), K(-4.86814450109952e-13),
+        K(1.2780526661273432e-12), K(3.1620174460753855e-12), K(-1.625811520074447e-11), K(-1.8977740620552401e-13),
+        K(1.1490916154946865e-10), K(-1.8608470495590084e-10), K(-4.196398862527788e-10), K(1.983339110314191e-09),
+        K(-1.1131782121718026e-09), K(-1.1243766711358961e-08), K(3.189145707427986e-08), K(1.3982904303011375e-08),
+        K(-2.9966051688841976e-07), K(7.708942957995087e-07), K(-7.469048593586425e-07), K(7.2097501319340466e-06),
+        K(-0.00010538445392871063), K(0.0007888766231639703), K(-0.003950637160172929), K(0.014436241037885437),
+        K(-0.03889911672139015), K(0.07440874504669719), K(-0.09121263483066241), K(-0.9457295568356869),
+    };
+    const T square = -2 * log(p);
+    return sqrt(square) * NAME(polynomial)(fit, 28, K(0.5) * log(square) - 2);
+}
+
+static inline T NAME(ndtri)(T p) {
+    if (p < K(0.1)) return NAME(lower_ndtri)(p);
+    if (p > K(0.9)) return -NAME(lower_ndtri)(1 - p);
+    return K(1.4142135623730951) * NAME(central_erfinv)(2 * p - 1);
+}
+
+static inline T NAME(erfinv)(T y) {
+    if (!(fabs(y) > K(0.8))) return NAME(central_erfinv)(y);
+    return copysign(K(0.7071067811865476) * NAME(lower_ndtri)(K(0.5) * (1 - fabs(y))), y);
+}

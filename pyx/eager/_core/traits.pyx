@@ -1,0 +1,96 @@
+"""What a tensor is, asked without reading its elements: its strides, owner and sharding, and what it stands for."""
+
+from eager._core cimport sharded
+from eager._core.cell cimport in_c_strides, owner_of, path_of, read, root_of, strides_along
+from eager._core.dispatch cimport Wrapper, is_differentiated
+from eager._core.path cimport Path
+from eager._core.sharded cimport SHARDED, layout_of
+from eager._core.value cimport LOOSE, Value, abstract, is_shared
+
+
+def logical_strides(Cell cell not None):
+    """The strides that NumPy's array would have, in elements."""
+    return strides_along(root_of(cell), path_of(cell))
+
+
+def is_c_ordered(Cell cell not None):
+    """Whether NumPy's array would be C-contiguous."""
+    return (cell.root is None and cell.origin is None) or in_c_strides(path_of(cell).shape, logical_strides(cell))
+
+
+cpdef bint is_on_shared_memory(Cell cell) except -1:
+    return cell is not None and is_shared(owner_of(cell).value)
+
+
+def is_readonly(Cell cell not None):
+    return cell.readonly
+
+
+def stands_for_ndarray(Cell cell not None):
+    return root_of(cell).for_ndarray
+
+
+def standing_for_ndarray(Cell cell not None, bint flag=True):
+    """Mark a tensor as what a function got in place of an ndarray, whose differentiated copy stays private."""
+    root_of(cell).for_ndarray = flag
+    return cell
+
+
+def is_loose(Cell cell not None):
+    """Whether the tensor would be an ndarray but for a transform, and so may meet tensors on a device."""
+    return root_of(cell).for_ndarray or root_of(cell).value.role == LOOSE
+
+
+def loosen(Value value not None):
+    if not value.device:
+        value.role = LOOSE
+    return value
+
+
+def is_tracked(Cell cell not None):
+    """Whether a live ``grad``, ``vjp`` or ``jvp`` follows the tensor. It takes no view, which could communicate."""
+    return is_differentiated(read(root_of(cell)))
+
+
+def owner(Cell cell not None):
+    """The tensor whose value a view shows, or the tensor itself."""
+    return owner_of(cell)
+
+
+def is_root(Cell cell not None):
+    return cell.root is None
+
+
+def followers(Cell root not None):
+    """The traces that made this root and follow its value."""
+    cdef Value value = root.value
+    found = []
+    while value.level > SHARDED:
+        found.append((<Wrapper>value).trace)
+        value = (<Wrapper>value).inner
+    return found
+
+
+def is_scalar(Cell cell not None):
+    return cell.scalar
+
+
+def spec_of(Cell cell not None):
+    """The shape, dtype, device and weakness of a tensor, without reading it."""
+    cdef Path path = path_of(cell)
+    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type, root_of(cell).value.device)
+    spec.weak = root_of(cell).value.weak
+    return spec
+
+
+cpdef object layout_in(Cell cell):
+    """How a tensor is sharded, or None. It communicates nothing."""
+    if cell is None:
+        raise TypeError("expected a tensor, not None")
+    cdef Cell root = root_of(cell)
+    if sharded.engine is None or layout_of(owner_of(root).value) is None:
+        return None
+    layout = layout_of(root.origin.link.read() if root is not owner_of(root) else root.value)
+    if cell is not root:
+        layout = sharded.engine.layout_along(root.value, layout, cell.path)
+    return layout.seen_with(path_of(cell).ndim)
