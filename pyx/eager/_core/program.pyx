@@ -21,6 +21,7 @@ cdef enum:
     SHORT_ROW = 160         # below this, staging several rows beats one call a row
     STREAMING = 1 << 19
     SHORT_FOLD = 12
+    SMALL_TILE = 96         # elements that do not repay the setting up of a tile
     TRANSPOSED_ROWS = 32
     TRANSPOSED_BYTES = 1024     # in a row of such a tile
     STACK_PAIRS = 256
@@ -401,6 +402,19 @@ cdef bint find_transposed_input(Grid* grid) noexcept:
     return False
 
 
+cdef void lengthen_tile(Grid* grid) noexcept:
+    # In a stack of small matrices, the nearest long axis becomes the tile's rows.
+    cdef int rows = grid.ndim - 2, axis, longest = rows
+    cdef Py_ssize_t cols = grid.table[(rows + 1) * grid.width]
+    for axis in range(rows - 1, -1, -1):
+        if grid.table[longest * grid.width] * cols >= SMALL_TILE:
+            break
+        if grid.table[axis * grid.width] > grid.table[longest * grid.width]:
+            longest = axis
+    for axis in range(longest, rows):
+        swap_axes(grid, axis, axis + 1)
+
+
 cdef void choose_tile(Grid* grid, Py_ssize_t size) noexcept:
     cdef Code* code = grid.code
     cdef int last = grid.ndim - 1, i
@@ -483,6 +497,7 @@ cdef int sweep_grid(Code* code, PyObject** operands, Value space, int lead, Py_s
     grid.code = code
     grid.width = code.operands + 1
     lay_out_axes(&grid, operands, space, lead)
+    lengthen_tile(&grid)
     choose_tile(&grid, space.size)
     choose_split(&grid, work, <Value>operands[code.operands - 1] if code.fold.function != NULL else None)
     return launch(
