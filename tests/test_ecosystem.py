@@ -126,6 +126,14 @@ def test_series_and_data_frames_are_operands_on_either_side(derive, residuals):
     assert derive(lambda a: (residuals(TABLE, a) ** 2).sum())(eager.array(2.0)).item() == pytest.approx(10)
 
 
+def test_a_star_beside_an_np_matrix_is_refused():
+    matrix, t = np.arange(4.0).reshape(2, 2).view(np.matrix), eager.eye(2)
+    for first, second in ((matrix, t), (t, matrix)):
+        with pytest.raises(TypeError, match="use @"):
+            first * second
+    assert (t @ matrix).tolist() == matrix.tolist()
+
+
 def test_tensors_go_to_and_from_pandas():
     x, table = eager.array([1.0, 2.0, 4.0]), TABLE.copy()
     table["z"] = x

@@ -155,6 +155,11 @@ def test_promotion_is_numpys(apply):
                 assert_same(apply(*(eager.array(x), wrapped)[::order]), expected)
 
 
+def test_an_elementwise_function_names_the_keyword_that_it_refuses():
+    with pytest.raises(TypeError, match=r"sin\(\) takes its arguments by position, and no out="):
+        eager.sin(1.0, out=eager.zeros(()))
+
+
 def test_every_cast_is_numpys():
     for source, target in itertools.product(DTYPES, DTYPES):
         x = sample((40,), source, low=0 if target.kind == "u" else -100, high=100)
@@ -174,7 +179,7 @@ def test_float16_conversions_are_exact_for_every_value_and_every_tie():
             assert_same(eager.array(doubles.astype(dtype)).astype(np.float16), doubles.astype(dtype).astype("f2"))
 
 
-LARGE_SHAPES = [(700_001,), (200_000, 3), (3, 200_000), (801, 803), (50, 7, 61, 33)]
+LARGE_SHAPES = [(700_001,), (200_000, 3), (3, 200_000), (801, 803), (50, 7, 61, 33), (2, 20_001, 3, 3)]
 
 
 @pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)

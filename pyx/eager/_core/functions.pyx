@@ -54,9 +54,11 @@ cdef class Function:
         self.__module__ = "eager"
         operators[primitive.name] = self
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, **keywords):
         cdef Value result
         cdef Py_ssize_t count = len(arguments)
+        if keywords:
+            raise TypeError(f"{self.primitive.name}() takes its arguments by position, and no {', '.join(keywords)}=")
         if count != self.primitive.arity:
             raise TypeError(f"{self.primitive.name}() takes {self.primitive.arity} arguments, not {count}")
         if count == 1:

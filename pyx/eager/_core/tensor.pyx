@@ -45,6 +45,7 @@ cdef tuple NAMES = (
     "negative", "positive", "abs", "bitwise_invert", "square", "sqrt",
 )
 cdef tuple SIGNS = ("+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>=")
+cdef type MATRIX = np.matrix
 cdef list primitives = [None] * len(NAMES)
 
 
@@ -119,6 +120,8 @@ cdef object binary(int which, object left, object right):
 cdef object multiply(Cell self, object other, bint reflected):
     if self.scalar and is_integer(self.value.type) and isinstance(other, (list, tuple)):
         return other * self.__index__()
+    if isinstance(other, MATRIX):
+        raise TypeError("* is a matrix product for np.matrix and elementwise for a tensor; use @ or np.multiply")
     return binary(MULTIPLY, other, self) if reflected else binary(MULTIPLY, self, other)
 
 
