@@ -100,7 +100,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
     @property
     def data(self) -> Any:
         """A view, or inside a transform a copy that no gradient flows through. Setting it is ``set_value``."""
-        return self.detach() if cell.is_tracked(self) else lifted(lower(self), fresh=False)
+        return self.detach() if traits.is_tracked(self) else lifted(lower(self), fresh=False)
 
     @data.setter
     def data(self, value: Any) -> None:
