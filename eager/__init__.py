@@ -107,7 +107,7 @@ else:
     _PRIVATE = ("TYPE_CHECKING", "api", "primitives", "transforms")
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
-    __all__ = [name for name in __all__ if name[0] != "_"]
+    __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @
     __dir__ = _exports.publish(globals(), *_UNSTARRED)
 
     def __getattr__(name):
