@@ -82,6 +82,8 @@ ENTRIES = [
         xp.array(a); xp.asarray(a); xp.zeros((m, n)); xp.ones((m, n)); xp.empty((m, n)); xp.full((m, n), 2.5)
         xp.zeros_like(a); xp.ones_like(a); xp.empty_like(a); xp.full_like(a, 2.5)
         xp.eye(m, n); xp.arange(m * n); xp.linspace(0, 1, m * n)
+        i ** 2; xp.clip(i, 2, 4); a.any(); t[:, :, None] * t[:, None]; xp.vecdot(t, t); t[:, [2, 0, 1]]
+        t[:, None] @ t[:, :, None]; xp.sort(t, axis=1); t.sum(axis=1); t.sum(axis=0)
         xp.linalg.cross(t, t[::-1]); xp.linalg.diagonal(a); xp.linalg.trace(a); xp.linalg.outer(u, v)
         xp.linalg.norm(a); xp.linalg.vector_norm(a, axis=1); xp.linalg.matrix_norm(a); xp.linalg.matrix_power(s, 3)
         xp.fft.fftshift(a); xp.fft.ifftshift(a); xp.fft.fftfreq(m * n); xp.fft.rfftfreq(m * n)

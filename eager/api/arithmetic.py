@@ -47,6 +47,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         limits = np.iinfo(value.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
+        if type(min) is int and type(max) is int and value.dtype.char in "Bil":
+            return hold(between(value, operand(min), operand(max)), True)
     if min is not None and max is not None and value.dtype.kind == "f":
         low, high = operand(min), operand(max)
         if "c" not in (low.dtype.kind, high.dtype.kind):

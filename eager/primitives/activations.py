@@ -7,7 +7,7 @@ from eager.primitives.helpers import share
 
 relu = own_pointwise("relu", arithmetic.RELU_LOOPS, lambda y, x: greater(y, 0), c="x <= 0 ? 0 : x")
 
-# minimum(maximum(x, low), high) of floats, in one pass.
+# minimum(maximum(x, low), high) of floats and the common integers, in one pass.
 between = own_pointwise(
     "clip",
     arithmetic.CLIP_LOOPS,

@@ -52,8 +52,14 @@ static inline uint16_t eager_half_nearest(double x) {
     X(u64, uint64_t, real, __VA_ARGS__) X(f16, uint16_t, half, __VA_ARGS__) X(f32, float, real, __VA_ARGS__) \
     X(f64, double, real, __VA_ARGS__) X(c64, float, pair, __VA_ARGS__) X(c128, double, pair, __VA_ARGS__)
 
+/* The baseline's instructions cannot narrow a comparison to bytes. */
+#define CLONED_flag EAGER_CLONED
+#define CLONED_real
+#define CLONED_half
+#define CLONED_pair
+
 #define DEFINE_CAST(to, To, to_kind, from, From, from_kind) \
-    static void eager_cast_##from##_##to(const void *source, void *target, ptrdiff_t count) { \
+    static CLONED_##to_kind void eager_cast_##from##_##to(const void *source, void *target, ptrdiff_t count) { \
         const From *restrict in = source; \
         To *restrict out = target; \
         for (ptrdiff_t i = 0; i < count; i++) PUT_##to_kind(out, RE_##from_kind(in), IM_##from_kind(in)); \

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "platform.h":
     # As a return type, this compiles the function once for each instruction set.
@@ -19,6 +19,14 @@ ctypedef fused word:
 ctypedef fused real:
     float
     double
+
+# The types that are common enough for comparing loops of their own.
+ctypedef fused ordered:
+    float
+    double
+    uint8_t
+    int32_t
+    int64_t
 
 ctypedef const Py_ssize_t* Sizes
 

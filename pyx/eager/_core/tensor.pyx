@@ -128,7 +128,7 @@ cdef object multiply(Cell self, object other, bint reflected):
 cdef object power(object base, object exponent, object modulus):
     if modulus is not None:
         return NotImplemented
-    if type(exponent) is int and exponent == 2 and is_inexact(root_of(<Cell>base).value.type):
+    if type(exponent) is int and exponent == 2 and root_of(<Cell>base).value.type != BOOL:
         return unary(SQUARE, <Cell>base)
     if type(exponent) is float and exponent == 0.5 and is_inexact(root_of(<Cell>base).value.type):
         return unary(SQRT, <Cell>base)

@@ -1,10 +1,10 @@
 """The few elementwise loops that NumPy has no ufunc for."""
 
-from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, TYPE_COUNT, itemsize
-from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, real, word
+from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize
+from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, ordered, real, word
 from libc.math cimport hypot, isinf, sqrt
 from libc.string cimport memcpy
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
     SCALE, SHARE
@@ -80,25 +80,36 @@ cdef cloned_void relu(char** args, Sizes count, Sizes steps, void* size) noexcep
         rectify(<double*>args[1], args, count[0], steps)
 
 
-cdef inline real clamped(real x, real low, real high) noexcept nogil:
-    x = low if (x < low) | (low != low) else x
-    return high if (x > high) | (high != high) else x
+cdef inline ordered clamped(ordered x, ordered low, ordered high) noexcept nogil:
+    if ordered is float or ordered is double:
+        x = low if (x < low) | (low != low) else x
+        return high if (x > high) | (high != high) else x
+    else:
+        return min(max(x, low), high)
 
 
-cdef inline void clamp_all(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
-    cdef real* source = <real*>args[0]
-    cdef real low = (<real*>args[1])[0], high = (<real*>args[2])[0]
+cdef inline void clamp_all(ordered* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef ordered* source = <ordered*>args[0]
+    cdef ordered low = (<ordered*>args[1])[0], high = (<ordered*>args[2])[0]
     cdef Py_ssize_t i
-    if steps[0] == steps[3] == sizeof(real) and steps[1] == steps[2] == 0:
+    cdef ordered x
+    cdef bint fixed = steps[1] == steps[2] == 0 and low <= high     # so neither is NaN, and no branch is needed
+    if fixed and steps[0] == steps[3] == sizeof(ordered):
         for i in range(count):
-            out[i] = clamped(source[i], low, high)
-    elif steps[0] == steps[1] == steps[2] == steps[3] == sizeof(real):
+            x = low if source[i] < low else source[i]
+            out[i] = high if x > high else x
+    elif fixed:
         for i in range(count):
-            out[i] = clamped(source[i], (<real*>args[1])[i], (<real*>args[2])[i])
+            x = (<ordered*>(args[0] + i * steps[0]))[0]
+            x = low if x < low else x
+            (<ordered*>(args[3] + i * steps[3]))[0] = high if x > high else x
+    elif steps[0] == steps[1] == steps[2] == steps[3] == sizeof(ordered):
+        for i in range(count):
+            out[i] = clamped(source[i], (<ordered*>args[1])[i], (<ordered*>args[2])[i])
     else:
         for i in range(count):
-            low, high = (<real*>(args[1] + i * steps[1]))[0], (<real*>(args[2] + i * steps[2]))[0]
-            (<real*>(args[3] + i * steps[3]))[0] = clamped((<real*>(args[0] + i * steps[0]))[0], low, high)
+            low, high = (<ordered*>(args[1] + i * steps[1]))[0], (<ordered*>(args[2] + i * steps[2]))[0]
+            (<ordered*>(args[3] + i * steps[3]))[0] = clamped((<ordered*>(args[0] + i * steps[0]))[0], low, high)
 
 
 cdef cloned_void clamp(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
@@ -106,6 +117,15 @@ cdef cloned_void clamp(char** args, Sizes count, Sizes steps, void* size) noexce
         clamp_all(<float*>args[3], args, count[0], steps)
     else:
         clamp_all(<double*>args[3], args, count[0], steps)
+
+
+cdef cloned_void clamp_integers(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 1:
+        clamp_all(<uint8_t*>args[3], args, count[0], steps)
+    elif <size_t>size == 4:
+        clamp_all(<int32_t*>args[3], args, count[0], steps)
+    else:
+        clamp_all(<int64_t*>args[3], args, count[0], steps)
 
 
 cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -355,4 +375,7 @@ DIRECTION_LOOPS = [
     *[sized(<Loop>direction, (each, each), each) for each in (FLOAT32, FLOAT64)],
     *[sized(<Loop>direction_complex, (each, each), each, 3) for each in (COMPLEX64, COMPLEX128)],
 ]
-CLIP_LOOPS = [sized(<Loop>clamp, (each,) * 4, each) for each in (FLOAT32, FLOAT64)]
+CLIP_LOOPS = [
+    *[sized(<Loop>clamp, (each,) * 4, each) for each in (FLOAT32, FLOAT64)],
+    *[sized(<Loop>clamp_integers, (each,) * 4, each) for each in (UINT8, INT32, INT64)],
+]

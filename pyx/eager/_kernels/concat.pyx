@@ -2,12 +2,15 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from libc.string cimport memcmp
 
 from eager._core.dispatch cimport Primitive, Pull, apply_list, expect
 from eager._core.layout cimport MAX_DIMS, axis_index, merge_dims, promote
 from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
-from eager._core.value cimport abstract, allocate, device_of
+from eager._core.value cimport (
+    abstract, allocate, allocate_ordered, device_of, is_broadcast, is_contiguous, stride_order,
+)
 from eager._kernels.assign cimport view
 
 
@@ -59,12 +62,32 @@ cdef class Join(Primitive):
         path.finish()
         return path
 
+    cdef int allocate_like(self, Value result, PyObject** operands, int count, int own) except -1:
+        # Large operands that share a memory order other than C's pass it on. A new axis is then the slowest.
+        cdef int order[MAX_DIMS + 1]
+        cdef int other[MAX_DIMS]
+        cdef int ndim = result.ndim - self.stacks, i
+        cdef int* first = order + self.stacks
+        cdef bint turned = False
+        for i in range(count):
+            if result.size <= 512 or (<Value>operands[i]).ndim != ndim or is_broadcast(<Value>operands[i]):
+                return allocate(result)
+            stride_order(<Value>operands[i], &other[0] if i else first)
+            if is_contiguous(<Value>operands[i]) or (i and memcmp(first, other, ndim * sizeof(int))):
+                return allocate(result)
+        for i in range(ndim):
+            turned |= first[i] != i
+            first[i] += self.stacks and first[i] >= result.ndim - own
+        if self.stacks:
+            order[0] = result.ndim - own
+        return allocate_ordered(result, order) if turned else allocate(result)
+
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params)
         cdef int own = params, i
         cdef Path joined = whole(result.dims + result.ndim - own, own)
         cdef Py_ssize_t position = 0
-        allocate(result)
+        self.allocate_like(result, operands, count, own)
         for i in range(count):
             copy_into(self.piece(joined, &position, <Value>operands[i]).locate(result), <Value>operands[i])
         return result

@@ -22,6 +22,10 @@ cdef enum:
     RIGHT_VECTOR = 2
     RIGHT_TRANSPOSED = 4
 
+cdef enum:
+    SMALL_PRODUCT = 64      # multiplications that take less time than a call of BLAS
+    MANY = 8                # matrices in a batch
+
 cdef struct Product:
     Loop function
     void* data
@@ -114,7 +118,7 @@ cdef inline void outer_rows(real* out, char** args, const Py_ssize_t* lengths, c
     cdef real* right
     cdef real left
     for batch in range(lengths[0]):
-        right = <real*>(args[1] + batch * steps[1])
+        right, out = <real*>(args[1] + batch * steps[1]), <real*>(args[2] + batch * steps[2])
         for row in range(lengths[1]):
             left = (<real*>(args[0] + batch * steps[0] + row * steps[3]))[0]
             if steps[8] == steps[6]:
@@ -136,6 +140,50 @@ cdef cloned_void outer_product(
         outer_rows(<double*>args[2], args, lengths, steps)
 
 
+cdef inline void small_rows(real* out, char** args, const Py_ssize_t* lengths, const Py_ssize_t* steps) noexcept nogil:
+    # Each element is summed for a band of the batch at once, which is the only long axis there is.
+    cdef real totals[64]
+    cdef Py_ssize_t done = 0, band, row, col, k, i
+    cdef char* left
+    cdef char* right
+    while done < lengths[0]:
+        band = min(lengths[0] - done, 64)
+        for row in range(lengths[1]):
+            for col in range(lengths[3]):
+                for i in range(band):
+                    totals[i] = 0
+                for k in range(lengths[2]):
+                    left = args[0] + done * steps[0] + row * steps[3] + k * steps[4]
+                    right = args[1] + done * steps[1] + k * steps[5] + col * steps[6]
+                    for i in range(band):
+                        totals[i] += (<real*>(left + i * steps[0]))[0] * (<real*>(right + i * steps[1]))[0]
+                out = <real*>(args[2] + done * steps[2] + row * steps[7] + col * steps[8])
+                for i in range(band):
+                    (<real*>(<char*>out + i * steps[2]))[0] = totals[i]
+        done += band
+
+
+cdef cloned_void small_products(
+    char** args, const Py_ssize_t* lengths, const Py_ssize_t* steps, void* size
+) noexcept nogil:
+    if <size_t>size == 4:
+        small_rows(<float*>args[2], args, lengths, steps)
+    else:
+        small_rows(<double*>args[2], args, lengths, steps)
+
+
+cdef void lengthen_batch(Product* product) noexcept:
+    # The loop runs over one batch axis itself, which should be a long one.
+    cdef Py_ssize_t* batch
+    cdef int axis, i
+    for axis in range(product.outer - 1, -1, -1):
+        batch = product.batches[axis]
+        if product.lengths[0] < min(batch[0], MANY):
+            product.lengths[0], batch[0] = batch[0], product.lengths[0]
+            for i in range(3):
+                product.steps[i], batch[i + 1] = batch[i + 1], product.steps[i]
+
+
 cdef int product_into(Value left, Value right, Value out) except -1:
     # All three are stacks of matrices of one type, and `out` is in C order and not empty.
     cdef PyObject* places[3]
@@ -149,16 +197,21 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     if not is_single(right) and is_single(left) and out.dims[out.ndim - 1] == 1:
         # One matrix times many columns is those columns, as rows, times its transpose.
         left, right, out = flipped(right), flipped(left), flipped(out)
-    if is_single(right) and not is_single(left):
+    # BLAS is slower at one tall product with so few columns than at its parts.
+    cdef bint narrow = 1 < out.dims[out.ndim - 1] <= 4 and out.dims[out.ndim - 2] >= MANY and not out.device
+    if is_single(right) and not is_single(left) and not narrow:
         tall = rows_merged(left)
         left = tall if tall is not None else rows_merged(packed_copy(left, left.type))
         out = rows_merged(out)
     if out.device:
         backend(out.device).matmul(left, right, out)
         return 0
-    if not suits_blas(left):
+    cdef Py_ssize_t area = out.dims[out.ndim - 2] * out.dims[out.ndim - 1]
+    cdef bint is_real = out.type in (FLOAT32, FLOAT64)
+    cdef bint small = is_real and area <= SMALL_PRODUCT // depth and out.size >= MANY * area
+    if not small and not suits_blas(left):
         left = packed_copy(left, left.type)
-    if not suits_blas(right):
+    if not small and not suits_blas(right):
         right = packed_copy(right, right.type)
     if product_loops[out.type] is None:
         product_loops[out.type] = ufunc_loop(np.matmul, (out.dtype,) * 3)
@@ -168,8 +221,8 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     places[0], places[1], places[2] = <PyObject*>left, <PyObject*>right, <PyObject*>out
     product.function = loop.function
     product.data = loop.data
-    if depth == 1 and out.type in (FLOAT32, FLOAT64):
-        product.function = <Loop>outer_product
+    if small or (is_real and depth == 1):
+        product.function = <Loop>outer_product if depth == 1 else <Loop>small_products
         product.data = <void*>itemsize(out.type)
     product.lengths[0] = out.dims[out.ndim - 3] if out.ndim > 2 else 1
     product.lengths[1] = out.dims[out.ndim - 2]
@@ -182,6 +235,7 @@ cdef int product_into(Value left, Value right, Value out) except -1:
         for axis in range(product.outer):
             product.batches[axis][0] = out.dims[axis]
             product.batches[axis][i + 1] = step_along(<Value>places[i], axis - out.ndim)
+    lengthen_batch(&product)
     return launch(
         multiply, &product, <char*>product.batches[product.outer] - <char*>&product, places, 3,
         min(out.size, 1 << 30) * (min(depth, 1 << 30) // 8 + 1),

@@ -9,6 +9,7 @@ from eager._core.pool cimport chunk_start, parallel_for
 
 cdef enum:
     SHORT_ROW = 32
+    BAND = 256      # rows
 
 cdef struct MoveJob:
     Move* move
@@ -109,10 +110,28 @@ cdef bint move_rows(Move* move, Axis axis, Axis row, char* offsets, char* base, 
     return True
 
 
+cdef bint read_columns(Move* move, Axis axis, Axis row, char* offsets, char* base, char* other) noexcept nogil:
+    # Many short rows are read down their columns, a band at a time. False if they are not such.
+    cdef Py_ssize_t left = axis.length, i
+    if move.mode != READ or row.length > (8 if row.offsets else 4) or axis.length < 2 * row.length:
+        return False
+    while left:
+        axis.length = min(left, BAND)
+        for i in range(row.length):
+            move_run(move, axis, offsets + i * row.offsets, base + i * row.base, other + i * row.other)
+        offsets += axis.length * axis.offsets
+        base += axis.length * axis.base
+        other += axis.length * axis.other
+        left -= axis.length
+    return True
+
+
 cdef void move_axes(Move* move, int depth, Axis axis, char* offsets, char* base, char* other) noexcept nogil:
     cdef Py_ssize_t i
     if depth == move.ndim - 1:
         move_run(move, axis, offsets, base, other)
+        return
+    if depth == move.ndim - 2 and read_columns(move, axis, move.axes[depth + 1], offsets, base, other):
         return
     if depth == move.ndim - 2 and move_rows(move, axis, move.axes[depth + 1], offsets, base, other):
         return

@@ -11,7 +11,7 @@ from eager._core.layout cimport (
     BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, axis_index, is_complex,
     is_inexact, itemsize, type_of,
 )
-from eager._core.loops cimport InnerLoop, Loop, Sizes, cloned_void, copy_tile, new_loop, real, ufunc_loop
+from eager._core.loops cimport InnerLoop, Loop, Sizes, cloned_void, copy_tile, new_loop, ordered, real, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.path cimport Path, whole
 from eager._core.program cimport new_program, sweep
@@ -33,13 +33,6 @@ cdef extern from *:
         : PyDataType_GetArrFuncs((PyArray_Descr *)(dtype))->argmin))
     """
     void* eager_search(object dtype, bint largest)
-
-ctypedef fused ordered:
-    float
-    double
-    uint8_t
-    int32_t
-    int64_t
 
 cdef enum:
     LANES = 32
@@ -238,6 +231,8 @@ cdef class Reduction(Primitive):
         allocate(total)
         copy_into(total, <Value>self.identities[wide])
         cdef Value spread = with_axes_kept(total, space, axes)
+        if total.size > 512 and (<Value>operands[lead]).ndim == space.ndim:
+            reorder_like(<Value>operands[lead], spread, total, axes)
         operands[program.code.operands - 1] = <PyObject*>spread
         sweep(program, operands, space, lead)
         if total is not result:
@@ -366,6 +361,21 @@ cdef Value with_axes_kept(Value reduced, Value source, uint64_t axes):
         kept.strides[i] = stride
         stride *= kept.dims[i]
     return kept
+
+
+cdef void reorder_like(Value source, Value kept, Value reduced, uint64_t axes) noexcept:
+    # Gives a uniform accumulator, with and without its reduced axes, the memory order of what is folded into it.
+    cdef int order[MAX_DIMS]
+    cdef Py_ssize_t stride = 1
+    cdef int axis = 0, i
+    stride_order(source, order)
+    for i in range(kept.ndim - 1, -1, -1):
+        kept.strides[order[i]] = stride
+        stride *= kept.dims[order[i]]
+    for i in range(kept.ndim):
+        if reduced.ndim == kept.ndim or not is_reduced(axes, i, kept.ndim):
+            reduced.strides[axis] = kept.strides[i]
+            axis += 1
 
 
 @cython.final

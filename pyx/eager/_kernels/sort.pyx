@@ -13,8 +13,9 @@ from eager._core.layout cimport (
     is_complex, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, copy_tile
+from eager._core.memory cimport copy_into
 from eager._core.value cimport abstract, allocate_ordered, stride_order
-from eager._kernels.assign cimport reshape
+from eager._kernels.assign cimport reshape, zero
 
 include "lines.pxi"
 
@@ -313,6 +314,9 @@ cdef class Sorting(Primitive):
         stride_order(x, order)
         masked_last(order, x.ndim, axes)
         allocate_ordered(result, order)
+        if x.dims[axis_index(self.name, params, x.ndim)] == 1:
+            copy_into(result, zero(INT64) if self.positions else x)
+            return result
         places[0], places[1] = <PyObject*>result, <PyObject*>x
         find_lines(&lines, places, 2, x, axes, order)
         lines.type = x.type
