@@ -11,7 +11,7 @@ relu = own_pointwise("relu", arithmetic.RELU_LOOPS, lambda y, x: greater(y, 0), 
 between = own_pointwise(
     "clip",
     arithmetic.CLIP_LOOPS,
-    lambda y, x, low, high: share(x, low) * share(high, maximum(x, low)),
+    lambda y, x, low, high: share(x, low) * share(high, x),
     lambda y, x, low, high: (1 - share(x, low)) * share(high, maximum(x, low)),
     lambda y, x, low, high: 1 - share(high, maximum(x, low)),
     c="a != a ? a : (c < a ? a : c) > b || b != b ? b : c < a ? a : c",
