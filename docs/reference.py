@@ -15,7 +15,7 @@ from eager._core.exports import PUBLIC
 from eager._core.functions import Function
 
 PAGE = Path(__file__).with_suffix(".md")
-BASES = (eager.Tensor, eager.nn.Cell, eager.optim.Optimizer, eager.distributed.Placement, str, tuple)
+BASES = (eager.Tensor, eager.nn.Cell, eager.optim.Optimizer, eager.distributed.Placement, str, tuple, UserWarning)
 PREFACE = """\
 # API reference
 
@@ -73,7 +73,8 @@ def base_of(item: Any) -> type | None:
 def call_of(item: Any) -> inspect.Signature | str:
     """The signature of a function or a constructor, and nothing for the rest."""
     is_called = is_ours(item) and (isinstance(item, type) or inspect.isroutine(item))
-    return signature(item) if is_called and item is not eager.Device else ""  # only the library makes devices
+    made_by_us = item is eager.Device or item is eager.EagerWarning
+    return signature(item) if is_called and not made_by_us else ""
 
 
 def members(item: Any) -> Iterator[tuple[str, Any, inspect.Signature | None]]:

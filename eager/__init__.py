@@ -13,7 +13,7 @@ Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp,
 Batching     vmap
 Graph mode   fuse, jit
 Devices      devices, default_device, synchronize, Tensor.to_device
-Tools        save, load, profile, debug_nans, flatten, tree_map
+Tools        save, load, profile, debug_nans, flatten, tree_map, EagerWarning
 
 eager.numpy        NumPy, with constructors that transforms can follow
 eager.linalg       Linear algebra
@@ -45,6 +45,7 @@ except ModuleNotFoundError as error:
 
 from eager import ops as ops
 from eager._core import exports as _exports
+from eager._core.frames import EagerWarning as EagerWarning
 from eager._core.parameter import Parameter as Parameter
 from eager._core.parameter import ParameterTuple as ParameterTuple
 from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
