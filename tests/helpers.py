@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 import warnings
 from contextlib import contextmanager
 
@@ -74,6 +75,16 @@ def quietly():
 def assert_same(actual, desired):
     """Equal shape, dtype and values."""
     np.testing.assert_array_equal(actual.numpy(), np.asarray(desired), strict=True)
+
+
+def peak_bytes(run):
+    """The most memory that a call holds at once, beyond what was there before it."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def run_script(source, timeout=120, **options):

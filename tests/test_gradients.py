@@ -141,7 +141,7 @@ def test_powers_at_zero(derive):
         (eager.prod, [2, 0, 3], [0, 6, 0]),
         (eager.prod, [0, 0, 3], [0, 0, 0]),
         (lambda x: eager.grad(eager.prod)(x)[0], [0, 0, 3], [0, 3, 0]),
-        (lambda x: eager.sqrt(x[0]) ** 2, [0], [0]),
+        (lambda x: eager.sqrt(x[0]) ** 2, [0], [1]),
         (lambda x: (eager.array([100], eager.int8) ** x).sum(), [1], [100 * np.log(100)]),
     ],
 )

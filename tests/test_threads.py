@@ -148,3 +148,20 @@ def test_eager_fused_and_jitted_threads_share_one_tensor(size):
     finally:
         sys.setswitchinterval(interval)
     assert count.min() == count.max() == 2000
+
+
+@pytest.mark.parametrize("wrapped", ["outside", "inside", "both"])
+def test_a_checkpoint_may_sum_terms_from_other_threads(wrapped):
+    def term(x, k):
+        return (eager.sin(x * k) * x).sum()
+
+    def total(x):
+        shifted = x + 1
+        each = term if wrapped == "outside" else eager.checkpoint(term)
+        with ThreadPoolExecutor(4) as pool:
+            return sum(found * shifted[0] for found in pool.map(lambda k: each(shifted, k), range(12)))
+
+    x = eager.linspace(0, 1, 20_000)
+    expected = eager.grad(lambda x: sum(term(x + 1, k) * (x[0] + 1) for k in range(12)))(x)
+    for _ in range(10):
+        eager.testing.assert_allclose(eager.grad(total if wrapped == "inside" else eager.checkpoint(total))(x), expected)

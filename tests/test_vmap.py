@@ -115,3 +115,24 @@ def test_a_mapped_tensor_that_outlives_its_call_raises():
 def test_misuse_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call(eager.ones((2, 3)))
+
+
+def _accumulated(q):
+    p = np.zeros(())
+    p += q
+    return p
+
+
+@pytest.mark.parametrize(
+    ("f", "mended", "dtype"),
+    [
+        (lambda i: np.array([1.0, 2.0])[i], "eager.asarray(table)[i]", int),
+        (lambda i: [1.0, 2.0][i], "eager.asarray(table)[i]", int),
+        (_accumulated, "p = p + q", float),
+    ],
+)
+def test_mixing_hidden_values_into_ndarrays_names_the_way_out(f, mended, dtype):
+    for hidden in (eager.vmap(f), eager.jit(lambda x: f(x[0]))):
+        with pytest.raises(TypeError) as caught:
+            hidden(eager.ones(2, dtype))
+        assert mended in str(caught.value) and "where" not in str(caught.value)

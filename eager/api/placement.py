@@ -37,15 +37,12 @@ def devices() -> list[Device]:
 
 @contextmanager
 def default_device(device: str) -> Iterator[Device]:
-    """A ``with`` block in which this thread makes new tensors on ``device``, unless a call names another."""
+    """A ``with`` block in which this thread or task makes new tensors on ``device``, unless a call names another."""
     if device is None:
         raise TypeError('default_device: expected a name such as "cpu" or "opencl", not None')
     number = core.device_number(device)
-    outer = core.swap_default(number)
-    try:
+    with core.defaulting_to(number):
         yield core.device_numbered(number)
-    finally:
-        core.swap_default(outer)
 
 
 def synchronize(device: str | None = None) -> None:

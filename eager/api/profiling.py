@@ -1,5 +1,6 @@
 """Seeing which kernels ran."""
 
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import NamedTuple, Self
 
@@ -17,7 +18,7 @@ class Event(NamedTuple):
 
 
 class profile:
-    """A context manager that lists the kernels this thread runs in ``events``, and prints as a table.
+    """A context manager that lists the kernels this thread or task runs in ``events``, and prints as a table.
 
     Views run no kernel, so they do not appear.
 
@@ -30,23 +31,24 @@ class profile:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self._state: dispatch.ThreadState | None = None
+        self._block: AbstractContextManager[None] | None = None
 
     def _listen(self, name: str, device: str, seconds: float) -> None:
         self.events.append(Event(name, device, seconds))
 
     def __enter__(self) -> Self:
-        if self._state is not None:
+        if self._block is not None:
             raise RuntimeError("this profile is already running")
-        self._state = dispatch.start_profile(self._listen)
+        self._block = dispatch.profiling(self._listen)
+        self._block.__enter__()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._state is not None:
-            dispatch.stop_profile(self._state, self._listen)
-            self._state = None
+        if self._block is not None:
+            self._block.__exit__(kind, error, traceback)
+            self._block = None
 
     def __repr__(self) -> str:
         times: dict[tuple[str, str], list[float]] = {}

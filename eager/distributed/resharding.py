@@ -83,12 +83,12 @@ def constant(number: Any, shape: Shape, model: Value) -> Value:
 def communicating(name: str) -> Iterator[None]:
     """Whatever runs inside is one collective: it is not recorded, and a profile shows it under its name."""
     state, start = thread_state(), time.perf_counter()
-    outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
+    outer, muted, state.muted = swap_recorder(None), state.muted, True
     try:
         yield
     finally:
         swap_recorder(outer)
-        state.profiles = profiles
+        state.muted = muted
     report(name, 0, time.perf_counter() - start)
 
 

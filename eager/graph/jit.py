@@ -11,6 +11,7 @@ from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Recorder, Trace, Wrapper, recorder, settled, swap_recorder, thread_state
 from eager._core.frames import users_line
+from eager._core.hidden import HiddenData
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.recorder import Recording
@@ -78,10 +79,11 @@ class _Tracing(Recording):
                 "this tensor was made while jit recorded a function, and has no data. Return it, alone or in tuples, "
                 "lists and dicts, or write it into a tensor made outside the function"
             )
-        raise TypeError(
+        raise HiddenData(
             f"jit: {users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
-            f"before there is any. Choose between results with eager.where, use eager.fuse, which runs the Python "
-            f"on every call, or name the argument in static_argnums"
+            f"before there is any",
+            "Choose between results with eager.where",
+            "Or use eager.fuse, which runs the Python on every call, or name the argument in static_argnums",
         )
 
 

@@ -34,7 +34,7 @@ def make_plan(
     It may put anything in a ``donated`` input. Into input ``written[j]`` it may put only result ``j``.
     """
     state = thread_state()
-    outer, profiles, state.profiles = swap_recorder(None), state.profiles, []
+    outer, muted, state.muted = swap_recorder(None), state.muted, True
     try:
         layouts = list(map(layout_of, inputs))
         graph = Graph(layouts, recorded, results)
@@ -48,7 +48,7 @@ def make_plan(
                 break
     finally:
         swap_recorder(outer)
-        state.profiles = profiles
+        state.muted = muted
     numbers = list(range(1, len(inputs) + 1))
     places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
     kernels = [

@@ -11,7 +11,7 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 
 
-class Derived:
+class Derived(cell.Link):
     """The link that makes ``select(source)`` a read-only view, for a selection that no path can express."""
 
     def __init__(self, source: Tensor, select: Callable[[Tensor], Tensor]) -> None:

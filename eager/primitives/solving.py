@@ -9,6 +9,7 @@ from eager._core.convert import operand
 from eager._core.dispatch import in_transform
 from eager._core.value import Value, spec
 from eager._core.views import reshape
+from eager._kernels.matmul import product_for
 from eager._kernels.matrix_loops import ADJOINT, LOWER, UNIT
 from eager.primitives import lapack
 from eager.primitives.helpers import imaginary_part, scale, select
@@ -103,7 +104,8 @@ class Solve(OnMatrices):
         back = System(not system.adjoint, system.lower, system.unit)
         to_a, to_b = None, self(operands[0], cotangent, *operands[2:], params=back)
         if wanted[0]:
-            to_a = system.read(times(-x, adjoint(to_b)) if system.adjoint else times(-to_b, adjoint(x)))
+            left, right = (x, to_b) if system.adjoint else (to_b, x)
+            to_a = system.read(product_for(operands[0], -left, adjoint(right)))
         return [to_a, to_b, None, None]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NoReturn
 
 from eager._core import traits
 from eager._core.dispatch import Trace, thread_state
+from eager._core.hidden import HiddenData
 from eager._core.layout import axis_index
 from eager._core.results import deliver, holds_tensor
 from eager._core.tensor import Tensor
@@ -47,9 +48,9 @@ class Batching(Trace):
         return self.wrap(result, hidden_axes=1)
 
     def reveal(self, value: Value) -> NoReturn:
-        raise TypeError(
-            "vmap: a mapped value differs from one example to the next, so it cannot steer an `if`, select with "
-            "a mask or become a number or an ndarray; compute both sides and choose with eager.where"
+        raise HiddenData(
+            "vmap: a mapped value differs from one example to the next, so it has no one number or ndarray",
+            "In place of an `if` or a mask, compute both sides and choose with eager.where",
         )
 
     def outlived(self, value: Value) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import Any
 
 from eager._core import cell
 from eager._core.dispatch import Primitive, is_sole
-from eager._core.memory import retain
+from eager._core.memory import retain_for_tape
 from eager._core.tape import Tape, running_tapes
 from eager._core.value import Value
 from eager.transforms.boundary import keep_python_under_jit
@@ -61,7 +61,11 @@ class _Rerun(Primitive):
 
 
 class Stretch:
-    """Takes a tape's operations, and makes their results the parts of one node."""
+    """Takes the operations of a tape's own thread, and makes their results the parts of one node.
+
+    Other threads and custom rules record as usual. A node's operands must be older than it, so the use of
+    what they make begins another node.
+    """
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
@@ -80,7 +84,7 @@ class Stretch:
     def _slot(self, value: Any) -> int:
         slot = self.tape.index_in(self.node, value)
         if slot is None:
-            value = retain(value)
+            value = retain_for_tape(value)
             slot = self.known.setdefault(id(value), ~len(self.operands))
             if slot == ~len(self.operands):
                 self.operands.append(value)
@@ -88,7 +92,11 @@ class Stretch:
         return slot
 
     def __call__(self, primitive: Primitive, operands: list[Any], params: Any, donate: bool) -> Any:
-        tape, sources = self.tape, list(map(self._slot, operands))
+        tape = self.tape
+        if any(tape.is_newer(self.node, x) for x in operands):
+            self.close()
+            self.open()
+        sources = list(map(self._slot, operands))
         inners = [x.inner if tape.owns(x) else x for x in operands]
         found: Any = primitive(*inners, params=params, donate=donate and sources[0] >= 0)
         results = found if type(found) is tuple else (found,)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.dispatch import Primitive, recorder, swap_inspector, swap_recorder
+from eager._core.dispatch import Primitive, inspecting, recorder
 from eager._core.frames import users_line
 from eager._core.host import peek
 from eager._core.memory import resident
@@ -40,7 +40,7 @@ class _Inspector:
 
 @contextmanager
 def debug_nans() -> Iterator[None]:
-    """A ``with`` block in which this thread raises FloatingPointError at the first NaN that an operation gives.
+    """A ``with`` block in which this thread or task raises FloatingPointError at the first NaN of an operation.
 
     The message names the operation and your line; in a backward pass, the line that ran it forwards. ``fuse`` and
     ``jit`` run their Python, one operation at a time.
@@ -50,10 +50,5 @@ def debug_nans() -> Iterator[None]:
         if active.tracing:
             raise TypeError("debug_nans: jit only records the function, so put the block around the call")
         active.flush()
-    swap_recorder(None)
-    outer = swap_inspector(_Inspector())
-    try:
+    with inspecting(_Inspector()):
         yield
-    finally:
-        swap_inspector(outer)
-        swap_recorder(active)

@@ -151,15 +151,9 @@ def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) ->
         return [trace.wrap(x, hidden_axes=1) for x in beneath(list(map(hold, batch)))]
     if isinstance(trace, Tape):
         outputs, pullback = rule.linearize(inputs)
-        found, stretch = beneath(outputs), trace.diversion
-        if stretch is not None:
-            stretch.close()
-        node = trace.reserve()
+        found, node = beneath(outputs), trace.reserve()
         trace.connect(node, _Pulled(name, pullback, outputs), values)
-        parts = [trace.part(node, i, x) for i, x in enumerate(found)]
-        if stretch is not None:
-            stretch.open()
-        return parts
+        return [trace.part(node, i, x) for i, x in enumerate(found)]
     tangents = [hold(x.extra, True) if trace.owns(x) else zeros_for(x) for x in values]
     primals, slopes = map(beneath, rule.push(inputs, tangents))
     return [trace.wrap(x, fit(t, x)) if x.dtype.kind in "fc" else x for x, t in zip(primals, slopes, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 import eager
 from eager._core import cell, traits
 from eager._core.convert import operand
-from eager._core.device import swap_default
+from eager._core.device import defaulting_to
 from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
@@ -101,13 +101,10 @@ def function(plain: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(plain, updated=())
     def lifting(*args: Any, **kwargs: Any) -> Any:
-        outer = swap_default(_context.target())
-        try:
+        with defaulting_to(_context.target()):
             if _integers.users:
                 return _with_carriers(plain, args, kwargs)
             return lifted(plain(*lowered(args), **lowered(kwargs)) if kwargs else plain(*lowered(args)))
-        finally:
-            swap_default(outer)
 
     return lifting
 

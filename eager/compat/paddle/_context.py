@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,9 +24,19 @@ class Settings:
     device: str = "cpu"
 
 
+_grad_enabled = ContextVar("grad_enabled", default=True)  # each asyncio task has its own
+
+
 class _Thread(threading.local):
     recorded: Settings | None = None  # those under which the operation that is being evaluated was recorded
-    grad_enabled = True
+
+    @property
+    def grad_enabled(self) -> bool:
+        return _grad_enabled.get()
+
+    @grad_enabled.setter
+    def grad_enabled(self, enabled: bool) -> None:
+        _grad_enabled.set(enabled)
 
 
 settings, thread = Settings(), _Thread()

@@ -7,16 +7,17 @@ seen half done. The bytes are copied when one of the two sides is next written i
 from eager._core.cell cimport Cell, check_writable, lock, path_of, read, root_of, wait_for_all
 from eager._core.dispatch cimport recorder
 from eager._core.indexing cimport store
+from eager._core.shortcuts cimport is_direct, shortcuts_allowed
 from eager._core.value cimport Value, is_shared, same_shape
 
 
-cdef inline bint is_plain(object item) noexcept:
+cdef inline bint can_rebind(object item) noexcept:
     if not isinstance(item, Cell):
         return False
     cdef Cell cell = <Cell>item
     return (
-        cell.root is None and cell.origin is None and not (cell.watched or cell.scalar or cell.readonly)
-        and cell.value.data != NULL and not is_shared(cell.value)
+        cell.root is None and is_direct(cell) and not (cell.scalar or cell.readonly or is_shared(cell.value))
+        and shortcuts_allowed()
     )
 
 
@@ -34,7 +35,7 @@ def rebind_all(list targets not None, list sources not None, list busy not None)
     if len(targets) != len(sources) or recorder() is not None or busy:
         return False
     for i in range(len(targets)):
-        if not (is_plain(targets[i]) and is_plain(sources[i]) and can_hold(targets[i], (<Cell>sources[i]).value)):
+        if not (can_rebind(targets[i]) and can_rebind(sources[i]) and can_hold(targets[i], (<Cell>sources[i]).value)):
             return False
         if (<Cell>targets[i]).writer or (<Cell>sources[i]).writer:
             return False
@@ -76,7 +77,7 @@ def write_together(list cells not None, list values not None):
         for cell, value in zip(cells, values, strict=True):
             if value is None:
                 raise TypeError("expected values")
-            if not recorded and is_plain(cell) and can_hold(cell, value):
+            if not recorded and can_rebind(cell) and can_hold(cell, value):
                 cell.value = value
             else:
                 store(root_of(cell), path_of(cell), value)

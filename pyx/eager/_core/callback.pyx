@@ -10,8 +10,9 @@ from eager._core.host cimport peek
 from eager._core.launch cimport MAX_OPERANDS, enqueue
 from eager._core.layout cimport DTYPES, MAX_DIMS, itemsize, type_numbered
 from eager._core.memory cimport resident
+from eager._core.ownership cimport is_only_owner
 from eager._core.storage cimport Storage, rehearsal
-from eager._core.value cimport Value, abstract, allocate, describe_as, device_of, in_host_memory, references
+from eager._core.value cimport Value, abstract, allocate, describe_as, device_of, in_host_memory
 
 from contextvars import Context, copy_context
 from functools import partial
@@ -123,7 +124,7 @@ cdef bint is_laid_out_as(object found, Value result) noexcept:
 
 cdef bint owns_alone(PyObject* array, Py_ssize_t nbytes) noexcept:
     # Whether the caller's reference is the only way to the memory, also through a view of the whole of another array.
-    if references(array) != 1 or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
+    if not is_only_owner(array, 1) or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
         return False
     cdef PyObject* base = cnp.PyArray_BASE(<cnp.ndarray>array)
     if base == NULL:

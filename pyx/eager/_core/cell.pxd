@@ -6,13 +6,21 @@ from eager._core.path cimport Path
 from eager._core.value cimport Value
 
 
+cdef class Link:
+    # What makes a root a view that no path can express. A subclass defines `read()` and `write(value)` for all of it,
+    # and overrides these two if it can do with less. They give, and write, `primitive(its value, *others)`.
+    cdef Value select(self, Primitive primitive, list others, object params)
+    cdef int update(self, Primitive primitive, list others, object params) except -1
+
+
 @cython.final
 cdef class Origin:
     # What ties an unusual root cell to another cell.
-    cdef object link            # its value is `link.read()`, and writes go to `link.write(value)`
+    cdef Link link
     cdef Cell parent            # the tensor that the link reads and writes
     cdef Loan loan              # it stands in for a transform's argument
     cdef tuple strides          # what NumPy's strides would be, unless C order: they decide if reshape aliases
+    cdef bint interleaved       # the strides are twice those, as for the parts of complex numbers
 
 
 @cython.final
@@ -26,7 +34,7 @@ cdef class Loan:
     cdef int close(self) except -1
 
 
-@cython.no_gc
+@cython.no_gc_clear
 cdef class Cell:
     # The state of a tensor: a root with a value, or a view with a root and a path.
     cdef Value value
@@ -52,8 +60,13 @@ cdef Cell new_view(Cell base, Path path)
 cdef Path path_of(Cell cell)
 cdef Cell owner_of(Cell cell)
 cdef tuple strides_along(Cell root, Path path)
+cdef tuple spaced(Cell root, tuple strides)
 cdef bint in_c_strides(tuple shape, object strides) except -1
 cdef Value read(Cell cell)
+
+# `read` of a view, and of a gather, from a root.
+cdef Value read_along(Cell root, Path path)
+cdef Value read_through(Cell root, Primitive primitive, list others, object params)
 cdef int check_writable(Cell cell, str operation) except -1
 
 # Rebinds a root to `primitive(its value, operands[1:])`. It fills in operands[0] itself.

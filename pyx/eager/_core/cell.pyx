@@ -7,17 +7,21 @@ from cpython.pythread cimport PyThread_get_thread_ident
 
 from eager._core cimport dispatch, pool
 from eager._core.dispatch cimport (
-    Recorder, Trace, Wrapper, apply, concrete, current, mixed_devices, plain, recorder, thread_state,
+    Recorder, Trace, Wrapper, apply, apply_list, as_list, concrete, current, mixed_devices, plain, recorder,
+    thread_state,
 )
 from eager._core.host cimport export
-from eager._core.layout cimport FLOAT64, MAX_DIMS
+from eager._core.layout cimport FLOAT64, MAX_DIMS, is_integer
 from eager._core.memory cimport copy_into, in_c_order, packed_copy
+from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
 from eager._core.sharded cimport SHARDED, layout_of
-from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, is_contiguous, is_shared, references
-from eager._kernels.assign cimport view
+from eager._core.shortcuts cimport is_direct, is_unobserved
+from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, is_contiguous, is_shared
+from eager._kernels.assign cimport VIEW, view
 from eager._kernels.transfer cimport placed
 
+from eager._core.hidden import AS_NDARRAY, HiddenData
 from eager._core.value import operators
 
 
@@ -37,7 +41,8 @@ allocate(BLANK)
 cdef object tensor_class = Cell
 
 
-@cython.no_gc
+# A cycle through cells also runs through a dict or a list, where the collector breaks it.
+@cython.no_gc_clear
 @cython.freelist(64)
 cdef class Cell:
     def __cinit__(self):
@@ -45,9 +50,24 @@ cdef class Cell:
         self.birth = dispatch.newest_level
 
 
+cdef class Link:
+    cdef Value select(self, Primitive primitive, list others, object params):
+        if primitive is VIEW:
+            return view(self.read(), <Path?>params)
+        return apply_list(primitive, [<Value?>self.read(), *others], params, False)
+
+    cdef int update(self, Primitive primitive, list others, object params) except -1:
+        self.write(Link.select(self, primitive, others, params))
+        return 0
+
+
 @cython.final
 cdef class Origin:
     pass
+
+
+cdef inline bint is_linked(Cell root) noexcept:
+    return root.origin is not None and root.origin.link is not None
 
 
 @cython.final
@@ -146,7 +166,7 @@ cdef inline Cell in_effect(Cell root):
 cdef Cell bound(Cell root):
     # While `jit` records, the function reads and writes a stand-in for each older cell that it reaches.
     cdef Recorder active = recorder()
-    if active is None or root.birth >= active.level or (root.origin is not None and root.origin.link is not None):
+    if active is None or root.birth >= active.level or is_linked(root):
         return root
     pair = active.stand_ins.get(<size_t><void*>root)
     if pair is None:
@@ -165,7 +185,7 @@ cdef Value read_root(Cell root):
         note_access(entry, False)
         if entry.value is not None:
             return entry.value
-    if root.origin is not None and root.origin.link is not None:
+    if is_linked(root):
         return root.origin.link.read()
     if root.origin is not None and root.origin.loan.stale and root.origin.loan.lender is not None:
         conflict(root.origin.loan)
@@ -182,10 +202,20 @@ cdef inline Value marked(Value value, Cell root):
 
 cdef Value read(Cell cell):
     if cell.root is not None:
-        return marked(view(read(cell.root), cell.path), cell.root)
-    if cell.value.data != NULL and not (cell.watched or cell.writer or dispatch.observers):
+        return marked(read_along(cell.root, cell.path), cell.root)
+    if is_direct(cell) and cell.writer == NULL and is_unobserved():
         return marked(cell.value, cell)
     return marked(read_root(cell), cell)
+
+
+cdef Value read_along(Cell root, Path path):
+    return root.origin.link.select(VIEW, [], path) if is_linked(root) else view(read(root), path)
+
+
+cdef Value read_through(Cell root, Primitive primitive, list others, object params):
+    if is_linked(root):
+        return root.origin.link.select(primitive, others, params)
+    return apply_list(primitive, [read(root), *others], params, False)
 
 
 cdef int check_writable(Cell cell, str operation) except -1:
@@ -294,17 +324,14 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
     cdef int i
     if entry is not None:
         note_access(entry, True)
-    if root.origin is not None and root.origin.link is not None:
-        base = root.origin.link.read()
-        operands[0] = <PyObject*>base
-        root.origin.link.write(apply(primitive, operands, count, params, False))
-        return 0
+    if is_linked(root):
+        return root.origin.link.update(primitive, as_list(operands + 1, count - 1), params)
     if loan is not None and loan.reached and loan.lender is not None:
         conflict(loan)
     for i in range(1, count):
         younger |= admit(root, <Value>operands[i], entry is not None and entry.value is not None)
     base = read_root(root)
-    donate = references(<PyObject*>base) == 2 or is_shared(base)
+    donate = is_only_owner(<PyObject*>base, 2) or is_shared(base)
     cdef bint mirrors = is_shared(root.value) and base is not root.value
     if mirrors or (younger and base is root.value):
         donate = False      # other threads go on seeing the cell's own value
@@ -336,23 +363,26 @@ cdef int write(
         root = bound(root)
         if primitive.checks_data and recorder() is not None and not recorder().tracing:
             recorder().flush()  # this write will run at once, and pending readers would make it copy
-    cdef bint held = root.held and root.writer == <void*>PyThread_get_thread_ident()
+    # A link reads the tensor that it leads to and then writes it, and no other thread may come between.
+    cdef Cell locked = in_effect(owner_of(root)) if is_linked(root) else root
+    cdef bint held = locked.held and locked.writer == <void*>PyThread_get_thread_ident()
     if not held:
-        lock(root)
+        lock(locked)
+        locked.held = locked is not root
     try:
-        simple = root.watched == 0 and root.origin is None and root.value.data != NULL
+        simple = is_direct(root)
         for i in range(1, count):
             simple &= (<Value>operands[i]).data != NULL
         if not simple:
             return write_slowly(root, primitive, operands, count, params)
         base = root.value
         operands[0] = <PyObject*>base
-        donate = references(operands[0]) == 2 + aliases * (operands[0] == operands[1]) or is_shared(base)
+        donate = is_only_owner(operands[0], 2 + aliases * (operands[0] == operands[1])) or is_shared(base)
         root.value = apply(primitive, operands, count, params, donate)
         return 0
     finally:
         if not held:
-            root.writer = NULL
+            locked.writer = NULL
 
 
 cdef int put_in_c_order(Cell root) except -1:
@@ -370,19 +400,27 @@ cpdef object share(Cell cell, str action):
     """An ndarray on the tensor's own memory, which the tensor then writes in place; a copy if that is elsewhere."""
     if cell is None:
         raise TypeError("share takes a tensor")
+    try:
+        return shared(cell, action)
+    except HiddenData as error:
+        # Only a mask or an argument of NumPy's own functions may have been meant as a choice.
+        sure = is_integer(root_of(cell).value.type) or action.endswith("into an ndarray")
+        raise error.advising(AS_NDARRAY, instead=sure) from None
+
+
+cdef object shared(Cell cell, str action):
     if root_of(cell).value.device or layout_of(root_of(cell).value) is not None:
         return export(plain(read(cell), action), cell.scalar)
     cdef Cell root = in_effect(root_of(cell))
-    cdef Value value = plain(read_root(root), action)
+    cdef Value value = None if is_linked(root) else plain(read_root(root), action)
     if cell.scalar or value is not root.value:
         value = plain(read(cell), action)
         return export(packed_copy(value, value.type), cell.scalar)
     lock(root)
     try:
         value = plain(root.value, action)
-        if not is_shared(value) and (
-            references(<PyObject*>value) > 2 or references(<PyObject*>value.storage) > 1
-            or not is_contiguous(value)
+        if not is_shared(value) and not (
+            is_only_owner(<PyObject*>value, 2) and has_private_memory(value, 1) and is_contiguous(value)
         ):
             value = root.value = packed_copy(value, value.type)
         return export(value if cell.root is None else cell.path.locate(value), not cell.readonly)
@@ -402,8 +440,8 @@ cdef bint in_c_strides(tuple shape, object strides) except -1:
     return True
 
 
-def linked(link not None, Cell parent not None, Value model not None, strides):
-    """A view of ``parent``, like ``model``, that reads ``link.read()`` and writes with ``link.write(value)``."""
+def linked(Link link not None, Cell parent not None, Value model not None, strides):
+    """A view of ``parent``, like ``model``, that reads and writes through ``link``."""
     cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type, model.device), False)
     cell.origin = Origin.__new__(Origin)
     cell.origin.link = link
@@ -444,11 +482,14 @@ cdef Cell owner_of(Cell cell):
 
 cdef tuple strides_along(Cell root, Path path):
     cdef Py_ssize_t strides[MAX_DIMS]
-    if root.origin is None or root.origin.strides is None:
-        return path.strides_from(NULL)
-    for i, stride in enumerate(root.origin.strides):
+    cdef bint c_ordered = root.origin is None or root.origin.strides is None
+    for i, stride in enumerate(() if c_ordered else root.origin.strides):
         strides[i] = stride
-    return path.strides_from(strides)
+    return spaced(root, path.strides_from(<Py_ssize_t*>NULL if c_ordered else strides))
+
+
+cdef tuple spaced(Cell root, tuple strides):
+    return tuple([2 * each for each in strides]) if root.origin is not None and root.origin.interleaved else strides
 
 
 def alias(Cell cell not None, kind):

@@ -2,14 +2,14 @@
 
 from libc.stdint cimport int64_t
 
-from eager._core cimport dispatch
 from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport thread_state
 from eager._core.layout cimport INT64, MAX_DIMS, axis_index, itemsize, parse_dims, type_of
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path
-from eager._core.value cimport LOOSE, Value, abstract, alias, allocate, from_number, in_host_memory
+from eager._core.shortcuts cimport is_plain_value, is_unobserved
+from eager._core.value cimport Value, abstract, alias, allocate, from_number
 
 
 cdef enum:
@@ -19,7 +19,7 @@ cdef enum:
 
 
 cdef inline bint is_common(object device) except -1:
-    return device is None and not dispatch.observers and not default_number() and thread_state().creator is None
+    return device is None and is_unobserved() and not default_number() and thread_state().creator is None
 
 
 cdef Cell made(Value value, object number):
@@ -43,7 +43,7 @@ def filled_like(x, number, dtype, device):
         return None
     cdef Cell root = root_of(<Cell>x)
     cdef Path path = path_of(<Cell>x)
-    if not in_host_memory(root.value) or root.for_ndarray or root.value.role == LOOSE:
+    if root.for_ndarray or not is_plain_value(root.value):
         return None
     return made(abstract(path.dims, path.ndim, root.value.type if dtype is None else type_of(dtype)), number)
 
@@ -69,12 +69,12 @@ def repeated(x, count, axis):
     """``repeat`` of a plain tensor by one count."""
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int i
-    if not isinstance(x, Cell) or type(count) is not int or not 0 <= count < 1 << 20 or dispatch.observers:
+    if not isinstance(x, Cell) or type(count) is not int or not 0 <= count < 1 << 20:
         return None
-    if not in_host_memory(root_of(<Cell>x).value):
+    if not is_plain_value(root_of(<Cell>x).value):
         return None
     cdef Value value = read(<Cell>x)
-    if not in_host_memory(value) or value.role == LOOSE or not 0 < value.ndim < MAX_DIMS or value.size >> 40:
+    if not is_plain_value(value) or not 0 < value.ndim < MAX_DIMS or value.size >> 40:
         return None
     cdef int last = value.ndim - 1 if axis is None else axis_index("repeat", axis, value.ndim)
     # The copies lie along a new axis after `last`, which the result merges with it.

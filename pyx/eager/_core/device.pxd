@@ -19,7 +19,7 @@ cdef inline char* device_address(Py_ssize_t buffer) noexcept nogil:
 cpdef object backend(int device)
 cpdef object device_numbered(int device)
 
-# The number of a device that a user names. None is this thread's default.
+# The number of a device that a user names. None is the default.
 cpdef int device_number(object device) except -1
 cpdef int default_number() except -1
 cpdef int wait_for(int device) except -1

@@ -2,13 +2,13 @@
 
 from eager._core cimport storage as storages
 from eager._core.layout cimport COMPLEX128, DTYPES, FLOAT64
+from eager._core.modes cimport Mode
 from eager._core.storage cimport SMALL, new_storage, rehearsal
 
 import os
-from threading import local
 
 cdef list backends = [None]
-cdef object threads = local()
+cdef Mode default = Mode("default_device")
 cdef object finder = None
 
 
@@ -71,11 +71,9 @@ def set_finder(function):
     finder = function
 
 
-def swap_default(int device):
-    """Make a device this thread's default, and return the one it replaces."""
-    old = default_number()
-    threads.default = device
-    return old
+def defaulting_to(int device):
+    """A ``with`` block in which new tensors are made on this device."""
+    return default.set(device)
 
 
 cpdef object backend(int device):
@@ -93,7 +91,7 @@ cpdef object device_numbered(int device):
 
 
 cpdef int default_number() except -1:
-    return getattr(threads, "default", 0) if several else 0
+    return (default.get() or 0) if several else 0
 
 
 cpdef int device_number(object device) except -1:

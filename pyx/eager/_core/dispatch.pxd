@@ -34,6 +34,11 @@ cdef class Pull:
     cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim)
 
 
+cdef class Refinement:
+    # What a differentiating trace knows of a primitive beyond the chain rule. It may replace the followed result.
+    cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result)
+
+
 cdef class Primitive:
     cdef readonly str name
     cdef readonly bint differentiable
@@ -42,6 +47,7 @@ cdef class Primitive:
     cdef public bint checks_data        # its kernel may raise, depending on the elements
     cdef public bint distributes        # its result may be sharded though its operands are not
     cdef bint keeps_result
+    cdef public Refinement refinement
     cdef readonly int linear            # it is linear in this many leading operands together; -1 for all
 
     # Validates, and returns an abstract value for the result, or a tuple of them.
@@ -77,6 +83,7 @@ cdef class Wrapper(Value):
     cdef readonly Trace trace
     cdef readonly Value inner
     cdef readonly Value extra           # the tape's node, or the tangent
+    cdef object lineage                 # how it came from a root; see roots.pyx
 
 
 cdef class Recorder:
@@ -101,22 +108,23 @@ cdef class Deferred(Value):
 @cython.final
 cdef class ThreadState:
     cdef dict overlay
-    cdef public list profiles
+    cdef public bint muted              # no profile sees its kernels
     cdef Recorder recorder
     cdef public list regions            # for each open `fuse`, whether it started the recorder
     cdef public list maps               # the running calls of vmap, outermost first
     cdef public int depth               # how many calls of transforms are running
-    cdef readonly object inspector      # sees the result of each kernel, or None
     cdef public object creator          # makes new tensors sharded, or None
 
 
 # The newest level. A cell made now is inside every trace up to it.
 cdef Py_ssize_t newest_level
 
-# How many profiles and recorders are open in any thread. While it is 0, shortcuts may bypass `apply`.
+# How many profiles, inspectors and recorders are open in any thread; `general_route` counts too. See shortcuts.pxd.
 cdef int observers
 
 cpdef ThreadState thread_state()
+cpdef object inspector()
+cpdef bint is_profiled() except -1
 cpdef Recorder recorder()
 cpdef Recorder swap_recorder(Recorder new)
 

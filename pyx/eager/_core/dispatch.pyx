@@ -3,13 +3,17 @@
 cimport cython
 from cpython.list cimport PyList_GET_SIZE
 
-from eager._core cimport device
-from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory, references
+from eager._core cimport device, modes
+from eager._core.modes cimport Mode
+from eager._core.ownership cimport is_only_owner
+from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory
 
 from threading import local
 from time import perf_counter
 
 cdef object threads = local()
+cdef Mode inspectors = Mode("inspector"), profiles = Mode("profile")
+cdef int general_routes = 0
 
 newest_level = 1    # which sharded values have
 
@@ -20,9 +24,16 @@ cdef class ThreadState:
 
     def __cinit__(self):
         self.overlay = {}
-        self.profiles = []
         self.regions = []
         self.maps = []
+
+    @property
+    def inspector(self):
+        return inspector()
+
+    @property
+    def profiles(self):
+        return [] if self.muted else profiles.get_all()
 
 
 cpdef ThreadState thread_state():
@@ -32,9 +43,19 @@ cpdef ThreadState thread_state():
     return <ThreadState>state
 
 
+cpdef object inspector():
+    """What sees the result of each kernel here, or None."""
+    return inspectors.get()
+
+
+cpdef bint is_profiled() except -1:
+    return profiles.innermost() is not None and not thread_state().muted
+
+
 cpdef Recorder recorder():
-    """What is recording this thread's operations, or None."""
-    return thread_state().recorder if observers else None
+    """What is recording this thread's operations, or None. An inspector suspends ``fuse``."""
+    cdef Recorder active = thread_state().recorder if observers else None
+    return None if inspectors.blocks and active is not None and not active.level and inspector() else active
 
 
 cpdef Recorder swap_recorder(Recorder new):
@@ -74,7 +95,7 @@ cdef int force(Value value) except -1:
 def is_sole(list values not None, Py_ssize_t index):
     """Whether the list holds the only reference to that item."""
     item = values[index]
-    return references(<PyObject*>item) == 2
+    return is_only_owner(<PyObject*>item, 2)
 
 
 def is_followed(Value value not None):
@@ -83,30 +104,46 @@ def is_followed(Value value not None):
     return value.level > 1 or (owner is not None and owner.tracing)
 
 
-def start_profile(listener):
-    """Call ``listener(name, device, seconds)`` after each kernel that this thread runs."""
-    global observers
-    state = thread_state()
-    state.profiles = [*state.profiles, listener]
-    observers += 1
-    return state
+@cython.final
+cdef class Observation:
+    # A `with` block that keeps every operation on the general route, where a mode's value can see it.
+    cdef Mode mode
+    cdef object value, setting
+
+    def __cinit__(self, Mode mode not None, value):
+        self.mode, self.value = mode, value
+
+    def __enter__(self):
+        global observers
+        if self.setting is not None:
+            raise RuntimeError("this block is already open")
+        self.setting = self.mode.set(self.value)
+        observers += 1
+
+    def __exit__(self, *_exception):
+        global observers
+        if self.setting is not None:
+            self.setting.close()
+            self.setting = None
+            observers -= 1
 
 
-def stop_profile(ThreadState state not None, listener):
-    global observers
-    remaining = list(state.profiles)
-    remaining.remove(listener)
-    state.profiles = remaining
-    observers -= 1
+def profiling(listener):
+    """A block in which ``listener(name, device, seconds)`` is called after each kernel."""
+    return Observation(profiles, listener)
 
 
-def swap_inspector(new):
-    """Make ``new``, which may be None, this thread's inspector, and return the one it replaces."""
-    global observers
-    cdef ThreadState state = thread_state()
-    old, state.inspector = state.inspector, new
-    observers += (new is not None) - (old is not None)
-    return old
+def inspecting(new):
+    """A block in which ``new`` is the inspector."""
+    return Observation(inspectors, new)
+
+
+def require_general_route(bint required):
+    """Begin, or end, a stretch in which no thread takes a shortcut or reuses memory."""
+    global observers, general_routes
+    observers += 1 if required else -1
+    general_routes += 1 if required else -1
+    modes.general_route = general_routes != 0
 
 
 def in_transform():
@@ -128,6 +165,11 @@ cdef class Pull:
         return False
 
     cdef Value summed_to(self, Value cotangent, const Py_ssize_t* dims, int ndim):
+        raise NotImplementedError
+
+
+cdef class Refinement:
+    cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
         raise NotImplementedError
 
 
@@ -274,8 +316,8 @@ cdef class Trace:
         # Ownership is counted here, before any Python frame holds a reference.
         cdef bint owns_inner = donate, owns_extra = donate
         if donate and (<Value>operands[0]).level == self.level:
-            owns_inner = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
-            owns_extra = references(<PyObject*>(<Wrapper>operands[0]).extra) == 1
+            owns_inner = is_only_owner(<PyObject*>(<Wrapper>operands[0]).inner, 1)
+            owns_extra = is_only_owner(<PyObject*>(<Wrapper>operands[0]).extra, 1)
         return self.interpret(primitive, as_list(operands, count), params, owns_inner, owns_extra)
 
 
@@ -350,13 +392,13 @@ cpdef Value plain(Value value, str action):
 
 cpdef int report(str name, int where, double seconds) except -1:
     """Tell this thread's profiles of a kernel that has run."""
-    for listener in thread_state().profiles:
+    for listener in profiles.get_all() if is_profiled() else ():
         listener(name, str(device.device_numbered(where)), seconds)
     return 0
 
 
 cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate):
-    if not observers or not primitive.launches or primitive.distributes or not thread_state().profiles:
+    if not observers or not primitive.launches or primitive.distributes or not is_profiled():
         return primitive.run(operands, count, params, donate)
     device.wait_for(device_of(operands, count))
     start = perf_counter()
@@ -393,8 +435,8 @@ cdef object apply_observed(Primitive primitive, PyObject** operands, int count, 
     for i in range(count):
         force(<Value>operands[i])
     result = run_observed(primitive, operands, count, params, donate)
-    if observers and primitive.launches and thread_state().inspector is not None:
-        thread_state().inspector.after(primitive, result)
+    if observers and primitive.launches and inspector() is not None:
+        inspector().after(primitive, result)
     return result
 
 
@@ -406,9 +448,12 @@ cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, o
     if (<Value>operands[top]).level == 0:
         return apply_observed(primitive, operands, count, params, donate)
     cdef Trace trace = (<Wrapper>operands[top]).trace
-    if trace.alive:
-        return trace.process(primitive, operands, count, params, donate)
-    return apply_list(primitive, [current(<Value>operands[i]) for i in range(count)], params, False)
+    if not trace.alive:
+        return apply_list(primitive, [current(<Value>operands[i]) for i in range(count)], params, False)
+    result = trace.process(primitive, operands, count, params, donate)
+    if primitive.refinement is None or donate or not trace.differentiates or (<Value>result).level != trace.level:
+        return result
+    return primitive.refinement.refine(primitive, operands, count, params, <Wrapper>result)
 
 
 cdef object apply_slowly(Primitive primitive, PyObject** operands, int count, object params, bint donate):

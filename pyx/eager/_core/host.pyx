@@ -2,12 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyTypeObject
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 
 from eager._core.layout cimport DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
 from eager._core.memory cimport packed_copy
-from eager._core.storage cimport Storage, foreign_storage, forget_snapshot
+from eager._core.storage cimport Storage, foreign_storage, forget_snapshot, unlink
 from eager._core.value cimport abstract, allocate, extent, in_host_memory
 
 import sys
@@ -30,8 +30,29 @@ cdef class Export:
     cdef Storage storage
 
     def __dealloc__(self):
+        cdef PyObject* storage = <PyObject*>self.storage
         if self.storage is not None:
             self.storage.sharers -= 1
+            # Memory that goes back and forth through another library's capsules makes a chain of these.
+            Py_INCREF(self.storage)
+            self.storage = None
+            unlink(&storage, 1)
+
+
+cdef object keeper_of(cnp.ndarray array):
+    # What keeps an ndarray's memory alive. If that leads back to a tensor, it leaves out the objects in between, so
+    # that no chain builds up as memory goes to NumPy and back.
+    cdef object base = array
+    while True:
+        if type(base) is Export:
+            earlier = (<Export>base).storage.owner
+            return earlier if isinstance(earlier, (cnp.ndarray, Export)) else base
+        if type(base) is memoryview:
+            base = base.obj
+        elif isinstance(base, cnp.ndarray) and not cnp.PyArray_CHKFLAGS(base, cnp.NPY_ARRAY_OWNDATA):
+            base = cnp.get_array_base(base)
+        else:
+            return array
 
 
 cdef int refuse_mask(object array) except -1:
@@ -72,7 +93,7 @@ cpdef Value borrow(object array):
         value.strides[i] = cnp.PyArray_STRIDE(source, i) // itemsize(value.type)
     value.data = <char*>cnp.PyArray_DATA(source)
     extent(value, &low, &high)
-    value.storage = foreign_storage(low, high - low, source)
+    value.storage = foreign_storage(low, high - low, keeper_of(source))
     value.offset = value.data - low
     return value
 

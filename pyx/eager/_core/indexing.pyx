@@ -6,16 +6,19 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from libc.string cimport memcmp, memcpy
 
-from eager._core cimport dispatch
-from eager._core.cell cimport check_writable, new_root, new_view, path_of, read, root_of, strides_along, write
+from eager._core.cell cimport (
+    Link, check_writable, new_root, new_view, path_of, read, read_along, read_through, root_of, strides_along, write,
+)
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport Primitive, apply_list, items
 from eager._core.keys cimport Key, clamped, integer_indices, parse, position_on, selection_params, slice_axis
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport copy_into, overlaps, retain, reusable
+from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
 from eager._core.sharded cimport layout_of
-from eager._core.value cimport LOOSE, abstract, allocate, in_host_memory, is_shared, references
+from eager._core.shortcuts cimport is_plain, is_plain_value
+from eager._core.value cimport abstract, allocate, in_host_memory, is_shared
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport cast, check_fits
@@ -31,10 +34,6 @@ cnp.import_array()
 cdef enum:
     BRIEF = 4096    # elements that a kernel gets through without releasing the GIL
 
-cdef inline bint is_plain(Cell root) noexcept:
-    # Its data is in host memory, and nothing follows, records or redirects it.
-    return in_host_memory(root.value) and not root.watched and root.origin is None and not dispatch.observers
-
 
 cdef Value whole_mask(Cell cell, Cell root, object key):
     # The key's value if it is a mask over every axis, and it and the tensor are plain. Otherwise None.
@@ -47,7 +46,7 @@ cdef Value whole_mask(Cell cell, Cell root, object key):
     elif not cnp.PyArray_CheckExact(key) or cnp.PyArray_TYPE(key) != cnp.NPY_BOOL:
         return None
     mask = operand(key)
-    if mask.ndim == 0 or mask.ndim != (root.value.ndim if cell is root else cell.path.ndim) or mask.role == LOOSE:
+    if not is_plain_value(mask) or not 0 < mask.ndim == (root.value.ndim if cell is root else cell.path.ndim):
         return None
     if memcmp(mask.dims, root.value.dims if cell is root else cell.path.dims, mask.ndim * sizeof(Py_ssize_t)):
         return None
@@ -92,7 +91,7 @@ cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value so
 
 
 @cython.final
-cdef class Pick:
+cdef class Pick(Link):
     """The link behind ``A[j]`` where a transform hides the number in ``j``: a view all the same."""
 
     cdef Cell root
@@ -105,7 +104,7 @@ cdef class Pick:
     def read(self):
         if self.key is None:
             raise TypeError("this link leads nowhere")
-        return apply_list(GATHER, [read(self.root), *self.key.arrays], (self.key.path, 0), False)
+        return read_through(self.root, GATHER, self.key.arrays, (self.key.path, 0))
 
     def write(self, Value value not None):
         self.read()
@@ -164,8 +163,8 @@ cdef Value element_at(const char* address, int type):
     # The last element that was read has usually been used up by now, and its memory can serve again.
     global last_element
     if (
-        last_element is None or last_element.type != type or references(<PyObject*>last_element) != 1
-        or references(<PyObject*>last_element.storage) != 1
+        last_element is None or last_element.type != type or not is_only_owner(<PyObject*>last_element, 1)
+        or not has_private_memory(last_element, 1)
     ):
         fresh = abstract(NULL, 0, type)
         allocate(fresh)
@@ -217,7 +216,7 @@ cdef object get_item(Cell cell, object key):
     if type(key) is int and not cell.scalar:
         if cell is root and root.value.ndim == 1:
             path = element_path(root.value.dims[0], position_on(key, root.value.dims[0], 0))
-            return new_root(retain(view(read(root), path)), True)
+            return new_root(retain(read_along(root, path)), True)
         base = path_of(cell)
         if base.ndim > 1:
             return new_view(cell, row_path(base, position_on(key, base.dims[0], 0)))
@@ -226,13 +225,13 @@ cdef object get_item(Cell cell, object key):
         return new_root(selected(read(cell), value), False)
     cdef Key parsed = parse(path_of(cell), key)
     if parsed.element:
-        return new_root(retain(view(read(root), parsed.path)), True)
+        return new_root(retain(read_along(root, parsed.path)), True)
     if parsed.arrays is None:
         return view_of(cell, parsed.path)
     cdef list indices = integer_indices(parsed, root)
     cdef tuple params = selection_params(parsed, indices)
     cdef int rank = params[1]
-    value = apply_list(GATHER, [read(root), *indices], params, False)
+    value = read_through(root, GATHER, indices, params)
     if parsed.picks and (value.ndim or parsed.ellipsis):
         parsed.arrays = [retain(index) for index in indices]
         return linked(Pick(root, parsed), cell, value, strides_along(root, parsed.path)[parsed.covered:])
@@ -247,7 +246,7 @@ cdef Value source_for(Cell root, object data):
 
 
 cdef inline bint is_alone(Cell root) noexcept:
-    return root.writer == NULL and (references(<PyObject*>root.value) == 1 or is_shared(root.value))
+    return root.writer == NULL and (is_only_owner(<PyObject*>root.value, 1) or is_shared(root.value))
 
 
 cdef bint store_directly(Cell root, Path path, Value source) except -1:
@@ -296,7 +295,7 @@ cdef bint blend(Cell root, Key key, Value source) except -1:
         dims[i] = mask.dims[i] if i < mask.ndim else 1
     source = apply_list(
         operators["where"].primitive,
-        [reshape(mask, dims, key.path.ndim), cast(source, root.value.type), view(read(root), key.path)], None, False,
+        [reshape(mask, dims, key.path.ndim), cast(source, root.value.type), read_along(root, key.path)], None, False,
     )
     store(root, key.path, source)
     return True

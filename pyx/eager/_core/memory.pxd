@@ -20,5 +20,8 @@ cdef bint reusable(Value value) except -1
 # Everything that stores a value for later goes through this.
 cpdef Value retain(Value value)
 
+# The same for a tape, which may save one slice over and over.
+cpdef Value retain_for_tape(Value value)
+
 # The same value with its innermost data in C order.
 cdef Value in_c_order(Value value)

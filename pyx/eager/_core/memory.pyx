@@ -7,13 +7,15 @@ from eager._core cimport storage
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
+from eager._core.ownership cimport has_private_memory
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.loops cimport cast_loop, copy_tile
 from eager._core.sharded cimport Pieces
+from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
 from eager._core.value cimport (
     STRONG, UNMARKED, abstract, alias, allocate, allocate_ordered, extent, in_host_memory, is_broadcast, is_contiguous,
-    references, step_along, stride_order,
+    step_along, stride_order,
 )
 
 cdef enum:
@@ -37,7 +39,7 @@ cdef inline bint is_tiny_copy(Value target, Value source) noexcept:
     # One for which laying out a sweep would cost more than the copy. A rehearsal has to see every launch.
     return (
         0 < target.size <= TINY and target.ndim <= 2 and target.type == source.type and not storage.rehearsals
-        and in_host_memory(target) and in_host_memory(source)
+        and in_host_memory(target) and in_host_memory(source) and shortcuts_allowed()
     )
 
 
@@ -212,32 +214,47 @@ cdef Value snapshot(Value value):
 cdef bint reusable(Value value) except -1:
     if value.storage.sharers:
         return True
-    if references(<PyObject*>value.storage) != 1 or is_broadcast(value):
+    if not has_private_memory(value, 1):
         return False
+    value.storage.compacted = 0
     forget_snapshot(value.storage)
     return True
 
 
 cpdef Value retain(Value value):
     """``value``, on memory that nothing else can change and that is no larger than it needs."""
+    return retained(value, False)
+
+
+cpdef Value retain_for_tape(Value value):
+    """``retain``, which pins a larger buffer once copies of its slices have cost as much as a copy of it would."""
+    return retained(value, True)
+
+
+cdef Value retained(Value value, bint may_pin):
     if value is None:
         raise TypeError("retain takes a value")
     if type(value) is Pieces:
-        (<Pieces>value).values[:] = [retain(piece) for piece in (<Pieces>value).values]
+        (<Pieces>value).values[:] = [retained(piece, may_pin) for piece in (<Pieces>value).values]
         return value
     if value.level:
         # Wrappers never hold shared memory, and an equal inner value is no observable change.
-        (<Wrapper>value).inner = retain((<Wrapper>value).inner)
+        (<Wrapper>value).inner = retained((<Wrapper>value).inner, may_pin)
         if (<Wrapper>value).extra is not None:
-            (<Wrapper>value).extra = retain((<Wrapper>value).extra)
+            (<Wrapper>value).extra = retained((<Wrapper>value).extra, may_pin)
         return value
     if value.data == NULL:
         return value
     if value.storage.sharers:
         return snapshot(value)
-    if value.storage.nbytes > TRIFLE and value.size * itemsize(value.type) <= value.storage.nbytes // 2:
-        return duplicate(value)
-    return value
+    cdef Py_ssize_t nbytes = value.size * itemsize(value.type)
+    if value.storage.nbytes <= TRIFLE or nbytes > value.storage.nbytes // 2:
+        return value
+    if may_pin and nbytes > TRIFLE:
+        if value.storage.compacted >= value.storage.nbytes:
+            return value
+        value.storage.compacted += nbytes
+    return duplicate(value)
 
 
 cdef Value in_c_order(Value value):

@@ -1,15 +1,17 @@
 """The real and imaginary parts of a complex tensor, as views."""
 
 cimport cython
+from cpython.object cimport PyObject
 
-from eager._core.cell cimport Cell, Origin, new_root, path_of, read, root_of, strides_along
+from eager._core.cell cimport Cell, Link, Origin, new_root, new_view, read, read_along, read_through, root_of, write
 from eager._core.convert cimport as_tensor, hold
-from eager._core.dispatch cimport Primitive, apply1, apply2
+from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list, items
 from eager._core.indexing cimport store
-from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, as_tuple, is_complex
-from eager._core.path cimport Path
-from eager._core.value cimport Value, abstract
-from eager._kernels.assign cimport zeros_like
+from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex
+from eager._core.path cimport Path, whole
+from eager._core.value cimport Value, abstract, from_number
+from eager._kernels.assign cimport VIEW, zeros_like
+from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport cast
 
 from eager._core.traits import spec_of
@@ -20,51 +22,69 @@ cdef inline int part_type(int type) noexcept:
     return FLOAT32 if type == COMPLEX64 else FLOAT64
 
 
-cdef Value part_of(Cell whole, bint imaginary):
-    cdef Value value = read(whole)
+cdef Value part_of(Value value, bint imaginary):
     if imaginary:
         return apply1(<Primitive?>operators["imag"].primitive, value, None)
     return cast(value, part_type(value.type))
 
 
 @cython.final
-cdef class Part:
-    """The link behind such a view."""
+cdef class Part(Link):
+    """The link behind one part of a whole root. It reads and writes only the elements that are asked for."""
 
-    cdef Cell whole
+    cdef Cell root
     cdef bint imaginary
 
-    def __cinit__(self, Cell whole not None, bint imaginary):
-        self.whole, self.imaginary = whole, imaginary
+    def __cinit__(self, Cell root not None, bint imaginary):
+        self.root, self.imaginary = root, imaginary
 
     def read(self):
-        return part_of(self.whole, self.imaginary)
+        return part_of(read(self.root), self.imaginary)
 
-    def write(self, Value value not None):
-        other = part_of(self.whole, not self.imaginary)
-        real, imaginary = (other, value) if self.imaginary else (value, other)
-        joined = apply2(<Primitive?>operators["complex"].primitive, real, imaginary, None, False)
-        store(root_of(self.whole), path_of(self.whole), joined)
+    cdef Value selected(self, Primitive primitive, list others, object params):
+        if primitive is VIEW:
+            return read_along(self.root, <Path?>params)
+        return read_through(self.root, primitive, others, params)
+
+    cdef Value select(self, Primitive primitive, list others, object params):
+        return part_of(self.selected(primitive, others, params), self.imaginary)
+
+    cdef Value joined(self, Value own, Value other):
+        own = cast(own, part_type(self.root.value.type))
+        real, imaginary = (other, own) if self.imaginary else (own, other)
+        return apply2(<Primitive?>operators["complex"].primitive, real, imaginary, None, False)
+
+    cdef int update(self, Primitive primitive, list others, object params) except -1:
+        cdef PyObject* operands[MAX_DIMS + 2]
+        cdef Value before, after
+        if primitive is not SCATTER and primitive is not SCATTER_ADD:
+            before = self.selected(VIEW, [], params)
+            path = whole(before.dims, before.ndim)
+            after = apply_list(primitive, [part_of(before, self.imaginary), *others], path, True)
+            after = self.joined(after, part_of(before, not self.imaginary))
+            before = None   # or the write would have to copy the root
+            return store(self.root, <Path>params, after)
+        primitive.result_spec([self.root.value, *others], params)
+        if primitive is SCATTER:
+            after = self.joined(others[0], part_of(self.selected(GATHER, others[1:], params), not self.imaginary))
+        else:
+            after = self.joined(others[0], from_number(-0.0))
+        others[0] = after
+        for i in range(len(others)):
+            operands[i + 1] = items(others)[i]
+        return write(self.root, primitive, operands, len(others) + 1, params, 0)
 
 
-cdef Cell part(Cell whole, bint imaginary):
-    cdef Cell root = root_of(whole), cell
-    cdef Py_ssize_t strides[MAX_DIMS]
-    cdef Py_ssize_t stride = 2
-    cdef int i
-    if whole.scalar:
-        return new_root(part_of(whole, imaginary), True)
-    cdef Path path = path_of(whole)
-    cell = new_root(abstract(path.dims, path.ndim, part_type(root.value.type), root.value.device), False)
+cdef Cell part(Cell tensor, bint imaginary):
+    cdef Cell root = root_of(tensor), cell
+    if tensor.scalar:
+        return new_root(part_of(read(tensor), imaginary), True)
+    cell = new_root(abstract(root.value.dims, root.value.ndim, part_type(root.value.type), root.value.device), False)
     cell.origin = Origin.__new__(Origin)
-    cell.origin.link, cell.origin.parent, cell.readonly = Part.__new__(Part, whole, imaginary), whole, whole.readonly
-    if path.size > 1 and whole is root and root.origin is None:
-        for i in range(path.ndim - 1, -1, -1):
-            strides[i], stride = stride, stride * path.dims[i]
-        cell.origin.strides = as_tuple(strides, path.ndim)
-    elif path.size > 1:
-        cell.origin.strides = tuple([2 * each for each in strides_along(root, path)])
-    return cell
+    cell.origin.link, cell.origin.parent = Part.__new__(Part, root, imaginary), root
+    cell.origin.strides, cell.origin.interleaved = None if root.origin is None else root.origin.strides, True
+    cell.readonly = tensor.readonly
+    return cell if tensor is root else new_view(cell, tensor.path)
 
 
 @cython.binding(True)

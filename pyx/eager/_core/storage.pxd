@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 
 
 @cython.final
@@ -10,6 +11,7 @@ cdef class Storage:
     cdef object owner           # keeps the memory alive, unless that is `payload`
     cdef Py_ssize_t sharers     # who can change the bytes unseen: live exports, or the foreign owner
     cdef Py_ssize_t serial      # nonzero if it was made in a rehearsal, and so holds no data
+    cdef Py_ssize_t compacted   # the bytes that tapes have copied out of it since it was last written
     cdef double payload[8]
 
 
@@ -30,3 +32,6 @@ cdef Storage foreign_storage(char* data, Py_ssize_t nbytes, object owner)
 cdef Storage last_snapshot(object key)
 cdef int remember_snapshot(Storage storage, object key) except -1
 cdef int forget_snapshot(Storage storage) except -1
+
+# Releases these references and sets them to NULL. However long a chain dies with them, it takes no C stack.
+cdef void unlink(PyObject** links, int count) noexcept

@@ -2,11 +2,14 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Realloc
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memmove, memset
 
 from eager._core.slabs cimport use_slabs
+from eager._core.value cimport references
 
 
 cdef extern from "platform.h":
@@ -54,6 +57,45 @@ cdef dict snapshots = {}
 
 # Functions that free tensors which no one can reach, called before an allocation is given up.
 reclaimers = []
+
+# References that dying objects have let go of. Draining them in a loop keeps a long chain off the C stack.
+cdef PyObject** doomed = NULL
+cdef Py_ssize_t doomed_count = 0
+cdef Py_ssize_t doomed_capacity = 0
+cdef bint draining = False
+
+
+cdef void let_go(PyObject* link) noexcept:
+    global doomed, doomed_count, doomed_capacity
+    cdef PyObject** grown
+    if link == NULL or references(link) > 1:
+        Py_XDECREF(link)
+        return
+    if doomed_count == doomed_capacity:
+        grown = <PyObject**>PyMem_Realloc(doomed, (2 * doomed_capacity + 64) * sizeof(PyObject*))
+        if grown == NULL:
+            Py_XDECREF(link)
+            return
+        doomed = grown
+        doomed_capacity = 2 * doomed_capacity + 64
+    doomed[doomed_count] = link
+    doomed_count += 1
+
+
+cdef void unlink(PyObject** links, int count) noexcept:
+    global doomed_count, draining
+    cdef PyObject* link
+    cdef int i
+    for i in range(count):
+        link = links[i]
+        links[i] = NULL
+        let_go(link)
+    if not draining:
+        draining = True
+        while doomed_count:
+            doomed_count -= 1
+            Py_XDECREF(doomed[doomed_count])
+        draining = False
 
 
 cdef void* take_cached(int index) noexcept:

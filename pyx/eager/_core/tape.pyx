@@ -2,20 +2,22 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
 from eager._core cimport dispatch, sharded
 from eager._core.dispatch cimport (
-    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, thread_state, wrap,
+    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, thread_state, wrap,
 )
 from eager._core.layout cimport is_inexact
-from eager._core.memory cimport retain
+from eager._core.memory cimport retain_for_tape
+from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport whole as whole_path
 from eager._core.sharded cimport conformed, layout_of
-from eager._core.value cimport Value, abstract, describe_as, references, same_shape
+from eager._core.storage cimport unlink
+from eager._core.value cimport Value, abstract, describe_as, same_shape
 from eager._kernels.assign cimport accumulator, broadcast, reshape, zeros_like
 from eager._kernels.pointwise cimport add
 from eager._kernels.reduce cimport sum_over
@@ -24,45 +26,6 @@ from eager._kernels.transfer cimport placed
 cdef struct Slot:
     PyObject* node
     PyObject* cotangent
-
-# References that dying nodes have let go of. Draining them in a loop keeps a long chain off the C stack.
-cdef PyObject** doomed = NULL
-cdef Py_ssize_t doomed_count = 0
-cdef Py_ssize_t doomed_capacity = 0
-cdef bint draining = False
-
-
-cdef void let_go(PyObject* link) noexcept:
-    global doomed, doomed_count, doomed_capacity
-    cdef PyObject** grown
-    if link == NULL or references(link) > 1:
-        Py_XDECREF(link)
-        return
-    if doomed_count == doomed_capacity:
-        grown = <PyObject**>PyMem_Realloc(doomed, (2 * doomed_capacity + 64) * sizeof(PyObject*))
-        if grown == NULL:
-            Py_XDECREF(link)
-            return
-        doomed = grown
-        doomed_capacity = 2 * doomed_capacity + 64
-    doomed[doomed_count] = link
-    doomed_count += 1
-
-
-cdef void unlink(PyObject** links, int count) noexcept:
-    global doomed_count, draining
-    cdef PyObject* link
-    cdef int i
-    for i in range(count):
-        link = links[i]
-        links[i] = NULL
-        let_go(link)
-    if not draining:
-        draining = True
-        while doomed_count:
-            doomed_count -= 1
-            Py_XDECREF(doomed[doomed_count])
-        draining = False
 
 
 @cython.final
@@ -130,7 +93,7 @@ cdef class Tape(Trace):
 
     cdef Py_ssize_t length
     cdef PyObject* latest
-    cdef public object diversion    # unless None, it is called in place of recording an operation
+    cdef public object diversion    # unless None, the tape's own thread calls it in place of recording an operation
     cdef dict lines                 # where each node was made, while a thread has an inspector
 
     def __init__(self):
@@ -159,9 +122,9 @@ cdef class Tape(Trace):
         if self.latest != NULL:
             (<Node>self.latest).listed_at = &node.earlier
         self.latest = <PyObject*>node
-        if dispatch.observers and thread_state().inspector is not None:
+        if dispatch.observers and inspector() is not None:
             self.lines = self.lines or {}
-            self.lines[node.number] = thread_state().inspector.line()
+            self.lines[node.number] = inspector().line()
         return wrap(self, value, node, 0)
 
     def watch(self, Value value not None):
@@ -170,8 +133,8 @@ cdef class Tape(Trace):
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         if donate and (<Value>operands[0]).level == self.level:
-            donate = references(<PyObject*>(<Wrapper>operands[0]).inner) == 1
-        if primitive.differentiable and self.diversion is not None:
+            donate = is_only_owner(<PyObject*>(<Wrapper>operands[0]).inner, 1)
+        if primitive.differentiable and self.diversion is not None and self.state is thread_state():
             return self.diversion(primitive, as_list(operands, count), params, donate)
         if primitive.differentiable and not primitive.reversible:
             return self.follow_decomposition(primitive, as_list(operands, count), params)
@@ -194,7 +157,7 @@ cdef class Tape(Trace):
         for i in range(count):
             need = primitive.saves(i, active)
             if need == DATA:
-                relink(saved + i, retain(<Value>saved[i]))
+                relink(saved + i, retain_for_tape(<Value>saved[i]))
             elif node.links[i] != NULL:
                 relink(saved + i, <object>node.links[i])
             elif need == SHAPE:
@@ -252,6 +215,12 @@ cdef class Tape(Trace):
         cdef Node own = <Node?>(<Wrapper>value).extra if self.owns(value) else None
         if own is not None and own.primitive is None and own.count == 1 and own.links[0] == <PyObject*>node:
             return own.params[0]
+
+    def is_newer(self, Node node not None, value):
+        """Whether the value was recorded after a node, and is no part of it."""
+        if not self.owns(value) or self.index_in(node, value) is not None:
+            return False
+        return (<Node?>(<Wrapper>value).extra).number > node.number
 
     def backward(self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume):
         """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used."""
@@ -328,8 +297,8 @@ cdef class Sweep(Pull):
                 self.count = node.count
                 self.result = node.result
                 self.params = node.params
-                if dispatch.observers and thread_state().inspector is not None:
-                    with thread_state().inspector.pulling(node.primitive, self.lines and self.lines.get(number)):
+                if dispatch.observers and inspector() is not None:
+                    with inspector().pulling(node.primitive, self.lines and self.lines.get(number)):
                         node.primitive.pull(self, cotangent)
                 else:
                     node.primitive.pull(self, cotangent)
@@ -351,7 +320,7 @@ cdef class Sweep(Pull):
         if slot.cotangent == NULL:
             relink(&slot.cotangent, cotangent)
         else:
-            owned = references(slot.cotangent) == 1
+            owned = is_only_owner(slot.cotangent, 1)
             if layout_of(<Value>slot.cotangent) is None and layout_of(cotangent) is None:
                 relink(&slot.cotangent, add(<Value>slot.cotangent, cotangent, owned))
             else:   # this form leaves a sum over ranks pending

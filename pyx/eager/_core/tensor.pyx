@@ -7,7 +7,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.stdint cimport int64_t
 
-from eager._core cimport dispatch, storage
+from eager._core cimport storage
 from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
@@ -15,8 +15,9 @@ from eager._core.dispatch cimport apply1, concrete, items, plain
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.indexing cimport get_item, set_item
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, is_inexact, is_integer, itemsize, public_shape
+from eager._core.shortcuts cimport is_plain_value
 from eager._core.traits cimport layout_in
-from eager._core.value cimport HUGE, LOOSE, Value, abstract, allocate, in_host_memory, item_at
+from eager._core.value cimport HUGE, Value, abstract, allocate, in_host_memory, item_at
 from eager._core.views cimport permute, ravel, reshape, swap
 from eager._kernels.matmul cimport matmul
 from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
@@ -24,6 +25,7 @@ from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
 import numpy as np
 
 from eager._core.functions import assign_with
+from eager._core.hidden import AS_INDEX, HiddenData
 from eager._core.value import operators
 
 
@@ -75,13 +77,13 @@ cdef object unary(int which, Cell x):
 
 
 cdef inline bint is_number(Value value) noexcept:
-    return value.ndim == 0 and in_host_memory(value) and value.role != LOOSE and value.type in (FLOAT64, INT64)
+    return value.ndim == 0 and is_plain_value(value) and value.type in (FLOAT64, INT64)
 
 
 cdef inline bint are_doubles(Value first, Value second) noexcept:
     # Whether these are two numbers that meet as strong doubles, with nothing watching. Then C's operators will do.
     return (
-        is_number(first) and is_number(second) and not (dispatch.observers or storage.rehearsals)
+        is_number(first) and is_number(second) and not storage.rehearsals
         and ((first.type == FLOAT64 and not first.weak) or (second.type == FLOAT64 and not second.weak))
         and first.weak != HUGE and second.weak != HUGE
     )
@@ -161,7 +163,7 @@ cdef object item_in(Value value, tuple index):
     # None unless the value is dense and the index is plainly one of its elements.
     cdef Py_ssize_t offset = 0, position = 0, axis
     cdef bint flat = len(index) == 1
-    if not in_host_memory(value) or not (flat or len(index) == value.ndim):
+    if not is_plain_value(value) or not (flat or len(index) == value.ndim):
         return None
     for axis in range(len(index)):
         if type(index[axis]) is not int or not 0 <= index[axis] < (value.size if flat else value.dims[axis]):
@@ -173,7 +175,7 @@ cdef object item_in(Value value, tuple index):
     return item_at(value.data + offset * itemsize(value.type), value.type)
 
 
-@cython.no_gc
+@cython.no_gc_clear
 @cython.embedsignature(False)
 cdef class Tensor(Cell):
     """Tensor(data, dtype=None, *, device=None)
@@ -315,7 +317,10 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
     def __index__(self):
         if not is_integer(root_of(self).value.type) or self.ndim:
             raise TypeError(f"only a 0-d integer tensor is an index, not {self.dtype} of shape {self.shape}")
-        return only_element(concrete(read(self)), "an index")
+        try:
+            return only_element(concrete(read(self)), "an index")
+        except HiddenData as error:
+            raise error.advising(AS_INDEX) from None
 
     @cython.embedsignature(False)   # Cython writes no signature that has a star
     def item(self, *index):

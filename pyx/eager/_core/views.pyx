@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint64_t
 
-from eager._core.cell cimport Cell, new_root, path_of, put_in_c_order, read, root_of
+from eager._core.cell cimport Cell, Link, new_root, path_of, put_in_c_order, read, root_of, spaced
 from eager._core.convert cimport as_tensor
 from eager._core.indexing cimport store, view_of
 from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, axis_index, check_rank, checked_size, parse_dims
@@ -166,7 +166,7 @@ cdef int infer_dims(Path path, object shape, Py_ssize_t* dims) except -1:
     return ndim
 
 
-class Reshaped:
+class Reshaped(Link):
     """The link behind a reshape that merges axes of a root which NumPy would not have in C order."""
 
     def __init__(self, base, shape):
@@ -225,7 +225,7 @@ cpdef object reshape(x, shape, copy):
     if aliases and not copy:
         if theirs is not None and (path is None or path.flat):
             link = Reshaped(cell, as_tuple(dims, ndim))
-            return linked(link, cell, link.read(), as_tuple(theirs.step, ndim))
+            return linked(link, cell, link.read(), spaced(root, as_tuple(theirs.step, ndim)))
         if path.flat and not in_order(root.value):
             put_in_c_order(root)
         return view_of(cell, path)

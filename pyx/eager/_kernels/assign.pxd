@@ -21,3 +21,10 @@ cpdef Value zeros_like(Value model)
 
 # Where a kernel writes `result`, which starts out as `base`: in `base` itself if that was donated.
 cdef Value writable(Value base, Value result, Path path, bint donate, bint overwritten)
+
+# For reverse rules. Orders a result's `lead` leading axes: first those that an operand with `own` leading axes spans,
+# whose number it returns, and then those along which that operand was broadcast.
+cdef int own_axes_first(Value operand, int own, Value result, int lead, int* order) noexcept
+
+# `value` with unit axes in front to make `ndim`, and its first `lead` axes in that order.
+cdef Value led_by(Value value, int ndim, const int* order, int lead)

@@ -6,11 +6,12 @@ from cpython.object cimport PyObject
 from eager._core.dispatch cimport Pull, apply1, apply2, expect
 from eager._core.layout cimport DTYPES, MAX_DIMS, UINT8, is_complex, is_inexact, itemsize, merge_dims, parse_dims
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, retain, reusable
+from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport whole
 from eager._core.program cimport sweep
 from eager._core.sharded cimport layout_of
 from eager._core.storage cimport new_storage
-from eager._core.value cimport abstract, allocate, device_of, is_shared, references, same_shape
+from eager._core.value cimport abstract, allocate, device_of, is_shared, same_shape
 from eager._kernels.pointwise cimport Signature, check_fits, signature_of
 from eager._kernels.transfer cimport placed
 
@@ -69,7 +70,7 @@ cdef class View(Primitive):
                 return step.give(0, view(part, back))
         total = step.take(0)
         first &= layout_of(total) is None and layout_of(part) is None   # only the accumulator leaves a sum pending
-        total = apply2(UPDATE if first else accumulator(), total, part, path, references(<PyObject*>total) == 1)
+        total = apply2(UPDATE if first else accumulator(), total, part, path, is_only_owner(<PyObject*>total, 1))
         return step.give(0, total)
 
 
@@ -125,15 +126,12 @@ cdef class Update(Primitive):
 
     cdef int pull(self, Pull step, object cotangent) except -1:
         cdef Path path = <Path>step.params
-        cdef Value rest
+        cdef bint owned
         if step.wants(1):
             step.give(1, retain(view(<Value>cotangent, path)))
         if step.wants(0) and not path.is_whole():
-            rest = apply2(
-                UPDATE, <Value>cotangent, zero((<Value>cotangent).type), path,
-                references(<PyObject*>cotangent) == 1,
-            )
-            step.give(0, rest)
+            owned = is_only_owner(<PyObject*>cotangent, 1)
+            step.give(0, apply2(UPDATE, <Value>cotangent, zero((<Value>cotangent).type), path, owned))
         return 0
 
 
@@ -305,6 +303,28 @@ cdef Value broadcast(Value value, const Py_ssize_t* dims, int ndim):
 
 cdef Value reshape(Value value, const Py_ssize_t* dims, int ndim):
     return view(value, whole(value.dims, value.ndim).reshaped(dims, ndim))
+
+
+cdef int own_axes_first(Value operand, int own, Value result, int lead, int* order) noexcept:
+    cdef int kept = 0, placed = 0, first = lead - own, i
+    cdef bint spans
+    for spans in (True, False):
+        kept = placed
+        for i in range(lead):
+            if (i >= first and operand.dims[i - first] == result.dims[i]) == spans:
+                order[placed] = i
+                placed += 1
+    return kept
+
+
+cdef Value led_by(Value value, int ndim, const int* order, int lead):
+    cdef Py_ssize_t dims[MAX_DIMS]
+    cdef int axes[MAX_DIMS]
+    cdef int missing = ndim - value.ndim, i
+    for i in range(ndim):
+        dims[i] = 1 if i < missing else value.dims[i - missing]
+        axes[i] = order[i] if i < lead else i
+    return view(value, whole(value.dims, value.ndim).stretched(dims, ndim).permuted(axes))
 
 
 cdef Value zero(int type):

@@ -117,13 +117,11 @@ cdef int draw_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
 cdef bint take_keys(Cell state, uint64_t* keys, int count) noexcept:
     # No one else can see the state's memory, and the GIL is held, so it is counted up where it lies.
     cdef int i
-    if state.root is not None or state.origin is not None or state.watched or state.writer != NULL:
+    if state.root is not None or not is_plain(state) or state.writer != NULL:
         return False
-    if not in_host_memory(state.value) or state.value.type != UINT64 or state.value.size != 2:
+    if state.value.type != UINT64 or state.value.size != 2 or not is_contiguous(state.value):
         return False
-    if references(<PyObject*>state.value) > 1 or references(<PyObject*>state.value.storage) > 1:
-        return False
-    if state.value.storage.sharers or not is_contiguous(state.value):
+    if not (is_only_owner(<PyObject*>state.value, 1) and has_private_memory(state.value, 1)):
         return False
     cdef uint64_t* words = <uint64_t*>state.value.data
     for i in range(count):
@@ -143,7 +141,7 @@ cdef inline bint is_real(object number) except -1:
 cdef Cell drawn(Whole* whole, Cell state, object size, object device):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef ThreadState modes = thread_state()
-    if device is not None or dispatch.observers or modes.maps or modes.creator is not None or default_number():
+    if device is not None or not is_unobserved() or modes.maps or modes.creator is not None or default_number():
         return None
     if size is not None:
         for length in size if isinstance(size, tuple) else (size,):

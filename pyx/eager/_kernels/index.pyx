@@ -9,7 +9,6 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memchr
 
-from eager._core cimport dispatch
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, recorder
 from eager._core.host cimport peek
@@ -17,13 +16,15 @@ from eager._core.launch cimport launch
 from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, magnitude, merge_dims
 from eager._core.loops cimport InnerLoop, cloned_void, ufunc_loop
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
+from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunks_for, out_of_memory
+from eager._core.shortcuts cimport is_plain_value
 from eager._core.value cimport (
-    Value, abstract, allocate, allocate_ordered, device_of, in_host_memory, is_contiguous, is_shared, references,
-    step_along, stride_order,
+    Value, abstract, allocate, allocate_ordered, device_of, in_host_memory, is_contiguous, is_shared, step_along,
+    stride_order,
 )
-from eager._kernels.assign cimport reshape, writable, zero
+from eager._kernels.assign cimport led_by, own_axes_first, reshape, writable, zero
 from eager._kernels.moves cimport ADD, READ, WRITE, Axis, Move, move_all
 from eager._kernels.pointwise cimport check_fits
 
@@ -276,12 +277,26 @@ cdef class Gather(Primitive):
         return selection.shape
 
     cdef int pull(self, Pull step, object cotangent) except -1:
-        cdef Value total = step.take(0)
-        cdef bint owned = references(<PyObject*>total) == 1
-        total = apply_list(
-            SCATTER_ADD, [total, cotangent, *as_list(step.operands + 1, step.count - 1)], step.params, owned
-        )
-        return step.give(0, total)
+        # The sum so far has the base's shape, and must not be broadcast. So the leading axes along which only the
+        # indices vary, as under a vmap that shares the base, become axes of the indices.
+        cdef Value base = <Value>step.operands[0], total = step.take(0)
+        cdef Path path = step.params[0]
+        cdef int rank = step.params[1], lead = (<Value>cotangent).ndim - rank - path.ndim + step.count - 1
+        cdef list sources = [cotangent, *as_list(step.operands + 1, step.count - 1)]
+        cdef Py_ssize_t dims[MAX_DIMS]
+        cdef int order[MAX_DIMS]
+        cdef int kept = own_axes_first(base, base.ndim - path.rank, <Value>cotangent, lead, order), i
+        cdef bint regrouped = kept != base.ndim - path.rank
+        if regrouped:
+            for i in range(kept + path.rank):
+                dims[i] = (<Value>cotangent).dims[order[i]] if i < kept else path.source[i - kept]
+            total = reshape(total, dims, kept + path.rank)
+            for i in range(len(sources)):
+                sources[i] = led_by(sources[i], lead + rank if i else (<Value>cotangent).ndim, order, lead)
+        params = step.params if kept == lead else (path, rank + lead - kept)
+        cdef bint owned = is_only_owner(<PyObject*>total, 1)
+        total = apply_list(SCATTER_ADD, [total, *sources], params, owned)
+        return step.give(0, reshape(total, base.dims, base.ndim) if regrouped else total)
 
 
 @cython.final
@@ -341,13 +356,13 @@ cdef class Scatter(Primitive):
         if step.wants(0) and self.mode == ADD:
             step.give(0, <Value>cotangent)
         elif step.wants(0):
-            owned = references(<PyObject*>cotangent) == 1
+            owned = is_only_owner(<PyObject*>cotangent, 1)
             step.give(0, apply_list(self, [cotangent, zero((<Value>cotangent).type), *indices], step.params, owned))
         return 0
 
 
 cdef bint surely_all(Value flags) noexcept:
-    return in_host_memory(flags) and not dispatch.observers and memchr(flags.data, 0, flags.size) == NULL
+    return is_plain_value(flags) and memchr(flags.data, 0, flags.size) == NULL
 
 
 cdef int mark_last(void* config, char** data) except -1 nogil:

@@ -11,7 +11,7 @@ from eager._core.loops cimport InnerLoop, Loop, cloned_void, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
 from eager._core.value cimport abstract, alias, allocate, device_of, step_along
-from eager._kernels.assign cimport reshape, view, zero
+from eager._kernels.assign cimport led_by, own_axes_first, reshape, view, zero
 from eager._kernels.pointwise cimport conjugate
 
 import numpy as np
@@ -261,12 +261,59 @@ cdef Value adjoint(Value matrices):
     return conjugate(transposed(matrices))
 
 
-cdef Value tall_matrix(Value matrices):
-    cdef Py_ssize_t[2] dims = [1, matrices.dims[matrices.ndim - 1]]
+cdef Value stacked(Value matrices, int lead, const int* order, int kept):
+    # With the matrices along all but the first `kept` of the reordered leading axes set beneath one another.
+    cdef Py_ssize_t dims[MAX_DIMS]
     cdef int i
-    for i in range(matrices.ndim - 1):
-        dims[0] *= matrices.dims[i]
-    return reshape(matrices, dims, 2)
+    matrices = led_by(matrices, lead + 2, order, lead)
+    for i in range(kept):
+        dims[i] = matrices.dims[i]
+    dims[kept], dims[kept + 1] = 1, matrices.dims[lead + 1]
+    for i in range(kept, lead + 1):
+        dims[kept] *= matrices.dims[i]
+    return reshape(matrices, dims, kept + 2)
+
+
+cdef inline bint was_broadcast(Value operand, int own, Value result, int lead) noexcept:
+    cdef int i
+    for i in range(lead):
+        if result.dims[i] != (1 if i < lead - own else operand.dims[i - lead + own]):
+            return True
+    return False
+
+
+cdef Value contracted(Value first, Value second, Value operand, int own, Value result, int lead, bint lie_in_rows):
+    # `first.mT @ second`, summed over the leading axes of `result` along which `operand` was broadcast, as a weight is
+    # under vmap. They join the contraction, so that no product is stored for each example. Stacking may have to copy
+    # the two, so where the products are no larger than they are, this gives None.
+    cdef int order[MAX_DIMS]
+    cdef int kept = own_axes_first(operand, own, result, lead, order)
+    cdef Py_ssize_t depth = first.dims[first.ndim - 2]
+    cdef Py_ssize_t rows = first.dims[first.ndim - 1], cols = second.dims[second.ndim - 1]
+    if depth > 1 and rows * cols <= depth * (rows + cols) and not (lie_in_rows and own == 0):
+        return None
+    first, second = stacked(first, lead, order, kept), stacked(second, lead, order, kept)
+    return apply2(MATMUL, transposed(first), second, 0, False)
+
+
+cdef Value shared_cotangent(int index, Value left, Value right, Value grad, int flags):
+    # The cotangent of an operand that was broadcast, or None if it is better found for each example.
+    cdef bint row = flags & LEFT_VECTOR, column = flags & RIGHT_VECTOR
+    cdef Value operand = right if index else left, found
+    cdef int own = operand.ndim - 2 + (column if index else row), lead = grad.ndim - 2 + row + column
+    if not was_broadcast(operand, own, grad, lead):
+        return None
+    grad = expanded(grad, 1) if column else grad
+    grad = expanded(grad, 2) if row else grad
+    if index == 0:
+        right = adjoint(expanded(right, 1) if column else right)
+        found = contracted(transposed(grad), right, operand, own, grad, lead, False)
+    elif flags & RIGHT_TRANSPOSED:
+        found = contracted(grad, conjugate(expanded(left, 2) if row else left), operand, own, grad, lead, True)
+        found = None if found is None else transposed(found)
+    else:
+        found = contracted(conjugate(expanded(left, 2) if row else left), grad, operand, own, grad, lead, not column)
+    return None if found is None else reshape(found, operand.dims, operand.ndim)
 
 
 @cython.final
@@ -338,8 +385,12 @@ cdef class Matmul(Primitive):
     cdef int pull(self, Pull step, object cotangent) except -1:
         cdef Value left = <Value>step.operands[0], right = <Value>step.operands[1], grad = <Value>cotangent
         cdef int flags = step.params, vectors = flags & ~RIGHT_TRANSPOSED
+        cdef Value found
         if step.wants(0):
-            if vectors == 0:
+            found = shared_cotangent(0, left, right, grad, flags)
+            if found is not None:
+                step.give(0, found)
+            elif vectors == 0:
                 step.give(0, apply2(self, grad, adjoint(right), 0, False))
             elif vectors == LEFT_VECTOR:
                 step.give(0, apply2(self, conjugate(right), grad, RIGHT_VECTOR, False))
@@ -348,9 +399,10 @@ cdef class Matmul(Primitive):
             else:
                 step.give(0, scaled(grad, conjugate(right)))
         if step.wants(1):
-            if vectors == 0 and right.ndim == 2 and left.ndim > 2:
-                left, grad = tall_matrix(left), tall_matrix(grad)
-            if flags == RIGHT_TRANSPOSED:
+            found = shared_cotangent(1, left, right, grad, flags)
+            if found is not None:
+                step.give(1, found)
+            elif flags == RIGHT_TRANSPOSED:
                 step.give(1, transposed(apply2(self, transposed(grad), conjugate(left), 0, False)))
             elif vectors == 0:
                 step.give(1, apply2(self, adjoint(left), grad, 0, False))
@@ -378,7 +430,7 @@ cdef Value matmul(Value left, Value right):
 
 cdef Value times_transpose(Value left, Value matrix):
     # The matrix's gradient then lies as the matrix does, which lets an update stream through both.
-    return apply2(MATMUL, left, transposed(matrix), LEFT_VECTOR if left.ndim == 1 else RIGHT_TRANSPOSED, False)
+    return apply2(MATMUL, left, transposed(matrix), RIGHT_TRANSPOSED | LEFT_VECTOR * (left.ndim == 1), False)
 
 
 cdef Primitive MATMUL = Matmul("matmul")
@@ -395,3 +447,17 @@ def outer_products(Value column not None, Value row not None):
     if column.ndim == 0 or row.ndim == 0:
         raise ValueError("an outer product takes vectors")
     return outer(column, row)
+
+
+def product_for(Value operand not None, Value first not None, Value second not None):
+    """``first @ second`` as the cotangent of ``operand``, a stack of matrices that may have been broadcast.
+
+    The two have the leading axes of the operation's result.
+    """
+    cdef int lead = first.ndim - 2, own = operand.ndim - 2
+    cdef Value found = None
+    if not 0 <= own <= lead or second.ndim != first.ndim:
+        raise ValueError("a cotangent's factors are stacks of matrices with every leading axis")
+    if was_broadcast(operand, own, first, lead):
+        found = contracted(transposed(first), second, operand, own, first, lead, False)
+    return matmul(first, second) if found is None else reshape(found, operand.dims, operand.ndim)

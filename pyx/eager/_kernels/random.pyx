@@ -11,7 +11,6 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy
 
-from eager._core cimport dispatch
 from eager._core.cell cimport Cell, new_root
 from eager._core.device cimport backend, default_number
 from eager._core.dispatch cimport Primitive, ThreadState, expect, thread_state
@@ -21,8 +20,10 @@ from eager._core.layout cimport (
 )
 from eager._core.loops cimport InnerLoop, Loop, cast_loop, cloned_void, new_loop, real, ufunc_loop
 from eager._core.memory cimport copy_into
+from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
-from eager._core.value cimport Value, abstract, allocate, device_of, in_host_memory, is_contiguous, references
+from eager._core.shortcuts cimport is_plain, is_unobserved
+from eager._core.value cimport Value, abstract, allocate, device_of, is_contiguous
 
 import numpy as np
 

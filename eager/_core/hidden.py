@@ -1,0 +1,23 @@
+"""The error for code that needs data which a transform hides, and the ways out that it names."""
+
+from typing import Self
+
+AS_NDARRAY = (
+    "NumPy asked for its elements, as it does when a tensor indexes an ndarray or is written into one. Make that "
+    "ndarray a tensor first: eager.asarray(table)[i] to read it, p = eager.array(p) or p = p + q to write it"
+)
+AS_INDEX = (
+    "Python asked for an int, as a list's index, a slice's bound, a length or a range does. Index a tensor instead, "
+    "as in eager.asarray(table)[i] or x[i + eager.arange(n)], and pass lengths as Python ints"
+)
+
+
+class HiddenData(TypeError):
+    """``vmap`` or ``jit`` was asked for a tensor's data. Its arguments are sentences: the reason, then advice."""
+
+    def __str__(self) -> str:
+        return ". ".join(map(str, self.args))
+
+    def advising(self, advice: str, *, instead: bool = True) -> Self:
+        """With advice from a place that knows better what the code was trying, in place of the first or before it."""
+        return type(self)(self.args[0], advice, *self.args[1 + instead :])

@@ -1,0 +1,76 @@
+"""The square of a root is smooth where the root is not."""
+
+import numpy as np
+import pytest
+
+import eager
+from eager import grad, jacfwd, jacrev, jit, vmap
+from eager.testing import assert_allclose, check_grads
+
+norm = eager.linalg.norm
+SQUARES = {
+    "norm": lambda d: norm(d) ** 2,
+    "sqrt": lambda d: eager.sqrt((d * d).sum()) ** 2,
+    "square": lambda d: eager.square(norm(d)),
+    "float power": lambda d: norm(d) ** 2.0,
+    "product": lambda d: (r := norm(d)) * r,
+    "scaled": lambda d: (norm(d) / 0.5) ** 2 / 4,
+    "scaled product": lambda d: -0.5 * (r := norm(d)) * (r * -2),
+    "negated": lambda d: -(-(r := norm(d)) * r),
+    "viewed": lambda d: (norm(d[None], axis=1, keepdims=True).T ** 2).sum(),
+    "cast": lambda d: (norm(d).astype(complex) ** 2).real,
+    "frobenius": lambda d: norm(d[None]) ** 2,
+    "hypot": lambda d: eager.hypot(d[0], d[1]) ** 2,
+    "abs": lambda d: (abs(d) ** 2).sum(),
+    "complex abs": lambda d: abs(d[0] + 1j * d[1]) ** 2,
+    "std": lambda d: eager.concat([d, -d]).std() ** 2 * 2,
+    "mapped": lambda d: vmap(lambda k: (norm(d * k) / k) ** 2)(eager.array([1.0, 2.0])).mean(),
+}
+HESSIANS = {
+    "hessian": eager.hessian,
+    "forward": lambda f: jacfwd(jacfwd(f)),
+    "reverse": lambda f: jacrev(jacrev(f)),
+    "reverse over forward": lambda f: jacrev(jacfwd(f)),
+    "jit outside": lambda f: jit(eager.hessian(f)),
+    "jit inside": lambda f: eager.hessian(jit(f)),
+    "checkpoint": lambda f: jacfwd(grad(eager.checkpoint(f))),
+}
+
+
+@pytest.mark.parametrize("hessian", HESSIANS.values(), ids=HESSIANS)
+@pytest.mark.parametrize("squared", SQUARES.values(), ids=SQUARES)
+def test_a_gaussian_kernel_has_its_curvature_at_its_centre(squared, hessian):
+    found = hessian(lambda x: eager.exp(-squared(x - 1)))
+    assert_allclose(found(eager.ones(2)), -2 * np.eye(2))
+    d = np.array([0.5, 0.0])
+    assert_allclose(found(eager.array(1 + d)), (4 * np.outer(d, d) - 2 * np.eye(2)) * np.exp(-d @ d))
+
+
+def test_the_length_scale_of_a_kernel_matrix_gets_its_mixed_derivatives():
+    def kernel(x, length):
+        return eager.exp(-((norm(x[:, None] - x, axis=-1) / length) ** 2))
+
+    check_grads(kernel, (eager.array([[0.0, 1.0], [0.0, 1.0], [0.5, 0.2]]), eager.array(0.7)))
+
+
+def test_the_square_of_a_python_number_stays_one():
+    def f(x):
+        return eager.ones(1, "float32") * abs(x) ** 2
+
+    for x in (0.0, 1.0, 0j):
+        assert eager.jvp(f, (x,), (1.0,))[0].dtype == np.float32
+
+
+def test_away_from_zero_the_chain_rule_stands():
+    assert np.isnan(grad(lambda x: eager.sqrt(x) ** 2)(-1.0))
+    big = eager.array([3e21, 0], "float32")
+    assert_allclose(grad(lambda x: ((abs(x) / 1e21) ** 2).sum())(big) * 1e21, np.float32([6, 0]))
+
+
+def test_a_loop_of_roots_keeps_no_chain_of_them():
+    def f(x):
+        for _ in range(100_000):
+            x = abs(-x)
+        return x
+
+    assert eager.jvp(f, (2.0,), (1.0,)) == (2, 1)
