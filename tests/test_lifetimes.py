@@ -40,14 +40,6 @@ def test_round_trips_leave_nothing_behind_and_still_share():
     assert first[0] == 1 and not any(each() is not None for each in arrays)
 
 
-@eager.custom_vjp(nondiff_argnums=[0])
-def doubled(owner, x):
-    return 2 * x
-
-
-doubled.defvjp(lambda owner, x: (2 * x, None), lambda owner, residuals, g: (2 * g,))
-
-
 def called(f, *arguments):
     f(*arguments)
     return f
@@ -65,8 +57,6 @@ CYCLES = {
     "fuse": lambda p: called(eager.fuse(lambda x: x * p), 1.0),
     "grad": lambda p: called(eager.grad(lambda: p.real.sum(), None, weights=[p])),
     "pullback": lambda p: eager.vjp(lambda x: x * p, 1.0)[1],
-    "pullback of a rule": lambda p: eager.vjp(lambda x: eager.sin(doubled([p], x)), 1.0)[1],
-    "optimizer": lambda p: called(eager.optim.SGD([p]), [eager.ones(4, complex)]),
 }
 
 

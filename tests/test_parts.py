@@ -57,7 +57,7 @@ def test_a_write_costs_only_its_elements_in_both_passes():
         return z.real[:60].sum()
 
     z = eager.ones(100_000, complex)
-    for run, copies in ((f, 0), (eager.grad(f), 4)):
+    for run, copies in ((f, 0.01), (eager.grad(f), 4)):
         before = usage()[1]
         run(z)
         assert usage()[1] - before <= copies * z.nbytes

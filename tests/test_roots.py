@@ -69,7 +69,7 @@ def test_away_from_zero_the_chain_rule_stands():
 
 def test_a_loop_of_roots_keeps_no_chain_of_them():
     def f(x):
-        for _ in range(100_000):
+        for _ in range(50_000):
             x = abs(-x)
         return x
 

@@ -286,7 +286,7 @@ cdef class Gather(Primitive):
         cdef Py_ssize_t dims[MAX_DIMS]
         cdef int order[MAX_DIMS]
         cdef int kept = own_axes_first(base, base.ndim - path.rank, <Value>cotangent, lead, order), i
-        cdef bint regrouped = kept != base.ndim - path.rank
+        cdef bint regrouped = kept < lead and base.ndim > path.rank
         if regrouped:
             for i in range(kept + path.rank):
                 dims[i] = (<Value>cotangent).dims[order[i]] if i < kept else path.source[i - kept]

@@ -298,7 +298,7 @@ cdef Value contracted(Value first, Value second, Value operand, int own, Value r
 
 cdef Value shared_cotangent(int index, Value left, Value right, Value grad, int flags):
     # The cotangent of an operand that was broadcast, or None if it is better found for each example.
-    cdef bint row = flags & LEFT_VECTOR, column = flags & RIGHT_VECTOR
+    cdef bint row = flags & LEFT_VECTOR != 0, column = flags & RIGHT_VECTOR != 0
     cdef Value operand = right if index else left, found
     cdef int own = operand.ndim - 2 + (column if index else row), lead = grad.ndim - 2 + row + column
     if not was_broadcast(operand, own, grad, lead):
