@@ -7,10 +7,53 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import traits
+from eager._core import cell, traits
 from eager._core.tensor import Tensor
 from eager.api.methods import copy_of
 from eager.api.operands import as_operand
+
+_FEW = 16  # up to one element in so many, indexing each costs less than copying them all
+
+
+def _positions(key: Any, size: int) -> Any:
+    """The integer or the integers that a key names, or None if it is of another kind or names a large share."""
+    if isinstance(key, tuple) and len(key) == 1:
+        (key,) = key
+    if isinstance(key, (int, np.integer)) and not isinstance(key, bool):
+        if not -size <= key < size:
+            raise IndexError(f"flat: index {key} is out of bounds for size {size}")
+        return int(key)
+    if isinstance(key, slice):
+        chosen = range(size)[key]
+        return np.array(chosen, np.int64) if len(chosen) * _FEW <= size else None
+    if isinstance(key, list) and all(isinstance(each, (int, np.integer)) for each in key):
+        key = np.array(key)
+    if isinstance(key, (Tensor, np.ndarray)) and key.dtype.kind in "iu" and key.size * _FEW <= size:
+        return key.astype(np.int64)
+    return None
+
+
+def _unravelled(x: Tensor, key: Any) -> tuple[Any, ...] | None:
+    """The index into ``x`` that stands for a flat key, if that spares a copy of ``x``."""
+    if x.ndim == 0 or x.size == 0 or (type(key) is not int and traits.is_c_ordered(x)):
+        return None
+    if (positions := _positions(key, x.size)) is None:
+        return None
+    index = []
+    for length in x.shape[:0:-1]:
+        positions, within = divmod(positions, length)
+        index.append(within)
+    # The first is negative, or out of bounds, just when the position is.
+    return (positions, *reversed(index))
+
+
+def _fill(target: Tensor, key: Any, data: Any) -> None:
+    values = as_operand(data)
+    if values.size == 1:
+        target[key] = data if values.ndim == 0 else values.reshape(())
+    elif values.size:  # NumPy repeats or cuts the values to fit
+        chosen = target[key]
+        target[key] = values.reshape(-1)[np.arange(chosen.size).reshape(chosen.shape) % values.size]
 
 
 class Flat:
@@ -32,21 +75,21 @@ class Flat:
         return self[self.index - 1]
 
     def __getitem__(self, key: Any) -> Tensor:
-        if type(key) is int and 0 <= key < self.base.size:
-            return self.base[np.unravel_index(key, self.base.shape)]
-        return copy_of(self.base.reshape(-1)[key])
+        if (index := _unravelled(self.base, key)) is None:
+            return copy_of(self.base.reshape(-1)[key])
+        return self.base[index] if type(key) is int else copy_of(self.base[index])
 
     def __setitem__(self, key: Any, data: Any) -> None:
-        in_place = traits.is_c_ordered(self.base) and not traits.is_scalar(self.base)
-        line = self.base.reshape(-1, copy=not in_place)
-        values = as_operand(data)
-        if values.size == 1:
-            line[key] = data if values.ndim == 0 else values.reshape(())
-        elif values.size:  # NumPy repeats or cuts the values to fit
-            chosen = line[key]
-            line[key] = values.reshape(-1)[np.arange(chosen.size).reshape(chosen.shape) % values.size]
-        if not in_place:
-            self.base[...] = line.reshape(self.base.shape)
+        # A face's reshape may give a snapshot.
+        base = self.base if type(self.base) is Tensor else cell.alias(self.base, Tensor)
+        if traits.is_c_ordered(base) and not traits.is_scalar(base):
+            _fill(base.reshape(-1, copy=False), key, data)
+        elif (index := _unravelled(base, key)) is not None:
+            _fill(base, index, data)
+        else:
+            line = base.reshape(-1, copy=True)
+            _fill(line, key, data)
+            base[...] = line.reshape(base.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         return np.array(self.base.ravel(), dtype, copy=copy)
