@@ -17,6 +17,7 @@ class Parameter(Tensor):
 
     __module__ = "eager"
     __hash__ = object.__hash__
+    data: Any  # a property, from ``eager.api.parameter_data``
 
     def __init__(
         self, data: Any, name: str | None = None, requires_grad: bool = True, *, device: str | None = None

@@ -1,6 +1,7 @@
 """The protocols through which NumPy and other libraries reach a tensor."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
@@ -14,7 +15,7 @@ from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.frames import library_function
 from eager._core.tensor import Tensor, add_attribute
-from eager.api import methods, numpy_methods  # noqa: F401  (they complete Tensor)
+from eager.api import methods, numpy_methods, parameter_data  # noqa: F401  (they complete Tensor and Parameter)
 from eager.api.fallback import is_elsewhere
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -59,11 +60,25 @@ def _refusal(caller: FrameType | None) -> TypeError:
     )
 
 
+def _hidden_from(function: str, error: TypeError) -> TypeError:
+    """For a library's function that asks for the data that ``vmap`` or ``jit`` hides."""
+    advice = "have it called on ndarrays by wrapping it in eager.custom_vjp(f, numpy=True)"
+    if function.startswith("scipy.special.") and os.environ.get("SCIPY_ARRAY_API"):
+        advice += ", or unset SCIPY_ARRAY_API, with which SciPy converts for every ufunc that eager.special lacks"
+    return TypeError(f"{function} converts its input as np.asarray does; {advice}. {error}")
+
+
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
     if not traits.is_tracked(self):
-        return np.array(cell.share(self, "np.asarray"), dtype=dtype, copy=copy)
+        try:
+            array = cell.share(self, "np.asarray")
+        except TypeError as error:
+            if (function := library_function(sys._getframe().f_back)) is None:
+                raise
+            raise _hidden_from(function, error) from None
+        return np.array(array, dtype=dtype, copy=copy)
     caller = sys._getframe().f_back
     # Integers have no gradient to drop. pytest.approx only compares, but converts first and offers no hook.
     if (dtype is not None and np.dtype(dtype).kind in "biu") or _is_approx(caller):

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from textwrap import indent
 from typing import Any, Self
 
+import numpy as np
+
 from eager._core import cell as tensors
 from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder
-from eager._core.forwarding import Forwarding
+from eager._core.frames import warn
 from eager._core.parameter import Parameter, ParameterTuple
 from eager._core.tensor import Tensor
 from eager._core.trees import rebuild
+from eager.graph.attributes import Watched
 from eager.ops.assignment import copy_all, snapshot
 
 __all__ = ["Cell"]
@@ -43,7 +46,21 @@ def name_after(path: str, item: Any) -> None:
                 _rename(parameter, f"{place}.{inner}")
 
 
-class Cell(Forwarding):
+def _warn_of_lost_parameter(cell: "Cell", name: str, held: Any, item: Any) -> None:
+    places = [place for place, each in _inside(name, held) if isinstance(each, Parameter)]
+    successors = dict(_inside(name, item)) if places else {}
+    for place in places:
+        successor = successors.get(place)
+        if isinstance(successor, (Tensor, np.ndarray, np.generic, float, int)) and not isinstance(successor, Parameter):
+            warn(
+                f"the Parameter {type(cell).__name__}.{place} is replaced by a {type(successor).__name__}, which "
+                f"trainable_params() and state_dict() leave out. Write it in place, with -= or [...] = value; or "
+                f"assign a Parameter; or, if this is meant, delete the attribute first"
+            )
+            return
+
+
+class Cell(Watched):
     """The base of layers and networks. A subclass defines ``construct``, which calling the Cell runs.
 
     Its Parameters and Cells are its attributes of those types, also inside lists, tuples and dicts. A new Cell is
@@ -70,6 +87,9 @@ class Cell(Forwarding):
         raise NotImplementedError(f"{type(self).__name__} must define construct")
 
     def __setattr__(self, name: str, item: Any) -> None:
+        held = vars(self).get(name)
+        if held is not item and isinstance(held, (Parameter, *_CONTAINERS)):
+            _warn_of_lost_parameter(self, name, held, item)
         super().__setattr__(name, item)
         name_after(name, item)
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, overload
 
 from eager._core.convert import operand
+from eager._core.frames import warn
 from eager._core.tensor import Tensor
 from eager.api.manipulation import stack
+from eager.graph.attributes import Watched, contents, differs
 from eager.nn.cell import Cell, name_after
 from eager.ops.assignment import batch_assign
 
@@ -27,7 +29,7 @@ class _Sequence(Cell):
         for i, each in enumerate(cells):
             if i >= len(self._cells) or each is not self._cells[i]:
                 name_after(str(i), each)
-        vars(self)["_cells"] = cells
+        Watched.__setattr__(self, "_cells", cells)
 
     def extend(self, cells: Iterable[Any]) -> Self:
         """Add these Cells at the end."""
@@ -79,6 +81,21 @@ class SequentialCell(_Sequence):
         return x
 
 
+def _run_copy(member: Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call the copy that stands for all of an ensemble's members. Only what it writes in place reaches them."""
+    cells = [each for _, each in member.cells_and_names()]
+    before = [(each, name, item) for each in cells for name, item in vars(each).items() if name != "_training"]
+    held = [contents(item) for _, _, item in before]
+    output = member(*args, **kwargs)
+    for (each, name, _), old in zip(before, held, strict=True):
+        if differs(old, contents(vars(each).get(name))):
+            warn(
+                f"vmap: {type(each).__name__}.{name} is changed, but not in the members of the ensemble. Keep state in "
+                f"a tensor, and write it in place, as in self.{name}[...] = value"
+            )
+    return output
+
+
 class CellList(_Sequence):
     """A list of Cells. ``vmap`` over one runs its members, which must be built alike, as an ensemble.
 
@@ -98,7 +115,7 @@ class CellList(_Sequence):
 
         def one(own: list[Tensor], _count: Any, *inputs: Any) -> Any:
             stand_ins = dict(zip(map(id, members[0]), own, strict=True))
-            return self._cells[0]._replaced(lambda tensor: stand_ins[id(tensor)], {})(*inputs, **kwargs)
+            return _run_copy(self._cells[0]._replaced(lambda tensor: stand_ins[id(tensor)], {}), inputs, kwargs)
 
         output = map_over(one, stacked, len(self), *args)
         # Running statistics, for instance, go back to their members.

@@ -10,7 +10,6 @@ import numpy as np
 
 import eager
 from eager import nn
-from eager._core.forwarding import Forwarding
 from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat._bridge import dotted, unsupported
 from eager.compat.mindspore import _context, _graph, _integers
@@ -18,6 +17,7 @@ from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, 
 from eager.compat.mindspore._parameter import Parameter
 from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import Placeholder
+from eager.graph.attributes import Watched
 
 
 class HookHandle:
@@ -151,7 +151,7 @@ class Cell(nn.Cell):
         if self._auto_prefix or not isinstance(item, nn.Cell):
             super().__setattr__(name, item)
         else:
-            Forwarding.__setattr__(self, name, item)
+            Watched.__setattr__(self, name, item)
         if isinstance(item, eager.ParameterTuple):
             self.__list(name, item)
 

@@ -260,6 +260,7 @@ _AS_GIVEN: dict[str, Any] = {
     **{name: _cast_to(dtype) for name, dtype in [("half", "float16"), ("float", "float32"), ("double", "float64")]},
     "item": _item,
     "assign_value": _assign_value,
+    "data": property(lambda self: self, _assign_value),
     "init_data": lambda self: self,
     "contiguous": lambda self: self,
     "dim": lambda self: self.ndim,

@@ -40,6 +40,10 @@ class Parameter(Tensor, eager.Parameter):
     def data(self) -> Self:
         return self
 
+    @data.setter
+    def data(self, data: Any) -> None:
+        self.set_data(data)
+
     def value(self) -> Any:
         """A Tensor with the present value."""
         return snapshot(self)

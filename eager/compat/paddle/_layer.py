@@ -14,6 +14,7 @@ from eager.compat._bridge import dotted, lower, unsupported
 from eager.compat.paddle import _context, _graph
 from eager.compat.paddle._parameters import attributes_of, create_parameter
 from eager.compat.paddle._tensor import fitting, lifted, unique_name
+from eager.graph.attributes import Watched
 from eager.nn import Cell
 
 _PARAMETERS: Any = (eager.Parameter, _graph.Parameter)
@@ -48,7 +49,7 @@ class Layer(Cell):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         if isinstance(vars(self).get(name), _PARAMETERS) and not isinstance(item, (type(None), *_PARAMETERS)):
             raise TypeError(f"cannot replace the parameter {name!r} with a {type(item).__name__}; use set_value")
-        object.__setattr__(self, name, item)  # unlike a Cell, it leaves parameters their names
+        Watched.__setattr__(self, name, item)  # unlike a Cell, it leaves parameters their names
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
