@@ -85,9 +85,9 @@ def test_a_numpy_program_needs_only_the_import_changed(program):
 
 
 def test_other_names_are_numpys_own():
-    for name in ("random", "save", "float64", "ndarray", "testing", "pi", "newaxis", "errstate", "__version__"):
+    for name in ("save", "float64", "ndarray", "testing", "pi", "newaxis", "errstate", "__version__"):
         assert getattr(enp, name) is getattr(numpy, name)
-    for path in ("random", "polynomial.legendre", "lib.stride_tricks"):
+    for path in ("random.mtrand", "polynomial.legendre", "lib.stride_tricks"):
         assert importlib.import_module(f"eager.numpy.{path}") is importlib.import_module(f"numpy.{path}")
     assert importlib.import_module("eager.numpy.linalg").LinAlgError is numpy.linalg.LinAlgError
     names = {}

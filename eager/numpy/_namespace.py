@@ -21,7 +21,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager.numpy._ufunc_rows import UFUNCS
 
-_MIRRORED = ("linalg", "fft")
+_MIRRORED = ("linalg", "fft", "random")
 _FILLS = set("empty empty_like full full_like ones ones_like zeros zeros_like".split())
 _CONSTRUCTORS = set("arange array asanyarray asarray ascontiguousarray asfortranarray copy eye identity".split())
 # The function that these are given may bring in tracked values of its own.
@@ -127,10 +127,10 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
 
 
 class _Submodules:
-    """Makes ``import eager.numpy.random``, and any other submodule but ours, import NumPy's."""
+    """Makes ``import eager.numpy.polynomial``, and any other submodule but ours, import NumPy's."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("eager.numpy.") or name[12] == "_" or name.split(".")[2] in _MIRRORED:
+        if not name.startswith("eager.numpy.") or name[12] == "_" or name[12:] in _MIRRORED:
             return None
         theirs = importlib.util.find_spec(name.removeprefix("eager."))
         return theirs and ModuleSpec(name, self)  # type: ignore[arg-type]
