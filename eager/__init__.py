@@ -115,7 +115,9 @@ else:
         if name in _exports.SUBMODULES or name in _UNSTARRED:
             return __import__(f"eager.{name}", fromlist=["__name__"])
         if name not in _HOMES:
-            raise AttributeError(f"module 'eager' has no attribute {name!r}")
+            in_numpy = name[:1] != "_" and name in __import__("numpy").__all__
+            advice = f"; NumPy's is eager.numpy.{name}, with `import eager.numpy as np`" if in_numpy else ""
+            raise AttributeError(f"module 'eager' has no attribute {name!r}{advice}")
         found = globals()[name] = getattr(__import__(f"eager.{_HOMES[name]}", fromlist=[name]), name)
         _exports.adopt(__name__, [found])
         return found

@@ -20,7 +20,7 @@ from eager._core.convert import as_tensor, create, operand
 from eager._core.functions import accumulating_method, selecting_method
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.reduce import total
-from eager.api import arithmetic, manipulation, ordering, reductions
+from eager.api import arithmetic, habits, manipulation, ordering, reductions
 from eager.api.fallback import is_elsewhere
 from eager.api.flags import base, flags, in_fortran_order, is_f_ordered, strides
 from eager.api.flat import Flat, element
@@ -59,6 +59,10 @@ def _like_numpy(name: str) -> _Method:
     return method
 
 
+def _general(name: str) -> _Method:
+    return habits.refusing_keywords(getattr(np, name))
+
+
 def mean(
     self: Tensor,
     axis: Axis = None,
@@ -70,16 +74,17 @@ def mean(
     """``np.mean`` of the tensor."""
     if out is None and not options:
         return reductions.mean(self, axis, dtype, keepdims=keepdims)
+    habits.refuse_keywords("mean", options)
     return np.mean(self, axis, dtype, out, keepdims, **options)
 
 
 def _selecting(primitive: Any, dtype: DTypeLike | None = None) -> _Method:
     name = primitive.name
-    return _named(name, selecting_method(primitive, dtype, name.startswith("arg"), getattr(np, name)))
+    return _named(name, selecting_method(primitive, dtype, name.startswith("arg"), _general(name)))
 
 
 def _spread(name: str) -> _Method:
-    ours, general = getattr(reductions, name), getattr(np, name)
+    ours, general = getattr(reductions, name), _general(name)
 
     def method(
         self: Tensor,
@@ -195,6 +200,7 @@ def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
     np.put(self, indices, values, mode)
 
 
+@habits.refusing_lengths
 def view(self: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """A view of all of the tensor. Another ``dtype`` reinterprets its memory, which no transform can follow."""
     if dtype is None or np.dtype(dtype) == self.dtype:
@@ -219,10 +225,7 @@ _WRITTEN_OUT: list[_Method] = [
 ]
 _ATTRIBUTES: dict[str, Any] = {
     **{method.__name__: method for method in _WRITTEN_OUT},
-    **{
-        each.name: _named(each.name, accumulating_method(each, getattr(np, each.name)))
-        for each in (total, folds.product)
-    },
+    **{each.name: _named(each.name, accumulating_method(each, _general(each.name))) for each in (total, folds.product)},
     **{each.name: _selecting(each, bool) for each in (folds.all_true, folds.any_true)},
     **{
         each.name: _selecting(each)

@@ -13,7 +13,7 @@ from eager._core import traits, views
 from eager._core.convert import as_tensor, hold, operand
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
-from eager.api import manipulation
+from eager.api import habits, manipulation
 from eager.numpy._links import Derived, read_only
 from eager.numpy._operands import tensor, zeros_beside
 from eager.numpy._registry import Unsupported, implements
@@ -25,7 +25,8 @@ def is_fortran(operation: str, x: Tensor, order: str | None, allowed: str = "CFA
     if order is None or order == "C":
         return False
     if not isinstance(order, str):
-        raise TypeError(f"{operation}: order must be a string, not {type(order).__name__}")
+        advice = f"; {habits.FLATTEN}" if operation == "ravel" and isinstance(order, int) else ""
+        raise TypeError(f"{operation}: order must be a string, not {type(order).__name__}{advice}")
     if len(order) != 1 or order.upper() not in allowed:
         raise ValueError(f"{operation}: order must be one of {', '.join(allowed)}, not {order!r}")
     return order in "Ff" or (order in "Aa" and not traits.is_c_ordered(x) and traits.is_c_ordered(x.T))
