@@ -21,6 +21,8 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import Value
 from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.graph.attributes import watching_attributes
+from eager.graph.draws import watching_draws
 from eager.graph.fuse import fuse
 from eager.graph.interpreter import Interpreter
 from eager.graph.listing import Explanation
@@ -160,7 +162,8 @@ class _Jitted(Compiled, FunctionLike):
                 inputs = list(map(tracing.input_for, cells))
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
-            output = self._call_with(iter(given), args, kwargs)
+            with watching_draws(tracing), watching_attributes(tracing):
+                output = self._call_with(iter(given), args, kwargs)
             results = [retain(operand(leaf)) for leaf in leaves(output) if isinstance(leaf, (Tensor, np.ndarray))]
             bindings = tracing.bindings()
             inputs += [tracing.initial[id(root)] for root, _ in bindings]

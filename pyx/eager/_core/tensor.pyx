@@ -238,6 +238,11 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         """A view with the axes in the order given, or reversed."""
         if len(axes) == 1 and type(axes[0]) is not int and (axes[0] is None or np.ndim(axes[0])):
             return permute(self, axes[0] if axes[0] is None or len(axes[0]) else None)
+        if len(axes) == 2 and (self.value.ndim if self.root is None else self.path.ndim) > 2:
+            raise ValueError(
+                f"transpose: axes {axes} do not match shape {self.shape}, since it takes the new order of all axes; "
+                f"for PyTorch's x.transpose{axes}, write x.swapaxes{axes}"
+            )
         return permute(self, axes or None)
 
     @cython.binding(True)
