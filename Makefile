@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl $(shell find pyx -type f)
 
+# `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
+BUILT := $(VENV)/built$(if $(QUICK),-quick)
+export EAGER_CFLAGS := $(EAGER_CFLAGS) $(if $(QUICK),-O0)
+
 .PHONY: build demo test test-full sanitize lint bench reference check-package clean
 
 $(BIN)/python:
@@ -13,7 +17,8 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-build-isolation -e .
 	touch $@
 
-$(VENV)/built: $(VENV)/installed $(SOURCES)
+$(BUILT): $(VENV)/installed $(SOURCES)
+	rm -f $(VENV)/built*
 	$(BIN)/python setup.py -q build_ext --inplace
 	touch $@
 
@@ -23,7 +28,7 @@ $(VENV)/extra-%: $(VENV)/installed
 	$(BIN)/python -m pip install -q -r $@.txt
 	touch $@
 
-build: $(VENV)/built
+build: $(BUILT)
 
 demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")

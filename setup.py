@@ -1,6 +1,11 @@
-"""Builds every ``pyx/eager/**/*.pyx`` into the extension module of the same dotted name."""
+"""Builds every ``pyx/eager/**/*.pyx`` into the extension module of the same dotted name.
 
+``EAGER_CFLAGS`` come last on the compiler's command line, so ``EAGER_CFLAGS=-O0`` gives the quickest build.
+"""
+
+import gc
 import os
+import subprocess
 from pathlib import Path
 
 import numpy
@@ -17,10 +22,18 @@ FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math",
 FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 # Integer arithmetic wraps, as NumPy's does. Python's own flags say so too, but CFLAGS replaces those.
 FLAGS += ["-fwrapv"]
-# Unlike CFLAGS these come last, so they can change the optimization level.
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
 HOT_LOOPS |= {"division", "gufunc", "mask", "matrix_loops", "moves", "scan", "sort", "squares"}
+
+# The other modules mostly call Python's API. For them these passes of GCC's do what -O2 would, in half the time.
+GCC_GLUE = ["-O1", "-finline-small-functions", "-foptimize-sibling-calls", "-freorder-blocks-algorithm=stc"]
+GCC_GLUE += ["-freorder-blocks-and-partition", "-freorder-functions", "-falign-functions", "-fpeephole2"]
+# A module's set-up runs once, and tracing warnings through macros takes a third of the parser's time.
+GCC_FLAGS = ['-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("Og")))', "-ftrack-macro-expansion=0"]
+GCC_FLAGS += ["-Wno-misleading-indentation"]
+
+gc.set_threshold(100_000)  # Cython would spend a quarter of its time collecting
 
 
 def extension(source: Path) -> Extension:
@@ -32,9 +45,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        # Cython misses a module that is cimported as `from package cimport module`.
-        depends=[str(path) for kind in ("*.h", "*.pxd") for path in SOURCES.rglob(kind)],
-        extra_compile_args=["-O3" if source.stem in HOT_LOOPS else "-O2", *FLAGS, *OVERRIDES],
+        depends=[str(path) for path in SOURCES.rglob("*.h")],
         extra_link_args=["-pthread", *OVERRIDES],
     )
 
@@ -47,6 +58,21 @@ class BuildExtensions(build_ext):
             super().run()
         finally:
             self.build_lib = usual
+
+    def build_extensions(self) -> None:
+        is_gcc = "Free Software" in subprocess.check_output([*self.compiler.compiler_so, "--version"], text=True)
+        for each in self.extensions:
+            is_hot = each.name.rpartition(".")[2] in HOT_LOOPS
+            level = ["-O3"] if is_hot else GCC_GLUE if is_gcc else ["-O2"]
+            each.extra_compile_args = [*level, *FLAGS, *GCC_FLAGS * is_gcc, *OVERRIDES]
+        # setuptools compares only the times of files.
+        flags, last = repr([GCC_GLUE, GCC_FLAGS, FLAGS, OVERRIDES]), Path(self.build_lib + ".flags")
+        if not last.exists() or last.read_text() != flags:
+            last.parent.mkdir(parents=True, exist_ok=True)
+            last.write_text(flags)
+        for each in self.extensions:
+            each.depends.append(str(last))
+        super().build_extensions()
 
 
 if __name__ == "__main__":

@@ -75,6 +75,7 @@ VIEWS = {
     "slice": lambda theta: theta[: N * N].reshape(N, N),
     "transposed": lambda theta: theta[-N * N :].reshape(N, N).T,
     "strided": lambda theta: theta[::3].reshape(N, N),
+    "part": lambda theta: (theta[: N * N] * (1 + 1j)).imag.reshape(N, N),
 }
 
 
@@ -92,6 +93,23 @@ def test_a_view_that_a_loop_uses_again_and_again_is_not_kept_for_each_use(view, 
     theta = eager.array(sample((3 * N * N,)) / 9)
     assert_allclose(eager.grad(loss)(theta, lambda a: a), eager.grad(loss)(theta, lambda a: a * 1))
     assert peak_bytes(lambda: eager.grad(loss)(theta, lambda a: a)) < 50 * N * N * 8
+
+
+@pytest.mark.unsanitized
+def test_nor_is_a_view_at_a_mapped_index_though_it_still_sees_later_writes():
+    def run(tables, j):
+        tables = tables.copy()
+        a, h = tables[j], eager.ones(N)
+        for step in range(200):
+            if step == 100:
+                tables *= -0.5
+            h = eager.tanh(a @ h)
+        return h.sum()
+
+    tables, indices = eager.array(sample((3, N, N)) / 9), eager.array([2, 0])
+    mapped = eager.grad(lambda tables: eager.vmap(run, (None, 0))(tables, indices).sum())
+    assert_allclose(mapped(tables), eager.grad(lambda tables: run(tables, 2) + run(tables, 0))(tables))
+    assert peak_bytes(lambda: mapped(tables)) < 50 * N * N * 8
 
 
 def test_a_loop_that_saves_rows_of_what_it_writes_still_writes_in_place():

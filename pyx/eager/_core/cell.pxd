@@ -8,7 +8,11 @@ from eager._core.value cimport Value
 
 cdef class Link:
     # What makes a root a view that no path can express. A subclass defines `read()` and `write(value)` for all of it,
-    # and overrides these two if it can do with less. They give, and write, `primitive(its value, *others)`.
+    # and overrides `select` and `update` if it can do with less. They give, and write, `primitive(its value, *others)`.
+    cdef Py_ssize_t copied      # elements that reads have copied since the owner was last seen to change
+    cdef Value source, kept     # the owner's value, and what `read` gave for it
+
+    cdef Value counted(self, Value copy)
     cdef Value select(self, Primitive primitive, list others, object params)
     cdef int update(self, Primitive primitive, list others, object params) except -1
 

@@ -34,6 +34,9 @@ cdef extern from *:
     """
     object eager_instantiate(PyTypeObject*, tuple)
 
+cdef enum:
+    FEW = 256   # elements that are not worth remembering
+
 cdef Py_ssize_t[1] no_elements = [0]
 cdef Value BLANK = abstract(no_elements, 1, FLOAT64)
 allocate(BLANK)
@@ -51,14 +54,49 @@ cdef class Cell:
 
 
 cdef class Link:
+    cdef Value counted(self, Value copy):
+        self.copied += stored_size(copy)
+        return copy
+
     cdef Value select(self, Primitive primitive, list others, object params):
-        if primitive is VIEW:
-            return view(self.read(), <Path?>params)
-        return apply_list(primitive, [<Value?>self.read(), *others], params, False)
+        return selection(self.counted(<Value?>self.read()), primitive, others, params)
 
     cdef int update(self, Primitive primitive, list others, object params) except -1:
         self.write(Link.select(self, primitive, others, params))
         return 0
+
+
+cdef Value selection(Value value, Primitive primitive, list others, object params):
+    return view(value, <Path?>params) if primitive is VIEW else apply_list(primitive, [value, *others], params, False)
+
+
+cdef Py_ssize_t stored_size(Value value) noexcept:
+    while value.level:
+        value = (<Wrapper>value).inner
+    return value.size
+
+
+cdef Value read_link(Cell root, Primitive primitive, list others, object params):
+    # Each read copies, and a tape would keep every copy. To remember one, the link must hold its owner's value, which
+    # the next write then has to copy. So it does that once its reads have cost as much.
+    cdef Link link = root.origin.link
+    cdef Cell owner = owner_of(root)
+    cdef Value source, kept
+    if link.copied > max(stored_size(owner.value), FEW):
+        source, kept = read(owner), link.kept
+        if source is link.source:
+            return selection(kept, primitive, others, params)
+        if link.source is None and not is_shared(source):
+            kept = link.read()
+            link.source, link.kept = source, kept
+            return selection(kept, primitive, others, params)
+        forget(link)
+    return link.select(primitive, others, params)
+
+
+cdef void forget(Link link) noexcept:
+    link.source = link.kept = None
+    link.copied = 0
 
 
 @cython.final
@@ -186,7 +224,7 @@ cdef Value read_root(Cell root):
         if entry.value is not None:
             return entry.value
     if is_linked(root):
-        return root.origin.link.read()
+        return read_link(root, VIEW, None, path_of(root))
     if root.origin is not None and root.origin.loan.stale and root.origin.loan.lender is not None:
         conflict(root.origin.loan)
     if root.value.level and not (<Wrapper>root.value).trace.alive:
@@ -209,12 +247,12 @@ cdef Value read(Cell cell):
 
 
 cdef Value read_along(Cell root, Path path):
-    return root.origin.link.select(VIEW, [], path) if is_linked(root) else view(read(root), path)
+    return read_link(root, VIEW, None, path) if is_linked(root) else view(read(root), path)
 
 
 cdef Value read_through(Cell root, Primitive primitive, list others, object params):
     if is_linked(root):
-        return root.origin.link.select(primitive, others, params)
+        return read_link(root, primitive, others, params)
     return apply_list(primitive, [read(root), *others], params, False)
 
 
@@ -325,6 +363,7 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
     if entry is not None:
         note_access(entry, True)
     if is_linked(root):
+        forget(root.origin.link)
         return root.origin.link.update(primitive, as_list(operands + 1, count - 1), params)
     if loan is not None and loan.reached and loan.lender is not None:
         conflict(loan)

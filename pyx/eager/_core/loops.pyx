@@ -16,7 +16,7 @@ import numpy as np
 cnp.import_array()
 
 
-cdef extern from "platform.h" nogil:
+cdef extern from "half.h" nogil:
     Py_ssize_t eager_widen(const uint16_t*, float*, Py_ssize_t)
     Py_ssize_t eager_narrow(const float*, uint16_t*, Py_ssize_t)
 

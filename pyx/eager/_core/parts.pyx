@@ -47,7 +47,7 @@ cdef class Part(Link):
         return read_through(self.root, primitive, others, params)
 
     cdef Value select(self, Primitive primitive, list others, object params):
-        return part_of(self.selected(primitive, others, params), self.imaginary)
+        return self.counted(part_of(self.selected(primitive, others, params), self.imaginary))
 
     cdef Value joined(self, Value own, Value other):
         own = cast(own, part_type(self.root.value.type))
@@ -58,7 +58,7 @@ cdef class Part(Link):
         cdef PyObject* operands[MAX_DIMS + 2]
         cdef Value before, after
         if primitive is not SCATTER and primitive is not SCATTER_ADD:
-            before = self.selected(VIEW, [], params)
+            before = self.selected(VIEW, None, params)
             path = whole(before.dims, before.ndim)
             after = apply_list(primitive, [part_of(before, self.imaginary), *others], path, True)
             after = self.joined(after, part_of(before, not self.imaginary))

@@ -1,4 +1,4 @@
-/* What Cython cannot spell: per-CPU clones, huge pages, atomics and float16 instructions. */
+/* What Cython cannot spell: per-CPU clones, huge pages and atomics. */
 #ifndef EAGER_PLATFORM_H
 #define EAGER_PLATFORM_H
 
@@ -8,7 +8,9 @@
 #include <sys/mman.h>
 
 /* A function marked so is compiled once per instruction set, and the loader picks one. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+#if !defined(__OPTIMIZE__)
+#define EAGER_CLONED
+#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
 #define EAGER_CLONED __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define EAGER_CLONED __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
@@ -41,47 +43,5 @@ static inline void eager_use_huge_pages(char *data, size_t nbytes) {
 
 static inline uint32_t eager_bits(float x) { uint32_t b; memcpy(&b, &x, 4); return b; }
 static inline float eager_from_bits(uint32_t b) { float x; memcpy(&x, &b, 4); return x; }
-
-/* Each converts a prefix in hardware and returns its length; the caller converts the rest. */
-#if defined(__x86_64__)
-#include <immintrin.h>
-
-__attribute__((target("avx,f16c")))
-static inline ptrdiff_t eager_widen_f16c(const uint16_t *from, float *to, ptrdiff_t n) {
-    ptrdiff_t i = 0;
-    for (; i + 8 <= n; i += 8)
-        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from + i))));
-    return i;
-}
-
-__attribute__((target("avx,f16c")))
-static inline ptrdiff_t eager_narrow_f16c(const float *from, uint16_t *to, ptrdiff_t n) {
-    ptrdiff_t i = 0;
-    for (; i + 8 <= n; i += 8)
-        _mm_storeu_si128((__m128i *)(to + i),
-                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
-    return i;
-}
-
-/* Every processor with AVX2 has F16C, and older compilers cannot ask for F16C itself. */
-#define eager_widen(from, to, n) (__builtin_cpu_supports("avx2") ? eager_widen_f16c(from, to, n) : 0)
-#define eager_narrow(from, to, n) (__builtin_cpu_supports("avx2") ? eager_narrow_f16c(from, to, n) : 0)
-
-#elif defined(__aarch64__)
-
-static inline ptrdiff_t eager_widen(const uint16_t *from, float *to, ptrdiff_t n) {
-    for (ptrdiff_t i = 0; i < n; i++) to[i] = ((const __fp16 *)from)[i];
-    return n;
-}
-
-static inline ptrdiff_t eager_narrow(const float *from, uint16_t *to, ptrdiff_t n) {
-    for (ptrdiff_t i = 0; i < n; i++) ((__fp16 *)to)[i] = from[i];
-    return n;
-}
-
-#else
-#define eager_widen(from, to, n) 0
-#define eager_narrow(from, to, n) 0
-#endif
 
 #endif
