@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import builtins
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core.convert import as_tensor
+from eager._core.convert import as_tensor, operand, result
 from eager._core.functions import reduce
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
+from eager._core.value import Value
 from eager._kernels.reduce import axes_mask, total
 from eager.api.arithmetic import astype, imag, real
 from eager.primitives import reductions
-from eager.primitives.elementwise import sqrt, square
+from eager.primitives.elementwise import square
+from eager.primitives.squares import Total, line_length, norm, sum_of_squares
+from eager.primitives.values import as_type
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
 
@@ -70,10 +72,7 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
 
 
 def _count(operation: str, x: Tensor, axis: Axis) -> int:
-    if axis is None:
-        return x.size
-    mask = axes_mask(operation, axis, x.ndim)
-    return math.prod([n for k, n in enumerate(reversed(x.shape)) if mask >> k & 1])
+    return x.size if axis is None else line_length(x.shape, axes_mask(operation, axis, x.ndim))
 
 
 def average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims: bool, less: float) -> Tensor:
@@ -92,13 +91,27 @@ def squared_magnitude(x: Tensor) -> Tensor:
     return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
 
 
+def floating(x: Any) -> Value:
+    """The value of ``x``, in float64 if it holds integers."""
+    value = operand(x)
+    return value if value.dtype.kind in "fc" else as_type(value, np.dtype(np.float64))
+
+
+def spread(
+    measure: Total, x: Any, axis: Axis, keepdims: bool, less: float, mask: Value | None = None, centred: bool = True
+) -> Tensor:
+    """The variance or, by ``norm``, its root. Unless it is to be ``centred``, ``x`` holds the deviations."""
+    value = floating(x)
+    axes = axes_mask("std" if measure.root else "var", axis, value.ndim)
+    divisor = builtins.max((value.size if axis is None else line_length(value.shape, axes)) - less, 0)
+    return result(measure.of(value, (axes, bool(keepdims), centred, float(divisor)), mask))
+
+
 def var(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The variance, dividing by the count less ``correction`` (NumPy's ``ddof``)."""
-    x = as_tensor(x)
-    deviation = x - average("var", x, axis, None, True, 0)
-    return average("var", squared_magnitude(deviation), axis, None, keepdims, correction)
+    return spread(sum_of_squares, x, axis, keepdims, correction)
 
 
 def std(x: Any, /, axis: Axis = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The square root of ``var``."""
-    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    return spread(norm, x, axis, keepdims, correction)

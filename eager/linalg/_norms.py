@@ -4,22 +4,23 @@ import math
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from eager._core.convert import as_tensor, operand, result
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import reshape
+from eager._kernels.reduce import axes_mask, total
 from eager.api import reductions
 from eager.api.arithmetic import astype, where
 from eager.api.manipulation import expand_dims, moveaxis
 from eager.api.reductions import Axis
 from eager.linalg._factors import svdvals
 from eager.numpy._operands import inexact
+from eager.primitives import squares
 from eager.primitives.elementwise import abs as magnitude
-from eager.primitives.elementwise import sqrt
-from eager.primitives.squares import squared_length
-from eager.primitives.values import real_dtype
+from eager.primitives.helpers import stop
+from eager.primitives.ranges import peak, usable, widest
+from eager.primitives.reductions import smallest
+from eager.primitives.values import as_type, real_dtype
 
 
 def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
@@ -30,16 +31,22 @@ def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
 def _length(x: Any, axis: Axis, keepdims: bool) -> Tensor:
     """The 2-norm."""
     value = operand(x)
-    ndim, char = value.ndim, value.dtype.char
-    if char in "dfDF" and ndim and not value.device:
-        count = ndim if axis is None else 2 if type(axis) is tuple and ndim > 1 and axis == (ndim - 2, ndim - 1) else 0
-        if count:
-            lengths = sqrt(squared_length(value, params=count))
-            return result(reshape(lengths, lengths.shape + (1,) * count, None) if keepdims else lengths)
-    x = inexact(as_tensor(x))
-    if char == "e":  # float16, whose squares overflow from 256
-        return astype(_length(astype(x, np.float32), axis, keepdims), np.float16)
-    return sqrt(reductions.sum(reductions.squared_magnitude(x), axis, keepdims=keepdims))
+    if value.dtype.kind not in "fc":
+        value = reductions.floating(x)
+    return result(squares.norm.of(value, (axes_mask("norm", axis, value.ndim), bool(keepdims), False, 1.0)))
+
+
+def _of_any_order(x: Tensor, axis: Axis, keepdims: bool, power: float) -> Tensor:
+    """In units of the element that weighs most, so that the largest term is 1."""
+    value = reductions.floating(x)
+    axes = axes_mask("vector_norm", axis, value.ndim)
+    sizes = magnitude(as_type(value, widest(value.dtype, value)))
+    if power < 0 and value.size:
+        unit = usable(smallest(stop(sizes), params=(axes, True, sizes.dtype)))
+    else:
+        unit = usable(peak(sizes, axes))
+    terms = total((sizes / unit) ** power, params=(axes, bool(keepdims), sizes.dtype))
+    return result(as_type(terms ** (1 / power) * reshape(unit, terms.shape, None), real_dtype(value.dtype)))
 
 
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:
@@ -55,12 +62,12 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
     x = inexact(as_tensor(x))
     if ord == 0:
         return astype(reductions.sum(x != 0, axis, keepdims=keepdims), real_dtype(x.dtype))
-    sizes, power = magnitude(x), float(ord)
-    if math.isinf(power):
-        return _largest(sizes, axis, keepdims) if power > 0 else reductions.min(sizes, axis, keepdims=keepdims)
-    if power == 1:
-        return reductions.sum(sizes, axis, keepdims=keepdims)
-    return reductions.sum(sizes**power, axis, keepdims=keepdims) ** (1 / power)
+    power = float(ord)
+    if power == math.inf:
+        return _largest(magnitude(x), axis, keepdims)
+    if power in (1, -math.inf):
+        return (reductions.sum if power == 1 else reductions.min)(magnitude(x), axis, keepdims=keepdims)
+    return _of_any_order(x, axis, keepdims, power)
 
 
 def _of_matrices(name: str, x: Tensor, ord: Any, axes: tuple[int, int], keepdims: bool) -> Tensor:

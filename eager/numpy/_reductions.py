@@ -1,7 +1,7 @@
 """NumPy's reductions and running totals, with ``where`` and ``initial``, and their variants that skip NaN."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from eager.api.searching import beside
 from eager.numpy._operands import cast, checked, scalar_if_0d, tensor, tensors
 from eager.numpy._registry import implements
 from eager.primitives.elementwise import isnan, maximum, minimum, sqrt
+from eager.primitives.squares import Total, norm, sum_of_squares
 
 _DType = DTypeLike | None
 
@@ -134,8 +135,8 @@ def _correction(ddof: float, correction: float | None) -> float:
     return ddof if correction is None else correction
 
 
-@implements(np.var)
-def var(
+def _spread(
+    measure: Total,
     a: Any,
     axis: Axis = None,
     dtype: _DType = None,
@@ -148,22 +149,23 @@ def var(
 ) -> Tensor:
     less = _correction(ddof, correction)
     if where is True and dtype is None and mean is None:
-        return reductions.var(a, axis, correction=less, keepdims=keepdims)
+        return reductions.spread(measure, a, axis, keepdims, less)
     x, mask = (tensor(a), None) if where is True else _with_mask("var", a, where)
     x = x if mean is None else tensors(a, mean)[0]
-    deviation = x - (_average(x, mask, axis, dtype, True, 0) if mean is None else mean)
-    return _average(reductions.squared_magnitude(deviation), mask, axis, dtype, keepdims, less)
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        # NumPy rounds the mean, and then the variance, to such a dtype.
+        deviation = x - (_average(x, mask, axis, dtype, True, 0) if mean is None else mean)
+        found = _average(reductions.squared_magnitude(deviation), mask, axis, dtype, keepdims, less)
+        return cast(sqrt(found), found.dtype) if measure.root else found
+    x = x if dtype is None else cast(x, np.promote_types(x.dtype, dtype))
+    x = x if mean is None else x - mean
+    chosen = None if mask is None else operand(broadcast(mask, x.shape))
+    found = reductions.spread(measure, x, axis, keepdims, less, chosen, centred=mean is None)
+    return found if dtype is None else cast(found, dtype)
 
 
-def _root_of(variance: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def deviation(a: Any, axis: Axis = None, dtype: _DType = None, **options: Any) -> Tensor:
-        found = variance(a, axis, dtype, **options)
-        return cast(sqrt(found), found.dtype)
-
-    return deviation
-
-
-std = implements(np.std)(_root_of(var))
+var = implements(np.var)(partial(_spread, sum_of_squares))
+std = implements(np.std)(partial(_spread, norm))
 
 
 def _flat_unless(a: Any, axis: int | None) -> Tensor:
@@ -226,10 +228,11 @@ def nanmean(a: Any, axis: Axis = None, dtype: _DType = None, *, keepdims: bool =
     return mean(x, axis, dtype, keepdims=keepdims, where=mask)
 
 
-@implements(np.nanvar)
-def nanvar(a: Any, axis: Axis = None, dtype: _DType = None, *, where: Any = True, **options: Any) -> Tensor:
+def _nan_spread(
+    measure: Total, a: Any, axis: Axis = None, dtype: _DType = None, *, where: Any = True, **options: Any
+) -> Tensor:
     x, mask = _numbers("nanvar", a, dtype, where)
-    found = var(x, axis, dtype, where=mask, **options)
+    found = _spread(measure, x, axis, dtype, where=mask, **options)
     less = _correction(options.get("ddof", 0), options.get("correction"))
     if not less or x.dtype.kind not in "fc":
         return found
@@ -238,7 +241,8 @@ def nanvar(a: Any, axis: Axis = None, dtype: _DType = None, *, where: Any = True
     return arithmetic.where(too_few, math.nan, found)[()]
 
 
-nanstd = implements(np.nanstd)(_root_of(nanvar))
+nanvar = implements(np.nanvar)(partial(_nan_spread, sum_of_squares))
+nanstd = implements(np.nanstd)(partial(_nan_spread, norm))
 
 
 def _nan_extreme(largest: bool, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Tensor:

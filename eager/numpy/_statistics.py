@@ -14,11 +14,13 @@ from eager._core.views import broadcast, permute
 from eager.api import reductions, searching
 from eager.api.arithmetic import clip, where
 from eager.api.manipulation import concat, squeeze
+from eager.api.operands import as_operand
 from eager.api.reductions import Axis
 from eager.numpy._matrices import diagonal
 from eager.numpy._operands import array_like, cast, checked, scalar_if_0d, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
+from eager.ops.directions import in_units
 from eager.primitives.elementwise import maximum, rint, sqrt
 from eager.primitives.helpers import from_parts, stop
 
@@ -107,9 +109,17 @@ def _within_one(x: Tensor) -> Tensor:
     return x + (clip(fixed, -1, 1) - fixed)
 
 
+def _in_range(variables: Any, rowvar: bool) -> Any:
+    """Each variable in a unit of its own, which its correlations do not depend on."""
+    if not isinstance(variables, (Tensor, np.ndarray)) or variables.dtype.char not in "dD" or not variables.ndim:
+        return variables
+    x = as_operand(variables)
+    return in_units("corrcoef", x, 0 if not rowvar and len(x) != 1 else -1)[0]
+
+
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Tensor:
-    c = cov(x, y, rowvar, dtype=dtype)
+    c = cov(_in_range(x, rowvar), None if y is None else _in_range(y, rowvar), rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c
     deviations = sqrt(diagonal(c).real)

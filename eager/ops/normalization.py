@@ -13,7 +13,7 @@ from eager.api.operands import as_operand
 from eager.ops.arguments import count, real, real_array, widened
 from eager.ops.assignment import batch_assign
 from eager.primitives import normalization
-from eager.primitives.elementwise import sqrt, square
+from eager.primitives.elementwise import maximum, sqrt, square
 from eager.primitives.normalization import Response, Window
 from eager.transforms.reverse import stop_gradient
 
@@ -92,8 +92,11 @@ def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...]
 def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     deviation = x - mean
+    # Deviations sum to 0, so the largest bounds them all. The unit is 1 unless their squares come near overflowing.
+    unit = maximum(stop_gradient(deviation).max(axes, keepdims=True) * 2.0**-24, 1) if x.size else 1
+    deviation /= unit
     variance = square(deviation).mean(axes, keepdims=True)
-    return deviation * (1 / sqrt(variance + eps)), mean, variance
+    return deviation * (1 / sqrt(variance + eps / unit / unit)), mean, variance * unit * unit
 
 
 def batch_norm(

@@ -22,7 +22,9 @@ from eager.compat.mindspore._ops_arguments import (
     same_shape,
 )
 from eager.compat.mindspore._ops_math import numpy
+from eager.compat.mindspore._ops_slopes import widened
 from eager.compat.mindspore._ops_table import Plain, earlier, op, row, rows
+from eager.ops import directions
 
 
 def _axes(x: Tensor, axis: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -190,7 +192,8 @@ def _euclidean_norm(x: Tensor, axes: Ints | None, *, keep_dims: bool = False) ->
 def _renorm(x: Inexact, *, p: float, axis: int, maxnorm: float) -> Tensor:
     others = tuple(i for i in range(x.ndim) if i != axis_index("renorm", axis, x.ndim))
     norms = linalg.vector_norm(x, axis=others, keepdims=True, ord=p)
-    return eager.where(norms > maxnorm, x * (maxnorm / norms), x)
+    shortened = directions.normalize(x, others, p, maxnorm) * maxnorm
+    return eager.where(norms > maxnorm, shortened.astype(x.dtype, copy=False), x)
 
 
 @op("LpNorm")
@@ -205,12 +208,13 @@ def _norm(x: Inexact, ord: Any = None, axis: Any = None, keep_dims: bool = False
 
 @op("L2Normalize")
 def l2_normalize(x: Floats, *, axis: Ints = (0,), epsilon: float = 1e-4) -> Tensor:
-    return x / eager.sqrt(eager.maximum(eager.square(x).sum(axis, keepdims=True), epsilon))
+    return directions.normalize(x, axis, 2, max(epsilon, 0) ** 0.5).astype(x.dtype, copy=False)
 
 
 @op("L2Loss")
 def _l2_loss(x: Floats) -> Tensor:
-    return eager.square(x).sum() / 2
+    wide = widened(x)
+    return (wide * (wide / 2)).sum().astype(x.dtype, copy=False)
 
 
 @op("SquareSumAll")
@@ -370,7 +374,7 @@ def cdist(x: Floats, y: Floats, *, p: float = 2.0) -> Tensor:
 @op("cosine_similarity")
 def _cosine_similarity(x: Floats, y: Floats, axis: int = 1, eps: float = 1e-8) -> Tensor:
     x, y = eager.broadcast_arrays(x, y)
-    return (x * y).sum(axis) / eager.maximum(linalg.vector_norm(x, axis=axis) * linalg.vector_norm(y, axis=axis), eps)
+    return directions.cosine_similarity(x, y, axis, eps).astype(eager.result_type(x, y), copy=False)
 
 
 @op("+bincount")

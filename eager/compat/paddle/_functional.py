@@ -12,7 +12,7 @@ from eager.compat.paddle._calls import Function, by_name
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._math import matmul, norm
 from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
-from eager.ops import variants
+from eager.ops import directions, variants
 
 _CHANNEL_AXES = {"NCL": 1, "NCHW": 1, "NCDHW": 1, "NLC": -1, "NHWC": -1, "NDHWC": -1}
 
@@ -95,8 +95,11 @@ def layer_norm(x: Any, normalized_shape: Any, weight: Any = None, bias: Any = No
     return ops.layer_norm(x, shape, weight, bias, epsilon)
 
 
-def normalize(x: Any, p: float = 2, axis: int = 1, epsilon: float = 1e-12) -> Any:
-    return x / eager.maximum(norm(x, p, 0 if x.ndim == 1 else axis, keepdim=True), epsilon)
+def normalize(x: Any, p: Any = 2, axis: int = 1, epsilon: float = 1e-12) -> Any:
+    x, axis = floating(x), 0 if x.ndim == 1 else axis
+    if type(axis) is not int or p in (None, "fro"):
+        return x / eager.maximum(norm(x, p, axis, keepdim=True), epsilon)
+    return directions.normalize(x, axis, p, epsilon).astype(x.dtype, copy=False)
 
 
 def _on_images(name: str, x: Any, data_format: str, function: Function) -> Any:
