@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from eager._core.convert import operand
+from eager._core.convert import operand, result
 from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._kernels.reduce import axes_mask
@@ -20,6 +20,7 @@ from eager.api.reductions import Axis
 from eager.primitives.elementwise import exp, expm1, isfinite, log, log1p, sign
 from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import scale
+from eager.primitives.ranges import unit_near, widest
 from eager.primitives.special import (
     betaln,
     digamma,
@@ -94,31 +95,60 @@ def logsumexp(
     1000.0
     """
     given = [a] if b is None else [a, b]
-    dtype = inexact_dtype([operand(each) for each in given])
-    x, *weights = (as_operand(each).astype(np.promote_types(dtype, np.float32), copy=False) for each in given)
+    values = [operand(each) for each in given]
+    dtype = inexact_dtype(values)
+    wide = dtype if dtype == np.float64 else widest(dtype, *values)
+    x, *weights = (as_operand(each).astype(wide, copy=False) for each in given)
     x = broadcast_to(x, np.broadcast_shapes((1,), x.shape, *(each.shape for each in weights)))
     axes_mask("logsumexp", axis, x.ndim)
 
-    heights = real(stop_gradient(x))
-    if b is not None:
-        heights = where(weights[0] != 0, heights, -np.inf)
-    top = heights.max(axis, keepdims=True) if x.size else heights.sum(axis, keepdims=True)
-    top = where(isfinite(top), top, 0)
-    terms = exp(x - top)
-    if b is None and dtype.kind == "f":
-        # The largest terms are exactly 1. Taking them out keeps the digits of the others.
-        peaks = (heights == top).astype(x.dtype)
-        excess = (terms - peaks).sum(axis, keepdims=keepdims) + (peaks.sum(axis, keepdims=keepdims) - 1)
-        total, logarithm = excess + 1, log1p(excess)
-    else:
-        total = (terms if b is None else scale(weights[0], terms)).sum(axis, keepdims=keepdims)
+    terms, shift, peaks = _plain_terms(x, axis) if b is None else _weighted_terms(x, weights[0], axis)
+    if dtype.kind == "c":
+        total = terms.sum(axis, keepdims=keepdims)
         logarithm = log(abs(total) if return_sign else total)
-    logarithm = logarithm + top.reshape(logarithm.shape)
-    if dtype == np.float16:
-        logarithm = logarithm.astype(dtype)
+    else:
+        # Taking the largest terms out keeps the digits of the others.
+        rest, lead = (terms - peaks).sum(axis, keepdims=keepdims), peaks.sum(axis, keepdims=keepdims)
+        logarithm = log1p(rest + (lead - 1)) if b is None else _log_of_sum(lead, rest, return_sign)
+    logarithm = logarithm + shift.reshape(logarithm.shape)
+    if wide is not dtype:
+        logarithm = logarithm.astype(np.finfo(dtype).dtype if return_sign else dtype, copy=False)
     if not return_sign:
         return logarithm
+    total = total if dtype.kind == "c" else rest + lead
     return logarithm, (sign(total) if x.size else total - 1).astype(dtype, copy=False)
+
+
+def _highest(heights: Tensor, axis: Axis) -> Tensor:
+    """The maximum, with 0 in place of one that is missing or not finite."""
+    top = heights.max(axis, keepdims=True) if heights.size else heights.sum(axis, keepdims=True)
+    return where(isfinite(top), top, 0)
+
+
+def _plain_terms(x: Tensor, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
+    """The terms over a common factor, the logarithm of that factor, and the largest terms alone, as constants."""
+    heights = real(stop_gradient(x))
+    top = _highest(heights, axis)
+    return exp(x - top), top, (heights == top).astype(heights.dtype)
+
+
+def _weighted_terms(x: Tensor, weights: Tensor, axis: Axis) -> tuple[Tensor, Tensor, Tensor]:
+    """The same with weights, which have a say in which term is the largest."""
+    exponents, sizes = real(stop_gradient(x)), abs(stop_gradient(weights))
+    heights = where(sizes != 0, exponents, -np.inf) + log(where(isfinite(sizes) & (sizes != 0), sizes, 1))
+    largest = heights == _highest(heights, axis)
+    top = _highest(where(largest, exponents, -np.inf), axis)
+    unit = result(unit_near(operand(_highest(where(largest, sizes, 0), axis))))
+    terms = scale(weights / unit, exp(x - top))
+    return terms, top + log(unit), where(largest & isfinite(sizes), stop_gradient(terms), 0)
+
+
+def _log_of_sum(lead: Tensor, rest: Tensor, of_magnitude: bool) -> Tensor:
+    if of_magnitude:
+        negative = lead + rest < 0
+        lead, rest = where(negative, -lead, lead), where(negative, -rest, rest)
+    near_one = lead + rest > 0.5
+    return where(near_one, log1p(where(near_one, rest + (lead - 1), 0)), log(lead + rest))
 
 
 __dir__ = publish(globals())

@@ -7,8 +7,10 @@ np.float64(-0.5)
 """
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import ModuleSpec
 from inspect import signature
 from typing import Any
 
@@ -23,6 +25,8 @@ from eager._kernels.pointwise import astype as cast
 from eager.api.arithmetic import where
 from eager.api.manipulation import broadcast_to
 from eager.api.operands import as_operand
+from eager.primitives import densities
+from eager.primitives.densities import LOG_ROOT_2PI
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import (
     equal,
@@ -32,18 +36,20 @@ from eager.primitives.elementwise import (
     greater_equal,
     less,
     log,
-    log1p,
     logical_and,
     logical_or,
 )
 from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import select
-from eager.primitives.special import betaln, gammaln, log_ndtr, ndtr, xlog1py, xlogy
+from eager.primitives.ranges import widest
+from eager.primitives.special import log_ndtr, ndtr
+from eager.primitives.values import as_type
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["beta", "gamma", "multivariate_normal", "norm", "poisson", "t"]
 
-_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+# A result in the widest dtype at hand, and the dtype to round it to, once.
+_Unrounded = tuple[Value, np.dtype[Any]]
 
 
 def _real_dtype(name: str, values: list[Value]) -> np.dtype[Any]:
@@ -53,23 +59,39 @@ def _real_dtype(name: str, values: list[Value]) -> np.dtype[Any]:
     return dtype
 
 
-def _reals(name: str, *arguments: Any) -> list[Value]:
-    """The arguments in one dtype, so that arithmetic among Python numbers does not widen float32 data."""
-    values = [operand(each) for each in arguments]
+def _reals(name: str, x: Any, *parameters: Any, edges: int = 0) -> tuple[list[Value], np.dtype[Any]]:
+    """The arguments in the widest dtype at hand, and the dtype of the result, which Python numbers do not widen.
+
+    The first ``edges`` parameters bound the support. They are rounded as ``x`` was, so that it can lie on an edge.
+    """
+    values = [operand(each) for each in (x, *parameters)]
     dtype = _real_dtype(name, values)
-    return [x if x.dtype == dtype and not x.weak else cast(x, params=dtype) for x in values]
+    if not values[0].weak:
+        values[1 : 1 + edges] = [cast(each, params=dtype) if each.weak else each for each in values[1 : 1 + edges]]
+    wide = widest(dtype, *values)
+    return [each if each.dtype == wide and not each.weak else cast(each, params=wide) for each in values], dtype
 
 
-def _standardized(name: str, x: Any, loc: Any, scale: Any, *shapes: Any) -> list[Value]:
+def _standardized(
+    name: str, x: Any, loc: Any, scale: Any, *shapes: Any, edges: int = 0
+) -> tuple[list[Value], np.dtype[Any]]:
     """``(x - loc) / scale``, the scale and the shape parameters, each of which is NaN unless it is positive."""
-    x, loc, *positive = _reals(name, x, loc, scale, *shapes)
+    (x, loc, *positive), dtype = _reals(name, x, loc, scale, *shapes, edges=edges)
     positive = [select(greater(each, 0), each, math.nan) for each in positive]
-    return [(x - loc) / positive[0], *positive]
+    return [(x - loc) / positive[0], *positive], dtype
 
 
-def _supported(log_density: Callable[[Value], Value], x: Value, outside: Value, valid: Value) -> Tensor:
+def _supported(log_density: Callable[[Value], Value], x: Value, outside: Value, valid: Value) -> Value:
     # A point inside stands in for those outside, whose discarded NaNs would stop debug_nans.
-    return result(select(logical_and(outside, valid), -math.inf, log_density(select(outside, 0.5, x))))
+    return select(logical_and(outside, valid), -math.inf, log_density(select(outside, 0.5, x)))
+
+
+def _rounded(value: Value, dtype: np.dtype[Any]) -> Tensor:
+    return result(as_type(value, dtype))
+
+
+def _exponential(logarithm: Value, dtype: np.dtype[Any]) -> Tensor:
+    return _rounded(exp(logarithm), dtype)
 
 
 class _Frozen:
@@ -97,16 +119,25 @@ class _Frozen:
 
 
 class _Distribution:
+    """Each is also the module of its name, whose functions are its methods."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = f"{__name__}.{name}"
+        self.__spec__ = ModuleSpec(self.__name__, None)
+        self.__all__ = [method for method in dir(self) if method[0] != "_"]
+        sys.modules[self.__name__] = self  # type: ignore[assignment]
+
     def __reduce__(self) -> str:
-        return next(name for name in __all__ if globals()[name] is self)
+        return self.__name__.rpartition(".")[2]
 
 
 class _Continuous(_Distribution):
     logpdf: Callable[..., Tensor]
+    _logarithm: Callable[..., _Unrounded]
 
     def pdf(self, x: Any, *args: Any, **kwargs: Any) -> Tensor:
         """The density. It takes the arguments of ``logpdf``."""
-        return exp(self.logpdf(x, *args, **kwargs))
+        return _exponential(*self._logarithm(x, *args, **kwargs))
 
     def __call__(self, *args: Any, **kwargs: Any) -> _Frozen:
         """The distribution with its parameters fixed, as in ``norm(1, 2).logpdf(x)``."""
@@ -117,74 +148,93 @@ class _Continuous(_Distribution):
 class _Normal(_Continuous):
     """The normal distribution with mean ``loc`` and standard deviation ``scale``."""
 
+    def _logarithm(self, x: Any, loc: Any = 0, scale: Any = 1) -> _Unrounded:
+        (z, width), dtype = _standardized("norm.logpdf", x, loc, scale)
+        return -0.5 * z * z - (log(width) + LOG_ROOT_2PI), dtype
+
     def logpdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
-        z, width = _standardized("norm.logpdf", x, loc, scale)
-        return result(-0.5 * z * z - (log(width) + _LOG_ROOT_2PI))
+        return _rounded(*self._logarithm(x, loc, scale))
 
     def cdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The probability of at most ``x``."""
-        return result(ndtr(_standardized("norm.cdf", x, loc, scale)[0]))
+        (z, _), dtype = _standardized("norm.cdf", x, loc, scale)
+        return _rounded(ndtr(z), dtype)
 
     def logcdf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """``log(cdf(x))``, accurate in both tails."""
-        return result(log_ndtr(_standardized("norm.logcdf", x, loc, scale)[0]))
+        (z, _), dtype = _standardized("norm.logcdf", x, loc, scale)
+        return _rounded(log_ndtr(z), dtype)
 
     def sf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The probability of more than ``x``."""
-        return result(ndtr(-_standardized("norm.sf", x, loc, scale)[0]))
+        (z, _), dtype = _standardized("norm.sf", x, loc, scale)
+        return _rounded(ndtr(-z), dtype)
 
     def logsf(self, x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """``log(sf(x))``, accurate in both tails."""
-        return result(log_ndtr(-_standardized("norm.logsf", x, loc, scale)[0]))
+        (z, _), dtype = _standardized("norm.logsf", x, loc, scale)
+        return _rounded(log_ndtr(-z), dtype)
 
 
 class _Student(_Continuous):
     """Student's t distribution with ``df`` degrees of freedom, which may be infinite."""
 
+    def _logarithm(self, x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> _Unrounded:
+        (z, width, n), dtype = _standardized("t.logpdf", x, loc, scale, df)
+        normal = equal(n, math.inf)
+        n = select(normal, 1, n)
+        finite = densities.student_fall(z, n) + densities.student_peak(n)
+        return select(normal, -0.5 * z * z - LOG_ROOT_2PI, finite) - log(width), dtype
+
     def logpdf(self, x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
-        z, width, n = _standardized("t.logpdf", x, loc, scale, df)
-        square, normal = z * z, equal(n, math.inf)
-        n = select(normal, 1, n)
-        finite = -0.5 * (n + 1) * log1p(square / n) - (betaln(0.5 * n, 0.5) + 0.5 * log(n))
-        return result(select(normal, -0.5 * square - _LOG_ROOT_2PI, finite) - log(width))
+        return _rounded(*self._logarithm(x, df, loc, scale))
 
 
 class _Gamma(_Continuous):
     """The gamma distribution of shape ``a``, from ``loc`` upwards. Its rate is ``1 / scale``."""
 
+    def _logarithm(self, x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> _Unrounded:
+        (z, width, shape), dtype = _standardized("gamma.logpdf", x, loc, scale, a, edges=1)
+        outside = logical_or(less(z, 0), equal(z, math.inf))
+        return _supported(lambda z: densities.gamma(z, shape) - log(width), z, outside, greater(shape, 0)), dtype
+
     def logpdf(self, x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
-        z, width, shape = _standardized("gamma.logpdf", x, loc, scale, a)
-        constant, outside = gammaln(shape) + log(width), logical_or(less(z, 0), equal(z, math.inf))
-        return _supported(lambda z: xlogy(shape - 1, z) - z - constant, z, outside, greater(shape, 0))
+        return _rounded(*self._logarithm(x, a, loc, scale))
 
 
 class _Beta(_Continuous):
     """The beta distribution of shapes ``a`` and ``b``, between ``loc`` and ``loc + scale``."""
 
+    def _logarithm(self, x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> _Unrounded:
+        (z, width, p, q), dtype = _standardized("beta.logpdf", x, loc, scale, a, b, edges=2)
+        outside = logical_or(less(z, 0), greater(z, 1))
+        return _supported(lambda z: densities.beta(z, p, q) - log(width), z, outside, greater(p + q, 0)), dtype
+
     def logpdf(self, x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
         """The logarithm of the density."""
-        z, width, p, q = _standardized("beta.logpdf", x, loc, scale, a, b)
-        constant, outside = betaln(p, q) + log(width), logical_or(less(z, 0), greater(z, 1))
-        return _supported(lambda z: xlogy(p - 1, z) + xlog1py(q - 1, -z) - constant, z, outside, greater(p + q, 0))
+        return _rounded(*self._logarithm(x, a, b, loc, scale))
 
 
 class _Poisson(_Distribution):
     """The Poisson distribution of mean ``mu``, on the whole numbers from ``loc`` upwards."""
 
-    def logpmf(self, k: Any, mu: Any, loc: Any = 0) -> Tensor:
-        """The logarithm of the probability of ``k``."""
-        count, mean, start = _reals("poisson.logpmf", k, mu, loc)
+    def _logarithm(self, k: Any, mu: Any, loc: Any) -> _Unrounded:
+        (count, start, mean), dtype = _reals("poisson.logpmf", k, loc, mu, edges=1)
         count, valid = count - start, greater_equal(mean, 0)
         mean = select(valid, mean, math.nan)
         outside = logical_or(less(count, 0), less(floor(count), count))
-        return _supported(lambda n: xlogy(n, mean) - gammaln(n + 1) - mean, count, outside, valid)
+        return _supported(lambda n: densities.poisson(n, mean), count, outside, valid), dtype
+
+    def logpmf(self, k: Any, mu: Any, loc: Any = 0) -> Tensor:
+        """The logarithm of the probability of ``k``."""
+        return _rounded(*self._logarithm(k, mu, loc))
 
     def pmf(self, k: Any, mu: Any, loc: Any = 0) -> Tensor:
         """The probability of ``k``."""
-        return exp(self.logpmf(k, mu, loc))
+        return _exponential(*self._logarithm(k, mu, loc))
 
     def __call__(self, mu: Any, loc: Any = 0) -> _Frozen:
         """The distribution with its parameters fixed, as in ``poisson(3).logpmf(k)``."""
@@ -210,8 +260,8 @@ def _diagonal(matrix: Tensor) -> Tensor:
     return entries
 
 
-def _definite(rows: Tensor, cov: Tensor) -> Tensor:
-    """The log-density of each row, about a mean of 0. ``cov`` is a matrix or its diagonal."""
+def _definite(rows: Tensor, cov: Tensor, eps: float) -> Tensor:
+    """The log-density of each row, about a mean of 0. ``cov`` is a matrix or its diagonal, known to within ``eps``."""
     if cov.ndim == 1:
         pivots = _roots(cov)
         white = rows / pivots
@@ -219,14 +269,14 @@ def _definite(rows: Tensor, cov: Tensor) -> Tensor:
         factor = _cholesky(cov)
         pivots = _diagonal(factor)
         # Rounding can let a singular matrix through, with a pivot that is only noise.
-        noise = 4 * len(cov) * float(np.finfo(cov.dtype).eps) * _diagonal(cov)
+        noise = 4 * len(cov) * eps * _diagonal(cov)
         _roots(stop_gradient(pivots * pivots - noise))
         white = linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T
-    log_density: Tensor = -0.5 * (white * white).sum(-1) - (log(pivots).sum() + len(cov) * _LOG_ROOT_2PI)
+    log_density: Tensor = (-0.5 * white * white).sum(-1) - (log(pivots).sum() + len(cov) * LOG_ROOT_2PI)
     return log_density
 
 
-def _semidefinite(rows: Tensor, cov: Tensor) -> Tensor:
+def _semidefinite(rows: Tensor, cov: Tensor, eps: float) -> Tensor:
     """The same within the span of ``cov``, with SciPy's threshold for an eigenvalue that counts as 0.
 
     The null space is given a constant variance, whose share is then taken out again. So no derivative passes through
@@ -234,15 +284,15 @@ def _semidefinite(rows: Tensor, cov: Tensor) -> Tensor:
     """
     spectrum, vectors = (stop_gradient(cov), None) if cov.ndim == 1 else linalg.eigh(stop_gradient(cov))
     largest = magnitude(spectrum).max()
-    threshold = (1e6 if cov.dtype == np.float64 else 1e3) * float(np.finfo(cov.dtype).eps) * largest
+    threshold = (1e6 if eps < 1e-10 else 1e3) * eps * largest
     null = (magnitude(spectrum) <= threshold).astype(cov.dtype)
     filler = where(largest > 0, largest, 1)
     if vectors is None:
         filled, strays = cov + filler * null, stop_gradient(rows) * null
     else:
         filled, strays = cov + (filler * null * vectors) @ vectors.T, stop_gradient(rows) @ (vectors * null)
-    inside = _definite(rows, filled) + null.sum() * (0.5 * log(filler) + _LOG_ROOT_2PI)
-    return where((strays * strays).sum(-1) > (1e3 * threshold) ** 2, -math.inf, inside)
+    inside = _definite(rows, filled, eps) + null.sum() * (0.5 * log(filler) + LOG_ROOT_2PI)
+    return where(linalg.vector_norm(strays, axis=-1) > 1e3 * threshold, -math.inf, inside)
 
 
 class _MultivariateNormal(_Continuous):
@@ -253,10 +303,14 @@ class _MultivariateNormal(_Continuous):
 
         Raises LinAlgError unless ``cov`` is positive definite, or with ``allow_singular`` semidefinite.
         """
+        return _rounded(*self._logarithm(x, mean, cov, allow_singular))
+
+    def _logarithm(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> _Unrounded:
         name = "multivariate_normal"
         given = [x, 0 if mean is None else mean, 1 if cov is None else cov]
-        dtype = np.promote_types(_real_dtype(name, [operand(each) for each in given]), np.float32)
-        points, centre, spread = (as_operand(each).astype(dtype, copy=False) for each in given)
+        values = [operand(each) for each in given]
+        dtype = np.promote_types(_real_dtype(name, values), np.float32)
+        points, centre, spread = (as_operand(each).astype(widest(dtype, *values), copy=False) for each in given)
         size = centre.size if mean is not None else spread.shape[0] if spread.ndim else 1
         if size == 0 or (size > 1 and mean is not None and centre.ndim != 1):
             raise ValueError(f"{name}: mean must be a vector of one or more components, not of shape {centre.shape}")
@@ -269,15 +323,15 @@ class _MultivariateNormal(_Continuous):
         deviations = points.reshape(shape) - centre.reshape(-1)
         rows = broadcast_to(deviations, (*shape[:-1], size)).reshape(-1, size)
         covariance = spread if spread.ndim else broadcast_to(spread, (size,))
-        log_density = (_semidefinite if allow_singular else _definite)(rows, covariance)
-        return result(operand(log_density.reshape([length for length in shape[:-1] if length != 1])))
+        log_density = (_semidefinite if allow_singular else _definite)(rows, covariance, float(np.finfo(dtype).eps))
+        return operand(log_density.reshape([length for length in shape[:-1] if length != 1])), dtype
 
 
-norm = _Normal()
-t = _Student()
-gamma = _Gamma()
-beta = _Beta()
-poisson = _Poisson()
-multivariate_normal = _MultivariateNormal()
+norm = _Normal("norm")
+t = _Student("t")
+gamma = _Gamma("gamma")
+beta = _Beta("beta")
+poisson = _Poisson("poisson")
+multivariate_normal = _MultivariateNormal("multivariate_normal")
 
 __dir__ = publish(globals())
