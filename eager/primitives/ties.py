@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from eager._core.dispatch import concrete, is_followed
 from eager._core.frames import warn
 from eager._core.host import peek
-from eager._core.value import Value, spec
+from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._kernels.assign import zeros_like
 from eager._kernels.pointwise import Pointwise
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import equal, greater, logical_and, logical_not, logical_or, maximum, not_equal
+from eager.primitives.guards import Refuse
 from eager.primitives.helpers import stop
-from eager.primitives.hosted import Hosted
 from eager.primitives.matrices import COLUMNS, ROWS, adjoint, identity_mask
 from eager.primitives.ranges import innermost, peak
 from eager.primitives.reductions import Extreme, any_true
@@ -35,16 +35,10 @@ _BOOL = np.dtype(bool)
 _ADDITIVE = ("add", "subtract", "where")
 
 
-class Caution(Hosted):
-    """Warns if any of its flags is set. Its parameter is the name of the factorization."""
+class Caution(Refuse):
+    """Only warns if a flag is set. Its parameter is the name of the factorization."""
 
-    def infer(self, operands: list[Value], name: str) -> Value:
-        return spec(operands[0].shape, bool)
-
-    def axes(self, operands: list[Value], name: str) -> tuple[tuple[str, ...], str]:
-        return ("",), ""
-
-    def on_host(self, arrays: Sequence[NDArray[Any]], name: str) -> Any:
+    def on_host(self, arrays: Sequence[NDArray[Any]], name: Any) -> Any:
         if arrays[0].any():
             warn(
                 f"{name}: this derivative may be wrong, because the matrix has repeated values and the derivative "
