@@ -188,6 +188,7 @@ def test_normalizing_gives_the_direction(dtype, size):
     ):
         assert_within_units(found.numpy(), [[0.6, 0.8]], dtype)
     assert_within_units(mindspore.ops.cosine_similarity(ms, ms[:, ::-1]).numpy(), [0.96], dtype)
+    assert_within_units(mindspore.nn.RMSELoss()(ms, 0 * ms).numpy(), 12.5**0.5 * size, dtype)
     assert_within_units(ops.layer_norm(x / 2, 2), [[-1, 1]], dtype)
     statistics = eager.zeros(1, dtype), eager.ones(1, dtype)
     assert_within_units(ops.batch_norm(x.T / 2, *statistics, training=True), [[-1], [1]], dtype)

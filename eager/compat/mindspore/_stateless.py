@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import eager
+from eager.api.reductions import spread
 from eager.compat.mindspore import _ops
 from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._conventions import function, promoted
@@ -17,6 +18,7 @@ from eager.compat.mindspore._ops_arguments import ranked
 from eager.compat.mindspore._tensor import Tensor
 from eager.ops.losses import REDUCTIONS, reduced
 from eager.ops.variants import dense_cross_entropy
+from eager.primitives.squares import norm
 
 _F, _P = _ops.FUNCTIONS, _ops.CLASSES
 
@@ -159,10 +161,11 @@ def _cross_entropy(
 
 
 _mse, _l1, _smooth_l1 = _paired(eager.ops.mse_loss), _paired(eager.ops.l1_loss), _paired(eager.ops.smooth_l1_loss)
+_rmse = _paired(lambda x, target: spread(norm, x - target, None, False, 0, centred=False))
 
 _LOSSES: dict[str, Callable[..., Any]] = {
     "MSELoss": lambda logits, labels, *, reduction="mean": _mse(logits, labels, reduction),
-    "RMSELoss": lambda logits, label: _mse(logits, label).sqrt(),
+    "RMSELoss": lambda logits, label: _rmse(logits, label),
     "L1Loss": lambda logits, labels, *, reduction="mean": _l1(logits, labels, reduction),
     "MAELoss": lambda logits, label, *, reduction="mean": _l1(logits, label, reduction),
     "SmoothL1Loss": lambda logits, labels, *, beta=1.0, reduction="none": _smooth_l1(logits, labels, beta, reduction),
