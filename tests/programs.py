@@ -1,337 +1,281 @@
-"""Random array programs, as Python source that NumPy and eager both run.
+"""Checks random programs against NumPy and finite differences, and eager's shortcuts against its general route.
 
-Each statement is drawn from a template and tried on NumPy, which rejects those that make no sense.
+    python tests/programs.py --count 100000 --first 0
+
+A seed names a program. One that fails is shrunk, and printed in the names of `program_transforms.py`.
 """
 
+import argparse
 import random
-import warnings
-from dataclasses import dataclass, replace
+import re
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import scipy.special
-from helpers import sample
+from helpers import LAYOUTS, quietly, sample
+from program_generator import Recipe, generate
+from program_transforms import EAGER_NAMES, TRANSFORMS, UNFUSED_NAMES, numpy_names
 
 import eager
+from eager._core.shortcuts import general_route
 
-# The letter before a template is the kind of its operands: any number, real, or floating point. `a` is an array,
-# `b` and `c` broadcast to it, and `p` and `q` broadcast to `a[key]`. The other fields are the methods of `_Fields`.
-VIEWS = """
-n {a}[{slices}]
-n {a}[{slices}]
-n {a}.transpose({order})
-n {a}.reshape({shape})
-n xp.flip({a}, {axis})
-n xp.broadcast_to({a}, (2, *{a}.shape))
-n xp.moveaxis({a}, {axis}, 0)
-n xp.diagonal({a}, {shift})
-n {a}.real
-"""
-# Their results are the same bits however they are fused.
-ELEMENTWISE = """
-n {a}.copy()
-n {a} + {b}
-n {a} * {b} - {c}
-n -{a} * (1 / 3) + 2
-n xp.conj({a}) * abs({b})
-n {a}.astype({dtype})
-n zeros({a}.shape, {dtype})
-f xp.tanh({a}) * xp.sin({b})
-f xp.exp(-{a} * {a}) / (1 + {b} ** 2)
-f xp.log1p({a} * {a}) + xp.sqrt({b} * {b} + 1)
-f xp.arctan2({a}, 2 + {b} * {b})
-f xp.logaddexp({a}, {b})
-f {a} * (0.5 - 1j) + {b}
-f ({a} * 3 + 0.137).astype(np.int32)
-r xp.maximum({a}, {b})
-r xp.clip({a}, -0.637, 0.837)
-r xp.where({a} > {b} + 0.137, {c}, 0.25)
-r {a} < 0.137
-f (xp.tanh({a}) * 9 + 9.137).astype(np.uint8) // 2 - 3 * ({b} > 0.137)
-n {a}.imag + xp.square({b})
-"""
-STRUCTURAL = """
-n {a}[{lists}]
-n xp.take({a}, {indices}, {axis})
-n xp.roll({a}, {shift}, {axis})
-n xp.tile({a}, (2, 1))
-n xp.repeat({a}, 2, {axis})
-n xp.concatenate([{a}, xp.broadcast_to({b}, {a}.shape)], {axis})
-n xp.stack([{a}, xp.broadcast_to({b}, {a}.shape)], {axis})
-n xp.pad({a}, (1, 2), {padding})
-n xp.triu({a}, {shift})
-n xp.delete({a}, 0, {axis})
-n xp.diag({row}, {shift})
-n xp.diff({a}, axis={axis})
-r xp.sort({a}, {axis})
-f xp.take_along_axis({a}, xp.argsort({a}, {axis}, stable=True), {axis})
-"""
-REDUCTIONS = """
-n {a}.sum({axes})
-n ({a} * {b}).sum({axes})
-n {a}.mean({axes})
-n xp.cumsum({a}, {axis})
-r {a}.max({axes})
-r ({a} - {b}).min({axes})
-r ({a} > 0.137).any({axes})
-f {a}.argmax({axis})
-f xp.cos({a}).prod({axes})
-f xp.cumprod(xp.cos({a}), {axis})
-f {a}.var({axes})
-f xp.std({a} + xp.cumsum({a} * {a} + 1, -1))
-f xp.sum({a}, {axes}, where={b} > 0.137)
-f xp.median({a}, {axis})
-"""
-LIBRARY = """
-n {a} @ xp.swapaxes({a}, -1, -2) / {a}.shape[-1]
-n {a} @ {row}
-n xp.outer({a}, {row})
-n xp.trace({a})
-n xp.tensordot({a}, xp.broadcast_to({b}, {a}.shape), ([{axis}], [{axis}]))
-n xp.einsum('...ij,...kj,j->...ki', {a}, {a}, {row})
-n xp.einsum('i...,i...->...', {a}, xp.broadcast_to({b}, {a}.shape))
-f xp.linalg.solve(definite({a}), {a})
-f xp.linalg.cholesky(definite({a}))
-f xp.linalg.inv(definite({a}))
-f xp.linalg.eigvalsh(definite({a})).sum(-1)
-f xp.polyval({row}[:4], xp.tanh({a}))
-f xp.linalg.slogdet(definite({a}))[1]
-f xp.linalg.norm({a} * {a} + 1, axis={axis})
-f xp.fft.rfft({a}, axis={axis}, norm='ortho')
-f special.erf({a}) + special.expit({b})
-f special.gammaln(1 + {a} * {a})
-f special.logsumexp({a}, axis={axis})
-"""
-WRITES = """
-n {a}[{key}] = new({p})
-n {a}[{key}] = new({p} * {q})
-n {a}[{key}] = 1
-n {a}[{key}] += {p}
-n {a}[{key}] -= {p} * {q}
-f {a}[{key}] *= xp.cos({p})
-n {a} += {b}
-n {a} *= {b}
-n {a}[...] = new({b})
-n {a}[1:] = new({a}[:-1])
-n {a}[::-1] += {a}
-n {a}[0], {a}[-1] = new({a}[-1].copy()), new({a}[0].copy())
-r {a}[{a} > 0.537] = 0
-n xp.multiply({b}, {c}, out={a})
-f for i in range(1, min(len({a}), 5)): {a}[i] = xp.tanh({a}[i - 1]) + {a}[i] * {a}[0]
-f for i in range(3): {a} -= xp.sin({b}) / (i + 2)
-"""
-OTHER_WRITES = """\
-n np.add.at({writable}, np.s_[{key}], new({p}))
-n xp.copyto({a}, new({b}), where=abs({c}) > 0.537)
-n {a}.real[{key}] = new({p}.real)
-n {a}[:].fill(2)
-r {a}.sort({axis})
-f xp.cumsum(xp.broadcast_to({b}, {a}.shape).copy(), {axis}, out={a})
-"""
-# Reading flushes what `fuse` has recorded.
-READS = """\
-n {a}.tolist()
-f if abs({a}).sum() > 1.137: {a} *= -1
-"""
+# By the order of the program's derivatives.
+STEPS = (0, 2e-6, 5e-5)
+TOLERANCES = (1e-9, 1e-6, 1e-4)
+SINGLE_TOLERANCE = 2e-3
 
-EVERYTHING = (VIEWS, ELEMENTWISE, STRUCTURAL, REDUCTIONS, LIBRARY, WRITES, WRITES + OTHER_WRITES)
-BRANCHING = (*EVERYTHING, WRITES + READS * 8)
-EXACT = (VIEWS, ELEMENTWISE, ELEMENTWISE, WRITES, WRITES)
-
-# NumPy lays a result out like its operands, and whether `reshape` aliases follows from that; in eager a result is
-# in C order. Also, NumPy's own assignment can read what it has just written. `new` removes both differences.
-PRELUDE = """\
-zeros = np.zeros if xp is np else eager.zeros
-
-def new(x):
-    return x.copy() if xp is np else x
-
-def definite(x):
-    x = xp.tanh(x)
-    return x @ xp.swapaxes(x, -1, -2) / x.shape[-1] + xp.eye(x.shape[-2], dtype=x.dtype)
-"""
+REFUSAL = re.compile("reaches another way|shares memory with another array")
 
 
-def _namespace(xp, single=np.float32):
-    names = {
-        "eager": eager,
-        "np": np,
-        "xp": xp,
-        "special": scipy.special if xp is np else eager.special,
-        "single": single,
-    }
-    exec(PRELUDE, names)
-    return names
+class Unstable(Exception):
+    """Rounding or a kink decides the result, so NumPy is no reference."""
 
 
-_NUMPY = _namespace(np)
+class Refused(Exception):
+    """The program writes an argument that it also reaches another way, and eager has said so."""
 
 
-@dataclass(frozen=True)
-class Program:
-    seed: int
-    inputs: tuple  # the shape and dtype of x0, x1, ...
-    lines: tuple
-    returned: tuple
+class Mismatch(AssertionError):
+    """Its message is a kind of fault, a colon, and the details."""
 
-    def source(self):
-        arguments = ", ".join(f"x{i}" for i in range(len(self.inputs)))
-        defined = {line.split(" = ")[0] for line in self.lines}
-        results = ", ".join([arguments, *(name for name in self.returned if name in defined)])
-        return "\n    ".join([f"def program({arguments}):", *self.lines, f"return [{results}]"])
+
+def laid_out(arrays, rng):
+    # The copy is a root in C order, as NumPy's argument is, whatever the strides of its memory.
+    return [eager.array(rng.choice(list(LAYOUTS.values()))(x)) for x in arrays]
+
+
+def _on_eager(program, place, names=EAGER_NAMES):
+    arguments = place(program.arguments(), random.Random(program.seed))
+    try:
+        return [x.numpy() for x in program.function(names)(*arguments)]
+    except ValueError as error:
+        if program.may_be_refused and REFUSAL.search(str(error)):
+            raise Refused from error
+        raise
+
+
+def _on_numpy(program, stride=1.0, variation=0):
+    """In double precision. A `variation` moves the arguments by about as much as rounding might."""
+    arguments = [x.astype(float) if x.dtype.kind == "f" else x for x in program.arguments()]
+    for x in arguments:
+        if variation and x.dtype.kind in "fc":
+            x *= 1 + (1e-6 if program.is_single else 1e-13) * sample(x.shape, x.dtype, variation)
+    with quietly():
+        return program.function(numpy_names(stride * STEPS[program.order], single=np.float64))(*arguments)
+
+
+def _in_own_dtypes(program):
+    with quietly():
+        return program.function(numpy_names(step=1e-2))(*program.arguments())
+
+
+def _is_close(found, expected, tolerance):
+    scale = max(1, np.abs(expected).max(initial=0))
+    return np.abs(np.subtract(found, expected, dtype=complex)).max(initial=0) <= tolerance * scale
+
+
+def _is_stable(program, expected, tolerance):
+    others = [_on_numpy(program, stride, i + 1) for i, stride in enumerate([-1, 0.5, -0.5, 2, -2, 1] * 2)]
+    if program.is_single and not program.order:
+        others.append(_in_own_dtypes(program))
+    return all(_is_close(a, b, tolerance / 4) for other in others for a, b in zip(other, expected, strict=True))
+
+
+def _shown(x):
+    return f"{x.dtype}{list(x.shape)} {x.ravel()[:24].tolist()}{'...' * (x.size > 24)}"
+
+
+def _compare(kind, found, expected, agree):
+    for i, (a, b) in enumerate(zip(found, expected, strict=True)):
+        if not agree(a, b):
+            raise Mismatch(f"{kind}: result {i} is\n{_shown(a)}, and not\n{_shown(b)}")
+
+
+def _same_type(a, b):
+    return (a.shape, a.dtype) == (b.shape, b.dtype)
+
+
+def _same_bits(a, b):
+    return _same_type(a, b) and a.tobytes() == b.tobytes()
+
+
+def check(program, place=laid_out):
+    """Raises unless eager runs the program as NumPy does. Says whether its two routes were compared to the bit."""
+    expected = _on_numpy(program)
+    if not all((abs(x) < 1e6).all() for x in expected):
+        raise Unstable
+    tolerance = SINGLE_TOLERANCE if program.is_single else TOLERANCES[program.order]
+
+    def compare_with_numpy(kind, found):
+        _compare(f"{kind}, in type", found, typed, _same_type)
+        try:
+            _compare(kind, found, expected, lambda a, b: _is_close(a, b, tolerance))
+        except Mismatch:
+            if _is_stable(program, expected, tolerance):
+                raise
+            raise Unstable from None
+
+    typed = _in_own_dtypes(program) if program.is_single else expected
+    found = _on_eager(program, place)
+    compare_with_numpy("eager differs from NumPy", found)
+    with general_route():
+        general = _on_eager(program, place)
+    is_fused = any(name in ("jit", "fuse") for stack in program.stacks for name in stack)
+    if is_fused and program.has_sums:
+        compare_with_numpy("the general route differs from NumPy", general)
+        return False
+    _compare("a shortcut changes bits", found, general, _same_bits)
+    if is_fused:
+        _compare("fusion changes bits", found, _on_eager(program, place, UNFUSED_NAMES), _same_bits)
+    return True
+
+
+def _kind(error):
+    text = str(error).partition(":")[0] if isinstance(error, Mismatch) else re.sub(r"\(.*\)|\d+", "_", str(error))
+    return f"{type(error).__name__}: {text[:100]}"
+
+
+def _without(lines, i):
+    """The lines apart from the statement at `i` and those that need what it defines."""
+    gone, kept, skipped_body = set(), [], None
+    for j, line in enumerate(lines):
+        indent = line[: len(line) - len(line.lstrip())]
+        if skipped_body and line.startswith(skipped_body):
+            continue
+        skipped_body = None
+        if returned := re.fullmatch(r" *return \[(.*)\]", line):
+            names = [name for name in returned[1].split(", ") if name.lstrip("*") not in gone]
+            kept.append(f"{indent}return [{', '.join(names) or 'x0'}]")
+        elif j != i and gone.isdisjoint(re.findall(r"\w+", line)):
+            kept.append(line)
+        elif defined := re.match(r" *(?:def (\w+)|(\w+) = )", line):
+            gone.add(defined[1] or defined[2])
+            skipped_body = defined[1] and f"{indent} "
+            while defined[1] and kept and kept[-1].lstrip().startswith("@"):
+                kept.pop()
+    return tuple(kept)
+
+
+def _simpler_lines(line):
+    if returned := re.fullmatch(r"( *return )\[(.*,.*)\]", line):
+        names = returned[2].split(", ")
+        for i in range(len(names)):
+            yield f"{returned[1]}[{', '.join(names[:i] + names[i + 1 :])}]"
+    elif assigned := re.fullmatch(r"( *v\d+ = )(?!\w+\.copy\(\)$)(.*)", line):
+        for name in dict.fromkeys([*re.findall(r"\b[xpv]\d+\b", assigned[2]), "x0", "x1"]):
+            yield f"{assigned[1]}{name}.copy()"
+
+
+def _simpler_versions(lines, i, keep_overlaps):
+    """Dropping a transform or replacing a variable can make arguments overlap, and so earn a refusal."""
+    if not lines[i].lstrip().startswith(("return", "@") if keep_overlaps else "return"):
+        yield _without(lines, i)
+    for line in _simpler_lines(lines[i]):
+        yield (*lines[:i], line, *lines[i + 1 :])
+    if not keep_overlaps and (copied := re.fullmatch(r" *(v\d+) = (\w+)\.copy\(\)", lines[i])):
+        yield tuple(re.sub(rf"\b{copied[1]}\b", copied[2], line) for line in lines[:i] + lines[i + 1 :])
+
+
+def _failure(program, place):
+    try:
+        _on_numpy(program)
+    except Exception:
+        return None  # a line that it needs has been dropped
+    try:
+        check(program, place)
+    except (Unstable, Refused):
+        return None
+    except Exception as error:
+        return error
+
+
+def shrink(program, place, error):
+    """A program that fails in the same way, and from which nothing more can be dropped; and its error."""
+    before, is_refusal = None, bool(REFUSAL.search(str(error)))
+    while before != program.lines:
+        before = program.lines
+        for i in reversed(range(len(before))):
+            for lines in _simpler_versions(program.lines, i, is_refusal) if i < len(program.lines) else ():
+                found = _failure(simpler := replace(program, lines=lines), place)
+                if found is not None and _kind(found) == _kind(error):
+                    program, error = simpler, found
+                    break
+    return program, error
+
+
+@dataclass
+class Tally:
+    outcomes: Counter = field(default_factory=Counter)
+    stacks: Counter = field(default_factory=Counter)  # of the checked programs' functions
+    failures: list = field(default_factory=list)  # programs and their errors
+
+    def run(self, program, place=laid_out):
+        try:
+            self.outcomes["checked to the bit"] += check(program, place)
+        except (Unstable, Refused) as reason:
+            self.outcomes[type(reason).__name__.lower()] += 1
+        except Exception as error:
+            self.outcomes["failed"] += 1
+            self.failures.append((program, error))
+        else:
+            self.outcomes["checked"] += 1
+            self.stacks.update(set(program.stacks))
+
+    def checked_enough(self, count):
+        return self.outcomes["checked"] >= max(1, 0.9 * count - 1)
 
     def __str__(self):
-        arguments = ", ".join(f"sample({shape}, {dtype!r}, {i})" for i, (shape, dtype) in enumerate(self.inputs))
-        return f"# seed {self.seed}\nsingle = np.float32\n\n{PRELUDE}\n{self.source()}\n\nprogram({arguments})"
-
-    def function(self, xp, single=np.float32):
-        """It returns its arguments, which it may have written, and some of its variables."""
-        names = _namespace(xp, single)
-        exec(self.source(), names)
-        return names["program"]
-
-    def arguments(self, call=0):
-        return [sample(shape, dtype, 10 * call + i) for i, (shape, dtype) in enumerate(self.inputs)]
-
-    @property
-    def is_single(self):
-        return "single" in self.source() or any(dtype == "f4" for _, dtype in self.inputs)
-
-    def without(self, i):
-        return replace(self, lines=self.lines[:i] + self.lines[i + 1 :])
+        names = ["checked", "checked to the bit", "unstable", "refused", "failed"]
+        return ", ".join(f"{self.outcomes[name]} {name}" for name in names)
 
 
-class _Fields(dict):
-    """The fields of one template, each drawn when it is first needed."""
-
-    def __init__(self, rng, arrays, kinds, dtypes):
-        self.rng, self.dtypes = rng, dtypes
-        self.arrays = {name: x for name, x in arrays.items() if x.dtype.kind in kinds}
-        self["a"] = self.pick(lambda x: x.ndim or rng.random() < 0.2)
-        self.x = self.arrays[self["a"]]
-
-    def __missing__(self, name):
-        return self.setdefault(name, getattr(self, name)())
-
-    def pick(self, suits):
-        names = [name for name, x in self.arrays.items() if suits(x)]
-        return self.rng.choices(names, range(2, len(names) + 2))[0]
-
-    def fitted(self, shape):
-        name = self.pick(lambda x: x.size)
-        x, size = self.arrays[name], int(np.prod(shape))
-        if x.ndim <= len(shape) and all(m in (1, n) for m, n in zip(x.shape[::-1], shape[::-1], strict=False)):
-            return name
-        if x.shape[::-1] == shape:
-            return f"{name}.T"
-        if x.size >= size:
-            start = self.rng.randint(0, x.size - size)
-            return f"{name}.reshape(-1)[{start}:{start + size}].reshape({shape})"
-        return f"{name}.reshape(-1)[-{shape[-1] if x.size >= shape[-1] else 1}:]"
-
-    def b(self):
-        return self.fitted(self.x.shape)
-
-    def p(self):
-        return self.fitted(eval(f"x[{self['key']}]", {"x": self.x, "np": np}).shape)
-
-    c, q = b, p
-
-    def writable(self):
-        if not self.x.flags.writeable:
-            raise ValueError("NumPy's ufunc.at would not notice")
-        return self["a"]
-
-    def row(self):
-        return f"xp.broadcast_to({self.fitted(self.x.shape[-1:])}, {self.x.shape[-1:]})"
-
-    def axis(self):
-        return self.rng.randrange(-self.x.ndim, self.x.ndim)
-
-    def axes(self):
-        some = tuple(self.rng.sample(range(self.x.ndim), self.rng.randint(1, self.x.ndim)))
-        return f"{self.rng.choice([None, self.axis(), some])}, keepdims={self.rng.random() < 0.5}"
-
-    def _parts(self):
-        def part(n):
-            low, high = sorted(self.rng.randint(0, n) for _ in range(2))
-            ranges = [":", ":", "1:", ":-1", "::-1", "::2", f"{low}:{high + 1}", f"{high}:{low}:-2"]
-            return self.rng.choice([*ranges, *map(str, self.rng.sample(range(-n, n), min(n, 2)))])
-
-        return [part(n) for n in self.x.shape]
-
-    def slices(self):
-        parts, cut = self._parts(), self.rng.randint(0, self.x.ndim)
-        return ", ".join(self.rng.choice([parts, ["...", *parts[cut:]], [*parts[:cut], "None"]])) or "..."
-
-    def key(self):
-        return self.slices() if self.rng.random() < 0.6 else self.lists()
-
-    def lists(self):
-        parts = self._parts()
-        for axis in self.rng.sample(range(self.x.ndim), self.rng.randint(1, min(self.x.ndim, 2))):
-            parts[axis] = str(self._indices(self.x.shape[axis]))
-        return ", ".join(parts)
-
-    def _indices(self, length):
-        return [self.rng.randrange(-length, length) for _ in range(3)]
-
-    def indices(self):
-        return self._indices(self.x.shape[self["axis"]])
-
-    def order(self):
-        return tuple(self.rng.sample(range(self.x.ndim), self.x.ndim))
-
-    def shape(self):
-        rows = self.rng.choice([n for n in range(1, 200) if self.x.size % n == 0])
-        return self.rng.choice([(-1,), (rows, -1), (rows, 1, -1)])
-
-    def shift(self):
-        return self.rng.randint(-2, 2)
-
-    def dtype(self):
-        return self.rng.choice(
-            [{"f4": "single", "f8": "float", "c16": "complex", "i8": "int"}[each] for each in self.dtypes]
-        )
-
-    def padding(self):
-        return repr(self.rng.choice(["constant", "edge", "reflect", "wrap"]))
+def report(program, place, error):
+    program, error = shrink(program, place, error)
+    return f"# seed {program.seed}\n{program}\n\n{type(error).__name__}: {error}\n"
 
 
-def _run(lines, arrays, largest):
-    """The variables that the lines leave. It raises if they fail, or give numbers that cannot be compared."""
-    names = _NUMPY | arrays
-    with warnings.catch_warnings(action="error"):
-        exec("\n".join(lines), names)
-    arrays = {name: x for name, x in names.items() if name[1:].isdigit()}
-    if any(x.size > largest or x.ndim > 4 or not (abs(x) < 500).all() for x in arrays.values()):
-        raise ValueError("too large")
-    return arrays
+def assert_programs_agree(recipe, seeds, place=laid_out):
+    tally = Tally()
+    for seed in seeds:
+        tally.run(generate(seed, recipe), place)
+        for program, error in tally.failures:
+            raise AssertionError(f"this program fails:\n\n{report(program, place, error)}") from error
+    assert tally.checked_enough(len(seeds)), tally
+    return tally
 
 
-def generate(seed, families=EVERYTHING, length=14, sizes=(1, 2, 3, 4, 5), dtypes=None):
-    rng = random.Random(seed)
-    dtypes = dtypes or rng.choice([["f8"], ["f8"], ["f4", "f8"]])
-    m, n, k = (rng.choice(sizes) for _ in range(3))
-    shapes = [(m, n), rng.choice([(m, n), (n, m), (n,), (min(k, 3), m, n)])]
-    program = Program(seed, tuple((shape, rng.choice(dtypes)) for shape in shapes), (), ())
-    lines, largest = [], 400 + 4 * max(map(np.prod, shapes))
+def _print_stacks(stacks):
+    print(f"\nChecked functions, in {len(stacks)} different stacks. A row is a transform; a column is one inside it.")
+    print(" " * 16 + "".join(f"{name.replace('custom', 'c')[:7]:>8}" for name in ("any", *TRANSFORMS)))
+    for outer in TRANSFORMS:
+        within = [(stack[stack.index(outer) + 1 :], count) for stack, count in stacks.items() if outer in stack]
+        counts = [sum(count for rest, count in within if inner in (None, *rest)) for inner in (None, *TRANSFORMS)]
+        print(f"{outer:<16}" + "".join(f"{count:>8}" for count in counts))
 
-    def from_the_start():
-        return _run(lines, {f"x{i}": x for i, x in enumerate(program.arguments())}, largest)
 
-    arrays = from_the_start()
-    while len(lines) < length:
-        family = rng.choice(families)
-        kind, template = rng.choice(family.strip().splitlines()).split(" ", 1)
-        try:
-            line = template.format_map(_Fields(rng, arrays, {"n": "biufc", "r": "biuf", "f": "f"}[kind], dtypes))
-            if not family.startswith(WRITES):
-                line = f"v{len(lines)} = " + (line if family is VIEWS else f"new({line})")
-            arrays = _run([line], arrays, largest)
-            lines.append(line)
-        except (ValueError, TypeError, IndexError, ZeroDivisionError, Warning):
-            if family.startswith(WRITES):
-                arrays = from_the_start()
-    # What is not returned is dead or temporary, which a plan treats differently.
-    returned = [name for name in arrays if name[0] == "v" and (seed % 3 == 0 or rng.random() < 0.5)]
-    return replace(program, lines=tuple(lines), returned=tuple(returned))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=1000, help="how many programs to draw")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--show", type=int, default=3, help="how many failures of each kind to shrink and print")
+    options = parser.parse_args()
+    tally, kinds, start = Tally(), {}, time.process_time()
+    for seed in range(options.first, options.first + options.count):
+        tally.run(generate(seed, Recipe()))
+        if tally.failures:
+            program, error = tally.failures.pop()
+            seeds = kinds.setdefault(_kind(error), [])
+            seeds.append(seed)
+            if len(seeds) <= options.show:
+                print(report(program, laid_out, error), flush=True)
+    _print_stacks(tally.stacks)
+    print(f"\n{options.count} programs in {time.process_time() - start:.0f} s of CPU time: {tally}")
+    for kind, seeds in kinds.items():
+        print(f"{len(seeds)} of {kind}; seeds {', '.join(map(str, seeds[:20]))}")
+    return 0 if not kinds and tally.checked_enough(options.count) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

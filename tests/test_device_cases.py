@@ -15,8 +15,9 @@ from devices import DEVICE, OTHER_VARIANT
 from graphs import modes
 from helpers import LAYOUTS, sample
 from operations import lrn_formula
-from programs import EXACT, generate
-from test_programs import check_bits
+from program_generator import Recipe
+from program_statements import WITHOUT_SUMS
+from programs import assert_programs_agree
 
 import eager
 from eager.ops import lrn, lrn_grad
@@ -83,5 +84,6 @@ def test_the_lrn_kernels_match_the_formula_on_any_axis_and_exponent(device, dtyp
 
 @modes
 def test_random_programs_give_the_same_bits_with_and_without_fusion(mode, full):
-    for seed in range(40 if full else 2):
-        check_bits(generate(seed, EXACT, length=12, sizes=(40,), dtypes=["f4"]), mode, None)
+    recipe = Recipe(WITHOUT_SUMS, outermost=[(mode.__name__,)], length=12, depth=1, sizes=[40], dtypes=[["f4"]])
+    tally = assert_programs_agree(recipe, range(40 if full else 2))
+    assert tally.outcomes["checked to the bit"] == tally.outcomes["checked"]
