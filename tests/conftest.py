@@ -1,4 +1,6 @@
 import zlib
+from collections import defaultdict
+from itertools import filterfalse
 
 import pytest
 
@@ -12,12 +14,22 @@ def full(request):
     return request.config.getoption("--full")
 
 
-def is_left_out(item):
+def is_passed_over(item):
     sampled = item.get_closest_marker("sampled")
-    return item.get_closest_marker("full") or (sampled and zlib.crc32(item.name.encode()) % sampled.args[0])
+    return bool(sampled and zlib.crc32(item.name.encode()) % sampled.args[0])
+
+
+def quick_cases(items):
+    """Sampling leaves every test at least one case."""
+    tests = defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("full"):
+            tests[item.nodeid.partition("[")[0]].append(item)
+    return {item for cases in tests.values() for item in list(filterfalse(is_passed_over, cases)) or cases[:1]}
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+        kept = quick_cases(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from helpers import quietly, sample
+from helpers import DTYPES, quietly, sample
 
 import eager
 
@@ -34,6 +34,18 @@ def numpy_result(op, arrays):
             return np.asarray(op.call(np, *arrays))
     except TypeError:
         return None
+
+
+def result_kind(op, dtype):
+    """The kind of NumPy's result for operands of this dtype, or None if the row is not compared in it."""
+    result = numpy_result(op, op.arrays(dtype)) if np.dtype(dtype).kind in op.kinds else None
+    return None if result is None else result.dtype.kind
+
+
+def dtypes_of(op):
+    dtypes = [dtype for dtype in DTYPES if result_kind(op, dtype)]
+    assert dtypes, f"NumPy refuses {op} in every dtype"
+    return dtypes
 
 
 def function(name, arity, low=-2.0, high=2.0):

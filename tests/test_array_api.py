@@ -86,7 +86,9 @@ def evaluate(xp, text, convert):
 
 @pytest.mark.parametrize("convert", [eager.array, np.copy], ids=["tensors", "ndarrays"])
 def test_edge_cases_are_numpys_and_results_are_independent(convert):
-    for text in filter(this_numpy_has, cases(AS_NUMPY)):
+    texts = list(filter(this_numpy_has, cases(AS_NUMPY)))
+    assert len(texts) > len(cases(AS_NUMPY)) / 2
+    for text in texts:
         (found, arrays), (expected, _) = evaluate(eager, text, convert), evaluate(np, text, np.copy)
         assert len(found) == len(expected), text
         for ours, theirs in zip(found, map(np.asarray, expected), strict=True):

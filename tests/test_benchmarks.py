@@ -22,7 +22,7 @@ result_type save stop_gradient synchronize tree_map value_and_grad vjp vmap"""
 def test_every_public_array_function_has_an_entry(module):
     timed = {name for entry in table.ENTRIES for name in re.findall(r"\.(\w+)\(", entry.code)}
     functions = {name for name in module.__all__ if callable(x := getattr(module, name)) and not isinstance(x, type)}
-    assert functions - timed <= set(NO_OPERATIONS.split())
+    assert functions and functions - timed <= set(NO_OPERATIONS.split())
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="the peer lacks some of the functions")

@@ -44,8 +44,9 @@ def test_a_cell_that_calls_itself_forever_raises():
 
 def test_set_train_reaches_every_cell():
     net = Net()
-    assert not any(each.training for _, each in net.cells_and_names())
-    assert all(each.training for _, each in net.set_train().cells_and_names())
+    cells = [each for _, each in net.cells_and_names()]
+    assert len(cells) > 1 and not any(each.training for each in cells)
+    assert net.set_train() is net and all(each.training for each in cells)
 
 
 @pytest.mark.parametrize(

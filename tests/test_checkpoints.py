@@ -322,7 +322,7 @@ def test_a_snapshot_stays_put_while_training_goes_on(path, compiled):
         part.load_state_dict(snapshot[name])
     later = run.train(2)
     assert_same_state(snapshot, eager.load(path))
-    assert all((each != snapshot["net"][name]).any() for name, each in later["net"].items())
+    assert later["net"] and all((each != snapshot["net"][name]).any() for name, each in later["net"].items())
 
 
 @pytest.mark.parametrize("part", ["net", "optimizer", "data"])

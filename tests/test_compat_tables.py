@@ -154,6 +154,7 @@ def check_operator(name, operator):
 
 
 def check_all(check, table):
+    assert table
     failures = {}
     for name, each in table.items():
         try:
@@ -260,9 +261,10 @@ def test_every_paddle_function_runs(module):
 
 @pytest.mark.parametrize("face", FACES)
 def test_every_import_path_has_names(face):
+    assert table_of(face)
     for path, names in table_of(face).items():
         module = importlib.import_module(f"eager.compat.{face}.{path}".rstrip("."))
-        assert all(hasattr(module, name) for name in names())
+        assert names() and all(hasattr(module, name) for name in names()), path
 
 
 def test_no_method_of_mindspores_tensor_is_defined_twice():

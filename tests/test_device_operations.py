@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from devices import DEVICE, OTHER_VARIANT
 from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
-from operations import OPERATIONS, numpy_result
+from operations import OPERATIONS, dtypes_of, numpy_result, result_kind
 
 import eager
 from eager.primitives import elementwise
@@ -21,10 +21,6 @@ from eager.testing import assert_allclose
 each_operation = pytest.mark.parametrize("op", OPERATIONS, ids=str)
 each_variant = pytest.mark.parametrize("device", [DEVICE, OTHER_VARIANT], ids=str)
 STRIDED = [LAYOUTS[name] for name in ("transposed", "reversed", "strided")]
-
-
-def dtypes_of(op):
-    return [dtype for dtype in DTYPES if dtype.kind in op.kinds and numpy_result(op, op.arrays(dtype)) is not None]
 
 
 def check(op, dtype, layout, device):
@@ -59,10 +55,8 @@ def test_values_and_dtypes_are_numpys(op, full):
 
 
 @pytest.mark.sampled(2)
-@each_operation
+@pytest.mark.parametrize("op", [op for op in OPERATIONS if result_kind(op, np.float32) == "f"], ids=str)
 def test_mapped_gradients_are_the_cpus(op, full):
-    if np.float32 not in dtypes_of(op) or numpy_result(op, op.arrays(np.float32)).dtype.kind != "f":
-        return
     batches = [np.stack([x, x * np.float32(0.97)]) for x in op.arrays(np.float32)]
     gradient = eager.vmap(eager.grad(lambda xs: (op.call(eager, *xs) * 1.5).sum()))
     expected = gradient(batches)
@@ -86,11 +80,15 @@ def special_values(dtype):
     return np.array([0.0, -0.0, 0.1, 0.5, 1, -1, 2, -2.5, 7, np.inf, -np.inf, np.nan], dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_special_values_give_what_they_give_on_the_cpu(dtype, full):
+def by_default_only(*names):
+    return [pytest.param(dtype, marks=() if dtype.name in names else pytest.mark.full) for dtype in DTYPES]
+
+
+@pytest.mark.parametrize(
+    "dtype", by_default_only("bool", "int8", "int64", "uint32", "float16", "float32", "complex64"), ids=str
+)
+def test_special_values_give_what_they_give_on_the_cpu(dtype):
     # Fused, so that a few programs hold the whole table.
-    if not full and dtype.name not in ("bool", "int8", "int64", "uint32", "float16", "float32", "complex64"):
-        return
     a, b = (x.ravel() for x in np.meshgrid(*[special_values(dtype)] * 2))
     calls = {}
     for name in elementwise.__all__:
@@ -102,6 +100,7 @@ def test_special_values_give_what_they_give_on_the_cpu(dtype, full):
         except TypeError:
             continue
         calls[name] = lambda *xs, f=function: f(*xs[: f.primitive.arity])
+    assert len(calls) > 30
 
     def everything(*xs):
         return {name: call(*xs) for name, call in calls.items()}

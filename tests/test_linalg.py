@@ -88,7 +88,8 @@ def test_values_and_dtypes_are_numpys(name, shapes, options):
         try:
             expected = f(*arrays)
         except linalg.LinAlgError:
-            continue  # rounding to integers made it singular
+            assert dtype == np.int32  # rounding to integers made it singular
+            continue
         if name == "cond":
             expected = expected.real  # NumPy 2.0 gives some as complex numbers
         assert_same(f(*map(eager.array, arrays)), expected, 1e-9 if dtype in DTYPES else 1e-3)

@@ -34,8 +34,8 @@ def sample(dtype, shape, seed=0):
     return a
 
 
-def pairs(a):
-    return [(layout(eager, a), layout(np, a)) for layout in LAYOUTS.values()]
+def pairs(a, count=None):
+    return [(layout(eager, a), layout(np, a)) for layout in list(LAYOUTS.values())[:count]]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -91,9 +91,7 @@ def test_work_that_is_split_between_threads_matches_numpy():
 def test_masks_read_and_write_as_in_numpy(dtype):
     for shape, density in itertools.product([(2, 3), (0, 4), (3, 1, 5), (5, 1100)], [0, 0.02, 0.5, 1]):
         masks = np.random.default_rng(1).random(shape) < density
-        for (x, a), (p, mask) in (
-            zip(pairs(sample(dtype, shape))[:3], pairs(masks)[:3], strict=True) if shape[0] else ()
-        ):
+        for (x, a), (p, mask) in zip(pairs(sample(dtype, shape), 3), pairs(masks, 3), strict=True):
             assert_same(x[p], a[mask])
             for found, wanted in zip(eager.nonzero(x), a.nonzero(), strict=True):
                 assert_same(found, wanted)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import DTYPES, LAYOUTS, assert_same, quietly, sample
-from operations import OPERATIONS, numpy_result
+from operations import OPERATIONS, dtypes_of, numpy_result, result_kind
 
 import eager
 from eager._core.convert import hold, operand
@@ -17,6 +17,11 @@ from eager.primitives import elementwise
 from eager.testing import assert_allclose, check_grads, check_vmap
 
 each_operation = pytest.mark.parametrize("op", OPERATIONS, ids=str)
+
+
+def each_operation_in(dtypes, result_kinds):
+    cases = [(op, dtype) for dtype in dtypes for op in OPERATIONS if result_kind(op, dtype) in set(result_kinds)]
+    return pytest.mark.parametrize(("op", "dtype"), cases, ids=[f"{dtype.__name__}-{op}" for op, dtype in cases])
 
 
 def test_the_table_has_a_row_for_each_elementwise_function():
@@ -42,13 +47,10 @@ def test_values_and_dtypes_are_numpys_in_every_layout(op):
             assert_allclose(found, expected, rtol=0.02 if dtype == np.float16 else None)
 
 
-@each_operation
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@each_operation_in([np.float64, np.complex128], "biufc")
 def test_derivatives_match_finite_differences_in_every_mix_of_modes(op, dtype):
     arrays = op.arrays(dtype)
-    expected = numpy_result(op, arrays) if np.dtype(dtype).kind in op.kinds else None
-    if expected is None:
-        return
+    expected = numpy_result(op, arrays)
     if expected.dtype.kind in "fc":
         check_grads(partial(op.call, eager), arrays, order=2)
     else:
@@ -79,13 +81,9 @@ def test_vmap_composes_with_itself_and_with_derivatives(op):
         check_grads(inner, [np.stack([arrays[0], arrays[0] * 0.99]), *arrays[1:]], order=1)
 
 
-@each_operation
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@each_operation_in([np.float16, np.float32], "f")
 def test_gradients_keep_the_dtype_of_narrow_floats(op, dtype):
     arrays = op.arrays(dtype)
-    expected = numpy_result(op, arrays)
-    if expected is None or expected.dtype.kind != "f":
-        return
     gradient = eager.grad(lambda xs: op.call(eager, *xs).sum())
     found, wide = gradient(arrays), gradient([x.astype(float) for x in arrays])
     assert [x.dtype for x in found] == [x.dtype for x in arrays]
@@ -101,12 +99,11 @@ def test_graph_mode_gives_eagers_results(op, mode):
         return found, found == 1
 
     compiled, layouts = mode(call), itertools.cycle(LAYOUTS.values())
-    for dtype in DTYPES:
-        if dtype.kind in op.kinds and numpy_result(op, arrays := op.arrays(dtype)) is not None:
-            tensors = [next(layouts)(x) for x in arrays]
-            (found, _), (expected, _) = compiled(*tensors), call(*tensors)
-            assert found.dtype == expected.dtype
-            assert_allclose(found, expected, *((0, 0) if op.exact else ()))
+    for dtype in dtypes_of(op):
+        tensors = [next(layouts)(x) for x in op.arrays(dtype)]
+        (found, _), (expected, _) = compiled(*tensors), call(*tensors)
+        assert found.dtype == expected.dtype
+        assert_allclose(found, expected, *((0, 0) if op.exact else ()))
 
 
 class LabelChecker(Trace):

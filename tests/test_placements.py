@@ -88,7 +88,7 @@ def test_uneven_shards_are_chunks_of_the_ceiling():
     if RANKS == 4:
         for rows, lengths in [(10, [3, 3, 3, 1]), (5, [2, 2, 1, 0])]:
             x = shard_tensor(np.ones((rows, 2)), LINE, [Shard(0)])
-            assert all(x.local_value(rank).shape == (lengths[rank], 2) for rank in held(LINE))
+            assert held(LINE) and all(x.local_value(rank).shape == (lengths[rank], 2) for rank in held(LINE))
     assert shard_tensor(np.arange(12).reshape(3, 4), PAIR, [Shard(0)]).mean() == 5.5
     row = shard_tensor([[1.0, -2.0]], PAIR, [Shard(0)])
     assert [each.tolist() for each in (row.mean(0), row.max(0), row.T.min(1), row + row.T)] == [[1, -2]] * 3 + [

@@ -59,7 +59,9 @@ def test_imports_point_only_to_lower_layers():
 
 
 def test_the_stubs_name_only_what_exists_and_all_of_tensor():
-    for stub in (ROOT / "eager").rglob("*.pyi"):
+    stubs = list((ROOT / "eager").rglob("*.pyi"))
+    assert stubs
+    for stub in stubs:
         module = importlib.import_module(".".join(stub.relative_to(ROOT).with_suffix("").parts))
         names = re.findall(r"^(?:def |class |(?=\w+:))([a-zA-Z]\w*)", stub.read_text(), re.MULTILINE)
         assert names and all(hasattr(module, name) for name in names), stub
@@ -80,7 +82,12 @@ def test_docstring_examples_run(path):
     assert (runner.failures, runner.tries) == (0, source.count(">>> "))
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if re.search(r"```py|\]\(", page.read_text())], ids=lambda page: page.name
+)
 def test_documentation_examples_run_and_links_resolve(page, capsys):
     text, names, printed = page.read_text(), {}, ""
     for language, block in re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL):
@@ -109,7 +116,9 @@ def test_the_readme_shows_the_slopes_that_finite_differences_give():
 
 def test_the_readme_lists_every_page_and_example():
     text = (ROOT / "README.md").read_text()
-    for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]:
+    pages, examples = list(ROOT.glob("docs/*.md")), list(ROOT.glob("examples/*.py"))
+    assert pages and examples
+    for path in pages + examples:
         assert path.relative_to(ROOT).as_posix() in text
 
 

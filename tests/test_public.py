@@ -154,6 +154,7 @@ def test_dir_shows_only_public_names():
 
 
 def test_help_describes_every_name_and_shows_its_signature():
+    assert len(OURS) > 300
     for name, item in OURS.items():
         assert item.__doc__, name
         if inspect.isroutine(item):
@@ -186,6 +187,7 @@ def reloaded(item):
 
 
 def test_pickles_name_nothing_private():
+    assert len(OURS) > 300
     for name, item in OURS.items():
         assert reloaded(item) is item or inspect.ismethod(item), name
     cell = eager.nn.Dense(2, 2, activation=eager.ops.relu)
