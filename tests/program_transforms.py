@@ -1,7 +1,7 @@
 """The names that a random program uses, twice over: on eager, and on NumPy with loops and finite differences.
 
 A program's functions all return lists of arrays, so the transforms are decorators that stack in any order. A derivative
-is taken along one direction, which costs NumPy two more calls whatever the size of the arguments.
+is taken along one direction, which costs NumPy three more calls whatever the size of the arguments.
 """
 
 from functools import cache, partial
@@ -130,10 +130,9 @@ def _differences(step, f, positions, args):
             x[...] = before
         return results
 
-    near, far = rehearse(step), rehearse(2 * step)
-    results = _copying(f)(*args)
-    triples = zip(results, near, far, strict=True)
-    return results, [(4 * (b - a) - (c - a)) / (2 * step) if _kind(a) in "fc" else a for a, b, c in triples]
+    triples = zip(rehearse(0), rehearse(step), rehearse(2 * step), strict=True)
+    tangents = [(4 * (b - a) - (c - a)) / (2 * step) if _kind(a) in "fc" else a for a, b, c in triples]
+    return _copying(f)(*args), tangents
 
 
 # What each derivative returns, given the results and their tangents.

@@ -147,7 +147,7 @@ def _without(lines, i):
         skipped_body = None
         if returned := re.fullmatch(r" *return \[(.*)\]", line):
             names = [name for name in returned[1].split(", ") if name.lstrip("*") not in gone]
-            kept.append(f"{indent}return [{', '.join(names) or 'x0'}]")
+            kept.append(f"{indent}return [{', '.join(names) or 'x0.copy()'}]")
         elif j != i and gone.isdisjoint(re.findall(r"\w+", line)):
             kept.append(line)
         elif defined := re.match(r" *(?:def (\w+)|(\w+) = )", line):
@@ -169,12 +169,13 @@ def _simpler_lines(line):
 
 
 def _simpler_versions(lines, i, keep_overlaps):
-    """Dropping a transform or replacing a variable can make arguments overlap, and so earn a refusal."""
+    """With `keep_overlaps` no transform is dropped, since its results would then alias and could earn a refusal."""
     if not lines[i].lstrip().startswith(("return", "@") if keep_overlaps else "return"):
         yield _without(lines, i)
     for line in _simpler_lines(lines[i]):
         yield (*lines[:i], line, *lines[i + 1 :])
-    if not keep_overlaps and (copied := re.fullmatch(r" *(v\d+) = (\w+)\.copy\(\)", lines[i])):
+    copied = re.fullmatch(r" *(v\d+) = (\w+)\.copy\(\)", lines[i])
+    if copied and all(re.match(r" *(@|def |return |\w+ = )", line) for line in lines):  # nothing is written
         yield tuple(re.sub(rf"\b{copied[1]}\b", copied[2], line) for line in lines[:i] + lines[i + 1 :])
 
 
