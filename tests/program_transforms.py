@@ -242,7 +242,7 @@ def _custom_jvp(f):
     return custom
 
 
-_COMMON = {"np": np, "constant": constant, "untied": untied}
+_COMMON = {"np": np, "constant": constant, "untied": untied, "copying": _copying}
 
 EAGER_NAMES = {
     **_COMMON,

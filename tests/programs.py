@@ -10,6 +10,7 @@ import random
 import re
 import sys
 import time
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -49,7 +50,8 @@ def laid_out(arrays, rng):
 def _on_eager(program, place, names=EAGER_NAMES):
     arguments = place(program.arguments(), random.Random(program.seed))
     try:
-        return [x.numpy() for x in program.function(names)(*arguments)]
+        with warnings.catch_warnings(action="error"):
+            return [x.numpy() for x in program.function(names)(*arguments)]
     except ValueError as error:
         if program.may_be_refused and REFUSAL.search(str(error)):
             raise Refused from error
@@ -168,14 +170,18 @@ def _simpler_lines(line):
             yield f"{assigned[1]}{name}.copy()"
 
 
-def _simpler_versions(lines, i, keep_overlaps):
-    """With `keep_overlaps` no transform is dropped, since its results would then alias and could earn a refusal."""
-    if not lines[i].lstrip().startswith(("return", "@") if keep_overlaps else "return"):
+def _simpler_versions(lines, i):
+    """While anything is written, none of them makes two variables overlap, which could break the manual's rules."""
+    writes = not all(re.match(r" *(@|def |return |\w+ = )", line) for line in lines)
+    indent, text = re.fullmatch("( *)(.*)", lines[i]).groups()
+    if writes and text.startswith("@") and text not in ("@fuse", "@checkpoint"):
+        if text != "@copying":
+            yield (*lines[:i], f"{indent}@copying", *lines[i + 1 :])
+    elif not text.startswith("return"):
         yield _without(lines, i)
     for line in _simpler_lines(lines[i]):
         yield (*lines[:i], line, *lines[i + 1 :])
-    copied = re.fullmatch(r" *(v\d+) = (\w+)\.copy\(\)", lines[i])
-    if copied and all(re.match(r" *(@|def |return |\w+ = )", line) for line in lines):  # nothing is written
+    if not writes and (copied := re.fullmatch(r"(v\d+) = (\w+)\.copy\(\)", text)):
         yield tuple(re.sub(rf"\b{copied[1]}\b", copied[2], line) for line in lines[:i] + lines[i + 1 :])
 
 
@@ -194,11 +200,11 @@ def _failure(program, place):
 
 def shrink(program, place, error):
     """A program that fails in the same way, and from which nothing more can be dropped; and its error."""
-    before, is_refusal = None, bool(REFUSAL.search(str(error)))
+    before = None
     while before != program.lines:
         before = program.lines
         for i in reversed(range(len(before))):
-            for lines in _simpler_versions(program.lines, i, is_refusal) if i < len(program.lines) else ():
+            for lines in _simpler_versions(program.lines, i) if i < len(program.lines) else ():
                 found = _failure(simpler := replace(program, lines=lines), place)
                 if found is not None and _kind(found) == _kind(error):
                     program, error = simpler, found

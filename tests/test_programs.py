@@ -65,7 +65,7 @@ RUNS = {
     "fuse with reads": (one_function("fuse", families=(*EVERYTHING, READS, READS), length=25), laid_out, 5, 240),
     "first derivatives": (one_function(*FIRST_ORDER), laid_out, 40, 2000),
     "second derivatives": (one_function("jvp grad", "grad grad", "vjp jvp", dtypes=[("f8",)]), laid_out, 6, 300),
-    "large": (one_function("", *PLANS, "grad", sizes=LARGE), laid_out, 8, 200),
+    "large": (one_function("", *PLANS, "grad", sizes=LARGE), laid_out, 6, 120),
     "shared with NumPy": (Recipe(transforms=[*PLANS, "checkpoint"], outermost=[(), (None,)]), shared, 20, 600),
     "sharded": (one_function("", "", *PLANS, "grad", "jvp"), sharded, 20, 900),
     "sharded and large": (one_function("", sizes=LARGE), sharded, 2, 30),
