@@ -13,6 +13,7 @@ import time
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from helpers import LAYOUTS, quietly, sample
@@ -104,34 +105,39 @@ def _same_bits(a, b):
 
 
 def check(program, place=laid_out):
-    """Raises unless eager runs the program as NumPy does. Says whether its two routes were compared to the bit."""
+    """Raises unless eager runs the program as NumPy does, on both routes. Says how well the two routes agree."""
     expected = _on_numpy(program)
     if not all((abs(x) < 1e6).all() for x in expected):
         raise Unstable
-    tolerance = SINGLE_TOLERANCE if program.is_single else TOLERANCES[program.order]
 
-    def compare_with_numpy(kind, found):
-        _compare(f"{kind}, in type", found, typed, _same_type)
+    def tolerance(order):
+        return SINGLE_TOLERANCE if program.is_single else TOLERANCES[order]
+
+    def compare_roughly(kind, found, reference, order):
         try:
-            _compare(kind, found, expected, lambda a, b: _is_close(a, b, tolerance))
+            _compare(kind, found, reference, partial(_is_close, tolerance=tolerance(order)))
         except Mismatch:
-            if _is_stable(program, expected, tolerance):
+            if _is_stable(program, expected, tolerance(program.order)):
                 raise
             raise Unstable from None
 
-    typed = _in_own_dtypes(program) if program.is_single else expected
     found = _on_eager(program, place)
-    compare_with_numpy("eager differs from NumPy", found)
+    _compare(
+        "a type differs from NumPy's", found, _in_own_dtypes(program) if program.is_single else expected, _same_type
+    )
+    compare_roughly("a value differs from NumPy's", found, expected, program.order)
     with general_route():
         general = _on_eager(program, place)
     is_fused = any(name in ("jit", "fuse") for stack in program.stacks for name in stack)
-    if is_fused and program.has_sums:
-        compare_with_numpy("the general route differs from NumPy", general)
-        return False
+    if program.has_sums and not all(map(_same_bits, found, general)):
+        # A plan may regroup a sum. So may donation, more rarely: sums follow the layout, which a donor hands on.
+        _compare("a shortcut changes a type", found, general, _same_type)
+        compare_roughly("a shortcut changes a value", found, general, 0)
+        return "regrouped by a plan" if is_fused else "regrouped by layout"
     _compare("a shortcut changes bits", found, general, _same_bits)
-    if is_fused:
+    if is_fused and not program.has_sums:
         _compare("fusion changes bits", found, _on_eager(program, place, UNFUSED_NAMES), _same_bits)
-    return True
+    return "to the bit"
 
 
 def _kind(error):
@@ -220,7 +226,7 @@ class Tally:
 
     def run(self, program, place=laid_out):
         try:
-            self.outcomes["checked to the bit"] += check(program, place)
+            self.outcomes[check(program, place)] += 1
         except (Unstable, Refused) as reason:
             self.outcomes[type(reason).__name__.lower()] += 1
         except Exception as error:
@@ -230,12 +236,17 @@ class Tally:
             self.outcomes["checked"] += 1
             self.stacks.update(set(program.stacks))
 
-    def checked_enough(self, count):
-        return self.outcomes["checked"] >= max(1, 0.9 * count - 1)
+    def is_convincing(self, count):
+        """Whether nearly all of the programs were compared, and hardly any needed the excuse of their layout."""
+        enough = self.outcomes["checked"] >= max(1, 0.9 * count - 1)
+        return enough and self.outcomes["regrouped by layout"] <= 1 + count / 100
 
     def __str__(self):
-        names = ["checked", "checked to the bit", "unstable", "refused", "failed"]
-        return ", ".join(f"{self.outcomes[name]} {name}" for name in names)
+        def counts(*names):
+            return ", ".join(f"{self.outcomes[name]} {name}" for name in names)
+
+        routes = counts("to the bit", "regrouped by a plan", "regrouped by layout")
+        return f"{counts('checked')} (against the general route: {routes}), {counts('unstable', 'refused', 'failed')}"
 
 
 def report(program, place, error):
@@ -249,7 +260,7 @@ def assert_programs_agree(recipe, seeds, place=laid_out):
         tally.run(generate(seed, recipe), place)
         for program, error in tally.failures:
             raise AssertionError(f"this program fails:\n\n{report(program, place, error)}") from error
-    assert tally.checked_enough(len(seeds)), tally
+    assert tally.is_convincing(len(seeds)), tally
     return tally
 
 
@@ -281,7 +292,7 @@ def main():
     print(f"\n{options.count} programs in {time.process_time() - start:.0f} s of CPU time: {tally}")
     for kind, seeds in kinds.items():
         print(f"{len(seeds)} of {kind}; seeds {', '.join(map(str, seeds[:20]))}")
-    return 0 if not kinds and tally.checked_enough(options.count) else 1
+    return 0 if not kinds and tally.is_convincing(options.count) else 1
 
 
 if __name__ == "__main__":

@@ -86,4 +86,4 @@ def test_the_lrn_kernels_match_the_formula_on_any_axis_and_exponent(device, dtyp
 def test_random_programs_give_the_same_bits_with_and_without_fusion(mode, full):
     recipe = Recipe(WITHOUT_SUMS, outermost=[(mode.__name__,)], length=12, depth=1, sizes=[40], dtypes=[["f4"]])
     tally = assert_programs_agree(recipe, range(40 if full else 2))
-    assert tally.outcomes["checked to the bit"] == tally.outcomes["checked"]
+    assert tally.outcomes["to the bit"] == tally.outcomes["checked"]

@@ -76,7 +76,7 @@ RUNS = {
 def test_programs_with_transforms_inside_them_agree_with_numpy(full):
     count = 10_000 if full else 600
     tally = assert_programs_agree(Recipe(), range(count))
-    assert tally.outcomes["checked to the bit"] > count / 3
+    assert tally.outcomes["to the bit"] > 0.9 * count
     assert {name for stack in tally.stacks for name in stack} == set(TRANSFORMS)
 
 
@@ -105,7 +105,7 @@ def test_a_wrong_gradient_is_found_and_shrunk(monkeypatch):
         tally.run(generate(seed, one_function("grad checkpoint")))
     program, error = tally.failures[0]
     shown = report(program, laid_out, error)
-    assert "@checkpoint" in shown and "differs from NumPy" in shown
+    assert "@checkpoint" in shown and "differs from NumPy's" in shown
     assert shown.count("\n    ") <= 7 < len(program.lines)
 
 
@@ -113,4 +113,4 @@ def test_a_kink_is_counted_as_unstable_and_not_as_checked():
     lines = ("@grad(0)", "def f(p):", "    return [abs(p)]", "return f(x0 * 0)")
     tally = Tally()
     tally.run(replace(generate(0, one_function("grad", dtypes=[("f8",)])), lines=lines))
-    assert tally.outcomes["unstable"] == 1 and not tally.checked_enough(1)
+    assert tally.outcomes["unstable"] == 1 and not tally.is_convincing(1)
