@@ -58,6 +58,13 @@ def test_imports_point_only_to_lower_layers():
     assert checked > 100
 
 
+def test_every_cimport_is_one_whose_changes_the_build_notices():
+    # Cython does not see that `from package cimport module` depends on the module's .pxd.
+    sources = list((ROOT / "pyx").rglob("*.p[yx][xdi]"))
+    assert len(sources) > 60
+    assert not [path for path in sources if re.search(r"^from eager(\.\w+)? cimport", path.read_text(), re.MULTILINE)]
+
+
 def test_the_stubs_name_only_what_exists_and_all_of_tensor():
     stubs = list((ROOT / "eager").rglob("*.pyi"))
     assert stubs

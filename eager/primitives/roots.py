@@ -7,6 +7,7 @@ from eager._core.value import Value
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import astype
 from eager.primitives import elementwise as rows
+from eager.primitives import squares
 from eager.primitives.helpers import imaginary_part
 
 
@@ -26,6 +27,7 @@ def _sum_of_squares(a: Value, b: Value, params: Any) -> Value:
 rows.sqrt.primitive.refinement = Root(lambda x, params: x)
 rows.abs.primitive.refinement = Root(_squared_magnitude)
 rows.hypot.primitive.refinement = Root(_sum_of_squares)
+squares.norm.refinement = Root(lambda *given: squares.sum_of_squares(*given[:-1], params=given[-1]))
 viewing.refinement = astype.refinement = Rearrangement()
 rows.negative.primitive.refinement = Negation()
 rows.multiply.primitive.refinement = Scaling(commutes=True)

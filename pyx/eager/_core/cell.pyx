@@ -5,7 +5,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from eager._core cimport dispatch, pool
+cimport eager._core.dispatch as dispatch
+cimport eager._core.pool as pool
 from eager._core.dispatch cimport (
     Recorder, Trace, Wrapper, apply, apply_list, as_list, concrete, current, mixed_devices, plain, recorder,
     thread_state,

@@ -1,6 +1,6 @@
 """Devices: their names, their memory, and the back ends that run kernels on them."""
 
-from eager._core cimport storage as storages
+cimport eager._core.storage as storages
 from eager._core.layout cimport COMPLEX128, DTYPES, FLOAT64
 from eager._core.modes cimport Mode
 from eager._core.storage cimport SMALL, new_storage, rehearsal

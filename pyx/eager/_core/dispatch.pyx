@@ -3,7 +3,8 @@
 cimport cython
 from cpython.list cimport PyList_GET_SIZE
 
-from eager._core cimport device, modes
+cimport eager._core.device as device
+cimport eager._core.modes as modes
 from eager._core.modes cimport Mode
 from eager._core.ownership cimport is_only_owner
 from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory

@@ -1,6 +1,6 @@
 """The one door through which kernels touch memory."""
 
-from eager._core cimport storage
+cimport eager._core.storage as storage
 from eager._core.value cimport Value, device_of
 
 

@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject
 from libc.string cimport memcmp
 
-from eager._core cimport storage
+cimport eager._core.storage as storage
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of

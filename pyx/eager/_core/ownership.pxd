@@ -2,7 +2,7 @@
 
 from cpython.object cimport PyObject
 
-from eager._core cimport modes
+cimport eager._core.modes as modes
 from eager._core.value cimport Value, is_broadcast, references
 
 

@@ -6,7 +6,8 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy
 
-from eager._core cimport pool, sharded
+cimport eager._core.pool as pool
+cimport eager._core.sharded as sharded
 from eager._core.device cimport check_holds
 from eager._core.dispatch cimport (
     Deferred, Primitive, Recorder, Trace, force, items, recorder, run_observed, swap_recorder, thread_state,

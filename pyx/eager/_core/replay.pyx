@@ -11,7 +11,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from eager._core cimport dispatch
+cimport eager._core.dispatch as dispatch
 from eager._core.device cimport device_storage, wait_for
 from eager._core.dispatch cimport items, put, report, thread_state
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING

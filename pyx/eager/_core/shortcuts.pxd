@@ -1,7 +1,8 @@
 # "May I skip the general route?" The general route is `read`, `apply` and `write`. A shortcut gives the same bits, and
 # may be taken only where one of these says so.
 
-from eager._core cimport dispatch, modes
+cimport eager._core.dispatch as dispatch
+cimport eager._core.modes as modes
 from eager._core.cell cimport Cell
 from eager._core.value cimport LOOSE, Value, in_host_memory
 

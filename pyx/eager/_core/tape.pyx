@@ -7,7 +7,8 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 
-from eager._core cimport dispatch, sharded
+cimport eager._core.dispatch as dispatch
+cimport eager._core.sharded as sharded
 from eager._core.dispatch cimport (
     DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, thread_state, wrap,
 )

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.stdint cimport int64_t
 
-from eager._core cimport storage
+cimport eager._core.storage as storage
 from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
@@ -22,10 +22,13 @@ from eager._core.views cimport permute, ravel, reshape, swap
 from eager._kernels.matmul cimport matmul
 from eager._kernels.pointwise cimport KEEP_WEAK, Pointwise
 
+import sys
+
 import numpy as np
 
 from eager._core.functions import assign_with
 from eager._core.hidden import AS_INDEX, HiddenData
+from eager._core.plotting import apparent_class
 from eager._core.value import operators
 
 
@@ -48,6 +51,7 @@ cdef tuple NAMES = (
 )
 cdef tuple SIGNS = ("+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>=")
 cdef type MATRIX = np.matrix
+cdef object MODULES = sys.modules
 cdef list primitives = [None] * len(NAMES)
 
 
@@ -193,6 +197,14 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         if self.value.size or self.root is not None or self.origin is not None or self.watched:
             raise TypeError("a tensor cannot be initialised twice; write to it with x[...] = data")
         self.value = value
+
+    @property
+    def __class__(self):
+        return apparent_class(self) if self.scalar and "matplotlib" in MODULES else type(self)
+
+    @__class__.setter
+    def __class__(self, other):
+        object.__dict__["__class__"].__set__(self, other)
 
     @property
     def shape(self):

@@ -1,6 +1,6 @@
 """What a tensor is, asked without reading its elements: its strides, owner and sharding, and what it stands for."""
 
-from eager._core cimport sharded
+cimport eager._core.sharded as sharded
 from eager._core.cell cimport in_c_strides, owner_of, path_of, read, root_of, strides_along
 from eager._core.dispatch cimport Wrapper, is_differentiated
 from eager._core.path cimport Path

@@ -5,7 +5,9 @@ cimport numpy as cnp
 from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
-from eager._core cimport cell as cells_module, dispatch, sharded
+cimport eager._core.cell as cells_module
+cimport eager._core.dispatch as dispatch
+cimport eager._core.sharded as sharded
 from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number

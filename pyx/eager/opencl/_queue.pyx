@@ -14,7 +14,8 @@ from cpython.pythread cimport (
 from libc.stdlib cimport calloc, malloc
 from libc.string cimport memcpy
 
-from eager._core cimport pool, storage
+cimport eager._core.pool as pool
+cimport eager._core.storage as storage
 from eager._core.device cimport BUFFER_BITS, OFFSET_BITS
 from eager._core.dispatch cimport items
 from eager._core.launch cimport MAX_OPERANDS, enqueue

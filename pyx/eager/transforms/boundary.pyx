@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from eager._core cimport sharded
+cimport eager._core.sharded as sharded
 from eager._core.cell cimport Cell, Loan, finish, new_root, read, root_of, stand_in as new_stand_in
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.dispatch cimport concrete, current, recorder, thread_state
