@@ -290,7 +290,8 @@ def test_a_training_step_updates_its_parameters_on_every_call():
 def test_a_parameter_is_one_weight_whether_passed_or_closed_over(mode):
     w, other = eager.Parameter([1.0]), eager.Parameter([1.0])
     f = mode(lambda weights: eager.grad(lambda: (w * 3).sum(), None, weights=weights)()[0])
-    assert [f([p]).item() for p in (w, other, w)] == [3, 0, 3]
+    with pytest.warns(eager.EagerWarning, match="no weight was reached"):
+        assert [f([p]).item() for p in (w, other, w)] == [3, 0, 3]
     closed = mode(eager.grad(lambda: (w * 3).sum(), None, weights=[w]))
     assert closed()[0] == 3
     w.requires_grad = False

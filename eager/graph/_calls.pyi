@@ -5,6 +5,8 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 
 class Replay:
+    edits: bool
+    captured: bool
     def __init__(
         self,
         recording: Any,
@@ -25,4 +27,5 @@ class Compiled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def inputs_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Value]]: ...
 
+def is_opened(record: Any) -> bool: ...
 def distinct_roots(cells: list[Tensor]) -> list[Tensor]: ...

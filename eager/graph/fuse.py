@@ -18,10 +18,10 @@ from eager._core.results import deliver
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, rebuild, tree_map
 from eager._core.value import Value
+from eager._core.wrapper import Explainable
 from eager._kernels.fused import private_copy
 from eager.graph.listing import Explanation
 from eager.graph.planner import make_plan
-from eager.graph.wrapper import FunctionLike
 
 __all__ = ["fuse"]
 
@@ -100,7 +100,9 @@ class Region(Scope):
         return fuse(f)  # as `@fuse()`
 
 
-class _Fused(FunctionLike):
+class _Fused(Explainable):
+    _transform = "fuse"
+
     def __init__(self, f: Callable[..., Any]) -> None:
         self._f, self._recipe = f, (fuse, (f,))
         update_wrapper(self, f, updated=())

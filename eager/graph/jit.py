@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,19 +17,20 @@ from eager._core.recorder import Recording
 from eager._core.replay import Plan
 from eager._core.results import deliver
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.trees import Nest, unflatten
 from eager._core.value import Value
+from eager._core.wrapper import Explainable
 from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.graph.arguments import Containers
 from eager.graph.fuse import fuse
 from eager.graph.interpreter import Interpreter
 from eager.graph.listing import Explanation
 from eager.graph.nodes import Recorded
 from eager.graph.planner import make_plan
-from eager.graph.wrapper import FunctionLike
 
 __all__ = ["jit"]
 
-_RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
+_ARRAYS = (Tensor, np.ndarray)
 
 
 class _Tracing(Recording):
@@ -102,8 +103,10 @@ class _Result:
 class _Program:
     """What one call recorded."""
 
-    def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Any) -> None:
-        self.nodes, self.results, self.written, self.output = nodes, results, written, output
+    def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Nest) -> None:
+        self.nodes, self.results, self.written, self.outline = nodes, results, written, output.outline
+        self.marks = [_Result(leaf) if isinstance(leaf, _ARRAYS) else leaf for leaf in output.leaves]
+        self.containers: Any = None
 
     def plan(self, inputs: list[Value]) -> Plan:
         return make_plan(inputs, self.nodes, self.results, (), self.written)
@@ -114,10 +117,26 @@ class _Program:
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
-        return tree_map(
-            lambda leaf: deliver(values.pop(), leaf.scalar, numpy or leaf.numpy) if type(leaf) is _Result else leaf,
-            self.output,
-        )
+        found = [deliver(values.pop(), x.scalar, numpy or x.numpy) if type(x) is _Result else x for x in self.marks]
+        return unflatten(self.outline, found)
+
+    def edited(self, results: tuple[Any, list[Any]], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.containers.edit(args, kwargs, results[1])
+        return results[0]
+
+
+def _captured(tracing: _Tracing, values: list[Any]) -> Replay | None:
+    """What stands for the recording while an outer transform, whose values the function met outside any tensor, runs.
+
+    ``A[j]`` holds its index in that way, and a pullback what it has saved. A recording could not read those afresh.
+    """
+    running: list[tuple[object, str, object]] = [(each, "running", True) for each in tracing.captors or ()]
+    running += [(each.trace, "alive", True) for each in values if each.level > 1]
+    if not running:
+        return None
+    replay = Replay(None, [], [], [], [], running, None, False, False, False, 0)
+    replay.captured = True
+    return replay
 
 
 def _stand_in(argument: Tensor, value: Value) -> Tensor:
@@ -130,7 +149,9 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     return twin
 
 
-class _Jitted(Compiled, FunctionLike):
+class _Jitted(Compiled, Explainable):
+    _transform = "jit"
+
     def __init__(self, f: Callable[..., Any], positions: list[int]) -> None:
         self._f, self._static = f, _static_arguments(f, positions)
         self._recipe = (jit, (f, positions))
@@ -144,7 +165,7 @@ class _Jitted(Compiled, FunctionLike):
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool) -> Replay:
         """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are."""
-        tracing = _Tracing()
+        tracing, containers = _Tracing(), Containers(args, kwargs, self._static)
         outer = swap_recorder(tracing)
         try:
             if by_root:
@@ -158,52 +179,56 @@ class _Jitted(Compiled, FunctionLike):
                 inputs = list(map(tracing.input_for, cells))
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
-            output = self._call_with(iter(given), args, kwargs)
-            results = [retain(operand(leaf)) for leaf in leaves(output) if isinstance(leaf, (Tensor, np.ndarray))]
+            positional, named = containers.filled(iter(given))
+            output = self._f(*positional, **named)
+            stored = containers.note_edits()
+            if containers.signature_was_edited():
+                tracing.assume([(tracing, "running", True)])  # so this recording serves only this call
+            is_result = partial(containers.is_result, level=tracing.level)
+            nest = Nest(output if stored is None else (output, stored), is_result, numeric=False)
+            results = [retain(operand(leaf)) for leaf in nest.leaves if isinstance(leaf, _ARRAYS)]
             bindings = tracing.bindings()
             inputs += [tracing.initial[id(root)] for root, _ in bindings]
             finals = [operand(each) for each in own + [stand_in for _, stand_in in bindings]]
             written = [i for i, final in enumerate(finals) if final is not inputs[i]]
-            nodes, slots = tracing.graph(inputs, [finals[i] for i in written] + results)
+            results = [finals[i] for i in written] + results
+            if captured := _captured(tracing, results):
+                return captured
+            nodes, slots = tracing.graph(inputs, results)
         finally:
             swap_recorder(outer)
             tracing.running = False
             tracing.initial, tracing.sources = {}, []
             tracing.discard()
-        marks = [_Result(leaf) if isinstance(leaf, (Tensor, np.ndarray)) else leaf for leaf in leaves(output)]
-        program = _Program(nodes, slots, written, unflatten(output, marks))
+            containers.close()
+        program = _Program(nodes, slots, written, nest)
         draws = any(hasattr(node[0], "replay") for node in nodes)
-        lone = 1 + marks[0].scalar if isinstance(output, Tensor) else 0
+        lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
         # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.
         distinct = written + [i for i, each in enumerate(cells) if isinstance(each, Parameter)]
         assumed: list[tuple[object, str, object]] = [
             *tracing.assumed,
+            *containers.assumptions(),
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
             *((trace, "alive", True) for root in bound for trace in traits.followers(root) if trace.alive),
         ]
         constants = inputs[len(finals) :]
         flags = (draws, tracing.shards, tracing.has_rules, lone)
-        return Replay(program, bound, constants, written, distinct, assumed, tracing.guard, *flags)
+        replay = Replay(program, bound, constants, written, distinct, assumed, tracing.guard, *flags)
+        if stored is not None:
+            replay.edits, program.containers = True, containers
+        return replay
 
     def unrecorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the Python, for a transform or an inspector that needs more than the recorded operations."""
         return fuse(self._f)(*args, **kwargs)
 
-    def _call_with(self, tensors: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def substituted(name: int | str, argument: Any) -> Any:
-            if name in self._static:
-                return argument
-            return tree_map(lambda leaf: next(tensors) if isinstance(leaf, _RUN_TIME) else leaf, argument)
-
-        positional = [substituted(i, argument) for i, argument in enumerate(args)]
-        return self._f(*positional, **{name: substituted(name, argument) for name, argument in kwargs.items()})
-
 
 def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> _Jitted:
     """``f``, recorded once for each signature and then replayed in one native loop.
 
-    Arrays and Python floats are run-time inputs. Ints, bools, strings, other objects and the arguments in
+    Arrays and Python floats are run-time inputs. Ints, bools, strings, hashable objects and the arguments in
     ``static_argnums`` are part of the signature. Outer tensors and Parameters are read and written afresh on
     every call; any other Python state is frozen. ``explain(*args)`` on the result lists the kernels.
 

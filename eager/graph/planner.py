@@ -4,6 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from eager._core.callback import PYTHON_TASK
@@ -84,14 +85,18 @@ class _Walk:
         self.risks = sum(node.fallible for node in graph.nodes.values())
         self.guarding = False  # the current step may be interrupted, so it must leave the inputs alone
         self.ends: list[int] = []  # the number of launches after each step
-        self.spare: list[Value] = []  # donated inputs that nothing reads
+        self.results = set(graph.results)
+        self.spare: dict[int, Value] = {}  # donated inputs that nothing reads, by buffer
+        self.takers: defaultdict[Any, list[int]] = defaultdict(list)  # those buffers, by the slot or shape they suit
         self.lines: list[Line] = []
         self.keep: list[Any] = list({node.primitive for node in graph.nodes.values()})  # they own programs too
         for k in range(len(inputs)):
             if self.uses[~k]:
                 self._define(~k, inputs[k])
             elif k in donated:
-                self.spare.append(inputs[k])
+                self.spare[k + 1] = inputs[k]
+                for taker in self.reserved.get(k + 1, [inputs[k].shape]):
+                    self.takers[taker].append(k + 1)
         inputs.clear()
 
     def _needs(self, step: Group | int) -> list[int]:
@@ -278,14 +283,15 @@ class _Walk:
     ) -> tuple[Value, Value]:
         spec = self.graph.nodes[slot].spec
         dying = [self.values[each] for each in group.inputs if not self.uses[each]]
-        for value in dying + (self.spare if slot in self.graph.results or self.reserved else []):
+        suitable = self.takers.get(slot) or (self.takers.get(spec.shape, []) if slot in self.results else [])
+        for value in chain(dying, (self.spare[each] for each in suitable if each in self.spare)):
             buffer = buffer_of(value)
             fits = value.size == spec.size and value.dtype == spec.dtype and value.shape == spec.shape and not spec.weak
             if not fits or value.device != spec.device or buffer in taken or not self._may_overwrite(value, slot):
                 continue
             whole = buffer in self.reserved or self.rehearsal.sizes[buffer] == value.size * value.dtype.itemsize
             if whole and not self._in_the_way(buffer, value, position, last_read):
-                self.spare = [each for each in self.spare if each is not value]
+                self.spare.pop(buffer, None)
                 return value, value
         fresh = blank(spec, [self.values[each] for each in group.inputs])
         return fresh, fresh

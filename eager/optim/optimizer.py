@@ -139,6 +139,12 @@ class Optimizer:
 
     def _update(self, grads: Sequence[Any], *scheduled: Any) -> None:
         name = type(self).__name__
+        if len(grads) == 2 and any(isinstance(each, (tuple, list)) for each in grads):
+            raise TypeError(
+                f"{name}: expected a gradient for each parameter, not a nested pair. grad(f, weights=ws) "
+                f"gives (argument_grads, weight_grads): pass argnums=None for the weights' alone. With value_and_grad "
+                f"or has_aux, unpack the result first"
+            )
         for i, (parameter, grad) in enumerate(zip(self.parameters, grads, strict=False)):
             if not isinstance(grad, Tensor):
                 raise TypeError(f"{name}: the gradient of parameter {parameter.name or i!r} is {type(grad).__name__}")

@@ -1,18 +1,21 @@
 """``vmap``. Each mapped value is a wrapper that hides the first axis of its inner value."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any, Literal, NoReturn
 
-from eager._core import traits
+from eager._core import records, traits
 from eager._core.dispatch import Trace, thread_state
+from eager._core.edits import Edits
+from eager._core.frames import warn
 from eager._core.layout import axis_index
 from eager._core.results import deliver, holds_tensor
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, matching_leaves, unflatten
+from eager._core.trees import Branches, Nest, is_edited, matching_leaves
 from eager._core.value import Value
 from eager._core.views import broadcast, permute, reshape
-from eager.transforms.boundary import Boundary, is_scalar, output_value
+from eager._core.wrapper import Transformed
+from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
 
 __all__ = ["vmap"]
 
@@ -75,7 +78,7 @@ def _restore(value: Any, axis: int) -> Value:
 
 
 def _check_axes(what: str, axes: Any) -> None:
-    for axis in leaves(axes):
+    for axis in Nest(axes, records.is_record).leaves:
         if isinstance(axis, bool) or not hasattr(axis, "__index__"):
             raise TypeError(f"vmap: {what} must hold integers or None, not {type(axis).__name__}")
 
@@ -110,18 +113,19 @@ def vmap(
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}')
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
+    options = {"in_axes": in_axes, "out_axes": out_axes, "randomness": randomness}
     if hasattr(f, "_as_ensemble"):
 
         def map_over(one: Callable[..., Any], members: Any, count: int, *args: Any) -> Any:
             each = _for_each_argument(in_axes, len(args))
             return vmap(one, (0, 0, *each), out_axes, randomness=randomness)(members, Tensor(range(count)), *args)
 
-        return partial(f._as_ensemble, map_over)
+        return Transformed(f._as_ensemble, map_over).made_by(vmap, f, **options)
 
-    @wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         trace = Batching(randomness)
         sizes: list[int] = []
+        copied: list[tuple[Branches, Branches, Any]] = []
 
         def enter(leaf: Any, axis: Any) -> Any:
             if axis is None:
@@ -135,12 +139,16 @@ def vmap(
         def enter_tree(argument: Any, axes: Any) -> Any:
             if axes is None:
                 return argument
-            found = matching_leaves("vmap: in_axes", axes, argument, prefix=True)
-            return unflatten(argument, map(enter, leaves(argument), found))
+            nest = Nest(argument, None if type(axes) is int else partial(_is_mapped, axes, argument))
+            found = matching_leaves("vmap: in_axes", axes, nest.outline, prefix=True)
+            copy = nest.rebuilt(map(enter, nest.leaves, found))
+            if nest.mutable:
+                copied.append((nest.branches(argument), nest.branches(copy), axes))
+            return copy
 
         each = _for_each_argument(in_axes, len(args))
         with Boundary("vmap", trace, _restore) as call:
-            call.others = (args, kwargs)
+            call.others, call.function = (args, kwargs), f
             arguments = list(map(enter_tree, args, each))
             if len(set(sizes)) != 1:
                 raise ValueError(
@@ -152,19 +160,53 @@ def vmap(
                 output = f(*arguments, **kwargs)
             finally:
                 state.maps = outer
-            outputs = leaves(output)
-            axes = matching_leaves("vmap: out_axes", out_axes, output, prefix=True)
+            outputs = Nest(output)
+            axes = matching_leaves("vmap: out_axes", out_axes, outputs.outline, prefix=True)
             values = [
                 _stacked(trace, output_value("vmap", leaf), axis, sizes[0])
-                for leaf, axis in zip(outputs, axes, strict=True)
+                for leaf, axis in zip(outputs.leaves, axes, strict=True)
             ]
+            edited = _stacked_edits(trace, copied) if copied else []
         numpy = not call.saw_tensor and not holds_tensor((args, kwargs))
-        return unflatten(
-            output,
-            [deliver(x, scalar=is_scalar(leaf), numpy=numpy) for x, leaf in zip(values, outputs, strict=True)],
+        for branches, edits, items in edited:
+            stored = [deliver(x, scalar=False, numpy=numpy) if isinstance(x, Value) else x for x in items]
+            edits.apply("vmap", branches, stored, (args, kwargs))
+        return outputs.rebuilt(
+            [deliver(x, scalar=is_scalar(leaf), numpy=numpy) for x, leaf in zip(values, outputs.leaves, strict=True)]
         )
 
-    return mapped
+    return Transformed(mapped).made_by(vmap, f, **options)
+
+
+def _is_mapped(axes: Any, tree: Any, record: Any) -> bool:
+    """Whether ``axes`` map any of a dataclass that is in ``tree``. If not, the function gets the dataclass itself."""
+    if axes is None:
+        return False
+    if tree is record or not (records.is_container(axes) and records.is_container(tree)):
+        return any(x is record for x in records.everything_in(tree)) and records.holds_numbers(record)
+    inside = records.contents(tree)
+    return any(_is_mapped(each, inside.get(key), record) for key, each in records.contents(axes).items())
+
+
+def _stacked_edits(trace: Batching, copied: list[tuple[Branches, Branches, Any]]) -> list[Any]:
+    """For each argument whose containers the function changed: the caller's, the edits, and what they store."""
+    found = []
+    for branches, copies, axes in copied:
+        if not is_edited(copies):
+            continue
+        if records.is_container(axes):
+            warn(
+                "vmap: the function changed a list, a dict or a dataclass whose in_axes is a nest, which does not say "
+                "where new items belong, so the caller will not see the change; return them, or map it along one axis"
+            )
+            continue
+        edits = Edits(copies)
+        items = [
+            _stacked(trace, output_value("vmap", leaf), axes, trace.size) if isinstance(leaf, ARRAYS) else leaf
+            for leaf in edits.leaves
+        ]
+        found.append((branches, edits, items))
+    return found
 
 
 def _stacked(trace: Batching, value: Any, axis: Any, size: int) -> Any:

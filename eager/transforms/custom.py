@@ -5,20 +5,37 @@ from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, Self, overload
 
-import numpy as np
-
-from eager._core import traits
+from eager._core import records, traits
 from eager._core.convert import hold, operand
+from eager._core.dispatch import is_followed
+from eager._core.frames import warn
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
+from eager._core.trees import Nest, is_edited, leaves, matching_leaves, unflatten
 from eager._core.value import Value
 from eager._core.views import broadcast
+from eager._core.wrapper import described
 from eager.transforms.boundary import ARRAYS, is_scalar, keep_python_under_jit, output_value, seed_for
+from eager.transforms.closures import Closure, snapshot
 from eager.transforms.foreign import call_with_ndarrays
 from eager.transforms.nests import tree_map as map_together
 from eager.transforms.rules import ForwardRule, ReverseRule, Tensors, follow_rule, zeros_for
 
 __all__ = ["custom_jvp", "custom_vjp"]
+
+
+def _is_tracked(leaf: Any) -> bool:
+    if isinstance(leaf, Tensor):
+        return traits.is_tracked(leaf)
+    inside = records.everything_in(leaf) if records.is_record(leaf) else ()
+    return any(isinstance(each, Tensor) and traits.is_tracked(each) for each in inside)
+
+
+_holds_followed = records.holding(lambda leaf: isinstance(leaf, Tensor) and is_followed(operand(leaf)))
+
+
+def _nest(tree: Any) -> Nest:
+    """A rule gets a dataclass as it is, unless a transform follows something in it."""
+    return Nest(tree, _holds_followed, numeric=False)
 
 
 class _Call:
@@ -28,24 +45,35 @@ class _Call:
         self.name, self.args = name, args
         self.fixed = [args[i] for i in fixed]
         self.moving = [i for i in range(len(args)) if i not in fixed]
-        self.leaves = leaves([args[i] for i in self.moving])
+        self.nest = _nest(tuple(args[i] for i in self.moving))
+        self.leaves = self.nest.leaves
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
-        self.output: Any = None  # whether each result is a scalar, nested as they are
+        self.output: Any = None  # the results' outline
+        self.scalars: list[bool] = []  # whether each of them is a scalar
 
     def nested(self, tensors: Sequence[Any], other: Callable[[Any], Any] = lambda leaf: leaf) -> tuple[Any, ...]:
         """The differentiable arguments, with these in place of their tensors."""
         supply = iter(tensors)
         found = [next(supply) if isinstance(leaf, Tensor) else other(leaf) for leaf in self.leaves]
-        moving: tuple[Any, ...] = unflatten(tuple(self.args[i] for i in self.moving), found)
+        moving: tuple[Any, ...] = self.nest.rebuilt(found)
         return moving
 
-    def primals(self, inputs: Tensors) -> tuple[Any, ...]:
-        # Read-only, since a rule says nothing of what a write would do.
-        return self.nested([x if is_scalar(x) else broadcast(x, x.shape) for x in inputs])
+    def run(self, rule: Callable[[tuple[Any, ...]], Any], inputs: Tensors) -> Any:
+        """``rule(the differentiable arguments)``. They are read-only: a rule says nothing of what a write would do."""
+        primals = self.nested([x if is_scalar(x) else broadcast(x, x.shape) for x in inputs])
+        copies = self.nest.branches(primals) if self.nest.mutable else []
+        found = rule(primals)
+        if is_edited(copies):
+            warn(
+                f"{self.name}: its rule changed a list, a dict or a dataclass among its arguments, but has only a "
+                f"copy, so the caller will not see the change; return the new items"
+            )
+        return found
 
     def results(self, output: Any) -> Tensors:
-        self.output = tree_map(is_scalar, output)
-        return [hold(output_value(self.name, leaf)) for leaf in leaves(output)]
+        nest = Nest(output)
+        self.output, self.scalars = nest.outline, list(map(is_scalar, nest.leaves))
+        return [hold(output_value(self.name, leaf)) for leaf in nest.leaves]
 
     def pair(self, what: str, found: Any, holds: str) -> tuple[Any, Any]:
         if not isinstance(found, (tuple, list)) or len(found) != 2:
@@ -62,7 +90,7 @@ class _Custom:
     _definer: str
 
     def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int], numpy: bool) -> None:
-        kind = "custom_" + self._definer.removeprefix("def")
+        kind = self._kind = "custom_" + self._definer.removeprefix("def")
         if not callable(f):
             raise TypeError(f"{kind}: expected a function, not {type(f).__name__}")
         if not isinstance(nondiff_argnums, (tuple, list, range)) or any(
@@ -114,7 +142,7 @@ class _Custom:
         if any(map(_is_tracked, leaves(call.fixed))):
             raise TypeError(f"{self._name}: an argument in nondiff_argnums is tracked; pass eager.stop_gradient(x)")
         found = follow_rule(self._name, self._rule(call), call.tensors)
-        return unflatten(call.output, map(hold, found, leaves(call.output)))
+        return unflatten(call.output, map(hold, found, call.scalars))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else partial(self, instance)
@@ -122,9 +150,8 @@ class _Custom:
     def __reduce__(self) -> str:
         return str(getattr(self, "__qualname__", self._name))
 
-
-def _is_tracked(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and traits.is_tracked(leaf)
+    def __repr__(self) -> str:
+        return described(self._kind, self._f)
 
 
 class _CustomVjp(_Custom):
@@ -138,24 +165,32 @@ class _CustomVjp(_Custom):
 
     def _rule(self, call: _Call) -> ReverseRule:
         (fwd, bwd), specs = self._rules, list(map(traits.spec_of, call.tensors))
-        kept: list[Any] = [None]  # the residuals, with a flag for each tensor: whether it is a scalar
-        outline, where = (
-            call.nested([False] * len(specs), lambda _: False),
-            [isinstance(x, Tensor) for x in call.leaves],
-        )
+        outline, where = call.nest.outline, [isinstance(x, Tensor) for x in call.leaves]
         name, fixed = call.name, list(call.fixed)
+        kept: list[Any] = []  # the residuals' leaves, with a mark in place of each tensor
+        nested: Any = None  # and their outline
+        rules = [fwd, bwd]  # after the forward pass, each with what it closed over then
+
+        def with_fixed(primals: tuple[Any, ...]) -> Any:
+            given = dict(zip(call.moving, primals, strict=True))
+            return rules[0](*[given.get(i, each) for i, each in enumerate(call.args)])
 
         def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
-            given = dict(zip(call.moving, call.primals(inputs), strict=True))
-            found = fwd(*[given.get(i, each) for i, each in enumerate(call.args)])
-            output, residuals = call.pair("forward rule", found, "output, residuals")
-            kept[0], fixed[:] = tree_map(_Kept.of, residuals), map(_snapshot, call.fixed)
-            return call.results(output), [hold(operand(x)) for x in leaves(residuals) if isinstance(x, Tensor)]
+            nonlocal nested
+            output, residuals = call.pair("forward rule", call.run(with_fixed, inputs), "output, residuals")
+            nest = _nest(residuals)
+            nested, kept[:] = nest.outline, map(_Kept.of, nest.leaves)
+            if rules[1] is bwd:
+                fixed[:] = map(snapshot, call.fixed)
+                rules[1] = Closure(name, bwd, [x for x in (*kept, *fixed) if not isinstance(x, (_Kept, *ARRAYS))])
+                if left_closure():  # then `fwd` may have to run again
+                    rules[0] = Closure(name, fwd, call.fixed)
+            return call.results(output), [hold(operand(x)) for x in nest.leaves if isinstance(x, Tensor)]
 
         def backward(residuals: Tensors, cotangents: Tensors) -> Tensors:
             supply = iter(residuals)
-            saved = tree_map(lambda x: hold(operand(next(supply)), x.scalar) if type(x) is _Kept else x, kept[0])
-            found = bwd(*fixed, saved, unflatten(call.output, cotangents))
+            saved = [hold(operand(next(supply)), x.scalar) if type(x) is _Kept else x for x in kept]
+            found = rules[1](*fixed, unflatten(nested, saved), unflatten(call.output, cotangents))
             if not isinstance(found, (tuple, list)) or len(found) != len(outline):
                 raise TypeError(
                     f"{name}: its backward rule must return a tuple of {len(outline)}, one for each argument"
@@ -165,14 +200,9 @@ class _CustomVjp(_Custom):
             return [call.checked("a cotangent", leaf, model) for leaf, model in zip(given, specs, strict=True)]
 
         def left_closure() -> bool:
-            return any(callable(x) and not any(x is y for y in leaves(call.args)) for x in leaves(kept[0]))
+            return any(callable(x) and not any(x is y for y in leaves(call.args)) for x in kept)
 
         return ReverseRule(forward, backward, left_closure)
-
-
-def _snapshot(x: Any) -> Any:
-    """An array as it is now, since the program may write it before the backward pass."""
-    return x.copy() if isinstance(x, (Tensor, np.ndarray)) and not is_scalar(x) else x
 
 
 class _Kept:
@@ -183,12 +213,14 @@ class _Kept:
 
     @classmethod
     def of(cls, leaf: Any) -> Any:
-        return cls(traits.is_scalar(leaf)) if isinstance(leaf, Tensor) else _snapshot(leaf)
+        return cls(traits.is_scalar(leaf)) if isinstance(leaf, Tensor) else snapshot(leaf)
 
 
 def _cotangent_leaves(what: str, given: Any, outline: Any) -> list[Any]:
     if given is None or outline is None:
         return [None] * len(leaves(outline))
+    if isinstance(outline, dict) and records.is_record(given):
+        given = records.attributes(given)
     if isinstance(outline, dict) and isinstance(given, dict) and given.keys() == outline.keys():
         return [leaf for key in outline for leaf in _cotangent_leaves(what, given[key], outline[key])]
     if isinstance(outline, (tuple, list)) and isinstance(given, (tuple, list)) and len(given) == len(outline):
@@ -220,12 +252,15 @@ class _CustomJvp(_Custom):
 
     def _rule(self, call: _Call) -> ForwardRule:
         def still(leaf: Any) -> Any:
+            if records.is_record(leaf) and records.holds_arrays(leaf):
+                return map_together(still, leaf)
             return zeros_for(operand(leaf)) if isinstance(leaf, ARRAYS) else None
 
         def push(inputs: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:
-            found = self._rules[0](*call.fixed, call.primals(inputs), call.nested(tangents, still))
+            found = call.run(lambda primals: self._rules[0](*call.fixed, primals, call.nested(tangents, still)), inputs)
             output, slope = call.pair("rule", found, "output, tangent")
-            outputs, slopes = call.results(output), _cotangent_leaves(f"{call.name}: its tangent", slope, output)
+            outputs = call.results(output)
+            slopes = _cotangent_leaves(f"{call.name}: its tangent", slope, call.output)
             return outputs, [
                 call.checked("a tangent", t, traits.spec_of(y)) for t, y in zip(slopes, outputs, strict=True)
             ]

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core import traits
+from eager._core import records, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete, recorder, settled, swap_recorder, thread_state
 from eager._core.functions import join
 from eager._core.host import peek
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.trees import Nest, unflatten
 from eager._core.value import Value, spec
 from eager._kernels.transfer import on_device
 from eager.primitives.hosted import Hosted
@@ -36,20 +36,21 @@ def _outside_transforms(f: Callable[..., Any], args: Any) -> Any:
 class _Call:
     """A function with its arguments, less their tensors."""
 
-    def __init__(self, f: Callable[..., Any], args: Any) -> None:
+    def __init__(self, f: Callable[..., Any], args: Nest) -> None:
         self.f, self.name = f, getattr(f, "__name__", "the function")
-        self.args = tree_map(lambda leaf: _ARRAY if isinstance(leaf, Tensor) else leaf, args)
-        self.output: Any = None  # whether each result is a scalar, nested as they are
+        self.outline, self.args = args.outline, [_ARRAY if isinstance(leaf, Tensor) else leaf for leaf in args.leaves]
+        self.output: tuple[Any, list[bool]] = (None, [])  # the results' outline, and whether each is a scalar
         self.specs: tuple[Value, ...] = ()
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         supply = iter(arrays)
-        args = tree_map(lambda leaf: np.array(next(supply)) if leaf is _ARRAY else leaf, self.args)
+        args = unflatten(self.outline, [np.array(next(supply)) if leaf is _ARRAY else leaf for leaf in self.args])
         output = _outside_transforms(self.f, args)
-        found = leaves(output)
+        nest = Nest(output)
+        found = nest.leaves
         if not found or not all(isinstance(leaf, ARRAYS) for leaf in found):
             raise TypeError(f"{self.name}: with numpy=True it must return ndarrays or numbers, not {output!r}")
-        self.output = tree_map(lambda leaf: np.ndim(leaf) == 0, output)
+        self.output = nest.outline, [np.ndim(leaf) == 0 for leaf in found]
         return [np.asarray(leaf) for leaf in found]
 
 
@@ -76,7 +77,7 @@ _call_back = _CallBack("callback", differentiable=False, checks_data=True)
 
 def _recorded(call: _Call, values: list[Value], tracing: Any) -> list[Value]:
     # Only a call tells what the function returns, so it gets one on the data that the recording is made for.
-    others = [leaf if isinstance(leaf, (int, str)) else id(leaf) for leaf in leaves(call.args)]
+    others = [leaf if isinstance(leaf, (int, str)) else id(leaf) for leaf in call.args]
     key = (id(call.f), *others, *[(x.shape, x.dtype) for x in values])
     if key not in tracing.result_specs:
         found = call.run([peek(concrete(x)) for x in tracing.sample(values)])
@@ -108,11 +109,12 @@ def _results(call: _Call, values: list[Any]) -> list[Value]:
 
 def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
     """``f(*args)``, with a copy as an ndarray for each tensor, which no derivative may be following."""
-    tensors = [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
+    nest = Nest(args, records.holds_tensors, numeric=False)
+    tensors = [leaf for leaf in nest.leaves if isinstance(leaf, Tensor)]
     if not tensors:
         return _outside_transforms(f, args)
-    call = _Call(f, args)
+    call = _Call(f, nest)
     found = _results(call, [settled(operand(each)) for each in tensors])
     if all(traits.is_loose(each) or traits.is_scalar(each) for each in tensors):
         found = list(map(traits.loosen, found))
-    return unflatten(call.output, map(hold, found, leaves(call.output)))
+    return unflatten(call.output[0], map(hold, found, call.output[1]))

@@ -9,7 +9,7 @@ from eager._core.memory import retain
 from eager._core.results import deliver
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
+from eager._core.trees import Nest, matching_leaves
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager.transforms.boundary import (
@@ -83,8 +83,14 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
+    return push_forward(f, primals, tangents)
+
+
+def push_forward(f: Callable[..., Any], primals: Any, tangents: Any, others: tuple[Any, ...] = ()) -> tuple[Any, Any]:
+    """One call of ``jvp``. ``others`` are arguments that ``f`` has been given already."""
+    inputs = Nest(primals)
     # Read first: a tangent may well be the very tensor that is about to be lent to the function.
-    seeds = iter([retain(operand(leaf)) for leaf in matching_leaves("jvp: tangents", tangents, primals)])
+    seeds = iter([retain(operand(leaf)) for leaf in matching_leaves("jvp: tangents", tangents, inputs.outline)])
     trace = Forward()
 
     def follow(argument: Any) -> Tensor:
@@ -93,14 +99,15 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         return call.stand_in(argument, dual, write_back=not is_ndarray(argument))
 
     with Boundary("jvp", trace) as call:
-        call.others = primals
-        output = f(*tree_map(follow, primals))
-        values: list[Any] = [output_value("jvp", leaf) for leaf in leaves(output)]
+        call.others, call.function = (primals, others), f
+        outputs = Nest(f(*call.copy_of(inputs, primals, list(map(follow, inputs.leaves)))))
+        values: list[Any] = [output_value("jvp", leaf) for leaf in outputs.leaves]
+    call.pass_on_edits()
     slopes = [value.extra if trace.owns(value) else zeros_like(value) for value in values]
-    scalars = [is_scalar(leaf) for leaf in leaves(output)]
+    scalars = [is_scalar(leaf) for leaf in outputs.leaves]
 
     def tree_of(found: list[Value]) -> Any:
         pairs = zip(found, scalars, strict=True)
-        return unflatten(output, [deliver(x, scalar=scalar, numpy=not call.saw_tensor) for x, scalar in pairs])
+        return outputs.rebuilt([deliver(x, scalar=scalar, numpy=not call.saw_tensor) for x, scalar in pairs])
 
     return tree_of(values), tree_of(slopes)

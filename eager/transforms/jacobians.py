@@ -2,21 +2,22 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from eager._core.convert import as_tensor, operand
-from eager._core.results import holds_tensor
-from eager._core.trees import leaves, tree_map, unflatten
+from eager._core.tensor import Tensor
+from eager._core.trees import Nest
 from eager._core.value import Value
+from eager._core.wrapper import Transformed
 from eager.transforms.batching import vmap
 from eager.transforms.boundary import ARRAYS, differentiable
-from eager.transforms.forward import jvp
+from eager.transforms.forward import push_forward
 from eager.transforms.reverse import as_argnums, grad, vjp
 from eager.transforms.rules import uses
-from eager.transforms.taping import positions_of
+from eager.transforms.taping import linearize, positions_of
 
 __all__ = ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"]
 
@@ -26,11 +27,27 @@ Argnums = int | Sequence[int]
 Blocks = list[list[Any]]
 
 
-def _specs(name: str, tree: Any) -> list[Value]:
-    for leaf in leaves(tree):
+class _Call:
+    """A function of the chosen arguments alone. It does not hold those, so that it is no second route to them."""
+
+    def __init__(self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], positions: list[int]) -> None:
+        self.primals = tuple(args[position] for position in positions)
+        self.others = (tuple(None if i in positions else each for i, each in enumerate(args)), kwargs)
+        self.inputs = Nest(self.primals)
+        self.tensors = any(isinstance(leaf, Tensor) for leaf in self.inputs.leaves)
+        self.function = partial(_with_chosen, f, positions, self.others)
+
+
+def _with_chosen(f: Function, positions: list[int], others: Any, *chosen: Any) -> Any:
+    given = dict(zip(positions, chosen, strict=True))
+    return f(*[given.get(i, each) for i, each in enumerate(others[0])], **others[1])
+
+
+def _specs(name: str, nest: Nest) -> list[Value]:
+    for leaf in nest.leaves:
         if not isinstance(leaf, ARRAYS):
             raise TypeError(f"{name}: expected a tensor, an ndarray or a number, not {type(leaf).__name__}")
-    return list(map(operand, leaves(tree)))
+    return list(map(operand, nest.leaves))
 
 
 def _check_kinds(name: str, inputs: list[Value], outputs: list[Value]) -> None:
@@ -76,31 +93,31 @@ def _results_first(blocks: Blocks, inputs: list[Value], count: int) -> Blocks:
     ]
 
 
-def _forward(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Value]) -> tuple[Any, Blocks]:
-    outline = []
+def _forward(name: str, call: _Call, inputs: list[Value]) -> tuple[Nest, Blocks]:
+    outputs = []
 
     def push(tangents: list[Any]) -> list[Any]:
-        found = jvp(f, primals, unflatten(primals, tangents))[1]
-        _check_kinds(name, inputs, _specs(name, found))
-        outline.append(tree_map(lambda _: 0, found))
-        return leaves(found)
+        outputs.append(Nest(push_forward(call.function, call.primals, call.inputs.rebuilt(tangents), call.others)[1]))
+        _check_kinds(name, inputs, _specs(name, outputs[0]))
+        return outputs[0].leaves
 
-    blocks = _along_basis(push, inputs, holds_tensor(primals))
-    return outline[0], _results_first(blocks, inputs, len(leaves(outline[0])))
+    blocks = _along_basis(push, inputs, call.tensors)
+    return outputs[0], _results_first(blocks, inputs, len(outputs[0].leaves))
 
 
-def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Value]) -> tuple[Any, Blocks]:
+def _reverse(name: str, call: _Call, inputs: list[Value]) -> tuple[Nest, Blocks]:
     before = uses.reverse_rules
-    output, pullback = vjp(f, *primals)
-    outputs, tensors = _specs(name, output), holds_tensor(primals)
+    result, pullback = linearize(call.function, call.primals, call.others)
+    output = Nest(result)
+    outputs, tensors = _specs(name, output), call.tensors
     _check_kinds(name, inputs, outputs)
 
     def pull(cotangents: list[Any]) -> list[Any]:
-        return leaves(pullback(unflatten(output, cotangents)))
+        return Nest(pullback(output.rebuilt(cotangents))).leaves
 
     tall = sum(y.size for y in outputs) > max(4 * sum(x.size for x in inputs), 64)
     # A user's reverse rule need be neither linear nor differentiable, so it is only ever called.
-    if name != "jacobian" or not tall or uses.reverse_rules != before or any(y.dtype.kind not in "fc" for y in outputs):
+    if name == "jacrev" or not tall or uses.reverse_rules != before or any(y.dtype.kind not in "fc" for y in outputs):
         return output, _along_basis(pull, outputs, tensors)
     # The pullback is linear, and its own pullback is forward mode: a pass for each input, and f is not run again.
     nothing = [np.zeros(y.shape, y.dtype) for y in outputs]
@@ -108,45 +125,42 @@ def _reverse(name: str, f: Function, primals: tuple[Any, ...], inputs: list[Valu
     return output, _results_first(_along_basis(lambda each: push(each)[0], inputs, tensors), inputs, len(outputs))
 
 
-def _by_arguments(name: str, f: Function, argnums: Argnums, derive: Function) -> Function:
-    """``derive(f of the chosen arguments, those arguments, pick)``, where ``pick`` unpacks a lone argument's tuple."""
+def _by_arguments(transform: Function, f: Function, argnums: Argnums, derive: Function) -> Function:
+    """``derive(the call, pick)``, where ``pick`` unpacks a lone argument's tuple."""
+    name = transform.__name__
     if not callable(f):
         raise TypeError(f"{name}: expected a function, not {type(f).__name__}")
     wanted = as_argnums(name, argnums)
     if wanted is None or wanted == []:
         raise TypeError(f"{name}: argnums must be an int or a sequence of ints, not {argnums!r}")
 
-    @wraps(f, updated=())
     def derived(*args: Any, **kwargs: Any) -> Any:
-        positions = positions_of(name, wanted, len(args))
+        call = _Call(f, args, kwargs, positions_of(name, wanted, len(args)))
+        return derive(call, (lambda each: each[0]) if isinstance(wanted, int) else tuple)
 
-        def partial(*chosen: Any) -> Any:
-            given = dict(zip(positions, chosen, strict=True))
-            return f(*[given.get(i, each) for i, each in enumerate(args)], **kwargs)
-
-        primals = tuple(args[position] for position in positions)
-        return derive(partial, primals, (lambda each: each[0]) if isinstance(wanted, int) else tuple)
-
-    return derived
+    return Transformed(derived).made_by(transform, f, argnums=wanted)
 
 
-def _jacobian(name: str, f: Function, argnums: Argnums, mode: Function) -> Function:
-    def derive(partial: Function, primals: tuple[Any, ...], pick: Function) -> Any:
-        output, blocks = mode(name, partial, primals, [differentiable(name, x) for x in _specs(name, primals)])
-        rows = [pick(unflatten(primals, [x.copy() if x.ndim else x[()] for x in row])) for row in blocks]
-        return unflatten(output, rows)
+def _jacobian(transform: Function, f: Function, argnums: Argnums, mode: Function) -> Function:
+    name = transform.__name__
 
-    return _by_arguments(name, f, argnums, derive)
+    def derive(call: _Call, pick: Function) -> Any:
+        output, blocks = mode(name, call, [differentiable(name, x) for x in _specs(name, call.inputs)])
+        return output.rebuilt(
+            [pick(call.inputs.rebuilt([x.copy() if x.ndim else x[()] for x in row])) for row in blocks]
+        )
+
+    return _by_arguments(transform, f, argnums, derive)
 
 
 def jacfwd(f: Function, argnums: Argnums = 0) -> Function:
     """As ``jacobian``, in forward mode: one batched pass that is as wide as the arguments, and no tape."""
-    return _jacobian("jacfwd", f, argnums, _forward)
+    return _jacobian(jacfwd, f, argnums, _forward)
 
 
 def jacrev(f: Function, argnums: Argnums = 0) -> Function:
     """As ``jacobian``, in reverse mode: one batched pass that is as wide as the results."""
-    return _jacobian("jacrev", f, argnums, _reverse)
+    return _jacobian(jacrev, f, argnums, _reverse)
 
 
 def jacobian(f: Function, argnums: Argnums = 0) -> Function:
@@ -159,25 +173,28 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     Tensor([[4., 0.],
             [3., 2.]])
     """
-    return _jacobian("jacobian", f, argnums, _reverse)
+    return _jacobian(jacobian, f, argnums, _reverse)
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the second derivatives of ``f``: the Jacobian of its Jacobian."""
-    return _jacobian("hessian", _jacobian("hessian", f, argnums, _reverse), argnums, _reverse)
+    twice: Any = _jacobian(hessian, _jacobian(hessian, f, argnums, _reverse), argnums, _reverse)
+    renamed: Function = twice.made_by(hessian, f, argnums=argnums)
+    return renamed
 
 
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The gradient of the sum of ``f``'s real results: for an elementwise ``f``, its slope at each element."""
 
-    def derive(partial: Function, primals: tuple[Any, ...], pick: Function) -> Any:
-        output, pullback = vjp(partial, *primals)
+    def derive(call: _Call, pick: Function) -> Any:
+        result, pullback = linearize(call.function, call.primals, call.others)
+        output = Nest(result)
         outputs = _specs("elementwise_grad", output)
         if any(y.dtype.kind == "c" for y in outputs):
             raise TypeError("elementwise_grad: the function must return real numbers; use vjp")
-        return pick(pullback(unflatten(output, [np.ones(y.shape, y.dtype) for y in outputs])))
+        return pick(pullback(output.rebuilt([np.ones(y.shape, y.dtype) for y in outputs])))
 
-    return _by_arguments("elementwise_grad", f, argnums, derive)
+    return _by_arguments(elementwise_grad, f, argnums, derive)
 
 
 def hvp(f: Function) -> Function:
@@ -190,6 +207,9 @@ def hvp(f: Function) -> Function:
     gradient = grad(f)
 
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        return vjp(lambda point: gradient(point, *args, **kwargs), x)[1](v)[0]
+        call = _Call(gradient, (x, *args), kwargs, [0])
+        return linearize(call.function, call.primals, call.others)[1](v)[0]
 
-    return product
+    multiplied = Transformed(product).made_by(hvp, f)
+    multiplied.__wrapped__ = product  # type: ignore[attr-defined]  # whose signature it has
+    return multiplied

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import trees
+from eager._core import records, trees
 from eager._core.convert import as_tensor
 from eager._core.functions import join
 from eager._core.results import holds_tensor
@@ -20,15 +20,19 @@ __all__ = ["flatten", "tree_map"]
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     """A nest like ``tree`` of ``f(leaf, *the same leaf of each other nest)``.
 
-    Nests are tuples, namedtuples, lists and dicts. None is an empty one.
+    Nests are tuples, namedtuples, lists, dicts and dataclasses of arrays. None is an empty one.
 
     >>> eager.tree_map(lambda a, b: a + b, {"w": [1, 2]}, {"w": [10, 20]})
     {'w': [11, 22]}
     """
     if not callable(f):
         raise TypeError(f"tree_map: expected a function, not {type(f).__name__}")
-    others = [trees.matching_leaves("tree_map: another nest", each, tree) for each in rest]
-    return trees.unflatten(tree, list(map(f, trees.leaves(tree), *others)))
+    nest = trees.Nest(tree, records.holds_arrays)
+    # In a list or a dict, dataclasses of Python numbers alone are settings, such as initializers, and so leaves.
+    if records.is_record(tree) or any(map(records.is_record, (x for x, _ in nest.branches(tree)))):
+        nest = trees.Nest(tree)
+    others = [trees.matching_leaves("tree_map: another nest", each, nest.outline) for each in rest]
+    return nest.rebuilt(list(map(f, nest.leaves, *others)))
 
 
 def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -41,7 +45,8 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     >>> unflatten(vector + 1)
     {'a': Tensor(2.), 'b': Tensor([1., 1.])}
     """
-    found = trees.leaves(tree)
+    nest = trees.Nest(tree)
+    found, outline = nest.leaves, nest.outline
     for leaf in found:
         if not isinstance(leaf, ARRAYS):
             raise TypeError(f"flatten: expected tensors, ndarrays and numbers, not {type(leaf).__name__}")
@@ -50,7 +55,6 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     vector: Any = join(rows, 0, False) if any(isinstance(x, Tensor) for x in rows) else np.concatenate(rows)
     layout = [(tuple(x.shape), x.dtype, is_scalar(leaf)) for x, leaf in zip(arrays, found, strict=True)]
     ends = list(itertools.accumulate((math.prod(shape) for shape, _, _ in layout), initial=0))
-    outline = trees.tree_map(lambda _: 0, tree)
 
     def unflatten(flat: Any) -> Any:
         if not isinstance(flat, (Tensor, np.ndarray)):

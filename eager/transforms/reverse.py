@@ -2,16 +2,18 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
+from eager._core import records, traits
 from eager._core.convert import hold, operand
-from eager._core.parameter import Parameter
+from eager._core.parameter import Parameter, twin_of
 from eager._core.tensor import Tensor
-from eager._core.trees import tree_map
+from eager._core.trees import Nest
+from eager._core.wrapper import Transformed
 from eager.primitives.helpers import stop
-from eager.transforms.boundary import is_scalar, output_value, seed_for
-from eager.transforms.taping import Taping, differentiate, linearize
+from eager.transforms.boundary import is_scalar, keep_python_under_jit, output_value, seed_for
+from eager.transforms.reach import tensors_in
+from eager.transforms.taping import Differentiation, Taping, linearize
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 
@@ -41,16 +43,13 @@ def _check_options(name: str, f: Any, argnums: Any, weights: Any) -> tuple[Param
 
 
 def _differentiate(
-    name: str, f: Callable[..., Any], argnums: Argnums, weights: Any, has_aux: bool, with_value: bool
+    transform: Callable[..., Any], f: Callable[..., Any], argnums: Argnums, weights: Any, has_aux: bool
 ) -> Callable[..., Any]:
+    name = transform.__name__
     argnums = as_argnums(name, argnums)
     parameters = _check_options(name, f, argnums, weights)
-
-    @wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        return differentiate(name, f, argnums, parameters, has_aux, with_value, args, kwargs)
-
-    return differentiated
+    differentiated = Transformed(Differentiation(name, f, argnums, parameters, has_aux, transform is value_and_grad))
+    return differentiated.made_by(transform, f, argnums=argnums, weights=parameters, has_aux=has_aux)
 
 
 def grad(
@@ -62,15 +61,16 @@ def grad(
 ) -> Callable[..., Any]:
     """The function that gives the gradient of the real scalar ``f``.
 
-    ``argnums`` picks the arguments, which may be nested tuples, lists and dicts; a sequence of positions gives
-    a tuple of gradients. ``weights`` are Parameters that ``f`` uses: the result is then
+    ``argnums`` picks the arguments, which may be nested tuples, lists, dicts and dataclasses; a sequence of
+    positions gives a tuple of gradients.
+    ``weights`` are Parameters that ``f`` uses: the result is then
     ``(argument_grads, weight_grads)``, or just the weights' gradients with ``argnums=None``. With ``has_aux``,
     ``f`` returns ``(value, aux)`` and the result is ``(grads, aux)``.
 
     >>> eager.grad(lambda x: (x * x).sum())(eager.array([1.0, 2.0]))
     Tensor([2., 4.])
     """
-    return _differentiate("grad", f, argnums, weights, has_aux, with_value=False)
+    return _differentiate(grad, f, argnums, weights, has_aux)
 
 
 def value_and_grad(
@@ -81,7 +81,7 @@ def value_and_grad(
     has_aux: bool = False,
 ) -> Callable[..., Any]:
     """As ``grad``, but the result is ``(value, grads)``, or ``((value, aux), grads)`` with ``has_aux``."""
-    return _differentiate("value_and_grad", f, argnums, weights, has_aux, with_value=True)
+    return _differentiate(value_and_grad, f, argnums, weights, has_aux)
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -102,6 +102,8 @@ def weighted_vjp(
         arguments = list(map(call.watch, primals))
         call.watch_weights(weights)
         values = [output_value("grad", each) for each in f(*arguments)]
+        if not any(map(call.trace.owns, values)):
+            call.check_weights_reached()
     count = len(primals)
 
     def pullback(cotangents: list[Tensor], last: bool) -> tuple[list[Tensor], list[Tensor]]:
@@ -113,5 +115,42 @@ def weighted_vjp(
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy of ``x``, or of each tensor in a nest of them, that no derivative flows through."""
-    return tree_map(lambda leaf: hold(stop(operand(leaf)), is_scalar(leaf)) if isinstance(leaf, Tensor) else leaf, x)
+    """A copy of ``x``, or of each tensor in a nest or a Cell, that no derivative flows through.
+
+    Any other object stays as it is, and raises TypeError if it holds a tracked tensor.
+    """
+    if isinstance(x, Tensor):
+        return hold(stop(operand(x)), is_scalar(x))
+    nest = Nest(x, records.holds_tensors, numeric=False)
+    return nest.rebuilt([stop_gradient(leaf) if isinstance(leaf, Tensor) else _stopped(leaf) for leaf in nest.leaves])
+
+
+def _stopped(holder: Any) -> Any:
+    """An object that is neither a tensor nor a nest, once it is sure that no derivative flows through it."""
+    copies: dict[int, Tensor] = {}  # by their originals, so that tied weights stay tied
+
+    def copy_of(tensor: Tensor) -> Tensor:
+        if id(tensor) not in copies:
+            plain = stop_gradient(tensor)
+            copies[id(tensor)] = plain if type(tensor) is Tensor else twin_of(tensor, plain)
+        return copies[id(tensor)]
+
+    if hasattr(type(holder), "_replaced"):
+        holder = holder._replaced(copy_of, {})
+    safe = set(map(id, copies.values()))
+    others = [each for each in tensors_in(holder) if id(each) not in safe]
+    if others:
+        keep_python_under_jit()
+    if any(map(_is_tracked, others)):
+        raise TypeError(
+            f"stop_gradient: a {type(holder).__name__} holds a tracked tensor where it cannot be replaced; stop the "
+            f"gradient of that tensor, or keep it in a tuple, a list, a dict or a dataclass"
+        )
+    return holder
+
+
+def _is_tracked(tensor: Tensor) -> bool:
+    try:
+        return traits.is_tracked(tensor)
+    except RuntimeError:  # it outlived its vmap
+        return False

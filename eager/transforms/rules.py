@@ -12,7 +12,7 @@ from typing import Any
 from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Primitive, settled, thread_state
-from eager._core.functions import reduce
+from eager._core.functions import join, reduce
 from eager._core.memory import retain
 from eager._core.tape import Tape, fit
 from eager._core.tensor import Tensor
@@ -25,6 +25,8 @@ from eager.transforms.reverse import vjp
 
 Tensors = list[Tensor]
 Pullback = Callable[[Tensors], Sequence[Tensor]]
+
+_MOST_ELEMENTS = 2**19
 
 
 class _Uses(threading.local):
@@ -94,8 +96,11 @@ class ReverseRule:
         return outputs, _transposed(lambda cotangents: ([], pullback(cotangents)), outputs)[1](tangents)
 
     def mapped(self, axes: list[int | None], randomness: Any) -> "ReverseRule":
+        shared: list[int] = []  # the sizes of the inputs that are not mapped
+
         # A closure's tensors end with the vmap that made them, so the backward pass must make its own.
         def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
+            shared[:] = [x.size for x, axis in zip(inputs, axes, strict=True) if axis is None]
             outputs, residuals = self.forward(inputs)
             return outputs, inputs if self.left_closure() else residuals
 
@@ -103,14 +108,31 @@ class ReverseRule:
             return self.backward(self.forward(inputs)[1], cotangents)
 
         def backward(saved: Tensors, cotangents: Tensors) -> Tensors:
-            each = (vmap(again) if self.left_closure() else vmap(self.backward, randomness=randomness))(
-                saved, cotangents
-            )
-            return [
-                x if axis == 0 else reduce(total, x, 0, False, None, False) for x, axis in zip(each, axes, strict=True)
-            ]
+            pull = vmap(again) if self.left_closure() else vmap(self.backward, randomness=randomness)
+            count = len(cotangents[0])
+            step = count if randomness == "same" else _examples_at_once(count, sum(shared), cotangents)
+            if step >= count:
+                return [x if axis == 0 else summed(x) for x, axis in zip(pull(saved, cotangents), axes, strict=True)]
+            found: list[list[Any]] = [[] for _ in axes]
+            for start in range(0, count, step):
+                part = pull(*[[x[start : start + step] for x in each] for each in (saved, cotangents)])
+                found = [
+                    [*so_far, x] if axis == 0 else [sum(so_far, summed(x))]
+                    for so_far, x, axis in zip(found, part, axes, strict=True)
+                ]
+                del part
+            return [join(each, 0, False) if axis == 0 else each[0] for each, axis in zip(found, axes, strict=True)]
+
+        def summed(x: Tensor) -> Any:
+            return reduce(total, x, 0, False, None, False)
 
         return ReverseRule(vmap(forward, (axes,), randomness=randomness), backward)
+
+
+def _examples_at_once(count: int, shared: int, cotangents: Tensors) -> int:
+    """A rule gives each example its own cotangent for the ``shared`` elements. This many keep those in bounds."""
+    room = max(_MOST_ELEMENTS, sum(x.size for x in cotangents))
+    return max(1, room // shared) if shared else count
 
 
 class _Pulled(Primitive):

@@ -28,6 +28,10 @@ cdef extern from "<unistd.h>" nogil:
 
 cdef enum:
     LONGEST_FLUSH = 2048    # nodes; it bounds what a long region holds and what one plan costs to make
+    # A recording keeps its inputs alive. It is flushed once they come to this many bytes and many times the largest.
+    MOST_BYTES = 48 << 20
+    MANY_INPUTS = 8
+    SMALL_INPUT = 8 << 10   # bytes that are not worth counting, since the number of nodes bounds their sum
 
 
 @cython.final
@@ -56,7 +60,11 @@ cdef class Recording(Recorder):
 
     cdef readonly bint shards   # it has recorded a sharded value
     cdef bint failed            # its last flush raised
+    cdef public list captors    # the outer recordings of `jit` whose values it met in something that is no tensor
     cdef list entries
+    cdef set counted            # the addresses of the storages that the entries keep,
+    cdef Py_ssize_t kept_bytes  # their sum
+    cdef Py_ssize_t largest     # and the largest of them
     cdef void* flusher
     cdef unsigned int flusher_generation
 
@@ -110,12 +118,16 @@ cdef class Recording(Recorder):
             return run_observed(primitive, operands, count, params, donate)
         if not primitive.launches and is_shared(<Value>operands[0]):
             return primitive.run(operands, count, params, False)   # so that only the view gets a snapshot
-        if len(self.entries) >= LONGEST_FLUSH and not self.tracing:
+        if not self.tracing and self.is_full():
             self.flush()
         for i in range(count):
             operand = <Value>operands[i]
             self.adopt(operand)
-            kept.append(retain(operand) if is_shared(operand) else operand)
+            if is_shared(operand):
+                operand = retain(operand)
+            if operand.data != NULL and operand.storage.nbytes > SMALL_INPUT:
+                self.count_input(operand)
+            kept.append(operand)
         layout = None
         if self.tracing and sharded.engine is not None:
             layout = sharded.engine.layout_after(primitive, kept, params)
@@ -124,6 +136,20 @@ cdef class Recording(Recorder):
             return self.append(primitive, params, kept, inferred, fallible, layout)
         whole = self.append(primitive, params, kept, inferred[0], fallible, layout)
         return tuple([self.append(None, i, [whole], inferred[i], False, layout) for i in range(len(inferred))])
+
+    cdef inline bint is_full(self) noexcept:
+        cdef bint heavy = self.kept_bytes > MOST_BYTES and self.kept_bytes > MANY_INPUTS * self.largest
+        return heavy or len(self.entries) >= LONGEST_FLUSH
+
+    cdef int count_input(self, Value value) except -1:
+        address = <size_t><void*>value.storage
+        if self.counted is None:
+            self.counted = set()
+        if address not in self.counted:
+            self.counted.add(address)
+            self.kept_bytes += value.storage.nbytes
+            self.largest = max(self.largest, value.storage.nbytes)
+        return 0
 
     def note(self, Primitive primitive not None, list operands not None, params):
         """Record an operation on sharded values as a whole, as ``jit`` does: they are split up at each replay."""
@@ -134,11 +160,15 @@ cdef class Recording(Recorder):
         return self.record(primitive, items(operands), len(operands), params, False)
 
     cdef int adopt(self, Value value) except -1:
-        # Leaves it dense, sharded, or this recording's own.
+        # Leaves it dense, sharded, this recording's own, or one of a captor's.
+        cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
         if value.level == SHARDED:
             self.shards = True
-        elif value.data == NULL and (type(value) is not Deferred or (<Deferred>value).recorder is not self):
-            force(value)
+        elif value.data == NULL and owner is not self:
+            if self.tracing and owner is not None and owner.tracing and owner.running:
+                self.captors = [*(self.captors or ()), owner]
+            else:
+                force(value)
         return 0
 
     cdef tuple structure(self, list entries, list inputs, list uses):
@@ -195,7 +225,7 @@ cdef class Recording(Recorder):
         try:
             self.failed = True
             self.run_entries(self.entries[:])
-            self.failed = False
+            self.failed, self.counted, self.kept_bytes, self.largest = False, None, 0, 0
         finally:
             self.flusher = NULL
             swap_recorder(outer)

@@ -94,3 +94,13 @@ cpdef object layout_in(Cell cell):
     if cell is not root:
         layout = sharded.engine.layout_along(root.value, layout, cell.path)
     return layout.seen_with(path_of(cell).ndim)
+
+
+def has_shared_value(Value value not None):
+    """Whether NumPy can write the value's memory."""
+    return is_shared(value)
+
+
+def is_made_since(Cell cell not None, Py_ssize_t level):
+    """Whether the tensor was made after the trace or recording of this level began."""
+    return cell.birth >= level

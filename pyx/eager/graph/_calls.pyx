@@ -3,10 +3,10 @@
 cimport cython
 cimport numpy as cnp
 from cpython.list cimport PyList_New
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 
 from eager._core cimport cell as cells_module, dispatch, sharded
-from eager._core.cell cimport Cell, lock, new_root, path_of, read, root_of, wait_for_all
+from eager._core.cell cimport Cell, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport dense, force, items, put, recorder, thread_state
@@ -18,19 +18,30 @@ from eager._core.replay cimport Plan, same_layout
 from eager._core.traits cimport layout_in
 from eager._core.value cimport Value, is_broadcast, is_shared, references
 
+from collections import Counter
+
 import numpy as np
 
+from eager._core.overlap import any_shared
+from eager._core.records import attributes, is_record
 from eager._core.tensor import Tensor
 from eager._core.traits import is_c_ordered, logical_strides, standing_for_ndarray
 
 cnp.import_array()
 
+
+cdef extern from "Python.h":
+    # Unlike `hasattr` it raises nothing on a miss, which would cost as much as the rest of a call.
+    PyObject* class_attribute "_PyType_Lookup"(PyTypeObject*, object name)
+
 cdef enum:
     MOST_SIGNATURES = 64
     MOST_LAYOUTS = 8
+    FEW_WRITES = 8
     WORDS = 2 * MAX_DIMS
 
 cdef object TENSOR = Tensor
+cdef object LINKED = object()
 
 
 @cython.final
@@ -98,7 +109,14 @@ cdef class Arguments:
                 self.arrays[id(item)] = (item, standing_for_ndarray(as_tensor(item)))
             return self.add_cell(self.arrays[id(item)][1])
         if not isinstance(item, (tuple, list, dict)):
-            return self.add_static(item, name, depth)
+            if not is_dataclass(item):
+                return self.add_static(item, name, depth)
+            if is_in_signature(item):
+                return self.add_hashable(item)
+            if not is_record(item):
+                return self.add_static(item, name, depth)
+            self.note(type(item))
+            item = attributes(item)
         if depth > 200:
             raise ValueError(f"jit: argument {name!r} is nested too deeply")
         self.note((type(item), len(item)))
@@ -122,10 +140,34 @@ cdef class Arguments:
                 f"jit: argument {name!r} is part of the signature, so it must be hashable, and "
                 f"{type(item).__name__} is not"
             ) from error
+        return self.add_hashable(item)
+
+    cdef int add_hashable(self, object item) except -1:
         self.note((type(item), repr(item) if isinstance(item, (float, complex, cnp.inexact)) else item))
-        if not isinstance(item, (int, str, type)) and hasattr(item, "__dataclass_fields__"):
+        if is_dataclass(item):
             self.note(tuple([type(getattr(item, field, None)) for field in item.__dataclass_fields__]))
         return 0
+
+
+cdef inline bint is_dataclass(object item) noexcept:
+    return class_attribute(Py_TYPE(item), "__dataclass_fields__") != NULL
+
+
+cdef bint is_in_signature(object record) except -1:
+    # A dataclass is if it can be, unless that would take a recording for each value of a scalar tensor.
+    try:
+        hash(record)
+    except TypeError:
+        return False
+    for field in record.__dataclass_fields__:
+        if type(getattr(record, field, None)) is TENSOR:
+            return type(record).__hash__ is object.__hash__
+    return True
+
+
+def is_opened(record):
+    """Whether ``jit`` takes this dataclass apart."""
+    return not is_in_signature(record)
 
 
 @cython.final
@@ -133,7 +175,8 @@ cdef class Replay:
     """A recording, ready to call. Its inputs are the arguments, the ``bound`` cells and the ``constants``.
 
     Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
-    ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``.
+    ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``. If the function ``edits``
+    containers among its arguments, it also has ``edited(the delivered results, args, kwargs)``.
     """
 
     cdef object recording
@@ -149,6 +192,8 @@ cdef class Replay:
     cdef bint shards            # it has no plan, and each operation is split up as it is replayed
     cdef bint has_rules         # it calls functions with derivatives of their own, which a recording would lose
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
+    cdef public bint edits
+    cdef public bint captured   # it met an outer transform's values outside any tensor, so the Python has to run
     cdef unsigned long long used
     cdef Py_ssize_t moves
 
@@ -243,13 +288,24 @@ cdef class Replay:
             cell = cells[self.written[i]]
             if results[i] is not None:
                 store(root_of(cell), path_of(cell), results[i])
-            for array, tensor in () if arguments.arrays is None else arguments.arrays.values():
-                if tensor is cell and not shareable(array):
-                    array[...] = tensor
+        if count and arguments.arrays is not None:
+            copy_back(arguments.arrays, cells, self.written)
         if self.lone and direct and (arguments.saw_tensor or arguments.arrays is None):
             return new_root(results[count], self.lone == 2)
         del results[:count]
         return self.recording.deliver(results, arguments.numpy)
+
+
+cdef int copy_back(dict arrays, list cells, list written) except -1:
+    # The tensor for an ndarray whose memory cannot be shared is a copy.
+    cdef set targets = None
+    for array, tensor in arrays.values():
+        if not shareable(array):
+            if targets is None:
+                targets = {id(cells[index]) for index in written}
+            if id(tensor) in targets:
+                array[...] = tensor
+    return 0
 
 
 cdef inline bint is_plain(Cell root) noexcept:
@@ -302,29 +358,54 @@ cdef list lock_written(list cells, list written):
 
 
 cdef int check_shared_memory(list values, list written) except -1:
+    if is_overlapped(values, written):
+        raise ValueError("jit: the function writes an array that shares memory with another; pass a copy")
+    return 0
+
+
+cdef bint is_overlapped(list values, list written) except -1:
     cdef Value target, other
+    cdef Py_ssize_t compared = 0
     for index in written:
         target = values[index]
-        for position, other in enumerate(values if is_shared(target) else ()):
+        if not is_shared(target):
+            continue
+        compared += 1
+        if compared > FEW_WRITES:
+            shared = [i for i in range(len(values)) if is_shared(<Value>values[i])]
+            chosen = set(written)
+            return any_shared([peek(values[i]) for i in shared], {k for k, i in enumerate(shared) if i in chosen})
+        for position, other in enumerate(values):
             if position != index and is_shared(other) and overlaps(target, other) and shares(target, other):
-                raise ValueError("jit: the function writes an array that shares memory with another; pass a copy")
-    return 0
+                return True
+    return False
 
 
 cdef bint shares(Value first, Value second) except -1:
     return np.shares_memory(peek(first), peek(second))
 
 
-cdef tuple alias_pattern(list cells, Py_ssize_t arguments, list distinct):
-    # None, unless one of the `distinct` inputs shares its root with another input.
+cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
+    # None, unless one of the `distinct` inputs shares its data with another input. It is LINKED if that may be
+    # through a link, which no signature can describe.
     cdef dict first = {}
     cdef list pattern = []
     cdef Py_ssize_t i
+    cdef Cell root
+    cdef bint linked = False
     for i in range(len(cells)):
-        pattern.append(first.setdefault(id(root_of(cells[i])), i))
+        root = root_of(cells[i])
+        if root.origin is not None and root.origin.link is not None:
+            root, linked = owner_of(root), True
+            if is_shared(root.value):
+                return LINKED
+        pattern.append(first.setdefault(id(root), i))
     if len(first) < len(cells):
+        counts = Counter(pattern)
         for index in distinct:
-            if pattern.count(pattern[index]) > 1:
+            if counts[pattern[index]] > 1:
+                if linked:
+                    return LINKED
                 roots = [root_of(cell) for cell in cells[:arguments]]
                 return (*pattern, *[(<Cell>cell).path for cell in cells[:arguments]], *[root.shape for root in roots])
     return None
@@ -378,33 +459,41 @@ cdef class Compiled:
         return replay
 
     cdef Replay prepare(self, Arguments arguments, tuple args, dict kwargs):
-        # Afterwards `arguments.cells` are the replay's input cells.
+        # Afterwards `arguments.cells` are the replay's input cells. It gives None if no recording can serve the call.
         cdef list cells = arguments.cells
         cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False)
         if replay.bound:
             arguments.cells = cells + replay.bound
         pattern = alias_pattern(arguments.cells, len(cells), replay.distinct) if replay.distinct else None
+        if pattern is LINKED:
+            return None
         if pattern is not None:
             replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
             arguments.cells = distinct_roots(cells) + replay.bound
-        return replay
+        return None if replay.captured else replay
 
     def __call__(self, *args, **kwargs):
         if dispatch.observers and thread_state().inspector is not None:
             return self.unrecorded(args, kwargs)
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
-        if replay.has_rules and (thread_state().depth or (recorder() is not None and recorder().tracing)):
+        if replay is None or (
+            replay.has_rules and (thread_state().depth or (recorder() is not None and recorder().tracing))
+        ):
             return self.unrecorded(args, kwargs)
         if replay.guard is None or not needs_guard(arguments.cells):
-            return replay.call(arguments)
-        with replay.guard():
-            return replay.call(arguments)
+            results = replay.call(arguments)
+        else:
+            with replay.guard():
+                results = replay.call(arguments)
+        return replay.recording.edited(results, args, kwargs) if replay.edits else results
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
         """``(the recording, its input values)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
+        if replay is None:
+            raise TypeError("jit makes no plan for this call, but runs its Python; explain the function under fuse")
         if replay.shards:
             raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
         return replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]

@@ -1,4 +1,5 @@
 from eager._core.dispatch cimport ThreadState, Trace
+from eager._core.trees cimport Nest
 from eager._core.value cimport Value
 
 
@@ -7,12 +8,16 @@ cdef class Boundary:
     cdef readonly Trace trace
     cdef public bint saw_tensor
     cdef public object others       # the call's arguments, in which an ndarray could overlap a stand-in's
+    cdef public object function     # which could close over one too
     cdef object restore
+    cdef tuple copies               # the caller's containers and the function's, as they were at the call
     cdef list loans
     cdef ThreadState state
 
     cpdef Value value_of(self, argument)
     cpdef object stand_in(self, argument, Value value, bint write_back, without_axis=*)
+    cpdef object copy_of(self, Nest nest, tree, list stand_ins)
+    cpdef pass_on_edits(self)
 
 
 cpdef bint is_ndarray(leaf) except -1

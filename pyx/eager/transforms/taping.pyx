@@ -2,17 +2,18 @@
 
 cimport cython
 
-from eager._core.cell cimport Cell
+from eager._core.cell cimport Cell, read
 from eager._core.convert cimport hold, operand
 from eager._core.dispatch cimport Wrapper, current
 from eager._core.layout cimport is_complex
 from eager._core.memory cimport retain
-from eager._core.trees cimport leaves, leaves_like, outline_of, tree_map, unflatten
-from eager._core.value cimport Value
+from eager._core.trees cimport Nest, leaves, leaves_like, nest_of, unflatten
+from eager._core.value cimport UNMARKED, Value
 from eager.transforms.boundary cimport Boundary, differentiable, is_ndarray, is_scalar, output_value, seed_for
 
 from eager._core.cell import follow_weight
 from eager._core.convert import as_numpy
+from eager._core.frames import warn
 from eager._core.tape import Tape
 
 
@@ -21,6 +22,7 @@ cdef class Taping(Boundary):
 
     cdef list watched
     cdef list scalars
+    cdef list followed      # each weight that is not frozen, and then the value that the function finds in it
 
     def __cinit__(self, str name not None, others):
         self.name, self.trace, self.others = name, Tape(), others
@@ -39,16 +41,36 @@ cdef class Taping(Boundary):
     cpdef watch_weights(self, weights):
         cdef dict seen = {}
         cdef Wrapper tracked
-        self.saw_tensor = True
+        self.saw_tensor, self.followed = True, []
         for weight in weights:
             if id(weight) not in seen:
                 value, trained = self.value_of(weight), weight.requires_grad
                 tracked = self.trace.watch(differentiable(self.name, value) if trained else value)
                 if trained:
                     follow_weight(weight, tracked)
+                    self.followed.append(weight)
+                    self.followed.append(tracked)
                 seen[id(weight)] = tracked.extra
             self.watched.append(seen[id(weight)])
             self.scalars.append(False)
+
+    cpdef check_weights_reached(self):
+        """Warn if the function, which has just returned, neither read nor wrote any weight."""
+        cdef list followed = self.followed
+        cdef Py_ssize_t i
+        self.followed = None
+        if not followed:
+            return
+        for i in range(0, len(followed), 2):
+            if (<Value>followed[i + 1]).role != UNMARKED:   # reading a tensor marks its value
+                return
+        for i in range(0, len(followed), 2):
+            if read(<Cell>followed[i]) is not followed[i + 1]:
+                return
+        warn(
+            f"{self.name}: no weight was reached, so the weights' gradients are all zero. Compute the loss from the "
+            f"weights inside the function, and in its thread: a result from before the call is a constant"
+        )
 
     cdef object delivered(self, Value value, bint scalar):
         tensor = hold(current(value), scalar)
@@ -87,15 +109,34 @@ cpdef list positions_of(str name, argnums, Py_ssize_t count):
     return positions
 
 
-def differentiate(str name not None, f, argnums, weights, bint has_aux, bint with_value, tuple args not None, kwargs):
-    """One call of ``grad`` or ``value_and_grad``."""
+@cython.final
+cdef class Differentiation:
+    """What ``grad`` or ``value_and_grad`` makes of a function, less its name and docstring."""
+
+    cdef str name
+    cdef object f, argnums, weights
+    cdef bint has_aux, with_value
+
+    def __cinit__(self, str name not None, f, argnums, weights, bint has_aux, bint with_value):
+        self.name, self.f, self.argnums, self.weights = name, f, argnums, weights
+        self.has_aux, self.with_value = has_aux, with_value
+
+    def __call__(self, *args, **kwargs):
+        return differentiate(self.name, self.f, self.argnums, self.weights, self.has_aux, self.with_value, args, kwargs)
+
+
+cdef object differentiate(str name, f, argnums, weights, bint has_aux, bint with_value, tuple args, dict kwargs):
     cdef list positions = positions_of(name, argnums, len(args)), arguments = list(args), found, frozen = []
     cdef Taping call = Taping(name, (args, kwargs))
-    cdef Py_ssize_t count = 0
+    cdef tuple chosen = tuple([args[position] for position in positions]), given
+    cdef Nest nest = nest_of(chosen)
+    cdef Py_ssize_t count = len(nest.leaves), i
+    call.function = f
     with call:
-        for position in positions:
-            arguments[position] = tree_map(call.watch, args[position])
-        count = len(call.watched)
+        given = call.copy_of(nest, chosen, [call.watch(leaf) for leaf in nest.leaves])
+        for i in range(len(given)):
+            arguments[positions[i]] = given[i]
+        given = None
         if weights is not None:
             call.watch_weights(weights)
         output = f(*arguments, **kwargs)
@@ -105,9 +146,13 @@ def differentiate(str name not None, f, argnums, weights, bint has_aux, bint wit
             output, aux = output
             frozen = [retain(operand(leaf)) if isinstance(leaf, Cell) else None for leaf in leaves(aux)]
         loss = loss_value(name, output)
+        if weights is not None:
+            call.check_weights_reached()
     arguments = output = None
+    if nest.mutable:
+        call.pass_on_edits()
     found = call.gradients([loss], [operand(1.0)], True)
-    grads = unflatten(tuple([args[position] for position in positions]), found)
+    grads = nest.rebuilt(found)
     if isinstance(argnums, int):
         grads = grads[0]
     if weights is not None:
@@ -129,8 +174,8 @@ cdef class Pullback:
     cdef list values
     cdef object inputs, outputs
 
-    def __cinit__(self, Taping call not None, list values not None, primals, output):
-        self.call, self.values, self.inputs, self.outputs = call, values, outline_of(primals), outline_of(output)
+    def __cinit__(self, Taping call not None, list values not None, inputs, outputs):
+        self.call, self.values, self.inputs, self.outputs = call, values, inputs, outputs
 
     def __call__(self, cotangent):
         cdef list seeds = leaves_like("vjp: the cotangent", cotangent, self.outputs)
@@ -140,16 +185,19 @@ cdef class Pullback:
         return unflatten(self.inputs, self.call.gradients(self.values, seeds, False))
 
 
-def linearize(f, tuple primals not None):
-    """One call of ``vjp``."""
-    cdef Taping call = Taping("vjp", primals)
+def linearize(f, tuple primals not None, tuple others=()):
+    """One call of ``vjp``. ``others`` are arguments that ``f`` has been given already."""
+    cdef Taping call = Taping("vjp", (primals, others))
+    cdef Nest inputs = nest_of(primals), outputs
     cdef list results, values
     cdef Py_ssize_t i
+    call.function = f
     with call:
-        output = f(*tree_map(call.watch, primals))
-        results = leaves(output)
+        outputs = nest_of(f(*call.copy_of(inputs, primals, [call.watch(leaf) for leaf in inputs.leaves])))
+        results = outputs.leaves
         values = [output_value("vjp", leaf) for leaf in results]
-    cdef Pullback pullback = Pullback.__new__(Pullback, call, values, primals, output)
+    if inputs.mutable:
+        call.pass_on_edits()
     for i in range(len(results)):
         results[i] = call.delivered(values[i], is_scalar(results[i]))
-    return unflatten(pullback.outputs, results), pullback
+    return outputs.rebuilt(results), Pullback.__new__(Pullback, call, values, inputs.outline, outputs.outline)

@@ -1,0 +1,300 @@
+"""Dataclasses as nests, and what a transformed function does to the containers among its arguments."""
+
+import copy
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pytest
+
+import eager
+from eager import grad, jit, vmap
+
+
+@dataclass
+class State:
+    h: Any
+    c: Any = None
+    name: str = "state"
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    h: Any
+    c: Any = None
+    name: str = "state"
+
+
+@dataclass
+class Checked:
+    h: Any
+    c: Any = None
+    name: str = field(init=False)
+
+    def __post_init__(self):
+        assert (np.asarray(self.h) > 0).all()
+        self.name = "state"
+
+
+@dataclass(eq=False)
+class Unique:
+    h: Any
+    c: Any = None
+    name: str = "state"
+
+
+@dataclass(frozen=True)
+class Config:
+    rate: float = 0.5
+    steps: int = 2
+
+
+kinds = pytest.mark.parametrize("kind", [State, Frozen, Checked, Unique])
+makers = pytest.mark.parametrize("make", [eager.array, np.array])
+
+
+def energy(s):
+    assert s.name == "state"
+    return (s.h * s.h * s.c[0]).sum()
+
+
+@kinds
+@makers
+def test_derivatives_by_a_dataclass_come_in_that_dataclass(kind, make):
+    s = kind(make([1.0, 2.0]), [3.0])
+    for found in (
+        grad(energy)(s),
+        eager.vjp(energy, s)[1](1.0)[0],
+        eager.jacfwd(energy)(s),
+        eager.jacrev(energy)(s),
+        eager.elementwise_grad(energy)(s),
+        jit(grad(energy))(s),
+        grad(jit(energy))(s),
+    ):
+        assert (type(found), found.h.tolist(), found.c, found.name) == (kind, [6, 12], [5], "state")
+    assert eager.jvp(energy, (s,), (kind(make([1.0, 1.0]), [1.0]),)) == (15, 23)
+    assert eager.hessian(energy)(s).h.h.tolist() == [[6, 0], [0, 6]]
+    assert eager.hvp(energy)(s, kind(make([1.0, 1.0]), [0.0])).h.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize("kind", [State, Frozen, Unique])
+def test_a_dataclass_may_be_a_result(kind):
+    x = eager.array([1.0, 2.0])
+    for transform in (jit, vmap, eager.fuse, lambda f: lambda x: eager.vjp(f, x)[0]):
+        f = transform(lambda x: kind(x * 2, {"c": x + 1}))
+        first, second = f(x), f(x + 1)
+        assert (first.h.tolist(), second.h.tolist(), second.c["c"].tolist()) == ([2, 4], [4, 6], [3, 4])
+    assert eager.jvp(lambda x: kind(x * x), (x,), (x,))[1].h.tolist() == [2, 8]
+    assert eager.jacobian(lambda x: kind(x * x))(x).h.tolist() == [[2, 0], [0, 4]]
+    assert eager.vjp(lambda x: kind(x * x), x)[1](kind(x))[0].tolist() == [2, 8]
+
+
+def test_in_axes_may_be_a_dataclass_and_a_shared_one_is_passed_as_it_is():
+    rows, config, seen = eager.array([[1.0, 2.0], [3.0, 4.0]]), Config(), []
+    assert vmap(lambda s: s.h.sum() * s.c, (State(1, None),))(State(rows, 2.0)).tolist() == [8, 12]
+    vmap(lambda d: seen.append(d["config"]) or d["x"], ({"x": 0, "config": None},))({"x": rows, "config": config})
+    assert seen[0] is config
+    with pytest.raises(ValueError, match="a Frozen where a State"):
+        vmap(lambda s: s.h, (Frozen(0),))(State(rows))
+
+
+def test_tree_map_and_flatten_see_into_dataclasses_but_leave_settings_whole():
+    s = State(eager.ones(2), Frozen(2.0))
+    doubled = eager.tree_map(lambda a, b: a + b, [s], [s])[0]
+    assert (doubled.h.tolist(), doubled.c, doubled.name) == ([2, 2], Frozen(4.0), "state")
+    assert eager.tree_map(lambda x: x * 2, Frozen(1.0, 2.0)) == Frozen(2.0, 4.0)
+    assert eager.tree_map(lambda config: config.steps, {"a": Config()}) == {"a": 2}
+    vector, unflatten = eager.flatten(s)
+    assert vector.tolist() == [1, 1, 2] and unflatten(vector + 1).c.h == 3
+
+
+def test_a_cached_property_is_computed_again_from_the_tracked_fields():
+    @dataclass
+    class Cached:
+        h: Any
+
+        @cached_property
+        def square(self):
+            return self.h * self.h
+
+    s = Cached(eager.array(3.0))
+    assert s.square == 9 and grad(lambda s: s.square)(s).h == 6
+
+
+def test_jit_keeps_a_hashable_dataclass_in_the_signature():
+    seen, config, model = [], Config(), Unique(eager.ones(1), np.ones(1))
+
+    @jit
+    def f(x, config, model):
+        seen.append((config, model))
+        return (x * config.steps if config.rate > 0 else x) + model.h * float(model.c[0]), model
+
+    assert [f(1.0, each, model)[0].item() for each in (config, Config(), Config(-1.0))] == [3, 3, 2]
+    assert len(seen) == 2 and seen[0][0] is config and seen[0][1] is model
+    model.h = eager.zeros(1)
+    found, same = f(1.0, config, model)
+    assert found == 2 and same is model
+
+
+def test_jit_records_once_for_dataclasses_of_other_tensors():
+    calls = []
+    f = jit(lambda s: calls.append(s.name) or Frozen(s.h + 1))
+    for s in (Frozen(eager.zeros(2)), Frozen(eager.zeros(2).sum())):
+        assert (f(f(f(s))).h == 3).all()
+    f(Frozen(eager.zeros(2), name="other"))
+    assert calls == ["state", "state", "other"]
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, jit])
+@kinds
+def test_stop_gradient_stops_a_dataclass(kind, inner):
+    def f(x):
+        return (eager.stop_gradient([kind(1.0, x)])[0].c * x).sum()
+
+    assert grad(inner(f))(eager.array([3.0])) == 3
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, jit])
+def test_stop_gradient_stops_a_cell(inner):
+    net = eager.nn.SequentialCell([eager.nn.Dense(2, 1)])
+    x, weights = eager.ones((1, 2), net.trainable_params()[0].dtype), net.trainable_params()
+    found = grad(inner(lambda: (eager.stop_gradient(net)(x) * 5 + net(x)).sum()), None, weights=weights)()
+    assert [each.tolist() for each in found] == [[[1, 1]], [1]]
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, jit])
+@pytest.mark.parametrize("holder", [lambda x: SimpleNamespace(h=[x]), lambda x: deque([x]), lambda x: lambda: x])
+def test_stop_gradient_refuses_other_objects_that_hold_tracked_tensors(holder, inner):
+    with pytest.raises(TypeError, match="holds a tracked tensor"):
+        grad(inner(lambda x: eager.stop_gradient(holder(x)) and x.sum()))(eager.ones(2))
+    plain = holder(eager.ones(2))
+    assert eager.stop_gradient(plain) is plain
+
+
+def test_custom_rules_apply_to_dataclasses():
+    reverse = eager.custom_vjp(lambda s: State(s.h * s.c))
+    reverse.defvjp(lambda s: (State(s.h * s.c), s), lambda s, g: (State(7 * s.c * g.h, None),))
+    forward = eager.custom_jvp(lambda s: State(s.h * s.c))
+    forward.defjvp(lambda p, t: (State(p[0].h * p[0].c), State(7 * p[0].c * t[0].h)))
+    for f in (reverse, forward):
+        loss = lambda x, f=f: f(State(x, 2.0)).h.sum()  # noqa: E731
+        assert grad(loss)(eager.ones(2)).tolist() == [14, 14]
+        assert grad(lambda x, loss=loss: vmap(loss)(x).sum())(eager.ones(2)).tolist() == [14, 14]
+        assert eager.jacfwd(loss)(eager.ones(2)).tolist() == [14, 14]
+    foreign = eager.custom_vjp(lambda s: State(np.cumsum(s.h)), numpy=True)
+    assert jit(foreign)(State(eager.ones(2))).h.tolist() == [1, 2]
+
+
+def replace(s):
+    s["w"] = s["w"] + 1
+
+
+def append(s):
+    s["list"].append(s["w"] * 2)
+
+
+def delete(s):
+    if s["list"]:
+        del s["list"][0]
+    s.pop("spare", None)
+
+
+def nest(s):
+    s["new"] = {"pair": (s["w"] * 3, [s["w"]]), "state": State(s["w"] - 1)}
+
+
+def swap(s):
+    s["w"], s["state"].h = s["state"].h, s["w"]
+
+
+def set_attribute(s):
+    s["state"].h = s["state"].h * s["w"]
+
+
+def reorder(s):
+    s.move_to_end("w")
+
+
+TRANSFORMS = {
+    "jit": jit,
+    "fuse": eager.fuse,
+    "grad": grad,
+    "value_and_grad": eager.value_and_grad,
+    "vjp": lambda f: lambda s: eager.vjp(f, s),
+    "jvp": lambda f: lambda s: eager.jvp(f, (s,), (copy.deepcopy(s),)),
+    "vmap": vmap,
+    "jacfwd": eager.jacfwd,
+    "jacrev": eager.jacrev,
+    "hessian": eager.hessian,
+    "jit of grad": lambda f: jit(grad(f)),
+    "grad of jit": lambda f: grad(jit(f)),
+    "vmap of jit": lambda f: vmap(jit(f)),
+    "jit of vmap of grad": lambda f: jit(vmap(grad(f))),
+}
+
+
+@makers
+@pytest.mark.parametrize("edit", [replace, append, delete, nest, swap, set_attribute, reorder])
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_the_caller_sees_changes_to_containers(transform, edit, make):
+    def f(s):
+        edit(s)
+        return s["w"].sum()
+
+    def after_three_calls(f):
+        s = OrderedDict(w=make([1.0, 2.0]), list=[make([3.0, 4.0])], spare=make([0.0, 0.0]))
+        s["state"] = State(make([5.0, 6.0]))
+        inner = s["list"], s["state"]
+        for _ in range(3):
+            f(s)
+        assert s["list"] is inner[0] and s["state"] is inner[1]
+        return repr(eager.tree_map(lambda x: (type(x), x.tolist()), s))
+
+    assert after_three_calls(transform(f)) == after_three_calls(f)
+
+
+def test_jit_replays_changes_without_recording_again_and_explain_makes_none():
+    calls, kept = [], eager.ones(1)
+
+    @jit
+    def step(x, *, state):
+        calls.append(None)
+        state["w"], state["log"] = state["w"] + x, []
+
+    states = [{"w": eager.zeros(1), "log": [], "kept": kept} for _ in range(2)]
+    step.explain(1.0, state=states[0])
+    for state in states * 2:
+        assert step(1.0, state=state) is None
+    assert len(calls) == 1 and [each["w"] for each in states] == [2, 2]
+    assert states[0]["log"] is not states[1]["log"] and states[1]["kept"] is kept
+
+
+@pytest.mark.parametrize("static", [(), 0])
+def test_the_caller_sees_changes_to_a_dataclass_in_the_signature(static):
+    def step(s):
+        s.h = s.h + 1
+        s.c.append(s.h * 2)
+        return s
+
+    s, f = Unique(eager.zeros(1), []), jit(step, static)
+    assert all(f(s) is s for _ in range(3))
+    assert s.h == 3 and s.c == [2, 4, 6]
+
+
+def test_changes_that_cannot_be_passed_on_warn():
+    def f(s, other=None):
+        replace(s)
+        return s["w"].sum()
+
+    s = {"w": eager.ones(2), "k": 1.0}
+    for call in (lambda: jit(f)(s, s), lambda: grad(f)(s, s)):
+        with pytest.warns(eager.EagerWarning, match="among its arguments twice"):
+            call()
+    with pytest.warns(eager.EagerWarning, match="in_axes is a nest"):
+        vmap(f, ({"w": 0, "k": None},))(s)
+    custom = eager.custom_vjp(f).defvjp(lambda s, _: (f(s), None), lambda _, g: (None, None))
+    with pytest.warns(eager.EagerWarning, match="has only a copy"):
+        grad(lambda x: custom({"w": x}))(eager.ones(2))
