@@ -164,4 +164,6 @@ def test_a_checkpoint_may_sum_terms_from_other_threads(wrapped):
     x = eager.linspace(0, 1, 20_000)
     expected = eager.grad(lambda x: sum(term(x + 1, k) * (x[0] + 1) for k in range(12)))(x)
     for _ in range(10):
-        eager.testing.assert_allclose(eager.grad(total if wrapped == "inside" else eager.checkpoint(total))(x), expected)
+        eager.testing.assert_allclose(
+            eager.grad(total if wrapped == "inside" else eager.checkpoint(total))(x), expected
+        )

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from eager._core.convert import hold, operand
-from eager._core.dispatch import in_transform, is_followed
+from eager._core.dispatch import in_transform, is_followed, shortcuts_allowed
 from eager._core.indexing import add_at
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
@@ -56,10 +56,11 @@ def _skipping_nan(extreme: Callable[..., Tensor], loser: float, x: Tensor, axes:
     return choose(reductions.all(missing, axes), np.nan, extreme(choose(missing, stand_in, x), axes))
 
 
-def _is_plain(*arguments: Any) -> bool:
+def _numpy_can_have(*arguments: Any) -> bool:
     # Then NumPy's one pass is quicker than our many.
-    tensors = [x for x in leaves(arguments) if isinstance(x, Tensor)]
-    return not in_transform() and not any(is_elsewhere(x) or is_followed(operand(x)) for x in tensors)
+    if in_transform() or not shortcuts_allowed():
+        return False
+    return not any(is_elsewhere(x) or is_followed(operand(x)) for x in leaves(arguments) if isinstance(x, Tensor))
 
 
 def _model(x: Tensor) -> Any:
@@ -102,7 +103,7 @@ def reduce(
     dtype = ufunc.reduce(_model(x), axis, dtype, **checked).dtype
     if given and np.ndim(initial):
         raise ValueError(f"{name}: initial must be a single number")
-    if ufunc not in _REDUCTIONS and _is_plain(x, mask, initial):
+    if ufunc not in _REDUCTIONS and _numpy_can_have(x, mask, initial):
         chosen = True if mask is None else mask.numpy()
         with np.errstate(all="ignore"):
             found = ufunc.reduce(
@@ -142,7 +143,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: DTypeLike | No
     (axis,) = normalize_axis_tuple(0 if axis is None else axis, x.ndim)
     if ufunc in _SCANS:
         return _SCANS[ufunc](x, axis=axis, dtype=dtype)
-    if _is_plain(x):
+    if _numpy_can_have(x):
         with np.errstate(all="ignore"):
             return hold(operand(ufunc.accumulate(x.numpy(), axis, dtype)))
     x, reach = moveaxis(x.astype(dtype), axis, 0), 1
@@ -159,7 +160,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: DTypeLike | No
 
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     x, starts = as_operand(array), np.asarray(indices) if isinstance(indices, Tensor) else indices
-    if _is_plain(x) or x.ndim == 0:
+    if _numpy_can_have(x) or x.ndim == 0:
         with np.errstate(all="ignore"):
             return hold(operand(ufunc.reduceat(x.numpy(), starts, axis, dtype)))
     axis = normalize_axis_index(axis, x.ndim)
@@ -180,7 +181,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
     if ufunc in (np.add, np.subtract) and keeps_kind:
         terms = cast(operands[0], dtypes[-1])
         return add_at(a, indices, terms if ufunc is np.add else np.negative(terms))
-    if _is_plain(a, indices, operands):
+    if _numpy_can_have(a, indices, operands):
         raise Unsupported("no transform is running")
     places = creation.arange(a.size, device=a.device).reshape(a.shape)[indices]
     others = [broadcast_to(as_operand(cast(b, dtypes[1])), places.shape).flatten() for b in operands]

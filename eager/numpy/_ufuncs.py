@@ -7,7 +7,7 @@ import numpy as np
 from eager._core import cell, traits
 from eager._core.calls import ORDINARY, ufunc_protocol
 from eager._core.convert import as_tensor, operand
-from eager._core.dispatch import is_followed, recorder, thread_state
+from eager._core.dispatch import inspector, is_followed, recorder
 from eager._core.functions import assign_with
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
@@ -77,7 +77,7 @@ def _call(name: str, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> An
         if fixed:
             inputs = [cast(x, each) for x, each in zip(inputs, dtypes, strict=False)]
     mask = None if flags is True else _ufunc_methods.mask_of(name, flags)
-    if mask is not None and thread_state().inspector:  # the elements left out must not stop debug_nans
+    if mask is not None and inspector():  # the elements left out must not stop debug_nans
         inputs = [x if operand(x).weak else where(mask, x, True) for x in inputs]
     found = UFUNCS[ufunc](*inputs, **core)
     results = list(found) if ufunc.nout > 1 else [found]

@@ -7,7 +7,7 @@ import numpy as np
 
 from eager._core.convert import as_tensor, operand, result
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, tree_map
+from eager._core.trees import Nest
 from eager._core.value import Value
 from eager._kernels.reduce import axes_mask
 from eager.api.arithmetic import clip, where
@@ -16,6 +16,7 @@ from eager.primitives.helpers import stop
 from eager.primitives.ranges import unit_near
 from eager.primitives.squares import Total, norm, sum_of_squares
 from eager.primitives.values import as_type
+from eager.transforms.nests import tree_map
 
 __all__ = ["clip_by_global_norm", "clip_by_value", "global_norm"]
 
@@ -31,7 +32,7 @@ def _over_all(measure: Total, x: Value, divisor: float) -> Value:
 
 def _norm_and_unit(grads: Any) -> tuple[Tensor, Tensor]:
     """Two numbers whose product is the norm. Both are in range even if it is not."""
-    parts = [_wide(x) for x in leaves(grads)] or [operand(0.0)]
+    parts = [_wide(x) for x in Nest(grads).leaves] or [operand(0.0)]
     sizes = [_over_all(norm, stop(x), 2.0 * x.size + 1) for x in parts]  # each less than its largest element
     unit = unit_near(reduce(maximum, sizes))
     first, *others = (_over_all(sum_of_squares, x / unit, 1.0) for x in parts)
@@ -61,11 +62,11 @@ def clip_by_global_norm(grads: Any, max_norm: float) -> Any:
         scaled *= factor
         return scaled.astype(as_tensor(x).dtype, copy=False)
 
-    return tree_map(clipped, grads)
+    return tree_map(clipped, grads, dataclasses=True)
 
 
 def clip_by_value(grads: Any, low: float, high: float) -> Any:
     """The gradients, with each element brought between ``low`` and ``high``."""
     if not isinstance(low, Tensor) and not isinstance(high, Tensor) and not low <= high:
         raise ValueError(f"clip_by_value: low is {low}, which is above high, {high}")
-    return tree_map(lambda x: clip(x, low, high), grads)
+    return tree_map(lambda x: clip(x, low, high), grads, dataclasses=True)

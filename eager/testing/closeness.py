@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.tensor import Tensor
-from eager._core.trees import leaves, matching_leaves
+from eager._core.trees import Nest, matching_leaves
 from eager.api.creation import array
 
 # By the bytes in one real number.
@@ -47,13 +47,14 @@ def assert_allclose(
     defaults to 4e-3, 1e-5 or 1e-9 by the narrower floating dtype, or to 0 for integers.
     """
     __tracebackhide__ = True
+    nest = Nest(actual)
     try:
-        expected = matching_leaves("desired", desired, actual)
+        found, expected = nest.leaves, matching_leaves("desired", desired, nest.outline)
     except ValueError as error:
         if not isinstance(actual, (list, tuple)) or not isinstance(desired, (Tensor, np.ndarray)):
             raise AssertionError(f"{error} {err_msg}".strip()) from None
-        actual, expected = np.array([to_numpy(each) for each in actual]), [desired]
-    for got, wanted in zip(map(to_numpy, leaves(actual)), map(to_numpy, expected), strict=True):
+        found, expected = [np.array([to_numpy(each) for each in actual])], [desired]
+    for got, wanted in zip(map(to_numpy, found), map(to_numpy, expected), strict=True):
         if got.shape != wanted.shape and wanted.ndim:
             raise AssertionError(f"shape {got.shape} is not the desired {wanted.shape} {err_msg}".strip())
         width = precision(got.dtype, wanted.dtype)

@@ -4,7 +4,6 @@ The Python runs once. So its side effects, random draws and branches are those o
 """
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from eager._core import cell
@@ -12,6 +11,7 @@ from eager._core.dispatch import Primitive, is_sole
 from eager._core.memory import retain_for_tape
 from eager._core.tape import Tape, running_tapes
 from eager._core.value import Value
+from eager._core.wrapper import Transformed
 from eager.transforms.boundary import keep_python_under_jit
 
 __all__ = ["checkpoint"]
@@ -118,7 +118,6 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(f):
         raise TypeError(f"checkpoint: expected a function, not {type(f).__name__}")
 
-    @wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         keep_python_under_jit()
         stretches = [Stretch(tape) for tape in running_tapes() if tape.diversion is None]
@@ -128,4 +127,4 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             for each in stretches:
                 each.close()
 
-    return checkpointed
+    return Transformed(checkpointed).made_by(checkpoint, f)

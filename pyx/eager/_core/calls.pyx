@@ -6,12 +6,13 @@ from cpython.object cimport PyObject
 
 from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.convert cimport operand
-from eager._core.dispatch cimport apply1, items, recorder, thread_state
+from eager._core.dispatch cimport apply1, inspector, items, recorder, thread_state
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.host cimport from_python, peek
 from eager._core.indexing cimport store
 from eager._core.layout cimport type_numbered
 from eager._core.path cimport Path
+from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.value cimport LOOSE, Value, in_host_memory
 from eager._kernels.pointwise cimport Pointwise
 
@@ -51,7 +52,7 @@ def peeked(tuple arguments not None):
     """The arguments with a read-only ndarray for each tensor, or None unless all are ordinary, plain and on the CPU."""
     cdef list found = []
     cdef Value value
-    if recorder() is not None:
+    if recorder() is not None or not shortcuts_allowed():
         return None
     for each in arguments:
         if type(each) is Tensor:
@@ -171,7 +172,7 @@ def mirrored(function, Router route, str kinds, bint calls_back, bint leaves_uns
                 return found
         else:
             found = function(*args, **kwargs) if kwargs else function(*args)
-            if leaves_unset and thread_state().inspector and found.dtype.kind in "fc":
+            if leaves_unset and inspector() and found.dtype.kind in "fc":
                 found.fill(0)   # a NaN left in the memory would stop debug_nans
         if not in_transform():
             return found

@@ -28,14 +28,6 @@ cdef class ThreadState:
         self.regions = []
         self.maps = []
 
-    @property
-    def inspector(self):
-        return inspector()
-
-    @property
-    def profiles(self):
-        return [] if self.muted else profiles.get_all()
-
 
 cpdef ThreadState thread_state():
     state = getattr(threads, "state", None)
@@ -145,6 +137,11 @@ def require_general_route(bint required):
     observers += 1 if required else -1
     general_routes += 1 if required else -1
     modes.general_route = general_routes != 0
+
+
+def shortcuts_allowed():
+    """As in shortcuts.pxd, for a shortcut in Python."""
+    return not modes.general_route
 
 
 def in_transform():

@@ -13,7 +13,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cimport eager._core.dispatch as dispatch
 from eager._core.device cimport device_storage, wait_for
-from eager._core.dispatch cimport items, put, report, thread_state
+from eager._core.dispatch cimport is_profiled, items, put, report
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
 from eager._core.memory cimport overlaps
 from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
@@ -281,7 +281,7 @@ cdef class Plan:
                 source = placed_like(model, model.storage, model.offset)
             put(results, i, source)
         try:
-            if dispatch.observers and thread_state().profiles:
+            if dispatch.observers and is_profiled():
                 run_profiled(self, &cursor, bases)
             elif self.heavy:
                 with nogil:
