@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core.records import holds_arrays
 from eager._core.tensor import Tensor
-from eager._core.trees import Nest
+from eager._core.trees import leaves, unflatten
 from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, placed_like, to_numpy
 from eager.transforms.batching import vmap
@@ -42,8 +41,7 @@ def check_vmap(
     if batch_size < 1:
         raise ValueError(f"check_vmap: batch_size must be at least 1, not {batch_size}")
     generator = np.random.default_rng(0)
-    nest = Nest(args, holds_arrays)
-    given = nest.leaves
+    given = leaves(args)
     examples = {
         i: _examples(to_numpy(leaf), batch_size, generator)
         for i, leaf in enumerate(given)
@@ -53,15 +51,17 @@ def check_vmap(
         raise ValueError("check_vmap: no argument is an array")
 
     def call(*inputs: Any) -> Any:
-        arguments = nest.rebuilt([placed_like(x, given[i]) if i in examples else x for i, x in enumerate(inputs)])
-        return Nest(f(*arguments)).leaves
+        return f(*unflatten(args, [placed_like(x, given[i]) if i in examples else x for i, x in enumerate(inputs)]))
 
     cases = [(set(examples), 0), (set(examples), -1)] + [({i}, 0) for i in examples if len(examples) > 1]
     for mapped, axis in cases:
-        looped = [call(*[examples[i][k] if i in mapped else x for i, x in enumerate(given)]) for k in range(batch_size)]
+        looped = [
+            leaves(call(*[examples[i][k] if i in mapped else x for i, x in enumerate(given)]))
+            for k in range(batch_size)
+        ]
         wanted = [np.stack([to_numpy(x) for x in column], axis) for column in zip(*looped, strict=True)]
         batch = [array(np.stack(examples[i], axis)) if i in mapped else x for i, x in enumerate(given)]
-        found = vmap(call, [axis if i in mapped else None for i in range(len(given))], axis)(*batch)
+        found = leaves(vmap(call, [axis if i in mapped else None for i in range(len(given))], axis)(*batch))
         where = f"with arrays {sorted(mapped)} mapped along axis {axis}"
         assert_allclose(found, wanted, rtol, atol, err_msg=where)
         if [x.dtype for x in found] != [x.dtype for x in wanted]:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core.records import holds_arrays
 from eager._core.tensor import Tensor
-from eager._core.trees import Nest
+from eager._core.trees import leaves, tree_map
 from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, placed_like, precision, to_numpy
 from eager.transforms.forward import jvp
@@ -50,8 +49,7 @@ def check_grads(
         raise ValueError(f"check_grads: modes must be a sequence of 'forward' and 'reverse', not {modes!r}")
     if order < 1:
         raise ValueError(f"check_grads: order must be at least 1, not {order}")
-    nest = Nest(args, holds_arrays)
-    varied = [leaf for leaf in nest.leaves if _is_inexact(leaf)]
+    varied = [leaf for leaf in leaves(args) if _is_inexact(leaf)]
     if not varied:
         raise ValueError("check_grads: no argument is floating-point")
 
@@ -63,7 +61,7 @@ def check_grads(
                 return placed_like(next(supply), leaf) if isinstance(leaf, (Tensor, np.ndarray)) else next(supply)[()]
             return array(leaf) if isinstance(leaf, (Tensor, np.ndarray)) else leaf
 
-        return [leaf for leaf in Nest(f(*nest.rebuilt(map(argument, nest.leaves)))).leaves if _is_inexact(leaf)]
+        return [leaf for leaf in leaves(f(*tree_map(argument, args))) if _is_inexact(leaf)]
 
     point = [to_numpy(leaf) for leaf in varied]
     results = _run(flat, point)
