@@ -4,7 +4,7 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import device, gradients, graph, harness, large, networks, science, sharding, small, sweep
+from benchmarks import cliffs, device, gradients, graph, harness, large, networks, science, sharding, small, sweep
 
 SECTIONS = {
     "small": small.operations,
@@ -13,6 +13,7 @@ SECTIONS = {
     "chain": gradients.tanh_chain,
     "ode": gradients.ode,
     "per-example": gradients.per_example,
+    "cliffs": cliffs.cliffs,
     "weibull": science.weibull_fit,
     "lrn": large.lrn,
     "assign": large.assign,

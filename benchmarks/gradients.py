@@ -1,13 +1,12 @@
 """Gradients of small programs, where the cost of each recorded operation decides."""
 
-import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import eager
-from benchmarks.harness import Contestant, peer, race, report, torch_variants, verdict
+from benchmarks.harness import Contestant, peak_bytes, peer, race, report, torch_variants, verdict
 from eager.testing import assert_allclose
 
 
@@ -63,14 +62,6 @@ def oscillator(library: Any, steps: int) -> Callable[[Any], Any]:
     return loss
 
 
-def _peak_bytes(work: Callable[[], Any]) -> int:
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def ode() -> None:
     start = np.array([2.0, 0.3])
     p = eager.array(start)
@@ -84,7 +75,7 @@ def ode() -> None:
     if torch:
         report("grad of 200 RK4 steps with out[i] = y", times, "PyTorch", faster=10)
     slower = times["long"] / times["eager"]
-    larger = _peak_bytes(lambda: long(p)) / _peak_bytes(lambda: short(p))
+    larger = peak_bytes(lambda: long(p)) / peak_bytes(lambda: short(p))
     figure = f"{slower:.1f} x the time, {larger:.1f} x the memory"
     verdict("10 x the steps", figure, "≤ 13 x", max(slower, larger) <= 13)
 

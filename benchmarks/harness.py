@@ -4,6 +4,7 @@ import importlib
 import os
 import time
 import timeit
+import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -66,6 +67,14 @@ def race(contestants: Mapping[str, Contestant]) -> dict[str, float]:
             best[name] = min(best.get(name, float("inf")), timer.timeit(number) / number)
             time.sleep(0.02)  # some peers' threads spin for a while after their work
     return best
+
+
+def peak_bytes(work: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def duration(seconds: float) -> str:
