@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,11 @@ _CPU_SPARE = 1 << 30
 
 @cache
 def source(name: str) -> str:
-    """The text of ``opencl/<name>.cl``."""
-    return files("eager.opencl.kernels").joinpath(f"{name}.cl").read_text()
+    """The text of ``opencl/<name>.cl``, which a wheel has in this package and a checkout beside ``eager``."""
+    # Importing the folder could find another checkout's, through an editable install.
+    package = Path(__file__).parent
+    installed = package / "kernels" / f"{name}.cl"
+    return (installed if installed.exists() else package.parents[1] / "opencl" / installed.name).read_text("utf-8")
 
 
 def arrays(*dtypes: Any) -> list[Argument]:

@@ -1,1 +1,0 @@
-"""The OpenCL C sources, installed as ``eager.opencl.kernels``."""
