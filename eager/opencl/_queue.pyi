@@ -6,10 +6,11 @@ from eager._core.value import Value
 
 class Queue:
     name: str
+    context: cl.Context
     commands: cl.CommandQueue
     pool: Any
     capacity: int
-    def __init__(self, name: str, commands: cl.CommandQueue, capacity: int, spare: int) -> None: ...
+    def __init__(self, name: str, context: cl.Context, capacity: int, spare: int) -> None: ...
     def finish(self) -> None: ...
 
 class Launch:

@@ -5,10 +5,10 @@ import ctypes
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -22,6 +22,15 @@ Argument = np.generic | tuple[int, np.dtype[Any], np.dtype[Any] | None]
 
 _MOST_PROGRAMS = 1024
 _CPU_SPARE = 1 << 30
+
+_Made = TypeVar("_Made")
+
+
+class _GroupTooLarge(Exception):
+    """A kernel that was built cannot run in its work-groups, as when it needs many registers."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
 
 
 @cache
@@ -47,6 +56,10 @@ def kind_of(device: cl.Device) -> str:
     return "cpu" if device.type & cl.device_type.CPU else "gpu" if device.type & cl.device_type.GPU else "accelerator"
 
 
+def _power_of_two_within(number: int) -> int:
+    return 1 << number.bit_length() - 1
+
+
 class Driver:
     """``on_cpu`` picks the kernels' variants for CPU drivers. Both options default to what the device says."""
 
@@ -58,7 +71,7 @@ class Driver:
         self.on_cpu = self.device.kind == "cpu" if on_cpu is None else on_cpu
         self.has_float64 = "cl_khr_fp64" in device.extensions if has_float64 is None else has_float64
         largest = min(device.max_work_group_size, device.max_work_item_sizes[0], 16 if self.on_cpu else 256)
-        self.group = 1 << largest.bit_length() - 1
+        self._largest_group = _power_of_two_within(largest)
         self.builds = 0
         self._queue: Queue | None = None
         self._lock = threading.RLock()
@@ -76,8 +89,7 @@ class Driver:
                 pocl.prepare(self.hardware)
                 memory = self.device.memory
                 spare = min(memory // 4, _CPU_SPARE) if self.device.kind == "cpu" else memory // 4
-                commands = cl.CommandQueue(cl.Context([self.hardware]))
-                self._queue = Queue(str(self.device), commands, memory, spare)
+                self._queue = Queue(str(self.device), cl.Context([self.hardware]), memory, spare)
                 atexit.register(self._close, os.getpid())
             return self._queue
 
@@ -99,7 +111,8 @@ class Driver:
             f"dtype=eager.float32 or x.astype(eager.float32), or compute on the CPU"
         )
 
-    def _build(self, text: str) -> dict[str, cl.Kernel]:
+    def _build(self, text: str) -> dict[str, tuple[cl.Kernel, int]]:
+        """Each kernel of a program, with the most items that its work-groups may have."""
         # pyopencl keeps the binary on disk, unless the driver has a cache of its own.
         options = ["-cl-std=CL1.2", "-w"]
         if self.hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -107,18 +120,35 @@ class Driver:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log something for every kernel
             try:
-                program = cl.Program(self.queue.commands.context, text).build(options)
+                program = cl.Program(self.queue.context, text).build(options)
             except cl.Error as error:
                 raise RuntimeError(f"the OpenCL driver of {self.device} could not build a kernel: {error}") from error
         self.builds += 1
-        return {kernel.function_name: kernel for kernel in program.all_kernels()}
+        limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return {
+            kernel.function_name: (kernel, kernel.get_work_group_info(limit, self.hardware))
+            for kernel in program.all_kernels()
+        }
+
+    def fitted(self, make: Callable[[int], _Made]) -> _Made:
+        """``make(group)`` for the largest work-group that its kernel allows, which is known only once it is built."""
+        group = self._largest_group
+        while True:
+            try:
+                return make(group)
+            except _GroupTooLarge as refusal:
+                group = _power_of_two_within(refusal.limit)
 
     def launch(
         self, text: str, name: str, items: int, arguments: Sequence[Argument], group: int = 0, **macros: Any
     ) -> Launch:
-        """The kernel ``name`` of a source, over at least so many work-items."""
+        """The kernel ``name`` of a source, over at least so many work-items.
+
+        A caller whose arguments depend on the size of a work-group passes the ``group`` that ``fitted`` gives it.
+        """
+        if not group:
+            return self.fitted(lambda group: self.launch(text, name, items, arguments, group, **macros))
         check_process()
-        group = group or self.group
         macros.update(GROUP=group, ON_CPU=self.on_cpu)
         header = [f"#define {key} {int(value) if type(value) is bool else value}" for key, value in macros.items()]
         if "double" in text:
@@ -128,5 +158,7 @@ class Driver:
         # Fused operations round as separate ones do, unless a kernel says otherwise.
         header += ["#pragma OPENCL FP_CONTRACT OFF", source("common"), text]
         with self._lock:
-            kernel = self._program("\n".join(header))[name]
+            kernel, limit = self._program("\n".join(header))[name]
+        if group > limit:
+            raise _GroupTooLarge(limit)
         return Launch(self.queue, kernel, -(-items // group), group, list(arguments))

@@ -72,11 +72,11 @@ def _power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
-def _division(driver: Driver, rows: int, length: int, across: bool) -> tuple[int, int]:
+def _division(driver: Driver, group: int, rows: int, length: int, across: bool) -> tuple[int, int]:
     """The items in a team, and the elements that a team folds."""
     if driver.on_cpu:
         return 1, 128
-    most = max(driver.group // min(_power_of_two(rows), _WARP), 1) if across else driver.group
+    most = max(group // min(_power_of_two(rows), _WARP), 1) if across else group
     team = min(most, _power_of_two(length // 8))
     # Short turns keep a large device busy, unless they would cost a small reduction a second launch.
     busy = rows * length // (2048 * driver.hardware.max_compute_units)
@@ -102,16 +102,19 @@ def folding(
     folded = merged([axis for axis, gone in zip(every, reduced, strict=True) if gone], None if how.searches else lead)
     rows, length = size_of(kept), size_of(folded)
     across = bool(kept) and (not folded or 0 < abs(kept[-1].steps[lead]) < abs(folded[-1].steps[lead]))
-    team, span = _division(driver, rows, length, across)
-    chunks = max(-(-length // span), 1)
-    total = how.identity.dtype
-    outputs = [dtype] if chunks == 1 else [total, _POSITION][: 1 + how.searches]
 
-    geometry = Geometry(driver, [*array_names(layouts), "out"], kept + folded)
-    geometry.counts(rows=rows, length=length, chunks=chunks, span=span, team=team, across=across)
-    printer = Printer(listing, layouts, geometry)
-    parts = _parts(how, listing, printer, geometry, len(layouts), outputs, kept, folded)
-    call = geometry.finish("fold", printer.library, parts, rows * chunks * team, SEARCHES=how.searches)
+    def first_step(group: int) -> tuple[Call, int, list[DType]]:
+        team, span = _division(driver, group, rows, length, across)
+        chunks = max(-(-length // span), 1)
+        outputs = [dtype] if chunks == 1 else [how.identity.dtype, _POSITION][: 1 + how.searches]
+        geometry = Geometry(driver, [*array_names(layouts), "out"], kept + folded)
+        geometry.counts(rows=rows, length=length, chunks=chunks, span=span, team=team, across=across)
+        printer = Printer(listing, layouts, geometry)
+        parts = _parts(how, listing, printer, geometry, len(layouts), outputs, kept, folded)
+        call = geometry.finish("fold", printer.library, parts, rows * chunks * team, group=group, SEARCHES=how.searches)
+        return call, chunks, outputs
+
+    call, chunks, outputs = driver.fitted(first_step)
     if chunks == 1:
         return call
     totals = [Layout(each, (chunks, rows), (rows, 1)) for each in outputs]

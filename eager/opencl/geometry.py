@@ -124,7 +124,14 @@ class Geometry:
         return "\n".join(lines)
 
     def finish(
-        self, template: str, library: Library, parts: Mapping[str, str], items: int, before: str = "", **macros: Any
+        self,
+        template: str,
+        library: Library,
+        parts: Mapping[str, str],
+        items: int,
+        before: str = "",
+        group: int = 0,
+        **macros: Any,
     ) -> Call:
         """The kernel from ``opencl/<template>.cl``, to be called on the values whose positions were given."""
         whole = np.int64 if self.wide else np.int32
@@ -140,7 +147,9 @@ class Geometry:
             start += [f"const {kind} {name} = table[table_start + {i}];" for i, (name, (kind, _)) in numbers]
         body = Template(source(template)).substitute(parts, parameters=", ".join(parameters), start="\n".join(start))
         types = "typedef ulong Index; typedef long Offset;" if self.wide else "typedef uint Index; typedef int Offset;"
-        launch = self.driver.launch(library.around(f"{types}\n{before}{body}"), template, items, arguments, **macros)
+        launch = self.driver.launch(
+            library.around(f"{types}\n{before}{body}"), template, items, arguments, group, **macros
+        )
         if fits:
             return launch
         table, device = borrow(np.array([number for _, number in self._numbers.values()], whole)), self.driver.number

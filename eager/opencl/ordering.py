@@ -7,6 +7,7 @@ import numpy as np
 from eager._core.memory import fresh
 from eager._core.value import Value
 from eager.opencl.driver import Driver, arrays, longs, source
+from eager.opencl.geometry import Call
 from eager.opencl.library import DType, Library, element_macros
 
 _POSITION = np.dtype(np.int64)
@@ -53,16 +54,21 @@ def scan(driver: Driver, combine: str, x: Value, length: int, inner: int) -> Val
     if x.size == 0:
         return out
     launch = partial(driver.launch, _scan_source(combine, dtype), RUN=_ROW_RUN)
-    by_rows = inner == 1 and length > _SPAN and not driver.on_cpu
-    span = driver.group * _ROW_RUN if by_rows else _SPAN
-    chunks = -(-length // span)
-    count = x.size // length * chunks
-    totals = fresh((count,), dtype, driver.number)
-    if by_rows:
-        launch("scan_rows", count * driver.group, arrays(dtype, dtype, dtype) + longs(length, chunks))(x, out, totals)
+    lines, operands = x.size // length, arrays(dtype, dtype, dtype)
+
+    def by_rows(group: int) -> tuple[Call, int, int]:
+        span = group * _ROW_RUN
+        chunks = -(-length // span)
+        return launch("scan_rows", lines * chunks * group, operands + longs(length, chunks), group), span, chunks
+
+    if inner == 1 and length > _SPAN and not driver.on_cpu:
+        scan_chunks, span, chunks = driver.fitted(by_rows)
     else:
-        sizes = longs(count, length, inner, span, chunks)
-        launch("scan_columns", count, arrays(dtype, dtype, dtype) + sizes)(x, out, totals)
+        span, chunks = _SPAN, -(-length // _SPAN)
+        sizes = longs(lines * chunks, length, inner, span, chunks)
+        scan_chunks = launch("scan_columns", lines * chunks, operands + sizes)
+    totals = fresh((lines * chunks,), dtype, driver.number)
+    scan_chunks(x, out, totals)
     if chunks > 1:
         carry = launch("carry", x.size, arrays(dtype, dtype) + longs(x.size, length, inner, span, chunks))
         carry(out, scan(driver, combine, totals, chunks, inner))

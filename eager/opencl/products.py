@@ -44,7 +44,7 @@ def _product(driver: Driver, left: Layout, right: Layout, shape: tuple[int, ...]
     strides = [longs(*(axis.steps[i] for axis in axes), *own[-2:]) for i, own in enumerate([lefts, rights])]
     if driver.on_cpu and left.dtype.kind in "iuf":
         return _by_panels(driver, left.dtype, m, n, k, axes, strides)
-    return _by_tiles(driver, left.dtype, m, n, k, axes, strides)
+    return driver.fitted(partial(_by_tiles, driver, left.dtype, m, n, k, axes, strides))
 
 
 def _on_whole_stacks(driver: Driver, left: Value, right: Value, out: Value) -> None:
@@ -56,9 +56,9 @@ def _on_whole_stacks(driver: Driver, left: Value, right: Value, out: Value) -> N
 
 
 def _by_tiles(
-    driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]]
+    driver: Driver, dtype: DType, m: int, n: int, k: int, axes: list[Axis], strides: list[list[Argument]], most: int
 ) -> Call:
-    side = 1 << (driver.group.bit_length() - 1) // 2
+    side = 1 << (most.bit_length() - 1) // 2
     step = max(side * 4 // max(dtype.itemsize, 4), side // 4, 1)
 
     def tiles(per: int) -> int:

@@ -108,13 +108,17 @@ cdef inline size_t offset_of(const char* address) noexcept nogil:
 @cython.final
 @cython.no_gc
 cdef class Buffer:
-    """The memory of one storage. It goes back to the pool when this dies."""
+    """The memory of one storage. It goes back to the pool, or else to the driver, when this dies."""
 
     cdef readonly Py_ssize_t number
-    cdef object pooled
+    cdef object memory
+    cdef Queue queue            # which counts the bytes that are not the pool's
+    cdef Py_ssize_t unpooled
 
     def __dealloc__(self):
         global first_free
+        if self.unpooled:
+            self.queue.unpooled -= self.unpooled
         if self.number:
             handles[self.number] = <void*>first_free
             first_free = self.number
@@ -167,17 +171,22 @@ cdef class Queue:
 
     cdef State state
     cdef readonly str name
+    cdef readonly object context    # a driver may refuse its handle once it is released, even while a queue uses it
     cdef readonly object commands
     cdef readonly object pool
+    cdef object allocator
+    cdef Py_ssize_t unpooled        # bytes in use outside the pool
     cdef public Py_ssize_t capacity
     cdef Py_ssize_t spare
     cdef size_t awaited     # the number of launches at the last wait
 
-    def __cinit__(self, str name not None, commands, Py_ssize_t capacity, Py_ssize_t spare):
+    def __cinit__(self, str name not None, context, Py_ssize_t capacity, Py_ssize_t spare):
         from pyopencl.tools import ImmediateAllocator, MemoryPool
-        self.name, self.commands, self.capacity, self.spare = name, commands, capacity, spare
-        self.pool = MemoryPool(ImmediateAllocator(commands))
-        self.state.queue = <void*><size_t>commands.int_ptr
+        self.name, self.context, self.capacity, self.spare = name, context, capacity, spare
+        self.commands = cl.CommandQueue(context)
+        self.allocator = ImmediateAllocator(self.commands)
+        self.pool = MemoryPool(self.allocator)
+        self.state.queue = <void*><size_t>self.commands.int_ptr
         self.state.lock = PyThread_allocate_lock()
         self.state.staging = <char*>malloc(STAGING)
         if self.state.lock == NULL or self.state.staging == NULL:
@@ -201,38 +210,51 @@ cdef class Queue:
         with nogil:
             check(cl_finish(self.state.queue))
 
-    cdef object try_to_allocate(self, Py_ssize_t nbytes):
+    cdef Py_ssize_t bytes_in_use(self) except -1:
+        return <Py_ssize_t>self.pool.active_bytes + self.unpooled
+
+    cdef object request(self, allocator, Py_ssize_t nbytes):
         # A CPU driver grants any request and the process is killed later, so the capacity is checked here.
-        cdef Py_ssize_t before = self.pool.managed_bytes
-        if self.pool.active_bytes + nbytes > self.capacity or nbytes >> OFFSET_BITS:
+        if nbytes >> OFFSET_BITS or self.bytes_in_use() + nbytes > self.capacity:
             return None
         try:
-            pooled = self.pool.allocate(nbytes)
+            return allocator(nbytes)
         except cl.Error as error:
             if error.code not in OUT_OF_MEMORY:
                 raise
             return None
+
+    cdef object from_pool(self, Py_ssize_t nbytes):
+        cdef Py_ssize_t before = self.pool.managed_bytes
+        memory = self.request(self.pool, nbytes)
         cdef Py_ssize_t after = self.pool.managed_bytes
-        if after > before and (after - self.pool.active_bytes > self.spare or after > self.capacity):
+        if after > before and (after - self.pool.active_bytes > self.spare or after + self.unpooled > self.capacity):
             self.pool.free_held()
-        return pooled
+        return memory
 
     def allocate(self, Py_ssize_t nbytes):
         global first_free, never_used
         check_process()
         cdef Buffer buffer = Buffer.__new__(Buffer)
-        buffer.pooled = self.try_to_allocate(max(nbytes, 64))
-        if buffer.pooled is None:
+        cdef Py_ssize_t size = max(nbytes, 64)
+        buffer.memory = self.from_pool(size)
+        if buffer.memory is None:
             gc.collect()
             self.pool.free_held()
             self.finish()
-            buffer.pooled = self.try_to_allocate(max(nbytes, 64))
-        if buffer.pooled is None or (first_free == 0 and never_used >> BUFFER_BITS):
+            buffer.memory = self.from_pool(size)
+        if buffer.memory is None:
+            # The pool rounds a size up, perhaps past the largest buffer or the memory that is left.
+            buffer.memory = self.request(self.allocator, size)
+            if buffer.memory is not None:
+                buffer.queue, buffer.unpooled = self, size
+                self.unpooled += size
+        if buffer.memory is None or (first_free == 0 and never_used >> BUFFER_BITS):
             raise MemoryError(
-                f"cannot allocate {nbytes:,} bytes on {self.name}, where tensors hold {self.pool.active_bytes:,} of "
+                f"cannot allocate {nbytes:,} bytes on {self.name}, where tensors hold {self.bytes_in_use():,} of "
                 f"{self.capacity:,} and one may hold {self.commands.device.max_mem_alloc_size:,}"
             )
-        cdef void* handle = <void*><size_t>buffer.pooled.int_ptr
+        cdef void* handle = <void*><size_t>buffer.memory.int_ptr
         if first_free:
             buffer.number, first_free = first_free, <Py_ssize_t>handles[first_free]
         else:
