@@ -13,7 +13,8 @@ import pytest
 from helpers import run_script
 
 ROOT = Path(__file__).parent.parent
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+SEARCHED = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+MPIEXEC = shutil.which(os.environ.get("MPIEXEC", "mpiexec"), path=SEARCHED)
 
 START = """
 import os, signal, sys
@@ -26,13 +27,23 @@ rank, mesh = dist.get_rank(), dist.ProcessMesh(range(dist.get_world_size()))
 x = dist.shard_tensor(np.arange(8.0), mesh, [Shard(0)])
 """
 
+# Open MPI would refuse to run as root or on more ranks than cores, and would complain where there is no network.
+SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^tcp",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
-def mpiexec(ranks, *arguments, timeout):
+
+def mpiexec(ranks, *arguments, timeout, options=()):
     assert MPIEXEC, "there is no mpiexec; `make test` installs the mpich wheel"
     job = subprocess.Popen(
-        [MPIEXEC, "-n", str(ranks), sys.executable, *arguments],
+        [MPIEXEC, *options, "-n", str(ranks), sys.executable, *arguments],
         cwd=ROOT,
-        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        env={**os.environ, **SETTINGS},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -123,6 +134,78 @@ def test_layers_made_before_the_first_sharded_tensor_agree_and_a_seed_is_kept(tm
             2, "-c", textwrap.dedent(source).format(prelude=prelude, distinct=distinct), timeout=30
         )
         assert status == 0, output
+
+
+def test_reductions_that_overflow_give_numpys_results_in_every_dtype(tmp_path):
+    source = """
+        UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+        for dtype in map(np.dtype, "?bBhHiIlLefd"):
+            # Long enough for an MPI's vector loops. Random bits overflow, and hold NaNs.
+            bits = np.random.default_rng(0).integers(2 if dtype == bool else 256, size=(2, 8192), dtype=np.uint8)
+            pieces = bits.view(dtype)
+            for kind, ufunc in UFUNCS.items():
+                for placement in (Replicate(), Shard(0)):
+                    pending = dist.dtensor_from_local(pieces[rank], mesh, [Partial(kind)])
+                    with np.errstate(all="ignore"):
+                        expected = ufunc(*pieces)
+                    found = dist.reshard(pending, mesh, [placement]).numpy()
+                    np.testing.assert_array_equal(found, expected, f"{kind} to {placement}", strict=True)
+    """
+    assert job(source, tmp_path) == (0, "")
+
+
+def test_exits_can_be_pickled_and_sent_to_workers(tmp_path):
+    source = """
+        import copy, pickle, subprocess
+
+        try:
+            sys.exit(3)
+        except SystemExit as error:
+            assert [each.code for each in (pickle.loads(pickle.dumps(error)), copy.deepcopy(error))] == [3, 3]
+        for leave in (sys.exit, os._exit):
+            worker = "import pickle, sys; pickle.load(sys.stdin.buffer)(5)"
+            assert subprocess.run([sys.executable, "-c", worker], input=pickle.dumps(leave)).returncode == 5
+    """
+    assert job(source, tmp_path) == (0, "")
+
+
+def test_ranks_that_reach_their_launcher_by_a_port_join_the_job():
+    if "HYDRA" not in subprocess.run([MPIEXEC, "--version"], capture_output=True, text=True).stdout:
+        pytest.skip("only MPICH's launcher has this option")
+    source = f"{START}assert (dist.get_world_size(), x.local_value()[0]) == (2, 4 * rank)"
+    assert mpiexec(2, "-c", source, timeout=30, options=["-pmi-port"]) == (0, "")
+
+
+def test_a_program_that_started_mpi_itself_is_in_the_job_whatever_its_launcher():
+    forget = "[os.environ.pop(name) for name in list(os.environ) if name.startswith(('PMI', 'OMPI'))]"
+    source = f"import os, mpi4py.MPI; {forget}{START}assert dist.get_world_size() == 2"
+    assert mpiexec(2, "-c", source, timeout=30) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ("SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4", "srun --mpi=pmix"),
+        ("SLURM_PROCID=3 SLURM_NTASKS=4", "srun --mpi=pmix"),
+        ("MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2", "that MPI's own `mpiexec`"),
+        pytest.param("SLURM_PROCID=0 SLURM_NTASKS=4", None, id="a batch script"),
+        pytest.param("SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1", None, id="a step of one task"),
+        pytest.param("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", None, id="a terminal"),
+    ],
+)
+def test_a_process_that_cannot_reach_its_fellows_says_so_when_asked_its_rank(variables, advice):
+    source = """
+        import warnings
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            from eager import distributed as dist
+            assert (dist.get_rank(), dist.get_world_size()) == (0, 1)
+        for each in caught:
+            print(each.filename, each.category.__name__, each.message)
+    """
+    settings = dict(each.split("=") for each in variables.split())
+    lines = run_script(source, env={**os.environ, **SETTINGS, **settings}).splitlines()
+    assert len(lines) == (2 if advice else 0)
+    assert all(line.startswith("<string> EagerWarning") and advice in line for line in lines)
 
 
 @pytest.mark.full

@@ -79,17 +79,25 @@ class _Parts:
 
 
 @cache
-def _operation(kind: str, dtype: np.dtype[Any]) -> tuple[MPI.Op, MPI.Datatype]:
-    if kind in _NATIVE and dtype.kind != "b" and dtype != np.float16:
-        return _NATIVE[kind], MPI.Datatype.fromcode(dtype.char)
+def _own_operation(kind: str) -> MPI.Op:
+    """NumPy's reduction, for whichever dtype the datatype is named after: mpi4py has room for only 32 operations."""
 
-    # MPI has no float16, and its maximum may lose a NaN.
-    def combine(first: Any, second: Any, _: MPI.Datatype) -> None:
+    def combine(first: Any, second: Any, datatype: MPI.Datatype) -> None:
         with np.errstate(all="ignore"):
-            total = np.frombuffer(second, dtype)
-            REDUCTIONS[kind].ufunc(np.frombuffer(first, dtype), total, out=total)
+            total = np.frombuffer(second, datatype.name)
+            REDUCTIONS[kind].ufunc(np.frombuffer(first, total.dtype), total, out=total)
 
-    return MPI.Op.Create(combine, commute=True), MPI.BYTE.Create_contiguous(dtype.itemsize).Commit()
+    return MPI.Op.Create(combine, commute=True)
+
+
+@cache
+def _operation(kind: str, dtype: np.dtype[Any]) -> tuple[MPI.Op, MPI.Datatype]:
+    # MPI has no float16, its maximum may lose a NaN, and Open MPI's sums of 8 and 16 bits saturate where ours wrap.
+    if kind in _NATIVE and dtype.itemsize >= 4:
+        return _NATIVE[kind], MPI.Datatype.fromcode(dtype.char)
+    datatype = MPI.BYTE.Create_contiguous(dtype.itemsize).Commit()
+    datatype.name = dtype.name
+    return _own_operation(kind), datatype
 
 
 class OverMpi:

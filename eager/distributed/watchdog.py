@@ -6,11 +6,13 @@ down the same channel, so whoever waits for it gets one or the other.
 
 import atexit
 import os
+import pkgutil
 import sys
 import time
 import traceback
 from collections.abc import Sequence
-from types import TracebackType
+from functools import partial, update_wrapper
+from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from mpi4py import MPI
@@ -31,6 +33,22 @@ class _Witness:
         if sys._getframe().f_back is None:
             self.watchdog._exit = self.exit
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the exception ends no rank, and a pickle of it needs no MPI
+
+
+class _Replacement(partial[NoReturn]):
+    """Takes the place of the function at ``address``, and pickles as that, so a worker can still be given it."""
+
+    address: str
+
+    def install(self, module: ModuleType, name: str) -> None:
+        self.address = f"{module.__name__}:{name}"
+        setattr(module, name, update_wrapper(self, getattr(module, name)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.address,)
+
 
 def _witnessed(status: Any, witness: _Witness) -> SystemExit:
     error = SystemExit(*[status] * (status is not None))
@@ -45,9 +63,10 @@ class Watchdog:
         self._left: set[int] = set()
         self._gone = False
         self._exit: tuple[Any, list[str]] | None = None  # the status and the stack, if they are known
-        self._outer_hook = sys.excepthook
-        sys.excepthook, sys.exit = self._on_exception, self._on_exit
-        self._outer_quit, os._exit = os._exit, self._on_quit
+        self._outer_hook, self._outer_quit = sys.excepthook, os._exit
+        sys.excepthook = self._on_exception
+        _Replacement(self._on_exit).install(sys, "exit")
+        _Replacement(self._on_quit).install(os, "_exit")
         atexit.register(self._leave)
         # A program that finalises MPI itself leaves too, and the first thing that MPI then does is to drop this.
         MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
