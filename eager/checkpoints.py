@@ -11,15 +11,18 @@ import json
 import os
 import secrets
 import shutil
+import stat
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save as serialized
 from safetensors.numpy import save_file
 
 from eager._core.convert import as_tensor
@@ -64,8 +67,35 @@ def _leaves(state: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
         yield from _leaves(item, (*path, key))
 
 
+def _is_replaceable(path: Path) -> bool:
+    """Whether a new file can take this one's place. The reader of a pipe, a device or a descriptor would not see it."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return False
+    except FileNotFoundError:
+        return True
+    while path.is_symlink():
+        folder = path.parent.resolve()
+        if folder.is_relative_to("/proc"):  # where /dev/stdout and /dev/fd lead
+            return False
+        path = folder / path.readlink()
+    return True
+
+
+def _write(path: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
+    if _is_replaceable(path):
+        _replace(path.resolve(), arrays, metadata)
+        return
+    content = serialized(arrays, metadata)
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from error
+
+
 def _replace(target: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
+    # A name's limit is in bytes, of which a character may take four.
+    draft = target.with_name(f".{target.name[:24]}.{secrets.token_hex(6)}.tmp")
     try:
         draft.touch(exist_ok=False)
         mode = draft.stat().st_mode  # which the umask gives, where safetensors may choose its own
@@ -97,10 +127,10 @@ def _sync(path: Path) -> None:
 def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     """Write a dict of tensors, which may hold further dicts, as a safetensors file.
 
-    An old file at ``path`` is replaced only by a complete new one. Sharded tensors are saved whole; if there is one,
-    every rank must make this call, and rank 0 writes.
+    An old file at ``path``, or where it links to, is replaced only by a complete new one. A pipe or a device is written
+    to. Sharded tensors are saved whole; if there is one, every rank must make this call, and rank 0 writes.
     """
-    target, found = Path(path).resolve(), list(_leaves(state))
+    target, found = Path(path), list(_leaves(state))
     paths = {"/".join(keys): keys for keys, _ in found}
     for name, uses in Counter("/".join(keys) for keys, _ in found).items():
         if uses > 1:
@@ -117,14 +147,14 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     empty = [name for name in paths if name not in tensors]
     metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs, "empty": empty})}
     if not any(each.is_dist() for each in tensors.values()):
-        _replace(target, arrays, metadata)
+        _write(target, arrays, metadata)
         return
     from eager.distributed.job import collectives
 
     failure = None
     try:
         if collectives.rank == 0:
-            _replace(target, arrays, metadata)
+            _write(target, arrays, metadata)
     except OSError as error:
         failure = error
     if (failure := collectives.exchange(failure)[0]) is not None:
@@ -180,17 +210,31 @@ def _diagnosis(start: bytes, error: SafetensorError) -> str:
     return f"it is truncated, or no safetensors file: {error}"
 
 
+@contextmanager
+def _mappable(path: str) -> Iterator[tuple[str, bytes]]:
+    """The name of a file with these contents that safetensors can map, as it cannot a pipe, and its first bytes."""
+    with open(path, "rb") as file:  # for the usual errors, which name it
+        start = file.read(32)
+        if not stat.S_ISFIFO(os.fstat(file.fileno()).st_mode):
+            yield path, start
+            return
+        with tempfile.NamedTemporaryFile() as copy:
+            copy.write(start)
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            yield copy.name, start
+
+
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
     """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file."""
     where = device_numbered(device_number(device))
-    with open(os.fspath(path), "rb") as file:  # for the usual errors, which name it
-        start = file.read(32)
-    try:
-        with safe_open(os.fspath(path), "np") as stored:
-            names = stored.offset_keys()
-            paths, pairs = _notes(stored.metadata(), names)
-            tensors = {name: array(_entry(stored, name, name in pairs), device=where) for name in names}
-        return _nested(paths, tensors)
-    except (SafetensorError, ValueError) as error:
-        cause = _diagnosis(start, error) if isinstance(error, SafetensorError) else error
-        raise ValueError(f"load: cannot read {os.fspath(path)}: {cause}") from error
+    with _mappable(os.fspath(path)) as (source, start):
+        try:
+            with safe_open(source, "np") as stored:
+                names = stored.offset_keys()
+                paths, pairs = _notes(stored.metadata(), names)
+                tensors = {name: array(_entry(stored, name, name in pairs), device=where) for name in names}
+            return _nested(paths, tensors)
+        except (SafetensorError, ValueError) as error:
+            cause = _diagnosis(start, error) if isinstance(error, SafetensorError) else error
+            raise ValueError(f"load: cannot read {os.fspath(path)}: {cause}") from error

@@ -1,17 +1,22 @@
 """Saving and loading dicts of tensors, and resuming from them."""
 
 import json
+import os
 import pickle
 import signal
 import struct
 import subprocess
 import sys
+import tempfile
+import tty
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import DTYPES, LAYOUTS, assert_same, run_script, sample
 from safetensors import safe_open
+from safetensors.numpy import load as load_bytes
 from safetensors.numpy import load_file, save_file
 
 import eager
@@ -271,6 +276,62 @@ def test_saving_follows_a_link_and_keeps_the_permissions(path):
     (link := path.with_name("latest")).symlink_to(path)
     eager.save(link, {"new": 1})
     assert link.is_symlink() and list(eager.load(path)) == ["new"] and path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_link_to_nothing_gets_its_file_and_a_loop_of_links_is_refused(path):
+    (link := path.with_name("latest")).symlink_to(path.name)
+    eager.save(link, {"new": 1})
+    assert link.is_symlink() and list(eager.load(path)) == ["new"]
+    path.unlink()
+    path.symlink_to(link.name)
+    with pytest.raises(OSError, match=r"symbolic links.*latest"):
+        eager.save(link, {"new": 1})
+    assert link.is_symlink() and path.is_symlink()
+
+
+@pytest.mark.parametrize("name", ["模" * 82, "模" * 85, "😀" * 63, "a" * 255, os.fsdecode(b"\xff" * 255)], ids=range(5))
+def test_any_legal_name_can_be_saved_to(tmp_path, name):
+    for step in range(2):
+        eager.save(tmp_path / name, {"step": step})
+        assert eager.load(tmp_path / name)["step"] == step and os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize("through_a_link", [False, True])
+def test_a_named_pipe_stays_and_carries_the_state(path, through_a_link):
+    os.mkfifo(path)
+    (link := path.with_name("latest")).symlink_to(path)
+    state = {"net": {"w": sample((300, 300)).T, "z": np.array([1j])}, "none": {}}
+    with ThreadPoolExecutor(1) as writer:
+        saving = writer.submit(eager.save, link if through_a_link else path, state)
+        assert_same_state(eager.load(path), state)
+        saving.result()
+    assert path.is_fifo() and link.is_symlink() and len(os.listdir(path.parent)) == 2
+
+
+def test_a_state_goes_from_one_process_to_another_through_standard_streams():
+    writing = "import eager; eager.save('/dev/stdout', {'x': eager.arange(100_000)})"
+    with subprocess.Popen([sys.executable, "-c", writing], stdout=subprocess.PIPE) as writer:
+        printed = run_script("import eager; print(eager.load('/dev/stdin')['x'].sum())", stdin=writer.stdout)
+    assert int(printed) == sum(range(100_000))
+
+
+@pytest.mark.parametrize("opened", [tempfile.TemporaryFile, tempfile.NamedTemporaryFile])
+def test_a_file_that_is_named_by_its_descriptor_is_written_in_place(tmp_path, opened):
+    with opened(dir=tmp_path) as file:
+        before = os.listdir(tmp_path)
+        eager.save(f"/dev/fd/{file.fileno()}", {"x": 7})
+        assert load_bytes(file.read())["x"] == 7 and os.listdir(tmp_path) == before
+
+
+def test_a_device_is_written_to_and_stays():
+    screen, terminal = os.openpty()
+    try:
+        tty.setraw(terminal)
+        eager.save(os.ttyname(terminal), {"x": 7})
+        assert load_bytes(os.read(screen, 4096))["x"] == 7 and Path(os.ttyname(terminal)).is_char_device()
+    finally:
+        os.close(screen)
+        os.close(terminal)
 
 
 class Run:
