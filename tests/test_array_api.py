@@ -204,6 +204,26 @@ def test_from_dlpack_shares_unless_told_to_copy():
     assert eager.from_dlpack(eager.array([1], device=DEVICE)).device == DEVICE
 
 
+@pytest.mark.parametrize("takes_keywords", [True, False], ids=["this NumPy", "as NumPy 2.0"])
+def test_from_dlpack_fetches_from_another_librarys_device(monkeypatch, takes_keywords):
+    class OnCuda:
+        def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+            if dl_device != (1, 0) or copy is False:
+                raise BufferError("it can only be copied to the CPU")
+            return np.arange(3).__dlpack__()
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+    convert = np.from_dlpack
+    if not takes_keywords:
+        monkeypatch.setattr(np, "from_dlpack", lambda x, /: convert(x))
+    for copy in (None, True):
+        assert eager.from_dlpack(OnCuda(), copy=copy).tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="only be copied"):
+        eager.from_dlpack(OnCuda(), copy=False)
+
+
 def test_dtype_questions_take_tensors_and_answer_in_python_numbers():
     single, small = eager.ones(1, eager.complex64), eager.ones(1, eager.int8)
     limits = eager.finfo(single)

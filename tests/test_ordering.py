@@ -1,11 +1,14 @@
 """Running totals and sorting, beyond what the operation table checks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from devices import DEVICE
 from helpers import GRADIENTS, assert_same
 
 import eager
+import eager.numpy as enp
 
 each_device = pytest.mark.parametrize("device", ["cpu", DEVICE], ids=str)
 
@@ -21,6 +24,36 @@ def test_sorting_is_stable_in_both_directions_with_nan_as_the_largest(device):
     x[::2].sort()
     a[::2].sort()
     assert_same(x, a)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, eager.jit, eager.vmap], ids=["plain", "jit", "vmap"])
+@pytest.mark.parametrize(
+    ("a", "order"),
+    [
+        (np.float32([0.0, np.nan, -0.0, 2, -np.inf, np.nan, 2]), [3, 6, 0, 2, 4, 1, 5]),
+        (np.int8([0, -128, 127, 0]), [2, 0, 3, 1]),
+        (np.uint64([0, 2**64 - 1, 1, 0]), [1, 2, 0, 3]),
+        (np.array([False, True, False, True]), [1, 3, 0, 2]),
+        (np.array([1 + 1j, complex(np.nan, 1), complex(1, np.nan), 2, complex(np.nan, 2), 1 + 2j]), [3, 5, 0, 2, 4, 1]),
+    ],
+    ids=lambda each: str(getattr(each, "dtype", "")),
+)
+def test_numpys_descending_sorts_are_stable_and_keep_nan_last(a, order, wrap):
+    spellings = [enp]
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        assert np.argsort(a, descending=True, stable=True).tolist() == order
+        spellings.append(np)
+    for module in spellings:
+        assert wrap(partial(module.argsort, descending=True))(eager.array([a])).tolist() == [order]
+        assert_same(wrap(partial(module.sort, descending=True))(eager.array([a])), a[None, order])
+
+
+def test_numpys_descending_sort_carries_gradients_and_refuses_a_kind():
+    slopes = eager.grad(lambda x: enp.sort(x, None, descending=True) @ np.arange(4.0))(eager.array([[1.0, 9], [5, 0]]))
+    assert slopes.tolist() == [[2, 0], [1, 3]]
+    for f in (enp.sort, enp.argsort):
+        with pytest.raises(ValueError, match="kind and descending"):
+            f(slopes, kind="stable", descending=True)
 
 
 @each_device

@@ -57,6 +57,16 @@ def array(data: Any, dtype: DTypeLike | None = None, *, device: str | None = Non
     return create(data, dtype, copy, device)
 
 
+class _OnHost:
+    """Asks an array on another library's device for its numbers on the CPU, as NumPy 2.0's ``from_dlpack`` cannot."""
+
+    def __init__(self, remote: Any, copy: bool | None) -> None:
+        self._remote, self._copy = remote, copy
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._remote.__dlpack__(**options | {"dl_device": (_DLPACK_CPU, 0), "copy": self._copy})
+
+
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """Another library's array as a tensor on the same memory, unless ``copy`` or another ``device`` is asked for."""
     if not hasattr(x, "__dlpack__"):
@@ -65,9 +75,8 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if isinstance(x, Tensor):
         data, home = x[...], traits.spec_of(x).device
     else:
-        # Memory on another library's device can only arrive as a copy on the CPU.
-        remote: Any = {} if x.__dlpack_device__()[0] == _DLPACK_CPU else {"device": "cpu", "copy": copy}
-        data, home = x if isinstance(x, np.ndarray) else np.from_dlpack(x, **remote), 0
+        source = x if x.__dlpack_device__()[0] == _DLPACK_CPU else _OnHost(x, copy)
+        data, home = x if isinstance(x, np.ndarray) else np.from_dlpack(source), 0
     if copy is not None and not copy and device is not None and device_number(device) != home:
         raise BufferError(f"from_dlpack: the data cannot reach {device} without a copy")
     return create(data, None, copy, device_numbered(home) if device is None else device)

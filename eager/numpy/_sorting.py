@@ -22,18 +22,43 @@ from eager.primitives import partition as partial_order
 from eager.primitives.elementwise import isnan, maximum
 
 
+def _check_kind(name: str, kind: str, stable: bool | None, descending: bool | None) -> None:
+    ordering.check_kind(kind, stable)
+    if descending is not None:
+        raise ValueError(f"{name}: kind and descending cannot both be given; leave out kind, as every sort is stable")
+
+
+def _mirrored(x: Tensor) -> Tensor:
+    """Keys in the opposite order, in which NaN is still last, as NumPy has it either way. It is its own inverse."""
+    return ~x if x.dtype.kind in "biu" else -x
+
+
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Tensor:
     if kind is not None:
-        ordering.check_kind(kind, stable)
-    return ordering.sort(a, axis)
+        _check_kind("sort", kind, stable, descending)
+    return _mirrored(ordering.sort(_mirrored(tensor(a)), axis)) if descending else ordering.sort(a, axis)
 
 
 @implements(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Tensor:
     if kind is not None:
-        ordering.check_kind(kind, stable)
-    return ordering.argsort(a, axis)
+        _check_kind("argsort", kind, stable, descending)
+    return ordering.argsort(_mirrored(tensor(a)) if descending else a, axis)
 
 
 @implements(np.sort_complex)
