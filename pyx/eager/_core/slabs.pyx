@@ -15,8 +15,10 @@ ctypedef void (*Release)(void*) noexcept
 
 cdef extern from "platform.h":
     """
-    #ifdef __SANITIZE_ADDRESS__     /* the sanitizer must see each object come and go */
-    #define eager_set_allocator(type, allocate, release)
+    /* The sanitizer must see each object come and go. Free-threaded CPython reads objects that may just have been
+       freed, which is safe only in its own allocator's memory. */
+    #if defined(__SANITIZE_ADDRESS__) || defined(Py_GIL_DISABLED)
+    #define eager_set_allocator(type, allocate, release) ((void)(allocate), (void)(release))
     #else
     #define eager_set_allocator(type, allocate, release) ((type)->tp_alloc = allocate, (type)->tp_free = release)
     #endif
