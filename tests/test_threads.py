@@ -129,7 +129,7 @@ def test_it_brings_no_blas_or_openmp_of_its_own():
         import eager
         x = eager.ones((600, 600))
         eager.ops.lrn(x @ x + x)
-        assert threadpoolctl.threadpool_info() == before
+        assert [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] != "eager"] == before
     """)
 
 

@@ -1,15 +1,19 @@
-"""Devices: listing them, choosing one, and waiting for them."""
+"""Where work runs: listing devices, choosing one and waiting for them, and the number of threads."""
 
+import operator
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import SupportsIndex
 
 from eager._core import device as core
+from eager._core import pool
 from eager._core.device import Device
 from eager._core.dispatch import recorder
+from eager.api.threadpools import offer_to_threadpoolctl
 
-__all__ = ["Device", "default_device", "devices", "synchronize"]
+__all__ = ["Device", "default_device", "devices", "get_num_threads", "set_num_threads", "synchronize"]
 
 
 @cache
@@ -22,6 +26,7 @@ def _find(name: str) -> int:
 
 
 core.set_finder(_find)
+offer_to_threadpoolctl()
 
 
 def devices() -> list[Device]:
@@ -57,3 +62,21 @@ def synchronize(device: str | None = None) -> None:
         active.flush()
     for number in numbers:
         core.wait_for(number)
+
+
+def get_num_threads() -> int:
+    """How many threads a large kernel may use on the CPU.
+
+    Until it is set, it is the least of the CPU affinity, the cgroup's CPU quota, ``OMP_NUM_THREADS`` and 64.
+    """
+    return pool.thread_count()
+
+
+def set_num_threads(count: SupportsIndex, /) -> None:
+    """Let each large kernel use up to ``count`` threads, in the whole process. No result depends on it.
+
+    Matrix products and factorizations run on the threads of NumPy's BLAS. ``threadpoolctl`` limits both kinds.
+    """
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"set_num_threads: the number of threads must be an integer, not {type(count).__name__}")
+    pool.set_thread_count(operator.index(count))

@@ -5,11 +5,19 @@ OpenMP would hang forked children and spin against BLAS's threads.
 
 from libc.stdlib cimport atoi, getenv
 
+include "quota.pxi"
+
 
 cdef extern from "platform.h" nogil:
     const char* eager_instruction_set()
     Py_ssize_t eager_fetch_add(Py_ssize_t*, Py_ssize_t)
     Py_ssize_t eager_load(Py_ssize_t*)
+
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t*)
+    int fesetenv(const fenv_t*)
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
@@ -31,6 +39,9 @@ cdef extern from * nogil:
     #include <sched.h>
     #include <signal.h>
     #include <unistd.h>
+
+    /* threadpoolctl tells this library from others of its file name by this symbol. */
+    __attribute__((visibility("default"))) char eager_thread_pool;
 
     static int eager_usable_cpus(void) {
     #ifdef __linux__
@@ -55,7 +66,7 @@ cdef extern from * nogil:
     bint eager_start_thread(void* (*body)(void*) noexcept nogil)
 
 cdef enum:
-    MAX_THREADS = 64
+    MAX_THREADS = 64            # by default
     SPINS = 200000
 
 cdef struct Pool:
@@ -63,12 +74,14 @@ cdef struct Pool:
     pthread_mutex_t lock
     pthread_cond_t posted
     pthread_cond_t finished
-    int threads                 # 0 until first need
+    int chosen                  # the program's own number of threads, if not 0; a forked child keeps it
+    int available               # 0 until first need
     int workers
     int openings                # how many more workers may join the job
     Py_ssize_t busy
     Job job
     void* context
+    fenv_t arithmetic           # the caller's rounding and flush-to-zero modes, which each thread has for itself
     Py_ssize_t chunks
     Py_ssize_t next
     Py_ssize_t failures
@@ -83,7 +96,7 @@ cdef void reset() noexcept nogil:
     pthread_mutex_init(&pool.lock, NULL)
     pthread_cond_init(&pool.posted, NULL)
     pthread_cond_init(&pool.finished, NULL)
-    pool.threads = pool.workers = pool.openings = pool.busy = 0
+    pool.available = pool.workers = pool.openings = pool.busy = 0
 
 
 reset()
@@ -95,17 +108,28 @@ def instruction_set():
     return eager_instruction_set().decode()
 
 
+cdef int available_threads() noexcept nogil:
+    cdef int threads = min(eager_usable_cpus(), cpu_quota(b"/proc/self"), MAX_THREADS)
+    cdef char* setting = getenv("OMP_NUM_THREADS")
+    if setting != NULL and atoi(setting) > 0:
+        threads = min(threads, atoi(setting))
+    return max(threads, 1)
+
+
 cpdef int thread_count() noexcept nogil:
-    """How many threads large kernels use: the CPU affinity, capped by ``OMP_NUM_THREADS``."""
-    cdef char* setting
-    cdef int threads
-    if pool.threads == 0:
-        threads = min(eager_usable_cpus(), MAX_THREADS)
-        setting = getenv("OMP_NUM_THREADS")
-        if setting != NULL and atoi(setting) > 0:
-            threads = min(threads, atoi(setting))
-        pool.threads = max(threads, 1)
-    return pool.threads
+    """How many threads large kernels may use."""
+    if pool.chosen:
+        return pool.chosen
+    if pool.available == 0:
+        pool.available = available_threads()
+    return pool.available
+
+
+def set_thread_count(int count):
+    """Choose that number, for the jobs that start from now on."""
+    if count < 1:
+        raise ValueError(f"set_num_threads: the number of threads must be at least 1, not {count}")
+    pool.chosen = count
 
 
 cdef void take_chunks() noexcept nogil:
@@ -124,6 +148,7 @@ cdef void* work(void* _unused) noexcept nogil:
         pool.openings -= 1
         eager_fetch_add(&pool.busy, 1)
         pthread_mutex_unlock(&pool.lock)
+        fesetenv(&pool.arithmetic)
         take_chunks()
         pthread_mutex_lock(&pool.lock)
         if eager_fetch_add(&pool.busy, -1) == 1:
@@ -131,13 +156,14 @@ cdef void* work(void* _unused) noexcept nogil:
 
 
 cdef bint share(Job job, void* context, Py_ssize_t chunks) noexcept nogil:
-    cdef int helpers = min(thread_count(), chunks) - 1
+    cdef int helpers = min(thread_count(), chunks, MAX_CHUNKS) - 1
     cdef int _i
     while pool.workers < helpers and eager_start_thread(work):
         pool.workers += 1
     pthread_mutex_lock(&pool.lock)
     pool.job = job
     pool.context = context
+    fegetenv(&pool.arithmetic)
     pool.chunks = chunks
     pool.next = pool.failures = 0
     pool.openings = helpers
