@@ -71,7 +71,7 @@ class Driver:
         self.on_cpu = self.device.kind == "cpu" if on_cpu is None else on_cpu
         self.has_float64 = "cl_khr_fp64" in device.extensions if has_float64 is None else has_float64
         largest = min(device.max_work_group_size, device.max_work_item_sizes[0], 16 if self.on_cpu else 256)
-        self._largest_group = _power_of_two_within(largest)
+        self.group = _power_of_two_within(largest)
         self.builds = 0
         self._queue: Queue | None = None
         self._lock = threading.RLock()
@@ -132,7 +132,7 @@ class Driver:
 
     def fitted(self, make: Callable[[int], _Made]) -> _Made:
         """``make(group)`` for the largest work-group that its kernel allows, which is known only once it is built."""
-        group = self._largest_group
+        group = self.group
         while True:
             try:
                 return make(group)
