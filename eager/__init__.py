@@ -12,7 +12,7 @@ Tensors      Tensor, Parameter and the functions of the Array API standard. ``np
 Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint
 Batching     vmap
 Graph mode   fuse, jit
-Devices      devices, default_device, synchronize, Tensor.to_device
+Devices      devices, default_device, synchronize, Tensor.to_device, set_num_threads, get_num_threads
 Tools        save, load, profile, debug_nans, flatten, tree_map, EagerWarning
 
 eager.numpy        NumPy, with constructors that transforms can follow

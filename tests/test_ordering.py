@@ -48,6 +48,14 @@ def test_numpys_descending_sorts_are_stable_and_keep_nan_last(a, order, wrap):
         assert_same(wrap(partial(module.sort, descending=True))(eager.array([a])), a[None, order])
 
 
+def test_the_methods_sort_downwards_as_an_ndarrays_do():
+    a = np.array([1, np.nan, 3])
+    assert eager.jit(lambda a: a.argsort(descending=True))(a).tolist() == [2, 0, 1]
+    x = eager.array(a)
+    x.sort(descending=True)
+    assert_same(x, a[[2, 0, 1]])
+
+
 def test_numpys_descending_sort_carries_gradients_and_refuses_a_kind():
     slopes = eager.grad(lambda x: enp.sort(x, None, descending=True) @ np.arange(4.0))(eager.array([[1.0, 9], [5, 0]]))
     assert slopes.tolist() == [[2, 0], [1, 3]]

@@ -175,11 +175,22 @@ def argsort(
     """The indices that sort the tensor. Every ``kind`` is stable."""
     if kind is not None:
         ordering.check_kind(kind, stable)
+    if descending and traits.is_loose(self):  # it stands for an ndarray, whose NaNs come last
+        from eager.numpy import _sorting
+
+        return _sorting.argsort(self, axis, descending=True)
     return ordering.argsort(self, axis, descending=descending)
 
 
-def sort(self: Tensor, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
-    """Sort in place. Every ``kind`` is stable."""
+def sort(
+    self: Tensor, axis: int = -1, kind: Any = None, *, stable: bool | None = None, descending: bool | None = None
+) -> None:
+    """Sort in place, with NaN last in either order. Every ``kind`` is stable."""
+    if descending is not None:
+        from eager.numpy import _sorting
+
+        self[...] = _sorting.sort(self, operator.index(axis), kind, stable=stable, descending=descending)
+        return
     if kind is not None:
         ordering.check_kind(kind, stable)
     self[...] = ordering.sort(self, operator.index(axis))
