@@ -74,7 +74,7 @@ LEADS = [(), (1,), (3,), (2, 1), (1, 3), (2, 3)]
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 5, 6), (6, 5, 1), (2, 7, 6), (6, 7, 2), (9, 2, 9)])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 5, 6), (6, 5, 1), (2, 7, 6), (6, 7, 2), (9, 2, 9), (40, 50, 2)])
 def test_broadcast_matrix_products_have_the_gradients_that_einsum_gives(m, k, n, dtype):
     def summed_like(x, model):
         x = x.sum(tuple(range(x.ndim - model.ndim)))
@@ -83,6 +83,7 @@ def test_broadcast_matrix_products_have_the_gradients_that_einsum_gives(m, k, n,
     for first, second in itertools.product(LEADS, LEADS):
         a, b = sample((*first, m, k), dtype), sample((*second, k, n), dtype, 1)
         product, pullback = eager.vjp(eager.matmul, a, b)
+        assert_allclose(product, a @ b)
         g = sample(product.shape, dtype, 2)
         to_a, to_b = pullback(g)
         assert_allclose(to_a, summed_like(np.einsum("...mn,...kn->...mk", g, b.conj()), a))

@@ -184,6 +184,11 @@ cdef void lengthen_batch(Product* product) noexcept:
                 product.steps[i], batch[i + 1] = batch[i + 1], product.steps[i]
 
 
+cdef inline bint dwarfs(Value matrix, Py_ssize_t cols) noexcept:
+    # Whether it is much larger than a right factor with so many columns and their product together.
+    return matrix.size // (matrix.dims[matrix.ndim - 2] + matrix.dims[matrix.ndim - 1]) >= 8 * cols
+
+
 cdef int product_into(Value left, Value right, Value out) except -1:
     # All three are stacks of matrices of one type, and `out` is in C order and not empty.
     cdef PyObject* places[3]
@@ -197,6 +202,13 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     if not is_single(right) and is_single(left) and out.dims[out.ndim - 1] == 1:
         # One matrix times many columns is those columns, as rows, times its transpose.
         left, right, out = flipped(right), flipped(left), flipped(out)
+    elif not is_single(right) and is_single(left) and dwarfs(left, out.dims[out.ndim - 1]):
+        # So it is for a few columns each, which saves reading the matrix for each product but costs two copies.
+        tall = flipped(out)
+        tall = abstract(tall.dims, tall.ndim, out.type, out.device)
+        allocate(tall)
+        product_into(flipped(right), flipped(left), tall)
+        return copy_into(out, flipped(tall))
     # BLAS is slower at one tall product with so few columns than at its parts.
     cdef bint narrow = 1 < out.dims[out.ndim - 1] <= 4 and out.dims[out.ndim - 2] >= MANY and not out.device
     if is_single(right) and not is_single(left) and not narrow:
