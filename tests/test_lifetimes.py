@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from helpers import peak_bytes, run_script, sample
 
 import eager
 from eager._core.storage import usage
+from eager._core.tape import running_tapes
 from eager.testing import assert_allclose
 
 
@@ -68,6 +70,16 @@ def test_a_cycle_through_the_librarys_objects_is_collected(make):
     del p
     gc.collect()
     assert alive() is None
+
+
+def test_a_call_that_is_refused_leaves_no_tape_running():
+    endless = []
+    endless.append(endless)
+    for call in (eager.grad(sum), partial(eager.vjp, sum)):
+        with pytest.raises(ValueError, match="hold themselves"):
+            call(endless)
+    gc.collect()
+    assert running_tapes() == []
 
 
 N = 64

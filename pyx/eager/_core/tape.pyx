@@ -24,6 +24,9 @@ from eager._kernels.pointwise cimport add
 from eager._kernels.reduce cimport sum_over
 from eager._kernels.transfer cimport placed
 
+from weakref import ref
+
+
 cdef struct Slot:
     PyObject* node
     PyObject* cotangent
@@ -95,12 +98,13 @@ cdef class Tape(Trace):
     cdef Py_ssize_t length
     cdef PyObject* latest
     cdef public object diversion    # unless None, the tape's own thread calls it in place of recording an operation
+    cdef object __weakref__
     cdef dict lines                 # where each node was made, while a thread has an inspector
 
     def __init__(self):
         self.differentiates = True
-        started[:] = [tape for tape in started if (<Tape>tape).alive]
-        started.append(self)
+        started[:] = [each for each in started if is_alive(each())]
+        started.append(ref(self))
 
     def __dealloc__(self):
         while self.latest != NULL:
@@ -360,12 +364,17 @@ cdef class Sweep(Pull):
 
 
 cdef object SPENT = object()
-cdef list started = []
+cdef list started = []     # weakly, since a call may fail between making its tape and starting it
+
+
+cdef inline bint is_alive(Tape tape) noexcept:
+    return tape is not None and tape.alive
 
 
 def running_tapes():
     """The tapes of this thread's calls that have not returned, outermost first."""
-    return [tape for tape in started if (<Tape>tape).alive and (<Tape>tape).state is thread_state()]
+    tapes = [each() for each in started[:]]
+    return [tape for tape in tapes if is_alive(tape) and (<Tape>tape).state is thread_state()]
 
 
 def brought(Value value not None, Value model not None, layout):
