@@ -139,14 +139,18 @@ cdef void call_ufunc(char** args, const Py_ssize_t* count, const Py_ssize_t* ste
 
 
 cpdef InnerLoop ufunc_loop(object ufunc, tuple dtypes):
-    """The loop of ``ufunc`` for exactly these dtypes. If it exposes none, a loop that calls the ufunc."""
+    """The loop of ``ufunc`` for exactly these dtypes. If it exposes none or is not NumPy's, a loop that calls it.
+
+    Another library's loop may set a Python error, or read floating-point flags that only the ufunc's call clears.
+    """
     cdef tuple types = tuple([type_of(dtype) for dtype in dtypes])
     cdef InnerLoop loop = new_loop(NULL, types, 1 if ufunc.__name__ in CHEAP else 6)
     cdef PyUFuncObject* table = <PyUFuncObject*>ufunc
     cdef int row, i
     if loop.types[0] == FLOAT16 or is_complex(loop.types[0]):
         loop.cost *= 4
-    if isinstance(ufunc, np.ufunc) and table.functions != NULL and table.nargs == len(types):
+    cdef bint is_numpys = isinstance(ufunc, np.ufunc) and vars(np).get(ufunc.__name__) is ufunc
+    if is_numpys and table.functions != NULL and table.nargs == len(types):
         for row in range(table.ntypes):
             if types == tuple([type_numbered(table.types[row * table.nargs + i]) for i in range(table.nargs)]):
                 loop.function = <Loop>table.functions[row]
