@@ -15,7 +15,7 @@ from eager._core.value cimport HUGE, from_number, item_at
 from eager._kernels.assign cimport in_place
 from eager._kernels.concat cimport concat, stack
 from eager._kernels.matmul cimport matmul, times_transpose
-from eager._kernels.pointwise cimport add, check_fits
+from eager._kernels.pointwise cimport KEEP_WEAK, add, check_fits
 from eager._kernels.reduce cimport axes_mask
 
 import numpy as np
@@ -35,9 +35,20 @@ cdef Value comparable(Value number, Value other):
     return number
 
 
+cdef Value promoted_as_in_python(Pointwise primitive, Value first, Value second):
+    # The first of two Python numbers in an operator, a bool or an int, in the type that gives Python's result.
+    if primitive.name == "pow" and second.type == INT64 and second.data != NULL and item_at(second.data, INT64) < 0:
+        return apply2(operators["add"].primitive, first, from_number(0.0), KEEP_WEAK, False)
+    if first.type == second.type == BOOL and primitive.name not in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+        return apply2(operators["add"].primitive, first, from_number(0), KEEP_WEAK, False)
+    return first
+
+
 cdef Value apply_binary(Pointwise primitive, Value first, Value second, object params):
     if primitive.compares and (first.weak or second.weak):
         return apply2(primitive, comparable(first, second), comparable(second, first), params, False)
+    if first.weak and second.weak and not is_inexact(first.type) and params is KEEP_WEAK:
+        first = promoted_as_in_python(primitive, first, second)
     return apply2(primitive, first, second, params, False)
 
 
