@@ -89,17 +89,23 @@ static inline T NAME(log)(T z) {
 
 static inline T NAME(log2)(T z) { return NAME(log)(z) / LN2; }
 static inline T NAME(log10)(T z) { return NAME(log)(z) / LN10; }
-static inline T NAME(log1p)(T z) { return NAME(log)((T)(z.x + 1, z.y)); }
+
+static inline T NAME(log1p)(T z) {
+    if (fabs(z.x) < 0.5f && fabs(z.y) < 0.5f) return (T)(log1p(z.x * (2 + z.x) + z.y * z.y) / 2, atan2(z.y, 1 + z.x));
+    return NAME(log)((T)(z.x + 1, z.y));
+}
 
 // Small integer powers are products, which are exact where they can be.
 static inline T NAME(pow)(T a, T b) {
     if (NAME(logical_not)(b)) return (T)(1, 0);
     if (NAME(logical_not)(a)) return b.x > 0 ? (T)(0, 0) : (T)(NAN, NAN);
     if (b.y != 0 || b.x != trunc(b.x) || !(fabs(b.x) < 100)) return NAME(exp)(NAME(multiply)(b, NAME(log)(a)));
+    const bool finite = NAME(isfinite)(a);
     T result = (T)(1, 0);
     for (int left = fabs(b.x); left; left >>= 1, a = NAME(square)(a))
         if (left & 1) result = NAME(multiply)(result, a);
-    return b.x < 0 ? NAME(reciprocal)(result) : result;
+    if (b.x > 0) return result;
+    return finite && !NAME(isfinite)(result) ? (T)(0, 0) : NAME(reciprocal)(result);
 }
 
 static inline T NAME(sinh)(T z) { return (T)(NAME(product)(sinh(z.x), cos(z.y)), NAME(product)(cosh(z.x), sin(z.y))); }
@@ -132,6 +138,8 @@ static inline T NAME(acosh)(T z) {
 }
 
 static inline T NAME(atanh)(T z) {
+    const bool far_out = NAME(isfinite)(z) && fmax(fabs(z.x), fabs(z.y)) > 1e9f;
+    if (far_out) return NAME(reciprocal)(z) + (T)(0, copysign(PI / 2, z.y));
     const R x = fabs(z.x), gap = hypot(1 - x, z.y);
     return (T)(copysign(log1p(4 * (x / gap) / gap) / 4, z.x), atan2(2 * z.y, (1 - x) * (1 + x) - z.y * z.y) / 2);
 }

@@ -17,6 +17,27 @@ static inline T NAME(floor_divide)(T a, T b) {
     return floor(near) + (near - floor(near) > 0.5f);
 }
 
+// A small whole power is a product, by squaring and multiplying. `low` gathers what the roundings of `high` have lost.
+static inline T NAME(pow)(T a, T b) {
+    if (!(fabs(b) <= 31) || b != rint(b)) return pow(a, b);
+    const int n = (int)fabs(b);
+    T high = n ? a : 1, low = 0;
+    for (int bit = 8; bit; bit >>= 1) {
+        if (n < 2 * bit) continue;
+        const T square = high * high;
+        low = fma(2 * high, low, fma(high, high, -square));
+        high = square;
+        if (n & bit) {
+            high = square * a;
+            low = fma(a, low, fma(square, a, -high));
+        }
+    }
+    const T plain = b < 0 ? 1 / high : high;
+    if (a == 0 || n < 2 || b == 2) return plain;
+    if (!isnormal(high) || !isnormal(plain)) return pow(a, b);
+    return b < 0 ? fma(plain, fma(-low, plain, fma(-high, plain, (T)1)), plain) : high + low;
+}
+
 static inline T NAME(logaddexp)(T a, T b) {
     return a == b ? a + LN2 : (a > b ? a : b) + log1p(exp(-fabs(a - b)));
 }

@@ -1,9 +1,10 @@
 // Special functions of one floating type T, whose literals are K(...). The file is both C and OpenCL C: the CPU's loops
-// include it too, with its widest type.
+// include it too, with its widest type. There EXP is an exponential that the compiler can vectorise.
 
 // An even number of coefficients, the highest first. Odd and even powers are summed apart, to overlap their latencies.
 static inline T NAME(polynomial)(const T *coefficients, int count, T x) {
     T odd = coefficients[0], even = coefficients[1];
+#pragma GCC unroll 16
     for (int k = 2; k < count; k += 2) {
         odd = odd * (x * x) + coefficients[k];
         even = even * (x * x) + coefficients[k + 1];
@@ -11,9 +12,15 @@ static inline T NAME(polynomial)(const T *coefficients, int count, T x) {
     return odd * x + even;
 }
 
+// Far out the square would overflow, and the 1 no longer counts.
+static inline T NAME(asinh_slope)(T x) { return 1 / (fabs(x) > K(1e9) ? fabs(x) : sqrt(1 + x * x)); }
+
 // Logistic functions and entropies
 
-static inline T NAME(expit)(T x) { return 1 / (1 + exp(-x)); }
+static inline T NAME(expit)(T x) {
+    const T small = EXP(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
 
 static inline T NAME(log_expit)(T x) { return x < 0 ? x - log1p(exp(x)) : -log1p(exp(-x)); }
 
@@ -107,6 +114,30 @@ static inline T NAME(digamma)(T x) {
     return NAME(positive_digamma)(1 - x) - PI * cotangent;
 }
 
+// digamma(a + b) - digamma(a), which keeps its digits where b is much less than a.
+static inline T NAME(digamma_rise)(T a, T b) {
+    const int cancels = a > 0 && b > -a / 2 && (b < a || a >= 12) && isfinite(a + b);
+    if (!cancels) return NAME(digamma)(a + b) - NAME(digamma)(a);
+    // The recurrence brings both ends past 12, two steps for each division. Only the first can overflow.
+    const T first = b / (a + b) / a;
+    T sum = 0;
+    for (a += 1; a < 12 || a + b < 12; a += 2) {
+        const T one = a * (a + b), next = (a + 1) * (a + 1 + b);
+        sum += (one + next) / (one * next);
+    }
+    // The asymptotic series in 1 / x^2, as its divided difference between the two ends.
+    const T series[] = {
+        1 / K(12.0), -691 / K(32760.0), 1 / K(132.0), -1 / K(240.0), 1 / K(252.0), -1 / K(120.0), 1 / K(12.0),
+    };
+    const T r = 1 / a, s = 1 / (a + b);
+    T value = 0, difference = 0;
+    for (int k = 0; k < 7; k++) {
+        value = value * (r * r) + series[k];
+        difference = difference * (s * s) + value;
+    }
+    return first + b * sum + log1p(b / a) + b * s * r * (K(0.5) + (r + s) * difference);
+}
+
 static inline T NAME(whole_power)(T x, int n) {
     T power = n & 1 ? x : 1;
     while (n >>= 1) {
@@ -168,13 +199,13 @@ static inline T NAME(erf)(T x) { return erf(x); }
 
 static inline T NAME(erfc)(T x) { return erfc(x); }
 
-static inline T NAME(ndtr)(T x) { return K(0.5) * erfc(-K(0.7071067811865476) * x); }
-
 // exp(c x^2) for a power of two c, without the error that rounding the square would bring.
 static inline T NAME(exp_of_square)(T c, T x) {
-    const T square = x * x;
-    return isinf(square) ? exp(c * square) : exp(c * square) * (1 + c * fma(x, x, -square));
+    const T square = x * x, lost = fma(x, x, -square);
+    return EXP(c * square) * (square < 4096 ? 1 + c * lost : 1);
 }
+
+static inline T NAME(normal_density)(T x) { return K(0.3989422804014327) * NAME(exp_of_square)(-K(0.5), x); }
 
 // t(n) = n / (z + t(n + 1)), the tail of Laplace's continued fraction, for z >= 4.
 static inline T NAME(laplace_fraction)(int n, T z) {
@@ -183,31 +214,62 @@ static inline T NAME(laplace_fraction)(int n, T z) {
     return tail;
 }
 
-static inline T NAME(erfcx)(T x) {
-    if (!(x > 8)) return x < -27 ? INFINITY : NAME(exp_of_square)(1, x) * erfc(x);
-    if (x > K(1e9)) return K(0.5641895835477563) / x;
-    const T z = K(1.4142135623730951) * x;
-    return K(0.7978845608028654) / (z + NAME(laplace_fraction)(1, z));
+// t(1) at z >= 0, over its value at 0. It is 1 / (1 + z q), with a Chebyshev fit of q in (z - 5) / (z + 5).
+static inline T NAME(relative_tail)(T z) {
+    const T fit[] = {
+        K(-5.713573849970911e-08), K(1.5137430360827056e-08), K(5.301569182682178e-07), K(-2.400229176501567e-07),
+        K(-2.3821277567180048e-06), K(1.7603594002311218e-06), K(6.868823141084221e-06), K(-8.295721098080198e-06),
+        K(-1.3501490668290663e-05), K(2.883680319500728e-05), K(1.3931259194932096e-05), K(-7.879326696359155e-05),
+        K(2.3466678449759414e-05), K(0.00017004098541594092), K(-0.00018412778344961163), K(-0.0002607007462670419),
+        K(0.00064245534055427), K(9.544682807377254e-05), K(-0.0016143206953365377), K(0.0011864713716468484),
+        K(0.002872625152211166), K(-0.00578620311199184), K(-0.0015520889809303477), K(0.01801214401017219),
+        K(-0.017732273892491303), K(-0.04232549332550935), K(0.18876636684101694), K(0.6556220793571633),
+    };
+    return 1 / (1 + z * NAME(polynomial)(fit, 28, 1 - 10 / (z + 5)));
 }
 
-// The density at z over the probability beyond z. It is z + t(1).
+// The density at z over the probability beyond z, which is z + t(1), for z >= 0.
+static inline T NAME(upper_hazard)(T z) { return z + K(0.7978845608028654) * NAME(relative_tail)(z); }
+
+static inline T NAME(ndtr)(T x) {
+    const T tail = NAME(normal_density)(x) / NAME(upper_hazard)(fabs(x));
+    return x > 0 ? 1 - tail : tail;
+}
+
 static inline T NAME(normal_hazard)(T z) {
-    if (z > 0) return z > K(1e9) ? z : K(0.7978845608028654) / NAME(erfcx)(K(0.7071067811865476) * z);
-    return z < -40 ? 0 : K(0.3989422804014327) * NAME(exp_of_square)(-K(0.5), z) / NAME(ndtr)(-z);
+    const T upper = NAME(upper_hazard)(fabs(z)), density = NAME(normal_density)(z);
+    return z < 0 ? density / (1 - density / upper) : upper;
 }
 
-// t(n) for any z. Going up from the hazard subtracts, which is harmless only where z is small or negative.
+static inline T NAME(upper_erfcx)(T x) {
+    return K(0.5641895835477563) / (x + K(0.5641895835477563) * NAME(relative_tail)(K(1.4142135623730951) * x));
+}
+
+static inline T NAME(erfcx)(T x) {
+    const T upper = NAME(upper_erfcx)(fabs(x)), growth = NAME(exp_of_square)(1, x);
+    return x < 0 ? 2 * growth - upper : upper;
+}
+
+// t(n) for any z. Going up from t(1) subtracts, which is harmless only where z is small or negative.
 static inline T NAME(hazard_tail)(T order, T z) {
-    if (z >= 4) return NAME(laplace_fraction)((int)order, z);
-    T tail = NAME(normal_hazard)(z) - z;
+    if (z >= 4 && order > 1) return NAME(laplace_fraction)((int)order, z);
+    T tail = z < 0 ? NAME(normal_hazard)(z) - z : K(0.7978845608028654) * NAME(relative_tail)(z);
     for (int k = 1; k < order; k++) tail = k / tail - z;
     return tail;
 }
 
+// The slopes of the inverses at x, where they have the value y. As exponentials of y^2 they would magnify y's rounding.
+static inline T NAME(ndtri_slope)(T y, T x) {
+    return isinf(y) ? INFINITY : 1 / NAME(upper_hazard)(fabs(y)) / (x < K(0.5) ? x : 1 - x);
+}
+
+static inline T NAME(erfinv_slope)(T y, T x) {
+    return isinf(y) ? INFINITY : K(0.886226925452758) * NAME(upper_erfcx)(fabs(y)) / (1 - fabs(x));
+}
+
 static inline T NAME(log_ndtr)(T x) {
     if (x > 0) return log1p(-NAME(ndtr)(-x));
-    if (x > -12) return log(NAME(ndtr)(x));
-    return -K(0.5) * x * x - log(NAME(normal_hazard)(-x)) - K(0.9189385332046728);
+    return -K(0.5) * x * x - log(K(2.5066282746310007) * NAME(upper_hazard)(-x));
 }
 
 // The inverse of erf on [-0.8, 0.8], from a Chebyshev fit of erfinv(y) / y in y^2 - 5/16.

@@ -87,7 +87,7 @@ def _macros(dtype: DType) -> dict[str, str]:
     real = c_type(_part(dtype))
     constants = {name: f"M_{name}{'_F' if real == 'float' else ''}" for name in ("PI", "LN2", "LN10")}
     constants["K(literal)"] = "literal##f" if real == "float" else "literal"
-    return macros | constants | {"R": real, "PAIR": f"{real}2", "HALF": str(int(dtype == np.float16))}
+    return macros | constants | {"R": real, "EXP": "exp", "PAIR": f"{real}2", "HALF": str(int(dtype == np.float16))}
 
 
 class Library:
@@ -101,10 +101,11 @@ class Library:
         *operands, result = dtypes
         dtype, names = operands[-1], _OPERANDS[len(operands)]
         definitions, file = self._definitions.setdefault(dtype, {}), _FILES[dtype.kind]
-        if name in _defined_in("special"):
+        if name in _defined_in("special") | _defined_in("activations"):
             if dtype.kind == "c":
                 raise TypeError(f"{name} of {dtype} runs only on the CPU; move its operands with x.to_device('cpu')")
-            file = "special"
+            definitions["special.cl"] = source("special")
+            file = "special" if name in _defined_in("special") else "activations"
         if name in _defined_in(file):
             definitions[file + ".cl"] = source(file)
             expression = f"NAME({name})({', '.join(names)})"

@@ -1,15 +1,15 @@
 """Activations. Their values and gradients are PyTorch's, also at the kinks."""
 
-import math
 from typing import Any
 
 from eager._core.convert import as_tensor, operand, result
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.ops.arguments import widened
+from eager.ops.precision import rounded_once
 from eager.primitives import activations
 from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, tanh
-from eager.primitives.special import erf
+from eager.primitives.special import expit, ndtr
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
@@ -21,12 +21,14 @@ def relu(x: Any) -> Tensor:
     return result(activations.relu(value) if value.dtype.kind in "fc" else maximum(value, False))
 
 
+@rounded_once
 def leaky_relu(x: Any, alpha: float = 0.01) -> Tensor:
     """``x`` where it is positive, and ``alpha * x`` elsewhere."""
     x = as_tensor(x)
     return where(x > 0, x, alpha * x)
 
 
+@rounded_once
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     """``x`` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
     x = as_tensor(x)
@@ -36,13 +38,13 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 def sigmoid(x: Any) -> Tensor:
     """``1 / (1 + exp(-x))``."""
     x = as_tensor(x)
-    negated: Tensor = -1.0 * x if x.dtype.kind in "biu" else -x  # an integer's negative can wrap around
-    return 1 / (1 + exp(negated))
+    return 1 / (1 + exp(-x)) if x.dtype.kind == "c" else expit(x)
 
 
 def silu(x: Any) -> Tensor:
     """``x * sigmoid(x)``."""
-    return sigmoid(x) * as_tensor(x)
+    x = as_tensor(x)
+    return x * sigmoid(x) if x.dtype.kind == "c" else activations.silu(x)
 
 
 def softplus(x: Any) -> Tensor:
@@ -55,9 +57,9 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
     if not isinstance(approximate, bool):
         raise TypeError(f"gelu: approximate must be True or False, not {approximate!r}")
     x = as_tensor(x)
-    curve = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)) if approximate else erf(x * math.sqrt(0.5))
-    y: Tensor = 0.5 * x * (1 + curve)
-    return y
+    if x.dtype.kind == "c":
+        return x * (sigmoid(x * (activations.LINEAR + activations.CUBIC * x * x)) if approximate else ndtr(x))
+    return activations.tanh_gelu(x) if approximate else activations.gelu(x)
 
 
 def shifted(x: Tensor, axis: int) -> Tensor:

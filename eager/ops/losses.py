@@ -8,9 +8,11 @@ from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
-from eager.ops.activations import log_softmax, softplus
+from eager.ops.activations import log_softmax
 from eager.ops.arguments import real, widened
 from eager.ops.entropy import labelled_entropy, surprise
+from eager.ops.precision import rounded_once
+from eager.primitives.activations import logistic_loss
 from eager.primitives.elementwise import square
 from eager.primitives.helpers import scale
 
@@ -25,7 +27,7 @@ def reduced(operation: str, losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
-def _paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
+def paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
     x, target = as_operand(x), as_operand(target)
     if x.shape != target.shape:  # broadcasting (n, 1) against (n,) would quietly compare every pair
         raise ValueError(f"{operation}: the input has shape {x.shape}, but the target has shape {target.shape}")
@@ -34,32 +36,36 @@ def _paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
     return x, target if target.dtype.kind in "fc" else target.astype(x.dtype)
 
 
+@rounded_once
 def mse_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``(x - target) ** 2``."""
-    x, target = _paired("mse_loss", x, target)
+    x, target = paired("mse_loss", x, target)
     return reduced("mse_loss", square(x - target), reduction)
 
 
+@rounded_once
 def l1_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``abs(x - target)``."""
-    x, target = _paired("l1_loss", x, target)
+    x, target = paired("l1_loss", x, target)
     return reduced("l1_loss", abs(x - target), reduction)
 
 
+@rounded_once
 def smooth_l1_loss(x: Any, target: Any, beta: float = 1.0, reduction: str = "mean") -> Tensor:
     """Quadratic where the difference is below ``beta``, and ``abs(x - target) - beta / 2`` beyond."""
     if not real("smooth_l1_loss", "beta", beta) > 0:
         raise ValueError(f"smooth_l1_loss: beta must be positive, not {beta}")
-    x, target = _paired("smooth_l1_loss", x, target)
+    x, target = paired("smooth_l1_loss", x, target)
     difference = x - target
     gap = abs(difference)
     return reduced("smooth_l1_loss", where(gap < beta, square(difference) * (0.5 / beta), gap - 0.5 * beta), reduction)
 
 
+@rounded_once
 def binary_cross_entropy_with_logits(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The cross-entropy of ``sigmoid(logits)`` against probabilities, without overflow."""
-    logits, target = _paired("binary_cross_entropy_with_logits", logits, target)
-    return reduced("binary_cross_entropy_with_logits", softplus(logits) - logits * target, reduction)
+    logits, target = paired("binary_cross_entropy_with_logits", logits, target)
+    return reduced("binary_cross_entropy_with_logits", logistic_loss(logits, target), reduction)
 
 
 def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
@@ -75,20 +81,21 @@ def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Te
     return reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
 
 
+@rounded_once
 def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``nll_loss`` of ``log_softmax(logits)``. ``target`` holds integer labels, or probabilities shaped as ``logits``.
 
     >>> eager.ops.cross_entropy(eager.zeros((1, 2)), eager.array([1]))
     Tensor(0.69314718)
     """
-    (logits, _), target = widened("cross_entropy", logits), as_operand(target)
+    (_, logits), target = widened("cross_entropy", logits), as_operand(target)
     if target.dtype.kind == "f":
-        _paired("cross_entropy", logits, target)
+        paired("cross_entropy", logits, target)
         axis = min(logits.ndim - 1, 1)
         return reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
     logits = _classes_last("cross_entropy", logits, target)
     x, labels = operand(logits), operand(target)
-    if x.device or labels.device or x.dtype.itemsize == 2 or labels.dtype.kind not in "iu" or not x.size:
+    if x.device or labels.device or labels.dtype.kind not in "iu" or not x.size:
         return reduced("cross_entropy", surprise("cross_entropy", log_softmax(logits), target), reduction)
     if labels.dtype != np.int64:
         labels = operand(target.astype(np.int64))

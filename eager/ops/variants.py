@@ -6,12 +6,18 @@ from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.creation import ones
 from eager.api.manipulation import moveaxis
-from eager.ops.activations import elu, gelu, log_softmax, relu, softplus
+from eager.ops.activations import elu, log_softmax, relu, softplus
 from eager.ops.convolution import sum_pool2d
-from eager.ops.losses import binary_cross_entropy_with_logits, cross_entropy, nll_loss, reduced, smooth_l1_loss
-from eager.primitives.elementwise import expm1, log, sign, tanh
-from eager.special import expit, logsumexp
+from eager.ops.losses import binary_cross_entropy_with_logits, cross_entropy, nll_loss, paired, reduced, smooth_l1_loss
+from eager.ops.precision import rounded_once
+from eager.primitives import activations
+from eager.primitives.elementwise import expm1, log, sign
+from eager.primitives.helpers import scale
+from eager.special import logsumexp, xlogy
 from eager.transforms.reverse import stop_gradient
+
+fast_gelu, tanh_gelu, mish = activations.fast_gelu, activations.tanh_gelu, activations.mish
+softsign, tanh_shrink = activations.softsign, activations.tanh_shrink
 
 
 def hard_tanh(x: Tensor, low: float, high: float) -> Tensor:
@@ -23,50 +29,36 @@ def relu6(x: Tensor) -> Tensor:
     return where(x > 6, 6, relu(x))
 
 
+@rounded_once
 def hard_sigmoid(x: Tensor) -> Tensor:
     return hard_tanh(x + 3, 0, 6) / 6
 
 
+@rounded_once
 def hard_swish(x: Tensor) -> Tensor:
-    return x * hard_sigmoid(x)
+    return scale(x, hard_sigmoid(x))
 
 
-def tanh_gelu(x: Tensor) -> Tensor:
-    return gelu(x, approximate=True)
-
-
-def fast_gelu(x: Tensor) -> Tensor:
-    return x * expit(1.702 * x)
-
-
-def softsign(x: Tensor) -> Tensor:
-    return x / (1 + abs(x))
-
-
+@rounded_once
 def selu(x: Tensor) -> Tensor:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+@rounded_once
 def celu(x: Tensor, alpha: float) -> Tensor:
     return where(x > 0, x, alpha * expm1(x / alpha))
-
-
-def mish(x: Tensor) -> Tensor:
-    return x * tanh(softplus(x))
-
-
-def tanh_shrink(x: Tensor) -> Tensor:
-    return x - tanh(x)
 
 
 def hard_shrink(x: Tensor, lambd: float) -> Tensor:
     return where(abs(x) <= lambd, 0, x)
 
 
+@rounded_once
 def soft_shrink(x: Tensor, lambd: float) -> Tensor:
     return where(abs(x) <= lambd, 0, x - lambd * sign(x))
 
 
+@rounded_once
 def sharpened_softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     return where(x * beta > threshold, x, softplus(x * beta) / beta)
 
@@ -77,30 +69,37 @@ def unpadded_avg_pool2d(x: Tensor, kernel_size: Any, stride: Any, padding: Any) 
     return sum_pool2d(x, kernel_size, stride, padding) / sum_pool2d(inside, kernel_size, stride, padding)
 
 
+@rounded_once
 def huber_loss(x: Tensor, target: Tensor, delta: float, reduction: str) -> Tensor:
     return delta * smooth_l1_loss(x, target, delta, reduction)
 
 
+@rounded_once
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced("soft_margin_loss", softplus(-x * target), reduction)
 
 
+@rounded_once
 def kl_div(x: Tensor, target: Tensor, reduction: str) -> Tensor:
     """``x`` holds log-probabilities. The reduction ``"batchmean"`` divides the sum by the length of the first axis."""
-    losses = where(target > 0, target * (log(target) - x), 0)
+    losses = where(target > 0, xlogy(target, target) - target * x, 0)
     return losses.sum() / (x.shape or (1,))[0] if reduction == "batchmean" else reduced("kl_div", losses, reduction)
 
 
+@rounded_once
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: str) -> Tensor:
     losses = -(target * log(x + 1e-12) + (1 - target) * log(1 - x + 1e-12))
     return reduced("binary_cross_entropy", losses if weight is None else losses * weight, reduction)
 
 
+@rounded_once
 def weighted_logistic_loss(x: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: str) -> Tensor:
     """``binary_cross_entropy_with_logits``, with a factor for each element and one for the positive class."""
-    losses = binary_cross_entropy_with_logits(x, target, "none")
-    if pos_weight is not None:
-        losses = losses + (pos_weight - 1) * target * softplus(-x)
+    if pos_weight is None:
+        losses = binary_cross_entropy_with_logits(x, target, "none")
+    else:
+        x, target = paired("binary_cross_entropy_with_logits", x, target)
+        losses = scale(1 - target, softplus(x)) + scale(pos_weight * target, softplus(-x))
     return reduced("binary_cross_entropy_with_logits", losses if weight is None else losses * weight, reduction)
 
 
@@ -123,6 +122,7 @@ def weighted_nll(
     return reduced("nll_loss", losses, reduction), total
 
 
+@rounded_once
 def dense_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     """Each row's ``cross_entropy``, with the gradient ``softmax(x) - target`` whatever the labels sum to."""
     target, totals = stop_gradient(target), logsumexp(x, -1)
@@ -130,6 +130,7 @@ def dense_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     return cross_entropy(x, target, "none") + correction
 
 
+@rounded_once
 def weighted_cross_entropy(
     x: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float = 0.0
 ) -> Tensor:

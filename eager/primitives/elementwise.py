@@ -2,6 +2,7 @@
 
 A slope takes the result ``y`` and the operands. For complex values it is the holomorphic derivative, or,
 where the result is real, the factor whose product with a tangent has the derivative as its real part.
+A pair of slopes is one for real results and one for complex results. docs/accuracy.md says how exact a slope must be.
 """
 
 import math
@@ -13,9 +14,12 @@ from eager._core.functions import Function
 from eager._core.value import Value
 from eager._kernels.arithmetic import DIRECTION_LOOPS
 from eager._kernels.slopes import Antilinear, Sloped
-from eager.primitives.families import own_pointwise, pointwise
+from eager.primitives.families import own_pointwise, pointwise, shared_pointwise
+from eager.primitives.helpers import expit as _expit
+from eager.primitives.helpers import quotient as _quotient
 from eager.primitives.helpers import scale as _scale
 from eager.primitives.helpers import share as _share
+from eager.primitives.helpers import turned as _turned
 
 _LN2 = math.log(2)
 
@@ -46,16 +50,32 @@ class _Sign(Sloped):
 
 def _over_squares(a: Value, b: Value) -> Value:
     """``a / (a*a + b*b)``, in units that keep the squares from overflowing."""
-    unit = 1 / maximum(abs(a), abs(b))
-    u, v = _scale(a, unit), _scale(b, unit)
-    return _scale(u, unit / (u * u + v * v))
+    unit = maximum(abs(a), abs(b))
+    u, v = _quotient(a, unit), _quotient(b, unit)
+    return _quotient(_quotient(u, u * u + v * v), unit)
+
+
+def _plus_one(z: Value) -> Value:
+    """``z + 1``, in which an imaginary part of -0 stays so, and with it the side of a branch cut."""
+    return z - -1
+
+
+def _complex_asin_slope(y: Value, z: Value) -> Value:
+    return 1 / sqrt(-(z - 1)) / sqrt(_plus_one(z))
+
+
+def _complex_atanh_slope(y: Value, z: Value) -> Value:
+    return 1 / (1 - z) / (1 + z)
+
+
+_asinh_slope = shared_pointwise("asinh_slope", lambda y, x: -_scale(x, y) * y * y)
 
 
 # Arithmetic
 add = pointwise(np.add, 1, 1, c="a + b")
 subtract = pointwise(np.subtract, 1, -1, c="a - b")
 multiply = pointwise(np.multiply, lambda y, a, b: b, lambda y, a, b: a, c="a * b")
-divide = pointwise(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: _scale(y, -1 / b), c="a / b")
+divide = pointwise(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: y / -b, c="a / b")
 floor_divide = pointwise(np.floor_divide)
 remainder = pointwise(np.remainder, 1, lambda y, a, b: -floor_divide(a, b))
 fmod = pointwise(np.fmod, 1, lambda y, a, b: rint((y - a) / b))
@@ -66,7 +86,7 @@ reciprocal = pointwise(np.reciprocal, lambda y, x: -(y * y), c="1 / x")
 square = pointwise(np.square, lambda y, x: 2 * x, c="x * x")
 sqrt = pointwise(np.sqrt, lambda y, x: 0.5 / y)
 cbrt = pointwise(np.cbrt, lambda y, x: (1 / 3) / (y * y))
-hypot = pointwise(np.hypot, lambda y, a, b: _scale(a, 1 / y), lambda y, a, b: _scale(b, 1 / y))
+hypot = pointwise(np.hypot, lambda y, a, b: _quotient(a, y), lambda y, a, b: _quotient(b, y))
 
 # Signs and parts
 abs = pointwise(np.absolute, lambda y, x: conj(_direction(x)), name="abs", c="fabs(x)")
@@ -94,23 +114,29 @@ log = pointwise(np.log, lambda y, x: 1 / x)
 log2 = pointwise(np.log2, lambda y, x: (1 / _LN2) / x)
 log10 = pointwise(np.log10, lambda y, x: (1 / math.log(10)) / x)
 log1p = pointwise(np.log1p, lambda y, x: 1 / (1 + x))
-logaddexp = pointwise(np.logaddexp, lambda y, a, b: 1 / (1 + exp(b - a)), lambda y, a, b: 1 / (1 + exp(a - b)))
+logaddexp = pointwise(np.logaddexp, lambda y, a, b: _expit(a - b), lambda y, a, b: _expit(b - a))
 logaddexp2 = pointwise(np.logaddexp2, lambda y, a, b: 1 / (1 + exp2(b - a)), lambda y, a, b: 1 / (1 + exp2(a - b)))
 
 # Trigonometry
 sin = pointwise(np.sin, lambda y, x: cos(x))
 cos = pointwise(np.cos, lambda y, x: -sin(x))
 tan = pointwise(np.tan, lambda y, x: 1 + y * y)
-asin = pointwise(np.arcsin, lambda y, x: 1 / sqrt((1 - x) * (1 + x)), name="asin")
-acos = pointwise(np.arccos, lambda y, x: -1 / sqrt((1 - x) * (1 + x)), name="acos")
-atan = pointwise(np.arctan, lambda y, x: 1 / (1 + x * x), name="atan")
+asin = pointwise(np.arcsin, (lambda y, x: 1 / sqrt((1 - x) * (1 + x)), _complex_asin_slope), name="asin")
+acos = pointwise(
+    np.arccos, (lambda y, x: -1 / sqrt((1 - x) * (1 + x)), lambda y, z: -_complex_asin_slope(y, z)), name="acos"
+)
+atan = pointwise(
+    np.arctan, (lambda y, x: 1 / (1 + x * x), lambda y, z: _complex_atanh_slope(y, _turned(z))), name="atan"
+)
 atan2 = pointwise(np.arctan2, lambda y, a, b: _over_squares(b, a), lambda y, a, b: -_over_squares(a, b), name="atan2")
 sinh = pointwise(np.sinh, lambda y, x: cosh(x))
 cosh = pointwise(np.cosh, lambda y, x: sinh(x))
 tanh = pointwise(np.tanh, lambda y, x: 1 - y * y)
-asinh = pointwise(np.arcsinh, lambda y, x: 1 / cosh(y), name="asinh")
-acosh = pointwise(np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)), name="acosh")
-atanh = pointwise(np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)), name="atanh")
+asinh = pointwise(
+    np.arcsinh, (lambda y, x: _asinh_slope(x), lambda y, z: _complex_asin_slope(y, _turned(z))), name="asinh"
+)
+acosh = pointwise(np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(_plus_one(x))), name="acosh")
+atanh = pointwise(np.arctanh, (lambda y, x: 1 / ((1 - x) * (1 + x)), _complex_atanh_slope), name="atanh")
 deg2rad = pointwise(np.deg2rad, math.pi / 180, c="x * (PI / 180)")
 rad2deg = pointwise(np.rad2deg, 180 / math.pi, c="x * (180 / PI)")
 

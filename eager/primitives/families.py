@@ -9,12 +9,15 @@ import numpy as np
 from eager._core.functions import Function
 from eager._core.loops import InnerLoop
 from eager._core.value import Value
-from eager._kernels.division import quick_division
+from eager._kernels.division import quick_division, quick_power
 from eager._kernels.infinities import standard_loop
 from eager._kernels.slopes import Sloped
+from eager._kernels.special import LOOPS
 
-# A function of the result and the operands, a constant, or None where the operand gets no gradient.
-Slope = Callable[..., Value | complex] | complex | None
+# A function of the result and the operands.
+Formula = Callable[..., Value | complex]
+# A formula, one each for real and for complex results, a constant, or None where the operand gets no gradient.
+Slope = Formula | tuple[Formula, Formula] | complex | None
 # A dtype, or int, float or complex for a Python number.
 Kind = np.dtype[Any] | type
 
@@ -47,6 +50,16 @@ def own_pointwise(
     return function
 
 
+def shared_pointwise(
+    name: str, *slopes: Slope, on_complex: Callable[[np.dtype[Any]], InnerLoop] | None = None
+) -> Function:
+    """The function of this name in ``special.cl`` or ``activations.cl``, whose source the CPU and devices share.
+
+    Integers give float64. ``on_complex`` gives the loop for a complex dtype.
+    """
+    return Function(Sloped(name, len(slopes), partial(_resolve_shared, name, on_complex), slopes))
+
+
 def refusal(name: str, kinds: tuple[Kind, ...]) -> TypeError:
     names = [f"a Python {kind.__name__}" if isinstance(kind, type) else kind.name for kind in kinds]
     return TypeError(f"{name} is not defined for {' and '.join(names)}")
@@ -66,6 +79,8 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
     loop = standard_loop(ufunc, dtypes)
     if ufunc in (np.floor_divide, np.remainder):
         loop = quick_division(loop, ufunc is np.floor_divide)
+    elif ufunc is np.power:
+        loop = quick_power(loop)
     return loop, dtypes[-1]
 
 
@@ -93,3 +108,15 @@ def _resolve_own(
             rounds_back = common == np.float16 and loop.dtypes[-1] == np.float32
             return loop, common if rounds_back else loop.dtypes[-1]
     raise refusal(name, kinds)
+
+
+def _resolve_shared(
+    name: str, on_complex: Callable[[np.dtype[Any]], InnerLoop] | None, kinds: tuple[Kind, ...]
+) -> tuple[InnerLoop, np.dtype[Any]]:
+    dtype = promoted(kinds)
+    if dtype.kind == "c":
+        if on_complex is None:
+            raise refusal(name, kinds)
+        return on_complex(dtype), dtype
+    single, double = LOOPS[name]
+    return (single, dtype) if dtype.kind == "f" and dtype.itemsize < 8 else (double, np.dtype(np.float64))

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from eager._core.functions import Function
 from eager._core.loops import InnerLoop, ufunc_loop
 from eager._core.value import Value
-from eager._kernels.slopes import Sloped
-from eager._kernels.special import LOOPS
-from eager.primitives.elementwise import equal, exp, less, log, log1p, logical_and
-from eager.primitives.families import Kind, promoted, refusal
+from eager.primitives import helpers
+from eager.primitives.elementwise import equal, less, log, log1p, logical_and
+from eager.primitives.families import Slope, shared_pointwise
 from eager.primitives.helpers import scale, select
 
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -40,29 +39,32 @@ def _complex_tail(order: NDArray[Any], z: NDArray[Any], out: NDArray[Any]) -> No
     out[...] = tail
 
 
+def _complex_exp_of_square(c: NDArray[Any], z: NDArray[Any], out: NDArray[Any]) -> None:
+    np.exp(c * z * z, out)
+
+
 # What stands in for a ufunc on complex numbers: SciPy's of the same name, or a function of arrays.
 _COMPLEX: dict[str, Callable[..., None] | None] = {
     **dict.fromkeys(["digamma", "erf", "erfc", "erfcx", "gamma", "log_ndtr", "ndtr", "xlog1py", "xlogy"]),
     "normal_hazard": _complex_hazard,
     "hazard_tail": _complex_tail,
+    "exp_of_square": _complex_exp_of_square,
 }
 
 
-def _resolve(name: str, kinds: tuple[Kind, ...]) -> tuple[InnerLoop, np.dtype[Any]]:
-    dtype = promoted(kinds)
-    if dtype.kind == "c":
-        if name not in _COMPLEX:
-            raise refusal(name, kinds)
-        ufunc: Any = _COMPLEX[name] or _from_scipy(name)
-        return ufunc_loop(ufunc, (dtype,) * (len(kinds) + 1)), dtype
-    single, double = LOOPS[name]
-    return (single, dtype) if dtype.kind == "f" and dtype.itemsize < 8 else (double, np.dtype(np.float64))
+def _complex_loop(name: str, arity: int, dtype: np.dtype[Any]) -> InnerLoop:
+    ufunc: Any = _COMPLEX[name] or _from_scipy(name)
+    return ufunc_loop(ufunc, (dtype,) * (arity + 1))
 
 
-def _row(name: str, summary: str, *slopes: Callable[..., Any] | None) -> Function:
-    function = Function(Sloped(name, len(slopes), partial(_resolve, name), slopes))
+def _described(function: Function, summary: str) -> Function:
     function.__module__, function.__doc__ = "eager.special", summary
     return function
+
+
+def _row(name: str, summary: str, *slopes: Slope) -> Function:
+    on_complex = partial(_complex_loop, name, len(slopes)) if name in _COMPLEX else None
+    return _described(shared_pointwise(name, *slopes, on_complex=on_complex), summary)
 
 
 def _over(a: Value, b: Value) -> Value:
@@ -72,12 +74,11 @@ def _over(a: Value, b: Value) -> Value:
 
 # Rows that their own slope, or an earlier row's, uses.
 digamma: Function
-expit: Function
 hazard_tail: Function
 polygamma: Function
 
 # Logistic functions and entropies
-expit = _row("expit", "The logistic function ``1 / (1 + exp(-x))``.", lambda y, x: y * expit(-x))
+expit = _described(helpers.expit, "The logistic function ``1 / (1 + exp(-x))``.")
 log_expit = _row("log_expit", "``log(expit(x))``, accurate in both tails.", lambda y, x: expit(-x))
 logit = _row("logit", "``log(x / (1 - x))``, the inverse of ``expit``.", lambda y, x: 1 / (x * (1 - x)))
 entr = _row("entr", "``-x * log(x)``: 0 at 0, and ``-inf`` below.", lambda y, x: select(less(x, 0), 0, -1 - log(x)))
@@ -93,21 +94,33 @@ digamma = _row("digamma", "The derivative of ``gammaln``.", lambda y, x: polygam
 polygamma = _row(
     "polygamma", "Derivative number ``x1`` of ``digamma``, at ``x2``.", None, lambda y, n, x: polygamma(n + 1, x)
 )
+digamma_rise = _row(
+    "digamma_rise",
+    "``digamma(x1 + x2) - digamma(x1)``, accurate also where ``x2`` is much the smaller.",
+    lambda y, a, b: polygamma(1, a + b) - polygamma(1, a),
+    lambda y, a, b: polygamma(1, a + b),
+)
 betaln = _row(
     "betaln",
     "``gammaln(x1) + gammaln(x2) - gammaln(x1 + x2)``, accurate also where one argument is large.",
-    lambda y, a, b: digamma(a) - digamma(a + b),
-    lambda y, a, b: digamma(b) - digamma(a + b),
+    lambda y, a, b: -digamma_rise(a, b),
+    lambda y, a, b: -digamma_rise(b, a),
 )
 
 # The normal distribution. Its hazard is z + t(1), where t(n) = n / (z + t(n + 1)). Slopes that are written in these
 # terms do not subtract nearly equal numbers far out in the tail.
 hazard_tail = _row("hazard_tail", "``t(x1)`` at ``x2``.", None, lambda y, n, z: y * (y - hazard_tail(n + 1, z)))
 normal_hazard = _row("normal_hazard", "The density over ``ndtr(-x)``.", lambda y, z: scale(y, hazard_tail(1, z)))
-erf = _row("erf", "The error function.", lambda y, x: (2 / _ROOT_PI) * exp(-(x * x)))
-erfc = _row("erfc", "``1 - erf(x)``, accurate for large ``x``.", lambda y, x: (-2 / _ROOT_PI) * exp(-(x * x)))
+exp_of_square = _row(
+    "exp_of_square", "``exp(x1 * x2**2)``, for a power of two ``x1``.", None, lambda y, c, x: scale(y, 2 * c * x)
+)
+# Of an inverse function's result and operand. The operand only lends its digits, so the whole slope is the result's.
+_erfinv_slope = shared_pointwise("erfinv_slope", lambda slope, y, x: 2 * y * slope, None)
+_ndtri_slope = shared_pointwise("ndtri_slope", lambda slope, y, x: y * slope, None)
+erf = _row("erf", "The error function.", lambda y, x: (2 / _ROOT_PI) * exp_of_square(-1, x))
+erfc = _row("erfc", "``1 - erf(x)``, accurate for large ``x``.", lambda y, x: (-2 / _ROOT_PI) * exp_of_square(-1, x))
 erfcx = _row("erfcx", "``exp(x**2) * erfc(x)``.", lambda y, x: -_ROOT_2 * y * hazard_tail(1, _ROOT_2 * x))
-erfinv = _row("erfinv", "The inverse of ``erf``.", lambda y, x: (_ROOT_PI / 2) * exp(y * y))
-ndtr = _row("ndtr", "The standard normal distribution function.", lambda y, x: exp(-0.5 * x * x) / _ROOT_2PI)
+erfinv = _row("erfinv", "The inverse of ``erf``.", _erfinv_slope)
+ndtr = _row("ndtr", "The standard normal distribution function.", lambda y, x: exp_of_square(-0.5, x) / _ROOT_2PI)
 log_ndtr = _row("log_ndtr", "``log(ndtr(x))``, accurate in both tails.", lambda y, x: normal_hazard(-x))
-ndtri = _row("ndtri", "The inverse of ``ndtr``.", lambda y, x: _ROOT_2PI * exp(0.5 * y * y))
+ndtri = _row("ndtri", "The inverse of ``ndtr``.", _ndtri_slope)

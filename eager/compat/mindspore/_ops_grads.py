@@ -81,7 +81,7 @@ rows(
         "G.SqrtGrad": partial(_at_output, eager.sqrt),
         "G.ReciprocalGrad G.InvGrad": partial(_at_output, eager.reciprocal),
         "G.RsqrtGrad": lambda y, dy: _at_output(eager.sqrt, 1 / y, _at_output(eager.reciprocal, y, dy)),
-        "G.AsinhGrad": partial(_at_output, eager.asinh),
+        "G.AsinhGrad": lambda y, dy: dy / pull(eager.sinh, y, eager.ones_like(y)),
         "G.AcoshGrad": lambda y, dy: dy / pull(eager.cosh, y, eager.ones_like(y)),
         # The Jacobian is symmetric, so the forward rule of exp(log_softmax(x)) serves.
         "G.SoftmaxGrad": lambda y, dy: _at_output(eager.exp, y, dy - eager.sum(y * dy, -1, keepdims=True)),

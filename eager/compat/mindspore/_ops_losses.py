@@ -14,11 +14,9 @@ from eager.compat.mindspore._ops_table import Plain, op, row, rows
 from eager.ops import variants
 
 
-def widening(plain: Plain) -> Plain:
-    """float16 is computed in float32 and rounded once."""
-
+def _of_floats(plain: Plain) -> Plain:
     def call(x: Floats) -> Any:
-        return plain(x.astype(np.float32)).astype(x.dtype) if x.dtype == np.float16 else plain(x)
+        return plain(x)
 
     return call
 
@@ -29,7 +27,7 @@ def _relu(x: Tensor) -> Tensor:
 
 
 rows(
-    widening,
+    _of_floats,
     {
         "ReLU6 relu6": variants.relu6,
         "Sigmoid +sigmoid": special.expit,
@@ -58,7 +56,7 @@ def _selu(x: Tensor) -> Tensor:
 
 @op("gelu")
 def _gelu(x: Floats, approximate: Literal["none", "tanh"] = "none") -> Any:
-    return widening(variants.tanh_gelu if approximate == "tanh" else ops.gelu)(x)
+    return ops.gelu(x, approximate == "tanh")
 
 
 @op("softplus")

@@ -2,12 +2,12 @@
 
 from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize
 from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, ordered, real, word
-from libc.math cimport hypot, isinf, sqrt
+from libc.math cimport INFINITY, hypot, isinf, sqrt
 from libc.string cimport memcpy
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
-    SCALE, SHARE
+    SCALE, SHARE, QUOTIENT
 
 cdef enum:
     STAGE = 128
@@ -18,6 +18,9 @@ cdef inline real combine(int kind, real a, real b) noexcept nogil:
     if kind == SCALE:
         product = a * b
         return <real>0 if (a == 0) | (b == 0) else product
+    if kind == QUOTIENT:
+        product = a / b
+        return <real>0 if (a == 0) | (b == <real>INFINITY) else product
     return <real>1 if (a > b) | (a != a) else <real>0.5 if a == b else <real>0
 
 
@@ -58,6 +61,13 @@ cdef cloned_void share_float(char** args, Sizes count, Sizes steps, void* _data)
 
 cdef cloned_void share_double(char** args, Sizes count, Sizes steps, void* _data) noexcept nogil:
     binary(SHARE, <double*>args[2], args, count[0], steps)
+
+
+cdef cloned_void quotient(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 4:
+        binary(QUOTIENT, <float*>args[2], args, count[0], steps)
+    else:
+        binary(QUOTIENT, <double*>args[2], args, count[0], steps)
 
 
 cdef inline void rectify(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
@@ -298,6 +308,21 @@ cdef void join_parts(char** args, Sizes count, Sizes steps, void* size) noexcept
             move_part(<double*>args[2] + part, steps[2], args[part], steps[part], count[0])
 
 
+cdef inline void turn_pairs(real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
+    cdef real* z
+    cdef Py_ssize_t i
+    for i in range(count):
+        z, out = <real*>(args[0] + i * steps[0]), <real*>(args[1] + i * steps[1])
+        out[0], out[1] = -z[1], z[0]
+
+
+cdef void turned(char** args, Sizes count, Sizes steps, void* size) noexcept nogil:
+    if <size_t>size == 8:
+        turn_pairs(<float*>args[1], args, count[0], steps)
+    else:
+        turn_pairs(<double*>args[1], args, count[0], steps)
+
+
 cdef inline void select_words(word* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
     cdef uint8_t* flags = <uint8_t*>args[0]
     cdef word* a = <word*>args[1]
@@ -369,6 +394,8 @@ COMPLEX_LOOPS = [
     sized(join_parts, (FLOAT32, FLOAT32, COMPLEX64), COMPLEX64),
     sized(join_parts, (FLOAT64, FLOAT64, COMPLEX128), COMPLEX128),
 ]
+QUOTIENT_LOOPS = [sized(<Loop>quotient, (each,) * 3, each) for each in (FLOAT32, FLOAT64)]
+TURNED_LOOPS = [sized(turned, (each, each), each) for each in (COMPLEX64, COMPLEX128)]
 WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]
 RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
 DIRECTION_LOOPS = [

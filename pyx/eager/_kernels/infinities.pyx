@@ -1,8 +1,8 @@
-"""Loops that are NumPy's, except at the infinities and zeros where the Array API asks for another result."""
+"""Loops that are NumPy's, except near the infinities and zeros where the Array API or accuracy asks for more."""
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.math cimport copysign, isfinite, isinf
+from libc.math cimport atan2, copysign, fabs, isfinite, isinf, isnan, log1p
 from libc.stdint cimport uint16_t
 
 from eager._core.layout cimport COMPLEX64, FLOAT16, FLOAT32, is_complex, is_inexact
@@ -84,6 +84,41 @@ cdef void complex_tanh(char** args, Sizes count, Sizes steps, void* routes) noex
     run(<PyObject*>(<Routes>routes).usual, args, done, count[0], steps)
 
 
+cdef void complex_log1p(char** args, Sizes count, Sizes steps, void* routes) noexcept nogil:
+    # NumPy adds the 1 first, which loses a small real part.
+    cdef bint single = (<Routes>routes).usual.types[0] == COMPLEX64
+    cdef Py_ssize_t done = 0, i
+    cdef double x, y
+    for i in range(count[0]):
+        x, y = part_of(args[0] + i * steps[0], 0, single), part_of(args[0] + i * steps[0], 1, single)
+        if fabs(x) < 0.5 and fabs(y) < 0.5:
+            run(<PyObject*>(<Routes>routes).usual, args, done, i, steps)
+            set_part(args[1] + i * steps[1], 0, single, 0.5 * log1p(x * (2 + x) + y * y))
+            set_part(args[1] + i * steps[1], 1, single, atan2(y, 1 + x))
+            done = i + 1
+    run(<PyObject*>(<Routes>routes).usual, args, done, count[0], steps)
+
+
+cdef void complex_power(char** args, Sizes count, Sizes steps, void* routes) noexcept nogil:
+    # A negative whole power is the reciprocal of a product. If that overflowed the power is 0, and NumPy's is NaN.
+    cdef bint single = (<Routes>routes).usual.types[0] == COMPLEX64
+    cdef Py_ssize_t done = 0, i
+    cdef double x, y, exponent
+    cdef char* power
+    for i in range(count[0]):
+        exponent = part_of(args[1] + i * steps[1], 0, single)
+        if not -100 < exponent < 0 or part_of(args[1] + i * steps[1], 1, single) != 0:
+            continue
+        x, y = part_of(args[0] + i * steps[0], 0, single), part_of(args[0] + i * steps[0], 1, single)
+        if isfinite(x) and isfinite(y) and fabs(x) + fabs(y) > 2:
+            run(<PyObject*>(<Routes>routes).usual, args, done, i + 1, steps)
+            power, done = args[2] + i * steps[2], i + 1
+            if isnan(part_of(power, 0, single)) or isnan(part_of(power, 1, single)):
+                set_part(power, 0, single, 0)
+                set_part(power, 1, single, 0)
+    run(<PyObject*>(<Routes>routes).usual, args, done, count[0], steps)
+
+
 cdef InnerLoop routed(Loop function, InnerLoop usual, object special):
     cdef Routes routes = Routes()
     cdef InnerLoop loop = new_loop(function, tuple([usual.types[i] for i in range(usual.arity + 1)]), usual.cost)
@@ -93,7 +128,7 @@ cdef InnerLoop routed(Loop function, InnerLoop usual, object special):
 
 
 def standard_loop(ufunc, tuple dtypes not None):
-    """``ufunc_loop``, with the Array API's special cases."""
+    """``ufunc_loop``, with those special cases."""
     cdef InnerLoop loop = ufunc_loop(ufunc, dtypes)
     if ufunc is np.floor_divide and is_inexact(loop.types[0]):
         return routed(floor_divide, loop, np.divide)
@@ -101,4 +136,8 @@ def standard_loop(ufunc, tuple dtypes not None):
         return routed(complex_expm1, loop, np.exp)
     if ufunc is np.tanh and is_complex(loop.types[0]):
         return routed(complex_tanh, loop, np.tanh)
+    if ufunc is np.log1p and is_complex(loop.types[0]):
+        return routed(complex_log1p, loop, np.log1p)
+    if ufunc is np.power and is_complex(loop.types[0]):
+        return routed(complex_power, loop, np.power)
     return loop

@@ -7,7 +7,8 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from eager._core.dispatch cimport (
     DATA, NOTHING, Primitive, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
 )
-from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, is_complex, is_inexact
+from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT64, is_complex, is_inexact
+from eager._core.loops cimport cast_loop
 from eager._core.memory cimport reusable
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared, references
@@ -17,7 +18,7 @@ from eager._kernels.pointwise cimport (
 )
 
 cdef enum:
-    MAX_SLOPE = 24          # registers
+    MAX_SLOPE = 32          # registers
 
 cdef struct SlopeStep:
     PyObject* primitive
@@ -38,6 +39,7 @@ cdef class Slope:
     cdef int output
     cdef unsigned int reads     # a bit for the result and for each operand
     cdef int unit               # 1 or -1 if the slope is that constant
+    cdef Slope on_complex       # what takes its place for a complex result, or None
 
 
 @cython.final
@@ -85,6 +87,9 @@ cdef class SlopeTracer(Trace):
 cdef Slope trace_slope(str name, object rule, int arity):
     cdef SlopeTracer tracer = SlopeTracer(differentiates=False)
     cdef Slope slope = Slope.__new__(Slope)
+    if isinstance(rule, tuple):
+        rule, on_complex = rule
+        slope.on_complex = trace_slope(name, on_complex, arity)
     slope.name = name + "_grad"
     slope.keep = []
     slope.products = {}
@@ -115,9 +120,11 @@ cdef Value evaluate(Slope slope, Value result, int type, PyObject** operands, in
     if slope.length == 0 and slope.output <= arity:
         return result if slope.output == 0 else widened(<Value>operands[slope.output - 1], type)
     for i in range(slope.registers):
-        registers[i] = slope.constants[i] if i else <PyObject*>result
+        registers[i] = slope.constants[i]
         Py_XINCREF(registers[i])
     try:
+        if slope.reads & 1:
+            registers[0] = owned(cast(result, type) if result.type == FLOAT16 else result)
         for i in range(arity):
             if slope.reads & (2 << i):
                 registers[i + 1] = owned(widened(<Value>operands[i], type))
@@ -148,7 +155,7 @@ cdef int trace_slopes(Sloped primitive) except -1:
     for active in range(1 << primitive.arity):
         for i, slope in enumerate(slopes):
             if active >> i & 1 and slope is not None:
-                primitive.reads[active] |= slope.reads
+                primitive.reads[active] |= slope.reads | (0 if slope.on_complex is None else slope.on_complex.reads)
     if primitive.slopes is None:
         primitive.slopes = slopes
     return 0
@@ -212,6 +219,9 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
     product.type = types[used] = type
     product.constants = inputs[count:]
     product.program = new_program(types, used, used + 1)
+    for i in range(arity + 1):
+        if values[i] is not None and (<Value>values[i]).type == FLOAT16:
+            places[i], values[i] = product.program.converted(places[i], FLOAT32), abstract(NULL, 0, FLOAT32)
     for i in range(length):
         step = slope.steps + i
         for j in range((<Pointwise>step.primitive).arity):
@@ -227,9 +237,16 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
         registers[1] = emit_call(product.program, signature, places + output, -1)
         product.on_numbers |= (<Value>sources[1]).weak
     signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
-    if signature.result != type or product.program.code.raises:
+    if product.program.code.raises:
         return None
-    emit_call(product.program, signature, registers, used)
+    if signature.result == type:
+        emit_call(product.program, signature, registers, used)
+    elif signature.result == FLOAT32 and type == FLOAT16:
+        registers[0] = emit_call(product.program, signature, registers, -1)
+        registers[1] = used
+        product.program.emit(cast_loop(FLOAT32, FLOAT16), registers)
+    else:
+        return None
     return product
 
 
@@ -277,10 +294,15 @@ cdef Value times_slope(
     if slope.unit == -1:
         return apply1(rule_primitive(NEGATIVE), factor, None)
     cdef Value value = None
+    if slope.on_complex is not None and is_complex(type):
+        slope = slope.on_complex
     if reverse and (slope.length or is_complex(type)) and recorder() is None:
         value = times_slope_at_once(factor, donate, slope, result, operands, arity)
     if value is not None:
         return value
+    if type == FLOAT16 and slope.length:    # it is computed in float32, and rounded once
+        value = evaluate(slope, result, FLOAT32, operands, arity)
+        return cast(apply2(rule_primitive(SCALE), factor, value, None, False), FLOAT16)
     value = evaluate(slope, result, type, operands, arity)
     if reverse:
         value = conjugate(value)
@@ -291,7 +313,7 @@ cdef Value times_slope(
 
 cdef class Sloped(Pointwise):
     """A pointwise primitive with a slope for each operand: a function of the result and the operands, a number,
-    or None. With no slopes its result is never tracked.
+    None, or a pair of functions for real and for complex results. With no slopes its result is never tracked.
 
     A subclass that sets ``saves_result`` states its own ``jvp`` and ``vjp`` instead.
     """
