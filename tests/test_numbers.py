@@ -191,6 +191,15 @@ def test_whole_powers_are_right_to_the_last_place_and_at_zeros_and_infinities(de
         np.testing.assert_allclose(found, wanted, np.finfo(dtype).eps, 2 * np.finfo(dtype).smallest_subnormal)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("derive", [reverse, forward])
+def test_slopes_of_whole_powers_have_the_same_bits_in_a_plan(dtype, derive):
+    x = eager.array(bases(dtype))
+    for n in (3, 3.0, -2, 9):
+        slope = derive(lambda x, n=n: x**n)
+        assert bits(slope(x)) == bits(eager.jit(slope)(x)) == bits(fused(slope)(x))
+
+
 def test_whole_powers_of_doubles_are_rounded_once():
     x = np.random.default_rng(2).uniform(-9, 9, 200)
     for n in (-5, -2, 3, 10, 31):
