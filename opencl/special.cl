@@ -70,7 +70,16 @@ static inline T NAME(betaln)(T a, T b) {
         // The large parts of gammaln(high) and gammaln(high + low) are cancelled by hand.
         if (isinf(high)) return isinf(low) ? NAN : -low * high;
         const T rest = NAME(stirling_rest)(high) - NAME(stirling_rest)(high + low);
+        if (low >= 16) {  // and so are those of gammaln(low)
+            const T small = NAME(stirling_rest)(low) + rest + K(0.9189385332046728) - K(0.5) * log(high);
+            return small - (low - K(0.5)) * log1p(high / low) - high * log1p(low / high);
+        }
         return lgamma(low) - low * log(high + low) + (low - (high - K(0.5)) * log1p(low / high) + rest);
+    }
+    if (low > 0 && low < 4 && high > 3) {
+        // Two logarithms would cancel, and magnify what the rounding of the sum has lost.
+        const T sum = high + low, lost = (high - sum) + low;
+        return lgamma(low) + log(NAME(gamma)(high) / NAME(gamma)(sum)) - lost * log(sum - K(0.5));
     }
     return lgamma(a) + lgamma(b) - lgamma(a + b);
 }
@@ -116,7 +125,8 @@ static inline T NAME(digamma)(T x) {
 
 // digamma(a + b) - digamma(a), which keeps its digits where b is much less than a.
 static inline T NAME(digamma_rise)(T a, T b) {
-    const int cancels = a > 0 && b > -a / 2 && (b < a || a >= 12) && isfinite(a + b);
+    if (a > 0 && a + b == INFINITY) return log1p(b / a);
+    const int cancels = a > 0 && b > -a / 2 && (b < a || b < K(1e-30) || a >= 12);
     if (!cancels) return NAME(digamma)(a + b) - NAME(digamma)(a);
     // The recurrence brings both ends past 12, two steps for each division. Only the first can overflow.
     const T first = b / (a + b) / a;

@@ -158,6 +158,12 @@ def logistic_loss(x, target, weight=1):
     return (1 - target) * softplus(x) + weight * target * softplus(-x)
 
 
+def betaln(a, b):
+    low, high = sorted((a, b))
+    with mp.workprec(300 + max(mp.mag(high), 0)):  # at a small operand, more bits would be slow and add nothing
+        return mp.loggamma(low, prec=300) + (mp.loggamma(high) - mp.loggamma(high + low))
+
+
 def rise(a, b):
     return mp.digamma(a + b) - mp.digamma(a)
 
@@ -246,11 +252,7 @@ EXACT = {
     "gammaln": Row(lambda x: mp.loggamma(x).real, (GAMMA,), (mp.digamma,), cancels=0),
     "digamma": Row(mp.digamma, (GAMMA,), (lambda x: mp.psi(1, x),), cancels=0),
     "polygamma": Row(mp.psi, (among(1, 2, 3, 6), GAMMA), (None, lambda n, x: mp.psi(n + 1, x)), cancels=0),
-    "betaln": Row(
-        lambda a, b: mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b),
-        (positive, positive),
-        (lambda a, b: -rise(a, b), lambda a, b: -rise(b, a)),
-    ),
+    "betaln": Row(betaln, (positive, positive), (lambda a, b: -rise(a, b), lambda a, b: -rise(b, a))),
     "erf": Row(mp.erf, slopes=(erf_slope,)),
     "erfc": Row(erfc, slopes=(lambda x: -erf_slope(x),)),
     "erfcx": Row(erfcx, slopes=(lambda x: 2 * x * erfcx(x) - erf_slope(0),), cancels=2),

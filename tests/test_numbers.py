@@ -23,7 +23,7 @@ SMOOTH = {
     "tanh_gelu": (variants.tanh_gelu, lambda x: torch.nn.functional.gelu(x, approximate="tanh")),
     "fast_gelu": (variants.fast_gelu, lambda x: x * torch.sigmoid(1.702 * x)),
     "mish": (variants.mish, lambda x: x * torch.tanh(torch.log1p(torch.exp(x)))),
-    "softsign": (variants.softsign, torch.nn.functional.softsign),
+    "softsign": (variants.softsign, lambda x: x / (1 + x.detach().sign() * x)),
     "tanh_shrink": (variants.tanh_shrink, torch.nn.functional.tanhshrink),
     "asinh": (eager.asinh, torch.asinh),
 }
@@ -258,7 +258,7 @@ def test_numpys_bools_still_add_as_numpys(transform):
 @pytest.mark.parametrize("way", [lambda f: f, eager.jit, fused, eager.vmap], ids=["eager", "jit", "fuse", "vmap"])
 @pytest.mark.parametrize("count", [1, 200_000])
 def test_an_error_in_scipys_loop_is_raised_as_it_is(f, way, count):
-    z = eager.ones(count, complex)
+    z = eager.full(count, 30 + 0j)
     z[-1] = -1
     with scipy.special.errstate(all="raise"), pytest.raises(scipy.special.SpecialFunctionError):
         way(lambda z: f(z) + 1)(z)

@@ -38,13 +38,15 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 def sigmoid(x: Any) -> Tensor:
     """``1 / (1 + exp(-x))``."""
     x = as_tensor(x)
-    return 1 / (1 + exp(-x)) if x.dtype.kind == "c" else expit(x)
+    y: Tensor = 1 / (1 + exp(-x)) if x.dtype.kind == "c" else expit(x)
+    return y
 
 
 def silu(x: Any) -> Tensor:
     """``x * sigmoid(x)``."""
     x = as_tensor(x)
-    return x * sigmoid(x) if x.dtype.kind == "c" else activations.silu(x)
+    y: Tensor = x * sigmoid(x) if x.dtype.kind == "c" else activations.silu(x)
+    return y
 
 
 def softplus(x: Any) -> Tensor:
@@ -58,8 +60,10 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
         raise TypeError(f"gelu: approximate must be True or False, not {approximate!r}")
     x = as_tensor(x)
     if x.dtype.kind == "c":
-        return x * (sigmoid(x * (activations.LINEAR + activations.CUBIC * x * x)) if approximate else ndtr(x))
-    return activations.tanh_gelu(x) if approximate else activations.gelu(x)
+        y: Tensor = x * (sigmoid(x * (activations.LINEAR + activations.CUBIC * x * x)) if approximate else ndtr(x))
+    else:
+        y = activations.tanh_gelu(x) if approximate else activations.gelu(x)
+    return y
 
 
 def shifted(x: Tensor, axis: int) -> Tensor:

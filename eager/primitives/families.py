@@ -15,7 +15,7 @@ from eager._kernels.slopes import Sloped
 from eager._kernels.special import LOOPS
 
 # A function of the result and the operands.
-Formula = Callable[..., Value | complex]
+Formula = Callable[..., Any]
 # A formula, one each for real and for complex results, a constant, or None where the operand gets no gradient.
 Slope = Formula | tuple[Formula, Formula] | complex | None
 # A dtype, or int, float or complex for a Python number.
