@@ -1,15 +1,18 @@
 // Special functions of one floating type T, whose literals are K(...). The file is both C and OpenCL C: the CPU's loops
 // include it too, with its widest type. There EXP is an exponential that the compiler can vectorise.
 
-// An even number of coefficients, the highest first. Odd and even powers are summed apart, to overlap their latencies.
+// An even number of coefficients, the highest first. They are taken in pairs, and alternate pairs are summed apart, to
+// overlap their latencies.
 static inline T NAME(polynomial)(const T *coefficients, int count, T x) {
-    T odd = coefficients[0], even = coefficients[1];
+    const T square = x * x, fourth = square * square;
+    T earlier = coefficients[0] * x + coefficients[1], later = coefficients[2] * x + coefficients[3];
 #pragma GCC unroll 16
-    for (int k = 2; k < count; k += 2) {
-        odd = odd * (x * x) + coefficients[k];
-        even = even * (x * x) + coefficients[k + 1];
+    for (int k = 4; k < count; k += 2) {
+        const T next = earlier * fourth + (coefficients[k] * x + coefficients[k + 1]);
+        earlier = later;
+        later = next;
     }
-    return odd * x + even;
+    return earlier * square + later;
 }
 
 // Far out the square would overflow, and the 1 no longer counts.
@@ -241,9 +244,12 @@ static inline T NAME(relative_tail)(T z) {
 // The density at z over the probability beyond z, which is z + t(1), for z >= 0.
 static inline T NAME(upper_hazard)(T z) { return z + K(0.7978845608028654) * NAME(relative_tail)(z); }
 
+// The left tail magnifies what the rounding of x / sqrt(2) has lost. That constant's first part is exact in any type.
 static inline T NAME(ndtr)(T x) {
-    const T tail = NAME(normal_density)(x) / NAME(upper_hazard)(fabs(x));
-    return x > 0 ? 1 - tail : tail;
+    const T scaled = -K(0.7071067811865476) * x, plain = K(0.5) * erfc(scaled);
+    if (!(x < -1 && x > -40)) return plain;
+    const T lost = fma(-K(0.7071067690849304), x, -scaled) - K(1.210161710447897e-08) * x;
+    return plain - plain * (2 * scaled * lost);
 }
 
 static inline T NAME(normal_hazard)(T z) {

@@ -54,7 +54,7 @@ cdef extern from * nogil:
     }
 
     /* A function without branches runs on blocks of one length, so that every element meets the same instructions. */
-    #define BLOCK 16
+    #define BLOCK 8
     #define ON_BLOCKS(name, ...) \\
         static EAGER_CLONED void block_##name(double *restrict a, const double *restrict b) { \\
             for (int i = 0; i < BLOCK; i++) a[i] = special_##name(__VA_ARGS__); \\
@@ -68,7 +68,6 @@ cdef extern from * nogil:
     ON_BLOCKS(gelu_slope, a[i])
     ON_BLOCKS(mish, a[i])
     ON_BLOCKS(mish_slope, a[i])
-    ON_BLOCKS(ndtr, a[i])
     ON_BLOCKS(normal_hazard, a[i])
     ON_BLOCKS(silu, a[i])
     ON_BLOCKS(silu_slope, a[i])
@@ -89,7 +88,6 @@ cdef extern from * nogil:
     void block_gelu_slope(double*, const double*)
     void block_mish(double*, const double*)
     void block_mish_slope(double*, const double*)
-    void block_ndtr(double*, const double*)
     void block_normal_hazard(double*, const double*)
     void block_silu(double*, const double*)
     void block_silu_slope(double*, const double*)
@@ -108,6 +106,7 @@ cdef extern from * nogil:
     double special_gamma(double)
     double special_gammaln(double)
     double special_digamma(double)
+    double special_ndtr(double)
     double special_log_ndtr(double)
     double special_ndtri(double)
     double special_tanh_shrink(double)
@@ -232,6 +231,7 @@ LOOPS = {
     "gamma": loops(<void*>special_gamma, 1, 48),
     "gammaln": loops(<void*>special_gammaln, 1, 24),
     "digamma": loops(<void*>special_digamma, 1, 24),
+    "ndtr": loops(<void*>special_ndtr, 1, 24),
     "log_ndtr": loops(<void*>special_log_ndtr, 1, 24),
     "ndtri": loops(<void*>special_ndtri, 1, 96),
     "xlogy": loops(<void*>special_xlogy, 2, 12),
@@ -251,7 +251,6 @@ LOOPS = {
     "gelu_slope": block_loops(<void*>block_gelu_slope, 1, 12),
     "mish": block_loops(<void*>block_mish, 1, 12),
     "mish_slope": block_loops(<void*>block_mish_slope, 1, 12),
-    "ndtr": block_loops(<void*>block_ndtr, 1, 12),
     "normal_hazard": block_loops(<void*>block_normal_hazard, 1, 12),
     "silu": block_loops(<void*>block_silu, 1, 12),
     "silu_slope": block_loops(<void*>block_silu_slope, 1, 12),
