@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py opencl/special.cl $(shell find pyx -type f)
+SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
 BUILT := $(VENV)/built$(if $(QUICK),-quick)

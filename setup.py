@@ -24,7 +24,7 @@ FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += ["-fwrapv"]
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
-HOT_LOOPS |= {"division", "gufunc", "mask", "matrix_loops", "moves", "scan", "sort", "squares"}
+HOT_LOOPS |= {"division", "gufunc", "infinities", "mask", "matrix_loops", "moves", "scan", "sort", "special", "squares"}
 
 # The other modules mostly call Python's API. For them these passes of GCC's do what -O2 would, in half the time.
 GCC_GLUE = ["-O1", "-finline-small-functions", "-foptimize-sibling-calls", "-freorder-blocks-algorithm=stc"]

@@ -226,6 +226,9 @@ WITH_BOOLS = {
         name: lambda r, name=name: getattr(operator, name)(r > 1, r > 0)
         for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()
     },
+    "neg": lambda r: -(r > 1),
+    "pos": lambda r: +(r > 1),
+    "abs": lambda r: abs(r > 1) + np.True_,
     "a constant on the left": lambda r: True + (r > 1),
     "a constant on the right": lambda r: (r > 1) - True,
     "a product that is added": lambda r: (r > 0) * (r > 1) + (r > 0),
@@ -270,3 +273,8 @@ def test_scipy_is_not_told_of_an_earlier_overflow():
     huge, z = eager.array([1e308]), eager.array([2 + 0j])
     with scipy.special.errstate(all="raise"):
         assert (huge * huge).item() == np.inf and special.digamma(z).item() == pytest.approx(1 - np.euler_gamma)
+
+
+def test_inverting_a_comparison_of_python_numbers_gives_pythons_int_and_says_so():
+    with pytest.warns(eager.EagerWarning, match="logical_not"):
+        assert eager.jit(lambda r: ~(r > 1))(2.0) == -2

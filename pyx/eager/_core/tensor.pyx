@@ -26,6 +26,7 @@ import sys
 
 import numpy as np
 
+from eager._core.frames import warn
 from eager._core.functions import assign_with
 from eager._core.hidden import AS_INDEX, HiddenData
 from eager._core.plotting import apparent_class
@@ -77,7 +78,12 @@ cdef inline Value side(object data):
 
 
 cdef object unary(int which, Cell x):
-    return finished(apply1(primitive(which), read(x), KEEP_WEAK))
+    cdef Value value = read(x)
+    if value.weak and value.type == BOOL:   # to Python's unary operators a bool is an int
+        if which == INVERT:
+            warn("~ of a comparison of Python numbers is -1 or -2, as it is in Python; write eager.logical_not(x)")
+        value = apply_binary(primitive(ADD), value, operand(0), KEEP_WEAK)
+    return finished(apply1(primitive(which), value, KEEP_WEAK))
 
 
 cdef inline bint is_number(Value value) noexcept:

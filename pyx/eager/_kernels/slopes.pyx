@@ -10,8 +10,10 @@ from eager._core.dispatch cimport (
 from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT64, is_complex, is_inexact
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport reusable
+from eager._core.ownership cimport is_only_owner
 from eager._core.program cimport Program, new_program, sweep
-from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared, references
+from eager._core.shortcuts cimport shortcuts_allowed
+from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared
 from eager._kernels.pointwise cimport (
     CONJ, KEEP_WEAK, NEGATIVE, SCALE, Pointwise, Signature, add, allocate_result, cast, conjugate, describe_result,
     emit_call, rule_primitive, signature_of,
@@ -296,7 +298,7 @@ cdef Value times_slope(
     cdef Value value = None
     if slope.on_complex is not None and is_complex(type):
         slope = slope.on_complex
-    if reverse and (slope.length or is_complex(type)) and recorder() is None:
+    if reverse and (slope.length or is_complex(type)) and recorder() is None and shortcuts_allowed():
         value = times_slope_at_once(factor, donate, slope, result, operands, arity)
     if value is not None:
         return value
@@ -306,7 +308,7 @@ cdef Value times_slope(
     value = evaluate(slope, result, type, operands, arity)
     if reverse:
         value = conjugate(value)
-    if not donate and slope.length and references(<PyObject*>value) == 1 and not value.weak:
+    if not donate and slope.length and is_only_owner(<PyObject*>value, 1) and not value.weak:
         return apply2(rule_primitive(SCALE), value, factor, None, True)
     return apply2(rule_primitive(SCALE), factor, value, None, donate)
 
@@ -344,7 +346,7 @@ cdef class Sloped(Pointwise):
         for i in range(last + 1):
             if step.wants(i) and slope_of(self, i) != NULL:
                 step.give(i, times_slope(
-                    <Value>cotangent, i == last and references(<PyObject*>cotangent) == 1, <Slope>slope_of(self, i),
+                    <Value>cotangent, i == last and is_only_owner(<PyObject*>cotangent, 1), <Slope>slope_of(self, i),
                     <Value>step.result, type, step.operands, self.arity, True,
                 ))
         return 0
