@@ -306,14 +306,14 @@ cdef Value reshape(Value value, const Py_ssize_t* dims, int ndim):
 
 
 cdef int own_axes_first(Value operand, int own, Value result, int lead, int* order) noexcept:
-    cdef int kept = 0, placed = 0, first = lead - own, i
+    cdef int kept = 0, filled = 0, first = lead - own, i
     cdef bint spans
     for spans in (True, False):
-        kept = placed
+        kept = filled
         for i in range(lead):
             if (i >= first and operand.dims[i - first] == result.dims[i]) == spans:
-                order[placed] = i
-                placed += 1
+                order[filled] = i
+                filled += 1
     return kept
 
 
