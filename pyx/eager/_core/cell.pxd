@@ -50,6 +50,7 @@ cdef class Cell:
     cdef unsigned int writer_generation
     cdef int watched            # how many threads have an overlay entry for it
     cdef bint held              # its writer has it for several writes
+    cdef bint tracked           # by the cycle collector
     cdef bint scalar
     cdef bint readonly
     cdef bint for_ndarray       # a transform made it of an ndarray argument
@@ -61,6 +62,7 @@ cdef int set_tensor_type(object tensor_type) except -1
 # A tensor that owns `value`, which must be fresh or retained.
 cdef Cell new_root(Value value, bint scalar)
 cdef Cell new_view(Cell base, Path path)
+cdef Cell new_linked(Link link, Cell parent, Value model, int type)
 cdef Path path_of(Cell cell)
 cdef Cell owner_of(Cell cell)
 cdef tuple strides_along(Cell root, Path path)

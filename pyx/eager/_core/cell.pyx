@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.object cimport PyTypeObject
+from cpython.object cimport PyTypeObject, destructor
 from cpython.pythread cimport PyThread_get_thread_ident
 
 cimport eager._core.dispatch as dispatch
@@ -32,26 +32,38 @@ cdef extern from "<unistd.h>" nogil:
 cdef extern from *:
     """
     #define eager_instantiate(type, arguments) (type)->tp_new(type, arguments, NULL)
+    #define eager_has_weak_references(item) (*(PyObject**)((char*)(item) + Py_TYPE(item)->tp_weaklistoffset) != NULL)
     """
     object eager_instantiate(PyTypeObject*, tuple)
+    bint eager_has_weak_references(PyObject*)
+    object revived "PyObject_Init"(PyObject*, PyTypeObject*)
+    void track "PyObject_GC_Track"(PyObject*)
+    void untrack "PyObject_GC_UnTrack"(PyObject*)
 
 cdef enum:
     FEW = 256   # elements that are not worth remembering
+    SPARES = 64
 
 cdef Py_ssize_t[1] no_elements = [0]
 cdef Value BLANK = abstract(no_elements, 1, FLOAT64)
 allocate(BLANK)
 
 cdef object tensor_class = Cell
+ctypedef void (*Free)(PyObject*) noexcept
+cdef Free free_tensor
+
+# Dead tensors of exactly that class, whose fields are as in a new one. The GIL guards them.
+cdef PyObject* spares[SPARES]
+cdef int spare_count = 0
 
 
 # A cycle through cells also runs through a dict or a list, where the collector breaks it.
 @cython.no_gc_clear
-@cython.freelist(64)
 cdef class Cell:
     def __cinit__(self):
         self.value = BLANK
         self.birth = dispatch.newest_level
+        self.tracked = True
 
 
 cdef class Link:
@@ -134,21 +146,64 @@ cdef class Loan:
 
 
 cdef int set_tensor_type(object tensor_type) except -1:
-    global tensor_class
-    tensor_class = tensor_type
+    global tensor_class, free_tensor
+    tensor_class, free_tensor = tensor_type, <Free>(<PyTypeObject*>tensor_type).tp_dealloc
+    (<PyTypeObject*>tensor_type).tp_dealloc = <destructor>retire
     return 0
 
 
+cdef void retire(PyObject* dead) noexcept:
+    # Making and freeing its result is a quarter of a small operation.
+    global spare_count
+    if dead.ob_type != <PyTypeObject*>tensor_class or spare_count == SPARES or eager_has_weak_references(dead):
+        free_tensor(dead)
+        return
+    if (<Cell>dead).tracked:
+        untrack(dead)
+    (<Cell>dead).value = BLANK
+    if (<Cell>dead).root is not None:
+        (<Cell>dead).root = (<Cell>dead).path = None
+    if (<Cell>dead).origin is not None:
+        (<Cell>dead).origin = None
+    if spare_count == SPARES:   # what it held was freed first
+        free_tensor(dead)
+        return
+    spares[spare_count] = dead
+    spare_count += 1
+
+
+cdef inline Cell new_tensor():
+    # The collector is told only of tensors that could be part of a cycle.
+    global spare_count
+    cdef Cell cell
+    if spare_count == 0:
+        cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
+        untrack(<PyObject*>cell)
+    else:
+        spare_count -= 1
+        cell = <Cell>revived(spares[spare_count], <PyTypeObject*>tensor_class)
+        cell.birth, cell.writer = dispatch.newest_level, NULL
+    cell.tracked = cell.scalar = cell.readonly = cell.for_ndarray = False
+    return cell
+
+
+cdef inline void tell_collector(Cell cell) noexcept:
+    track(<PyObject*>cell)
+    cell.tracked = True
+
+
 cdef Cell new_root(Value value, bint scalar):
-    cdef Cell cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
+    cdef Cell cell = new_tensor()
     cell.value = value
     cell.scalar = scalar
     return cell
 
 
 cdef Cell new_view(Cell base, Path path):
-    cdef Cell cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
+    cdef Cell cell = new_tensor()
     cell.root = root_of(base)
+    if cell.root.tracked:
+        tell_collector(cell)
     cell.path = path
     cell.readonly = base.readonly
     return cell
@@ -482,12 +537,16 @@ cdef bint in_c_strides(tuple shape, object strides) except -1:
 
 def linked(Link link not None, Cell parent not None, Value model not None, strides):
     """A view of ``parent``, like ``model``, that reads and writes through ``link``."""
-    cdef Cell cell = new_root(abstract(model.dims, model.ndim, model.type, model.device), False)
-    cell.origin = Origin.__new__(Origin)
-    cell.origin.link = link
-    cell.origin.parent = parent
+    cdef Cell cell = new_linked(link, parent, model, model.type)
     cell.origin.strides = None if in_c_strides(model.shape, strides) else tuple(strides)
-    cell.readonly = parent.readonly
+    return cell
+
+
+cdef Cell new_linked(Link link, Cell parent, Value model, int type):
+    cdef Cell cell = new_root(abstract(model.dims, model.ndim, type, model.device), False)
+    cell.origin = Origin.__new__(Origin)
+    cell.origin.link, cell.origin.parent, cell.readonly = link, parent, parent.readonly
+    tell_collector(cell)
     return cell
 
 

@@ -3,13 +3,15 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from eager._core.cell cimport Cell, Link, Origin, new_root, new_view, read, read_along, read_through, root_of, write
+from eager._core.cell cimport (
+    Cell, Link, new_linked, new_root, new_view, read, read_along, read_through, root_of, write,
+)
 from eager._core.convert cimport as_tensor, hold
 from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list, items
 from eager._core.indexing cimport store
 from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex
 from eager._core.path cimport Path, whole
-from eager._core.value cimport Value, abstract, from_number
+from eager._core.value cimport Value, from_number
 from eager._kernels.assign cimport VIEW, zeros_like
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport cast
@@ -79,9 +81,7 @@ cdef Cell part(Cell tensor, bint imaginary):
     cdef Cell root = root_of(tensor), cell
     if tensor.scalar:
         return new_root(part_of(read(tensor), imaginary), True)
-    cell = new_root(abstract(root.value.dims, root.value.ndim, part_type(root.value.type), root.value.device), False)
-    cell.origin = Origin.__new__(Origin)
-    cell.origin.link, cell.origin.parent = Part.__new__(Part, root, imaginary), root
+    cell = new_linked(Part.__new__(Part, root, imaginary), root, root.value, part_type(root.value.type))
     cell.origin.strides, cell.origin.interleaved = None if root.origin is None else root.origin.strides, True
     cell.readonly = tensor.readonly
     return cell if tensor is root else new_view(cell, tensor.path)
