@@ -23,8 +23,10 @@ FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 # Integer arithmetic wraps, as NumPy's does. Python's own flags say so too, but CFLAGS replaces those.
 FLAGS += ["-fwrapv"]
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
-HOT_LOOPS = {"loops", "program", "arithmetic", "entropy", "reduce", "index", "lrn", "matmul", "pooling", "random"}
-HOT_LOOPS |= {"division", "gufunc", "infinities", "mask", "matrix_loops", "moves", "scan", "sort", "special", "squares"}
+HOT_LOOPS = """arithmetic division entropy gufunc index infinities loops lrn mask matmul matrix_loops moves pooling
+program random reduce roots scan sort special squares""".split()
+# Each small operation passes through these.
+HOT_CALLS = "assign cell dispatch indexing launch memory path pointwise slabs slopes storage tape tensor value".split()
 
 # The other modules mostly call Python's API. For them these passes of GCC's do what -O2 would, in half the time.
 GCC_GLUE = ["-O1", "-finline-small-functions", "-foptimize-sibling-calls", "-freorder-blocks-algorithm=stc"]
@@ -62,8 +64,8 @@ class BuildExtensions(build_ext):
     def build_extensions(self) -> None:
         is_gcc = "Free Software" in subprocess.check_output([*self.compiler.compiler_so, "--version"], text=True)
         for each in self.extensions:
-            is_hot = each.name.rpartition(".")[2] in HOT_LOOPS
-            level = ["-O3"] if is_hot else GCC_GLUE if is_gcc else ["-O2"]
+            name = each.name.rpartition(".")[2]
+            level = ["-O3"] if name in HOT_LOOPS else GCC_GLUE if is_gcc and name not in HOT_CALLS else ["-O2"]
             each.extra_compile_args = [*level, *FLAGS, *GCC_FLAGS * is_gcc, *OVERRIDES]
         # setuptools compares only the times of files.
         flags, last = repr([GCC_GLUE, GCC_FLAGS, FLAGS, OVERRIDES]), Path(self.build_lib + ".flags")

@@ -124,6 +124,18 @@ def test_nor_is_a_view_at_a_mapped_index_though_it_still_sees_later_writes():
     assert peak_bytes(lambda: mapped(tables)) < 50 * N * N * 8
 
 
+@pytest.mark.unsanitized
+def test_nor_is_one_of_a_tensor_that_the_loop_writes_elsewhere():
+    def loss(theta):
+        a, h = theta[: N * N].reshape(N, N), eager.ones(N)
+        for _ in range(200):
+            h = eager.tanh(a @ h)
+            theta[-1] = h[0]
+        return h.sum()
+
+    assert peak_bytes(lambda: eager.grad(loss)(eager.ones(3 * N * N) / N)) < 50 * N * N * 8
+
+
 def test_a_loop_that_saves_rows_of_what_it_writes_still_writes_in_place():
     def loss(x):
         out = eager.zeros((100, 100))

@@ -17,6 +17,7 @@ WRITES = [
     "z[::-1, 1:].real[0] *= v[1:]",
     "z.T.imag[[0, 2, 0], 1] = v[:3]",
     "np.add.at(z.real, ([0, 0, 2], [1, 1, 3]), v[:3])",
+    "np.maximum.at(z.imag, ([0, 0, 2], [1, 1, 3]), v[:3])",
     "z.reshape(-1).imag[::5] -= v[1]",
     "z.real.reshape(2, 6)[1, ::2] = v[1:]",
     "z.real.ravel()[0] = v[0]",

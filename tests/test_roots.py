@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from helpers import peak_bytes
 
 import eager
 from eager import grad, jacfwd, jacrev, jit, vmap
+from eager._core.storage import usage
 from eager.testing import assert_allclose, check_grads
 
 norm = eager.linalg.norm
@@ -18,6 +20,8 @@ SQUARES = {
     "scaled product": lambda d: -0.5 * (r := norm(d)) * (r * -2),
     "negated": lambda d: -(-(r := norm(d)) * r),
     "viewed": lambda d: (norm(d[None], axis=1, keepdims=True).T ** 2).sum(),
+    "product of views": lambda d: ((r := abs(d)[::-1, None]) * r).sum(),
+    "product of elements": lambda d: (r := abs(d))[0] * r[0] + 2 * r[1] * (r[1] / 2),
     "cast": lambda d: (norm(d).astype(complex) ** 2).real,
     "frobenius": lambda d: norm(d[None]) ** 2,
     "hypot": lambda d: eager.hypot(d[0], d[1]) ** 2,
@@ -74,3 +78,45 @@ def test_a_loop_of_roots_keeps_no_chain_of_them():
         return x
 
     assert eager.jvp(f, (2.0,), (1.0,)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("f", "at", "expected"),
+    [
+        (lambda p: (eager.hypot(p[0], eager.array(200, "int16")) * p[1]) ** 2, np.zeros(2), 80_000),
+        (lambda p: (abs(p[0]) * 2.0**90 * p[1]) ** 2, np.float32([2.0**-90, 0]), 2),
+    ],
+)
+def test_a_factor_that_is_zero_is_no_reason_to_leave_the_chain_rule(f, at, expected):
+    assert eager.hessian(f)(eager.array(at))[1, 1] == expected
+
+
+def test_values_keep_their_bits_and_no_hidden_step_gives_nan():
+    def f(x):
+        r = eager.sqrt(-x)
+        return r**2, -r * r, (r * np.inf) ** 2, (r / 0) ** 2
+
+    x = eager.array([0.0, -0.0, -4.0])
+    assert str(eager.jvp(f, (x,), (x,))[0]) == str(f(x))
+    with eager.debug_nans():
+        grad(lambda z: ((abs(z) / 1e19) ** 2).sum())(eager.array([3e19, 0], "complex64"))
+
+
+def test_squaring_each_row_of_a_root_costs_only_that_row():
+    def f(x):
+        distances = norm(x[:, None] - x, axis=-1)
+        return sum(eager.exp(-(row**2)).sum() for row in distances)
+
+    before = usage()[1]
+    grad(f)(eager.linspace(0, 1, 200).reshape(100, 2))
+    assert usage()[1] - before < 100 * 100 * 100 * 8
+
+
+@pytest.mark.unsanitized
+def test_a_norm_does_not_keep_its_operand():
+    def f(x):
+        return sum([eager.checkpoint(lambda x, k=k: norm(x * k))(x) for k in range(1, 50)])
+
+    x = eager.ones(50_000)
+    assert peak_bytes(lambda: grad(f)(x)) < 10 * x.nbytes
+    assert peak_bytes(lambda: eager.jvp(f, (x,), (x,))) < 10 * x.nbytes

@@ -1,11 +1,15 @@
-from collections.abc import Callable
+from typing import Any
 
 from eager._core.dispatch import Refinement
 from eager._core.value import Value
 
-class Root(Refinement):
-    def __init__(self, radicand: Callable[..., Value]) -> None: ...
+class Source:
+    root: Value
+    operands: list[Value]
+    params: Any
+    prepared: Any
 
+class Root(Refinement): ...
 class Rearrangement(Refinement): ...
 class Negation(Refinement): ...
 

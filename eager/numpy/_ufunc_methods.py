@@ -12,6 +12,7 @@ from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, is_followed, shortcuts_allowed
 from eager._core.indexing import add_at
 from eager._core.tensor import Tensor
+from eager._core.traits import is_linked
 from eager._core.trees import leaves
 from eager.api import creation, ordering, reductions
 from eager.api.arithmetic import where
@@ -181,7 +182,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
     if ufunc in (np.add, np.subtract) and keeps_kind:
         terms = cast(operands[0], dtypes[-1])
         return add_at(a, indices, terms if ufunc is np.add else np.negative(terms))
-    if _numpy_can_have(a, indices, operands):
+    if _numpy_can_have(a, indices, operands) and not is_linked(a):
         raise Unsupported("no transform is running")
     places = creation.arange(a.size, device=a.device).reshape(a.shape)[indices]
     others = [broadcast_to(as_operand(cast(b, dtypes[1])), places.shape).flatten() for b in operands]

@@ -1,33 +1,80 @@
-"""Which primitives are roots, and through which a square finds its root. ``_core/roots.pyx`` says why."""
+"""The derivatives of a root's square where the root is 0. ``_core/roots.pyx`` finds such squares.
 
+Everywhere else the chain rule stands, since the radicand may overflow or underflow where its root does not.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from eager._core.roots import Negation, Rearrangement, Root, Scaling, Squaring
+from eager._core.dispatch import Primitive, recorder
+from eager._core.roots import Negation, Rearrangement, Root, Scaling, Source, Squaring
 from eager._core.value import Value
 from eager._kernels.assign import viewing
-from eager._kernels.pointwise import astype
+from eager._kernels.pointwise import astype, keep_weak
 from eager.primitives import elementwise as rows
-from eager.primitives import squares
-from eager.primitives.helpers import imaginary_part
+from eager.primitives import helpers, squares
+
+Step = tuple[Primitive, Any, Value | None]  # with its parameters, and its factor or divisor
 
 
-def _squared_magnitude(x: Value, params: Any) -> Value:
-    # In pointwise steps alone, whose parameter keeps a Python number one.
-    times = rows.multiply.primitive
-    if x.dtype.kind != "c":
-        return times(x, x, params=params)
-    turned = times(times(x, rows.conj.primitive(x, params=params), params=params), 1j, params=params)
-    return imaginary_part.primitive(turned, params=params)
+def _weakly(function: Any) -> Callable[..., Value]:
+    """The function as an operator applies it, so that Python numbers stay Python numbers."""
+    return partial(function.primitive, params=keep_weak)
 
 
-def _sum_of_squares(a: Value, b: Value, params: Any) -> Value:
-    return rows.add.primitive(_squared_magnitude(a, params), _squared_magnitude(b, params), params=params)
+add, conj, divide, equal, subtract = map(_weakly, (rows.add, rows.conj, rows.divide, rows.equal, rows.subtract))
+both, rint = map(_weakly, (rows.logical_and, rows.rint))
+imag, scale, select = map(_weakly, (helpers.imaginary_part, helpers.scale, helpers.select))
 
 
-rows.sqrt.primitive.refinement = Root(lambda x, params: x)
-rows.abs.primitive.refinement = Root(_squared_magnitude)
-rows.hypot.primitive.refinement = Root(_sum_of_squares)
-squares.norm.refinement = Root(lambda *given: squares.sum_of_squares(*given[:-1], params=given[-1]))
+def _as_is(source: Source, is_zero: Value) -> Value:
+    return source.operands[0]
+
+
+def _squared_magnitudes(source: Source, is_zero: Value) -> Value:
+    # Only zeros are squared, so nothing overflows.
+    zeros = [select(is_zero, x, 0.0) for x in source.operands]
+    first, *others = (imag(scale(scale(x, conj(x)), 1j)) if x.dtype.kind == "c" else scale(x, x) for x in zeros)
+    return add(first, *others) if others else first
+
+
+def _sum_of_squares(source: Source, is_zero: Value) -> Value:
+    return squares.sum_of_squares(*source.operands, params=source.params)
+
+
+class _Root(Root):
+    def __init__(self, radicand: Callable[[Source, Value], Value]) -> None:
+        self.radicand = radicand
+
+    def _prepared(self, source: Source) -> tuple[Value, Value]:
+        """Where the root is 0, and zeros that have the radicand's derivatives there. Its slices share them."""
+        if source.prepared is None or source.prepared[0] not in (None, recorder()):
+            is_zero = equal(source.root, 0)
+            source.prepared = recorder(), (is_zero, select(is_zero, self.radicand(source, is_zero), 0.0))
+        found: tuple[Value, Value] = source.prepared[1]
+        return found
+
+    def mend(self, square: Value, source: Source, common: Sequence[Step], others: Sequence[Step]) -> Value:
+        is_zero, smooth = self._prepared(source)
+        for times, steps in ((2, common), (1, others)):
+            for primitive, params, other in steps:
+                if other is not None:
+                    factor = divide(1, other) if primitive is rows.divide.primitive else other
+                    smooth = scale(scale(smooth, factor) if times == 2 else smooth, factor)
+                elif primitive is viewing:
+                    is_zero, smooth = primitive(is_zero, params=params), primitive(smooth, params=params)
+                else:
+                    smooth = primitive(smooth, params=params)
+        if smooth.dtype != square.dtype:
+            smooth = astype(smooth, params=square.dtype)
+        # `rint` has no derivative, and subtracting +0 keeps the sign of a zero.
+        return select(both(is_zero, equal(square, 0)), subtract(rint(square), subtract(0, smooth)), square)
+
+
+rows.sqrt.primitive.refinement = _Root(_as_is)
+rows.abs.primitive.refinement = rows.hypot.primitive.refinement = _Root(_squared_magnitudes)
+squares.norm.refinement = _Root(_sum_of_squares)
 viewing.refinement = astype.refinement = Rearrangement()
 rows.negative.primitive.refinement = Negation()
 rows.multiply.primitive.refinement = Scaling(commutes=True)

@@ -21,6 +21,7 @@ from eager._core.value cimport (
 cdef enum:
     TINY = 64       # elements
     TRIFLE = 256    # bytes that cost less to copy again or to pin than to think about
+    WORTH_COMPARING = 16384
 
 cdef list copiers = [None] * (TYPE_COUNT * TYPE_COUNT)
 
@@ -254,6 +255,8 @@ cdef Value retained(Value value, bint may_pin):
         if value.storage.compacted >= value.storage.nbytes:
             return value
         value.storage.compacted += nbytes
+        if nbytes >= WORTH_COMPARING and not value.device:
+            return snapshot(value)      # the buffer may be written elsewhere between two uses
     return duplicate(value)
 
 

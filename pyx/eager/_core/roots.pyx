@@ -1,20 +1,25 @@
 """Squares of roots.
 
 ``sqrt(s)`` has no derivative at 0, so the chain rule loses all those of its square, which is just ``s``. A followed
-root therefore remembers its operands, and how it has since been viewed and scaled. Where its square is 0, that takes
-its derivatives from them. Everywhere else the chain rule stands, since ``s`` may overflow where its root does not.
+root therefore remembers its operands, and how it has since been viewed and scaled. This finds the squares of such
+values, and ``primitives/roots.py`` mends their derivatives where the root is 0.
 """
 
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport uint16_t, uint32_t, uint64_t
 
 from eager._core.dispatch cimport Primitive, Refinement, Wrapper, as_list, wrap
-from eager._core.layout cimport FLOAT32, FLOAT64, is_complex
+from eager._core.layout cimport is_complex, itemsize
 from eager._core.memory cimport retain
-from eager._core.value cimport Value, from_number, in_host_memory, is_contiguous, item_at
-from eager._kernels.pointwise cimport KEEP_WEAK, cast
+from eager._core.value cimport Value, from_number, in_host_memory, item_at
 
 from eager._core.value import operators
+
+ctypedef fused bits:
+    uint16_t
+    uint32_t
+    uint64_t
 
 cdef enum:
     MOST_STEPS = 4      # which bounds what a root keeps alive
@@ -22,21 +27,19 @@ cdef enum:
 
 @cython.final
 @cython.no_gc
-cdef class Lineage:
-    # How a value came from a root. Each step is (primitive, params, the factor or divisor or None).
-    cdef object radicand
-    cdef list operands
-    cdef object params
-    cdef tuple steps
+cdef class Source:
+    """One result of a root, as ``Root.mend`` sees it."""
 
-    cdef Lineage then(self, Primitive primitive, object params, Value other):
-        cdef Lineage longer = Lineage.__new__(Lineage)
-        longer.radicand, longer.operands, longer.params = self.radicand, self.operands, self.params
-        longer.steps = (*self.steps, (primitive, params, None if other is None else kept(other)))
-        return longer
+    cdef readonly Root kind
+    cdef readonly Value root
+    cdef readonly list operands
+    cdef readonly object params
+    cdef public object prepared     # what `mend` keeps for the next square
 
-    cdef bint only_scales(self) except -1:
-        return all([step[2] is not None for step in self.steps])
+
+cdef inline tuple lineage_of(PyObject* value, Wrapper result):
+    # None, or a Source and then each step: (primitive, params, the factor or divisor or None).
+    return <tuple>(<Wrapper>value).lineage if (<Value>value).level == result.level else None
 
 
 cdef Value kept(Value value):
@@ -47,70 +50,78 @@ cdef Value kept(Value value):
     return wrap((<Wrapper>value).trace, (<Wrapper>value).inner, (<Wrapper>value).extra, 0)
 
 
-cdef inline Lineage lineage_of(PyObject* value, Wrapper result):
-    return <Lineage>(<Wrapper>value).lineage if (<Value>value).level == result.level else None
+cdef Value extended(Wrapper result, tuple lineage, Primitive primitive, object params, Value other):
+    if lineage is not None and len(lineage) <= MOST_STEPS:
+        result.lineage = (*lineage, (primitive, params, None if other is None else kept(other)))
+    return result
+
+
+cdef inline bint has_zero(bits* numbers, Py_ssize_t count) noexcept:
+    cdef bits found = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        found |= <bits>(numbers[i] << 1) == 0
+    return found != 0
 
 
 cdef bint may_hold_zero(Value value) noexcept:
-    cdef Py_ssize_t zeros = 0, i
+    # Of a fresh result, which fills its storage. One part of a complex number counts.
     while value.level:
         value = (<Wrapper>value).inner
-    if not (in_host_memory(value) and is_contiguous(value) and value.type in (FLOAT32, FLOAT64)):
+    if not in_host_memory(value) or value.size * itemsize(value.type) != value.storage.nbytes:
         return True
-    if value.type == FLOAT32:
-        for i in range(value.size):
-            zeros += (<float*>value.data)[i] == 0
-    else:
-        for i in range(value.size):
-            zeros += (<double*>value.data)[i] == 0
-    return zeros != 0
+    cdef Py_ssize_t width = itemsize(value.type) >> is_complex(value.type), count = value.storage.nbytes // width
+    if width == 2:
+        return has_zero(<uint16_t*>value.storage.data, count)
+    if width == 4:
+        return has_zero(<uint32_t*>value.storage.data, count)
+    return has_zero(<uint64_t*>value.storage.data, count)
 
 
-cdef Value mended(Wrapper square, Lineage first, Lineage second):
-    # `square` is the product of two values that come from one root, by the same views.
-    if not may_hold_zero(square):
-        return square
-    cdef Value smooth = first.radicand(*first.operands, first.params)
-    for primitive, params, other in first.steps if first is second else first.steps + second.steps:
-        if other is None:
-            smooth = primitive(smooth, params=params)
-        else:
-            for _ in range(2 if first is second else 1):
-                smooth = primitive(smooth, other, params=params)
-    if smooth.type != square.type:
-        smooth = cast(smooth, square.type)
-    params = KEEP_WEAK if square.weak else None
-    is_zero = [operators["equal"].primitive(each, 0, params=params) for each in (square, smooth)]
-    vanishes = operators["logical_and"].primitive(*is_zero, params=params)
-    return operators["where"].primitive(vanishes, smooth, square, params=params)
+cdef bint is_same_step(tuple first, tuple second) except -1:
+    return first is second or (first[2] is None and first[0] is second[0] and first[1] == second[1])
 
 
-@cython.final
+cdef Value mended(Wrapper product, tuple first, tuple second):
+    # Two values from one root make a square if they were viewed alike, and have only been scaled since.
+    cdef Source source = first[0]
+    cdef Py_ssize_t common = 1
+    if not may_hold_zero(product):
+        return product
+    while common < min(len(first), len(second)) and is_same_step(first[common], second[common]):
+        common += 1
+    cdef tuple others = first[common:] + second[common:]
+    if any([step[2] is None for step in others]):
+        return product
+    return source.kind.mend(product, source, first[1:common], others)
+
+
 cdef class Root(Refinement):
-    """For a primitive whose result's square is the smooth ``radicand(*operands, params)``."""
+    """For a primitive whose result has a smooth square.
 
-    cdef object radicand
-
-    def __cinit__(self, radicand):
-        self.radicand = radicand
+    A subclass defines ``mend(square, source, the steps of both factors, the scalings of one of them)``.
+    """
 
     cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
-        cdef Lineage lineage = Lineage.__new__(Lineage)
-        lineage.radicand, lineage.params, lineage.steps = self.radicand, params, ()
-        lineage.operands = [kept(each) for each in as_list(operands, count)]
-        result.lineage = lineage
+        # A norm must not keep its large operand for nothing, and is quick to look through.
+        if result.size < (<Value>operands[0]).size and not may_hold_zero(result):
+            return result
+        cdef Source source = Source.__new__(Source)
+        source.kind, source.params = self, params
+        source.root = wrap(result.trace, result.inner, result.extra, 0)
+        source.operands = [kept(each) for each in as_list(operands, count)]
+        result.lineage = (source,)
         return result
 
 
 @cython.final
 cdef class Rearrangement(Refinement):
-    """For a primitive of one operand that commutes with squaring."""
+    """For a primitive of one operand that commutes with squaring, unless it takes a real part."""
 
     cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
-        cdef Lineage lineage = lineage_of(operands[0], result)
-        if lineage is not None and len(lineage.steps) < MOST_STEPS and not is_complex((<Value>operands[0]).type):
-            result.lineage = lineage.then(primitive, params, None)
-        return result
+        if is_complex((<Value>operands[0]).type) > is_complex(result.type):
+            return result
+        return extended(result, lineage_of(operands[0], result), primitive, params, None)
 
 
 @cython.final
@@ -118,10 +129,10 @@ cdef class Negation(Refinement):
     """For ``negative``."""
 
     cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
-        cdef Lineage lineage = lineage_of(operands[0], result)
-        if lineage is not None and len(lineage.steps) < MOST_STEPS:
-            result.lineage = lineage.then(operators["multiply"].primitive, params, from_number(-1))
-        return result
+        cdef tuple lineage = lineage_of(operands[0], result)
+        if lineage is None:
+            return result
+        return extended(result, lineage, operators["multiply"].primitive, params, from_number(-1))
 
 
 @cython.final
@@ -134,16 +145,13 @@ cdef class Scaling(Refinement):
         self.commutes = commutes
 
     cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
-        cdef Lineage first = lineage_of(operands[0], result)
-        cdef Lineage second = lineage_of(operands[1], result) if self.commutes else None
-        if first is not None and second is not None and first.operands is second.operands:
-            if first is second or (first.only_scales() and second.only_scales()):
-                return mended(result, first, second)
-        elif first is not None and len(first.steps) < MOST_STEPS:
-            result.lineage = first.then(primitive, params, <Value>operands[1])
-        elif second is not None and len(second.steps) < MOST_STEPS:
-            result.lineage = second.then(primitive, params, <Value>operands[0])
-        return result
+        cdef tuple first = lineage_of(operands[0], result)
+        cdef tuple second = lineage_of(operands[1], result) if self.commutes else None
+        if first is None:
+            return result if second is None else extended(result, second, primitive, params, <Value>operands[0])
+        if second is not None and first[0] is second[0]:
+            return mended(result, first, second)
+        return extended(result, first, primitive, params, <Value>operands[1])
 
 
 @cython.final
@@ -151,7 +159,7 @@ cdef class Squaring(Refinement):
     """For ``square``, and for ``pow`` where the exponent is 2."""
 
     cdef Value refine(self, Primitive primitive, PyObject** operands, int count, object params, Wrapper result):
-        cdef Lineage lineage = lineage_of(operands[0], result)
+        cdef tuple lineage = lineage_of(operands[0], result)
         if lineage is None or (count == 2 and not is_two(<Value>operands[1])):
             return result
         return mended(result, lineage, lineage)

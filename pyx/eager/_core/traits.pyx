@@ -57,6 +57,11 @@ def owner(Cell cell not None):
     return owner_of(cell)
 
 
+def is_linked(Cell cell not None):
+    """Whether it is a view that no path can express, of which NumPy can have only a copy."""
+    return owner_of(cell) is not root_of(cell)
+
+
 def is_root(Cell cell not None):
     return cell.root is None
 

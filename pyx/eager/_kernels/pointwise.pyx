@@ -25,7 +25,7 @@ cdef enum:
     WEAK_UINT, WEAK_HUGE, WEAK_FLOAT, WEAK_COMPLEX
     KINDS
 
-KEEP_WEAK = "weak"
+KEEP_WEAK = keep_weak = "weak"
 
 
 cdef inline int kind_of(Value value) noexcept:
