@@ -26,7 +26,8 @@ OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = """arithmetic division entropy gufunc index infinities loops lrn mask matmul matrix_loops moves pooling
 program random reduce roots scan sort special squares""".split()
 # Each small operation passes through these.
-HOT_CALLS = "assign cell dispatch indexing launch memory path pointwise slabs slopes storage tape tensor value".split()
+HOT_CALLS = """assign cell dispatch functions indexing launch layout memory path pointwise slabs slopes storage tape
+tensor value""".split()
 
 # The other modules mostly call Python's API. For them these passes of GCC's do what -O2 would, in half the time.
 GCC_GLUE = ["-O1", "-finline-small-functions", "-foptimize-sibling-calls", "-freorder-blocks-algorithm=stc"]

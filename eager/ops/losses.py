@@ -81,14 +81,15 @@ def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Te
     return reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
 
 
-@rounded_once
 def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     """``nll_loss`` of ``log_softmax(logits)``. ``target`` holds integer labels, or probabilities shaped as ``logits``.
 
     >>> eager.ops.cross_entropy(eager.zeros((1, 2)), eager.array([1]))
     Tensor(0.69314718)
     """
-    (_, logits), target = widened("cross_entropy", logits), as_operand(target)
+    (logits, wide), target = widened("cross_entropy", logits), as_operand(target)
+    if wide is not logits:  # as a decorator it would cost a small network's step a fiftieth
+        return rounded_once(cross_entropy)(logits, target, reduction)
     if target.dtype.kind == "f":
         paired("cross_entropy", logits, target)
         axis = min(logits.ndim - 1, 1)
