@@ -43,7 +43,6 @@ except ModuleNotFoundError as error:
         f"in another directory, or build it in place with `pip install -e .`"
     ) from error
 
-from eager import ops as ops
 from eager._core import exports as _exports
 from eager._core.frames import EagerWarning as EagerWarning
 from eager._core.parameter import Parameter as Parameter
@@ -77,6 +76,7 @@ if TYPE_CHECKING:
     from eager import linalg as linalg
     from eager import nn as nn
     from eager import numpy as numpy
+    from eager import ops as ops
     from eager import optim as optim
     from eager import random as random
     from eager import special as special
