@@ -103,6 +103,28 @@ def test_each_call_under_a_transform_warns_by_its_own_data(mode, way, name):
             slope(eager.array(TIED["rotated"]))
 
 
+def shifted_svd(a):
+    u, s, vh = linalg.svd(a)
+    return (u * (s - 2)) @ vh
+
+
+@both_modes
+@pytest.mark.parametrize("weights", [WEIGHTS, np.ones((3, 3)), np.eye(3, k=1) * [0, 1, 0], 1 - np.eye(3)])
+@pytest.mark.parametrize(
+    ("function", "points"),
+    [
+        (of_eigh(lambda w: eager.log(w / 2)), [2 * np.eye(3), TIED["diagonal"], TIED["rotated"]]),
+        (of_eigh(lambda w: w - 2), [2 * np.eye(3), TIED["diagonal"], TIED["rotated"]]),
+        (of_eigh(lambda w: eager.log(w) - eager.log(w).mean()), [k * np.eye(3) for k in range(2, 12)]),
+        (shifted_svd, [2 * np.eye(3), TIED["diagonal"], TIED["rotated"]]),
+    ],
+)
+def test_a_function_that_is_zero_at_the_tie_warns(mode, weights, function, points):
+    for a in points:
+        with pytest.warns(eager.EagerWarning, match="repeated values"):
+            mode(lambda a: (function(a) * weights).sum())(a)
+
+
 def projector(a):
     vectors = linalg.eigh(a).eigenvectors[:, :2]
     return (vectors @ vectors.T * WEIGHTS).sum()

@@ -153,10 +153,8 @@ class Diagonalization(Factorization):
             turns=reduce(add, [self._turns(*pair) for pair in used]),
             vectors=reduce(maximum, [peak(cotangent, ROWS) for _, cotangent in used]),
             values=None if slopes is None else as_row(slopes),
-            scale=largest_entry(row),
         )
-        at_root = logical_or(*(less_equal(magnitude(row - root), _noise(row)) for root in (0, 1)))
-        caution(logical_and(ties, needs_limit(uses, at_root, self.unitary)), params=self.name)
+        caution(logical_and(ties, needs_limit(uses, row, _noise(row), self.unitary)), params=self.name)
 
     def _turns(self, vectors: Value, cotangent: Value) -> Value:
         return times(adjoint(vectors), cotangent)

@@ -22,10 +22,19 @@ from eager._core.views import broadcast
 from eager._kernels.assign import zeros_like
 from eager._kernels.pointwise import Pointwise
 from eager.primitives.elementwise import abs as magnitude
-from eager.primitives.elementwise import equal, greater, logical_and, logical_not, logical_or, maximum, not_equal
+from eager.primitives.elementwise import (
+    equal,
+    greater,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    maximum,
+    not_equal,
+)
 from eager.primitives.guards import Refuse
 from eager.primitives.helpers import stop
-from eager.primitives.matrices import COLUMNS, ROWS, adjoint, identity_mask
+from eager.primitives.matrices import COLUMNS, ROWS, adjoint, identity_mask, summed
 from eager.primitives.ranges import innermost, peak
 from eager.primitives.reductions import Extreme, any_true
 from eager.primitives.values import as_type
@@ -83,14 +92,13 @@ class Cotangents(NamedTuple):
     turns: Value  # entry (i, j) is its slope as vector j moves towards vector i
     vectors: Value  # a row: the largest slope by any element of each vector
     values: Value | None  # a row: its slopes by the values, if it uses them
-    scale: Value  # the largest value
 
 
-def needs_limit(uses: Cotangents, at_root: Value, unitary: bool) -> Value:
+def needs_limit(uses: Cotangents, spectrum: Value, noise: Value, unitary: bool) -> Value:
     """Flags the pairs between which, if they tie, these cotangents may be those of a loss with a missing term.
 
-    A function ``f`` of the matrix shows in ``turns``, unless ``f`` is 0 there, as the usual ones are only ``at_root``,
-    or it undoes the vectors by their inverse. What is left to go by is then that it uses both values and vectors.
+    A function ``f`` of the matrix shows in ``turns``, unless ``f`` is 0 there, or it undoes the vectors by their
+    inverse. What is left to go by is then that it uses both values and vectors. ``spectrum`` is the row of values.
     """
     size = largest_entry(uses.vectors)
     turned = stands_out(uses.turns, size)
@@ -99,16 +107,25 @@ def needs_limit(uses: Cotangents, at_root: Value, unitary: bool) -> Value:
         return picks_a_basis
     slope_size = largest_entry(uses.values)
     moves = stands_out(uses.values, slope_size)
-    unused = logical_and(equal(size, 0), equal(slope_size, 0))
+    idle = equal(slope_size, 0)
     if not unitary:
-        return _any_of(picks_a_basis, moves, unused)
+        return _any_of(picks_a_basis, moves, logical_and(idle, equal(size, 0)))
     differ = stands_out(uses.values - adjoint(uses.values), slope_size)
-    unseen = logical_not(stands_out(uses.vectors, maximum(size, slope_size * uses.scale)))
+    by_values = slope_size * largest_entry(spectrum)
+    unseen = logical_not(stands_out(uses.vectors, maximum(size, by_values)))
     # With f != 0, the diagonal of `turns` is to the values' slopes as f is to f'. So there f' = 0 shows too.
     flat = logical_and(logical_not(moves), any_along(logical_and(turned, identity_mask(turned.shape[-1])), ROWS))
     shows = _all_of(turned, logical_not(flat), logical_not(adjoint(flat)))
-    hides = logical_and(unseen, logical_or(differ, logical_and(at_root, logical_or(moves, unused))))
-    return _any_of(picks_a_basis, shows, hides)
+    # A share such as w[-1] / w.sum(), beside other vectors, is let pass, except where the usual functions are 0.
+    may_vanish = _any_of(
+        stands_out(broadcast(summed(uses.values * spectrum, COLUMNS, True), spectrum.shape), by_values),
+        logical_not(any_along(logical_not(unseen), COLUMNS)),
+        *(less_equal(magnitude(spectrum - root), noise) for root in (0, 1)),
+    )
+    hides = logical_and(unseen, _any_of(differ, idle, logical_and(moves, may_vanish)))
+    # Where all values tie, the rounding errors of an f that is 0 there have nothing larger to be measured by.
+    all_tie = less_equal(largest_entry(spectrum - adjoint(spectrum)), noise)
+    return _any_of(picks_a_basis, shows, hides, logical_and(all_tie, idle))
 
 
 def _anywhere(flags: Value) -> Value:
