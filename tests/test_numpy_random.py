@@ -1,5 +1,6 @@
 """``eager.numpy.random``: NumPy's streams, for tensors too, and no draw reused in silence."""
 
+import abc
 import copy
 import pickle
 import random
@@ -150,3 +151,13 @@ def test_generators_pass_for_numpys():
     assert np.random.default_rng(generator) is generator
     assert pickle.loads(pickle.dumps(np.random.normal)) is np.random.normal
     assert stats.norm.rvs(random_state=seeded(np)) == stats.norm.rvs(random_state=seeded(numpy))
+
+
+@pytest.mark.parametrize("base", [np.random.RandomState, np.random.Generator])
+def test_a_generator_can_be_the_base_of_an_abstract_class(base):
+    class Own(base, abc.ABC):
+        pass
+
+    own = Own(numpy.random.PCG64(1))
+    assert isinstance(own, Own) and isinstance(own, base) and not isinstance(base(numpy.random.PCG64(1)), Own)
+    assert own.normal() == base(numpy.random.PCG64(1)).normal()

@@ -5,6 +5,7 @@ same. Programs branch on them and index lists with them, so they cannot become t
 """
 
 import operator
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -13,11 +14,11 @@ import numpy as np
 
 from eager._core.convert import operand
 from eager._core.dispatch import in_transform, is_followed, recorder, thread_state
+from eager._core.draws import ADVICE, explain_draws
 from eager._core.frames import warn
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.flags import in_fortran_order
-from eager.graph.draws import ADVICE, explain_draws
 from eager.numpy._operands import at
 
 _Function = Callable[..., Any]
@@ -38,8 +39,9 @@ def _sharers() -> list[tuple[int, str]]:
     maps: list[Any] = thread_state().maps
     found = [(each.level, "vmap") for each in maps if each.randomness != "same"]
     if (active := recorder()) is not None and active.tracing:
-        explain_draws()
         found.append((active.level, "jit"))
+    if found:
+        explain_draws()
     return found
 
 
@@ -164,7 +166,7 @@ def _guarded(name: str, theirs: _Function, stream: _Stream | None = None) -> _Fu
     return ours
 
 
-class _Mirror(type):
+class _Mirror(ABCMeta):
     """The class of a subclass of one of NumPy's generators, which counts all of NumPy's as its instances."""
 
     def __init__(cls, name: str, bases: tuple[type, ...], names: dict[str, Any]) -> None:
