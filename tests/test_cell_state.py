@@ -1,8 +1,10 @@
 """A Cell's attributes and Parameters: a change to one takes effect, or is reported."""
 
 import copy
+import functools
 import gc
 import inspect
+import logging
 import pickle
 import threading
 import weakref
@@ -23,6 +25,11 @@ def cell_with(step, base=nn.Cell, **attributes):
     for name, item in attributes.items():
         setattr(cell, name, item)
     return cell
+
+
+class Helper:
+    def __init__(self, h=0.0):
+        self.h = h
 
 
 def counting(f):
@@ -54,7 +61,11 @@ def test_rebinding_state_under_jit_warns_at_the_assignment(base, wrap):
         (None, lambda self, x: setattr(self, "s", x if self.s is None else self.s + x)),
         (1, lambda self, x: self.s and delattr(self, "s")),
         ([], lambda self, x: self.s.append(1)),
-        (set(), lambda self, x: self.s.add(1)),
+        (None, lambda self, x: self.s or setattr(self, "s", nn.SequentialCell(nn.Dense(2, 2)))),
+        ({1}, lambda self, x: self.s.pop()),
+        (Helper(), lambda self, x: setattr(self.s, "h", self.s.h + x)),
+        (Helper(Helper()), lambda self, x: setattr(self.s.h, "h", self.s.h.h + 1)),
+        (None, lambda self, x: self.s or setattr(self, "s", eager.random.normal())),
         (deque([0], 1), lambda self, x: self.s.append(x)),
         ({"h": [0.0]}, lambda self, x: self.s["h"].__setitem__(0, self.s["h"][0] + x)),
         (np.zeros(2), lambda self, x: self.s.__iadd__(1)),
@@ -92,11 +103,79 @@ def test_a_cache_is_filled_in_silence_but_a_count_that_starts_as_one_warns():
         return x * self.count
 
     step, recordings = counting(cell_with(cached, table={}))
-    assert [step(eager.ones(2)).tolist() for _ in range(4)] == [[0, 1]] * 4 and len(recordings) == 2
-    step = eager.jit(cell_with(counted))
-    assert step(1.0) == 1
+    assert [step(eager.ones(2)).tolist() for _ in range(4)] == [[0, 1]] * 4 and len(recordings) == 1
     with pytest.warns(EagerWarning, match=r"changes Net\.count"):
-        assert step(1.0) == 2
+        assert eager.jit(cell_with(counted))(1.0) == 1
+
+
+def test_set_up_is_recorded_once_and_in_silence():
+    mask = functools.cache(lambda n: eager.tril(eager.ones((n, n))))
+
+    def step(self, x):
+        if self.n is None:
+            self.n = 2 * len(x) // 2
+        if not self.built:
+            self.ramp = eager.arange(len(x))
+            self.built = True
+        self.seen.add(x.shape)
+        self.log.isEnabledFor(logging.DEBUG)
+        return mask(self.n) @ x + self.ramp
+
+    cell = cell_with(step, n=None, built=False, seen=set(), log=logging.Logger("net"))
+    jitted, recordings = counting(cell)
+    assert [jitted(eager.full(2, k)).tolist() for k in (1.0, 2.0, 3.0)] == [[1, 3], [2, 5], [3, 7]]
+    assert len(recordings) == 1
+
+
+@pytest.mark.parametrize("wrap", [eager.jit, lambda f: eager.jit(eager.jit(f)), lambda f: eager.jit(eager.grad(f))])
+def test_a_lazy_constant_outlives_the_recording(wrap):
+    def step(self, x):
+        if self.mask is None:
+            self.mask = eager.tril(eager.ones((2, 2))).T
+        return (self.k * self.mask * x).sum()
+
+    cell = cell_with(step, mask=None, k=1.0)
+    jitted = wrap(cell)
+    assert jitted(1.0) == jitted(1.0) == 3
+    cell.k = 2.0
+    assert jitted(1.0) == cell(1.0) == 6
+
+
+def count_from_none(self, x):
+    if self.s is None:
+        self.s = 1
+    else:
+        self.s += 1
+
+
+def count_in_a_lazy_tensor(self, x):
+    if self.s is None:
+        self.s = eager.zeros(())
+    self.s[...] += 1
+
+
+def toggle(self, x):
+    self.built = not self.built
+
+
+def write_the_first_input(self, x):
+    if not self.built:
+        self.w[...] = x
+        self.built = True
+
+
+def keep_the_first_input(self, x):
+    if not self.built:
+        self.first = 2 * x
+        self.built = True
+
+
+@pytest.mark.parametrize(
+    "step", [count_from_none, count_in_a_lazy_tensor, toggle, write_the_first_input, keep_the_first_input]
+)
+def test_state_that_starts_as_set_up_does_warns(step):
+    with pytest.warns(EagerWarning, match=r"changes Net\.(s|built)"):
+        eager.jit(cell_with(step, s=None, built=False, w=eager.zeros(())))(eager.ones(()))
 
 
 def test_what_a_replay_need_not_repeat_is_not_reported():
@@ -190,6 +269,34 @@ def test_replacing_a_parameter_with_plain_numbers_warns(successor):
     assert caught[0].filename == __file__ and list(dense.state_dict()) == ["bias"]
 
 
+@pytest.mark.parametrize("look", [nn.Cell.trainable_params, nn.Cell.state_dict])
+@pytest.mark.parametrize("key", [0, "a"])
+def test_replacing_a_parameter_in_a_container_warns_at_the_next_look(look, key):
+    cell = cell_with(None, ws=[eager.Parameter(1.0)] if key == 0 else {key: eager.Parameter(1.0)})
+    cell.ws[key] -= 0.1
+    assert len(look(cell)) == 1
+    cell.ws[key] = cell.ws[key] - 0.1
+    with pytest.warns(EagerWarning, match=rf"Parameter Net\.ws\.{key} is replaced"):
+        look(nn.SequentialCell(cell))
+    assert not look(cell)
+
+
+@pytest.mark.parametrize("wrap", [eager.grad, eager.vmap, eager.jit])
+def test_a_transform_may_replace_a_parameter_if_it_puts_it_back(wrap):
+    cell = cell_with(lambda self: (self.w * self.w).sum(), w=eager.Parameter(1.0))
+
+    def call(w):
+        old, cell.w = cell.w, w
+        loss = cell()
+        cell.w = old
+        return loss
+
+    assert wrap(call)(eager.full(1, 2.0)) == 4 and list(cell.state_dict()) == ["w"]
+    eager.grad(lambda w: (setattr(cell, "w", w), cell())[1])(2.0)
+    with pytest.warns(EagerWarning, match=r"Parameter Net\.w is replaced"):
+        assert not cell.trainable_params()
+
+
 def test_other_assignments_to_a_parameters_attribute_are_silent():
     dense = nn.Dense(4, 3, weight_init=1)
     dense.weight -= 0.5
@@ -217,6 +324,40 @@ def test_setting_data_writes_the_parameter(wrap):
     assert dense.weight is weight and weight.dtype == np.float32
     with pytest.raises(ValueError, match=r"shape \(4,\) into parameter 'weight' of shape \(3, 4\)"):
         weight.data = np.zeros(4)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, eager.jit, eager.fuse, eager.grad])
+@pytest.mark.parametrize("shape", [(), (2,), (2, 3)])
+@pytest.mark.parametrize("shared", [False, True])
+def test_earlier_data_keeps_its_contents_when_data_is_set(wrap, shape, shared):
+    p, q = (eager.Parameter(eager.full(shape, k)) for k in (1.0, 2.0))
+    if shared:
+        np.asarray(p)
+
+    def swap(x):
+        old = p.data
+        p.data = eager.zeros(shape)
+        p.data = old
+        old.fill(9)
+        p.data, q.data = q.data, p.data
+        return x
+
+    step = wrap(swap)
+    for expected in [(2, 1), (1, 2), (2, 1)]:
+        step(1.0)
+        assert (p.mean(), q.mean()) == expected
+
+
+def test_data_stays_a_view_through_writes_in_place():
+    p = eager.Parameter([1.0, 2.0])
+    view = p.data
+    p.data -= 1
+    assert view.tolist() == [0, 1]
+    p.data.fill(5)
+    view[0] = 3
+    assert p.tolist() == view.tolist() == [3, 5]
+    p.data = view[::-1]
+    assert (p.tolist(), view.tolist()) == ([5, 3], [3, 5])
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, eager.jit])

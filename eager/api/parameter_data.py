@@ -1,8 +1,10 @@
 """``Parameter.data``, with PyTorch's meaning: the elements, out of sight of differentiation."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 from eager._core import traits
+from eager._core.dispatch import recorder
 from eager._core.functions import assign_with
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
@@ -13,15 +15,33 @@ from eager.primitives.elementwise import isfinite
 from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.reverse import stop_gradient
 
+# The view that `data` has given out since it was last set. It holds its Parameter, so the id in its key stays valid.
+_views: WeakValueDictionary[tuple[int, Any], Tensor] = WeakValueDictionary()
+
+
+def _key(parameter: Parameter) -> tuple[int, Any]:
+    """Each recording of ``jit`` has its own view, since what it computes cannot be put in an older one."""
+    active = recorder()
+    return id(parameter), active if active is not None and active.tracing else None
+
 
 def _read(self: Parameter) -> Tensor:
-    """A view, or while it is differentiated a read-only copy that no gradient flows through. Setting it writes."""
+    """A view, or while it is differentiated a read-only copy that no gradient flows through.
+
+    Setting it writes the Parameter, and leaves the old contents to what it gave before.
+    """
     keep_python_under_jit()  # a transform around the recording may track the Parameter
-    return broadcast(stop_gradient(self), self.shape) if traits.is_tracked(self) else self[...]
+    if traits.is_tracked(self):
+        return broadcast(stop_gradient(self), self.shape)
+    view = self[...]
+    return _views.setdefault(_key(self), view) if traits.is_root(self) else view
 
 
 def _write(self: Parameter, data: Any) -> None:
     keep_python_under_jit()
+    view = _views.get(_key(self))
+    if view is not None and data is view:  # the end of `p.data -= step`
+        return
     value = stop_gradient(as_operand(data))
     if value.shape != self.shape:
         raise ValueError(
@@ -31,7 +51,10 @@ def _write(self: Parameter, data: Any) -> None:
     if traits.is_tracked(self):
         # A zero of slope one: later uses still count towards the Parameter's gradient, at its new value.
         value = value + where(isfinite(self), self - stop_gradient(self), 0)
+    old = None if view is None else stop_gradient(self).copy()
     assign_with("data", self, value, None)
+    if old is not None:
+        traits.redirect(_views.pop(_key(self)), old)
 
 
 Parameter.data = property(_read, _write)

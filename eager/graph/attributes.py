@@ -5,20 +5,27 @@ that changes one itself is warned, since a replay would not.
 """
 
 import dataclasses
+import inspect
+import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import SimpleNamespace
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import islice
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from eager._core import traits
+from eager._core.convert import operand
 from eager._core.dispatch import recorder
 from eager._core.forwarding import Forwarding
-from eager._core.frames import warner
+from eager._core.frames import warn, warner
 from eager._core.tensor import Tensor
+from eager.graph.lazy import is_stepped, keep_constants
 
 _Key = tuple[int, str]  # the id of a Cell, and the name of an attribute
 _Contents = dict[tuple[Any, ...], Any]
@@ -26,6 +33,8 @@ _Contents = dict[tuple[Any, ...], Any]
 _UNSET = object()
 _SIMPLE = (int, float, complex, str, bytes, frozenset, np.generic)
 _MOST_COMPARED = 1 << 16  # elements; a larger ndarray or container is taken to be a table
+_MOST_IN_OBJECT = 256  # leaves
+_DEEPEST_OBJECT = 6  # containers and objects above it
 
 
 def _attribute(cell: Any, name: str) -> Any:
@@ -45,6 +54,18 @@ def _is_same(old: Any, new: Any) -> bool:
     return isinstance(old, _SIMPLE) and bool(old == new)
 
 
+@lru_cache(maxsize=256)
+def _is_users(kind: type) -> bool:
+    """Whether a class and its bases are all the program's own. A library's objects keep caches and locks."""
+    for each in kind.__mro__[:-1]:
+        package = str(each.__module__).partition(".")[0]
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        is_library = package == "eager" or package in sys.stdlib_module_names or "-packages" in file
+        if is_library and package not in ("abc", "typing"):
+            return False
+    return kind is not object
+
+
 def _leaves(item: Any, path: tuple[Any, ...], above: tuple[int, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
     children: Any = ()
     if id(item) in above or item is None or item is _UNSET:
@@ -62,6 +83,10 @@ def _leaves(item: Any, path: tuple[Any, ...], above: tuple[int, ...]) -> Iterato
         yield path, (item.shape, item.tobytes())
     elif not isinstance(item, (Watched, type)) and (type(item) is SimpleNamespace or dataclasses.is_dataclass(item)):
         children = getattr(item, "__dict__", {}).items()
+    elif len(above) <= _DEEPEST_OBJECT and _is_users(type(item)) and type(item).__dictoffset__:
+        own = object.__getattribute__(item, "__dict__")
+        inside = list(islice(_leaves(own, path, (*above, id(item))), _MOST_IN_OBJECT + 1))
+        yield from inside if len(inside) <= _MOST_IN_OBJECT else [(path, item)]
     else:
         yield path, item
     for key, child in list(children):
@@ -78,6 +103,29 @@ def differs(before: _Contents, after: _Contents) -> bool:
     if any(isinstance(leaf, Tensor) for path, leaf in after.items() if path not in before):
         return True
     return not all(_is_same(leaf, after.get(path, _UNSET)) for path, leaf in before.items())
+
+
+def _tensors(found: _Contents) -> list[Tensor]:
+    return [leaf for leaf in found.values() if isinstance(leaf, Tensor)]
+
+
+def _tensors_below(cell: Any, seen: set[int]) -> Iterator[Tensor]:
+    """Those of a Cell and of the Cells that it holds."""
+    if isinstance(cell, Watched) and id(cell) not in seen:
+        seen.add(id(cell))
+        found = contents(vars(cell))
+        yield from _tensors(found)
+        for leaf in found.values():
+            yield from _tensors_below(leaf, seen)
+
+
+def _is_recorded(tensor: Tensor, tracing: Any) -> bool:
+    return traits.is_made_since(traits.owner(tensor), tracing.level)
+
+
+def _is_filled(old: Any, new: Any) -> bool:
+    """Whether a flag was raised or a set has grown, which a second run would not do again."""
+    return (old is False and new is True) or (type(old) is type(new) is frozenset and old < new)
 
 
 class _Assumptions:
@@ -108,6 +156,10 @@ class _Read:
     item: Any
     contents: _Contents
     warn: Callable[[str], None]
+    earlier: list[Any]  # for a flag that was down, the function's effects until it read it
+    guarded: list[Any] = dataclasses.field(default_factory=list)  # and those from then until it set it
+    stored: list[tuple[Tensor, Any]] = dataclasses.field(default_factory=list)  # each with its value when it was set
+    stepped: bool = False
 
 
 class _Watch:
@@ -122,35 +174,60 @@ class _Watch:
         key = (id(cell), name)
         if key not in self.reads and key not in self.variables:
             item = _attribute(cell, name)
-            self.reads[key] = _Read(cell, name, item, contents(item), warner())
+            self.reads[key] = _Read(cell, name, item, contents(item), warner(), self.effects() if item is False else [])
 
-    def write(self, cell: "Watched", name: str) -> None:
+    def write(self, cell: "Watched", name: str, item: Any) -> None:
         key = (id(cell), name)
         if any(key in each.items for each in self.inherited()):
             self.read(cell, name)
-        if key in self.reads:
-            self.reads[key].warn = warner()
-        else:
+        if (read := self.reads.get(key)) is None:
             self.variables[key] = cell
+            return
+        read.warn = warner()
+        read.stepped |= is_stepped(name)
+        if isinstance(item, Tensor) and item is not read.item:
+            read.stored.append((traits.owner(item), operand(traits.owner(item))))
+        if read.item is False:
+            earlier = set(map(id, read.earlier))
+            read.guarded = [each for each in self.effects() if id(each) not in earlier]
 
     def inherited(self) -> list[_Assumptions]:
         """Those of the jitted functions that this one has called."""
         return [fact[0] for fact in self.tracing.assumed if isinstance(fact[0], _Assumptions)]
 
+    def effects(self) -> list[Any]:
+        """What the function has so far written into older tensors, or left in attributes."""
+        written = [
+            x for root, own in self.tracing.bindings() if (x := operand(own)) is not self.tracing.initial[id(root)]
+        ]
+        held = [_attribute(cell, name) for (_, name), cell in self.variables.items()]
+        return written + _tensors(contents(held))
+
+    def only_sets_up(self, read: _Read, now: _Contents) -> bool:
+        """Whether later runs would leave the attribute as this one has. If so its new tensors get their data."""
+        kept = {path: leaf for path, leaf in read.contents.items() if not _is_filled(leaf, now.get(path))}
+        if differs(kept, {path: now[path] for path in kept if path in now}):
+            return False
+        new = {path: leaf for path, leaf in now.items() if not _is_same(read.contents.get(path, _UNSET), leaf)}
+        if new and (read.stepped or any(operand(tensor) is not value for tensor, value in read.stored)):
+            return False
+        if not new:
+            return True
+        if not all(isinstance(each, Tensor) for each in read.guarded):
+            return False
+        beside = [*read.guarded, *(x for leaf in new.values() for x in _tensors_below(leaf, set()))]
+        return keep_constants(self.tracing, _tensors(new) + [x for x in beside if _is_recorded(x, self.tracing)])
+
     def finish(self) -> None:
-        assumptions, lost, filled = _Assumptions(), [], False
+        assumptions, lost = _Assumptions(), []
         for read in self.reads.values():
-            now = contents(_attribute(read.cell, read.name))
-            if differs(read.contents, now):
+            item = _attribute(read.cell, read.name)
+            if not self.only_sets_up(read, contents(item)):
                 lost.append(read)
-            filled |= len(now) > len(read.contents)
-            assumptions.add(read.cell, read.name, read.item)
+            assumptions.add(read.cell, read.name, item)
         if lost:
             # It stays as it is: another recording would find, in the attribute, a tensor that has no data.
             self.tracing.assumed = [fact for fact in self.tracing.assumed if not isinstance(fact[0], _Assumptions)]
-        elif filled:
-            # Only a second run tells a cache from the first step of a count.
-            self.tracing.assume([(assumptions, "hold", None)])
         elif self.reads:
             self.tracing.assume([(assumptions, "hold", True)])
         for read in lost:
@@ -171,7 +248,7 @@ class Watched(Forwarding):
 
     def __setattr__(self, name: str, item: Any) -> None:
         if _watches and (watch := _watches.get(recorder())):
-            watch.write(self, name)
+            watch.write(self, name, item)
         super().__setattr__(name, item)
         if id(self) in _dependants:
             _tell_dependants(self, name)
@@ -209,3 +286,34 @@ def watching_attributes(tracing: Any) -> Iterator[None]:
             if not _watches and "__getattribute__" in vars(Watched):
                 del Watched.__getattribute__
     watch.finish()
+
+
+def _outer_variables(f: Any) -> dict[str, Any]:
+    """What a function closes over or names as a global."""
+    function = inspect.unwrap(getattr(f, "construct", f) if isinstance(f, Watched) else f)
+    function = function.__func__ if inspect.ismethod(function) else function
+    if not isinstance(function, FunctionType):
+        return {}
+    code, names = function.__code__, function.__globals__
+    found = {name: names[name] for name in code.co_names if name in names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found
+
+
+@contextmanager
+def watching_variables(tracing: Any, f: Any) -> Iterator[None]:
+    """Around a recording of ``f``, to warn if it replaces something in an outer container with a recorded tensor."""
+    variables = _outer_variables(f)
+    before = {name: dict(islice(_leaves(item, (), ()), _MOST_IN_OBJECT)) for name, item in variables.items()}
+    yield
+    for name, item in variables.items():
+        now = islice(_leaves(item, (), ()), _MOST_IN_OBJECT)
+        stored = _tensors({path: leaf for path, leaf in now if before[name].get(path, leaf) is not leaf})
+        if any(_is_recorded(each, tracing) for each in stored):
+            warn(
+                f"jit: the function stores a tensor in {name}, but its Python runs only while it is recorded, so later "
+                f"calls will not. Write the tensor that is there in place, with [...] = value; or use eager.fuse, "
+                f"which runs the Python on every call"
+            )

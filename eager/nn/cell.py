@@ -1,7 +1,8 @@
 """Cell: a function with parameters, which may hold other Cells."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from eager._core import cell as tensors
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import recorder
+from eager._core.dispatch import in_transform, recorder
 from eager._core.frames import warn
 from eager._core.parameter import Parameter, ParameterTuple
 from eager._core.tensor import Tensor
@@ -21,6 +22,8 @@ from eager.ops.assignment import copy_all, snapshot
 __all__ = ["Cell"]
 
 _CONTAINERS = (list, tuple, dict)
+_HOLDERS = (Parameter, *_CONTAINERS)
+_NUMBERS = (Tensor, np.ndarray, np.generic, float, int)
 
 
 def _inside(path: str, item: Any) -> Iterator[tuple[str, Any]]:
@@ -46,18 +49,45 @@ def name_after(path: str, item: Any) -> None:
                 _rename(parameter, f"{place}.{inner}")
 
 
-def _warn_of_lost_parameter(cell: "Cell", name: str, held: Any, item: Any) -> None:
-    places = [place for place, each in _inside(name, held) if isinstance(each, Parameter)]
-    successors = dict(_inside(name, item)) if places else {}
+# By the id of a Cell, the places from which a Parameter could go unseen: in a container, or during a transform.
+_places: dict[int, set[str]] = {}
+
+
+def _remember(cell: "Cell", places: Iterable[str]) -> None:
     for place in places:
-        successor = successors.get(place)
-        if isinstance(successor, (Tensor, np.ndarray, np.generic, float, int)) and not isinstance(successor, Parameter):
-            warn(
-                f"the Parameter {type(cell).__name__}.{place} is replaced by a {type(successor).__name__}, which "
-                f"trainable_params() and state_dict() leave out. Write it in place, with -= or [...] = value; or "
-                f"assign a Parameter; or, if this is meant, delete the attribute first"
-            )
-            return
+        if id(cell) not in _places:
+            _places[id(cell)] = set()
+            weakref.finalize(cell, _places.pop, id(cell), None)
+        _places[id(cell)].add(place)
+
+
+def _parameters_among(members: Iterable[tuple[str, Any]]) -> set[str]:
+    return {place for place, each in members if isinstance(each, Parameter)}
+
+
+def _check_places(cell: "Cell", places: set[str], members: list[tuple[str, Any]]) -> None:
+    """Warn if one of these places of Parameters now has plain numbers."""
+    lost = {at: x for at, x in members if at in places and not isinstance(x, Parameter) and isinstance(x, _NUMBERS)}
+    if lost and in_transform():  # a functional call puts the Parameter back
+        _remember(cell, lost)
+    elif lost:
+        _places.get(id(cell), set()).difference_update(lost)
+        place, successor = next(iter(lost.items()))
+        warn(
+            f"the Parameter {type(cell).__name__}.{place} is replaced by a {type(successor).__name__}, which "
+            f"trainable_params() and state_dict() leave out. Write it in place, with -= or [...] = value; or "
+            f"assign a Parameter; or, if this is meant, delete the attribute first"
+        )
+
+
+def _note_assignment(cell: "Cell", name: str, held: Any, item: Any) -> None:
+    members = list(_inside(name, item))
+    known = _places.get(id(cell), set())
+    mine = {place for place in known if place.partition(".")[0] == name}
+    known -= mine
+    if held is not None:
+        _check_places(cell, mine | _parameters_among(_inside(name, held)), members)
+    _remember(cell, _parameters_among(members) - {name})
 
 
 class Cell(Watched):
@@ -88,8 +118,8 @@ class Cell(Watched):
 
     def __setattr__(self, name: str, item: Any) -> None:
         held = vars(self).get(name)
-        if held is not item and isinstance(held, (Parameter, *_CONTAINERS)):
-            _warn_of_lost_parameter(self, name, held, item)
+        if held is not item and (isinstance(held, _HOLDERS) or isinstance(item, _CONTAINERS) or id(self) in _places):
+            _note_assignment(self, name, held, item)
         super().__setattr__(name, item)
         name_after(name, item)
 
@@ -137,7 +167,12 @@ class Cell(Watched):
     def _walk(self, kind: type, borrowed: bool = True) -> Iterator[tuple[str, Any]]:
         seen = set()
         for path, each in self.cells_and_names():
-            for name, item in each._members(borrowed):
+            members = each._members(borrowed)
+            if id(each) in _places:
+                _check_places(each, _places[id(each)], members)
+            for name, item in members:
+                if "." in name and isinstance(item, Parameter):
+                    _remember(each, [name])
                 if isinstance(item, kind) and id(item) not in seen:
                     seen.add(id(item))
                     yield f"{path}.{name}" if path else name, item

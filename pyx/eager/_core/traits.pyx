@@ -104,3 +104,17 @@ def has_shared_value(Value value not None):
 def is_made_since(Cell cell not None, Py_ssize_t level):
     """Whether the tensor was made after the trace or recording of this level began."""
     return cell.birth >= level
+
+
+def redirect(Cell view not None, Cell root not None):
+    """Make a view show all of another tensor, which has its shape."""
+    if view.root is None or root.root is not None or path_of(view).shape != path_of(root).shape:
+        raise ValueError("only a view can be redirected, and only to a root of its shape")
+    view.root, view.path = root, path_of(root)
+
+
+def fill_in(Cell root not None, Value value not None):
+    """Give a root that was made under ``jit`` the data that its value stands for."""
+    if root.root is not None or value.shape != root.value.shape or value.type != root.value.type:
+        raise ValueError("only a root can be filled in, and only with a value of its shape and dtype")
+    root.value = value

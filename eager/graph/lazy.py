@@ -1,0 +1,80 @@
+"""Telling set-up, which a function does on its first run only, from state, which it changes on every run."""
+
+import dis
+import sys
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from eager._core import traits
+from eager._core.convert import operand
+from eager._core.dispatch import settled, swap_recorder
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager.graph.nodes import Recorded
+
+_STATEMENT_STARTS = ("STORE_", "POP_JUMP", "POP_TOP")  # they start after these instructions
+
+
+@lru_cache(maxsize=256)
+def _stepped_in(code: CodeType) -> frozenset[str]:
+    """The attributes that the code computes from themselves, as in ``self.n = getattr(self, "n", 0) + 1``."""
+    found: set[str] = set()
+    statement: list[dis.Instruction] = []
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_ATTR":
+            reads = any(each.opname in ("LOAD_ATTR", "LOAD_CONST") and each.argval == step.argval for each in statement)
+            if reads and any(each.opname in ("BINARY_OP", "UNARY_NOT") for each in statement):
+                found.add(step.argval)
+        statement = [] if step.opname.startswith(_STATEMENT_STARTS) else [*statement, step]
+    return frozenset(found)
+
+
+def is_stepped(name: str) -> bool:
+    """Whether the function that is setting this attribute computes it from itself, on any of its branches."""
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_code.co_name == "__setattr__":
+        frame = frame.f_back
+    return name in _stepped_in(frame.f_code)
+
+
+def _ancestors(nodes: list[Recorded], slots: list[int]) -> list[int]:
+    found = set(slots)
+    for i in reversed(range(len(nodes))):
+        if i in found:
+            found.update(nodes[i][2])
+    return sorted(found)
+
+
+def constant_values(tracing: Any, tensors: list[Tensor]) -> list[Value] | None:
+    """What these tensors of a running recording hold, or None if that may differ from call to call."""
+    values = [settled(operand(each)) for each in tensors]
+    if not values or any(each.level for each in values):
+        return None if values else []
+    inputs = [each for each, _ in tracing.sources]
+    nodes, slots = tracing.graph(inputs, values)
+    needed = _ancestors(nodes, slots)
+    for slot in needed:
+        if hasattr(nodes[slot][0], "replay") if slot >= 0 else ~slot < len(tracing.sources) or inputs[~slot].level:
+            return None
+    found: dict[int, Any] = {slot: inputs[~slot] for slot in needed if slot < 0}
+    active = swap_recorder(None)
+    try:
+        for slot in needed[len(found) :]:
+            primitive, params, operands, *_ = nodes[slot]
+            given = [found[each] for each in operands]
+            found[slot] = given[0][params] if primitive is None else primitive(*given, params=params)
+    finally:
+        swap_recorder(active)
+    return [found[slot] for slot in slots]
+
+
+def keep_constants(tracing: Any, tensors: list[Tensor]) -> bool:
+    """If all these tensors are constants, give them their data, so that they outlive the recording."""
+    roots = list(map(traits.owner, tensors))
+    values = constant_values(tracing, roots)
+    if values is None:
+        return False
+    for root, value in zip(roots, values, strict=True):
+        traits.fill_in(root, value)
+    return True
