@@ -8,7 +8,7 @@ import logging
 import pickle
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -154,6 +154,14 @@ def count_in_a_lazy_tensor(self, x):
     self.s[...] += 1
 
 
+def count_in_a_counter(self, x):
+    self.counts["calls"] += 1
+
+
+def count_in_a_dict(self, x):
+    self.counts["calls"] = self.counts.get("calls", 0) + 1
+
+
 def toggle(self, x):
     self.built = not self.built
 
@@ -171,11 +179,20 @@ def keep_the_first_input(self, x):
 
 
 @pytest.mark.parametrize(
-    "step", [count_from_none, count_in_a_lazy_tensor, toggle, write_the_first_input, keep_the_first_input]
+    "step",
+    [
+        count_from_none,
+        count_in_a_counter,
+        count_in_a_dict,
+        count_in_a_lazy_tensor,
+        toggle,
+        write_the_first_input,
+        keep_the_first_input,
+    ],
 )
 def test_state_that_starts_as_set_up_does_warns(step):
-    with pytest.warns(EagerWarning, match=r"changes Net\.(s|built)"):
-        eager.jit(cell_with(step, s=None, built=False, w=eager.zeros(())))(eager.ones(()))
+    with pytest.warns(EagerWarning, match=r"changes Net\.(s|built|counts)"):
+        eager.jit(cell_with(step, s=None, counts=Counter(), built=False, w=eager.zeros(())))(eager.ones(()))
 
 
 def test_what_a_replay_need_not_repeat_is_not_reported():

@@ -6,7 +6,7 @@ import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import MT19937, get_bit_generator, mtrand
+from numpy.random import MT19937, mtrand
 
 from eager._core.frames import warn
 
@@ -44,7 +44,7 @@ def position() -> Position:
     """Mark the global generators, for ``warn_of_draws``."""
     _, words, spare = random.getstate()
     states: dict[str, tuple[Any, Any]] = {"Python's random": (words, spare)}
-    if type(twister := get_bit_generator()) is MT19937:
+    if type(twister := mtrand.get_bit_generator()) is MT19937:
         # `get_state` is many times slower than reading memory. The spare is a field of the RandomState itself.
         owner, header = mtrand._rand, object.__basicsize__
         fields = ctypes.string_at(id(owner) + header, type(owner).__basicsize__ - header)

@@ -33,7 +33,7 @@ def _read(self: Parameter) -> Tensor:
     keep_python_under_jit()  # a transform around the recording may track the Parameter
     if traits.is_tracked(self):
         return broadcast(stop_gradient(self), self.shape)
-    view = self[...]
+    view: Tensor = self[...]
     return _views.setdefault(_key(self), view) if traits.is_root(self) else view
 
 

@@ -12,7 +12,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from itertools import islice
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -54,7 +53,6 @@ def _is_same(old: Any, new: Any) -> bool:
     return isinstance(old, _SIMPLE) and bool(old == new)
 
 
-@lru_cache(maxsize=256)
 def _is_users(kind: type) -> bool:
     """Whether a class and its bases are all the program's own. A library's objects keep caches and locks."""
     for each in kind.__mro__[:-1]:
@@ -175,6 +173,7 @@ class _Watch:
         if key not in self.reads and key not in self.variables:
             item = _attribute(cell, name)
             self.reads[key] = _Read(cell, name, item, contents(item), warner(), self.effects() if item is False else [])
+            self.reads[key].stepped = is_stepped(name)
 
     def write(self, cell: "Watched", name: str, item: Any) -> None:
         key = (id(cell), name)

@@ -14,6 +14,22 @@ from eager._core.value import Value
 from eager.graph.nodes import Recorded
 
 _STATEMENT_STARTS = ("STORE_", "POP_JUMP", "POP_TOP")  # they start after these instructions
+_NAMING = ("LOAD_ATTR", "STORE_ATTR", "LOAD_CONST")
+
+
+def _names(steps: list[dis.Instruction]) -> set[str]:
+    return {each.argval for each in steps if each.opname in _NAMING and isinstance(each.argval, str)}
+
+
+def _stepped_by(statement: list[dis.Instruction]) -> set[str]:
+    """The attributes that an assignment both reads and writes, itself or inside, with arithmetic between."""
+    operations = [each.opname for each in statement]
+    if "BINARY_OP" not in operations and "UNARY_NOT" not in operations:
+        return set()
+    if operations[-2] == "SWAP" and "COPY" in operations:  # an augmented assignment, which starts with its target
+        return _names([*statement[: operations.index("COPY")], statement[-1]])
+    last = max(i for i, each in enumerate(operations) if each in ("BINARY_OP", "UNARY_NOT"))
+    return _names(statement[:last]) & _names(statement[last:])
 
 
 @lru_cache(maxsize=256)
@@ -22,18 +38,18 @@ def _stepped_in(code: CodeType) -> frozenset[str]:
     found: set[str] = set()
     statement: list[dis.Instruction] = []
     for step in dis.get_instructions(code):
-        if step.opname == "STORE_ATTR":
-            reads = any(each.opname in ("LOAD_ATTR", "LOAD_CONST") and each.argval == step.argval for each in statement)
-            if reads and any(each.opname in ("BINARY_OP", "UNARY_NOT") for each in statement):
-                found.add(step.argval)
+        if step.opname in ("STORE_ATTR", "STORE_SUBSCR"):
+            found |= _stepped_by([*statement, step])
         statement = [] if step.opname.startswith(_STATEMENT_STARTS) else [*statement, step]
     return frozenset(found)
 
 
 def is_stepped(name: str) -> bool:
-    """Whether the function that is setting this attribute computes it from itself, on any of its branches."""
-    frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_code.co_name == "__setattr__":
+    """Whether the function that is using this attribute computes it from itself, on any of its branches."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and (
+        frame.f_globals.get("__package__") == __package__ or frame.f_code.co_name == "__setattr__"
+    ):
         frame = frame.f_back
     return name in _stepped_in(frame.f_code)
 
