@@ -32,9 +32,10 @@ def _read(self: Parameter) -> Tensor:
     """
     keep_python_under_jit()  # a transform around the recording may track the Parameter
     if traits.is_tracked(self):
-        return broadcast(stop_gradient(self), self.shape)
-    view: Tensor = self[...]
-    return _views.setdefault(_key(self), view) if traits.is_root(self) else view
+        copy: Tensor = broadcast(stop_gradient(self), self.shape)
+        return copy
+    view: Tensor = _views.setdefault(_key(self), self[...]) if traits.is_root(self) else self[...]
+    return view
 
 
 def _write(self: Parameter, data: Any) -> None:
