@@ -1,11 +1,12 @@
 """Noticing that a function drew from NumPy's or Python's global generator, where one draw must serve for many."""
 
+import ctypes
 import random
 import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import MT19937, get_state
+from numpy.random import MT19937, mtrand
 
 from eager._core.frames import warn
 
@@ -17,6 +18,7 @@ _FROZEN = {
 
 _FARTHEST = 1 << 22  # words. A state that lies no nearer is taken to come from a new seed
 _BLOCK = 1 << 14
+_STATE_BYTES = 4 * 625  # the words of a Mersenne Twister, and its position among them
 
 
 class _Explanations(threading.local):
@@ -42,10 +44,11 @@ def position() -> Position:
     """Mark the global generators, for ``warn_of_draws``."""
     _, words, spare = random.getstate()
     states: dict[str, tuple[Any, Any]] = {"Python's random": (words, spare)}
-    state: Any = get_state(legacy=False)
-    if state["bit_generator"] == "MT19937":
-        packed = state["state"]["key"].tobytes() + np.uint32(state["state"]["pos"]).tobytes()
-        states["numpy.random"] = (packed, state["gauss"])
+    if type(twister := mtrand.get_bit_generator()) is MT19937:
+        # `get_state` is many times slower than reading memory. The spare is a field of the RandomState itself.
+        owner, header = mtrand._rand, object.__basicsize__
+        fields = ctypes.string_at(id(owner) + header, type(owner).__basicsize__ - header)
+        states["numpy.random"] = (ctypes.string_at(twister.ctypes.state_address, _STATE_BYTES), fields)
     return Position(_explanations.count, states)
 
 
