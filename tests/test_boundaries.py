@@ -1,11 +1,12 @@
 """The edge of a transform: arguments that share data, what a function closes over, and the function that comes back."""
 
 import copy
+import functools
 import inspect
 import pickle
 import sys
 import tracemalloc
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -126,13 +127,26 @@ def test_writing_a_differentiated_ndarray_that_has_a_second_name_raises(call):
         call(np.ones(2))
 
 
-@pytest.mark.parametrize("transform", [grad, eager.jacfwd, vmap])
+@pytest.mark.parametrize("transform", [grad, eager.jacfwd, vmap, jit])
 def test_writing_an_ndarray_that_the_function_also_closes_over_warns(transform):
     a = np.ones((1, 2))
     with pytest.warns(eager.EagerWarning, match="also names"):
         transform(lambda x: doubles_first(x, a))(a)
     params = {"x": a, "y": np.ones(2)}
     transform(lambda x: doubles_first(**params | {"x": x}))(a)
+
+
+@pytest.mark.parametrize("transform", [grad, eager.jacfwd, eager.jacrev])
+def test_writing_a_differentiated_ndarray_that_lies_in_another_argument_warns(transform):
+    table = np.arange(4.0).reshape(2, 2)
+    with pytest.warns(eager.EagerWarning, match="also names"):
+        assert transform(lambda x, table: doubles_first(x, table[:, 1]))(table[:, 0], table).tolist() == [2, 6]
+    with pytest.warns(eager.EagerWarning, match="also names"):
+        assert (transform(lambda x, options: doubles_first(x, 1))(table, {"x0": table}) == 2).all()
+    with pytest.raises(ValueError, match="pass a copy"):
+        transform(lambda p, y: doubles_first(p["x"], y))({"x": table}, table)
+    with pytest.raises(ValueError, match="pass a copy"):
+        transform(doubles_first, (0, 1))(table[:, 0], table)
 
 
 @pytest.mark.parametrize("transform", [grad, eager.jacfwd, eager.hessian, lambda f: jit(grad(f))])
@@ -226,6 +240,54 @@ def test_a_backward_rule_whose_variable_was_rebound_warns():
     k *= 5
     with pytest.warns(eager.EagerWarning, match="'k', which was rebound"):
         pullback(1.0)
+
+
+@pytest.mark.parametrize("make", [float, eager.array, np.array])
+def test_a_backward_rule_whose_attribute_or_item_was_rebound_warns(make):
+    box, items, row = SimpleNamespace(k=make(1.0)), {"k": make(1.0), "loss": 0.0}, [make(1.0)]
+    pullbacks = [eager.vjp(scaled_by(get), 1.0)[1] for get in (lambda: box.k, lambda: items["k"], lambda: row[0])]
+    items["loss"] = 1.0
+    assert [each(1.0) for each in pullbacks] == [(1,)] * 3
+    box.k, items["k"], row[0] = box.k * 5, items["k"] * 5, row[0] * 5
+    for pullback, place in zip(pullbacks, ["attribute 'k'", "item 'k'", "item 0"], strict=True):
+        with pytest.warns(eager.EagerWarning, match=f"{place}, which was rebound"):
+            pullback(1.0)
+
+
+def test_a_backward_rule_may_log_a_counter_and_keep_its_own_totals():
+    step, log, totals = 0, [], {"g": 0.0}
+
+    def backward(_, g):
+        log.append(step)
+        totals["g"] += g.item()
+        return (g,)
+
+    tap = eager.custom_vjp(lambda x: x).defvjp(lambda x: (x, None), backward)
+    pullback = eager.vjp(lambda x: tap(tap(x)), 1.0)[1]
+    step += 1
+    assert pullback(1.0) == (1,) and log == [1, 1] and totals == {"g": 2}
+
+
+@pytest.mark.parametrize("make", [eager.array, np.array])
+def test_rewinding_an_array_that_only_the_backward_rule_reads_warns(make):
+    mask = make([1.0, 1.0])
+    gate = eager.custom_vjp(lambda x: x).defvjp(lambda x: (x, None), lambda _, g: (g * mask,))
+    pullback = eager.vjp(gate, eager.ones(2))[1]
+    mask[1] = 0
+    with pytest.warns(eager.EagerWarning, match="written after the forward pass"):
+        assert pullback(eager.ones(2))[0].tolist() == [1, 1]
+    assert mask.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, jit])
+def test_a_branch_that_returns_a_constant_need_not_reach_a_weight(outer):
+    w, old = eager.Parameter([1.0]), eager.zeros(())
+    for f in (lambda: 0.0, lambda: eager.zeros(()), lambda: eager.array(0.0)):
+        assert outer(grad(f, None, weights=[w]))() == (0,)
+    loss = w.sum()
+    for f in (lambda: old, lambda: loss, lambda: loss * 1):
+        with pytest.warns(eager.EagerWarning, match="no weight was reached"):
+            outer(grad(f, None, weights=[w]))()
 
 
 @pytest.mark.parametrize("outer", [lambda f: f, jit])
@@ -349,6 +411,21 @@ def test_a_transformed_function_says_what_it_is_and_stays_a_function(name):
     assert (f.__name__, f.__doc__, f.__wrapped__) == ("cube", "The cube.", cube)
     assert inspect.signature(f) == inspect.signature(cube)
     assert pickle.loads(pickle.dumps(f))(x, scale=2.0) == f(x, scale=2.0)
+
+
+@pytest.mark.parametrize("transform", [grad, vmap, eager.hessian, eager.checkpoint])
+def test_a_transformed_function_can_be_inspected_and_wrapped(transform):
+    f, x = transform(cube), eager.full(1, 2.0)
+    assert inspect.isfunction(f) and inspect.getfullargspec(f)[:4] == ([], "args", "kwargs", None)
+    assert list(inspect.signature(f, follow_wrapped=False).parameters) == ["args", "kwargs"]
+    assert FunctionType(f.__code__, f.__globals__, None, f.__defaults__, f.__closure__)(x) == f(x)
+
+    class Counted:
+        def __init__(self, f):
+            self._f = f
+            functools.update_wrapper(self, f)
+
+    assert all(Counted(each)._f is each for each in (f, jit(f), eager.fuse(f)))
 
 
 def test_transformed_functions_serve_as_decorators_and_methods():

@@ -1,6 +1,7 @@
 """Dataclasses as nests, and what a transformed function does to the containers among its arguments."""
 
 import copy
+import math
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -143,10 +144,15 @@ def test_jit_keeps_a_hashable_dataclass_in_the_signature():
 def test_jit_records_once_for_dataclasses_of_other_tensors():
     calls = []
     f = jit(lambda s: calls.append(s.name) or Frozen(s.h + 1))
-    for s in (Frozen(eager.zeros(2)), Frozen(eager.zeros(2).sum())):
-        assert (f(f(f(s))).h == 3).all()
+    assert (f(f(f(Frozen(eager.zeros(2))))).h == 3).all()
     f(Frozen(eager.zeros(2), name="other"))
-    assert calls == ["state", "state", "other"]
+    assert calls == ["state", "other"]
+
+
+def test_jit_keeps_the_floats_of_a_hashable_dataclass_beside_a_scalar_tensor():
+    f = jit(lambda s: s.h * math.sqrt(s.c) if s.c > 0 else -s.h)
+    total = eager.ones(3).sum()
+    assert [f(Frozen(h, c)).item() for h, c in [(total, 4.0), (total, -1.0), (total + 1, 4.0)]] == [6, -3, 8]
 
 
 @pytest.mark.parametrize("inner", [lambda f: f, jit])
@@ -164,6 +170,19 @@ def test_stop_gradient_stops_a_cell(inner):
     x, weights = eager.ones((1, 2), net.trainable_params()[0].dtype), net.trainable_params()
     found = grad(inner(lambda: (eager.stop_gradient(net)(x) * 5 + net(x)).sum()), None, weights=weights)()
     assert [each.tolist() for each in found] == [[[1, 1]], [1]]
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, jit])
+@pytest.mark.parametrize("inner", [lambda f: f, jit])
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_stopped_cell_still_updates_its_statistics(trained, inner, outer):
+    norm, plain = (eager.nn.BatchNorm2d(1).set_train() for _ in range(2))
+    x = eager.arange(8, dtype="float32").reshape(2, 1, 2, 2)
+    weights = norm.trainable_params() if trained else None
+    outer(grad(inner(lambda x: eager.stop_gradient(norm)(x).sum()), weights=weights))(x)
+    plain(x)
+    assert norm.moving_mean.item() == pytest.approx(plain.moving_mean.item()) != 0
+    assert eager.stop_gradient(norm) is norm
 
 
 @pytest.mark.parametrize("inner", [lambda f: f, jit])
@@ -207,21 +226,12 @@ def nest(s):
     s["new"] = {"pair": (s["w"] * 3, [s["w"]]), "state": State(s["w"] - 1)}
 
 
-def swap(s):
-    s["w"], s["state"].h = s["state"].h, s["w"]
-
-
-def set_attribute(s):
-    s["state"].h = s["state"].h * s["w"]
-
-
 def reorder(s):
     s.move_to_end("w")
 
 
 TRANSFORMS = {
     "jit": jit,
-    "fuse": eager.fuse,
     "grad": grad,
     "value_and_grad": eager.value_and_grad,
     "vjp": lambda f: lambda s: eager.vjp(f, s),
@@ -237,20 +247,61 @@ TRANSFORMS = {
 }
 
 
+transforms = pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+
+
 @makers
-@pytest.mark.parametrize("edit", [replace, append, delete, nest, swap, set_attribute, reorder])
-@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_the_caller_sees_changes_to_containers(transform, edit, make):
+@transforms
+@pytest.mark.parametrize(("edit", "key"), [(replace, "'w'"), (append, "1"), (delete, "0"), (nest, "'new'")])
+def test_a_change_to_a_list_or_a_dict_stays_in_the_copy_and_warns_once(transform, edit, key, make):
+    w, item = make([1.0, 2.0]), make([3.0, 4.0])
+    s = {"w": w, "list": [item]}
+    with pytest.warns(eager.EagerWarning, match=f"item {key} of a .* Return the new value") as caught:
+        transform(lambda s: edit(s) or s["w"].sum())(s)
+    assert [each.filename for each in caught] == [__file__]
+    assert list(s) == ["w", "list"] and s["w"] is w and len(s["list"]) == 1 and s["list"][0] is item
+
+
+@transforms
+def test_writing_an_item_in_place_is_no_change_to_its_container(transform):
     def f(s):
-        edit(s)
+        s["w"] += 1
         return s["w"].sum()
+
+    s = {"w": eager.zeros(2)}
+    transform(f)(s)
+    assert s["w"].tolist() == [1, 1]
+
+
+def test_a_jitted_step_that_pops_from_its_batch_warns_when_recording_and_serves_every_epoch():
+    step, batch = jit(lambda b: b.pop("y") * b["x"]), {"x": 2.0, "y": 3.0}
+    with pytest.warns(eager.EagerWarning, match="item 'y'"):
+        assert step(batch) == 6
+    assert step(batch) == 6
+
+
+def swap(s):
+    s["w"], s["state"].h = s["state"].h, s["w"]
+
+
+def set_attribute(s):
+    s["state"].h = s["state"].h * s["w"]
+
+
+@makers
+@transforms
+@pytest.mark.parametrize("edit", [replace, append, delete, nest, swap, set_attribute, reorder])
+def test_the_caller_sees_changes_to_a_dataclass_and_what_it_holds(transform, edit, make):
+    def f(box):
+        edit(box.h)
+        return box.h["w"].sum()
 
     def after_three_calls(f):
         s = OrderedDict(w=make([1.0, 2.0]), list=[make([3.0, 4.0])], spare=make([0.0, 0.0]))
         s["state"] = State(make([5.0, 6.0]))
         inner = s["list"], s["state"]
         for _ in range(3):
-            f(s)
+            f(State(s))
         assert s["list"] is inner[0] and s["state"] is inner[1]
         return repr(eager.tree_map(lambda x: (type(x), x.tolist()), s, dataclasses=True))
 
@@ -263,14 +314,14 @@ def test_jit_replays_changes_without_recording_again_and_explain_makes_none():
     @jit
     def step(x, *, state):
         calls.append(None)
-        state["w"], state["log"] = state["w"] + x, []
+        state.h, state.c = state.h + x, []
 
-    states = [{"w": eager.zeros(1), "log": [], "kept": kept} for _ in range(2)]
+    states = [State(eager.zeros(1), [], kept) for _ in range(2)]
     step.explain(1.0, state=states[0])
     for state in states * 2:
         assert step(1.0, state=state) is None
-    assert len(calls) == 1 and [each["w"] for each in states] == [2, 2]
-    assert states[0]["log"] is not states[1]["log"] and states[1]["kept"] is kept
+    assert len(calls) == 1 and [each.h for each in states] == [2, 2]
+    assert states[0].c is not states[1].c and states[1].name is kept
 
 
 @pytest.mark.parametrize("static", [(), 0])
@@ -287,15 +338,39 @@ def test_the_caller_sees_changes_to_a_dataclass_in_the_signature(static):
 
 def test_changes_that_cannot_be_passed_on_warn():
     def f(s, other=None):
-        replace(s)
-        return s["w"].sum()
+        s.h = s.h + 1
+        return s.h.sum()
 
-    s = {"w": eager.ones(2), "k": 1.0}
+    s = State(eager.ones(2), 1.0)
     for call in (lambda: jit(f)(s, s), lambda: grad(f)(s, s)):
         with pytest.warns(eager.EagerWarning, match="among its arguments twice"):
             call()
     with pytest.warns(eager.EagerWarning, match="in_axes is a nest"):
-        vmap(f, ({"w": 0, "k": None},))(s)
+        vmap(f, (State(0, None),))(s)
     custom = eager.custom_vjp(f).defvjp(lambda s, _: (f(s), None), lambda _, g: (None, None))
     with pytest.warns(eager.EagerWarning, match="has only a copy"):
-        grad(lambda x: custom({"w": x}))(eager.ones(2))
+        grad(lambda x: custom(State(x)))(eager.ones(2))
+
+
+class Plain:
+    def __init__(self):
+        self.w, self.n, self.cache = eager.zeros(1), 0, {}
+
+    def rebind(self):
+        self.w = self.w + 1
+
+    def count(self):
+        self.n += 1
+
+    def write(self):
+        self.w += self.cache.setdefault("step", 1)
+        self.table = np.arange(3)
+
+
+def test_jit_warns_when_it_records_a_change_to_a_plain_object():
+    for method, name in [(Plain.rebind, "w"), (Plain.count, "n")]:
+        with pytest.warns(eager.EagerWarning, match=f"changes Plain.{name},"):
+            jit(method)(Plain())
+    s, write = Plain(), jit(Plain.write)
+    write(s), write(s)
+    assert s.w == 2

@@ -1,7 +1,12 @@
-"""Carrying what a function did to its copies of lists, dicts and dataclasses over to the caller's own."""
+"""What becomes of a function's changes to its copies of containers.
+
+Those to a dataclass, and to what is inside it, are carried over to the caller's own. Those to any other list or dict
+stay in the copy.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import zip_longest
 from typing import Any
 
 from eager._core import records
@@ -16,8 +21,40 @@ def _members(branches: Branches) -> list[Any]:
     return [item for _, held in branches for item in (held.values() if isinstance(held, dict) else held)]
 
 
+def _in_records(branches: Branches) -> set[int]:
+    """The ids of the dataclasses among ``branches``, and of the containers that were in them."""
+    held = {id(branch): before for branch, before in branches}
+    pending = [branch for branch, _ in branches if records.is_record(branch)]
+    found = set()
+    while pending:
+        if (key := id(pending.pop())) in held and key not in found:
+            found.add(key)
+            pending += records.contents(held[key]).values()
+    return found
+
+
+def _changed_key(branch: Any, before: Any) -> Any:
+    """The first key or position whose item was set, removed or moved."""
+    pairs = zip_longest(records.contents(before).items(), records.contents(branch).items())
+    old, new = next((x, y) for x, y in pairs if x is None or y is None or x[0] != y[0] or x[1] is not y[1])
+    return (old or new)[0]
+
+
+def warn_of_lost_edits(name: str, branches: Branches) -> None:
+    """Warn, once, if the function changed a list or a dict that is in no dataclass."""
+    carried = _in_records(branches)
+    for branch, before in branches:
+        if id(branch) not in carried and not is_intact(branch, before):
+            warn(
+                f"{name}: the function changed item {_changed_key(branch, before)!r} of a {type(branch).__name__} "
+                f"among its arguments, but has only a copy, so the caller will not see the change. Return the new "
+                f"value, write the tensor in place, copy the container first, or keep the state in a dataclass"
+            )
+            return
+
+
 class Edits:
-    """How the containers of ``branches`` have changed since those were noted. ``leaves`` are what is new in them.
+    """How the dataclasses of ``branches`` have changed since those were noted. ``leaves`` are what is new in them.
 
     With ``repeated`` the edits serve many calls: each gets new containers, and none of this call's is kept.
     """
@@ -28,11 +65,15 @@ class Edits:
         self._repeated = repeated
         # A container's number, its keys in order, those that it lost, and those that have new items.
         self._changes: list[tuple[int, list[Any], list[Any], dict[Any, _Recipe]]] = []
+        carried = _in_records(branches)
         for number, (branch, before) in enumerate(branches):
-            if not is_intact(branch, before):
+            if id(branch) in carried and not is_intact(branch, before):
                 now, kept = records.contents(branch), before if isinstance(before, dict) else {}
                 new = {key: self._recipe(x) for key, x in now.items() if key not in kept or kept[key] is not x}
                 self._changes.append((number, list(now), [key for key in kept if key not in now], new))
+
+    def __bool__(self) -> bool:
+        return bool(self._changes)
 
     def _recipe(self, item: Any) -> _Recipe:
         if id(item) in self._known:

@@ -24,6 +24,12 @@ def any_shared(arrays: Sequence[NDArray[Any]], suspects: Collection[int]) -> boo
     return False
 
 
+def have_same_elements(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether they are one array, or views of the same elements in any order and shape."""
+    alike = first.size == second.size and first.nbytes == second.nbytes and byte_bounds(first) == byte_bounds(second)
+    return alike and np.shares_memory(first, second)
+
+
 def _clusters(arrays: Sequence[NDArray[Any]]) -> Iterator[list[int]]:
     """The positions of the arrays in each stretch of memory that they span without a gap."""
     cluster: list[int] = []

@@ -4,8 +4,10 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial, reduce, update_wrapper
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, Self
+
+_OF_FUNCTIONS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__globals__", "__builtins__")
 
 
 def described(transform: str, f: Any) -> str:
@@ -50,8 +52,28 @@ class Explainable(FunctionLike):
         return [name for name in super().__dir__() if name[0] == "_" or name == "explain"]
 
 
+def _as_function(make: Callable[..., Any], operands: tuple[Any, ...]) -> Callable[..., Any]:
+    """A Python function that does the same work, since cloudpickle rebuilds a function from its code and closure."""
+
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        return make(*operands)(*args, **kwargs)
+
+    return transformed
+
+
 class Transformed(FunctionLike, partial[Any]):
     """A transform's result. It is a ``partial`` so that a call passes through no Python of its own."""
+
+    __slots__ = ("_f", "_recipe", "_transform")  # `update_wrapper` would copy a `__dict__` into another wrapper
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return FunctionType  # for `inspect.isfunction`
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_FUNCTIONS:
+            raise AttributeError(f"'function' object has no attribute {name!r}", name=name, obj=self)
+        return getattr(self.func if type(self.func) is FunctionType else _as_function(*self._recipe), name)
 
     def made_by(self, transform: Callable[..., Any], f: Callable[..., Any], /, **options: Any) -> Self:
         """Make this stand for ``transform(f, **options)``, under the name and docstring of ``f``."""

@@ -1,17 +1,42 @@
 """The containers among a jitted function's arguments, and what the function does to them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from eager._core import records, traits
-from eager._core.edits import Edits, undo
+from eager._core.edits import Edits, undo, warn_of_lost_edits
+from eager._core.frames import warn
+from eager._core.overlap import any_shared
 from eager._core.tensor import Tensor
-from eager._core.trees import Branches, Nest, is_edited
+from eager._core.trees import Branches, Nest, is_edited, leaves
 from eager.graph._calls import is_opened
+from eager.graph.attributes import Watched, contents, differs
+from eager.transforms.boundary import warn_of_second_name
+from eager.transforms.reach import arrays_within_reach
 
 _RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
+
+
+def _is_plain(item: Any) -> bool:
+    """Whether it is an instance of a user's class that is neither a Cell nor a dataclass."""
+    if isinstance(item, (*_RUN_TIME, Watched, type, ModuleType)) or records.is_record(item):
+        return False
+    return type(item).__dictoffset__ != 0 and type(item).__module__.partition(".")[0] != "eager"
+
+
+def _at(path: Any, held: dict[Any, Any]) -> dict[Any, Any]:
+    return {path: held[path]} if path in held else {}
+
+
+def check_second_names(f: Any, written: list[Tensor]) -> None:
+    """Warn if ``f`` closes over an ndarray on the memory of an argument that it writes. The recording has a copy."""
+    if shared := [np.asarray(each) for each in written if traits.is_on_shared_memory(each)]:
+        named = [each for each in arrays_within_reach(f, in_containers=False) if isinstance(each, np.ndarray)]
+        if named and any_shared(shared + named, range(len(shared))):
+            warn_of_second_name("jit")
 
 
 class Containers:
@@ -21,7 +46,9 @@ class Containers:
         self._static, self._count = static, len(args)
         self._named: dict[Any, Any] = dict(enumerate(args)) | kwargs
         self._nest = Nest(self._dynamic(args, kwargs), is_opened, numeric=False)
-        whole = filter(records.is_record, [*self._nest.leaves, *map(self._named.get, static)])
+        unopened = [*self._nest.leaves, *leaves(list(map(self._named.get, static)))]
+        self._objects = [(x, contents(vars(x))) for x in {id(x): x for x in unopened if _is_plain(x)}.values()]
+        whole = filter(records.is_record, unopened)
         inside = {id(x): x for each in whole for x in records.everything_in(each) if records.is_container(x)}
         self._originals: Branches = [
             (x, tuple(x) if isinstance(x, (tuple, list)) else records.contents(x)) for x in inside.values()
@@ -35,10 +62,10 @@ class Containers:
 
     def filled(self, tensors: Iterator[Tensor]) -> tuple[list[Any], dict[str, Any]]:
         """The function's arguments, with these as the run-time inputs."""
-        leaves = [next(tensors) if isinstance(leaf, _RUN_TIME) else leaf for leaf in self._nest.leaves]
-        copy = self._nest.rebuilt(leaves)
+        given = [next(tensors) if isinstance(leaf, _RUN_TIME) else leaf for leaf in self._nest.leaves]
+        copy = self._nest.rebuilt(given)
         self._copies = self._nest.branches(copy)
-        self._given = {id(x) for x in leaves if isinstance(x, Tensor)} | {id(x) for x, _ in self._copies}
+        self._given = {id(x) for x in given if isinstance(x, Tensor)} | {id(x) for x, _ in self._copies}
         named = self._named | copy
         return [named.pop(i) for i in range(self._count)], named
 
@@ -50,12 +77,25 @@ class Containers:
         )
 
     def note_edits(self) -> list[Any] | None:
-        """The leaves that the function has put into the containers, or None if it has changed none."""
-        if not is_edited(self._copies + self._originals):
+        """The leaves that the function has put into dataclasses, or None if it has changed none."""
+        self._check_objects()
+        branches = self._copies + self._originals
+        if not is_edited(branches):
             return None
-        self._edits = Edits(self._copies + self._originals, repeated=True)
-        leaves, self._edits.leaves = self._edits.leaves, []
-        return leaves
+        warn_of_lost_edits("jit", branches)
+        self._edits = Edits(branches, repeated=True)
+        stored, self._edits.leaves = self._edits.leaves, []
+        return stored if self._edits else None
+
+    def _check_objects(self) -> None:
+        for item, before in self._objects:
+            if differs(before, now := contents(vars(item))):
+                name = next(path[0] for path in before | now if differs(_at(path, before), _at(path, now)))
+                warn(
+                    f"jit: the function changes {type(item).__name__}.{name}, but its Python runs only while it is "
+                    f"recorded, so later calls will not. Write a tensor in place, keep the state in a dataclass, or "
+                    f"use eager.fuse, which runs the Python on every call"
+                )
 
     def signature_was_edited(self) -> bool:
         return is_edited(self._originals)
@@ -69,10 +109,10 @@ class Containers:
         """End the recording: the caller's objects are as they were, and its arrays are let go."""
         undo(self._originals)
         self._nest.leaves.clear()
-        self._named, self._copies = {}, []
+        self._named, self._copies, self._objects = {}, [], []
 
-    def edit(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Iterable[Any]) -> None:
-        """Change a call's containers as the function did."""
+    def edit(self, args: tuple[Any, ...], kwargs: dict[str, Any], stored: Iterable[Any]) -> None:
+        """Change a call's dataclasses as the function did."""
         assert self._edits is not None, "only a recording that edits asks"
         branches = self._nest.branches(self._dynamic(args, kwargs)) + self._originals
-        self._edits.apply("jit", branches, leaves, (args, kwargs))
+        self._edits.apply("jit", branches, stored, (args, kwargs))

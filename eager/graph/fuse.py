@@ -101,6 +101,7 @@ class Region(Scope):
 
 
 class _Fused(Explainable):
+    __slots__ = ("_f", "_recipe")
     _transform = "fuse"
 
     def __init__(self, f: Callable[..., Any]) -> None:

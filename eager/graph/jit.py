@@ -23,7 +23,7 @@ from eager._core.trees import Nest, unflatten
 from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager.graph._calls import Compiled, Replay, distinct_roots
-from eager.graph.arguments import Containers
+from eager.graph.arguments import Containers, check_second_names
 from eager.graph.attributes import watching_attributes
 from eager.graph.draws import watching_draws
 from eager.graph.fuse import fuse
@@ -162,6 +162,7 @@ def _as_new(leaf: Any) -> Any:
 
 
 class _Jitted(Compiled, Explainable):
+    __slots__ = ("_f", "_recipe", "_static")
     _transform = "jit"
 
     def __init__(self, f: Callable[..., Any], positions: list[int]) -> None:
@@ -214,6 +215,7 @@ class _Jitted(Compiled, Explainable):
             tracing.initial, tracing.sources = {}, []
             tracing.discard()
             containers.close()
+        check_second_names(self._f, [cells[i] for i in written if i < len(own)])
         program = _Program(nodes, slots, written, nest)
         draws = any(hasattr(node[0], "replay") for node in nodes)
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0

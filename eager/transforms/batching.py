@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NoReturn
 
+import numpy as np
+
 from eager._core import records, traits
 from eager._core.dispatch import Trace, thread_state
-from eager._core.edits import Edits
+from eager._core.edits import Edits, warn_of_lost_edits
 from eager._core.frames import warn
 from eager._core.hidden import HiddenData
 from eager._core.layout import axis_index
@@ -19,6 +21,8 @@ from eager._core.wrapper import Transformed
 from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
 
 __all__ = ["vmap"]
+
+_ARRAY = (Tensor, np.ndarray)
 
 
 class Batching(Trace):
@@ -140,6 +144,8 @@ def vmap(
         def enter_tree(argument: Any, axes: Any) -> Any:
             if axes is None:
                 return argument
+            if type(axes) is int and isinstance(argument, _ARRAY):
+                return enter(argument, axes)
             nest = Nest(argument, None if type(axes) is int else partial(_is_mapped, axes, argument))
             found = matching_leaves("vmap: in_axes", axes, nest.outline, prefix=True)
             copy = nest.rebuilt(map(enter, nest.leaves, found))
@@ -161,14 +167,19 @@ def vmap(
                 output = f(*arguments, **kwargs)
             finally:
                 state.maps = outer
-            outputs = Nest(output)
-            axes = matching_leaves("vmap: out_axes", out_axes, outputs.outline, prefix=True)
-            values = [
-                _stacked(trace, output_value("vmap", leaf), axis, sizes[0])
-                for leaf, axis in zip(outputs.leaves, axes, strict=True)
-            ]
-            edited = _stacked_edits(trace, copied) if copied else []
+            if type(output) is Tensor and type(out_axes) is int and not copied:
+                outputs, values = None, [_stacked(trace, output_value("vmap", output), out_axes, sizes[0])]
+            else:
+                outputs = Nest(output)
+                axes = matching_leaves("vmap: out_axes", out_axes, outputs.outline, prefix=True)
+                values = [
+                    _stacked(trace, output_value("vmap", leaf), axis, sizes[0])
+                    for leaf, axis in zip(outputs.leaves, axes, strict=True)
+                ]
+                edited = _stacked_edits(trace, copied) if copied else []
         numpy = not call.saw_tensor and not holds_tensor((args, kwargs))
+        if outputs is None:
+            return deliver(values[0], is_scalar(output), numpy)
         for branches, edits, items in edited:
             stored = [deliver(x, scalar=False, numpy=numpy) if isinstance(x, Value) else x for x in items]
             edits.apply("vmap", branches, stored, (args, kwargs))
@@ -190,18 +201,20 @@ def _is_mapped(axes: Any, tree: Any, record: Any) -> bool:
 
 
 def _stacked_edits(trace: Batching, copied: list[tuple[Branches, Branches, Any]]) -> list[Any]:
-    """For each argument whose containers the function changed: the caller's, the edits, and what they store."""
-    found = []
+    """For each argument whose dataclasses the function changed: the caller's, the edits, and what they store."""
+    found: list[Any] = []
+    copied = [each for each in copied if is_edited(each[1])]
+    if copied:
+        warn_of_lost_edits("vmap", [branch for _, copies, _ in copied for branch in copies])
     for branches, copies, axes in copied:
-        if not is_edited(copies):
+        if not (edits := Edits(copies)):
             continue
         if records.is_container(axes):
             warn(
-                "vmap: the function changed a list, a dict or a dataclass whose in_axes is a nest, which does not say "
+                "vmap: the function changed a dataclass whose in_axes is a nest, which does not say "
                 "where new items belong, so the caller will not see the change; return them, or map it along one axis"
             )
             continue
-        edits = Edits(copies)
         items = [
             _stacked(trace, output_value("vmap", leaf), axes, trace.size) if isinstance(leaf, ARRAYS) else leaf
             for leaf in edits.leaves

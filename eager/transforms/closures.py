@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +17,7 @@ from eager._core.records import holds_tensors, is_number
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
-from eager.transforms.reach import arrays_within_reach, variables
+from eager.transforms.reach import Place, within_reach
 
 # Arrays that a rule has been seen to write, as one that collects gradients does. Those are never rewound.
 _outputs: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -59,21 +58,43 @@ def _can_change(array: Any) -> bool:
     return type(array) is np.ndarray and shareable(array)
 
 
+def _owners(arrays: list[Any]) -> dict[int, Any]:
+    return {id(x): x for x in (traits.owner(x) if isinstance(x, Tensor) else x for x in arrays)}
+
+
+def _is_among(array: Any, others: dict[int, Any]) -> bool:
+    if id(array) in others or isinstance(array, Tensor):
+        return id(array) in others
+    return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in others.values())
+
+
 class Closure:
-    """What ``rule`` can reach now, by itself or through the ``others`` that it will be passed."""
+    """What ``rule`` can reach now, by itself or through the ``others`` that it will be passed.
 
-    def __init__(self, name: str, rule: Callable[..., Any], others: Any) -> None:
+    ``forward`` holds the functions and arguments of the forward pass. What they do not reach, the rule may be meant to
+    read late: an integer may be a counter that it logs, and an array a mask that is filled in afterwards.
+    """
+
+    def __init__(self, name: str, rule: Callable[..., Any], others: Any, forward: Any) -> None:
         self.name, self.rule = name, rule
-        arrays = [traits.owner(x) if isinstance(x, Tensor) else x for x in arrays_within_reach((others, rule))]
-        self.states = _states([x for x in {id(x): x for x in arrays}.values() if _can_change(x)])
-        self.numbers = {name: item for name, item in self._variables().items() if is_number(item)}
-
-    def _variables(self) -> dict[str, Any]:
-        return variables(self.rule) if isinstance(self.rule, FunctionType) else {}
+        arrays, places = within_reach((tuple(others), rule))
+        self.states = _states([x for x in _owners(arrays).values() if _can_change(x)])
+        places = [place for place in places if is_number(place.item)]
+        arrays, used = within_reach(forward) if self.states or places else ([], [])
+        owners, keys = _owners(arrays), {(id(place.holder), place.key) for place in used}
+        self.backward_only = {id(x) for x, _ in self.states if not _is_among(x, owners)}
+        self.places = [x for x in places if not isinstance(x.item, (int, np.integer)) or (id(x.holder), x.key) in keys]
 
     def __call__(self, *args: Any) -> Any:
-        if self.numbers:
-            self._check_variables()
+        rebound = [(place, now) for place in self.places if not _is_same(now := place.now(), place.item)]
+        found = self._rewound(args)
+        for place, before in rebound:
+            if place.now() is before:  # otherwise the rule itself keeps something there
+                self._warn_of(place)
+                break
+        return found
+
+    def _rewound(self, args: tuple[Any, ...]) -> Any:
         if not self.states:
             return self.rule(*args)
         stale = [(x, before) for x, before in self.states if id(x) not in _outputs and _has_changed(x, before)]
@@ -85,10 +106,16 @@ class Closure:
             found = self._watching(args, _states([x for x, _ in self.states]))
             if not any(id(x) in _outputs for x, _ in stale):
                 present = [(x, value) for x, value in present if any(x is y for y, _ in stale)]
+                if any(id(x) in self.backward_only for x, _ in stale):
+                    warn(
+                        f"{self.name}: its backward rule closes over an array that was written after the forward pass, "
+                        f"and sees it as it was then; to keep that, return it as a residual, and to use the later "
+                        f"contents, apply them outside the rule"
+                    )
                 return _detached(found)
         finally:
             self._put([(x, value) for x, value in present if _has_changed(x, value)])
-        return self(*args)  # it wrote one of them, and must do so to what that holds now
+        return self._rewound(args)  # it wrote one of them, and must do so to what that holds now
 
     def _watching(self, args: tuple[Any, ...], states: _States) -> Any:
         found = self.rule(*args)
@@ -104,17 +131,16 @@ class Closure:
                 )
             array[...] = hold(settled(value))
 
-    def _check_variables(self) -> None:
-        now = self._variables()
-        for variable, item in self.numbers.items():
-            if now.get(variable, item) is not item and not _are_equal_numbers(now[variable], item):
-                warn(
-                    f"{self.name}: its backward rule reads the variable {variable!r}, which was rebound after the "
-                    f"forward pass; return it as a residual, or bind it as a default argument"
-                )
+    def _warn_of(self, place: Place) -> None:
+        warn(
+            f"{self.name}: its backward rule reads the {place.kind} {place.key!r}, which was rebound after the "
+            f"forward pass; return it as a residual, or bind it as a default argument"
+        )
 
 
-def _are_equal_numbers(first: Any, second: Any) -> bool:
+def _is_same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
     return all(isinstance(x, (int, float, complex, np.number)) for x in (first, second)) and bool(first == second)
 
 

@@ -182,9 +182,10 @@ class _CustomVjp(_Custom):
             nested, kept[:] = nest.outline, map(_Kept.of, nest.leaves)
             if rules[1] is bwd:
                 fixed[:] = map(snapshot, call.fixed)
-                rules[1] = Closure(name, bwd, [x for x in (*kept, *fixed) if not isinstance(x, (_Kept, *ARRAYS))])
+                others = [x for x in (*kept, *fixed) if not isinstance(x, (_Kept, *ARRAYS))]
+                rules[1] = Closure(name, bwd, others, (fwd, self._f, call.args))
                 if left_closure():  # then `fwd` may have to run again
-                    rules[0] = Closure(name, fwd, call.fixed)
+                    rules[0] = Closure(name, fwd, call.fixed, (fwd, call.fixed))
             return call.results(output), [hold(operand(x)) for x in nest.leaves if isinstance(x, Tensor)]
 
         def backward(residuals: Tensors, cotangents: Tensors) -> Tensors:

@@ -87,7 +87,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def push_forward(f: Callable[..., Any], primals: Any, tangents: Any, others: tuple[Any, ...] = ()) -> tuple[Any, Any]:
-    """One call of ``jvp``. ``others`` are arguments that ``f`` has been given already."""
+    """One call of ``jvp``. ``others`` is the ``(args, kwargs)`` that ``f`` has been given already."""
     inputs = Nest(primals)
     # Read first: a tangent may well be the very tensor that is about to be lent to the function.
     seeds = iter([retain(operand(leaf)) for leaf in matching_leaves("jvp: tangents", tangents, inputs.outline)])
@@ -99,7 +99,7 @@ def push_forward(f: Callable[..., Any], primals: Any, tangents: Any, others: tup
         return call.stand_in(argument, dual, write_back=not is_ndarray(argument))
 
     with Boundary("jvp", trace) as call:
-        call.others, call.function = (primals, others), f
+        call.others, call.function = (primals, *others), f
         outputs = Nest(f(*call.copy_of(inputs, primals, list(map(follow, inputs.leaves)))))
         values: list[Any] = [output_value("jvp", leaf) for leaf in outputs.leaves]
     call.pass_on_edits()

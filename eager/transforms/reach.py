@@ -2,11 +2,11 @@
 
 import dis
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def tensors_in(holder: Any) -> list[Tensor]:
         seen[id(item)] = item
         if isinstance(item, Tensor):
             found.append(item)
-        elif isinstance(item, FunctionType):
+        elif type(item) is FunctionType:
             pending += [item.__closure__, item.__defaults__, item.__kwdefaults__]
         elif isinstance(item, np.ndarray):
             pending += list(item.flat) if item.dtype == object else []
@@ -38,40 +38,60 @@ def tensors_in(holder: Any) -> list[Tensor]:
 
 
 @lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
-    """The globals that the code reads, the attributes that it reads, and the outer variables that it rebinds."""
-    steps = list(dis.get_instructions(code))
-    kinds = [("LOAD_GLOBAL",), ("LOAD_ATTR", "LOAD_METHOD"), ("STORE_GLOBAL", "STORE_DEREF")]
+def _names_in(code: CodeType) -> tuple[frozenset[str], ...]:
+    """The globals that the code reads, the attributes that it reads, the outer variables it rebinds, its strings."""
+    steps = [step for step in dis.get_instructions(code) if isinstance(step.argval, str)]
+    kinds = [("LOAD_GLOBAL",), ("LOAD_ATTR", "LOAD_METHOD"), ("STORE_GLOBAL", "STORE_DEREF"), ("LOAD_CONST",)]
     inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
-    read, attributes, rebound = (
+    return tuple(
         frozenset(step.argval for step in steps if step.opname in kind).union(*(each[i] for each in inner))
         for i, kind in enumerate(kinds)
     )
-    return read, attributes, rebound
 
 
-def variables(function: FunctionType) -> dict[str, Any]:
-    """The outer variables that a function reads and never rebinds, with what they name now."""
-    read, _, rebound = _names_in(function.__code__)
-    found = {name: function.__globals__[name] for name in read if name in function.__globals__}
+class Place(NamedTuple):
+    """A variable, an attribute or an item, and what it held when it was found."""
+
+    kind: str
+    holder: Any
+    key: Any
+    item: Any
+
+    def now(self) -> Any:
+        """What it holds now, or what it held if it is gone."""
+        with suppress(LookupError, ValueError):
+            if self.kind == "attribute":
+                return next(_attributes(self.holder, [self.key]), self).item
+            if isinstance(self.holder, CellType):
+                return self.holder.cell_contents
+            return self.holder[self.key] if isinstance(self.holder, list) else self.holder.get(self.key, self.item)
+        return self.item
+
+
+def _variables(function: FunctionType) -> list[Place]:
+    """The outer variables that a function reads and never rebinds."""
+    read, _, rebound, _ = _names_in(function.__code__)
+    scope = function.__globals__
+    found = [Place("variable", scope, name, scope[name]) for name in read if name in scope]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    return {name: item for name, item in found.items() if name not in rebound}
+            found.append(Place("variable", cell, name, cell.cell_contents))
+    return [place for place in found if place.key not in rebound]
 
 
 def _is_users(function: FunctionType) -> bool:
     return function.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
-def _attributes(item: Any, names: set[str]) -> Iterator[Any]:
+def _attributes(item: Any, names: Iterable[str]) -> Iterator[Place]:
     """Those attributes and methods of an object. It runs none of the object's code."""
     for name in names:
         for scope in (item, *type(item).__mro__[:-1]):
             with suppress(AttributeError, KeyError):
                 found = object.__getattribute__(scope, "__dict__")[name]
                 is_slot = type(found).__name__ == "member_descriptor"
-                yield found.__get__(item) if is_slot else found.fget if isinstance(found, property) else found
+                found = found.__get__(item) if is_slot else found.fget if isinstance(found, property) else found
+                yield Place("attribute", item, name, found)
                 break
 
 
@@ -80,18 +100,30 @@ def arrays_within_reach(start: Any, *, in_containers: bool = True) -> list[Any]:
 
     It goes by the code's text, so it may find one that no call touches, and miss one that ``getattr`` fetches.
     """
+    return within_reach(start, in_containers=in_containers)[0]
+
+
+def within_reach(start: Any, *, in_containers: bool = True) -> tuple[list[Any], list[Place]]:
+    """``arrays_within_reach``, and the places that the functions' code can read."""
     found, seen, pending = [], {}, [start]
     names, objects = {"__call__", "construct", "forward"}, []
+    places: list[Place] = []
+    strings: set[str] = set()
     while pending:
-        item = pending.pop()
+        item, inside = pending.pop(), []
         if isinstance(item, _OPAQUE) or id(item) in seen:
             continue
         seen[id(item)] = item
         if isinstance(item, (Tensor, np.ndarray)):
             found.append(item)
         elif isinstance(item, (tuple, list, dict)):
-            if in_containers and len(item) <= _LONGEST:
-                pending += item.values() if isinstance(item, dict) else item
+            if not in_containers or len(item) > _LONGEST:
+                continue
+            if isinstance(item, tuple):
+                pending += item
+            else:
+                pairs = item.items() if isinstance(item, dict) else enumerate(item)
+                inside = [Place("item", item, *pair) for pair in list(pairs)]
         elif isinstance(item, FunctionLike):
             pending.append(item._f)
         elif isinstance(item, partial):
@@ -100,16 +132,17 @@ def arrays_within_reach(start: Any, *, in_containers: bool = True) -> list[Any]:
             pending += [item.__func__, item.__self__]
         elif not isinstance(item, FunctionType):
             objects.append(item)
-            pending += _attributes(item, names)
+            inside = list(_attributes(item, names))
         else:
-            new = set(_names_in(item.__code__)[1]) - names if _is_users(item) else set()
-            names |= new
-            pending += [x for each in objects for x in _attributes(each, new)] if new else []
             if _is_users(item):
-                pending += [
-                    *variables(item).values(),
-                    *(item.__defaults__ or ()),
-                    *(item.__kwdefaults__ or {}).values(),
-                ]
+                _, attributes, _, constants = _names_in(item.__code__)
+                new = attributes - names
+                names |= new
+                strings |= constants
+                inside = [place for each in objects for place in _attributes(each, new)] + _variables(item)
+                pending += [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
             pending.append(getattr(item, "__wrapped__", None))
-    return found
+        places += inside
+        pending += [place.item for place in inside]
+    strings.update(place.item for place in places if place.kind != "item" and type(place.item) is str)
+    return found, [x for x in places if x.kind != "item" or type(x.key) is not str or x.key in strings]

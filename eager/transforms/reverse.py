@@ -101,9 +101,10 @@ def weighted_vjp(
     with Taping("grad", primals) as call:
         arguments = list(map(call.watch, primals))
         call.watch_weights(weights)
-        values = [output_value("grad", each) for each in f(*arguments)]
+        outputs = f(*arguments)
+        values = [output_value("grad", each) for each in outputs]
         if not any(map(call.trace.owns, values)):
-            call.check_weights_reached()
+            call.check_weights_reached(outputs)
     count = len(primals)
 
     def pullback(cotangents: list[Tensor], last: bool) -> tuple[list[Tensor], list[Tensor]]:
@@ -115,9 +116,10 @@ def weighted_vjp(
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy of ``x``, or of each tensor in a nest or a Cell, that no derivative flows through.
+    """A copy of ``x``, or of each tensor in a nest, that no derivative flows through.
 
-    Any other object stays as it is, and raises TypeError if it holds a tracked tensor.
+    In a Cell only the tracked tensors are replaced. Any other object stays as it is, and raises TypeError if it holds
+    a tracked tensor.
     """
     if isinstance(x, Tensor):
         return hold(stop(operand(x)), is_scalar(x))
@@ -127,21 +129,22 @@ def stop_gradient(x: Any) -> Any:
 
 def _stopped(holder: Any) -> Any:
     """An object that is neither a tensor nor a nest, once it is sure that no derivative flows through it."""
+    tensors = tensors_in(holder)
+    if tensors:
+        keep_python_under_jit()  # which of them are tracked may differ in a later call
+    if not any(map(_is_tracked, tensors)):
+        return holder
     copies: dict[int, Tensor] = {}  # by their originals, so that tied weights stay tied
 
     def copy_of(tensor: Tensor) -> Tensor:
-        if id(tensor) not in copies:
+        if id(tensor) not in copies and _is_tracked(tensor):
             plain = stop_gradient(tensor)
             copies[id(tensor)] = plain if type(tensor) is Tensor else twin_of(tensor, plain)
-        return copies[id(tensor)]
+        return copies.get(id(tensor), tensor)
 
     if hasattr(type(holder), "_replaced"):
         holder = holder._replaced(copy_of, {})
-    safe = set(map(id, copies.values()))
-    others = [each for each in tensors_in(holder) if id(each) not in safe]
-    if others:
-        keep_python_under_jit()
-    if any(map(_is_tracked, others)):
+    if any(map(_is_tracked, tensors_in(holder))):
         raise TypeError(
             f"stop_gradient: a {type(holder).__name__} holds a tracked tensor where it cannot be replaced; stop the "
             f"gradient of that tensor, or keep it in a tuple, a list, a dict or a dataclass"

@@ -12,6 +12,8 @@ cdef class Nest:
     cdef readonly list leaves
     cdef readonly object outline    # a model for `unflatten` and `matching_leaves`, which keeps none of the leaves
     cdef readonly bint mutable      # it has a list, a dict or a dataclass
+    cdef readonly bint has_records  # it has a dataclass
+    cdef bint flat                  # it is a plain tuple of leaves
     cdef object opens
     cdef bint numeric
 

@@ -195,7 +195,7 @@ cdef class Nest:
             return assembled(tree, children)
         if not isinstance(tree, (Cell, float, cnp.ndarray)):
             if not isinstance(tree, (int, str)) and is_record(tree) and (self.opens or holds_numbers)(tree):
-                self.mutable, held = True, attributes(tree)
+                self.mutable, self.has_records, held = True, True, attributes(tree)
                 children = [self.walk(child, True, depth + 1) for child in children_of(held, depth)]
                 return record_of(type(tree), zip(held, children))
             if in_record and self.numeric and not is_number(tree):
@@ -207,6 +207,8 @@ cdef class Nest:
 
     cpdef object rebuilt(self, items):
         """The tree in new containers, with ``items`` as its leaves."""
+        if self.flat and type(items) is list and len(<list>items) == len(<tuple>self.outline):
+            return tuple(<list>items)
         return mapped(None, iter(items), self.outline, 0)
 
     cpdef list branches(self, tree):
@@ -217,8 +219,19 @@ cdef class Nest:
 cdef Nest nest_of(object tree):
     cdef Nest nest = Nest.__new__(Nest)
     nest.numeric = True
-    nest.outline = nest.walk(tree, False, 0)
+    if type(tree) is tuple and are_arrays(<tuple>tree):
+        nest.flat, nest.outline = True, (0,) * len(<tuple>tree)
+        nest.leaves.extend(tree)
+    else:
+        nest.outline = nest.walk(tree, False, 0)
     return nest
+
+
+cdef inline bint are_arrays(tuple items) noexcept:
+    for item in items:
+        if not isinstance(item, (Cell, float, cnp.ndarray)):
+            return False
+    return True
 
 
 cdef object held_by(object branch):

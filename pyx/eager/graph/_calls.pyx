@@ -158,14 +158,10 @@ cdef inline bint is_dataclass(object item) noexcept:
 
 
 cdef bint is_in_signature(object record) except -1:
-    # A dataclass is if it can be, unless that would take a recording for each value of a scalar tensor.
     try:
         hash(record)
     except TypeError:
         return False
-    for field in record.__dataclass_fields__:
-        if type(getattr(record, field, None)) is TENSOR:
-            return type(record).__hash__ is object.__hash__
     return True
 
 

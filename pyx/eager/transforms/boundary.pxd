@@ -10,7 +10,9 @@ cdef class Boundary:
     cdef public object others       # the call's arguments, in which an ndarray could overlap a stand-in's
     cdef public object function     # which could close over one too
     cdef object restore
-    cdef tuple copies               # the caller's containers and the function's, as they were at the call
+    cdef object primals             # those of the arguments that are differentiated
+    cdef list copies                # the function's containers, as they were at the call
+    cdef list originals             # and the caller's, if a dataclass is among them
     cdef list loans
     cdef ThreadState state
 
@@ -18,6 +20,7 @@ cdef class Boundary:
     cpdef object stand_in(self, argument, Value value, bint write_back, without_axis=*)
     cpdef object copy_of(self, Nest nest, tree, list stand_ins)
     cpdef pass_on_edits(self)
+    cdef int leave(self, bint failed) except -1
 
 
 cpdef bint is_ndarray(leaf) except -1

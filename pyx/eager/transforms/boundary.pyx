@@ -17,9 +17,9 @@ import numpy as np
 
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
-from eager._core.edits import Edits
+from eager._core.edits import Edits, warn_of_lost_edits
 from eager._core.frames import warn
-from eager._core.overlap import any_shared
+from eager._core.overlap import any_shared, have_same_elements
 from eager._core.records import everything_in
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
@@ -44,7 +44,6 @@ cdef class Boundary:
     """
 
     def __cinit__(self):
-        self.loans = []
         self.state = thread_state()
 
     def __init__(self, str name not None, Trace trace not None, restore=None):
@@ -83,57 +82,75 @@ cdef class Boundary:
         fresh.for_ndarray = is_ndarray(argument)
         # On shared memory, keeping the first value lets the exit see whether NumPy has changed it too.
         shared = not is_tensor or is_on_shared_memory(argument)
+        if self.loans is None:
+            self.loans = []
         self.loans.append((argument, fresh, without_axis, value if shared else None, write_back))
         return fresh
 
     cpdef object copy_of(self, Nest nest, tree, list stand_ins):
         """What the function gets for ``tree``, of which ``nest`` was made."""
-        copy = nest.rebuilt(stand_ins)
+        copy, self.primals = nest.rebuilt(stand_ins), tree
         if nest.mutable:
-            self.copies = (nest.branches(tree), nest.branches(copy))
+            self.copies = nest.branches(copy)
+            self.originals = nest.branches(tree) if nest.has_records else None
         return copy
 
     cpdef pass_on_edits(self):
-        """Once the trace has ended, change the caller's containers as the function changed its copies."""
-        copies, self.copies = self.copies, None
-        others, self.others = self.others, None
-        if copies is not None and is_edited(copies[1]):
-            edits = Edits(copies[1])
-            edits.apply(self.name, copies[0], [as_for_caller(self, leaf) for leaf in edits.leaves], others)
+        """Once the trace has ended, change the caller's dataclasses as the function changed its copies."""
+        copies, originals, others = self.copies, self.originals, self.others
+        self.copies = self.originals = self.others = None
+        if copies is None or not is_edited(copies):
+            return
+        warn_of_lost_edits(self.name, copies)
+        if originals is not None:
+            edits = Edits(copies)
+            edits.apply(self.name, originals, [as_for_caller(self, leaf) for leaf in edits.leaves], others)
 
     def __enter__(self):
         self.state.depth += 1
         return self
 
-    def __exit__(self, *exception):
+    def __exit__(self, kind, _error, _traceback):
+        self.leave(kind is not None)
+
+    cdef int leave(self, bint failed) except -1:
         cdef Loan loan
-        cdef list writes = [], shared = None, loans = self.loans
+        cdef list writes = None, loans = self.loans
+        cdef tuple each
+        cdef bint shared = False
         self.state.depth -= 1
-        self.loans = []
+        self.loans = None
         try:
-            for argument, fresh, detail, first, write_back in loans:
+            for each in loans or ():
+                argument, fresh, detail, first, write_back = each
                 loan = (<Cell>fresh).origin.loan
                 loan.close()
                 if loan.written and not loan.broken:
+                    writes = writes or []
                     writes.append((argument, read(<Cell>fresh) if write_back else None, detail))
-                if first is not None and not loan.broken:
-                    shared = shared or []
-                    shared.append((argument, first, detail, loan.written))
+                shared |= first is not None
         finally:
             finish(self.trace)
-            others, function, self.function = self.others, self.function, None
-            if self.copies is None:
+            others, function, primals = self.others, self.function, self.primals
+            self.function = self.primals = None
+            if self.originals is None:
                 self.others = None
-        restore = self.restore or without_trace
-        if shared and exception[0] is None and (writes or may_overlap(others)):
-            check_alone(self.name, shared, restore, others, function)
-        for argument, value, detail in writes:
-            if value is not None:
-                in_place = isinstance(argument, Cell) or shareable(argument)
-                (as_tensor(argument) if in_place else argument)[...] = hold(restore(value, detail))
-            elif isinstance(argument, Cell) and not is_on_shared_memory(argument):
-                # This changes nothing, but makes the outer transform that has the ndarray look for a second route.
-                argument[...] = hold(read(<Cell>argument))
+        if shared and not failed and (writes or may_overlap(others)):
+            check_alone(self.name, loans, self.restore or without_trace, others, primals, function)
+        if writes:
+            write_all(writes, self.restore or without_trace)
+        return 0
+
+
+cdef int write_all(list writes, object restore) except -1:
+    for argument, value, detail in writes:
+        if value is not None:
+            in_place = isinstance(argument, Cell) or shareable(argument)
+            (as_tensor(argument) if in_place else argument)[...] = hold(restore(value, detail))
+        elif isinstance(argument, Cell) and not is_on_shared_memory(argument):
+            # This changes nothing, but makes the outer transform that has the ndarray look for a second route.
+            argument[...] = hold(read(<Cell>argument))
+    return 0
 
 
 cdef object as_for_caller(Boundary call, object leaf):
@@ -161,11 +178,16 @@ cdef bint may_overlap(object arguments) except -1:
 
 
 cdef list on_numpys_memory(list found, object item, int depth):
-    if isinstance(item, cnp.ndarray) or (isinstance(item, Cell) and is_on_shared_memory(item)):
+    if type(item) is tuple:
+        if depth < DEEPEST and len(<tuple>item) <= LONGEST:
+            for child in <tuple>item:
+                on_numpys_memory(found, child, depth + 1)
+    elif isinstance(item, (tuple, list, dict)):
+        if depth < DEEPEST and 0 < len(item) <= LONGEST:
+            for child in item.values() if isinstance(item, dict) else item:
+                on_numpys_memory(found, child, depth + 1)
+    elif isinstance(item, cnp.ndarray) or (isinstance(item, Cell) and is_on_shared_memory(item)):
         found.append(item)
-    elif isinstance(item, (tuple, list, dict)) and depth < DEEPEST and 0 < len(item) <= LONGEST:
-        for child in item.values() if isinstance(item, dict) else item:
-            on_numpys_memory(found, child, depth + 1)
     return found
 
 
@@ -185,32 +207,78 @@ cdef tuple span_of(object array):
     return <size_t>low, <size_t>high
 
 
-cdef int check_alone(str name, list shared, object restore, object others, object function) except -1:
+cdef int check_alone(str name, list loans, object restore, object others, object primals, object function) except -1:
     # Cells notice a second route to the same root. Memory shared with NumPy has to be compared.
     cdef Value first
-    cdef set written = set()
-    cdef bint clash = False, wrote = False
-    for argument, value, detail, is_written in shared:
+    cdef Loan loan
+    cdef list lent = [], wrote = []
+    cdef set written = set(), public = set()
+    cdef bint clash = False
+    for argument, fresh, detail, value, write_back in loans:
+        loan = (<Cell>fresh).origin.loan
+        if value is None or loan.broken:
+            continue
         first = restore(value, detail)
         if first.level or is_followed(first):
             continue    # an outer transform has the memory, and will look
+        lent.append(argument)
         changed = not has_contents(shared_memory(argument), first)
-        clash |= changed and is_written
-        wrote |= is_written
-        if changed or is_written:
+        if changed and loan.written:
+            if write_back:
+                raise overlap_error(name)
+            clash = True
+        if changed or loan.written:
             written.add(id(argument))
-    if clash or (written and is_overlapped(everything_in(others), written)):
-        raise ValueError(
-            f"{name}: the function wrote an argument that shares memory with another array that it uses; pass a copy"
-        )
-    # A container may well hold the argument without the function's using it, as in `f(**params | {"w": w})`.
-    named = arrays_within_reach(function, in_containers=False) if wrote else None
-    if named and is_overlapped([each[0] for each in shared if each[3]] + named, written):
-        warn(
-            f"{name}: the function wrote an argument whose memory it also names as an outer array, and does not see "
-            f"the write through that name; pass a copy"
-        )
+        if loan.written:
+            wrote.append(argument)
+            if write_back:
+                public.add(id(argument))
+    if not written:
+        return 0
+    reached = everything_in(others)
+    if is_overlapped(reached, written):
+        if is_overlapped(reached, public) or is_overlapped(lent, written):
+            raise overlap_error(name)
+        if is_passed_again([each for each in lent if id(each) in written], others, primals):
+            raise overlap_error(name)
+    elif not clash:
+        # A container may well hold the argument without the function's using it, as in `f(**params | {"w": w})`.
+        if not wrote or not is_overlapped(wrote + arrays_within_reach(function, in_containers=False), written):
+            return 0
+    warn_of_second_name(name)
     return 0
+
+
+cdef object overlap_error(str name):
+    return ValueError(
+        f"{name}: the function wrote an argument that shares memory with another array that it uses; pass a copy"
+    )
+
+
+def warn_of_second_name(str name):
+    warn(
+        f"{name}: the function wrote an argument whose memory it also names as another array, and a write through one "
+        f"name is not seen through the other; pass a copy"
+    )
+
+
+cdef bint is_passed_again(list written, object others, object primals) except -1:
+    # Whether an argument that is not differentiated, and is in no container, has just the elements of a written one.
+    cdef list direct = []
+    for group in others:
+        if isinstance(group, (tuple, list, dict)):
+            direct.extend(group.values() if isinstance(group, dict) else group)
+    identities = [id(each) for each in direct]
+    for each in written if primals is None else primals:
+        if id(each) in identities:
+            del direct[identities.index(id(each))]
+            identities.remove(id(each))
+    for each in direct:
+        if (memory := shared_memory(each)) is not None:
+            for argument in written:
+                if have_same_elements(memory, shared_memory(argument)):
+                    return True
+    return False
 
 
 cdef bint is_overlapped(list reached, set written) except -1:

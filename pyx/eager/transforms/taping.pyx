@@ -2,7 +2,7 @@
 
 cimport cython
 
-from eager._core.cell cimport Cell, read
+from eager._core.cell cimport Cell, read, root_of
 from eager._core.convert cimport hold, operand
 from eager._core.dispatch cimport Wrapper, current
 from eager._core.layout cimport is_complex
@@ -54,8 +54,8 @@ cdef class Taping(Boundary):
             self.watched.append(seen[id(weight)])
             self.scalars.append(False)
 
-    cpdef check_weights_reached(self):
-        """Warn if the function, which has just returned, neither read nor wrote any weight."""
+    cpdef check_weights_reached(self, outputs):
+        """Warn if the function, which has just returned these, neither read nor wrote any weight."""
         cdef list followed = self.followed
         cdef Py_ssize_t i
         self.followed = None
@@ -67,6 +67,8 @@ cdef class Taping(Boundary):
         for i in range(0, len(followed), 2):
             if read(<Cell>followed[i]) is not followed[i + 1]:
                 return
+        if all([is_constant(each, self.trace.level) for each in outputs]):
+            return
         warn(
             f"{self.name}: no weight was reached, so the weights' gradients are all zero. Compute the loss from the "
             f"weights inside the function, and in its thread: a result from before the call is a constant"
@@ -84,6 +86,11 @@ cdef class Taping(Boundary):
             found[i] = hold(current(<Value>found[i]), self.scalars[i])
         # Only now is each tensor its value's one owner, so that NumPy can have the memory.
         return found if self.saw_tensor else [as_numpy(each) for each in found]
+
+
+cdef bint is_constant(object output, Py_ssize_t level) except -1:
+    # A number, or what `zeros(())` or `array(0.0)` gave during the call. Arithmetic and reductions give scalars.
+    return not isinstance(output, Cell) or (not (<Cell>output).scalar and root_of(<Cell>output).birth >= level)
 
 
 cdef Value loss_value(str name, object output):
@@ -127,12 +134,13 @@ cdef class Differentiation:
 
 cdef object differentiate(str name, f, argnums, weights, bint has_aux, bint with_value, tuple args, dict kwargs):
     cdef list positions = positions_of(name, argnums, len(args)), arguments = list(args), found, frozen = []
-    cdef Taping call = Taping(name, (args, kwargs))
+    cdef Taping call = Taping.__new__(Taping, name, (args, kwargs))
     cdef tuple chosen = tuple([args[position] for position in positions]), given
     cdef Nest nest = nest_of(chosen)
     cdef Py_ssize_t count = len(nest.leaves), i
     call.function = f
-    with call:
+    call.state.depth += 1   # `with call`, less its two calls through Python
+    try:
         given = call.copy_of(nest, chosen, [call.watch(leaf) for leaf in nest.leaves])
         for i in range(len(given)):
             arguments[positions[i]] = given[i]
@@ -147,12 +155,16 @@ cdef object differentiate(str name, f, argnums, weights, bint has_aux, bint with
             frozen = [retain(operand(leaf)) if isinstance(leaf, Cell) else None for leaf in leaves(aux)]
         loss = loss_value(name, output)
         if weights is not None:
-            call.check_weights_reached()
+            call.check_weights_reached((output,))
+    except BaseException:
+        call.leave(True)
+        raise
+    call.leave(False)
     arguments = output = None
     if nest.mutable:
         call.pass_on_edits()
     found = call.gradients([loss], [operand(1.0)], True)
-    grads = nest.rebuilt(found)
+    grads = nest.rebuilt(found if weights is None else found[:count])
     if isinstance(argnums, int):
         grads = grads[0]
     if weights is not None:
@@ -186,16 +198,21 @@ cdef class Pullback:
 
 
 def linearize(f, tuple primals not None, tuple others=()):
-    """One call of ``vjp``. ``others`` are arguments that ``f`` has been given already."""
-    cdef Taping call = Taping("vjp", (primals, others))
+    """One call of ``vjp``. ``others`` is the ``(args, kwargs)`` that ``f`` has been given already."""
+    cdef Taping call = Taping.__new__(Taping, "vjp", (primals, *others) if others else (primals,))
     cdef Nest inputs = nest_of(primals), outputs
     cdef list results, values
     cdef Py_ssize_t i
     call.function = f
-    with call:
+    call.state.depth += 1
+    try:
         outputs = nest_of(f(*call.copy_of(inputs, primals, [call.watch(leaf) for leaf in inputs.leaves])))
         results = outputs.leaves
         values = [output_value("vjp", leaf) for leaf in results]
+    except BaseException:
+        call.leave(True)
+        raise
+    call.leave(False)
     if inputs.mutable:
         call.pass_on_edits()
     for i in range(len(results)):
