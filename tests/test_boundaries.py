@@ -149,6 +149,15 @@ def test_writing_a_differentiated_ndarray_that_lies_in_another_argument_warns(tr
         transform(doubles_first, (0, 1))(table[:, 0], table)
 
 
+def test_a_jitted_gradient_may_write_a_column_of_another_argument_in_private():
+    table, f = np.arange(4.0).reshape(2, 2), jit(grad(lambda x, table: doubles_first(x, table[:, 1])))
+    with pytest.warns(eager.EagerWarning, match="also names"):
+        assert f(table[:, 0], table).tolist() == [2, 6]
+    assert table.tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match="pass a copy"):
+        jit(grad(doubles_first))(table, table[::-1])
+
+
 @pytest.mark.parametrize("transform", [grad, eager.jacfwd, eager.hessian, lambda f: jit(grad(f))])
 def test_a_differentiated_ndarray_with_one_name_is_written_in_private(transform):
     a = np.ones(4)

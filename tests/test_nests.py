@@ -268,9 +268,9 @@ def test_writing_an_item_in_place_is_no_change_to_its_container(transform):
         s["w"] += 1
         return s["w"].sum()
 
-    s = {"w": eager.zeros(2)}
+    s = {"w": eager.zeros((1, 2))}
     transform(f)(s)
-    assert s["w"].tolist() == [1, 1]
+    assert s["w"].tolist() == [[1, 1]]
 
 
 def test_a_jitted_step_that_pops_from_its_batch_warns_when_recording_and_serves_every_epoch():

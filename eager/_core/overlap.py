@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from eager._core.frames import warn
+
 _FEW = 8
 
 
@@ -28,6 +30,13 @@ def have_same_elements(first: NDArray[Any], second: NDArray[Any]) -> bool:
     """Whether they are one array, or views of the same elements in any order and shape."""
     alike = first.size == second.size and first.nbytes == second.nbytes and byte_bounds(first) == byte_bounds(second)
     return alike and np.shares_memory(first, second)
+
+
+def warn_of_second_name(transform: str) -> None:
+    warn(
+        f"{transform}: the function wrote an argument whose memory it also names as another array, and a write through "
+        f"one name is not seen through the other; pass a copy"
+    )
 
 
 def _clusters(arrays: Sequence[NDArray[Any]]) -> Iterator[list[int]]:

@@ -67,7 +67,7 @@ class Transformed(FunctionLike, partial[Any]):
     __slots__ = ("_f", "_recipe", "_transform")  # `update_wrapper` would copy a `__dict__` into another wrapper
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return FunctionType  # for `inspect.isfunction`
 
     def __getattr__(self, name: str) -> Any:

@@ -6,6 +6,7 @@ from eager._core.value import Value
 
 class Replay:
     edits: bool
+    private_writes: list[int]
     captured: bool
     def __init__(
         self,

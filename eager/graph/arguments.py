@@ -9,13 +9,12 @@ import numpy as np
 from eager._core import records, traits
 from eager._core.edits import Edits, undo, warn_of_lost_edits
 from eager._core.frames import warn
-from eager._core.overlap import any_shared
+from eager._core.overlap import any_shared, warn_of_second_name
+from eager._core.reach import arrays_within_reach
 from eager._core.tensor import Tensor
 from eager._core.trees import Branches, Nest, is_edited, leaves
 from eager.graph._calls import is_opened
 from eager.graph.attributes import Watched, contents, differs
-from eager.transforms.boundary import warn_of_second_name
-from eager.transforms.reach import arrays_within_reach
 
 _RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
 

@@ -48,6 +48,7 @@ class _Tracing(Recording):
         self.assumed: list[tuple[object, str, object]] = []  # Python state that the function has been seen to read
         self.guard: Callable[[], Any] | None = None  # gives a lock for calls on memory that is shared with NumPy
         self.initial: dict[int, Value] = {}
+        self.touches: dict[int, tuple[Value, Value]] = {}  # by the id of a value: it, and the older one that it equals
 
     def stand_in(self, root: Tensor) -> Value:
         self.initial[id(root)] = self.input_for(root)
@@ -76,6 +77,13 @@ class _Tracing(Recording):
     def assume(self, facts: list[tuple[object, str, object]]) -> None:
         """Record again once an object's attribute is no longer this value."""
         self.assumed += [fact for fact in facts if not isinstance(fact[0], (Trace, Tensor))]  # those are found anew
+
+    def note_touch(self, before: Value, after: Value) -> None:
+        """A transform wrote a tensor's own contents into it, in place of a write that it keeps private."""
+        self.touches[id(after)] = (after, self.untouched(before))
+
+    def untouched(self, value: Value) -> Value:
+        return self.touches.get(id(value), (value, value))[1]
 
     def refuse(self) -> NoReturn:
         if not self.running:
@@ -205,6 +213,7 @@ class _Jitted(Compiled, Explainable):
             inputs += [tracing.initial[id(root)] for root, _ in bindings]
             finals = [operand(each) for each in own + [stand_in for _, stand_in in bindings]]
             written = [i for i, final in enumerate(finals) if final is not inputs[i]]
+            private = [i for i in written if tracing.untouched(finals[i]) is inputs[i]]
             results = [finals[i] for i in written] + results
             if captured := _captured(tracing, results):
                 return captured
@@ -212,7 +221,7 @@ class _Jitted(Compiled, Explainable):
         finally:
             swap_recorder(outer)
             tracing.running = False
-            tracing.initial, tracing.sources = {}, []
+            tracing.initial, tracing.touches, tracing.sources = {}, {}, []
             tracing.discard()
             containers.close()
         check_second_names(self._f, [cells[i] for i in written if i < len(own)])
@@ -231,6 +240,7 @@ class _Jitted(Compiled, Explainable):
         constants = inputs[len(finals) :]
         flags = (draws, tracing.shards, tracing.has_rules, lone)
         replay = Replay(program, bound, constants, written, distinct, assumed, tracing.guard, *flags)
+        replay.private_writes = private
         if stored is not None:
             replay.edits, program.containers = True, containers
         return replay

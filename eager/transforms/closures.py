@@ -13,11 +13,11 @@ from eager._core.dispatch import concrete, settled
 from eager._core.frames import warn
 from eager._core.host import peek, shareable
 from eager._core.memory import retain
+from eager._core.reach import Place, within_reach
 from eager._core.records import holds_tensors, is_number
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
-from eager.transforms.reach import Place, within_reach
 
 # Arrays that a rule has been seen to write, as one that collects gradients does. Those are never rewound.
 _outputs: WeakValueDictionary[int, Any] = WeakValueDictionary()

@@ -7,12 +7,12 @@ from typing import Any
 from eager._core import records, traits
 from eager._core.convert import hold, operand
 from eager._core.parameter import Parameter, twin_of
+from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.wrapper import Transformed
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import is_scalar, keep_python_under_jit, output_value, seed_for
-from eager.transforms.reach import tensors_in
 from eager.transforms.taping import Differentiation, Taping, linearize
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]

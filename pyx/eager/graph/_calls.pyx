@@ -26,7 +26,7 @@ from collections import Counter
 
 import numpy as np
 
-from eager._core.overlap import any_shared
+from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.records import attributes, is_record
 from eager._core.tensor import Tensor
 from eager._core.traits import is_c_ordered, logical_strides, standing_for_ndarray
@@ -176,7 +176,7 @@ cdef class Replay:
 
     Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
     ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``. If the function ``edits``
-    containers among its arguments, it also has ``edited(the delivered results, args, kwargs)``.
+    dataclasses among its arguments, it also has ``edited(the delivered results, args, kwargs)``.
     """
 
     cdef object recording
@@ -193,6 +193,7 @@ cdef class Replay:
     cdef bint has_rules         # it calls functions with derivatives of their own, which a recording would lose
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef public bint edits
+    cdef public list private_writes     # those of `written` that only a differentiated copy was written for
     cdef public bint captured   # it met an outer transform's values outside any tensor, so the Python has to run
     cdef unsigned long long used
     cdef Py_ssize_t moves
@@ -229,7 +230,7 @@ cdef class Replay:
         for i in range(len(values)):
             put(values, i, read(<Cell>items(cells)[i]) if i < len(cells) else self.constants[i - len(cells)])
         if self.written:
-            check_shared_memory(values, self.written)
+            check_shared_memory(values, self.written, self.private_writes)
         return values
 
     cdef list run(self, list cells):
@@ -349,10 +350,23 @@ cdef list lock_written(list cells, list written):
     return held
 
 
-cdef int check_shared_memory(list values, list written) except -1:
-    if is_overlapped(values, written):
+cdef int check_shared_memory(list values, list written, list private_writes) except -1:
+    if not is_overlapped(values, written):
+        return 0
+    cdef list landing = [index for index in written if index not in (private_writes or ())]
+    if not private_writes or is_overlapped(values, landing) or has_twin(values, written):
         raise ValueError("jit: the function writes an array that shares memory with another; pass a copy")
+    warn_of_second_name("jit")
     return 0
+
+
+cdef bint has_twin(list values, list written) except -1:
+    cdef dict arrays = {i: peek(values[i]) for i in range(len(values)) if is_shared(<Value>values[i])}
+    for index in arrays.keys() & written:
+        for position, other in arrays.items():
+            if position != index and have_same_elements(arrays[index], other):
+                return True
+    return False
 
 
 cdef bint is_overlapped(list values, list written) except -1:

@@ -18,13 +18,12 @@ import numpy as np
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
 from eager._core.edits import Edits, warn_of_lost_edits
-from eager._core.frames import warn
-from eager._core.overlap import any_shared, have_same_elements
+from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
+from eager._core.reach import arrays_within_reach
 from eager._core.records import everything_in
 from eager._core.tape import fit
 from eager._core.tensor import Tensor
 from eager._core.traits import followers, logical_strides
-from eager.transforms.reach import arrays_within_reach
 
 cnp.import_array()
 
@@ -148,8 +147,17 @@ cdef int write_all(list writes, object restore) except -1:
             in_place = isinstance(argument, Cell) or shareable(argument)
             (as_tensor(argument) if in_place else argument)[...] = hold(restore(value, detail))
         elif isinstance(argument, Cell) and not is_on_shared_memory(argument):
-            # This changes nothing, but makes the outer transform that has the ndarray look for a second route.
-            argument[...] = hold(read(<Cell>argument))
+            touch(<Cell>argument)
+    return 0
+
+
+cdef int touch(Cell argument) except -1:
+    # A write that changes nothing, but makes the outer transform that has the ndarray look for a second route.
+    active = recorder()
+    before = read(root_of(argument)) if active is not None and active.tracing else None
+    argument[...] = hold(read(argument))
+    if before is not None:
+        active.note_touch(before, read(root_of(argument)))
     return 0
 
 
@@ -252,13 +260,6 @@ cdef int check_alone(str name, list loans, object restore, object others, object
 cdef object overlap_error(str name):
     return ValueError(
         f"{name}: the function wrote an argument that shares memory with another array that it uses; pass a copy"
-    )
-
-
-def warn_of_second_name(str name):
-    warn(
-        f"{name}: the function wrote an argument whose memory it also names as another array, and a write through one "
-        f"name is not seen through the other; pass a copy"
     )
 
 
