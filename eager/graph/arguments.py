@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from eager._core import records, traits
+from eager._core.convert import operand
+from eager._core.dispatch import concrete, is_followed
 from eager._core.edits import Edits, undo, warn_of_lost_edits
 from eager._core.frames import warn
+from eager._core.host import peek
 from eager._core.overlap import any_shared, warn_of_second_name
 from eager._core.reach import arrays_within_reach
 from eager._core.tensor import Tensor
@@ -32,7 +35,8 @@ def _at(path: Any, held: dict[Any, Any]) -> dict[Any, Any]:
 
 def check_second_names(f: Any, written: list[Tensor]) -> None:
     """Warn if ``f`` closes over an ndarray on the memory of an argument that it writes. The recording has a copy."""
-    if shared := [np.asarray(each) for each in written if traits.is_on_shared_memory(each)]:
+    values = [operand(each) for each in written if traits.is_on_shared_memory(each)]
+    if shared := [peek(concrete(each)) for each in values if not is_followed(each)]:
         named = [each for each in arrays_within_reach(f, in_containers=False) if isinstance(each, np.ndarray)]
         if named and any_shared(shared + named, range(len(shared))):
             warn_of_second_name("jit")
