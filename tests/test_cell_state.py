@@ -78,6 +78,16 @@ def test_any_change_of_python_state_under_jit_warns(state, change):
         assert eager.jit(cell.construct)(eager.ones(())) == 1
 
 
+@pytest.mark.parametrize("wrap", [eager.jit, lambda f: eager.jit(eager.grad(f))])
+def test_state_in_an_outer_container_warns(wrap):
+    state, helper = {"w": [eager.zeros(())]}, Helper()
+    assert wrap(lambda x: state["w"][0].__iadd__(1) * x)(1.0) == 1
+    with pytest.warns(EagerWarning, match="stores a tensor in state"):
+        wrap(lambda x: state["w"].__setitem__(0, state["w"][0] + x) or x)(1.0)
+    with pytest.warns(EagerWarning, match="stores a tensor in helper"):
+        wrap(lambda x: setattr(helper, "h", helper.h + x) or x)(1.0)
+
+
 def test_state_with_a_default_in_the_class_warns():
     cell = type("Net", (nn.Cell,), {"h": 0.0, "construct": accumulate})()
     with pytest.warns(EagerWarning, match=r"changes Net\.h"):

@@ -138,6 +138,17 @@ def test_jit_notices_the_global_generators(name, draw):
         assert [each.filename for each in caught] == [__file__]
 
 
+@pytest.mark.parametrize("draw", [numpy.random.normal, random.random, np.random.normal])
+@pytest.mark.parametrize("wrap", [lambda f: f, eager.jit])
+def test_vmap_notices_the_global_generators_if_draws_are_to_differ(draw, wrap):
+    for _ in range(2):  # the second normal number is a spare of the first
+        with pytest.warns(EagerWarning, match="every example gets the same") as caught:
+            wrap(eager.vmap(lambda x: x + draw(), randomness="different"))(eager.zeros(2))
+        assert [each.filename for each in caught] == [__file__]
+    called_back = eager.custom_vjp(lambda x: x + draw(), numpy=True)
+    assert wrap(eager.vmap(called_back, randomness="different"))(eager.zeros(2)).std() > 0
+
+
 def test_generators_pass_for_numpys():
     stats = pytest.importorskip("scipy.stats")
     assert dir(np.random) == dir(numpy.random) and np.random.PCG64 is numpy.random.PCG64

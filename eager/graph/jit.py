@@ -24,7 +24,7 @@ from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager.graph._calls import Compiled, Replay, distinct_roots
 from eager.graph.arguments import Containers, check_second_names
-from eager.graph.attributes import watching_attributes
+from eager.graph.attributes import watching_attributes, watching_variables
 from eager.graph.draws import watching_draws
 from eager.graph.fuse import fuse
 from eager.graph.interpreter import Interpreter
@@ -201,7 +201,7 @@ class _Jitted(Compiled, Explainable):
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
             positional, named = containers.filled(iter(given))
-            with watching_draws(tracing), watching_attributes(tracing):
+            with watching_draws(tracing), watching_attributes(tracing), watching_variables(tracing, self._f):
                 output = self._f(*positional, **named)
             stored = containers.note_edits()
             if containers.signature_was_edited():

@@ -116,6 +116,8 @@ def vmap(
         raise TypeError(f"vmap: expected a function, not {type(f).__name__}")
     if randomness not in (None, "different", "same"):
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}')
+    if randomness == "different":
+        from eager._core import draws  # which loads numpy.random
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
     options = {"in_axes": in_axes, "out_axes": out_axes, "randomness": randomness}
@@ -162,11 +164,14 @@ def vmap(
                     f"vmap: the mapped axes must have one length, not {sizes}" if sizes else "vmap: nothing is mapped"
                 )
             trace.size, state = sizes[0], thread_state()
+            generators = draws.position() if randomness == "different" else None
             outer, state.maps = state.maps, [*state.maps, trace]
             try:
                 output = f(*arguments, **kwargs)
             finally:
                 state.maps = outer
+            if generators is not None:
+                draws.warn_of_draws("vmap", generators)
             if type(output) is Tensor and type(out_axes) is int and not copied:
                 outputs, values = None, [_stacked(trace, output_value("vmap", output), out_axes, sizes[0])]
             else:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from eager._core import records, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete, recorder, settled, swap_recorder, thread_state
+from eager._core.draws import explain_draws
 from eager._core.functions import join
 from eager._core.host import peek
 from eager._core.memory import retain
@@ -24,6 +25,7 @@ _ARRAY = object()
 
 def _outside_transforms(f: Callable[..., Any], args: Any) -> Any:
     """``f(*args)``, in which ``eager.numpy`` is NumPy."""
+    explain_draws()  # it runs for each call and each example
     state = thread_state()
     outer, depth, state.depth = swap_recorder(None), state.depth, 0
     try:
