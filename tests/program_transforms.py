@@ -195,18 +195,21 @@ def _grad(f, positions, args):
     return _tensors([score, _inner(directions, gradients)])
 
 
+def _of_primals(f, positions, args):
+    others = _replaced(args, positions, [None] * len(positions))  # it must not close over the primals too
+    return lambda *primals: f(*_replaced(others, positions, primals))
+
+
 def _vjp(f, positions, args):
     primals = [args[i] for i in positions]
     directions = _directions(primals)
-    results, pullback = eager.vjp(lambda *primals: f(*_replaced(args, positions, primals)), *primals)
+    results, pullback = eager.vjp(_of_primals(f, positions, args), *primals)
     return _tensors([*results, _inner(directions, pullback(_directions(results)))])
 
 
 def _jvp(f, positions, args):
     primals = [args[i] for i in positions]
-    results, tangents = eager.jvp(
-        lambda *primals: f(*_replaced(args, positions, primals)), primals, _directions(primals)
-    )
+    results, tangents = eager.jvp(_of_primals(f, positions, args), primals, _directions(primals))
     return _tensors([*results, _score(tangents)])
 
 

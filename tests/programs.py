@@ -28,7 +28,7 @@ STEPS = (0, 2e-6, 5e-5)
 TOLERANCES = (1e-9, 1e-6, 1e-4)
 SINGLE_TOLERANCE = 2e-3
 
-REFUSAL = re.compile("reaches another way|shares memory with another array")
+REFUSAL = re.compile("reaches another way|shares memory with another array|also names as another array")
 
 
 class Unstable(Exception):
@@ -53,7 +53,7 @@ def _on_eager(program, place, names=EAGER_NAMES):
     try:
         with warnings.catch_warnings(action="error"):
             return [x.numpy() for x in program.function(names)(*arguments)]
-    except ValueError as error:
+    except (ValueError, eager.EagerWarning) as error:
         if program.may_be_refused and REFUSAL.search(str(error)):
             raise Refused from error
         raise

@@ -132,8 +132,9 @@ def test_writing_an_ndarray_that_the_function_also_closes_over_warns(transform):
     a = np.ones((1, 2))
     with pytest.warns(eager.EagerWarning, match="also names"):
         transform(lambda x: doubles_first(x, a))(a)
-    params = {"x": a, "y": np.ones(2)}
-    transform(lambda x: doubles_first(**params | {"x": x}))(a)
+    params = {"y": a}
+    with pytest.warns(eager.EagerWarning, match="also names"):
+        transform(lambda x: doubles_first(x, **params))(a)
 
 
 @pytest.mark.parametrize("transform", [grad, eager.jacfwd, eager.jacrev])

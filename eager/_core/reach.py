@@ -95,15 +95,15 @@ def _attributes(item: Any, names: Iterable[str]) -> Iterator[Place]:
                 break
 
 
-def arrays_within_reach(start: Any, *, in_containers: bool = True) -> list[Any]:
+def arrays_within_reach(start: Any) -> list[Any]:
     """The tensors and ndarrays that functions can name: by variables and defaults, and the attributes that they read.
 
     It goes by the code's text, so it may find one that no call touches, and miss one that ``getattr`` fetches.
     """
-    return within_reach(start, in_containers=in_containers)[0]
+    return within_reach(start)[0]
 
 
-def within_reach(start: Any, *, in_containers: bool = True) -> tuple[list[Any], list[Place]]:
+def within_reach(start: Any) -> tuple[list[Any], list[Place]]:
     """``arrays_within_reach``, and the places that the functions' code can read."""
     found, seen, pending = [], {}, [start]
     names, objects = {"__call__", "construct", "forward"}, []
@@ -117,7 +117,7 @@ def within_reach(start: Any, *, in_containers: bool = True) -> tuple[list[Any], 
         if isinstance(item, (Tensor, np.ndarray)):
             found.append(item)
         elif isinstance(item, (tuple, list, dict)):
-            if not in_containers or len(item) > _LONGEST:
+            if len(item) > _LONGEST:
                 continue
             if isinstance(item, tuple):
                 pending += item

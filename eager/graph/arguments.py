@@ -37,7 +37,7 @@ def check_second_names(f: Any, written: list[Tensor]) -> None:
     """Warn if ``f`` closes over an ndarray on the memory of an argument that it writes. The recording has a copy."""
     values = [operand(each) for each in written if traits.is_on_shared_memory(each)]
     if shared := [peek(concrete(each)) for each in values if not is_followed(each)]:
-        named = [each for each in arrays_within_reach(f, in_containers=False) if isinstance(each, np.ndarray)]
+        named = [each for each in arrays_within_reach(f) if isinstance(each, np.ndarray)]
         if named and any_shared(shared + named, range(len(shared))):
             warn_of_second_name("jit")
 

@@ -250,8 +250,7 @@ cdef int check_alone(str name, list loans, object restore, object others, object
         if is_passed_again([each for each in lent if id(each) in written], others, primals):
             raise overlap_error(name)
     elif not clash:
-        # A container may well hold the argument without the function's using it, as in `f(**params | {"w": w})`.
-        if not wrote or not is_overlapped(wrote + arrays_within_reach(function, in_containers=False), written):
+        if not wrote or not is_overlapped(wrote + arrays_within_reach(function), written):
             return 0
     warn_of_second_name(name)
     return 0
