@@ -136,3 +136,15 @@ def test_mixing_hidden_values_into_ndarrays_names_the_way_out(f, mended, dtype):
         with pytest.raises(TypeError) as caught:
             hidden(eager.ones(2, dtype))
         assert mended in str(caught.value) and "where" not in str(caught.value)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_hidden_mask_without_axes_may_guard_a_write(shape):
+    def f(x):
+        y = eager.array(eager.zeros(shape) + x)
+        y[x > 0] = 7
+        return y
+
+    x = eager.array([-1.0, 1.0])
+    expected = [np.full(shape, each).tolist() for each in (-1, 7)]
+    assert eager.vmap(f)(x).tolist() == [eager.jit(f)(each).tolist() for each in x] == expected

@@ -333,16 +333,29 @@ cdef bint store_masked(Cell root, Path path, Value mask, Value source) except -1
     return True
 
 
+cdef inline bint is_flag(object key) except -1:
+    return isinstance(key, Cell) and root_of(<Cell>key).value.type == BOOL and path_of(<Cell>key).ndim == 0
+
+
+cdef bint store_if(Cell cell, Cell flag, object data) except -1:
+    # As `blend`, for a mask with no axes.
+    cdef Cell root = root_of(cell)
+    cdef Value source = cast(operand_as(data, root), root.value.type)
+    if source.size == 1:
+        source = apply_list(operators["where"].primitive, [read(flag), source, read(cell)], None, False)
+        store(root, path_of(cell), source)
+        return True
+    return False
+
+
 cdef int set_item(Cell cell, object key, object data) except -1:
     cdef Cell root = root_of(cell)
-    if cell.scalar and isinstance(key, Cell) and key.ndim == 0 and root_of(<Cell>key).value.type == BOOL:
-        # Array API code patches a reduction's result in this way, whatever its rank.
-        choices = [read(<Cell>key), cast(operand_as(data, root), root.value.type), read(cell)]
-        if (<Value>choices[1]).size == 1:
-            return store(root, path_of(cell), apply_list(operators["where"].primitive, choices, None, False))
-    elif cell.scalar or cell.readonly:
+    # Array API code patches a reduction's result through a mask, whatever its rank.
+    if (cell.scalar or cell.readonly) and not (cell.scalar and is_flag(key)):
         check_writable(cell, "item assignment")
     if set_element(cell, root, key, data):
+        return 0
+    if is_flag(key) and (cell.scalar or not is_plain(root_of(<Cell>key))) and store_if(cell, <Cell>key, data):
         return 0
     if key is Ellipsis and not (isinstance(data, Cell) and (<Cell>data).root is root):
         return store(root, path_of(cell), operand_as(data, root))
