@@ -28,6 +28,8 @@ program random reduce roots scan sort special squares""".split()
 # Each small operation passes through these.
 HOT_CALLS = """assign cell dispatch functions indexing launch layout memory path pointwise slabs slopes storage tape
 tensor value""".split()
+# A short loop that straddles two lines of the instruction cache can take a fifth longer.
+HOT = ["-O3", "-falign-loops=64"]
 
 # The other modules mostly call Python's API. For them these passes of GCC's do what -O2 would, in half the time.
 GCC_GLUE = ["-O1", "-finline-small-functions", "-foptimize-sibling-calls", "-freorder-blocks-algorithm=stc"]
@@ -66,10 +68,10 @@ class BuildExtensions(build_ext):
         is_gcc = "Free Software" in subprocess.check_output([*self.compiler.compiler_so, "--version"], text=True)
         for each in self.extensions:
             name = each.name.rpartition(".")[2]
-            level = ["-O3"] if name in HOT_LOOPS else GCC_GLUE if is_gcc and name not in HOT_CALLS else ["-O2"]
+            level = HOT if name in HOT_LOOPS else GCC_GLUE if is_gcc and name not in HOT_CALLS else ["-O2"]
             each.extra_compile_args = [*level, *FLAGS, *GCC_FLAGS * is_gcc, *OVERRIDES]
         # setuptools compares only the times of files.
-        flags, last = repr([GCC_GLUE, GCC_FLAGS, FLAGS, OVERRIDES]), Path(self.build_lib + ".flags")
+        flags, last = repr([HOT, GCC_GLUE, GCC_FLAGS, FLAGS, OVERRIDES]), Path(self.build_lib + ".flags")
         if not last.exists() or last.read_text() != flags:
             last.parent.mkdir(parents=True, exist_ok=True)
             last.write_text(flags)

@@ -246,9 +246,9 @@ static inline T NAME(upper_hazard)(T z) { return z + K(0.7978845608028654) * NAM
 
 // The left tail magnifies what the rounding of x / sqrt(2) has lost. That constant's first part is exact in any type.
 static inline T NAME(ndtr)(T x) {
-    const T scaled = -K(0.7071067811865476) * x, plain = K(0.5) * erfc(scaled);
-    if (!(x < -1 && x > -40)) return plain;
-    const T lost = fma(-K(0.7071067690849304), x, -scaled) - K(1.210161710447897e-08) * x;
+    const T scaled = -K(0.7071067811865476) * x;
+    if (!(x < -2 && x > -40)) return K(0.5) * erfc(scaled);
+    const T plain = K(0.5) * erfc(scaled), lost = fma(-K(0.7071067690849304), x, -scaled) - K(1.210161710447897e-08) * x;
     return plain - plain * (2 * scaled * lost);
 }
 

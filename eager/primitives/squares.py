@@ -13,7 +13,7 @@ from eager._core.sharded import layout_of
 from eager._core.value import Value, spec
 from eager._core.views import reshape
 from eager._kernels.reduce import total
-from eager._kernels.squares import Squares
+from eager._kernels.squares import Squares, is_moderate
 from eager.primitives.elementwise import equal, maximum, minimum, sqrt
 from eager.primitives.helpers import scale, select
 from eager.primitives.ranges import peak, unit_near
@@ -107,7 +107,9 @@ class Gradient(_OverLines):
 
 
 class Total(_OverLines):
-    """Its gradient is found from the operand alone, and so is right even where the result is out of range."""
+    """Its gradient can be found from the operand alone, and so is right even where the result is out of range."""
+
+    saves_result = True
 
     def __init__(self, name: str, *, root: bool) -> None:
         super().__init__(name, root=root)
@@ -133,6 +135,10 @@ class Total(_OverLines):
         return reshape(_inner(self._slopes_at(operands, params), tangents[0], params[0]), result.shape, None)
 
     def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: Any, params: Params) -> list[Any]:
+        x, (axes, _, centred, divisor) = operands[0], params
+        is_norm = self.root and not centred and divisor == 1 and len(operands) == 1
+        if is_norm and is_moderate(result, False) and is_moderate(cotangent, True):
+            return [scale(x, _kept(cotangent / result, x, axes))]  # one pass in place of three
         slopes = self._slopes_at(operands, params)
         return [scale.primitive(slopes, _kept(cotangent, slopes, params[0]), donate=not slopes.level), None]
 

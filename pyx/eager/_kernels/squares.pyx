@@ -10,11 +10,13 @@ from libc.stdint cimport uint64_t
 
 from eager._core.dispatch cimport Primitive, as_list, expect
 from eager._core.launch cimport launch
-from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_inexact
+from eager._core.layout cimport (
+    COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_inexact, itemsize,
+)
 from eager._core.loops cimport cloned_void, real
 from eager._core.memory cimport copy_into
 from eager._core.pool cimport MAX_CHUNKS, chunk_start, chunks_for, parallel_for
-from eager._core.value cimport Value, abstract, allocate_ordered, stride_order
+from eager._core.value cimport Value, abstract, allocate_ordered, in_host_memory, stride_order
 
 cdef enum:
     LANES = 32
@@ -355,6 +357,21 @@ cdef void drop_reduced(int* order, uint64_t axes, int ndim) noexcept:
         if not is_reduced(axes, order[i], ndim):
             order[count] = places[order[i]]
             count += 1
+
+
+def is_moderate(Value value not None, bint or_zero):
+    """Whether these real numbers are at hand, and so near 1 that no quotient of two leaves a float's range."""
+    cdef double number
+    cdef Py_ssize_t i
+    if not in_host_memory(value) or value.type not in (FLOAT32, FLOAT64):
+        return False
+    if value.size * itemsize(value.type) != value.storage.nbytes:
+        return False
+    for i in range(value.size):
+        number = (<float*>value.storage.data)[i] if value.type == FLOAT32 else (<double*>value.storage.data)[i]
+        if not (1e-12 < fabs(number) < 1e12 or (or_zero and number == 0)):
+            return False
+    return True
 
 
 cdef class Squares(Primitive):
