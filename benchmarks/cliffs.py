@@ -20,7 +20,7 @@ def _normal(*shape: int, dtype: Any = np.float32) -> Any:
 
 def _beside(work: str, ours: Callable[[], Any], name: str, theirs: Callable[[], Any]) -> None:
     assert_allclose(ours(), theirs(), rtol=1e-3, atol=1e-3)
-    report(work, race({"eager": ours, name: theirs}), name, at_most=2)
+    report(work, race({"eager": ours, name: theirs}), name)
     peaks = peak_bytes(ours) / MB, peak_bytes(theirs) / MB
     verdict("  its peak memory", "{:.1f} MB / {:.1f} MB".format(*peaks), "≤ 3 x", peaks[0] <= 3 * peaks[1])
 
@@ -107,7 +107,7 @@ def cube() -> None:
         theirs = torch.tensor(x.numpy())
         assert_allclose(x**3, (theirs**3).numpy())
         times = race({"eager": lambda: x**3, "PyTorch": torch_variants(torch, lambda: theirs**3)})
-        report("x**3 on a million float32", times, "PyTorch", at_most=2)
+        report("x**3 on a million float32", times, "PyTorch")
 
 
 def cliffs() -> None:

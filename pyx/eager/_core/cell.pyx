@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.object cimport PyTypeObject, destructor
+from cpython.object cimport PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
 cimport eager._core.dispatch as dispatch
@@ -29,32 +29,9 @@ from eager._core.value import operators
 cdef extern from "<unistd.h>" nogil:
     int usleep(unsigned int)
 
-cdef extern from *:
-    """
-    #define eager_instantiate(type, arguments) (type)->tp_new(type, arguments, NULL)
-    #define eager_has_weak_references(item) (*(PyObject**)((char*)(item) + Py_TYPE(item)->tp_weaklistoffset) != NULL)
-    """
-    object eager_instantiate(PyTypeObject*, tuple)
-    bint eager_has_weak_references(PyObject*)
-    object revived "PyObject_Init"(PyObject*, PyTypeObject*)
-    void track "PyObject_GC_Track"(PyObject*)
-    void untrack "PyObject_GC_UnTrack"(PyObject*)
-
-cdef enum:
-    FEW = 256   # elements that are not worth remembering
-    SPARES = 64
-
 cdef Py_ssize_t[1] no_elements = [0]
 cdef Value BLANK = abstract(no_elements, 1, FLOAT64)
 allocate(BLANK)
-
-cdef object tensor_class = Cell
-ctypedef void (*Free)(PyObject*) noexcept
-cdef Free free_tensor
-
-# Dead tensors of exactly that class, whose fields are as in a new one. The GIL guards them.
-cdef PyObject* spares[SPARES]
-cdef int spare_count = 0
 
 
 # A cycle through cells also runs through a dict or a list, where the collector breaks it.
@@ -66,59 +43,13 @@ cdef class Cell:
         self.tracked = True
 
 
-cdef class Link:
-    cdef Value counted(self, Value copy):
-        self.copied += stored_size(copy)
-        return copy
-
-    cdef Value select(self, Primitive primitive, list others, object params):
-        return selection(self.counted(<Value?>self.read()), primitive, others, params)
-
-    cdef int update(self, Primitive primitive, list others, object params) except -1:
-        self.write(Link.select(self, primitive, others, params))
-        return 0
-
-
-cdef Value selection(Value value, Primitive primitive, list others, object params):
-    return view(value, <Path?>params) if primitive is VIEW else apply_list(primitive, [value, *others], params, False)
-
-
-cdef Py_ssize_t stored_size(Value value) noexcept:
-    while value.level:
-        value = (<Wrapper>value).inner
-    return value.size
-
-
-cdef Value read_link(Cell root, Primitive primitive, list others, object params):
-    # Each read copies, and a tape would keep every copy. To remember one, the link must hold its owner's value, which
-    # the next write then has to copy. So it does that once its reads have cost as much.
-    cdef Link link = root.origin.link
-    cdef Cell owner = owner_of(root)
-    cdef Value source, kept
-    if link.copied > max(stored_size(owner.value), FEW):
-        source, kept = read(owner), link.kept
-        if source is link.source:
-            return selection(kept, primitive, others, params)
-        if link.source is None and not is_shared(source):
-            kept = link.read()
-            link.source, link.kept = source, kept
-            return selection(kept, primitive, others, params)
-        forget(link)
-    return link.select(primitive, others, params)
-
-
-cdef void forget(Link link) noexcept:
-    link.source = link.kept = None
-    link.copied = 0
+include "spares.pxi"
+include "links.pxi"
 
 
 @cython.final
 cdef class Origin:
     pass
-
-
-cdef inline bint is_linked(Cell root) noexcept:
-    return root.origin is not None and root.origin.link is not None
 
 
 @cython.final
@@ -143,53 +74,6 @@ cdef class Loan:
             tidy(entry)
             self.lender = None
         return 0
-
-
-cdef int set_tensor_type(object tensor_type) except -1:
-    global tensor_class, free_tensor
-    tensor_class, free_tensor = tensor_type, <Free>(<PyTypeObject*>tensor_type).tp_dealloc
-    (<PyTypeObject*>tensor_type).tp_dealloc = <destructor>retire
-    return 0
-
-
-cdef void retire(PyObject* dead) noexcept:
-    # Making and freeing its result is a quarter of a small operation.
-    global spare_count
-    if dead.ob_type != <PyTypeObject*>tensor_class or spare_count == SPARES or eager_has_weak_references(dead):
-        free_tensor(dead)
-        return
-    if (<Cell>dead).tracked:
-        untrack(dead)
-    (<Cell>dead).value = BLANK
-    if (<Cell>dead).root is not None:
-        (<Cell>dead).root = (<Cell>dead).path = None
-    if (<Cell>dead).origin is not None:
-        (<Cell>dead).origin = None
-    if spare_count == SPARES:   # what it held was freed first
-        free_tensor(dead)
-        return
-    spares[spare_count] = dead
-    spare_count += 1
-
-
-cdef inline Cell new_tensor():
-    # The collector is told only of tensors that could be part of a cycle.
-    global spare_count
-    cdef Cell cell
-    if spare_count == 0:
-        cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
-        untrack(<PyObject*>cell)
-    else:
-        spare_count -= 1
-        cell = <Cell>revived(spares[spare_count], <PyTypeObject*>tensor_class)
-        cell.birth, cell.writer = dispatch.newest_level, NULL
-    cell.tracked = cell.scalar = cell.readonly = cell.for_ndarray = False
-    return cell
-
-
-cdef inline void tell_collector(Cell cell) noexcept:
-    track(<PyObject*>cell)
-    cell.tracked = True
 
 
 cdef Cell new_root(Value value, bint scalar):
