@@ -201,7 +201,7 @@ def test_pickles_name_nothing_private():
 def test_importing_leaves_the_rest_for_later():
     code = "import sys, eager; print(*sys.modules); from eager import *; print(*sys.modules)"
     at_first, starred = map(str.split, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines())
-    assert set(at_first) & {*PUBLIC, "eager.graph.jit", "scipy", "pyopencl"} == {"eager", "eager.ops"}
+    assert set(at_first) & {*PUBLIC, "eager.graph.jit", "scipy", "pyopencl"} == {"eager"}
     assert not set(starred) & {"eager.distributed", "eager.compat", "mpi4py"}
 
 
