@@ -1,3 +1,5 @@
+from typing import Any
+
 from eager._core.dispatch import Primitive
 
 astype: Primitive
@@ -6,3 +8,4 @@ keep_weak: object
 class Pointwise(Primitive):
     arity: int
     expression: str
+    def loop_dtypes(self, operands: list[Any]) -> tuple[Any, ...]: ...

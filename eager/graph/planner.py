@@ -56,7 +56,7 @@ def make_plan(
         (None if line.on_numbers else line.name, line.device, line.end, bool(walk.overwritten_by(line)))
         for line in walk.lines
     ]
-    plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep)
+    plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep, False)
     plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, places, arenas)
     return plan
 

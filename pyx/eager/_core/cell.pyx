@@ -496,6 +496,13 @@ def rewrite(Cell root not None, Primitive primitive not None, list others not No
     write(root, primitive, operands, len(others) + 1, params, 0)
 
 
+def check_holds(Cell root not None, Value value not None):
+    """Raise what a write of this value into the root would, because of the transforms that follow it."""
+    root = in_effect(root)
+    cdef Entry entry = find_entry(root)
+    admit(root, value, entry is not None and entry.value is not None)
+
+
 def relocate(Cell root not None, Value value not None):
     """Give a root an equal value that is on another device, or sharded otherwise."""
     global moves

@@ -45,6 +45,7 @@ cdef class Primitive:
     cdef readonly bint reversible       # it has a reverse rule of its own, and need not be decomposed
     cdef readonly bint launches         # it runs a kernel, unlike a view
     cdef public bint checks_data        # its kernel may raise, depending on the elements
+    cdef public bint writes             # its result is its first operand with some elements changed
     cdef public bint distributes        # its result may be sharded though its operands are not
     cdef bint keeps_result
     cdef public Refinement refinement
@@ -88,8 +89,9 @@ cdef class Wrapper(Value):
 
 cdef class Recorder:
     # Takes the place of the kernels in one thread.
-    cdef readonly bint tracing          # it records for `jit`, so there is no data to read
+    cdef readonly bint tracing          # it records a Block, so there is no data to read
     cdef readonly Py_ssize_t level      # unless 0, cells born before this level are replaced by stand-ins
+    cdef readonly bint captures         # and the values of older transforms and recordings become its inputs
     cdef dict stand_ins
 
     cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)

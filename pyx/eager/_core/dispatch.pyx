@@ -285,11 +285,13 @@ cdef class Trace:
         """Whether ``value`` is one of this trace's wrappers."""
         return type(value) is Wrapper and (<Wrapper>value).trace is self
 
-    def wrap(self, Value inner not None, Value extra=None, *, int hidden_axes=0):
-        """A wrapper that looks like ``inner`` without its first ``hidden_axes`` axes."""
-        if inner.level >= self.level or not 0 <= hidden_axes <= inner.ndim:
+    def wrap(self, Value inner not None, Value extra=None, *, int hidden_axes=0, bint weak=False):
+        """A wrapper that looks like ``inner`` without its first ``hidden_axes`` axes, or like a Python number."""
+        if inner.level >= self.level or not 0 <= hidden_axes <= inner.ndim or (weak and hidden_axes < inner.ndim):
             raise ValueError("a transform cannot wrap this value")
-        return wrap(self, inner, extra, hidden_axes)
+        cdef Wrapper wrapper = wrap(self, inner, extra, hidden_axes)
+        wrapper.weak |= weak
+        return wrapper
 
     def outlived(self, Wrapper value not None):
         """What a wrapper stands for once this trace has finished."""
@@ -438,6 +440,12 @@ cdef object apply_observed(Primitive primitive, PyObject** operands, int count, 
     return result
 
 
+cpdef bint is_captured(Trace trace) except -1:
+    """Whether this thread records the body of a branch or a loop, which takes the trace's wrappers as inputs."""
+    cdef Recorder active = recorder()
+    return trace is not None and active is not None and active.captures and trace.level < active.level
+
+
 cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int top = 0, i
     for i in range(1, count):
@@ -448,6 +456,8 @@ cdef object apply_wrapped(Primitive primitive, PyObject** operands, int count, o
     cdef Trace trace = (<Wrapper>operands[top]).trace
     if not trace.alive:
         return apply_list(primitive, [current(<Value>operands[i]) for i in range(count)], params, False)
+    if observers and is_captured(trace):
+        return apply_observed(primitive, operands, count, params, donate)
     result = trace.process(primitive, operands, count, params, donate)
     if primitive.refinement is None or donate or not trace.differentiates or (<Value>result).level != trace.level:
         return result

@@ -8,22 +8,26 @@ from libc.string cimport memcpy
 
 cimport eager._core.pool as pool
 cimport eager._core.sharded as sharded
+from eager._core.cell cimport Cell
 from eager._core.device cimport check_holds
 from eager._core.dispatch cimport (
-    Deferred, Primitive, Recorder, Trace, force, inspector, items, recorder, run_observed, swap_recorder, thread_state,
+    Deferred, Primitive, Recorder, Trace, current, force, inspector, items, recorder, run_observed, swap_recorder,
+    thread_state,
 )
+from eager._core.layout cimport INT64
 from eager._core.memory cimport retain
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.replay cimport Plan
-from eager._core.sharded cimport SHARDED
+from eager._core.sharded cimport SHARDED, layout_of
 from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.storage cimport forget_snapshot
-from eager._core.value cimport Value, describe_as, is_shared, references
+from eager._core.value cimport WEAK, Value, describe_as, is_shared, references
 
 import gc
 
 from eager._core.replay import SPOILED
 from eager._core.storage import reclaimers
+from eager._core.value import spec
 
 
 cdef extern from "<unistd.h>" nogil:
@@ -48,22 +52,37 @@ cdef class Entry:
     cdef bint fallible
 
 
-cdef Value spec_of(Value value):
-    cdef Value spec = Value.__new__(Value)
-    describe_as(spec, value, 0)
-    return spec
+cpdef Deferred type_of(Value value):
+    """All that a Block knows of a value: its shape, dtype, device, weakness and sharding."""
+    if value is None:
+        raise TypeError("only a value has a type")
+    cdef Deferred found = Deferred.__new__(Deferred)
+    describe_as(found, value, 0)
+    found.number = -1
+    if sharded.engine is not None and (layout := layout_of(value)) is not None:
+        found.layout = layout.seen_with(value.ndim) if value.level > SHARDED else layout
+    return found
+
+
+def new_type(shape, dtype, int device=0, bint weak=False, layout=None):
+    cdef Deferred found = type_of(spec(shape, dtype, device))
+    found.weak, found.layout = WEAK if weak and not found.ndim and not device else 0, layout
+    return found
 
 
 cdef class Recording(Recorder):
     """Records one thread's operations.
 
     A subclass defines ``plan_for(key, describe)``, or ``refuse()`` if it is tracing. If it is ``isolated``, it
-    defines ``stand_in(root)``: the value that the function sees in a cell older than the recording.
+    defines ``stand_in(root)``: the value that the function sees in a cell older than the recording. One that
+    ``captures`` makes an input of each value that it meets from an older transform or recording.
     """
 
     cdef readonly bint shards   # it has recorded a sharded value
     cdef bint failed            # its last flush raised
     cdef public list captors    # the outer recordings of `jit` whose values it met in something that is no tensor
+    cdef readonly dict captured     # by the id of each such value: it, and what takes its place
+    cdef public object guard_integers   # unless None, it sees each operation on a recorded Python int
     cdef list entries
     cdef set counted            # the addresses of the storages that the entries keep,
     cdef Py_ssize_t kept_bytes  # their sum
@@ -75,13 +94,28 @@ cdef class Recording(Recorder):
         self.entries = []
         self.stand_ins = {}
 
-    def __init__(self, *, bint tracing, bint isolated):
-        self.tracing = tracing
+    def __init__(self, *, bint tracing, bint isolated, bint captures=False):
+        self.tracing, self.captures = tracing, captures
+        self.captured = {} if captures else None
         self.level = Trace(differentiates=False).level if isolated else 0
 
     def bindings(self):
         """``(older root, its stand-in)`` for each that the function has reached, in that order."""
         return list(self.stand_ins.values())
+
+    def rebind(self, root, stand_in):
+        """Show the function this cell in place of an older root."""
+        self.stand_ins[id(<Cell?>root)] = (root, <Cell?>stand_in)
+
+    def definition(self, Value value not None):
+        """``(primitive, params, operands)`` of a value that it has recorded, or None for any other."""
+        cdef Entry entry
+        if self.tracing and self.owns(value) and 0 <= (<Deferred>value).number < len(self.entries):
+            entry = self.entries[(<Deferred>value).number]
+            return entry.primitive, entry.params, entry.operands[:]
+
+    cpdef bint owns(self, Value value) except -1:
+        return type(value) is Deferred and (<Deferred>value).recorder is self
 
     cpdef Deferred placeholder(self, Value model, layout=None):
         """An input with the shape and dtype of ``model``, sharded as ``layout`` says, and with no data."""
@@ -100,12 +134,15 @@ cdef class Recording(Recorder):
         if model.device:
             check_holds(model.device, model.type)
         entry.result = self.placeholder(model, layout)
+        if self.tracing:
+            entry.result.number = len(self.entries)
         self.entries.append(entry)
         return entry.result
 
     cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         cdef list kept = []
         cdef Value operand
+        cdef bint has_integer = False
         cdef int i
         if primitive.distributes and not self.tracing:
             return primitive.run(operands, count, params, False)    # what it does to each piece is recorded
@@ -124,13 +161,13 @@ cdef class Recording(Recorder):
         if not self.tracing and self.is_full():
             self.flush()
         for i in range(count):
-            operand = <Value>operands[i]
-            self.adopt(operand)
-            if is_shared(operand):
-                operand = retain(operand)
+            operand = self.adopted(<Value>operands[i])
+            has_integer |= operand.weak and operand.type == INT64 and operand.data == NULL
             if operand.data != NULL and operand.storage.nbytes > SMALL_INPUT:
                 self.count_input(operand)
             kept.append(operand)
+        if has_integer and self.guard_integers is not None:
+            self.guard_integers(primitive, kept, params, inferred)
         layout = None
         if self.tracing and sharded.engine is not None:
             layout = sharded.engine.layout_after(primitive, kept, params)
@@ -162,9 +199,29 @@ cdef class Recording(Recorder):
                 raise TypeError("only jit records sharded values")
         return self.record(primitive, items(operands), len(operands), params, False)
 
-    cdef int adopt(self, Value value) except -1:
-        # Leaves it dense, sharded, this recording's own, or one of a captor's.
+    def note_program(self, Primitive program not None, list operands not None, list types not None, bint fallible):
+        """Record a node that holds Blocks. Its results have these types."""
+        cdef Value each
+        cdef list kept = [self.adopted(<Value?>each) for each in operands], results = []
+        if not self.tracing or any([each.level > SHARDED for each in kept]):
+            raise TypeError("only a Block holds programs, and it holds no transform's values")
+        whole = self.append(program, None, kept, types[0] if types else spec((), bool), fallible, None)
+        for i, each in enumerate(types):
+            results.append(self.append(None, i, [whole], each, False, layout_of(each)))
+            self.shards |= layout_of(each) is not None
+        return results
+
+    cdef Value adopted(self, Value value):
+        # It is dense, sharded, this recording's own, or one of a captor's.
+        if self.captures:
+            value = current(value)
         cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
+        if self.captures and (value.level or (owner is not None and owner is not self and owner.tracing)):
+            if id(value) not in self.captured:
+                if owner is not None and not owner.running:
+                    force(value)
+                self.captured[id(value)] = (value, self.placeholder(value, type_of(value).layout))
+            return self.captured[id(value)][1]
         if value.level == SHARDED:
             self.shards = True
         elif value.data == NULL and owner is not self:
@@ -172,7 +229,7 @@ cdef class Recording(Recorder):
                 self.captors = [*(self.captors or ()), owner]
             else:
                 force(value)
-        return 0
+        return retain(value) if is_shared(value) else value
 
     cdef tuple structure(self, list entries, list inputs, list uses):
         # (primitive, params, operand numbers) for each entry, where input k is numbered ~k. It extends
@@ -199,16 +256,34 @@ cdef class Recording(Recorder):
     def graph(self, list inputs not None, list results not None):
         """``(nodes, the results' numbers)`` of a trace so far. Its constants are added to ``inputs``."""
         cdef Value value
+        results = [self.adopted(<Value?>value) for value in results]
         entries = self.entries[:]
         structure = self.structure(entries, inputs, [])
         known = {<size_t><void*>value: k for k, value in enumerate(inputs)}
-        for value in results:
-            self.adopt(value)
         return described(structure, entries), [number_of(value, known, inputs) for value in results]
+
+    def own(self, Value value not None):
+        """What stands for ``value`` in the recording."""
+        return self.adopted(value)
+
+    def held(self, list inputs not None):
+        """The recorded values, and those of ``inputs``, that something holds beside the recording and that list."""
+        cdef list uses = [], everything = inputs[:], found = []
+        cdef Py_ssize_t count = len(self.entries), i
+        self.structure(self.entries, everything, uses)
+        for i in range(len(inputs)):
+            if references(items(inputs)[i]) > 2 + <Py_ssize_t>uses[count + i]:
+                found.append(inputs[i])
+        for i in range(count):
+            if references(<PyObject*>(<Entry>items(self.entries)[i]).result) > 1 + <Py_ssize_t>uses[i]:
+                found.append((<Entry>self.entries[i]).result)
+        return found
 
     def discard(self):
         """Forget a trace."""
         self.entries, self.stand_ins = [], {}
+        if self.captures:
+            self.captured = {}
 
     cpdef int flush(self) except -1:
         """Run everything that is recorded and still wanted."""
@@ -360,7 +435,7 @@ cdef list described(tuple structure, list entries):
     cdef list nodes = []
     for node, entry in zip(structure, entries):
         PyErr_CheckSignals()
-        nodes.append((*node, spec_of(entry.result), entry.fallible))
+        nodes.append((*node, type_of(entry.result), entry.fallible))
     return nodes
 
 

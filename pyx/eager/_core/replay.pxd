@@ -5,14 +5,17 @@ from libc.string cimport memcmp
 from eager._core.launch cimport Task
 from eager._core.value cimport Value
 
-cdef struct Call:
-    Task task
-    void* config
-    int count
-
 cdef struct Place:
     Py_ssize_t buffer       # 0 for an absolute address, then the inputs, the results and the arenas
     Py_ssize_t offset
+
+cdef struct Call:
+    Task task
+    void* config
+    Place* places
+    int count
+    int target              # the call that comes next if the task returns 1, or -1
+    Py_ssize_t work         # of one trip, if that is an earlier call
 
 
 @cython.final
@@ -27,6 +30,7 @@ cdef class Plan:
     cdef Py_ssize_t length
     cdef list arenas        # (device, bytes)
     cdef bint heavy
+    cdef bint logs          # it uses the journal or the stacks
     cdef public object describe     # gives the text for `explain`
 
     cdef bint suits(self, PyObject** inputs) noexcept

@@ -1,7 +1,8 @@
 """Plans: the launches of a rehearsed run, replayed on other buffers in one ``nogil`` loop.
 
 Any kernel can be replayed, since each goes through ``launch`` with its addresses apart from its configuration.
-Until it first overwrites an input, a plan can stop and leave no trace, so that is when it looks for signals.
+Until it first overwrites an input without saving it in the journal, a plan can stop and leave no trace, so that is when
+it looks for signals.
 """
 
 cimport cython
@@ -13,10 +14,12 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cimport eager._core.dispatch as dispatch
 from eager._core.device cimport device_storage, wait_for
-from eager._core.dispatch cimport is_profiled, items, put, report
+from eager._core.dispatch cimport force, is_profiled, items, put, report
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
-from eager._core.memory cimport overlaps
-from eager._core.storage cimport Storage, new_storage, rehearsal, set_rehearsal
+from eager._core.logs cimport cut_back, journal, roll_back, stacks
+from eager._core.memory cimport overlaps, retain
+from eager._core.ownership cimport has_private_memory, is_only_owner
+from eager._core.storage cimport Storage, forget_snapshot, new_storage, rehearsal, set_rehearsal
 from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_shape
 
 from time import perf_counter
@@ -31,6 +34,7 @@ cdef enum:
 
 cdef enum:
     FEW_BUFFERS = 64
+    MOST_LAYOUTS = 8
     LAUNCH_WORK = 64
     POLL_WORK = 1 << 20
 
@@ -81,6 +85,9 @@ cdef class Rehearsal:
     cdef readonly list launches     # (task, configuration, [(buffer, offset)], work)
     cdef readonly dict devices      # of the buffers that are not on the CPU
     cdef readonly list keep
+    cdef readonly dict jumps        # the label of each launch that may jump
+    cdef public set journaled       # the inputs that a write must save now,
+    cdef public Value counters      # and for each input, how much has been saved
     cdef object outer
 
     def __cinit__(self):
@@ -88,6 +95,8 @@ cdef class Rehearsal:
         self.launches = []
         self.devices = {}
         self.keep = []
+        self.jumps = {}
+        self.journaled = set()
 
     def __enter__(self):
         self.outer = rehearsal()
@@ -158,38 +167,45 @@ def clashes(Value source not None, Value target not None, bint read_first):
     return overlaps(source, target)
 
 
-cdef int run_calls(Call* calls, Py_ssize_t count, Place** cursor, char** bases) except -1 nogil:
-    # It leaves the cursor after the operands of the last call that it started.
+cdef int run_calls(Call* calls, Py_ssize_t* next_call, Py_ssize_t end, char** bases) except -1 nogil:
+    # After an error, `next_call` is the one that follows the call that failed.
     cdef char* data[MAX_OPERANDS]
-    cdef Place* place = cursor[0]
-    cdef Py_ssize_t call
+    cdef Call* call
+    cdef Py_ssize_t position = next_call[0], work = 0
     cdef int i
-    for call in range(count):
-        for i in range(calls[call].count):
-            data[i] = <char*>(<size_t>bases[place.buffer] + place.offset)
-            place += 1
-        cursor[0] = place
-        calls[call].task(calls[call].config, data)
+    while position < end:
+        call = calls + position
+        for i in range(call.count):
+            data[i] = <char*>(<size_t>bases[call.places[i].buffer] + call.places[i].offset)
+        next_call[0] = position = position + 1
+        if call.task(call.config, data) and call.target >= 0:
+            next_call[0] = position = call.target
+            work += call.work
+            if work >= POLL_WORK:
+                work = 0
+                poll(NULL, NULL)
     return 0
 
 
 cdef tuple with_polls(list launches, list kernels):
-    # Both lists again, with a poll before a kernel wherever enough work has passed and no input is overwritten yet.
-    cdef list polled = [], renumbered = []
+    # Both lists again, with a poll wherever enough work has passed and no input is overwritten yet, and the new
+    # position of each launch.
+    cdef list polled = [], renumbered = [], moved = []
     cdef Py_ssize_t start = 0, end, work = 0
     cdef bint overwritten = False
-    for name, device, end, overwrites in kernels:
+    for name, device, end, overwrites in [*kernels, (None, 0, len(launches), True)]:
         PyErr_CheckSignals()
-        if work >= POLL_WORK and not overwritten:
-            polled.append((<size_t>poll, b"", [], 0))
-            work = 0
-        overwritten |= overwrites
-        for each in launches[start:end]:
-            polled.append(each)
-            work += min(each[3] + LAUNCH_WORK, POLL_WORK)
+        for i in range(start, end):
+            if work >= POLL_WORK and not overwritten:
+                polled.append((<size_t>poll, b"", [], 0))
+                work = 0
+            overwritten |= overwrites
+            moved.append(len(polled))
+            polled.append(launches[i])
+            work += min(launches[i][3] + LAUNCH_WORK, POLL_WORK)
         renumbered.append((name, device, len(polled), overwrites))
         start = end
-    return polled + launches[start:], renumbered
+    return polled, renumbered[:-1], moved
 
 
 @cython.final
@@ -197,19 +213,21 @@ cdef class Plan:
     """A finished rehearsal. ``offsets`` has an arena and a place in it for each buffer that is no input or result.
 
     Each of ``kernels`` is ``(name, device, the number of launches up to its end, whether it overwrites an input)``.
+    A ``scoped`` plan opens a scope for stacks.
     """
 
     def __cinit__(
         self, Rehearsal rehearsed not None, list inputs not None, list results not None, dict offsets not None,
-        list arenas not None, list kernels not None, keep,
+        list arenas not None, list kernels not None, keep, bint scoped,
     ):
         cdef Py_ssize_t used = 0, work = 0, i
         cdef Value value
-        launches, self.kernels = with_polls(rehearsed.launches, kernels)
+        launches, self.kernels, moved = with_polls(rehearsed.launches, kernels)
         self.inputs, self.arenas = inputs, arenas
         self.keep = [keep, rehearsed.keep, launches]
         self.models = results
         self.length = len(launches)
+        self.logs = rehearsed.counters is not None or bool(rehearsed.jumps) or scoped
         self.homes = <Py_ssize_t*>PyMem_Malloc(len(results) * sizeof(Py_ssize_t) + 1)
         self.calls = <Call*>PyMem_Malloc(self.length * sizeof(Call) + 1)
         self.places = <Place*>PyMem_Malloc(sum([len(each[2]) for each in launches]) * sizeof(Place) + 1)
@@ -221,7 +239,7 @@ cdef class Plan:
             self.homes[i] = numbers.setdefault(buffer_of(value), FIRST_INPUT + len(inputs) + i)
         for i, (task, config, places, cost) in enumerate(launches):
             PyErr_CheckSignals()
-            self.calls[i] = Call(<Task><size_t>task, <char*>config, len(places))
+            self.calls[i] = Call(<Task><size_t>task, <char*>config, self.places + used, len(places), -1, 0)
             work += min(cost + LAUNCH_WORK, WORTH_RELEASING)
             for buffer, offset in places:
                 if 0 < buffer <= len(inputs):   # a replay counts from the input's first element
@@ -233,6 +251,12 @@ cdef class Plan:
                     self.places[used] = Place(FIRST_INPUT + len(inputs) + len(results) + arena, start + offset)
                 used += 1
         self.heavy = work >= WORTH_RELEASING
+        for position, label in rehearsed.jumps.items():
+            i = moved[position]
+            self.calls[i].target = moved[label.position] if label.position <= position else moved[label.position - 1] + 1
+            trip = launches[self.calls[i].target:i + 1]
+            self.calls[i].work = sum([min(each[3] + LAUNCH_WORK, POLL_WORK) for each in trip])
+            self.heavy |= self.calls[i].work > 0
 
     def __dealloc__(self):
         PyMem_Free(self.calls)
@@ -254,7 +278,7 @@ cdef class Plan:
         cdef Py_ssize_t count = len(self.inputs), buffer, shift, i
         cdef list results = PyList_New(len(self.models)), arenas = None
         cdef Py_ssize_t first_arena = FIRST_INPUT + count + len(results)
-        cdef Place* cursor = self.places
+        cdef Py_ssize_t next_call = 0, saved = 0, pushed = 0
         cdef Value model, source
         if first_arena + len(self.arenas) > FEW_BUFFERS:
             spill = bytearray((first_arena + len(self.arenas)) * sizeof(char*))
@@ -280,42 +304,87 @@ cdef class Plan:
             else:
                 source = placed_like(model, model.storage, model.offset)
             put(results, i, source)
+        if self.logs:
+            saved, pushed = journal().used, stacks().used
         try:
             if dispatch.observers and is_profiled():
-                run_profiled(self, &cursor, bases)
+                run_profiled(self, &next_call, bases)
             elif self.heavy:
                 with nogil:
-                    run_calls(self.calls, self.length, &cursor, bases)
+                    run_calls(self.calls, &next_call, self.length, bases)
             else:
-                run_calls(self.calls, self.length, &cursor, bases)
+                run_calls(self.calls, &next_call, self.length, bases)
         except BaseException as error:
-            if has_overwritten(self, cursor):
+            if self.logs:
+                roll_back(saved)
+                cut_back(journal(), saved)
+                cut_back(stacks(), pushed)
+            if has_overwritten(self, next_call):
                 error.add_note(SPOILED)
             raise
+        if self.logs:
+            cut_back(journal(), saved)
         return results
 
 
-cdef bint has_overwritten(Plan plan, Place* cursor) except -1:
-    cdef Place* place = plan.places
-    cdef Py_ssize_t done = 0, end
+cdef bint has_overwritten(Plan plan, Py_ssize_t next_call) except -1:
+    cdef Py_ssize_t start = 0
     for _name, _device, end, overwrites in plan.kernels:
         if overwrites:
-            return cursor > place
-        while done < end:
-            place += plan.calls[done].count
-            done += 1
+            return next_call > start
+        start = end
     return False
 
 
-cdef int run_profiled(Plan plan, Place** cursor, char** bases) except -1:
-    cdef Py_ssize_t done = 0, end
-    for name, device, end, _overwrites in plan.kernels:
+cdef int run_profiled(Plan plan, Py_ssize_t* next_call, char** bases) except -1:
+    cdef Py_ssize_t end
+    for name, device, end, _overwrites in [*plan.kernels, (None, 0, plan.length, False)]:
         wait_for(device)
         start = perf_counter()
         with nogil:
-            run_calls(plan.calls + done, end - done, cursor, bases)
+            run_calls(plan.calls, next_call, end, bases)
         wait_for(device)
         if name:
             report(name, device, perf_counter() - start)
-        done = end
     return 0
+
+
+@cython.final
+cdef class Plans:
+    """A Block's plans, by the layouts of its inputs and by which of those it may overwrite.
+
+    ``make(inputs, donated)`` gives a new one. Only the ``writable`` inputs are worth donating.
+    """
+
+    cdef object make
+    cdef list writable, known
+
+    def __cinit__(self, make, list writable not None):
+        self.make, self.writable, self.known = make, writable, []
+
+    def __call__(self, list inputs not None):
+        """The results. It empties ``inputs``, and overwrites those that no one else holds."""
+        cdef list donated = [], results
+        cdef Plan plan = None
+        cdef Py_ssize_t i
+        for i in range(len(inputs)):
+            if (<Value?>inputs[i]).data == NULL:
+                force(inputs[i])
+        for i in self.writable:
+            if 0 <= i < len(inputs) and is_only_owner(items(inputs)[i], 1) and has_private_memory(inputs[i], 1):
+                forget_snapshot((<Value>inputs[i]).storage)
+                donated.append(i)
+        for pair in self.known:
+            if pair[0] == donated and len((<Plan>pair[1]).inputs) == len(inputs) and (<Plan>pair[1]).suits(items(inputs)):
+                plan = pair[1]
+                break
+        else:
+            plan = self.make(inputs, donated)
+            if plan is None or len(plan.inputs) != len(inputs) or not plan.suits(items(inputs)):
+                raise RuntimeError("this plan was made for other inputs")
+            self.known = [(donated, plan), *self.known[:MOST_LAYOUTS - 1]]
+        results = plan.run(items(inputs))
+        inputs.clear()
+        for i in range(len(results)):
+            results[i] = retain(results[i])
+        return results

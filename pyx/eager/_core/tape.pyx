@@ -98,6 +98,7 @@ cdef class Tape(Trace):
     cdef Py_ssize_t length
     cdef PyObject* latest
     cdef public object diversion    # unless None, the tape's own thread calls it in place of recording an operation
+    cdef public bint pulled_once    # its one backward pass follows at once, as in `grad`
     cdef object __weakref__
     cdef dict lines                 # where each node was made, while a thread has an inspector
 
@@ -227,8 +228,13 @@ cdef class Tape(Trace):
             return False
         return (<Node?>(<Wrapper>value).extra).number > node.number
 
-    def backward(self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume):
-        """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used."""
+    def backward(
+        self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume, bint zeros=True
+    ):
+        """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used.
+
+        Without ``zeros``, a leaf that nothing reaches gets None.
+        """
         cdef Sweep sweep = Sweep.__new__(Sweep)
         cdef Node leaf
         cdef Value cotangent
@@ -249,7 +255,10 @@ cdef class Tape(Trace):
             if leaf is None or leaf.number >= sweep.length:
                 raise ValueError("this leaf is not on the tape")
             found = sweep.slots[leaf.number].cotangent
-            gradients.append(conformed(zeros_like(leaf) if found == NULL else <Value>found, leaf.layout))
+            if found == NULL and not zeros:
+                gradients.append(None)
+            else:
+                gradients.append(conformed(zeros_like(leaf) if found == NULL else <Value>found, leaf.layout))
         if consume:
             self.release()
         return gradients
@@ -361,6 +370,23 @@ cdef class Sweep(Pull):
         if inner or outer:
             cotangent = sum_over(cotangent, inner | outer, inner != 0)
         return broadcast(cotangent, dims, ndim)
+
+
+cdef class Accumulating(Primitive):
+    """A reverse rule that adds to its operands' cotangents itself, so that it can do so in place.
+
+    A subclass defines ``accumulate(cotangents, totals)``. It gets its results' cotangents by index, and a list of each
+    operand's sum so far or None. It may empty both, and returns the new sums by operand.
+    """
+
+    cdef int pull(self, Pull step, object cotangent) except -1:
+        cdef int i
+        totals = [step.take(i) if step.wants(i) and step.has(i) else None for i in range(step.count)]
+        for i, total in self.accumulate(cotangent, totals).items():
+            if not (0 <= i < step.count and step.wants(i)):
+                raise ValueError(f"{self.name}: operand {i} gets no cotangent")
+            step.give(i, <Value?>total)
+        return 0
 
 
 cdef object SPENT = object()

@@ -263,7 +263,7 @@ cdef InPlace new_in_place(Pointwise operation):
     cdef bint adds = operation.name == "add"
     cdef InPlace primitive = InPlace("assign_" + operation.name, linear=2 if adds else 0)
     primitive.operation = operation
-    primitive.reversible = adds
+    primitive.reversible, primitive.writes = adds, True
     return primitive
 
 
@@ -355,6 +355,7 @@ VIEW = View("view", linear=1)
 VIEW.launches = False
 UPDATE = Update("assign", linear=2)
 FULL = Full("full", linear=1)
+UPDATE.writes = True
 VIEW.reversible = UPDATE.reversible = FULL.reversible = True
 full = FULL
 update = UPDATE

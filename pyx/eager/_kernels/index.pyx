@@ -14,12 +14,14 @@ from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, reco
 from eager._core.host cimport peek
 from eager._core.launch cimport launch
 from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, magnitude, merge_dims
+from eager._core.logs cimport Reach, save_for_undo
 from eager._core.loops cimport InnerLoop, cloned_void, ufunc_loop
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
 from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport Path, whole
 from eager._core.pool cimport chunks_for, out_of_memory
 from eager._core.shortcuts cimport is_plain_value
+from eager._core.storage cimport rehearsal
 from eager._core.value cimport (
     Value, abstract, allocate, allocate_ordered, device_of, in_host_memory, is_contiguous, is_shared, step_along,
     stride_order,
@@ -153,6 +155,7 @@ cdef class Selection:
     cdef int move(self, int mode, Value offsets, Value located, Value other) except -1:
         cdef PyObject* places[3]
         cdef int order[MAX_DIMS]
+        cdef Reach reach[MAX_DIMS + 1]
         cdef Move move
         cdef Axis axis
         cdef Axis* last
@@ -198,6 +201,10 @@ cdef class Selection:
                 add_loops[located.type] = ufunc_loop(np.add, (located.dtype,) * 3)
             move.add = (<InnerLoop>add_loops[located.type]).function
             move.add_data = (<InnerLoop>add_loops[located.type]).data
+        if mode != READ and rehearsal() is not None:
+            for i in range(move.ndim):
+                reach[i] = Reach(move.axes[i].length, move.axes[i].offsets, move.axes[i].base)
+            save_for_undo(located, offsets, reach, move.ndim)
         places[0], places[1], places[2] = <PyObject*>offsets, <PyObject*>located, <PyObject*>other
         return launch(move_all, &move, <char*>(move.axes + move.ndim) - <char*>&move, places, 3, self.shape.size)
 
@@ -442,4 +449,6 @@ SCATTER_ADD = Scatter("scatter_add", linear=2)
 (<Scatter>SCATTER_ADD).mode = ADD
 GATHER.checks_data = SCATTER.checks_data = SCATTER_ADD.checks_data = True
 GATHER.reversible = SCATTER.reversible = SCATTER_ADD.reversible = True
+SCATTER.writes = SCATTER_ADD.writes = True
+gather, scatter, scatter_add = GATHER, SCATTER, SCATTER_ADD
 cdef Primitive LAST_WRITE = LastWrite("last_write", differentiable=False)

@@ -202,6 +202,12 @@ cdef class Pointwise(Primitive):
         sweep(signature.program, places, result, count)
         return result
 
+    def loop_dtypes(self, list operands not None):
+        """The dtypes to which it converts these operands."""
+        self.result_spec(operands)
+        values = [<Value?>each for each in operands]
+        return signature_of(self, items(values)).loop.dtypes[:self.arity]
+
     cdef bint can_fail(self, PyObject** operands) except -1:
         return signature_of(self, operands).program.code.raises
 

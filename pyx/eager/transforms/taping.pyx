@@ -138,7 +138,7 @@ cdef object differentiate(str name, f, argnums, weights, bint has_aux, bint with
     cdef tuple chosen = tuple([args[position] for position in positions]), given
     cdef Nest nest = nest_of(chosen)
     cdef Py_ssize_t count = len(nest.leaves), i
-    call.function = f
+    call.function, call.trace.pulled_once = f, True
     call.state.depth += 1   # `with call`, less its two calls through Python
     try:
         given = call.copy_of(nest, chosen, [call.watch(leaf) for leaf in nest.leaves])

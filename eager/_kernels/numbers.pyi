@@ -1,0 +1,4 @@
+from eager._core.dispatch import Primitive
+
+as_number: Primitive
+within: Primitive

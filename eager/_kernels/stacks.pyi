@@ -1,0 +1,11 @@
+from typing import Any
+
+from eager._core.dispatch import Primitive
+from eager._core.value import Value
+
+push: Primitive
+pop: Any
+EMPTY: Value
+
+def open_scope() -> Value: ...
+def close_scope(mark: Value) -> None: ...
