@@ -87,6 +87,7 @@ if TYPE_CHECKING:
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
     from eager.transforms.checkpointing import *
+    from eager.transforms.control.forms import *
     from eager.transforms.custom import *
     from eager.transforms.debugging import *
     from eager.transforms.jacobians import *
@@ -98,6 +99,7 @@ else:
         "graph.fuse": ["fuse"],
         "graph.jit": ["jit"],
         "transforms.checkpointing": ["checkpoint"],
+        "transforms.control.forms": ["cond", "fori_loop", "scan", "switch", "while_loop"],
         "transforms.custom": ["custom_jvp", "custom_vjp"],
         "transforms.debugging": ["debug_nans"],
         "transforms.jacobians": ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"],
@@ -105,7 +107,7 @@ else:
     }
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
     _UNSTARRED = ("compat", "distributed", "numpy")  # `from eager import *` must not start MPI, or hide NumPy
-    _PRIVATE = ("TYPE_CHECKING", "api", "primitives", "transforms")
+    _PRIVATE = ("TYPE_CHECKING", "api", "ir", "primitives", "transforms")
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
     __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @

@@ -150,7 +150,7 @@ class Generator:
         copy_all("load_state_dict", {"state": self._state}, state)
 
     def _key(self, where: int) -> Value:
-        return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW)), where)
+        return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW), self._state), where)
 
     def _draw(
         self, formula: Callable[..., Value], count: int, shape: tuple[int, ...], dtype: np.dtype[Any], where: int

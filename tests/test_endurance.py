@@ -11,7 +11,7 @@ import pytest
 import eager
 from eager import ops
 from eager._core.convert import hold, operand
-from eager.graph import planner
+from eager.ir.planning import planner
 from eager.primitives.hosted import Hosted
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -20,23 +20,24 @@ LAYERS = {
     "_core": 0,
     "_kernels": 0,
     "primitives": 1,
-    "transforms": 2,
-    "graph": 2,
-    "opencl": 2,
-    "api": 3,
-    "ops": 3,
-    "random": 3,
-    "distributed": 3,
-    "linalg": 3,
-    "fft": 3,
-    "special": 3,
-    "stats": 3,
-    "numpy": 3,
-    "compat": 5,
-    "testing": 4,
-    "nn": 4,
-    "optim": 4,
-    "checkpoints": 4,
+    "ir": 2,
+    "transforms": 3,
+    "opencl": 3,
+    "graph": 4,
+    "api": 5,
+    "ops": 5,
+    "random": 5,
+    "distributed": 5,
+    "linalg": 5,
+    "fft": 5,
+    "special": 5,
+    "stats": 5,
+    "numpy": 5,
+    "testing": 6,
+    "nn": 6,
+    "optim": 6,
+    "checkpoints": 6,
+    "compat": 7,
 }
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
 
@@ -52,7 +53,7 @@ def test_imports_point_only_to_lower_layers():
         if package in ("__init__", "__main__"):
             continue
         for imported in re.findall(r"^\s*(?:from|c?import) eager(?:\.| import )(\w*)", path.read_text(), re.MULTILINE):
-            sideways = LAYERS[imported] == LAYERS[package] == 2 and imported != package
+            sideways = "opencl" in (imported, package) and {imported, package} & {"transforms", "graph"}
             assert LAYERS[imported] <= LAYERS[package] and not sideways, f"{path} imports eager.{imported}"
             checked += 1
     assert checked > 100

@@ -74,4 +74,4 @@ def warn_of_draws(transform: str, before: Position) -> None:
     explain_draws()
     for name, state in after.states.items():
         if before.states.get(name, state) != state and _leads_to(before.states[name][0], state[0]):
-            warn(f"{transform}: the function draws from {name} {_FROZEN[transform]}. {ADVICE}")
+            warn(f"{transform}: the function draws from {name} {_FROZEN.get(transform, _FROZEN['jit'])}. {ADVICE}")

@@ -40,15 +40,16 @@ def _changed_key(branch: Any, before: Any) -> Any:
     return (old or new)[0]
 
 
-def warn_of_lost_edits(name: str, branches: Branches) -> None:
-    """Warn, once, if the function changed a list or a dict that is in no dataclass."""
-    carried = _in_records(branches)
+def warn_of_lost_edits(name: str, branches: Branches, records_too: bool = False) -> None:
+    """Warn, once, if the function changed a list or a dict that is in no dataclass, or with ``records_too`` any."""
+    carried = set() if records_too else _in_records(branches)
     for branch, before in branches:
         if id(branch) not in carried and not is_intact(branch, before):
             warn(
                 f"{name}: the function changed item {_changed_key(branch, before)!r} of a {type(branch).__name__} "
                 f"among its arguments, but has only a copy, so the caller will not see the change. Return the new "
-                f"value, write the tensor in place, copy the container first, or keep the state in a dataclass"
+                f"value, write the tensor in place, {'or ' * records_too}copy the container first"
+                + ", or keep the state in a dataclass" * (not records_too)
             )
             return
 

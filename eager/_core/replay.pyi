@@ -7,6 +7,7 @@ class Rehearsal:
     sizes: list[int]
     devices: dict[int, int]
     launches: list[tuple[int, bytes, list[tuple[int, int]], int]]
+    keep: list[Any]
     jumps: dict[int, Any]
     journaled: set[int]
     counters: Value | None

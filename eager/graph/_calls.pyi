@@ -12,13 +12,12 @@ class Replay:
         self,
         recording: Any,
         bound: list[Tensor],
-        constants: list[Value],
         written: list[int],
         distinct: list[int],
         assumed: list[tuple[object, str, object]],
         guard: Any,
         draws: bool,
-        shards: bool,
+        planned: bool,
         has_rules: bool,
         lone: int,
     ) -> None: ...
@@ -26,7 +25,7 @@ class Replay:
 class Compiled:
     def __init__(self, static: Iterable[int | str]) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def inputs_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Value]]: ...
+    def inputs_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Value] | None]: ...
 
 def is_opened(record: Any) -> bool: ...
 def distinct_roots(cells: list[Tensor]) -> list[Tensor]: ...

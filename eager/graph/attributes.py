@@ -242,11 +242,18 @@ _watches: dict[Any, _Watch] = {}  # by the recording
 _switching = threading.RLock()
 
 
+def _current_watch() -> _Watch | None:
+    active: Any = recorder()
+    while active is not None and active.captures:  # the body of a branch or a loop is part of the function
+        active = active.outer
+    return _watches.get(active)
+
+
 class Watched(Forwarding):
     """The base of Cell, which tells recordings of its attributes."""
 
     def __setattr__(self, name: str, item: Any) -> None:
-        if _watches and (watch := _watches.get(recorder())):
+        if _watches and (watch := _current_watch()):
             watch.write(self, name, item)
         super().__setattr__(name, item)
         if id(self) in _dependants:
@@ -264,7 +271,7 @@ def _tell_dependants(cell: Watched, name: str) -> None:
 
 def _noting_reads(self: Watched, name: str) -> Any:
     # `training` makes an assumption of its own, which also holds for a function that switches it.
-    if (watch := _watches.get(recorder())) and name != "_training" and not name.endswith("__"):
+    if (watch := _current_watch()) and name != "_training" and not name.endswith("__"):
         watch.read(self, name)
     return super(Watched, self).__getattribute__(name)
 

@@ -20,8 +20,9 @@ from eager._core.trees import leaves, rebuild, tree_map
 from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager._kernels.fused import private_copy
-from eager.graph.listing import Explanation
-from eager.graph.planner import make_plan
+from eager.ir.block import Block
+from eager.ir.planning.listing import Explanation
+from eager.ir.planning.planner import make_plan
 
 __all__ = ["fuse"]
 
@@ -40,7 +41,8 @@ class _PlanCache:
     def get(self, key: Any, describe: Callable[[], tuple[Any, ...]]) -> Plan:
         plan = self.plans.pop(key, None)
         if plan is None:
-            plan = make_plan(*describe(), fusing=self.fusing)
+            inputs, nodes, results, donated = describe()
+            plan = make_plan(Block(inputs, [], nodes, results), inputs, donated, fusing=self.fusing)
             sizes = [len(each[0]) for each in list(self.plans)]
             with suppress(KeyError):
                 while sizes and (len(sizes) >= _MOST_PLANS or sum(sizes) > _MOST_NODES):

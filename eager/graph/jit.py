@@ -3,18 +3,15 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, update_wrapper
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Recorder, Trace, Wrapper, recorder, settled, swap_recorder, thread_state
-from eager._core.frames import users_line
-from eager._core.hidden import HiddenData
+from eager._core.dispatch import swap_recorder
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
-from eager._core.recorder import Recording
 from eager._core.records import holds_arrays
 from eager._core.replay import Plan
 from eager._core.results import deliver
@@ -22,87 +19,43 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest, unflatten
 from eager._core.value import Value
 from eager._core.wrapper import Explainable
+from eager._kernels.stacks import push
 from eager.graph._calls import Compiled, Replay, distinct_roots
 from eager.graph.arguments import Containers, check_second_names
 from eager.graph.attributes import watching_attributes, watching_variables
 from eager.graph.draws import watching_draws
 from eager.graph.fuse import fuse
-from eager.graph.interpreter import Interpreter
-from eager.graph.listing import Explanation
-from eager.graph.nodes import Recorded
-from eager.graph.planner import make_plan
+from eager.graph.inlining import Inlining
+from eager.ir.block import Block
+from eager.ir.planning.listing import Explanation
+from eager.ir.planning.planner import make_plan
+from eager.ir.printer import printed
+from eager.ir.programs import Call
+from eager.ir.tracing import Tracing
+from eager.primitives.integers import guard_integers
 
 __all__ = ["jit"]
 
 _ARRAYS = (Tensor, np.ndarray)
 
 
-class _Tracing(Recording):
+class _Tracing(Tracing):
+    advice = (
+        "Choose between results with eager.cond or eager.where, and loop with eager.while_loop",
+        "Or use eager.fuse, which runs the Python on every call, or name the argument in static_argnums",
+    )
+
     def __init__(self) -> None:
-        super().__init__(tracing=True, isolated=True)
-        self.outer: Recorder | None = recorder()
-        self.running = True
-        self.has_rules = False
-        self.result_specs: dict[Any, Any] = {}  # of the NumPy functions that it calls back
-        self.sources: list[tuple[Value, Tensor]] = []  # each input, and the tensor that it stands for in this call
-        self.assumed: list[tuple[object, str, object]] = []  # Python state that the function has been seen to read
-        self.guard: Callable[[], Any] | None = None  # gives a lock for calls on memory that is shared with NumPy
-        self.initial: dict[int, Value] = {}
-        self.touches: dict[int, tuple[Value, Value]] = {}  # by the id of a value: it, and the older one that it equals
+        super().__init__(captures=False)
+        self.guard_integers = guard_integers
+        self.borrower: Any = None  # the tape whose stacks last as long as the call
 
-    def stand_in(self, root: Tensor) -> Value:
-        self.initial[id(root)] = self.input_for(root)
-        return self.initial[id(root)]
-
-    def input_for(self, tensor: Tensor) -> Value:
-        self.sources.append((self.placeholder(traits.spec_of(tensor), traits.layout_in(tensor)), tensor))
-        return self.sources[-1][0]
-
-    def sample(self, values: list[Value]) -> list[Value]:
-        """What these recorded values will hold in the call that is being recorded, or in its first example."""
-        inputs = [each for each, _ in self.sources]
-        nodes, slots = self.graph(inputs, values)
-        state = thread_state()
-        active, maps, state.maps = swap_recorder(self.outer), state.maps, []
-        try:
-            given = [_first_example(operand(tensor)) for _, tensor in self.sources]
-            inputs[: len(given)] = self.outer.sample(given) if isinstance(self.outer, _Tracing) else given
-            swap_recorder(None)
-            found: list[Any] = Interpreter(nodes, slots, []).run(inputs, [])
-        finally:
-            swap_recorder(active)
-            state.maps = maps
-        return found
-
-    def assume(self, facts: list[tuple[object, str, object]]) -> None:
-        """Record again once an object's attribute is no longer this value."""
-        self.assumed += [fact for fact in facts if not isinstance(fact[0], (Trace, Tensor))]  # those are found anew
-
-    def note_touch(self, before: Value, after: Value) -> None:
-        """A transform wrote a tensor's own contents into it, in place of a write that it keeps private."""
-        self.touches[id(after)] = (after, self.untouched(before))
-
-    def untouched(self, value: Value) -> Value:
-        return self.touches.get(id(value), (value, value))[1]
-
-    def refuse(self) -> NoReturn:
-        if not self.running:
-            raise RuntimeError(
-                "this tensor was made while jit recorded a function, and has no data. Return it, alone or in tuples, "
-                "lists, dicts and dataclasses, or write it into a tensor made outside the function"
-            )
-        raise HiddenData(
-            f"jit: {users_line()} needs a tensor's data, or shares it with NumPy, but jit records the function "
-            f"before there is any",
-            "Choose between results with eager.where",
-            "Or use eager.fuse, which runs the Python on every call, or name the argument in static_argnums",
-        )
-
-
-def _first_example(value: Value) -> Value:
-    while isinstance(value := settled(value), Wrapper) and value.level > 1:
-        value = value.inner if value.inner.ndim == value.ndim else operand(hold(value.inner)[0, ...])
-    return value
+    def lends_stacks(self, tape: Any, operands: list[Value]) -> bool:
+        # Each stack must be popped once, by all examples alike. A second tape's would add to the first's memory.
+        if tape.pulled_once and tape.level > self.level and not any(each.level for each in operands):
+            self.borrower = self.borrower or tape
+            return self.borrower is tape
+        return False
 
 
 class _Result:
@@ -116,17 +69,17 @@ class _Result:
 class _Program:
     """What one call recorded."""
 
-    def __init__(self, nodes: list[Recorded], results: list[int], written: list[int], output: Nest) -> None:
-        self.nodes, self.results, self.written, self.outline = nodes, results, written, output.outline
+    def __init__(self, block: Block, written: list[int], output: Nest) -> None:
+        self.block, self.written, self.outline = block, written, output.outline
         self.marks = [_Result(leaf) if isinstance(leaf, _ARRAYS) else leaf for leaf in output.leaves]
         self.containers: Any = None
 
     def plan(self, inputs: list[Value]) -> Plan:
-        return make_plan(inputs, self.nodes, self.results, (), self.written)
+        return make_plan(self.block, inputs, (), self.written)
 
     @cached_property
-    def interpret(self) -> Callable[[list[Value], list[Tensor]], list[Value | None]]:
-        return Interpreter(self.nodes, self.results, self.written).run
+    def interpret(self) -> Callable[[list[Value], list[Tensor]], list[Any]]:
+        return Inlining(self.block.pruned(), self.written).run
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
@@ -147,7 +100,7 @@ def _captured(tracing: _Tracing, values: list[Any]) -> Replay | None:
     running += [(each.trace, "alive", True) for each in values if each.level > 1]
     if not running:
         return None
-    replay = Replay(None, [], [], [], [], running, None, False, False, False, 0)
+    replay = Replay(None, [], [], [], running, None, False, False, False, 0)
     replay.captured = True
     return replay
 
@@ -180,9 +133,16 @@ class _Jitted(Compiled, Explainable):
         update_wrapper(self, f, updated=())
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """The kernels and buffers of a call with these arguments. Nothing is computed or written."""
+        """The branches, loops, kernels and buffers of a call with these arguments. Nothing is computed or written."""
         program, inputs = self.inputs_for(args, kwargs)
-        return Explanation(program.plan(inputs).describe())
+        parts = [printed(program.block)] if program.block.programs else []
+        if inputs is not None:
+            parts.append(program.plan(inputs).describe())
+        elif not parts:
+            raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
+        else:
+            parts.append("Its kernels depend on the data or on the sharding, so it has no one plan.")
+        return Explanation("\n\n".join(parts))
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool) -> Replay:
         """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are."""
@@ -217,16 +177,17 @@ class _Jitted(Compiled, Explainable):
             results = [finals[i] for i in written] + results
             if captured := _captured(tracing, results):
                 return captured
-            nodes, slots = tracing.graph(inputs, results)
+            block = tracing.block(inputs, results)
         finally:
             swap_recorder(outer)
-            tracing.running = False
-            tracing.initial, tracing.touches, tracing.sources = {}, {}, []
-            tracing.discard()
+            tracing.end()
             containers.close()
         check_second_names(self._f, [cells[i] for i in written if i < len(own)])
-        program = _Program(nodes, slots, written, nest)
-        draws = any(hasattr(node[0], "replay") for node in nodes)
+        if block.programs:
+            block = block.pruned()
+            if tracing.borrower is not None and push in block.primitives:
+                block = Block.of(Call(block, scoped=True), block.inputs)
+        program, planned = _Program(block, written, nest), not tracing.shards and (not block.programs or block.plannable)
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
         # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.
@@ -237,9 +198,8 @@ class _Jitted(Compiled, Explainable):
             *((root, "requires_grad", root.requires_grad) for root in bound if isinstance(root, Parameter)),
             *((trace, "alive", True) for root in bound for trace in traits.followers(root) if trace.alive),
         ]
-        constants = inputs[len(finals) :]
-        flags = (draws, tracing.shards, tracing.has_rules, lone)
-        replay = Replay(program, bound, constants, written, distinct, assumed, tracing.guard, *flags)
+        flags = (tracing.draws, planned, tracing.has_rules, lone)
+        replay = Replay(program, bound, written, distinct, assumed, tracing.guard, *flags)
         replay.private_writes = private
         if stored is not None:
             replay.edits, program.containers = True, containers

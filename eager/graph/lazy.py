@@ -8,10 +8,10 @@ from typing import Any
 
 from eager._core import traits
 from eager._core.convert import operand
-from eager._core.dispatch import settled, swap_recorder
+from eager._core.dispatch import is_followed, settled, swap_recorder
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager.graph.nodes import Recorded
+from eager.ir.interpreter import interpret
 
 _STATEMENT_STARTS = ("STORE_", "POP_JUMP", "POP_TOP")  # they start after these instructions
 _NAMING = ("LOAD_ATTR", "STORE_ATTR", "LOAD_CONST")
@@ -54,35 +54,20 @@ def is_stepped(name: str) -> bool:
     return name in _stepped_in(frame.f_code)
 
 
-def _ancestors(nodes: list[Recorded], slots: list[int]) -> list[int]:
-    found = set(slots)
-    for i in reversed(range(len(nodes))):
-        if i in found:
-            found.update(nodes[i][2])
-    return sorted(found)
-
-
 def constant_values(tracing: Any, tensors: list[Tensor]) -> list[Value] | None:
     """What these tensors of a running recording hold, or None if that may differ from call to call."""
     values = [settled(operand(each)) for each in tensors]
     if not values or any(each.level for each in values):
         return None if values else []
-    inputs = [each for each, _ in tracing.sources]
-    nodes, slots = tracing.graph(inputs, values)
-    needed = _ancestors(nodes, slots)
-    for slot in needed:
-        if hasattr(nodes[slot][0], "replay") if slot >= 0 else ~slot < len(tracing.sources) or inputs[~slot].level:
-            return None
-    found: dict[int, Any] = {slot: inputs[~slot] for slot in needed if slot < 0}
+    whole = tracing.block([], values)
+    needed = whole.between([], whole.results)
+    if any(each.level or is_followed(each) for each in needed.constants):
+        return None
     active = swap_recorder(None)
     try:
-        for slot in needed[len(found) :]:
-            primitive, params, operands, *_ = nodes[slot]
-            given = [found[each] for each in operands]
-            found[slot] = given[0][params] if primitive is None else primitive(*given, params=params)
+        return interpret(needed, [])
     finally:
         swap_recorder(active)
-    return [found[slot] for slot in slots]
 
 
 def keep_constants(tracing: Any, tensors: list[Tensor]) -> bool:

@@ -18,6 +18,11 @@ from eager._core.trees import Branches, Nest, is_edited, matching_leaves
 from eager._core.value import Value
 from eager._core.views import broadcast, permute, reshape
 from eager._core.wrapper import Transformed
+from eager._kernels.assign import InPlace
+from eager._kernels.numbers import as_number
+from eager._kernels.pointwise import Pointwise, astype
+from eager._kernels.stacks import pop
+from eager.primitives.integers import guard_integers
 from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
 
 __all__ = ["vmap"]
@@ -32,8 +37,41 @@ class Batching(Trace):
         super().__init__(differentiates=False)
         self.randomness = randomness
         self.size = 0
+        self.has_numbers = False  # some of its wrappers may stand for Python numbers
+        self.guards = True  # and no Block has the checks that keep those from wrapping
+
+    @staticmethod
+    def of_blocks(size: int) -> "Batching":
+        """A trace that follows recorded operations."""
+        trace = Batching(None)
+        trace.size, trace.has_numbers, trace.guards = size, True, False
+        return trace
+
+    def example_of(self, batch: Value, weak: int) -> Value:
+        self.has_numbers |= bool(weak)
+        return self.wrap(batch, hidden_axes=1, weak=bool(weak))
+
+    def _with_numbers(self, primitive: Any, operands: list[Any], params: Any, donate: bool) -> Any:
+        """A batch is never weak, so each number is first converted as the operation would convert it."""
+        types: Any = primitive.result_spec(operands, params)
+        if self.guards:
+            guard_integers(primitive, operands, params, types)
+        operation = primitive.operation if isinstance(primitive, InPlace) else primitive
+        dtypes = operation.loop_dtypes(operands) if isinstance(operation, Pointwise) else [x.dtype for x in operands]
+        for i, (x, dtype) in enumerate(zip(operands, dtypes, strict=True)):
+            if x.weak and self.owns(x):
+                operands[i] = self.wrap(x.inner if x.dtype == dtype else astype(x.inner, params=dtype), hidden_axes=1)
+        found = self._batched(primitive, operands, params, donate)
+        if type(types) is tuple:
+            return tuple(self.example_of(x.inner, kind.weak) for x, kind in zip(found, types, strict=True))
+        return self.example_of(found.inner if found.dtype == types.dtype else astype(found.inner, params=types.dtype), types.weak)
 
     def interpret(self, primitive: Any, operands: list[Any], params: Any, donate: bool, _: bool) -> Any:
+        if self.has_numbers and (primitive in (pop, as_number) or any(x.weak and self.owns(x) for x in operands)):
+            return self._with_numbers(primitive, operands, params, donate)
+        return self._batched(primitive, operands, params, donate)
+
+    def _batched(self, primitive: Any, operands: list[Any], params: Any, donate: bool) -> Any:
         # Primitives broadcast their leading axes, so the batch axis only has to be in front of them all.
         level = self.level
         inners = [x.inner if x.level == level else x for x in operands]

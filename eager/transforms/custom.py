@@ -16,6 +16,8 @@ from eager._core.views import broadcast
 from eager._core.wrapper import described
 from eager.transforms.boundary import ARRAYS, is_scalar, keep_python_under_jit, output_value, seed_for
 from eager.transforms.closures import Closure, snapshot
+from eager.transforms.control.calls import record_custom
+from eager.transforms.control.regions import in_region
 from eager.transforms.foreign import call_with_ndarrays
 from eager.transforms.nests import tree_map as map_together
 from eager.transforms.rules import ForwardRule, ReverseRule, Tensors, follow_rule, zeros_for
@@ -127,12 +129,17 @@ class _Custom:
         bound.apply_defaults()
         return bound.args
 
+    def _plain(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._numpy:
+            return self._f(*args, **kwargs)
+        return call_with_ndarrays(self._f, *(self._positional(args, kwargs) if kwargs else args))
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         keep_python_under_jit()
         if not any(map(_is_tracked, leaves((args, kwargs)))):
-            if not self._numpy:
-                return self._f(*args, **kwargs)
-            return call_with_ndarrays(self._f, *(self._positional(args, kwargs) if kwargs else args))
+            if in_region():
+                return record_custom(self._name, self, self._plain, (self._f, self._rules), (args, kwargs))
+            return self._plain(*args, **kwargs)
         args = self._positional(args, kwargs)
         if not self._rules:
             raise TypeError(f"{self._name} has no derivative yet; give it one with {self._name}.{self._definer}")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from eager._core import records, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete, recorder, settled, swap_recorder, thread_state
+from eager._core.dispatch import concrete, is_captured, recorder, settled, swap_recorder, thread_state
 from eager._core.draws import explain_draws
 from eager._core.functions import join
 from eager._core.host import peek
@@ -43,6 +43,11 @@ class _Call:
         self.outline, self.args = args.outline, [_ARRAY if isinstance(leaf, Tensor) else leaf for leaf in args.leaves]
         self.output: tuple[Any, list[bool]] = (None, [])  # the results' outline, and whether each is a scalar
         self.specs: tuple[Value, ...] = ()
+        self.ranks = [leaf.ndim for leaf in args.leaves if isinstance(leaf, Tensor)]
+
+    def examples(self, operands: Sequence[Any]) -> tuple[int, ...]:
+        """The leading axes that a ``vmap`` has given a recorded call."""
+        return np.broadcast_shapes(*[x.shape[: x.ndim - rank] for x, rank in zip(operands, self.ranks, strict=True)])
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         supply = iter(arrays)
@@ -58,12 +63,20 @@ class _Call:
 
 class _CallBack(Hosted):
     def infer(self, operands: list[Value], call: _Call) -> tuple[Value, ...]:
-        return tuple(spec(each.shape, each.dtype) for each in call.specs)
+        return tuple(spec((*call.examples(operands), *each.shape), each.dtype) for each in call.specs)
 
     def axes(self, operands: list[Value], call: _Call) -> Any:
-        return tuple("*" * x.ndim for x in operands), tuple("*" * each.ndim for each in call.specs)
+        return tuple("*" * rank for rank in call.ranks), tuple("*" * each.ndim for each in call.specs)
 
     def on_host(self, arrays: Sequence[NDArray[Any]], call: _Call) -> list[Any]:
+        if examples := call.examples(arrays):
+            pairs = zip(arrays, call.ranks, strict=True)
+            batches = [np.broadcast_to(x, (*examples, *x.shape[x.ndim - rank :])) for x, rank in pairs]
+            results = [np.empty((*examples, *each.shape), each.dtype) for each in call.specs]
+            for index in np.ndindex(*examples):
+                for result, each in zip(results, self.on_host([x[index] for x in batches], call), strict=True):
+                    result[index] = each
+            return results
         found = call.run(arrays)
         got, recorded = ([(x.dtype.name, tuple(x.shape)) for x in each] for each in (found, call.specs))
         if got != recorded:
@@ -93,7 +106,7 @@ def _recorded(call: _Call, values: list[Value], tracing: Any) -> list[Value]:
 def _results(call: _Call, values: list[Any]) -> list[Value]:
     top: Any = max(values, key=lambda x: x.level)
     active = recorder()
-    if top.level > 1:
+    if top.level > 1 and not is_captured(top.trace):
         trace = top.trace
         if not trace.size:
             raise ValueError(f"vmap: {call.name} has numpy=True, so with no examples its results have no known shape")

@@ -15,7 +15,7 @@ from eager._core.value cimport HUGE, from_number, item_at
 from eager._kernels.assign cimport in_place
 from eager._kernels.concat cimport concat, stack
 from eager._kernels.matmul cimport matmul, times_transpose
-from eager._kernels.pointwise cimport KEEP_WEAK, add, check_fits
+from eager._kernels.pointwise cimport KEEP_WEAK, add, cast, check_fits
 from eager._kernels.reduce cimport axes_mask
 
 import numpy as np
@@ -25,6 +25,8 @@ from eager._core.value import operators
 
 cdef Value comparable(Value number, Value other):
     # A Python int outside the other's range compares as an infinity does.
+    if number.weak and number.type == INT64 and number.data == NULL and is_integer(other.type) and not other.weak:
+        return cast(number, INT64)      # it is hidden, and may be outside
     if number.weak and (is_integer(number.type) or number.weak == HUGE) and not is_inexact(other.type):
         try:
             check_fits(number, INT64 if other.type == BOOL or other.weak else other.type)

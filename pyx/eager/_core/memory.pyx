@@ -6,7 +6,7 @@ from libc.string cimport memcmp
 cimport eager._core.storage as storage
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
-from eager._core.layout cimport MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
+from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
 from eager._core.ownership cimport has_private_memory
 from eager._core.program cimport Program, new_program, sweep
 from eager._core.loops cimport cast_loop, copy_tile
@@ -148,6 +148,13 @@ def fresh(shape, dtype, int device):
     cdef int ndim = parse_dims("fresh", shape, dims)
     cdef Value value = abstract(dims, ndim, type_of(dtype), device)
     allocate(value)
+    return value
+
+
+def zeroed(Py_ssize_t count):
+    """So many int64 zeros on the CPU."""
+    cdef Value value = abstract(&count, 1, INT64)
+    allocate(value, True)
     return value
 
 

@@ -62,6 +62,15 @@ def is_linked(Cell cell not None):
     return owner_of(cell) is not root_of(cell)
 
 
+def root_of_view(Cell cell not None):
+    """The root that a view's path starts from, which may have a link, or the tensor itself."""
+    return root_of(cell)
+
+
+def is_same_view(Cell first not None, Cell second not None):
+    return root_of(first) is root_of(second) and path_of(first).equals(path_of(second))
+
+
 def is_root(Cell cell not None):
     return cell.root is None
 

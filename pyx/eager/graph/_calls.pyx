@@ -11,7 +11,7 @@ cimport eager._core.sharded as sharded
 from eager._core.cell cimport Cell, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, operand
 from eager._core.device cimport default_number
-from eager._core.dispatch cimport dense, force, inspector, items, put, recorder, thread_state
+from eager._core.dispatch cimport Recorder, dense, force, inspector, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
@@ -172,7 +172,7 @@ def is_opened(record):
 
 @cython.final
 cdef class Replay:
-    """A recording, ready to call. Its inputs are the arguments, the ``bound`` cells and the ``constants``.
+    """A recording, ready to call. Its inputs are the arguments and the ``bound`` cells.
 
     Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
     ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``. If the function ``edits``
@@ -181,7 +181,6 @@ cdef class Replay:
 
     cdef object recording
     cdef list bound
-    cdef list constants
     cdef list written
     cdef list distinct          # the inputs for which it matters whether another input has the same root
     cdef list assumed           # (object, attribute, value): what must still hold for the recording to be used
@@ -189,7 +188,7 @@ cdef class Replay:
     cdef list plans
     cdef dict aliased           # the variants for calls in which those inputs do share a root
     cdef bint draws
-    cdef bint shards            # it has no plan, and each operation is split up as it is replayed
+    cdef bint planned           # its kernels depend neither on how it is sharded nor on which way each example goes
     cdef bint has_rules         # it calls functions with derivatives of their own, which a recording would lose
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef public bint edits
@@ -199,12 +198,12 @@ cdef class Replay:
     cdef Py_ssize_t moves
 
     def __cinit__(
-        self, recording, list bound not None, list constants not None, list written not None,
-        list distinct not None, list assumed not None, guard, bint draws, bint shards, bint has_rules, int lone,
+        self, recording, list bound not None, list written not None,
+        list distinct not None, list assumed not None, guard, bint draws, bint planned, bint has_rules, int lone,
     ):
-        self.recording, self.bound, self.constants, self.written = recording, bound, constants, written
+        self.recording, self.bound, self.written = recording, bound, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
-        self.guard, self.shards, self.plans, self.aliased = guard, shards, [], {}
+        self.guard, self.planned, self.plans, self.aliased = guard, planned, [], {}
         self.has_rules, self.moves = has_rules, cells_module.moves
 
     cdef bint holds(self) except -1:
@@ -225,10 +224,10 @@ cdef class Replay:
         return plan
 
     cdef list read_inputs(self, list cells):
-        cdef list values = PyList_New(len(cells) + len(self.constants))
+        cdef list values = PyList_New(len(cells))
         cdef Py_ssize_t i
         for i in range(len(values)):
-            put(values, i, read(<Cell>items(cells)[i]) if i < len(cells) else self.constants[i - len(cells)])
+            put(values, i, read(<Cell>items(cells)[i]))
         if self.written:
             check_shared_memory(values, self.written, self.private_writes)
         return values
@@ -271,7 +270,7 @@ cdef class Replay:
         cdef Cell cell
         cdef Py_ssize_t count = len(self.written), i
         cdef bint recorded = dispatch.observers and recorder() is not None
-        if shortcuts_allowed() and not (recorded or self.shards or (self.draws and thread_state().maps)):
+        if shortcuts_allowed() and self.planned and not recorded:
             if count:
                 held = lock_written(cells, self.written)
             try:
@@ -284,6 +283,7 @@ cdef class Replay:
             if dispatch.observers and recorder() is not None and recorder().tracing:
                 recorder().assume(self.assumed)
                 recorder().guard = recorder().guard or self.guard
+                recorder().draws |= self.draws
             results = self.recording.interpret(self.read_inputs(cells), cells)
         for i in range(count):
             cell = cells[self.written[i]]
@@ -417,6 +417,16 @@ cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
     return None
 
 
+cdef inline bint needs_python(Replay replay) except -1:
+    # Whether an outer transform would learn too little from the recorded operations.
+    if not (replay.has_rules or replay.draws):
+        return False
+    cdef Recorder active = recorder()
+    if replay.draws and (thread_state().maps or (active is not None and active.captures)):
+        return True
+    return replay.has_rules and (thread_state().depth or (active is not None and active.tracing))
+
+
 cdef class Compiled:
     """The calling half of ``jit``. A subclass defines ``record`` and ``unrecorded``."""
 
@@ -483,9 +493,7 @@ cdef class Compiled:
             return self.unrecorded(args, kwargs)
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
-        if replay is None or (
-            replay.has_rules and (thread_state().depth or (recorder() is not None and recorder().tracing))
-        ):
+        if replay is None or needs_python(replay):
             return self.unrecorded(args, kwargs)
         if replay.guard is None or not needs_guard(arguments.cells):
             results = replay.call(arguments)
@@ -495,13 +503,13 @@ cdef class Compiled:
         return replay.recording.edited(results, args, kwargs) if replay.edits else results
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
-        """``(the recording, its input values)`` for a call, which is not made."""
+        """``(the recording, its input values)`` for a call, which is not made. There are no values if it has no plan."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
         if replay is None:
             raise TypeError("jit makes no plan for this call, but runs its Python; explain the function under fuse")
-        if replay.shards:
-            raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
+        if not replay.planned:
+            return replay.recording, None
         return replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
 
 

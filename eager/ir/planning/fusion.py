@@ -9,7 +9,7 @@ from collections import Counter
 from eager._core.value import Value
 from eager._kernels.assign import viewing
 from eager._kernels.fused import MOST_OPERANDS
-from eager.graph.nodes import Graph, Kind
+from eager.ir.planning.lowering import Graph, Kind
 
 # Leaves room for one more node's operands and result, and for an accumulator.
 _FULL = MOST_OPERANDS - 6
@@ -50,7 +50,7 @@ def schedule(graph: Graph, fusing: bool) -> list[Group | int]:
         steps.append(group)
 
     for slot, node in graph.nodes.items():
-        first = node.operands[0]
+        first = node.operands[0] if node.operands else slot
         folds = node.kind is Kind.REDUCE and first in home and first not in stores
         if folds:
             group = home[first]

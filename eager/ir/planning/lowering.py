@@ -1,17 +1,15 @@
-"""A recorded graph, and its simplification: fewer kinds of node, and no dead or repeated work."""
+"""A Block as the planner sees it: fewer kinds of node, calls inlined, and no dead or repeated work."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from eager._core.value import Value
 from eager._kernels.assign import InPlace, full, update, viewing
 from eager._kernels.pointwise import Pointwise, astype
 from eager._kernels.reduce import Reduction
+from eager._kernels.stacks import pop, push
 from eager._kernels.transfer import transfer
-
-# (primitive, params, operands, the result's spec, whether the data can make it raise). Node i is slot i and
-# input k is slot ~k. A primitive of None picks result number `params` of a node that has several.
-Recorded = tuple[Any, Any, tuple[int, ...], Value, bool]
+from eager.ir.block import Block, Program
+from eager.ir.programs import Call
 
 
 class Kind:
@@ -36,34 +34,63 @@ class Node:
 
 
 class Graph:
-    """Nodes by slot, in an order in which they can run."""
+    """Nodes by slot, in an order in which they can run. ``inputs`` have the layouts that the plan is for.
 
-    def __init__(self, inputs: list[Value], recorded: list[Recorded], results: list[int]) -> None:
+    The constants' slots come after those of ``count`` inputs, which may be more than the Block has.
+    """
+
+    def __init__(self, block: Block, inputs: list[Value], count: int) -> None:
         self.specs = {~k: value for k, value in enumerate(inputs)}
+        self.constants: dict[int, Value] = {}
         self.nodes: dict[int, Node] = {}
         self._seen: dict[Any, int] = {}
-        slots = {slot: slot for slot in self.specs}
-        slot_of = slots.__getitem__
-        for i, (primitive, params, operands, spec, fallible) in enumerate(recorded):
-            slots[i] = self._lower(primitive, params, tuple(map(slot_of, operands)), spec, fallible)
-        self.results = [slots[each] for each in results]
-        risky = [slot for slot, node in self.nodes.items() if node.fallible]  # an error is an effect
-        needed = reachable([(slot, node.operands) for slot, node in self.nodes.items()], self.results + risky)
+        self._count = count
+        self.results = self._inline(block, list(self.specs))
+        needed = {slot for slot, node in self.nodes.items() if node.fallible}.union(self.results)  # errors are effects
+        for slot, node in reversed(self.nodes.items()):
+            if slot in needed:
+                needed.update(node.operands)
         self.nodes = {slot: node for slot, node in self.nodes.items() if slot in needed}
 
     def lineage(self, slot: int) -> set[int]:
-        """A slot, and the earlier values of the same tensor that partial writes turned into it."""
+        """A slot, and the earlier values of the same tensor that partial writes, branches and loops turned into it."""
         chain = {slot}
-        while slot >= 0 and self.nodes[slot].kind is not Kind.COPY and is_write(self.nodes[slot].primitive):
-            slot = self.nodes[slot].operands[0]
+        while slot >= 0:
+            node = self.nodes[slot]
+            whole = self.nodes[node.operands[0]] if node.primitive is None else node
+            if isinstance(whole.primitive, Program) and node.params in whole.primitive.homes:
+                slot = whole.operands[whole.primitive.homes[node.params]]
+            elif node.kind is not Kind.COPY and node.primitive is not None and node.primitive.writes:
+                slot = node.operands[0]
+            else:
+                break
             chain.add(slot)
         return chain
+
+    def _inline(self, block: Block, given: list[int]) -> list[int]:
+        slots: list[Any] = [None] * len(block.nodes) + [*given, *map(self._constant, block.constants)][::-1]
+        slot_of = slots.__getitem__
+        for i, (primitive, params, operands, spec, fallible) in enumerate(block.nodes):
+            if primitive is None and type(slots[operands[0]]) is list:
+                slots[i] = slots[operands[0]][params]
+            elif isinstance(primitive, Call) and not primitive.scoped:
+                slots[i] = self._inline(primitive.block, list(map(slot_of, operands)))
+            else:
+                slots[i] = self._lower(primitive, params, tuple(map(slot_of, operands)), spec, fallible)
+        return list(map(slot_of, block.results))
+
+    def _constant(self, value: Value) -> int:
+        slot = self._seen.setdefault(id(value), ~(self._count + len(self.constants)))
+        self.specs[slot] = self.constants[slot] = value
+        return slot
 
     def _add(
         self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool = False
     ) -> int:
         key = (primitive, (spec.shape, spec.dtype, spec.device) if kind is Kind.COPY else params, operands)
-        slot = self._seen.setdefault(key, len(self.nodes))
+        slot = len(self.nodes)
+        if kind is not Kind.OTHER or not (primitive is push or primitive is pop or isinstance(primitive, Program)):
+            slot = self._seen.setdefault(key, slot)
         if slot == len(self.nodes):
             self.nodes[slot] = Node(kind, primitive, params, operands, spec, fallible)
             self.specs[slot] = spec
@@ -82,7 +109,7 @@ class Graph:
         return slot
 
     def _lower(self, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool) -> int:
-        if fallible:
+        if fallible or not operands:
             return self._add(Kind.OTHER, primitive, params, operands, spec, fallible)
         if isinstance(primitive, Pointwise):
             return self._add(Kind.POINTWISE, primitive, params, operands, spec)
@@ -102,17 +129,3 @@ class Graph:
             return self._add(Kind.COPY, primitive, None, (self._before_upload(operands[-1]),), spec)
         kind = Kind.REDUCE if isinstance(primitive, Reduction) else Kind.OTHER
         return self._add(kind, primitive, params, operands, spec)
-
-
-def is_write(primitive: Any) -> bool:
-    """Whether the result is the first operand with some elements changed."""
-    return isinstance(primitive, InPlace) or (primitive is not None and primitive.linear == 2)
-
-
-def reachable(nodes: list[tuple[int, tuple[int, ...]]], results: Iterable[int]) -> set[int]:
-    """The slots that the results depend on, given each node's slot and operands in running order."""
-    needed = set(results)
-    for slot, operands in reversed(nodes):
-        if slot in needed:
-            needed.update(operands)
-    return needed

@@ -1,103 +1,80 @@
-"""From a graph to a plan: rehearse its steps, deciding which buffers each may overwrite."""
+"""Rehearsing the steps of a graph, and deciding which buffers each may overwrite."""
 
-from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
-from eager._core.callback import PYTHON_TASK
-from eager._core.dispatch import swap_recorder, thread_state
+from eager._core.logs import before_writing
 from eager._core.memory import retain
-from eager._core.replay import Plan, Rehearsal, buffer_of, clashes, is_overwritable, layout_of
+from eager._core.replay import Rehearsal, buffer_of, clashes, is_overwritable
 from eager._core.value import Value
 from eager._kernels.fused import Kernel, blank, place_of, private_copy
-from eager.graph.buffers import pack
-from eager.graph.fusion import Group, schedule
-from eager.graph.listing import Line, listing, type_of
-from eager.graph.nodes import Graph, Kind, Recorded, is_write
+from eager._kernels.index import scatter, scatter_add
+from eager.ir.block import Program
+from eager.ir.planning.fusion import Group
+from eager.ir.planning.listing import Line, type_of
+from eager.ir.planning.lowering import Graph, Kind, Node
+from eager.ir.programs import While
 
-_LONGEST_TAIL = 2**28  # units of work, each of about a nanosecond or less
+Outcome = tuple[str, str, list[int], dict[int, Any]]  # a step's name, its details, the buffers it reads, what it makes
 
 
-def make_plan(
-    inputs: list[Value],
-    recorded: list[Recorded],
-    results: list[int],
-    donated: Sequence[int],
-    written: Sequence[int] = (),
-    *,
-    fusing: bool = True,
-) -> Plan:
-    """A plan for inputs laid out like these.
+def is_risky(node: Node) -> bool:
+    """Whether it may raise, or take long enough to be interrupted."""
+    if not isinstance(program := node.primitive, Program):
+        return node.fallible
+    inside = [program, *(each for block in program.blocks for each in block.primitives)]
+    return node.fallible or any(isinstance(each, While) for each in inside)
 
-    It may put anything in a ``donated`` input. Into input ``written[j]`` it may put only result ``j``.
+
+class Walk:
+    """Runs the steps on rehearsed values, letting go of each after its last use. A subclass defines ``program``.
+
+    Of the buffers that exist already it may overwrite only the ``donated``, and those that are ``reserved`` only with
+    the slots named. The ``precious`` must be as they were if the plan fails.
     """
-    state = thread_state()
-    outer, muted, state.muted = swap_recorder(None), state.muted, True
-    try:
-        layouts = list(map(layout_of, inputs))
-        graph = Graph(layouts, recorded, results)
-        steps, guarded = schedule(graph, fusing), 0
-        while True:
-            with Rehearsal() as rehearsal:
-                stand_ins = [rehearsal.input_like(value) for value in inputs]
-                walk = _Walk(graph, steps, stand_ins, {*donated, *written}, written, rehearsal)
-                values = walk.run(guarded)
-            if guarded or not (guarded := walk.steps_to_guard()):
-                break
-    finally:
-        swap_recorder(outer)
-        state.muted = muted
-    numbers = list(range(1, len(inputs) + 1))
-    places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
-    kernels = [
-        (None if line.on_numbers else line.name, line.device, line.end, bool(walk.overwritten_by(line)))
-        for line in walk.lines
-    ]
-    plan = Plan(rehearsal, layouts, values, places, arenas, kernels, walk.keep, False)
-    plan.describe = partial(listing, walk.lines, layouts, values, rehearsal.sizes, places, arenas)
-    return plan
-
-
-class _Walk:
-    """Runs the steps on rehearsed values, letting go of each after its last use."""
 
     def __init__(
         self,
         graph: Graph,
         steps: list[Group | int],
         inputs: list[Value],
-        donated: set[int],
-        written: Sequence[int],
+        donated: Collection[int],
+        reserved: dict[int, set[int]],
+        precious: Collection[int],
         rehearsal: Rehearsal,
     ) -> None:
-        self.graph = graph
-        self.rehearsal = rehearsal
-        self.steps = steps
+        self.graph, self.steps, self.rehearsal = graph, steps, rehearsal
+        self.donated, self.reserved, self.precious = donated, reserved, precious
         self.values: dict[int, Any] = {}
         self.holders: defaultdict[int, set[int]] = defaultdict(set)  # the live slots on each buffer
         self.uses = Counter([each for step in self.steps for each in self._needs(step)] + graph.results)
-        self.kept = {k + 1 for k in range(len(inputs)) if k not in donated}
-        self.reserved = {k + 1: graph.lineage(graph.results[j]) for j, k in enumerate(written)}  # for these slots
-        self.first_temporary = len(inputs) + 1
-        self.risks = sum(node.fallible for node in graph.nodes.values())
-        self.guarding = False  # the current step may be interrupted, so it must leave the inputs alone
+        self.first_temporary = len(rehearsal.sizes)
+        self.risks = sum(map(is_risky, [graph.nodes[step] for step in steps if isinstance(step, int)]))
+        self.guarding = False  # the current step may be interrupted
+        self.nested = False  # its own inputs were chosen with the journal in mind
         self.ends: list[int] = []  # the number of launches after each step
         self.results = set(graph.results)
         self.spare: dict[int, Value] = {}  # donated inputs that nothing reads, by buffer
         self.takers: defaultdict[Any, list[int]] = defaultdict(list)  # those buffers, by the slot or shape they suit
         self.lines: list[Line] = []
-        self.keep: list[Any] = list({node.primitive for node in graph.nodes.values()})  # they own programs too
-        for k in range(len(inputs)):
+        self.inside: tuple[tuple[str, list[Line]], ...] = ()  # the lines of the current step's Blocks
+        rehearsal.keep.append({node.primitive for node in graph.nodes.values()})  # they own programs too
+        for slot, value in graph.constants.items():
+            self.values[slot] = value
+            self.holders[0].add(slot)
+        for k, value in enumerate(inputs):
             if self.uses[~k]:
-                self._define(~k, inputs[k])
-            elif k in donated:
-                self.spare[k + 1] = inputs[k]
-                for taker in self.reserved.get(k + 1, [inputs[k].shape]):
-                    self.takers[taker].append(k + 1)
+                self._define(~k, value)
+            elif (buffer := buffer_of(value)) in donated:
+                self.spare[buffer] = value
+                for taker in reserved.get(buffer, [value.shape]):
+                    self.takers[taker].append(buffer)
         inputs.clear()
+
+    def program(self, slot: int) -> Outcome:
+        raise NotImplementedError
 
     def _needs(self, step: Group | int) -> list[int]:
         nodes = self.graph.nodes
@@ -115,13 +92,30 @@ class _Walk:
         if isinstance(value, Value):
             self.holders[buffer_of(value)].remove(slot)
 
-    def _may_overwrite(self, value: Value, slot: int) -> bool:
+    def at_risk(self) -> bool:
+        """Whether the plan may still fail after the current step has written."""
+        return self.risks > 0 or self.guarding
+
+    def _may_overwrite(self, value: Value, slot: int, in_part: bool = False) -> bool:
         buffer = buffer_of(value)
         if buffer in self.reserved and slot not in self.reserved[buffer]:
             return False
-        # A step that raises must find the caller's tensors as they were.
-        protected = buffer in self.kept or ((self.risks > 0 or self.guarding) and buffer < self.first_temporary)
-        return buffer != 0 and not protected and is_overwritable(value)
+        if (buffer < self.first_temporary and buffer not in self.donated) or not is_overwritable(value):
+            return False
+        if buffer not in self.precious or not self.at_risk():
+            return True
+        # To save all of a buffer costs more than to write another.
+        return (in_part or self.nested) and self.rehearsal.counters is not None and not value.device
+
+    def _watch_writes(self) -> None:
+        self.rehearsal.journaled = set(self.precious) if self.rehearsal.counters is not None and self.at_risk() else set()
+
+    def _take_over(self, operand: int, slot: int, operands: tuple[int, ...], in_part: bool) -> bool:
+        """Whether ``slot`` may be made in the memory of one of the current step's operands."""
+        if self.uses[operand] or operands.count(operand) > 1:
+            return False
+        others = self.holders[buffer_of(self.values[operand])] - {operand}
+        return self._may_overwrite(self.values[operand], slot, in_part) and all(map(self._evict, others))
 
     def _evict(self, slot: int) -> bool:
         """Move a small view to a buffer of its own, so that the buffer it was on can be written."""
@@ -130,73 +124,61 @@ class _Walk:
         self._define(slot, value)
         return buffer_of(value) != before
 
-    def overwritten_by(self, line: Line) -> set[int]:
-        return {buffer for buffer in line.writes if 0 < buffer < self.first_temporary}
-
-    def steps_to_guard(self) -> int:
-        """How many steps a second walk must keep off the inputs, or 0 if this one's plan will do.
-
-        A plan that has overwritten an input must run to its end. So what follows may hold no Python, which Ctrl-C
-        would stop, and no more work than takes a moment, or than a few copies of those inputs would.
-        """
-        overwriting = [line for line in self.lines if self.overwritten_by(line)]
-        if not overwriting:
-            return 0
-        nbytes = sum(self.rehearsal.sizes[each] for each in set().union(*map(self.overwritten_by, overwriting)))
-        launches, allowance = self.rehearsal.launches, max(_LONGEST_TAIL, 4 * nbytes)
-        for i in range(len(launches) - 1, overwriting[0].end - 1, -1):
-            task, _, _, work = launches[i]
-            allowance -= work + 64
-            if task == PYTHON_TASK or allowance < 0:
-                return bisect(self.ends, i) + (task == PYTHON_TASK)
-        return 0
-
-    def run(self, guarded: int) -> list[Value]:
+    def run(self, guarded: int = 0) -> list[Value]:
+        """The results. The first ``guarded`` steps may be interrupted."""
         for step in self.steps:
             self.guarding = len(self.ends) < guarded
             needs = self._needs(step)
             self.uses.subtract(needs)
-            start = len(self.rehearsal.launches)
+            start, self.inside = len(self.rehearsal.launches), ()
             name, detail, reads, made = self._alone(step) if isinstance(step, int) else self._together(step)
+            undoable = bool(self.rehearsal.journaled)
             for slot in set(needs):
                 if not self.uses[slot]:
                     self._drop(slot)
             for slot, value in made.items():
                 self._define(slot, value)
-            if len(self.rehearsal.launches) > start:
-                parts = [part for each in made.values() for part in (each if type(each) is tuple else (each,))]
+            if (end := len(self.rehearsal.launches)) > start:
+                parts = [part for each in made.values() for part in (each if type(each) is list else (each,))]
                 writes = list(map(buffer_of, parts))
                 parts.clear()  # it must not count as an owner
-                on_numbers = all(self.graph.specs[slot].weak for slot in made)
+                on_numbers = not self.inside and all(self.graph.specs[slot].weak for slot in made)
                 device = (self.graph.specs[step] if isinstance(step, int) else step.space).device
-                self.lines.append(Line(name, device, detail, reads, writes, len(self.rehearsal.launches), on_numbers))
-            self.ends.append(len(self.rehearsal.launches))
+                self.lines.append(Line(name, device, detail, reads, writes, end, on_numbers, undoable, self.inside))
+            self.ends.append(end)
             made.clear()
             value = None
-        start = len(self.rehearsal.launches)
         results = [self.values[slot] for slot in self.graph.results]
-        in_place = [slot in self.reserved.get(buffer_of(self.values[slot]), ()) for slot in self.graph.results]
-        results = [value if stays else retain(value) for value, stays in zip(results, in_place, strict=True)]
-        if len(self.rehearsal.launches) > start:
-            device = max(value.device for value in results)
-            self.lines.append(Line("copy", device, "small views", [], [], len(self.rehearsal.launches)))
+        self.values.clear()
+        self.spare.clear()
         return results
 
-    def _alone(self, slot: int) -> tuple[str, str, list[int], dict[int, Any]]:
+    def _alone(self, slot: int) -> Outcome:
         node, donate = self.graph.nodes[slot], False
-        first = node.operands[0]
         if node.primitive is None:
-            return "", "", [], {slot: self.values[first][node.params]}
+            parts = self.values[node.operands[0]]
+            value, parts[node.params] = parts[node.params], None
+            return "", "", [], {slot: value}
+        if isinstance(node.primitive, Program):
+            self._watch_writes()
+            outcome = self.program(slot)
+            self._watch_writes()
+            self.risks -= is_risky(node)
+            return outcome
         self.risks -= node.fallible
-        if is_write(node.primitive) and not self.uses[first] and node.operands.count(first) == 1:
-            others = self.holders[buffer_of(self.values[first])] - {first}
-            donate = self._may_overwrite(self.values[first], slot) and all(map(self._evict, others))
+        self._watch_writes()
+        if node.primitive.writes:
+            saves = node.primitive is scatter or node.primitive is scatter_add  # its kernel keeps the journal
+            exposed = buffer_of(self.values[node.operands[0]]) in self.rehearsal.journaled
+            donate = (saves or not exposed) and self._take_over(node.operands[0], slot, node.operands, saves)
         operands = [self.values[each] for each in node.operands]
         result = node.primitive(*operands, params=node.params, donate=donate)
+        result = list(result) if type(result) is tuple else result
         return node.primitive.name, type_of(node.spec), list(map(buffer_of, operands)), {slot: result}
 
-    def _together(self, group: Group) -> tuple[str, str, list[int], dict[int, Any]]:
+    def _together(self, group: Group) -> Outcome:
         nodes = self.graph.nodes
+        self._watch_writes()
         last_read = {each: i for i, slot in enumerate(group.members) for each in nodes[slot].reads}
         if group.fold is not None:
             last_read[nodes[group.fold].operands[0]] = len(group.members)
@@ -209,6 +191,8 @@ class _Walk:
             find = self._store_target if nodes[slot].kind is Kind.STORE else self._result_target
             made[slot], targets[slot] = find(group, slot, position[writers[slot]], last_read, taken)
             taken.add(buffer_of(made[slot]))
+            if self.rehearsal.journaled:
+                before_writing(targets[slot])
         inputs = [self.values[slot] for slot in group.inputs]
         fold = None if group.fold is None else nodes[group.fold]
         kernel = Kernel(
@@ -229,7 +213,7 @@ class _Walk:
             for each in reads:
                 if last_read[each] == i:
                     kernel.release(registers[each])
-        self.keep.append(kernel.code)
+        self.rehearsal.keep.append(kernel.code)
         names = [nodes[slot].primitive.name for slot in group.members]
         if group.fold is None or fold is None:
             kernel.launch()
@@ -269,7 +253,7 @@ class _Walk:
         node = self.graph.nodes[slot]
         base = self.values[node.operands[0]]
         target = place_of(base, node.params)
-        if target is not None and self._may_overwrite(base, slot) and buffer_of(base) not in taken:
+        if target is not None and self._may_overwrite(base, slot, True) and buffer_of(base) not in taken:
             blocking = self._in_the_way(buffer_of(base), target, position, last_read)
             if node.operands[0] not in blocking and all(map(self._evict, blocking)):
                 return base, target

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from eager._core.device import device_numbered
 from eager._core.replay import buffer_of
 from eager._core.value import Value
-from eager.graph.buffers import Arena, Place
+from eager.ir.planning.buffers import Arena, Place
 
 
 class Line(NamedTuple):
@@ -18,6 +18,12 @@ class Line(NamedTuple):
     writes: list[int]
     end: int  # the number of launches up to and including its own
     on_numbers: bool = False  # it only does arithmetic on Python numbers
+    undoable: bool = False  # the journal has what it overwrites
+    inside: tuple[tuple[str, list["Line"]], ...] = ()  # for a branch or a loop, a title and the lines of each Block
+
+
+def _flattened(lines: list[Line]) -> list[Line]:
+    return [each for line in lines for each in (line, *(x for _, inner in line.inside for x in _flattened(inner)))]
 
 
 def type_of(spec: Value) -> str:
@@ -40,7 +46,7 @@ def listing(
     places: dict[int, Place],
     arenas: list[Arena],
 ) -> str:
-    written = {buffer for line in lines for buffer in line.writes}
+    written = {buffer for line in _flattened(lines) for buffer in line.writes}
     names, rows = {0: "constant"}, []
     for k, value in enumerate(inputs):
         names[k + 1] = f"in{k}"
@@ -58,12 +64,18 @@ def listing(
     def spelled(buffers: list[int]) -> str:
         return ", ".join(dict.fromkeys(names.get(buffer, "scratch") for buffer in buffers))
 
-    kernels = [
-        f"  {i + 1}. {line.name} {line.detail}{_on(line.device)}\n     {spelled(line.reads)} -> {spelled(line.writes)}"
-        for i, line in enumerate(lines)
-    ]
+    def rows_of(lines: list[Line], indent: str) -> list[str]:
+        found = []
+        for i, line in enumerate(lines):
+            found.append(f"{indent}{i + 1}. {line.name} {line.detail}{_on(line.device)}".rstrip())
+            found.append(f"{indent}   {spelled(line.reads)} -> {spelled(line.writes)}")
+            for title, inner in line.inside:
+                found += [f"{indent}   {title}:", *rows_of(inner, indent + "     ")]
+        return found
+
+    kernels, count = rows_of(lines, "  "), sum(not line.inside for line in _flattened(lines))
     scratch = _count(sum(size for _, size in arenas), "byte")
-    return "\n".join([f"{_count(len(lines), 'kernel')}:", *kernels, f"buffers, with an arena of {scratch}:", *rows])
+    return "\n".join([f"{_count(count, 'kernel')}:", *kernels, f"buffers, with an arena of {scratch}:", *rows])
 
 
 class Explanation(str):

@@ -1,0 +1,1 @@
+"""The one form of a recorded program: how it is made, printed, interpreted and planned."""

@@ -1,0 +1,1 @@
+"""From a Block to a plan: the launches of its kernels, with buffers and jumps."""

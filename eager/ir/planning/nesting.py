@@ -1,0 +1,123 @@
+"""Branches, loops and scopes in a plan. Each result of a branch, and each carry, has one buffer: its *home*."""
+
+from typing import Any
+
+from eager._core.jumps import Label, enter_loop, jump, jump_if_above, move, repeat_loop
+from eager._core.logs import before_writing
+from eager._core.memory import resident
+from eager._core.replay import buffer_of, layout_of
+from eager._core.value import Value
+from eager._kernels.fused import blank, private_copy
+from eager._kernels.stacks import close_scope, open_scope
+from eager.ir.block import Block
+from eager.ir.planning.fusion import schedule
+from eager.ir.planning.listing import Line
+from eager.ir.planning.lowering import Graph
+from eager.ir.planning.walk import Outcome, Walk
+from eager.ir.programs import COUNT, Call, Cond, While
+
+
+def _is_at(value: Value, home: Value) -> bool:
+    """Whether a value that a walk has made is its home, element for element."""
+    return value is home or (value.size == 0 and home.size == 0)
+
+
+def _in_c_order(value: Value) -> bool:
+    lengths = [(length, step) for length, step in zip(value.shape, value.steps, strict=True) if length > 1]
+    steps = [1, *(length * step for length, step in reversed(lengths))]
+    return [step for _, step in reversed(lengths)] == steps[:-1]
+
+
+class NestingWalk(Walk):
+    def program(self, slot: int) -> Outcome:
+        node = self.graph.nodes[slot]
+        homes = self._homes(slot)
+        operands = [self.values[each] for each in node.operands]
+        reads = list(map(buffer_of, operands))
+        if isinstance(node.primitive, While):
+            detail, results = self._loop(node.primitive, operands, homes)
+        elif isinstance(node.primitive, Cond):
+            detail, results = self._branch(node.primitive, operands, homes)
+        else:
+            detail, results = self._scope(node.primitive, operands, homes)
+        return node.primitive.name, detail, reads, {slot: results}
+
+    def _homes(self, slot: int) -> dict[int, Value]:
+        """The results that can have an operand's memory, and that operand."""
+        node, nodes = self.graph.nodes[slot], self.graph.nodes
+        picks = {}
+        for each in range(slot + 1, slot + 1 + len(node.primitive.types)):
+            if each in nodes and nodes[each].primitive is None and nodes[each].operands[0] == slot:
+                picks[nodes[each].params] = each
+        found = {}
+        for index, position in node.primitive.homes.items():
+            value = self.values[node.operands[position]]
+            # A flat path would copy any other order at each trip, but the caller's own memory is where a write belongs.
+            suits = buffer_of(value) in self.reserved or _in_c_order(value)
+            if suits and self._take_over(node.operands[position], picks.get(index, slot), node.operands, True):
+                found[index] = value
+        return found
+
+    def _inner(self, block: Block, inputs: list[Value], homes: dict[int, Value]) -> tuple[list[Value], list[Line]]:
+        """Walk a Block. It may overwrite the homes, each with what leads to its own result."""
+        given = list(inputs)
+        given += [home for home in homes.values() if not any(home is each for each in inputs)]
+        graph = Graph(block, list(map(layout_of, inputs)), len(given))
+        reserved = {buffer_of(home): graph.lineage(graph.results[index]) for index, home in homes.items()}
+        walk = NestingWalk(graph, schedule(graph, True), given, set(reserved), reserved, self.precious, self.rehearsal)
+        walk.nested, walk.risks = True, walk.risks + self.at_risk()
+        results = walk.run()
+        self._watch_writes()
+        return results, walk.lines
+
+    def _bring_home(self, results: list[Value], homes: dict[int, Value]) -> None:
+        """Copy each result to its home, as if all at once. Any other result is taken out of the way too."""
+        pending = [index for index, home in homes.items() if not _is_at(results[index], home)]
+        targets = {buffer_of(homes[index]) for index in pending}
+        for index, value in enumerate(results):
+            if buffer_of(value) in targets and (index in pending or index not in homes):
+                results[index] = private_copy(value)
+        for index in pending:
+            before_writing(homes[index])
+            move(homes[index], results[index])
+
+    def _loop(self, loop: While, operands: list[Value], homes: dict[int, Value]) -> tuple[str, list[Any]]:
+        for index in range(loop.carried):
+            if index not in homes:
+                homes[index] = blank(loop.body.inputs[index + 1], [])
+                move(homes[index], operands[index + 1])
+        carries = [homes[index] for index in range(loop.carried)]
+        control, trip, start, end = resident(operands[0], 0), blank(COUNT, []), Label(), Label()
+        enter_loop(control, trip, end)
+        start.place()
+        results, lines = self._inner(loop.body, [trip, *carries, *operands[loop.carried + 1 :]], homes)
+        self._bring_home(results, homes)
+        repeat_loop(control if loop.counted else results[-1], trip, start)
+        end.place()
+        self.inside = (("each trip", lines),)
+        return "", [*carries, trip]
+
+    def _branch(self, cond: Cond, operands: list[Value], homes: dict[int, Value]) -> tuple[str, list[Any]]:
+        homes = {index: homes[index] if index in homes else blank(kind, []) for index, kind in enumerate(cond.types)}
+        index, end, inside = resident(operands[0], 0), Label(), []
+        for number, block in enumerate(cond.blocks):
+            following, is_last = Label(), number == len(cond.blocks) - 1
+            if not is_last:
+                jump_if_above(index, number, following)
+            results, lines = self._inner(block, operands[1:], homes)
+            self._bring_home(results, homes)
+            results.clear()
+            if not is_last:
+                jump(end)
+            following.place()
+            inside.append((f"branch {number}", lines))
+        end.place()
+        self.inside = tuple(inside)
+        return "", list(homes.values())
+
+    def _scope(self, call: Call, operands: list[Value], homes: dict[int, Value]) -> tuple[str, list[Any]]:
+        mark = open_scope()
+        results, lines = self._inner(call.block, operands, homes)
+        close_scope(mark)
+        self.inside = (("with its own stacks", lines),)
+        return "", results

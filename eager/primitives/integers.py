@@ -1,0 +1,46 @@
+"""A Python int never wraps. Where a transform hides one in an int64, these checks raise in place of that."""
+
+from typing import Any
+
+import numpy as np
+
+from eager._core.dispatch import is_followed
+from eager._core.host import peek
+from eager._core.value import Value
+from eager._kernels.assign import InPlace
+from eager._kernels.numbers import within
+from eager._kernels.pointwise import Pointwise, astype
+from eager._kernels.transfer import transfer
+from eager.primitives.elementwise import exp2
+
+_GROWING = {"add", "subtract", "multiply", "square", "pow", "bitwise_left_shift"}
+_SAFE = 9 * 10**18  # a little less than 2**63, since the estimate is a float
+_SMALL_STEP = 2**20
+
+
+def _is_small(value: Value) -> bool:
+    return not is_followed(value) and abs(int(peek(value))) <= _SMALL_STEP
+
+
+def _check_size(primitive: Pointwise, operands: list[Value]) -> None:
+    if primitive.name in ("add", "subtract") and any(map(_is_small, operands)):
+        return  # a counter would take years to overflow
+    floats = [astype(each, params=np.dtype(float)) for each in operands]
+    estimate = floats[0] * exp2(floats[1]) if primitive.name == "bitwise_left_shift" else primitive(*floats)
+    within(estimate, params=(-_SAFE, _SAFE, False))
+
+
+def guard_integers(primitive: Any, operands: list[Value], params: Any, result: Any) -> None:
+    """Check an operation, which has this result, for the hidden Python ints among its operands."""
+    operation = primitive.operation if isinstance(primitive, InPlace) else primitive
+    if isinstance(operation, Pointwise):
+        if result.weak and result.dtype == np.int64 and operation.name in _GROWING:
+            _check_size(operation, operands)
+        targets = list(operation.loop_dtypes(operands))
+    elif primitive is astype or primitive is transfer or primitive.writes:
+        targets = [result.dtype] * (1 + primitive.writes)
+    else:
+        return
+    for value, dtype in zip(operands, targets, strict=False):
+        if value.weak and value.dtype == np.int64 != dtype and dtype.kind in "iu" and is_followed(value):
+            within(value, params=(int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), 2**63 - 1), False))

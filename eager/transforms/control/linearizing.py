@@ -1,0 +1,118 @@
+"""A Block cut in two for reverse mode, by recording a tape at work on it."""
+
+from typing import Any
+
+from eager._core import cell, traits
+from eager._core.convert import hold, operand
+from eager._core.dispatch import settled
+from eager._core.tape import Tape
+from eager._core.value import Value
+from eager._kernels.assign import viewing
+from eager._kernels.stacks import pop, push
+from eager.ir.block import Block, Marks, Program, strong
+from eager.ir.interpreter import interpret
+from eager.ir.tracing import Derivation, derive
+
+Indices = tuple[int, ...]
+
+
+class _Taping(Derivation):
+    def __init__(self, stacked: bool) -> None:
+        super().__init__()
+        self.stacked, self.tape = stacked, Tape()
+
+    def lends_stacks(self, tape: Any, operands: list[Value]) -> bool:
+        return self.stacked and tape is self.tape
+
+
+class Linearized:
+    """The two passes of a Block whose ``active`` inputs are followed.
+
+    The backward pass needs the inputs that are ``kept``, and the *residuals*, which ``forward`` gives after the Block's
+    own results. It computes again whatever depends only on the inputs from ``invariant`` on, and views of most of a
+    value. If it is ``stacked``, loops inside it leave stacks among the residuals.
+    """
+
+    def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int) -> None:
+        self.block, tracing = block, _Taping(stacked)
+        self._tape = tracing.tape
+        try:
+            with tracing:
+                inputs = list(map(tracing.input_like, block.inputs))
+                whole = self._record(tracing, inputs, active)
+                self._held = tracing.held(inputs)
+                recorded = tracing.block(inputs, self._held)
+                self._lent = [(root, settled(operand(own))) for root, own in tracing.bindings()]
+        finally:
+            cell.finish(self._tape)
+            tracing.end()
+        saved = _sources(recorded, invariant)
+        self.kept = [~slot for slot in saved if slot < 0]
+        self._recover = recorded.between(saved, recorded.results)
+        self.residuals = self._recover.inputs[len(self.kept) :]
+        self.forward = Block(whole.inputs, whole.constants, whole.nodes, whole.results + saved[len(self.kept) :]).pruned()
+        self.tracked = tuple(each is not None for each in self._outputs)
+
+    def _record(self, tracing: _Taping, inputs: list[Value], active: Marks) -> Block:
+        # Afterwards only the tape holds any of the recorded values, and so they are what it has saved.
+        tape = self._tape
+        watched: list[Any] = [tape.watch(x) if marked else x for x, marked in zip(inputs, active, strict=True)]
+        self._leaves = [x.extra if marked else None for x, marked in zip(watched, active, strict=True)]
+        results = interpret(self.block, watched)
+        self._outputs = [x.extra if tape.owns(x) else None for x in results]
+        whole = tracing.block(inputs, [x.inner if tape.owns(x) else x for x in results])
+        cell.finish(tape)
+        return whole
+
+    def backward(self, present: Indices, summed: Indices) -> tuple[Block, Indices]:
+        """The backward pass, and the inputs whose cotangents are its results.
+
+        It takes the kept inputs, the residuals, the cotangents of the ``present`` results, and the sums so far for the
+        inputs that are ``summed``.
+        """
+        return self.block.derived((self, present, summed), lambda: self._backward(present, summed))
+
+    def _backward(self, present: Indices, summed: Indices) -> tuple[Block, Indices]:
+        tape, count, reached = self._tape, len(self._recover.inputs), []
+        seeded = [self._leaves[k] for k in summed] + [self._outputs[i] for i in present]
+        followed = [k for k, leaf in enumerate(self._leaves) if leaf is not None]
+
+        def pull(inputs: list[Value]) -> list[Value]:
+            tracing = Derivation.current()
+            for old, new in zip(self._held, interpret(self._recover, inputs[:count]), strict=True):
+                tracing.captured[id(old)] = (old, new)
+            for root, value in self._lent:
+                tracing.rebind(root, hold(value, traits.is_scalar(root)))
+            seeds = inputs[count + len(present) :] + inputs[count : count + len(present)]
+            pairs = [(tape.wrap(strong(x), x), seed) for x, seed in zip(seeded, seeds, strict=True) if x is not None]
+            leaves = [self._leaves[k] for k in followed]
+            found = tape.backward([x for x, _ in pairs], [x for _, x in pairs], leaves, consume=False, zeros=False)
+            reached.extend(k for k, x in zip(followed, found, strict=True) if x is not None)
+            return [x for x in found if x is not None]
+
+        cotangents = [*(self.block.types[i] for i in present), *(self.block.inputs[k] for k in summed)]
+        return derive([*self._recover.inputs, *map(strong, cotangents)], pull), tuple(reached)
+
+
+def linearized(stacked: bool, invariant: int | None, block: Block, active: Marks, _: Marks) -> tuple[Linearized, Marks]:
+    first = len(block.inputs) if invariant is None else invariant
+    found = block.derived(("vjp", stacked, first, active), lambda: Linearized(block, active, stacked, first))
+    return found, found.tracked
+
+
+def _sources(block: Block, invariant: int) -> list[int]:
+    """The slots to save so that the Block's results can be had again cheaply, with the inputs first."""
+    steady = set(range(~(len(block.inputs) + len(block.constants) - 1), ~(invariant - 1)))
+    for i, (primitive, _, operands, _, _) in enumerate(block.nodes):
+        if steady.issuperset(operands) and primitive not in (push, pop) and not isinstance(primitive, Program):
+            steady.add(i)
+    needed, saved = set(block.results), []
+    for i in reversed(range(len(block.nodes))):
+        primitive, _, operands, kind, _ = block.nodes[i]
+        if i not in needed:
+            continue
+        if i in steady or (primitive is viewing and 2 * kind.size >= block.type_at(operands[0]).size):
+            needed.update(operands)
+        else:
+            saved.append(i)
+    return [~k for k in range(len(block.inputs)) if ~k in needed] + saved[::-1]

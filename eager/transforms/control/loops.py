@@ -1,0 +1,216 @@
+"""A loop's carry, in plain Python and recorded as a ``While``."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from eager._core import traits
+from eager._core.convert import hold, operand
+from eager._core.frames import users_line
+from eager._core.memory import retain
+from eager._core.recorder import new_type
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels.assign import zeros_like
+from eager._kernels.index import scatter
+from eager.ir.block import Block, is_like, whole_path
+from eager.ir.interpreter import bind
+from eager.ir.programs import COUNT, Cond, While
+from eager.transforms.control.agreement import Model, converted, converted_leaf, is_immutable
+from eager.transforms.control.regions import Outside, Region, as_result, call_recorded, is_same_view, with_tensors
+
+# Given the number of trips so far and the carry, it gives the next carry, and a position and values to store there.
+Body = Callable[[Tensor, Any], tuple[Any, tuple[Any, list[Value]]]]
+
+
+class Carry(Model):
+    """``tree`` is the carry now. A leaf that began as a Python number widens to whatever the loop makes of it."""
+
+    def __init__(self, name: str, init: Any) -> None:
+        super().__init__(name, "carry", "{} is {} before a trip and {} after it", init)
+        self.tree, self.widening = init, [kind is not None and bool(kind.weak) for kind in self.types]
+        self.leaves = list(self.leaves)
+        self.nest.leaves.clear()
+
+    def conformed(self, tree: Any) -> tuple[Any, list[Any]]:
+        """What a trip has returned, checked and in the carry's dtypes, and its leaves."""
+        leaves, changed = self.flattened(tree), False
+        for k, (leaf, before, kind) in enumerate(zip(leaves, self.leaves, self.types, strict=True)):
+            if type(leaf) is type(before) and kind is not None and _is_plainly(leaf, kind):
+                continue
+            if (own := self.admit(k, leaf)) is not None and (own.dtype, own.weak) != (self.types[k].dtype, self.types[k].weak):
+                leaves[k], changed = converted_leaf(leaf, self.types[k]), True
+        return self.nest.rebuilt(leaves) if changed else tree, leaves
+
+    def advance(self, tree: Any) -> None:
+        self.tree, self.leaves = self.conformed(tree)
+
+
+def _is_plainly(leaf: Any, kind: Value) -> bool:
+    if isinstance(leaf, (Tensor, np.ndarray, np.generic)):
+        return not kind.weak and leaf.shape == kind.shape and leaf.dtype == kind.dtype and not _is_odd(leaf, kind)
+    return bool(kind.weak) and kind.dtype == type(leaf)
+
+
+def _is_odd(leaf: Any, kind: Value) -> bool:
+    """Whether it may be weak, or on another device, which its shape and dtype do not show."""
+    if not isinstance(leaf, Tensor):
+        return False
+    own = traits.spec_of(leaf)
+    return bool(own.weak) or own.device != kind.device
+
+
+class _Trip:
+    """One recording of a loop's body. A leaf in ``kept`` is the caller's own tensor, and any other has a new cell."""
+
+    def __init__(self, carry: Carry, kept: set[int], functions: Any, body: Body, test: Any) -> None:
+        self.region = region = Region(carry.name)
+        self.carry, self.types = carry, list(carry.types)
+        self.count = region.input_like(COUNT)
+        self.inputs = {k: region.input_like(x) for k, x in enumerate(self.types) if x is not None and k not in kept}
+        region.sources += [(self.count, 0), *((x, carry.leaves[k]) for k, x in self.inputs.items() if not self.types[k].weak)]
+        try:
+            with region.running_python(functions):
+                self.given = [self._cell(k) if k in self.inputs else leaf for k, leaf in enumerate(carry.leaves)]
+                tree, (self.position, self.stored) = body(hold(self.count, True), carry.nest.rebuilt(self.given))
+                tree, self.leaves = carry.conformed(tree)
+                self.test = [] if test is None else [region.own(test(tree))]
+                self.written = {k for k, x in self.inputs.items() if operand(self.given[k]) is not x}
+        except BaseException:
+            region.end()
+            raise
+
+    def _cell(self, k: int) -> Tensor:
+        leaf = self.carry.leaves[k]
+        fresh = hold(self.inputs[k], is_immutable(leaf))
+        return traits.standing_for_ndarray(fresh, isinstance(leaf, Tensor) and traits.is_loose(leaf))
+
+    def is_settled(self) -> bool:
+        return all(x is None or is_like(x, y) for x, y in zip(self.types, self.carry.types, strict=True))
+
+    def passed_on(self) -> set[int]:
+        """The arrays that it returns as it got them."""
+        pairs = enumerate(zip(self.given, self.leaves, strict=True))
+        return {k for k, (x, y) in pairs if isinstance(x, Tensor) and not is_immutable(x) and is_same_view(x, y)}
+
+
+class _Aliases:
+    """Python carries arrays by reference, and a ``While`` by value. This finds where that could show.
+
+    An array that the body writes and then swaps or drops is still the caller's, so a *tag* goes along with it, which
+    says whose it is. Whatever else could show is refused.
+    """
+
+    def __init__(self, trip: _Trip) -> None:
+        self.trip, self.initial = trip, trip.carry.leaves
+        self.arrays = [k for k in trip.inputs if not is_immutable(trip.given[k])]
+        cells = {id(trip.given[k]): k for k in self.arrays}
+        self.owners = {k: traits.owner(x) for k in self.arrays if isinstance(x := trip.leaves[k], Tensor)}
+        self.sources = {k: cells[id(owner)] for k, owner in self.owners.items() if id(owner) in cells}
+        mutable = set(trip.written)
+        while more := {self.sources[k] for k in mutable if k in self.sources} - mutable:
+            mutable |= more
+        self.tagged = sorted(mutable)
+
+    def _refuse(self, k: int) -> NoReturn:
+        carry = self.trip.carry
+        raise ValueError(
+            f"{carry.name}: {users_line()}: {carry.place(k)} shares its elements with another tensor that the loop uses, "
+            f"and the loop writes one of the two. That cannot be recorded; carry a copy, as in x.copy()"
+        )
+
+    def check(self) -> None:
+        trip, region = self.trip, self.trip.region
+        reached, written = set(map(id, region.roots())), {id(root): root for root in region.written()}
+        at_first = {k: traits.owner(self.initial[k]) for k in self.arrays}
+        for owners in (at_first, self.owners):
+            counts = Counter(map(id, owners.values()))
+            for k, owner in owners.items():
+                if k in self.tagged and (counts[id(owner)] > 1 or id(owner) in reached):
+                    self._refuse(k)
+                if id(owner) in written and self._is_read_after_write(k, owner):
+                    self._refuse(k)
+        for k in self.tagged:
+            if k in self.sources and not is_same_view(trip.leaves[k], trip.given[self.sources[k]]):
+                self._refuse(k)
+
+    def _is_read_after_write(self, k: int, root: Tensor) -> bool:
+        region = self.trip.region
+        block = region.block([self.trip.inputs[k]], region.finals([root]) + self.trip.stored + self.trip.test)
+        first = min(slot for slot in block.lineage(block.results[0]) if slot >= 0)
+        later = [slot for node in block.nodes[first + 1 :] for slot in node[2]] + block.results[1:]
+        return ~0 in later or k in self.sources.values()
+
+    def next_tags(self, tags: list[Value]) -> list[Value]:
+        """In the body: write home each array that it drops, and give the tags of the next trip."""
+        own = dict(zip(self.tagged, tags, strict=True))
+        for k in set(self.tagged) - {self.sources.get(k) for k in self.tagged}:
+            self.write_home(own[k], self.trip.given[k])
+        return [own[self.sources[k]] if k in self.sources else operand(0) for k in self.tagged]
+
+    def write_home(self, tag: Value, array: Tensor) -> None:
+        def write(k: int) -> None:
+            if self.initial[k].shape == array.shape and self.initial[k].dtype == array.dtype:
+                self.initial[k][...] = array
+
+        branches = [lambda: None, *(lambda k=k: write(k) for k in self.tagged)]  # type: ignore[misc]
+        call_recorded(self.trip.carry.name, branches, lambda blocks, _, values: bind(Cond(blocks), [tag, *values]))
+
+
+def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
+    """Record until the carry's types stay as they are, and the arrays that are only passed on are the caller's own."""
+    kept: set[int] = set()
+    refuted: set[int] = set()
+    while True:
+        trip = _Trip(carry, kept, functions, body, test)
+        refuted |= kept - trip.passed_on()
+        if trip.is_settled() and kept == trip.passed_on() - refuted:
+            return trip
+        kept = trip.passed_on() - refuted
+        trip.region.end()
+
+
+def recorded_loop(
+    carry: Carry, control: Value, functions: Any, body: Body, test: Any = None, length: int = 0
+) -> tuple[Any, list[Value]]:
+    """The last carry of a ``While``, and the arrays of this ``length`` that hold what its trips have stored.
+
+    ``test(carry)`` says whether to go on. Without it, ``control`` is the number of trips.
+    """
+    carry.leaves = list(map(with_tensors, carry.leaves))
+    trip = _settled_trip(carry, functions, body, test)
+    region, types = trip.region, carry.types
+    try:
+        aliases = _Aliases(trip)
+        aliases.check()
+        stores = [new_type((length, *x.shape), x.dtype, x.device) for x in trip.stored]
+        tags, buffers = [region.input_like(COUNT) for _ in aliases.tagged], list(map(region.input_like, stores))
+        with region:
+            values = {k: region.own(converted(retain(operand(trip.leaves[k])), types[k])) for k in trip.inputs}
+            results = aliases.next_tags(tags)
+            for buffer, value in zip(buffers, trip.stored, strict=True):
+                results.append(scatter(buffer, value, operand(trip.position), params=(whole_path(buffer.shape), 0)))
+        moving = [k for k, x in trip.inputs.items() if values[k] is not x]
+        still = [k for k in trip.inputs if k not in moving]
+        outside = Outside([region])
+        inputs = [trip.count, *(trip.inputs[k] for k in moving), *map(region.input_of, outside.written), *tags, *buffers]
+        results = [*(values[k] for k in moving), *region.finals(outside.written), *results]
+        constants = [*(trip.inputs[k] for k in still), *map(region.input_of, outside.read)]
+        block: Block = region.block(inputs + constants, results + trip.test).pruned()
+    finally:
+        region.end()
+    written, read = outside.values()
+    first = {k: converted(retain(operand(carry.leaves[k])), types[k]) for k in trip.inputs}
+    operands = [control, *(first[k] for k in moving), *written, *(operand(i + 1) for i in range(len(tags)))]
+    operands += [*map(zeros_like, stores), *(first[k] for k in still), *read]
+    del written, read
+    supply = iter(bind(While(block, len(results)), operands))
+    leaves = list(carry.leaves)
+    for k, value in [(k, next(supply)) for k in moving] + [(k, first[k]) for k in still]:
+        leaves[k] = as_result(value, [trip.leaves[k]])
+    outside.write([next(supply) for _ in outside.written])
+    for k in aliases.tagged:
+        aliases.write_home(next(supply), leaves[k])
+    return carry.nest.rebuilt(leaves), [next(supply) for _ in stores]

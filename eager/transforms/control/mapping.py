@@ -1,0 +1,123 @@
+"""``vmap``. If all examples take one way through a program, its Blocks are batched. Otherwise it becomes ``Lanes``."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from eager._core import cell
+from eager._core.dispatch import is_differentiated, is_followed, recorder, settled
+from eager._core.recorder import new_type, type_of
+from eager._core.sharded import layout_of
+from eager._core.value import Value
+from eager._core.views import broadcast
+from eager.ir.block import Block, Marks, Program
+from eager.ir.interpreter import bind, interpret
+from eager.ir.programs import Cond, Custom, While
+from eager.ir.tracing import Derivation, derive
+from eager.transforms.batching import Batching
+from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
+from eager.transforms.control.selecting import is_cheap, selected
+
+
+class _Divergent(Exception):
+    """The examples part ways somewhere in the Block that is being batched."""
+
+
+def _unwrapped(trace: Batching, values: list[Any], marks: Marks, size: int) -> list[Value]:
+    found = [
+        each.inner if trace.owns(each) else broadcast(each, (size, *each.shape)) if marked else each
+        for each, marked in zip(values, marks, strict=True)
+    ]
+    values.clear()
+    return found
+
+
+def _wrapped(trace: Batching, values: list[Value], marks: Marks, types: list[Value]) -> list[Value]:
+    triples = zip(values, marks, types, strict=True)
+    found = [trace.example_of(each, kind.weak) if marked else each for each, marked, kind in triples]
+    values.clear()
+    return found
+
+
+def _over_examples(
+    function: Callable[[list[Value]], list[Value]],
+    types: list[Value],
+    size: int,
+    mapped: Marks,
+    marks: list[bool],
+    inputs: list[Value],
+) -> list[Value]:
+    """``function`` of a batch. The results that ``marks`` names are batches, and it is made to name all that are."""
+    trace = Batching.of_blocks(size)
+    active: Any = recorder()
+    outer, active.transform = active.transform, trace
+    try:
+        results = function(_wrapped(trace, inputs, mapped, types))
+        marks[:] = [trace.owns(each) or must for each, must in zip(results, marks, strict=True)]
+        return _unwrapped(trace, results, tuple(marks), size)
+    finally:
+        active.transform = outer
+        cell.finish(trace)
+
+
+def _batched(size: int, block: Block, mapped: Marks, forced: Marks) -> tuple[Block, Marks]:
+    def make() -> tuple[Block, Marks]:
+        types = [
+            new_type((size, *kind.shape), kind.dtype, kind.device, False, layout_of(kind)) if marked else kind
+            for kind, marked in zip(block.inputs, mapped, strict=True)
+        ]
+        marks = list(forced)
+        found = derive(types, partial(_over_examples, partial(interpret, block), block.inputs, size, mapped, marks))
+        return found, tuple(marks)
+
+    return block.derived(("vmap", size, mapped, forced), make)
+
+
+def _in_step(program: Any, mapped: Marks, size: int) -> tuple[Program, Marks, Marks] | None:
+    """The batched program with the marks of its operands and results, or None if the examples may part ways."""
+    if isinstance(program, Lanes) or (isinstance(program, Cond | While) and mapped[0]):
+        return None
+    try:
+        blocks, mapped, results = program.spread(mapped, partial(_batched, size))
+    except _Divergent:
+        return None
+    if isinstance(program, While):
+        return None if results[-1] else (While(blocks[0], program.carried), mapped, results)
+    if not isinstance(program, Custom):
+        return program.like(blocks), mapped, results
+
+    def again(operands: list[Value]) -> list[Value]:
+        marks = list(results)
+        found = _over_examples(program.again, program.block.inputs, size, mapped, marks, operands)
+        if tuple(marks) != results:
+            raise TypeError(f"vmap: {program.title} gives every example one result, and its custom rule does not")
+        return found
+
+    return Custom(blocks[0], program.title, again), mapped, results
+
+
+def _has_data(value: Any) -> bool:
+    """Whether nothing but derivatives follows the value."""
+    while (value := settled(value)).level > 1 and value.trace.differentiates:
+        value = value.inner
+    return not is_followed(value)
+
+
+def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value]:
+    given = tuple(map(trace.owns, operands))
+    size = operands[given.index(True)].inner.shape[0]
+    if isinstance(program, Cond) and given[0] and is_cheap(program):
+        return selected(trace, program, operands)
+    if found := program.derived(("vmap", size, given), lambda: _in_step(program, given, size)):
+        batched, mapped, results = found
+        return _wrapped(trace, bind(batched, _unwrapped(trace, operands, mapped, size)), results, program.types)
+    active = recorder()
+    if isinstance(active, Derivation) and active.transform is trace:
+        raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
+    block = program.derived("alone", lambda: Block.of(program, list(map(type_of, operands))))
+    lanes = program.derived(("lanes", size, given), lambda: Lanes(block, size, given, (False,) * len(program.types)))
+    inners = _unwrapped(trace, operands, given, size)
+    # A tape that sees the examples' operations sums a shared operand's cotangent as it goes.
+    in_the_open = any(map(is_differentiated, inners)) and all(map(_has_data, inners)) and can_be_taped(block)
+    batches = run_lanes(lanes, inners) if in_the_open and not (active and active.tracing) else bind(lanes, inners)
+    return _wrapped(trace, batches, (True,) * len(batches), program.types)

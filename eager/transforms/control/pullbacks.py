@@ -1,0 +1,304 @@
+"""Reverse mode. A program is split into a forward program, which also gives residuals, and a backward one.
+
+A loop's residuals are stacks. Those must stay inside a scope, so a loop that is in none keeps only its operands, and its
+backward program is a scope that runs both passes. The same goes for ``Lanes`` and for a checkpoint.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from eager._core import cell
+from eager._core.convert import operand
+from eager._core.dispatch import recorder
+from eager._core.memory import retain_for_tape
+from eager._core.recorder import type_of
+from eager._core.tape import Accumulating, Tape, running_tapes
+from eager._core.value import Value
+from eager._kernels.assign import zeros_like
+from eager._kernels.pointwise import keep_weak
+from eager._kernels.stacks import EMPTY, pop, push
+from eager.ir.block import Block, Derivable, Marks, Program, strong
+from eager.ir.interpreter import bind, interpret
+from eager.ir.programs import COUNT, Call, Cond, Custom, While
+from eager.ir.tracing import Tracing, derive
+from eager.primitives.elementwise import subtract
+from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
+from eager.transforms.control.linearizing import Indices, Linearized, linearized
+
+Sums = dict[int, Value]
+
+_STACK = type_of(EMPTY)
+_WORTH_A_STACK = 16  # elements of a branch's residual; for fewer, the other branches give zeros
+
+
+def _zeros(kind: Value) -> Value:
+    return operand(kind.dtype.type(0).item()) if kind.weak else zeros_like(kind)
+
+
+def _pushed(stack: Value, value: Value) -> Value:
+    return push(stack, value, params=value.ndim)
+
+
+def _popped(stack: Value, kind: Value) -> tuple[Value, Value]:
+    return pop(stack, params=(tuple(kind.shape), kind.dtype, kind.device, bool(kind.weak)))  # type: ignore[no-any-return]
+
+
+def _taken(sums: Sums, keys: Iterable[int]) -> list[Value]:
+    return [sums.pop(key) for key in keys]
+
+
+class _Split(Derivable):
+    """``forward`` takes a program's operands, and gives its results and then residuals. Some of those are ``tracked``."""
+
+    forward: Program
+    tracked: Marks
+    kept: list[int]  # the operands that the backward pass needs
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        """The operands' cotangents, given the kept operands and the residuals. It removes the totals that it includes."""
+        raise NotImplementedError
+
+    def pull_onto(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        found = self.pull(saved, cotangents, totals)
+        for k, total in totals.items():
+            found[k] = total + found[k] if k in found else total
+        return found
+
+
+class _CallSplit(_Split):
+    def __init__(self, call: Call, active: Marks, stacked: bool) -> None:
+        self.passes, self.tracked = linearized(stacked, None, call.block, active, ())
+        self.forward, self.kept = Call(self.passes.forward), self.passes.kept
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        present, summed = tuple(sorted(cotangents)), tuple(totals)
+        call, reached = self.derived((present, summed), lambda: self._backward(present, summed))
+        return dict(zip(reached, bind(call, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
+
+    def _backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
+        block, reached = self.passes.backward(present, summed)
+        return Call(block), reached
+
+
+class _CondSplit(_Split):
+    """Each branch gives its own residuals, and blanks for those of the others."""
+
+    def __init__(self, cond: Cond, active: Marks, stacked: bool) -> None:
+        self.cond, self.stacked = cond, stacked
+        self.sides: list[Linearized] = [linearized(stacked, None, each, active[1:], ())[0] for each in cond.blocks]
+        self.tracked = tuple(map(any, zip(*(side.tracked for side in self.sides), strict=True)))
+        self.kept = [0, *sorted({k + 1 for side in self.sides for k in side.kept})]
+        self.residuals = [(side, kind) for side in self.sides for kind in side.residuals]
+        self.forward = Cond([derive(side.block.inputs, partial(self._forward, side)) for side in self.sides])
+
+    def _is_pushed(self, kind: Value) -> bool:
+        return self.stacked and kind.size > _WORTH_A_STACK
+
+    def _forward(self, own: Linearized, inputs: list[Value]) -> list[Value]:
+        found = interpret(own.forward, inputs)
+        results, supply = found[: len(self.tracked)], iter(found[len(self.tracked) :])
+        for side, kind in self.residuals:
+            if self._is_pushed(kind):
+                results.append(_pushed(EMPTY, next(supply)) if side is own else EMPTY)
+            else:
+                results.append(next(supply) if side is own else _zeros(kind))
+        return results
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        present, summed = tuple(sorted(cotangents)), tuple(totals)
+        cond, reached = self.derived((present, summed), lambda: self._backward(present, summed))
+        return dict(zip(reached, bind(cond, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
+
+    def _backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
+        operands = [COUNT, *self.cond.blocks[0].inputs]
+        passes = [side.backward(present, tuple(k - 1 for k in summed)) for side in self.sides]
+        reached = sorted({k + 1 for _, own in passes for k in own})
+
+        def pull(own: Linearized, block: Block, given: Indices, inputs: list[Value]) -> list[Value]:
+            supply = iter(inputs)
+            kept = {k - 1: next(supply) for k in self.kept[1:]}
+            saved = [kept[k] for k in own.kept]
+            for (side, kind), value in zip(self.residuals, supply, strict=False):
+                if side is own:
+                    saved.append(_popped(value, kind)[1] if self._is_pushed(kind) else value)
+            found = dict(zip(given, interpret(block, [*saved, *supply]), strict=True))
+            return [found[k - 1] if k - 1 in found else zeros_like(operands[k]) for k in reached]
+
+        types = [operands[k] for k in self.kept[1:]] + self.forward.types[len(self.tracked) :]
+        types += [strong(self.cond.types[i]) for i in present] + [strong(operands[k]) for k in summed]
+        blocks = [derive(types, partial(pull, side, *each)) for side, each in zip(self.sides, passes, strict=True)]
+        return Cond(blocks), tuple(reached)
+
+
+class _LoopSplit(_Split):
+    """The forward loop carries a stack for each value that a trip saves. The backward loop pops them."""
+
+    def __init__(self, loop: While, active: Marks) -> None:
+        self.loop, self.given, count = loop, active, loop.carried
+        (self.passes,), self.active, tracked = loop.spread(active, partial(linearized, True, count + 1))
+        self.tracked = tracked
+        self.varying = [k for k in self.passes.kept if 0 < k <= count]
+        self.kept = [k for k in self.passes.kept if k > count]
+        self.pushed = [loop.body.inputs[k] for k in self.varying] + self.passes.residuals
+        types = loop.body.inputs
+        body = derive([*types[: count + 1], *[_STACK] * len(self.pushed), *types[count + 1 :]], self._trip)
+        self.stacking = While(body, count + len(self.pushed))
+        self.forward = Call(derive([COUNT if loop.counted else loop.body.types[-1], *types[1:]], self._forward))
+
+    def _trip(self, inputs: list[Value]) -> list[Value]:
+        end, results = self.loop.carried + 1, len(self.loop.body.results)
+        stacks, own = inputs[end : end + len(self.pushed)], inputs[:end] + inputs[end + len(self.pushed) :]
+        # The carries are pushed first, so that the body may overwrite them.
+        pushed = [_pushed(stack, own[k]) for stack, k in zip(stacks, self.varying, strict=False)]
+        found = interpret(self.passes.forward, own)
+        pushed += map(_pushed, stacks[len(pushed) :], found[results:])
+        return [*found[: end - 1], *pushed, *found[end - 1 : results]]
+
+    def _forward(self, inputs: list[Value]) -> list[Value]:
+        count = self.loop.carried
+        *found, trips = bind(self.stacking, [*inputs[: count + 1], *[EMPTY] * len(self.pushed), *inputs[count + 1 :]])
+        return [*found[:count], trips, trips, *found[count:]]
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        loop, present, summed = self.derived(key := tuple(sorted(cotangents)), lambda: self._backward(key))
+        types, (trips, *stacks) = self.loop.body.inputs, saved[len(self.kept) :]
+        carries = [cotangents.pop(i) if i in cotangents else zeros_like(types[i + 1]) for i in present]
+        carries += [totals.pop(k) if k in totals else zeros_like(types[k]) for k in summed]
+        carries[:] = [trips, *carries, *stacks, trips, *saved[: len(self.kept)]]
+        found = zip([*(i + 1 for i in present), *summed], bind(loop, carries), strict=False)
+        return {k: each for k, each in found if self.given[k]}
+
+    def _backward(self, present: Indices) -> tuple[Program, Indices, Indices]:
+        count, types = self.loop.carried, self.loop.body.inputs
+        summed = tuple(k for k in range(count + 1, len(types)) if self.active[k])
+        while True:
+            block, reached = self.passes.backward(present, summed)
+            grown = tuple(sorted({k - 1 for k in reached if k <= count}.union(present)))
+            if grown == present:
+                break
+            present = grown
+        carried = [*(i + 1 for i in present), *summed]
+
+        def trip(inputs: list[Value]) -> list[Value]:
+            done, *rest = inputs
+            sums, stacks = rest[: len(carried)], rest[len(carried) : len(carried) + len(self.pushed)]
+            trips, *constants = rest[len(carried) + len(self.pushed) :]
+            popped = list(map(_popped, stacks, self.pushed))
+            kept = dict(zip(self.varying, [top for _, top in popped], strict=False))
+            kept |= dict(zip(self.kept, constants, strict=True))
+            kept[0] = subtract.primitive(subtract.primitive(trips, 1, params=keep_weak), done, params=keep_weak)
+            saved = [kept[k] for k in self.passes.kept] + [top for _, top in popped[len(self.varying) :]]
+            found = dict(zip(reached, interpret(block, saved + sums), strict=True))
+            return [found[k] if k in found else zeros_like(types[k]) for k in carried] + [rest for rest, _ in popped]
+
+        inputs = [COUNT, *(strong(types[k]) for k in carried), *[_STACK] * len(self.pushed), COUNT]
+        body = derive(inputs + [types[k] for k in self.kept], trip)
+        return While(body, len(carried) + len(self.pushed)), present, summed
+
+
+class _Recomputed(_Split):
+    def __init__(self, program: Program, active: Marks, types: list[Value]) -> None:
+        self.inner, self.types = _stacking(program, active), types
+        self.forward, self.tracked, self.kept = program, self.inner.tracked, list(range(len(types)))
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        present, summed = tuple(sorted(cotangents)), tuple(totals)
+        scope, reached = self.scope(present, summed)
+        return dict(zip(reached, bind(scope, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
+
+    def scope(self, present: Indices, summed: Indices) -> tuple[Call, list[int]]:
+        """Both passes, as a program of the operands, the cotangents and the totals."""
+        reached: list[int] = []
+
+        def both(inputs: list[Value]) -> list[Value]:
+            operands, rest = inputs[: len(self.types)], inputs[len(self.types) :]
+            saved = [operands[k] for k in self.inner.kept] + bind(self.inner.forward, operands)[len(self.tracked) :]
+            cotangents, totals = dict(zip(present, rest, strict=False)), dict(zip(summed, rest[len(present) :], strict=True))
+            found = self.inner.pull_onto(saved, cotangents, totals)
+            reached.extend(found)
+            return list(found.values())
+
+        seeds = [*(self.forward.types[i] for i in present), *(self.types[k] for k in summed)]
+        types = [*self.types, *map(strong, seeds)]
+        return self.derived((present, summed), lambda: (Call(derive(types, both), scoped=True), reached))
+
+
+class _LanesSplit(_Split):
+    """The backward program is each example's own, and a shared operand's cotangent is their sum."""
+
+    def __init__(self, lanes: Lanes, active: Marks) -> None:
+        self.lanes, self.active = lanes, active
+        self.each = _Recomputed(Call(lanes.block), active, lanes.block.inputs)
+        self.forward, self.tracked, self.kept = lanes, self.each.tracked, self.each.kept
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        lanes, reached = self.derived(present := tuple(sorted(cotangents)), lambda: self._backward(present))
+        return dict(zip(reached, bind(lanes, saved + _taken(cotangents, present)), strict=True))
+
+    def _backward(self, present: Indices) -> tuple[Program, list[int]]:
+        lanes, (scope, reached) = self.lanes, self.each.scope(present, ())
+        mapped = (*lanes.mapped, *(not lanes.summed[i] for i in present))
+        summed = tuple(not lanes.mapped[k] for k in reached)
+        shortcut = partial(self._on_a_tape, present, reached) if any(summed) and can_be_taped(lanes.block) else None
+        return Lanes(Block.of(scope, scope.block.inputs), lanes.size, mapped, summed, shortcut), reached
+
+    def _on_a_tape(self, present: Indices, reached: list[int], operands: list[Any]) -> list[Value]:
+        """The backward pass without a cotangent of each shared operand for each example."""
+        tape, seeds = Tape(), operands[len(self.kept) :]
+        del operands[len(self.kept) :]
+        try:
+            for k in reached:
+                operands[k] = tape.watch(operands[k])
+            leaves = [operands[k].extra for k in reached]
+            results = run_lanes(self.lanes, operands)
+        finally:
+            cell.finish(tape)
+        return tape.backward([results[i] for i in present], seeds, leaves, consume=True)
+
+
+def _stacking(program: Any, active: Marks) -> _Split:
+    """The split of a program for use inside a scope, which does not run it again."""
+    if isinstance(program, While):
+        return program.derived(("split", active), lambda: _LoopSplit(program, active))
+    kind = _CondSplit if isinstance(program, Cond) else _CallSplit
+    return program.derived(("split", active), lambda: kind(program, active, True))  # type: ignore[no-any-return]
+
+
+def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) -> _Split:
+    if isinstance(program, Lanes):
+        return _LanesSplit(program, active)
+    has_stacks = isinstance(program, While) or (isinstance(program, Call) and program.scoped)
+    if (has_stacks and not stacked) or (isinstance(program, Call) and program.recomputes):
+        return _Recomputed(program, active, list(map(type_of, operands)))
+    if stacked:
+        return _stacking(program, active)
+    return (_CondSplit if isinstance(program, Cond) else _CallSplit)(program, active, False)
+
+
+class _Pullback(Accumulating):
+    def __init__(self, name: str, split: _Split, saved: list[Value]) -> None:
+        super().__init__(name)
+        self.split, self.saved = split, saved
+
+    def accumulate(self, cotangents: Sums, totals: list[Any]) -> Sums:
+        sums = {k: each for k, each in enumerate(totals) if each is not None}
+        totals.clear()
+        return self.split.pull_onto(self.saved[:], cotangents, sums)
+
+
+def follow(tape: Tape, program: Program, operands: list[Any]) -> list[Value]:
+    if isinstance(program, Custom):
+        return program.again(operands)
+    if tape.diversion is not None and tape in running_tapes():
+        return list(tape.diversion(program, operands, None, False))
+    active, tracing = tuple(map(tape.owns, operands)), recorder()
+    inners = [x.inner if marked else x for x, marked in zip(operands, active, strict=True)]
+    stacked = isinstance(tracing, Tracing) and tracing.lends_stacks(tape, inners)
+    split = program.derived(("vjp", active, stacked), lambda: _split(program, active, stacked, inners))
+    node, saved = tape.reserve(), [retain_for_tape(inners[k]) for k in split.kept]
+    tape.connect(node, _Pullback(program.name, split, saved), operands)
+    operands.clear()
+    found = bind(split.forward, inners)
+    saved += found[len(split.tracked) :]
+    return [tape.part(node, i, x) if tracked else x for i, (x, tracked) in enumerate(zip(found, split.tracked, strict=False))]

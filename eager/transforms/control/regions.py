@@ -1,0 +1,206 @@
+"""Recording the body of a branch or a loop, and finding what it reads and writes of the world outside."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from eager._core import cell, traits
+from eager._core.convert import as_tensor, hold, operand
+from eager._core.dispatch import concrete, is_followed, recorder, settled
+from eager._core.draws import explain_draws, position, warn_of_draws
+from eager._core.frames import users_line, warn
+from eager._core.host import peek
+from eager._core.memory import retain
+from eager._core.overlap import any_shared
+from eager._core.reach import arrays_within_reach
+from eager._core.tensor import Tensor
+from eager._core.value import Value
+from eager._kernels.assign import update
+from eager._kernels.reduce import axes_mask
+from eager.ir.block import Block, whole_path
+from eager.ir.tracing import Tracing
+from eager.primitives.integers import guard_integers
+from eager.primitives.reductions import largest
+from eager.transforms.control.agreement import Model, converted, is_immutable
+
+_MOST_COMPARED = 1 << 16  # elements; a larger ndarray is taken to be a table
+
+
+def in_region() -> bool:
+    """Whether this thread records something that a transform may follow later, as one node."""
+    return (active := recorder()) is not None and active.captures
+
+
+def with_tensors(leaf: Any) -> Any:
+    """An ndarray as a tensor on its memory, so that a body's writes to it are recorded and not made."""
+    return traits.standing_for_ndarray(as_tensor(leaf)) if isinstance(leaf, np.ndarray) else leaf
+
+
+def is_same_view(first: Any, second: Any) -> bool:
+    if first is second or not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        return first is second
+    return type(first) is type(second) and traits.is_same_view(first, second)
+
+
+class Region(Tracing):
+    advice = ("Branch on it with eager.cond, and index tensors with it",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(captures=True)
+        self.name, self.guard_integers = name, guard_integers
+        self.states: dict[int, Tensor] = {}  # of the generators that it draws from
+        if isinstance(self.outer, Tracing):
+            self.result_specs = self.outer.result_specs
+
+    def note_draw(self, state: Tensor) -> None:
+        self.states[id(state)] = state
+
+    def end(self) -> None:
+        if isinstance(outer := self.outer, Tracing):
+            outer.assume(self.assumed)
+            outer.has_rules |= self.has_rules
+            outer.guard = outer.guard or self.guard
+            for state in self.states.values():
+                outer.note_draw(state)
+        super().end()
+
+    @contextmanager
+    def running_python(self, functions: Any) -> Iterator[None]:
+        """Around the user's functions, to warn of the effects that recording them has only once."""
+        arrays = [x for x in arrays_within_reach(functions) if isinstance(x, np.ndarray) and x.size <= _MOST_COMPARED]
+        contents, generators = [x.tobytes() for x in arrays], position()
+        with self:
+            yield
+        if self.result_specs:  # a function that is called back runs each time
+            explain_draws()
+        elif contents != [x.tobytes() for x in arrays]:
+            warn(
+                f"{self.name}: the function writes an ndarray that it closes over, but its Python runs only while it is "
+                f"recorded, whatever the data then choose; write a tensor instead"
+            )
+        warn_of_draws(self.name, generators)
+
+    def roots(self) -> list[Tensor]:
+        return [root for root, _ in self.bindings()]
+
+    def written(self) -> list[Tensor]:
+        with self:
+            finals = [(root, operand(own)) for root, own in self.bindings()]
+        return [root for root, value in finals if self.untouched(value) is not self.initial[id(root)]]
+
+    def input_of(self, source: Any) -> Value:
+        """What stands for an older root, or for a value of an older transform."""
+        if isinstance(source, Value):
+            return self.own(source)
+        with self:
+            operand(source)
+        return self.initial[id(source)] if id(source) in self.initial else self.input_like(traits.spec_of(source))
+
+    def finals(self, roots: list[Tensor]) -> list[Value]:
+        with self:
+            return [self.own(operand(root)) for root in roots]
+
+
+class Outside:
+    """The older roots that some regions have ``written``, and the roots and values that they have only ``read``."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self.name = regions[0].name
+        written = {id(root): root for region in regions for root in region.written()}
+        read: dict[int, Any] = {id(root): root for region in regions for root in region.roots()}
+        read |= {key: value for region in regions for key, (value, _) in region.captured.items()}
+        self.written, self.read = list(written.values()), [x for key, x in read.items() if key not in written]
+        self.states = {key for region in regions for key in region.states}
+
+    def values(self) -> tuple[list[Value], list[Value]]:
+        """What the two hold, where the regions have ended."""
+        written, read = list(map(operand, self.written)), list(map(operand, self.read))
+        if any(map(traits.has_shared_value, written)):
+            shared = {i: x for i, x in enumerate(written + read) if not is_followed(x) and traits.has_shared_value(x)}
+            chosen = {k for k, i in enumerate(shared) if i < len(written)}
+            if any_shared([peek(concrete(x)) for x in shared.values()], chosen):
+                raise ValueError(
+                    f"{self.name}: {users_line()}: the function writes an array that shares memory with another that it "
+                    f"uses; pass a copy"
+                )
+        return written, read
+
+    def write(self, values: list[Value]) -> None:
+        """Give the written roots their new values, or raise before any has."""
+        pairs = [(x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)]
+        for root, value in pairs:
+            cell.check_holds(root, value)
+        for root, value in pairs:
+            cell.rewrite(root, update, [value], whole_path(value.shape))
+
+
+def _furthest(state: Any, generator: Tensor) -> Value:
+    """Examples may have made unlike numbers of draws. A generator that they share goes on after the last of any."""
+    state = settled(state)
+    if state.level <= 1 or traits.is_made_since(generator, state.level):
+        return state  # type: ignore[no-any-return]
+    batch = state.inner
+    return _furthest(largest(batch, params=(axes_mask("max", 0, batch.ndim), False, batch.dtype)), generator) if batch.size else operand(generator)
+
+
+Apply = Callable[[list[Block], list[Any], list[Value]], list[Value]]
+
+
+def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Apply, keeps_aliases: bool = True) -> Any:
+    """Record some functions, whose results must agree, and stand for a call of one of them.
+
+    ``apply(blocks, sources, values)`` gives the results, for Blocks whose inputs are those roots or values. A result
+    that is the same older tensor in each is that tensor, if it ``keeps_aliases``.
+    """
+    with ExitStack() as ending:
+        regions, outputs = [], []
+        for function in functions:
+            regions.append(region := Region(name))
+            ending.callback(region.end)
+            with region.running_python(function):
+                outputs.append(function())
+                if len(outputs) == 1:
+                    model = Model(name, "result", "{} is {} in one branch and {} in another", outputs[0])
+                outputs[-1] = model.flattened(outputs[-1])
+                for k, leaf in enumerate(outputs[-1]):
+                    model.admit(k, leaf)
+        columns = list(zip(*outputs, strict=True))
+        made = [
+            k
+            for k, column in enumerate(columns)
+            if model.types[k] is not None and not (keeps_aliases and _is_older(column, regions[0].level))
+        ]
+        results = []
+        for region, leaves in zip(regions, outputs, strict=True):
+            with region:
+                results.append([region.own(converted(retain(operand(leaves[k])), model.types[k])) for k in made])
+        outside = Outside(regions)
+        sources = outside.written + outside.read
+        blocks = [
+            region.block(list(map(region.input_of, sources)), region.finals(outside.written) + own).pruned()
+            for region, own in zip(regions, results, strict=True)
+        ]
+    written, read = outside.values()
+    found = apply(blocks, sources, written + read)
+    del written, read
+    outside.write(found[: len(outside.written)])
+    leaves = list(outputs[0])
+    for k, value in zip(made, found[len(outside.written) :], strict=True):
+        leaves[k] = as_result(value, columns[k])
+    return model.nest.rebuilt(leaves)
+
+
+def as_result(value: Value, leaves: Sequence[Any]) -> Tensor:
+    """The tensor for a value that is any one of these."""
+    if all(not isinstance(each, Tensor) or traits.is_loose(each) for each in leaves) and value.ndim:
+        traits.loosen(value)
+    return hold(value, all(map(is_immutable, leaves)))
+
+
+def _is_older(column: Sequence[Any], level: int) -> bool:
+    first = column[0]
+    if not isinstance(first, Tensor):
+        return all(type(each) is type(first) and each is first for each in column)
+    return not traits.is_made_since(traits.root_of_view(first), level) and all(is_same_view(first, x) for x in column)
