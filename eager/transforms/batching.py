@@ -175,10 +175,14 @@ def vmap(
         def enter(leaf: Any, axis: Any) -> Any:
             if axis is None:
                 return leaf
+            leased = call.leased(leaf, axis)
+            if leased is not None:
+                sizes.append(leaf.shape[axis])
+                return leased
             value = call.value_of(leaf)
             axis = axis_index("vmap: in_axes", axis, value.ndim)
             sizes.append(value.shape[axis])
-            batched = trace.wrap(_moved(value, axis, 0), hidden_axes=1)
+            batched = trace.wrap(_moved(value, axis, 0) if axis else value, hidden_axes=1)
             return call.stand_in(leaf, batched, write_back=True, without_axis=axis)
 
         def enter_tree(argument: Any, axes: Any) -> Any:

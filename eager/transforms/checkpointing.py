@@ -9,7 +9,7 @@ from typing import Any
 from eager._core import cell
 from eager._core.dispatch import Primitive, is_sole
 from eager._core.memory import retain_for_tape
-from eager._core.tape import Tape, running_tapes
+from eager._core.tape import Accumulating, Tape, running_tapes
 from eager._core.value import Value
 from eager._core.wrapper import Transformed
 from eager.transforms.boundary import keep_python_under_jit
@@ -20,24 +20,31 @@ __all__ = ["checkpoint"]
 _Step = tuple[Primitive, Any, list[int], range]
 
 
-class _Rerun(Primitive):
+class _Rerun(Accumulating):
     """The reverse rule of a stretch."""
 
     def __init__(self) -> None:
         super().__init__("checkpoint")
         self.inputs: list[Value] = []
+        self.tracked: list[int] = []  # which of the inputs
         self.steps: list[_Step] = []
 
-    def vjp(self, operands: Any, result: Any, cotangents: dict[int, Value], wanted: list[bool], _: Any) -> list[Any]:
+    def accumulate(self, cotangents: dict[int, Value], totals: list[Any]) -> dict[int, Value]:
         tape = Tape()
+        inputs: list[Any] = self.inputs.copy()
         try:
-            inputs = [tape.watch(x) if tracked else x for x, tracked in zip(self.inputs, wanted, strict=True)]
+            for k in self.tracked:
+                inputs[k] = tape.watch(inputs[k])
             outputs = self._results(inputs, list(cotangents))
         finally:
             cell.finish(tape)
-        leaves = [x.extra for x, tracked in zip(inputs, wanted, strict=True) if tracked]  # type: ignore[attr-defined]
-        found = iter(tape.backward(outputs, list(cotangents.values()), leaves, consume=True))
-        return [next(found) if tracked else None for tracked in wanted]
+        # Each input starts from its sum so far, to which a read of a few elements then adds in place.
+        seeds = [*totals, *cotangents.values()]
+        totals.clear()
+        cotangents.clear()
+        leaves = [inputs[k].extra for k in self.tracked]
+        found = tape.backward(inputs + outputs, seeds, leaves, consume=True, zeros=False, donate=True)
+        return {k: total for k, total in zip(self.tracked, found, strict=True) if total is not None}
 
     def _results(self, inputs: list[Value], slots: list[int]) -> list[Value]:
         last_use, live = dict.fromkeys(slots, -1), []
@@ -64,22 +71,26 @@ class Stretch:
     """Takes the operations of a tape's own thread, and makes their results the parts of one node.
 
     Other threads and custom rules record as usual. A node's operands must be older than it, so the use of
-    what they make begins another node.
+    what they make begins another node. The tape keeps small reads and writes of large values to itself.
     """
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        self.open()
+        self.open(begins=True)
 
-    def open(self) -> None:
-        self.node, self.rule, self.length = self.tape.reserve(), _Rerun(), 0
+    def open(self, begins: bool) -> None:
+        self.rule, self.length = _Rerun(), 0
         self.operands: list[Value] = []
         self.known: dict[int, int] = {}
-        self.tape.diversion = self
+        self.node = self.tape.divert(self, begins)
 
     def close(self) -> None:
         self.tape.diversion = None
         self.tape.connect(self.node, self.rule, self.operands)
+
+    def split(self) -> None:
+        self.close()
+        self.open(begins=False)
 
     def _slot(self, value: Any) -> int:
         slot = self.tape.index_in(self.node, value)
@@ -88,14 +99,16 @@ class Stretch:
             slot = self.known.setdefault(id(value), ~len(self.operands))
             if slot == ~len(self.operands):
                 self.operands.append(value)
-                self.rule.inputs.append(value.inner if self.tape.owns(value) else value)
+                if self.tape.owns(value):
+                    self.rule.tracked.append(~slot)
+                    value = value.inner
+                self.rule.inputs.append(value)
         return slot
 
     def __call__(self, primitive: Primitive, operands: list[Any], params: Any, donate: bool) -> Any:
         tape = self.tape
         if any(tape.is_newer(self.node, x) for x in operands):
-            self.close()
-            self.open()
+            self.split()
         sources = list(map(self._slot, operands))
         inners = [x.inner if tape.owns(x) else x for x in operands]
         found: Any = primitive(*inners, params=params, donate=donate and sources[0] >= 0)

@@ -18,7 +18,7 @@ from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
 from eager._core.sharded cimport SHARDED, layout_of
 from eager._core.shortcuts cimport is_direct, is_unobserved
-from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, is_contiguous, is_shared
+from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, describe_as, is_contiguous, is_shared
 from eager._kernels.assign cimport VIEW, view
 from eager._kernels.transfer cimport placed
 
@@ -45,6 +45,7 @@ cdef class Cell:
 
 include "spares.pxi"
 include "links.pxi"
+include "leases.pxi"
 
 
 @cython.final
@@ -161,15 +162,20 @@ cdef Value read_root(Cell root):
     cdef Entry entry = find_entry(root)
     if entry is not None:
         note_access(entry, False)
+        if type(entry.value) is Vacancy:
+            (<object>(<Vacancy>entry.value).lease).recall()
         if entry.value is not None:
             return entry.value
+    if type(root.value) is Vacancy:
+        refill(root)
+        return read_root(root)
     if is_linked(root):
         return read_link(root, VIEW, None, path_of(root))
     if root.origin is not None and root.origin.loan.stale and root.origin.loan.lender is not None:
         conflict(root.origin.loan)
     if root.value.level and not (<Wrapper>root.value).trace.alive:
         root.value = current(root.value)
-    return root.value
+    return root.value if lease_of(root) is None else lease_of(root).read()
 
 
 cdef inline Value marked(Value value, Cell root):
@@ -187,13 +193,17 @@ cdef Value read(Cell cell):
 
 
 cdef Value read_along(Cell root, Path path):
-    return read_link(root, VIEW, None, path) if is_linked(root) else view(read(root), path)
+    if is_linked(root):
+        return read_link(root, VIEW, None, path)
+    cdef Value found = None if lease_of(root) is None else read_leased(root, VIEW, None, path)
+    return view(read(root), path) if found is None else found
 
 
 cdef Value read_through(Cell root, Primitive primitive, list others, object params):
     if is_linked(root):
         return read_link(root, primitive, others, params)
-    return apply_list(primitive, [read(root), *others], params, False)
+    cdef Value found = None if lease_of(root) is None else read_leased(root, primitive, others, params)
+    return apply_list(primitive, [read(root), *others], params, False) if found is None else found
 
 
 cdef int check_writable(Cell cell, str operation) except -1:
@@ -238,6 +248,7 @@ cdef int wait_for_all(list cells) except -1:
 
 
 cdef int overlay(Cell root, Value value, bint written) except -1:
+    refill(root)
     cdef Entry entry = entry_for(root)
     if entry.trace is not (<Wrapper>value).trace:
         entry.trace = (<Wrapper>value).trace
@@ -253,6 +264,7 @@ cdef int place(Cell root, Value value, bint written) except -1:
     # Keeps the value in this thread's overlay for as long as a transform younger than the cell follows it.
     if value.level > root.birth:
         return overlay(root, value, written)
+    refill(root)
     cdef Entry entry = find_entry(root)
     if entry is not None:
         if written and entry.value is not None and entry.initial is not root.value:
@@ -309,6 +321,12 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
         conflict(loan)
     for i in range(1, count):
         younger |= admit(root, <Value>operands[i], entry is not None and entry.value is not None)
+    cdef Link lease = lease_of(root)
+    if lease is not None and (<Wrapper>root.value).trace.alive:
+        if is_undisturbed(root) and lease.update(primitive, as_list(operands + 1, count - 1), params):
+            loan.written = True
+            return 0
+        (<object>lease).close()
     base = read_root(root)
     donate = is_only_owner(<PyObject*>base, 2) or is_shared(base)
     cdef bint mirrors = is_shared(root.value) and base is not root.value

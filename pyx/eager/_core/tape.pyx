@@ -12,19 +12,22 @@ cimport eager._core.sharded as sharded
 from eager._core.dispatch cimport (
     DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, thread_state, wrap,
 )
-from eager._core.layout cimport is_inexact
+from eager._core.layout cimport MAX_DIMS, is_inexact, itemsize
 from eager._core.memory cimport retain_for_tape
-from eager._core.ownership cimport is_only_owner
-from eager._core.path cimport whole as whole_path
+from eager._core.ownership cimport has_private_memory, is_only_owner
+from eager._core.path cimport Path, whole as whole_path
 from eager._core.sharded cimport conformed, layout_of
 from eager._core.storage cimport unlink
 from eager._core.value cimport Value, abstract, describe_as, same_shape
-from eager._kernels.assign cimport accumulator, broadcast, reshape, zeros_like
+from eager._kernels.assign cimport VIEW, accumulator, broadcast, reshape, zeros_like
+from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 from eager._kernels.pointwise cimport add
 from eager._kernels.reduce cimport sum_over
 from eager._kernels.transfer cimport placed
 
 from weakref import ref
+
+include "bypass.pxi"
 
 
 cdef struct Slot:
@@ -99,6 +102,9 @@ cdef class Tape(Trace):
     cdef PyObject* latest
     cdef public object diversion    # unless None, the tape's own thread calls it in place of recording an operation
     cdef public bint pulled_once    # its one backward pass follows at once, as in `grad`
+    cdef Py_ssize_t spare, spare_end    # the unused numbers before the diversion's node
+    cdef double produced                # elements of the parts that were made since the diversion began
+    cdef double charged                 # and how many of those an array's account has paid for
     cdef object __weakref__
     cdef dict lines                 # where each node was made, while a thread has an inspector
 
@@ -141,7 +147,52 @@ cdef class Tape(Trace):
         if donate and (<Value>operands[0]).level == self.level:
             donate = is_only_owner(<PyObject*>(<Wrapper>operands[0]).inner, 1)
         if primitive.differentiable and self.diversion is not None and self.state is thread_state():
+            if (<Value>operands[0]).size >= large:
+                result = self.bypass(primitive, operands, count, params, donate)
+                if result is not None:
+                    return result
             return self.diversion(primitive, as_list(operands, count), params, donate)
+        return self.record(primitive, operands, count, params, donate)
+
+    cdef object bypass(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
+        # Records a small read or write of a large value from outside the stretch, which then need not keep that
+        # value. Returns None if the stretch should have the operation.
+        cdef Py_ssize_t size = (<Value>operands[0]).size, used = elements_used(primitive, operands, count, params)
+        if used < 0 or self.index_in(self.diversion.node, <Value>operands[0]) is not None:
+            return None
+        if not primitive.writes:
+            return self.bypass_read(primitive, operands, count, params, used) if used <= size // FEW else None
+        # What crosses into the next node is kept, and must be less than the copy that this write would have left.
+        if not donate or used > size // 2 or self.produced > size or not is_reusable(operands[0]):
+            return None
+        result = self.record(primitive, operands, count, params, True)
+        self.diversion.split()
+        return result
+
+    cdef object bypass_read(self, Primitive primitive, PyObject** operands, int count, object params, Py_ssize_t used):
+        cdef Value data = innermost(<Value>operands[0])
+        cdef Node node
+        if data.data == NULL or (<Value>operands[0]).level != self.level:
+            return None
+        cdef Py_ssize_t parent = (<Node>(<Wrapper>operands[0]).extra).number
+        cdef bint splits = self.spare == self.spare_end or parent >= self.spare
+        # `retain_for_tape` charges the same account for a view.
+        cdef double kept = (0 if primitive is VIEW else used) + (self.produced - self.charged if splits else 0)
+        if kept and not charge(data, kept * (data.size // max((<Value>operands[0]).size, 1))):
+            return None
+        if splits:
+            self.charged = self.produced
+            self.diversion.split()
+        result = self.record(primitive, operands, count, params, False)
+        if (<Value>result).level == self.level:
+            node = <Node>(<Wrapper>result).extra
+            if self.lines and node.number in self.lines:
+                self.lines[self.spare] = self.lines.pop(node.number)
+            node.number = self.spare
+            self.spare += 1
+        return result
+
+    cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         if primitive.differentiable and not primitive.reversible:
             return self.follow_decomposition(primitive, as_list(operands, count), params)
         cdef Node node = new_node(count)
@@ -189,12 +240,27 @@ cdef class Tape(Trace):
         cdef Node part = new_node(1)
         relink(part.links, node)
         part.params = (index, count)
+        self.produced += value.size
         return self.track(part, value)
 
     def reserve(self):
         """A node for an operation whose results, added with ``part``, may be known before its operands are."""
         cdef Node node = new_node(0)
         self.track(node, abstract(NULL, 0, 0))
+        return node
+
+    def divert(self, stretch not None, bint begins):
+        """Hand this thread's operations to ``stretch``, and reserve its next node.
+
+        The stretch has that as its ``node``, and a method ``split()`` that connects it and comes here again.
+        """
+        cdef Node node = new_node(0)
+        self.spare = self.length
+        self.spare_end = self.length = self.length + SPARE
+        self.track(node, abstract(NULL, 0, 0))
+        self.diversion = stretch
+        if begins:
+            self.produced = self.charged = 0
         return node
 
     def connect(self, Node node not None, Primitive rule not None, list operands not None):
@@ -216,7 +282,7 @@ cdef class Tape(Trace):
             node.links, filled.links = filled.links, filled.few
         node.primitive, node.count, filled.count = rule, filled.count, 0
 
-    def index_in(self, Node node, value):
+    cpdef index_in(self, Node node, value):
         """Which part of a node the value is, or None."""
         cdef Node own = <Node?>(<Wrapper>value).extra if self.owns(value) else None
         if own is not None and own.primitive is None and own.count == 1 and own.links[0] == <PyObject*>node:
@@ -229,11 +295,13 @@ cdef class Tape(Trace):
         return (<Node?>(<Wrapper>value).extra).number > node.number
 
     def backward(
-        self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume, bint zeros=True
+        self, list outputs not None, list cotangents not None, list leaves not None, *, bint consume, bint zeros=True,
+        bint donate=False,
     ):
         """The cotangent of each leaf. ``consume`` frees what each node saved once it has been used.
 
-        Without ``zeros``, a leaf that nothing reaches gets None.
+        Without ``zeros``, a leaf that nothing reaches gets None. ``donate`` empties ``cotangents``, so that they can
+        be updated in place.
         """
         cdef Sweep sweep = Sweep.__new__(Sweep)
         cdef Node leaf
@@ -249,6 +317,9 @@ cdef class Tape(Trace):
             output, cotangent = outputs[i], cotangents[i]
             if type(output) is Wrapper and (<Wrapper>output).trace is self and cotangent is not None:
                 sweep.add_to((<Wrapper>output).extra, cotangent)
+        if donate:
+            cotangent = None
+            cotangents.clear()
         sweep.run(consume)
         gradients = []
         for leaf in leaves:

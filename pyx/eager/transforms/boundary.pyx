@@ -1,20 +1,35 @@
 """What every transform does at its edge: fresh cells for arguments, and writing them back."""
 
+cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
 
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport Cell, Loan, finish, new_root, owner_of, read, root_of, stand_in as new_stand_in
+from eager._core.cell cimport (
+    Cell, Link, Loan, finish, lock, new_root, owner_of, path_of, read, root_of, stand_in as new_stand_in,
+)
 from eager._core.convert cimport as_tensor, hold, operand
-from eager._core.dispatch cimport concrete, current, recorder, thread_state
+from eager._core.dispatch cimport (
+    Primitive, Wrapper, apply_list, concrete, current, recorder, swap_recorder, thread_state, wrap,
+)
 from eager._core.host cimport peek, shareable
-from eager._core.layout cimport is_complex, is_inexact
-from eager._core.memory cimport retain
+from eager._core.indexing cimport store
+from eager._core.layout cimport MAX_DIMS, axis_index, is_complex, is_inexact
+from eager._core.memory cimport in_c_order, retain
+from eager._core.ownership cimport is_only_owner
+from eager._core.path cimport Path
+from eager._core.sharded cimport layout_of
+from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.traits cimport is_on_shared_memory
 from eager._core.trees cimport is_edited
-from eager._core.value cimport extent, same_shape
+from eager._core.value cimport LOOSE, abstract, extent, in_host_memory, is_contiguous, is_shared, same_shape
+from eager._kernels.assign cimport UPDATE, VIEW, reshape, view
+from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 
 import numpy as np
 
+from eager._core.cell import Shelf, vacancy
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
 from eager._core.edits import Edits, warn_of_lost_edits
@@ -33,6 +48,8 @@ cdef enum:
     DEEPEST = 8
 
 ARRAYS = (Tensor, np.ndarray, int, float, complex, np.number, np.bool_)
+
+include "lease.pxi"
 
 
 cdef class Boundary:
@@ -83,8 +100,25 @@ cdef class Boundary:
         shared = not is_tensor or is_on_shared_memory(argument)
         if self.loans is None:
             self.loans = []
-        self.loans.append((argument, fresh, without_axis, value if shared else None, write_back))
+        self.loans.append((argument, fresh, without_axis, value if shared else None, write_back, None))
         return fresh
+
+    def leased(self, argument, axis):
+        """The stand-in for a large tensor that is mapped along ``axis``, or None if it needs an ordinary one."""
+        if not isinstance(argument, Cell):
+            return None
+        cdef Cell cell = <Cell>argument
+        if (cell.value.size if cell.root is None else cell.path.size) < large:
+            return None
+        axis = axis_index("vmap: in_axes", axis, path_of(cell).ndim)
+        cdef Lease lease = new_lease(self.trace, cell, axis)
+        if lease is None:
+            return None
+        self.saw_tensor = True
+        empty = vacancy(abstract(lease.path.dims, lease.path.ndim, lease.value.type), lease)
+        lease.cell = self.stand_in(argument, wrap(self.trace, empty, None, 1), True, axis)
+        self.loans[-1] = (argument, lease.cell, axis, None, True, lease)
+        return lease.cell
 
     cpdef object copy_of(self, Nest nest, tree, list stand_ins):
         """What the function gets for ``tree``, of which ``nest`` was made."""
@@ -113,37 +147,54 @@ cdef class Boundary:
         self.leave(kind is not None)
 
     cdef int leave(self, bint failed) except -1:
-        cdef Loan loan
-        cdef list writes = None, loans = self.loans
-        cdef tuple each
-        cdef bint shared = False
+        cdef list loans = self.loans
         self.state.depth -= 1
         self.loans = None
         try:
-            for each in loans or ():
-                argument, fresh, detail, first, write_back = each
-                loan = (<Cell>fresh).origin.loan
-                loan.close()
-                if loan.written and not loan.broken:
-                    writes = writes or []
-                    writes.append((argument, read(<Cell>fresh) if write_back else None, detail))
-                shared |= first is not None
+            return end_loans(self, loans, failed)
         finally:
-            finish(self.trace)
-            others, function, primals = self.others, self.function, self.primals
-            self.function = self.primals = None
-            if self.originals is None:
-                self.others = None
-        if shared and not failed and (writes or may_overlap(others)):
-            check_alone(self.name, loans, self.restore or without_trace, others, primals, function)
-        if writes:
-            write_all(writes, self.restore or without_trace)
-        return 0
+            for each in loans or ():
+                if (<tuple>each)[5] is not None:
+                    (<Lease>(<tuple>each)[5]).settle(False)
+
+
+cdef int end_loans(Boundary call, list loans, bint failed) except -1:
+    cdef Loan loan
+    cdef list writes = None
+    cdef tuple each
+    cdef bint shared = False
+    try:
+        for each in loans or ():
+            argument, fresh, detail, first, write_back, lease = each
+            loan = (<Cell>fresh).origin.loan
+            loan.close()
+            if loan.written and not loan.broken:
+                writes = writes or []
+                if lease is not None and (<Lease>lease).cell is not None:
+                    writes.append((argument, lease, detail))
+                else:
+                    writes.append((argument, read(<Cell>fresh) if write_back else None, detail))
+            elif lease is not None:     # so that another argument on the same root can be written in place
+                (<Lease>lease).settle(False)
+            shared |= first is not None
+    finally:
+        finish(call.trace)
+        others, function, primals = call.others, call.function, call.primals
+        call.function = call.primals = None
+        if call.originals is None:
+            call.others = None
+    if shared and not failed and (writes or may_overlap(others)):
+        check_alone(call.name, loans, call.restore or without_trace, others, primals, function)
+    if writes:
+        write_all(writes, call.restore or without_trace)
+    return 0
 
 
 cdef int write_all(list writes, object restore) except -1:
     for argument, value, detail in writes:
-        if value is not None:
+        if type(value) is Lease:
+            (<Lease>value).settle(True)
+        elif value is not None:
             in_place = isinstance(argument, Cell) or shareable(argument)
             (as_tensor(argument) if in_place else argument)[...] = hold(restore(value, detail))
         elif isinstance(argument, Cell) and not is_on_shared_memory(argument):
@@ -222,7 +273,7 @@ cdef int check_alone(str name, list loans, object restore, object others, object
     cdef list lent = [], wrote = []
     cdef set written = set(), public = set()
     cdef bint clash = False
-    for argument, fresh, detail, value, write_back in loans:
+    for argument, fresh, detail, value, write_back, _ in loans:
         loan = (<Cell>fresh).origin.loan
         if value is None or loan.broken:
             continue
