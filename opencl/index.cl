@@ -15,6 +15,14 @@ KERNEL add_offsets(ARRAY(const long, indices), ARRAY(long, offsets), ARRAY(long,
     offsets[i] = (inside ? wrapped * step : 0) + (first ? 0 : offsets[i]);
 }
 
+// Each offset becomes `length` offsets that are `step` apart.
+KERNEL spread_offsets(ARRAY(const long, offsets), ARRAY(long, spread), const long count, const long length,
+                      const long step) {
+    SEEK(offsets), SEEK(spread);
+    const long i = get_global_id(0);
+    if (i < count) spread[i] = offsets[i / length] + i % length * step;
+}
+
 // Whether each offset is the last of its value in its row, given the rows sorted stably.
 KERNEL mark_last(ARRAY(const long, offsets), ARRAY(const long, order), ARRAY(uchar, marks), const long count,
                  const long length) {

@@ -7,8 +7,12 @@ AS_NDARRAY = (
     "ndarray a tensor first: eager.asarray(table)[i] to read it, p = eager.array(p) or p = p + q to write it"
 )
 AS_INDEX = (
-    "Python asked for an int, as a list's index, a slice's bound, a length or a range does. Index a tensor instead, "
+    "Python asked for an int, as a list's index, a slice's step, a length or a range does. Index a tensor instead, "
     "as in eager.asarray(table)[i] or x[i + eager.arange(n)], and pass lengths as Python ints"
+)
+AS_BOUND = (
+    "A slice's bounds may be hidden only if its length is fixed, as in x[i:i + n] with a Python int n. For a length "
+    "that varies, keep the whole axis and mask it, as in eager.where(eager.arange(len(x)) < i, x, 0)"
 )
 
 

@@ -64,6 +64,32 @@ def _sorted(driver: Driver, offsets: Value, length: int) -> tuple[Value, Value]:
     return resident(ordered, driver.number), resident(order, driver.number)
 
 
+def _tangled(indexed: list[tuple[int, int]], rest: list[tuple[int, int]]) -> int:
+    """How many of the ``rest`` axes must join the indexed ones, for unequal offsets never to reach one element.
+
+    Each axis is a length and a step. It is not 0 for windows that overlap.
+    """
+    axes = [(abs(step), length, -1) for length, step in indexed if length > 1 and step]
+    axes += [(abs(step), length, k) for k, (length, step) in enumerate(rest) if length > 1]
+    axes.sort()
+    reach, overlaps, needed = 0, False, 0
+    for i, (step, length, k) in enumerate(axes):
+        clashes = step <= reach
+        overlaps |= clashes
+        reach += (length - 1) * step
+        # An address tells the position along an axis if it clears the faster ones, and the slower ones clear it.
+        if clashes or 0 < math.gcd(*[each[0] for each in axes[i + 1 :]]) <= reach:
+            needed = max(needed, k + 1)
+    return needed if overlaps else 0
+
+
+def _spread(driver: Driver, offsets: Value, length: int, step: int) -> Value:
+    spread = fresh((*offsets.shape, length), _LONG, driver.number)
+    arguments = arrays(_LONG, _LONG) + longs(spread.size, length, step)
+    driver.launch(source("index"), "spread_offsets", spread.size, arguments)(resident(offsets, driver.number), spread)
+    return spread
+
+
 def move(
     driver: Driver, name: str, shape: Steps, lead: int, count: int, offsets: Value, base: Value, other: Value
 ) -> None:
@@ -72,6 +98,12 @@ def move(
     The selection has ``lead`` leading axes, then the other axes of ``offsets``, then the last ones of ``base``.
     Before those, ``base`` has the ``count`` axes that are indexed.
     """
+    if name != "gather":
+        # One item makes all the writes to an element, and it finds them by their equal offsets.
+        own_axes = list(zip(base.shape, base.steps, strict=True))[base.ndim - count - len(shape) + offsets.ndim :]
+        indexed = own_axes[:count] if math.prod(shape[lead : offsets.ndim]) > 1 else []
+        for length, step in own_axes[count : count + _tangled(indexed, own_axes[count:])]:
+            offsets, count = _spread(driver, offsets, length, step * base.dtype.itemsize), count + 1
     first, ndim = offsets.ndim, len(shape)
     rest = (0,) * (ndim - first)
     places = layout_of(offsets).steps_over(first)

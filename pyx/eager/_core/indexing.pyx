@@ -1,21 +1,23 @@
 """NumPy's basic, integer-array and boolean indexing, for reads and writes."""
 
-cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from libc.string cimport memcmp, memcpy
 
 from eager._core.cell cimport (
-    Link, check_writable, new_root, new_view, path_of, read, read_along, read_through, root_of, strides_along, write,
+    check_writable, new_root, new_view, path_of, read, read_along, read_through, root_of, write,
 )
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport Primitive, apply_list, items
-from eager._core.keys cimport Key, clamped, integer_indices, parse, position_on, selection_params, slice_axis
+from eager._core.keys cimport (
+    Key, clamped, integer_indices, is_plain_slice, parse, position_on, selection_params, slice_axis,
+)
 from eager._core.layout cimport BOOL, FLOAT32, FLOAT64, MAX_DIMS, as_tuple, check_rank, is_integer, itemsize
 from eager._core.memory cimport copy_into, overlaps, retain, reusable
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
+from eager._core.picks cimport is_pick_of, picked
 from eager._core.sharded cimport layout_of
 from eager._core.shortcuts cimport is_plain, is_plain_value
 from eager._core.value cimport abstract, allocate, in_host_memory, is_shared
@@ -25,7 +27,6 @@ from eager._kernels.pointwise cimport cast, check_fits
 
 import numpy as np
 
-from eager._core.cell import linked
 from eager._core.value import operators
 from eager._kernels.mask import place, selected
 
@@ -88,27 +89,6 @@ cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value so
     cdef PyObject* places[MAX_DIMS + 2]
     memcpy(places, items(operands), len(operands) * sizeof(PyObject*))
     return write(root, primitive, places, len(operands), params, 0)
-
-
-@cython.final
-cdef class Pick(Link):
-    """The link behind ``A[j]`` where a transform hides the number in ``j``: a view all the same."""
-
-    cdef Cell root
-    cdef Key key
-
-    def __init__(self, Cell root not None, Key key not None):
-        self.root = root
-        self.key = key
-
-    def read(self):
-        if self.key is None:
-            raise TypeError("this link leads nowhere")
-        return read_through(self.root, GATHER, self.key.arrays, (self.key.path, 0))
-
-    def write(self, Value value not None):
-        self.read()
-        scatter(SCATTER, self.root, self.key, self.key.arrays, value)
 
 
 cdef Cell view_of(Cell cell, Path path):
@@ -201,7 +181,7 @@ cdef object get_item(Cell cell, object key):
     cdef Value value
     cdef char* address
     cdef int i
-    if type(key) is slice and not cell.scalar:
+    if is_plain_slice(key) and not cell.scalar:
         base = path_of(cell)
         if base.ndim:
             path = base.derive(base.ndim)
@@ -228,13 +208,12 @@ cdef object get_item(Cell cell, object key):
         return new_root(retain(read_along(root, parsed.path)), True)
     if parsed.arrays is None:
         return view_of(cell, parsed.path)
+    if parsed.picks and (parsed.path.ndim > parsed.covered or parsed.ellipsis):
+        return picked(cell, parsed)
     cdef list indices = integer_indices(parsed, root)
     cdef tuple params = selection_params(parsed, indices)
     cdef int rank = params[1]
     value = read_through(root, GATHER, indices, params)
-    if parsed.picks and (value.ndim or parsed.ellipsis):
-        parsed.arrays = [retain(index) for index in indices]
-        return linked(Pick(root, parsed), cell, value, strides_along(root, parsed.path)[parsed.covered:])
     return new_root(moved(value, rank, parsed.position), value.ndim == 0 and not parsed.ellipsis)
 
 
@@ -366,6 +345,8 @@ cdef int set_item(Cell cell, object key, object data) except -1:
     if isinstance(data, Cell) and (<Cell>data).root is root and parsed.arrays is None:
         if parsed.path.equals((<Cell>data).path):
             return 0    # the second half of `x[i] += y`
+    if parsed.picks and is_pick_of(data, root, parsed):
+        return 0        # the same, where `i` is hidden
     if source is None:
         source = operand_as(data, root)
     if parsed.element and source.ndim:

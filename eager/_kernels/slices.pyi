@@ -1,0 +1,3 @@
+from eager._core.dispatch import Primitive
+
+window_start: Primitive
