@@ -4,7 +4,20 @@ import sys
 import numpy as np
 
 import eager
-from benchmarks import cliffs, device, gradients, graph, harness, large, networks, science, sharding, small, sweep
+from benchmarks import (
+    cliffs,
+    control,
+    device,
+    gradients,
+    graph,
+    harness,
+    large,
+    networks,
+    science,
+    sharding,
+    small,
+    sweep,
+)
 
 SECTIONS = {
     "small": small.operations,
@@ -19,6 +32,8 @@ SECTIONS = {
     "assign": large.assign,
     "jit": graph.jit,
     "fuse": graph.fuse,
+    "writes": control.writes,
+    "loops": control.loops,
     "mlp": networks.small_network,
     "alexnet": networks.alexnet_block,
     "exchange": networks.exchange,

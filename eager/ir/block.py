@@ -23,6 +23,8 @@ Marks = tuple[bool, ...]  # for each operand or result, whether a transform foll
 # marks must.
 Derive = Callable[["Block", Marks, Marks], tuple[Any, Marks]]
 
+SEVERAL = new_type((), bool)  # in place of the type of a node that has several results
+
 _T = TypeVar("_T")
 _MOST_DERIVED = 32
 
@@ -108,7 +110,7 @@ class Block(Derivable):
     @staticmethod
     def of(program: Program, types: list[Value]) -> "Block":
         """The Block that applies a program to operands of these types."""
-        whole = (program, None, tuple(~k for k in range(len(types))), new_type((), bool), program.fallible)
+        whole = (program, None, tuple(~k for k in range(len(types))), SEVERAL, program.fallible)
         picks: list[Node] = [(None, i, (0,), each, False) for i, each in enumerate(program.types)]
         return Block(types, [], [whole, *picks], list(range(1, len(picks) + 1)))
 

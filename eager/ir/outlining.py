@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from itertools import groupby
 
-from eager._core.recorder import new_type
 from eager._kernels.assign import viewing
 from eager._kernels.index import gather
-from eager.ir.block import Block, Node, Program
+from eager.ir.block import SEVERAL, Block, Node, Program
 
 _LARGE = 1024  # elements
 _SMALL_SHARE = 8
@@ -30,7 +29,7 @@ def outlined(block: Block, apart: set[int], call: Callable[[Block], Program]) ->
         read = {slot: None for i in slots for slot in block.nodes[i][2] if -len(block.inputs) <= slot < slots[0]}
         made = [i for i in slots if last_use.get(i, -1) > slots[-1]]
         program, whole = call(block.part(list(read), slots, made)), len(nodes)
-        nodes.append((program, None, tuple(numbers.get(x, x) for x in read), new_type((), bool), program.fallible))
+        nodes.append((program, None, tuple(numbers.get(x, x) for x in read), SEVERAL, program.fallible))
         for index, i in enumerate(made):
             numbers[i] = len(nodes)
             nodes.append((None, index, (whole,), block.type_at(i), False))

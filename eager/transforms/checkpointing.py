@@ -1,41 +1,44 @@
-"""``checkpoint``: a stretch of a tape keeps its inputs and a list of its operations, and runs them again to go back.
+"""``checkpoint``: a stretch of a tape keeps its inputs and a Block of its operations, and runs that again to go back.
 
 The Python runs once. So its side effects, random draws and branches are those of a call without ``checkpoint``.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from eager._core import cell
-from eager._core.dispatch import Primitive, is_sole
+from eager._core.dispatch import Primitive, recorder
 from eager._core.memory import retain_for_tape
+from eager._core.recorder import type_of
 from eager._core.tape import Accumulating, Tape, running_tapes
 from eager._core.value import Value
 from eager._core.wrapper import Transformed
+from eager.ir.block import SEVERAL, Block, Node, Program
+from eager.ir.interpreter import bind, interpret
 from eager.transforms.boundary import keep_python_under_jit
+from eager.transforms.control.calls import record_checkpoint
 
 __all__ = ["checkpoint"]
 
-# A primitive, its parameters, the slots of its operands, and those of its results. Input k has slot ~k.
-_Step = tuple[Primitive, Any, list[int], range]
-
 
 class _Rerun(Accumulating):
-    """The reverse rule of a stretch."""
+    """The reverse rule of a stretch. The parts of its node are numbered as the slots of its Block are."""
 
     def __init__(self) -> None:
         super().__init__("checkpoint")
         self.inputs: list[Value] = []
         self.tracked: list[int] = []  # which of the inputs
-        self.steps: list[_Step] = []
+        self.nodes: list[Node] = []
 
     def accumulate(self, cotangents: dict[int, Value], totals: list[Any]) -> dict[int, Value]:
-        tape = Tape()
+        tape, slots = Tape(), [~k for k in range(len(self.inputs))]
+        block = Block(self.inputs, [], self.nodes, []).between(slots, list(cotangents))
         inputs: list[Any] = self.inputs.copy()
         try:
             for k in self.tracked:
                 inputs[k] = tape.watch(inputs[k])
-            outputs = self._results(inputs, list(cotangents))
+            outputs = interpret(block, inputs.copy())
         finally:
             cell.finish(tape)
         # Each input starts from its sum so far, to which a read of a few elements then adds in place.
@@ -45,26 +48,6 @@ class _Rerun(Accumulating):
         leaves = [inputs[k].extra for k in self.tracked]
         found = tape.backward(inputs + outputs, seeds, leaves, consume=True, zeros=False, donate=True)
         return {k: total for k, total in zip(self.tracked, found, strict=True) if total is not None}
-
-    def _results(self, inputs: list[Value], slots: list[int]) -> list[Value]:
-        last_use, live = dict.fromkeys(slots, -1), []
-        for number, step in reversed(list(enumerate(self.steps))):
-            if any(slot in last_use for slot in step[3]):
-                live.append(number)
-                for slot in step[2]:
-                    last_use.setdefault(slot, number)
-        values: list[Any] = [None] * self.steps[-1][3].stop + inputs[::-1]
-        for number in reversed(live):
-            primitive, params, sources, (first, *others) = self.steps[number]
-            dies = sources[0] >= 0 and last_use[sources[0]] == number and sources.count(sources[0]) == 1
-            donate = dies and is_sole(values, sources[0])
-            found: Any = primitive(*[values[slot] for slot in sources], params=params, donate=donate)
-            values[first : first + 1 + len(others)] = found if type(found) is tuple else [found]
-            del found
-            for slot in sources:
-                if last_use[slot] == number:
-                    values[slot] = None
-        return [values[slot] for slot in slots]
 
 
 class Stretch:
@@ -79,7 +62,7 @@ class Stretch:
         self.open(begins=True)
 
     def open(self, begins: bool) -> None:
-        self.rule, self.length = _Rerun(), 0
+        self.rule = _Rerun()
         self.operands: list[Value] = []
         self.known: dict[int, int] = {}
         self.node = self.tape.divert(self, begins)
@@ -109,15 +92,19 @@ class Stretch:
         tape = self.tape
         if any(tape.is_newer(self.node, x) for x in operands):
             self.split()
-        sources = list(map(self._slot, operands))
+        sources, nodes = tuple(map(self._slot, operands)), self.rule.nodes
         inners = [x.inner if tape.owns(x) else x for x in operands]
-        found: Any = primitive(*inners, params=params, donate=donate and sources[0] >= 0)
-        results = found if type(found) is tuple else (found,)
-        slots = range(self.length, self.length + len(results))
-        self.length = slots.stop
-        self.rule.steps.append((primitive, params, sources, slots))
-        parts = [tape.part(self.node, slot, each) for slot, each in zip(slots, results, strict=True)]
-        return tuple(parts) if type(found) is tuple else parts[0]
+        if isinstance(primitive, Program):
+            found: Any = bind(primitive, inners)
+        else:
+            found = primitive(*inners, params=params, donate=donate and sources[0] >= 0)
+        whole = len(nodes)
+        if isinstance(found, Value):
+            nodes.append((primitive, params, sources, type_of(found), False))
+            return tape.part(self.node, whole, found)
+        nodes.append((primitive, params, sources, SEVERAL, False))
+        nodes += [(None, i, (whole,), type_of(each), False) for i, each in enumerate(found)]
+        return tuple(tape.part(self.node, whole + 1 + i, each) for i, each in enumerate(found))
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,7 +120,12 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         keep_python_under_jit()
-        stretches = [Stretch(tape) for tape in running_tapes() if tape.diversion is None]
+        tapes, active = running_tapes(), recorder()
+        if active is not None and active.captures:  # an older tape will see only the Block that is being recorded
+            tapes = [tape for tape in tapes if tape.level > active.level]
+            if not tapes:
+                return record_checkpoint(partial(f, *args, **kwargs))
+        stretches = [Stretch(tape) for tape in tapes if tape.diversion is None]
         try:
             return f(*args, **kwargs)
         finally:
