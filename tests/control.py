@@ -39,7 +39,9 @@ PYTHON = SimpleNamespace(
     **{name: getattr(np, name) for name in "zeros ones sin cos tanh exp log sqrt stack argmax eye".split()},
     solve=np.linalg.solve,
 )
-EAGER = SimpleNamespace(**{name: getattr(eager, name) for name in vars(PYTHON) if name != "solve"}, solve=eager.linalg.solve)
+EAGER = SimpleNamespace(
+    **{name: getattr(eager, name) for name in vars(PYTHON) if name != "solve"}, solve=eager.linalg.solve
+)
 
 CASES = {}
 
@@ -92,7 +94,9 @@ def newton(m, x):
 
 @case
 def doubling_with_a_count(m, x):
-    count, y = m.while_loop(lambda c: abs(c[1]).sum() < 9, lambda c: (c[0] + 1, c[1] * 1.5 + m.sin(c[1][::-1]) / 9), (0, x))
+    count, y = m.while_loop(
+        lambda c: abs(c[1]).sum() < 9, lambda c: (c[0] + 1, c[1] * 1.5 + m.sin(c[1][::-1]) / 9), (0, x)
+    )
     return y[0] * y[2] / (count + 1)
 
 

@@ -49,7 +49,8 @@ def warn_of_lost_edits(name: str, branches: Branches, records_too: bool = False)
                 f"{name}: the function changed item {_changed_key(branch, before)!r} of a {type(branch).__name__} "
                 f"among its arguments, but has only a copy, so the caller will not see the change. Return the new "
                 f"value, write the tensor in place, {'or ' * records_too}copy the container first"
-                + ", or keep the state in a dataclass" * (not records_too)
+                + ", or keep the state in a dataclass"
+                * (not records_too)
             )
             return
 

@@ -63,7 +63,9 @@ class Inlining:
         block, nodes, done = self.block, list(self.block.nodes), set()
         for i, (k, is_root) in enumerate(zip(self.written, roots, strict=True)):
             *writes, first = block.lineage(block.results[i])
-            plain = all(nodes[slot][0] is not None and not isinstance(nodes[slot][0], Program | _Through) for slot in writes)
+            plain = all(
+                nodes[slot][0] is not None and not isinstance(nodes[slot][0], Program | _Through) for slot in writes
+            )
             if is_root and first == ~k and plain and all(nodes[slot][2][0] in block.deaths[slot] for slot in writes):
                 done.add(i)
                 for slot in writes:

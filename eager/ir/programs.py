@@ -117,7 +117,11 @@ class Cond(Program):
         for _, own in found:
             results = _either(results, own)
         pairs = zip(self.blocks, found, strict=True)
-        return [x if own == results else derive(each, marks[1:], results)[0] for each, (x, own) in pairs], marks, results
+        return (
+            [x if own == results else derive(each, marks[1:], results)[0] for each, (x, own) in pairs],
+            marks,
+            results,
+        )
 
     def run(self, operands: list[Any], evaluate: Evaluate) -> list[Any]:
         return evaluate(self.blocks[min(max(_number(operands.pop(0)), 0), len(self.blocks) - 1)], operands)
@@ -185,5 +189,7 @@ class While(Program):
 
     def heading(self, operands: list[str]) -> tuple[str, list[str]]:
         start = f"repeat {operands[0]} times" if self.counted else f"while {operands[0]}"
-        carries, constants = (", ".join(each) for each in (operands[1 : self.carried + 1], operands[self.carried + 1 :]))
+        carries, constants = (
+            ", ".join(each) for each in (operands[1 : self.carried + 1], operands[self.carried + 1 :])
+        )
         return f"{start}, carrying ({carries})" + (f", with ({constants})" if constants else ""), ["trip"]

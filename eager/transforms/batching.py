@@ -64,7 +64,9 @@ class Batching(Trace):
         found = self._batched(primitive, operands, params, donate)
         if type(types) is tuple:
             return tuple(self.example_of(x.inner, kind.weak) for x, kind in zip(found, types, strict=True))
-        return self.example_of(found.inner if found.dtype == types.dtype else astype(found.inner, params=types.dtype), types.weak)
+        return self.example_of(
+            found.inner if found.dtype == types.dtype else astype(found.inner, params=types.dtype), types.weak
+        )
 
     def interpret(self, primitive: Any, operands: list[Any], params: Any, donate: bool, _: bool) -> Any:
         if self.has_numbers and (primitive in (pop, as_number) or any(x.weak and self.owns(x) for x in operands)):

@@ -17,7 +17,9 @@ def pack(rehearsal: Rehearsal, elsewhere: list[int]) -> tuple[dict[int, Place], 
     """
     uses = [{buffer for buffer, _ in launch[2]} - {0} for launch in rehearsal.launches]
     last = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
-    first = {buffer: i for i, buffers in reversed(list(enumerate(uses))) for buffer in buffers} if rehearsal.jumps else {}
+    first = (
+        {buffer: i for i, buffers in reversed(list(enumerate(uses))) for buffer in buffers} if rehearsal.jumps else {}
+    )
     for end, label in rehearsal.jumps.items():
         # What a loop finds in a buffer, each of its trips needs.
         for buffer in set().union(*uses[label.position : end]):

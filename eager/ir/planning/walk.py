@@ -108,7 +108,9 @@ class Walk:
         return (in_part or self.nested) and self.rehearsal.counters is not None and not value.device
 
     def _watch_writes(self) -> None:
-        self.rehearsal.journaled = set(self.precious) if self.rehearsal.counters is not None and self.at_risk() else set()
+        self.rehearsal.journaled = (
+            set(self.precious) if self.rehearsal.counters is not None and self.at_risk() else set()
+        )
 
     def _take_over(self, operand: int, slot: int, operands: tuple[int, ...], in_part: bool) -> bool:
         """Whether ``slot`` may be made in the memory of one of the current step's operands."""

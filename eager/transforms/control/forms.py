@@ -203,7 +203,9 @@ def _length(sequences: list[Any], length: Any) -> int:
     if not lengths:
         raise ValueError("scan: with no array in xs it needs a length")
     if len(set(lengths)) > 1 or lengths[0] < 0:
-        raise ValueError(f"scan: the first axes of xs, and length, must be one length that is not negative, not {lengths}")
+        raise ValueError(
+            f"scan: the first axes of xs, and length, must be one length that is not negative, not {lengths}"
+        )
     return lengths[0]
 
 
@@ -238,7 +240,10 @@ def scan(
     del init
     if count and not _is_recording():
         return _plain_scan(f, carry, inputs, range(count)[::-1] if reverse else range(count))
-    sequences, outputs = [traits.standing_for_ndarray(as_tensor(x), True) if isinstance(x, np.ndarray) else x for x in inputs.leaves], []
+    sequences, outputs = (
+        [traits.standing_for_ndarray(as_tensor(x), True) if isinstance(x, np.ndarray) else x for x in inputs.leaves],
+        [],
+    )
 
     def step(trip: Tensor, tree: Any) -> tuple[Any, Any]:
         position = count - 1 - trip if reverse else trip
@@ -260,13 +265,21 @@ def _plain_scan(f: Callable[..., Any], carry: Carry, inputs: Nest, positions: ra
         leaves = model.flattened(y)
         for k, leaf in enumerate(leaves):
             saw_tensor |= isinstance(leaf, Tensor)
-            if getattr(leaf, "shape", None) != model.types[k].shape or leaf.dtype != model.types[k].dtype or not leaf.ndim:
+            if (
+                getattr(leaf, "shape", None) != model.types[k].shape
+                or leaf.dtype != model.types[k].dtype
+                or not leaf.ndim
+            ):
                 model.admit(k, leaf)
         rows.append([retain(operand(leaf)) for leaf in leaves])  # as they are now: a later step may write them
         carry.advance(tree)
         del tree, y, leaves
     assert model is not None, "there is a step"
     columns = zip(*rows[:: positions.step], strict=True)
-    stacked = [hold(join([converted(x, kind) for x in each], 0, True)) for each, kind in zip(columns, model.types, strict=True)]
-    numpy = not saw_tensor and bool(inputs.leaves) and not any(isinstance(x, Tensor) for x in inputs.leaves + carry.leaves)
+    stacked = [
+        hold(join([converted(x, kind) for x in each], 0, True)) for each, kind in zip(columns, model.types, strict=True)
+    ]
+    numpy = (
+        not saw_tensor and bool(inputs.leaves) and not any(isinstance(x, Tensor) for x in inputs.leaves + carry.leaves)
+    )
     return carry.tree, model.nest.rebuilt(map(as_numpy, stacked) if numpy else stacked)

@@ -219,7 +219,10 @@ class _Examples:
         path, rank = (params, 0) if primitive is update else params[:2]
         indices, params = self._selection(box[0], rows, operands[2:], path, rank)
         source = aligned(operands[1], rank + path.ndim - len(operands[2:]))
-        return Rows(apply_node(scatter_add if primitive is scatter_add else scatter, [box.pop(), source, *indices], params), rows)
+        return Rows(
+            apply_node(scatter_add if primitive is scatter_add else scatter, [box.pop(), source, *indices], params),
+            rows,
+        )
 
     def _branch(self, cond: Cond, operands: list[Any]) -> list[Any]:
         if type(operands[0]) is Rows and is_cheap(cond):
@@ -276,7 +279,9 @@ class _Examples:
                 retire(Numbers(np.flatnonzero(~going)))
                 staying = Numbers(np.flatnonzero(going))
                 running, control = staying.within(running), control[going]
-                carries[:] = [results[i].lend(running) if i in lent else among(x, staying) for i, x in enumerate(carries)]
+                carries[:] = [
+                    results[i].lend(running) if i in lent else among(x, staying) for i, x in enumerate(carries)
+                ]
                 constants = [among(x, staying) for x in constants]
             carries[:] = [operand(trips), *carries, *constants]
             carries = _Examples(self.trace, len(running.array)).evaluate(loop.body, carries)

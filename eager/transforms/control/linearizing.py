@@ -50,7 +50,9 @@ class Linearized:
         self.kept = [~slot for slot in saved if slot < 0]
         self._recover = recorded.between(saved, recorded.results)
         self.residuals = self._recover.inputs[len(self.kept) :]
-        self.forward = Block(whole.inputs, whole.constants, whole.nodes, whole.results + saved[len(self.kept) :]).pruned()
+        self.forward = Block(
+            whole.inputs, whole.constants, whole.nodes, whole.results + saved[len(self.kept) :]
+        ).pruned()
         self.tracked = tuple(each is not None for each in self._outputs)
 
     def _record(self, tracing: _Taping, inputs: list[Value], active: Marks) -> Block:

@@ -40,7 +40,10 @@ class Carry(Model):
         for k, (leaf, before, kind) in enumerate(zip(leaves, self.leaves, self.types, strict=True)):
             if type(leaf) is type(before) and kind is not None and _is_plainly(leaf, kind):
                 continue
-            if (own := self.admit(k, leaf)) is not None and (own.dtype, own.weak) != (self.types[k].dtype, self.types[k].weak):
+            if (own := self.admit(k, leaf)) is not None and (own.dtype, own.weak) != (
+                self.types[k].dtype,
+                self.types[k].weak,
+            ):
                 leaves[k], changed = converted_leaf(leaf, self.types[k]), True
         return self.nest.rebuilt(leaves) if changed else tree, leaves
 
@@ -70,7 +73,10 @@ class _Trip:
         self.carry, self.types = carry, list(carry.types)
         self.count = region.input_like(COUNT)
         self.inputs = {k: region.input_like(x) for k, x in enumerate(self.types) if x is not None and k not in kept}
-        region.sources += [(self.count, 0), *((x, carry.leaves[k]) for k, x in self.inputs.items() if not self.types[k].weak)]
+        region.sources += [
+            (self.count, 0),
+            *((x, carry.leaves[k]) for k, x in self.inputs.items() if not self.types[k].weak),
+        ]
         try:
             with region.running_python(functions):
                 self.given = [self._cell(k) if k in self.inputs else leaf for k, leaf in enumerate(carry.leaves)]
@@ -195,7 +201,13 @@ def recorded_loop(
         moving = [k for k, x in trip.inputs.items() if values[k] is not x]
         still = [k for k in trip.inputs if k not in moving]
         outside = Outside([region])
-        inputs = [trip.count, *(trip.inputs[k] for k in moving), *map(region.input_of, outside.written), *tags, *buffers]
+        inputs = [
+            trip.count,
+            *(trip.inputs[k] for k in moving),
+            *map(region.input_of, outside.written),
+            *tags,
+            *buffers,
+        ]
         results = [*(values[k] for k in moving), *region.finals(outside.written), *results]
         constants = [*(trip.inputs[k] for k in still), *map(region.input_of, outside.read)]
         block: Block = region.block(inputs + constants, results + trip.test).pruned()

@@ -205,7 +205,9 @@ class _Recomputed(_Split):
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
         present, summed = tuple(sorted(cotangents)), tuple(totals)
         scope, reached = self.scope(present, summed)
-        return dict(zip(reached, bind(scope, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
+        return dict(
+            zip(reached, bind(scope, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True)
+        )
 
     def scope(self, present: Indices, summed: Indices) -> tuple[Call, list[int]]:
         """Both passes, as a program of the operands, the cotangents and the totals."""
@@ -214,7 +216,10 @@ class _Recomputed(_Split):
         def both(inputs: list[Value]) -> list[Value]:
             operands, rest = inputs[: len(self.types)], inputs[len(self.types) :]
             saved = [operands[k] for k in self.inner.kept] + bind(self.inner.forward, operands)[len(self.tracked) :]
-            cotangents, totals = dict(zip(present, rest, strict=False)), dict(zip(summed, rest[len(present) :], strict=True))
+            cotangents, totals = (
+                dict(zip(present, rest, strict=False)),
+                dict(zip(summed, rest[len(present) :], strict=True)),
+            )
             found = self.inner.pull_onto(saved, cotangents, totals)
             reached.extend(found)
             return list(found.values())
@@ -301,4 +306,7 @@ def follow(tape: Tape, program: Program, operands: list[Any]) -> list[Value]:
     operands.clear()
     found = bind(split.forward, inners)
     saved += found[len(split.tracked) :]
-    return [tape.part(node, i, x) if tracked else x for i, (x, tracked) in enumerate(zip(found, split.tracked, strict=False))]
+    return [
+        tape.part(node, i, x) if tracked else x
+        for i, (x, tracked) in enumerate(zip(found, split.tracked, strict=False))
+    ]

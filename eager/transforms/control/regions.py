@@ -129,7 +129,9 @@ class Outside:
 
     def write(self, values: list[Value]) -> None:
         """Give the written roots their new values, or raise before any has."""
-        pairs = [(x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)]
+        pairs = [
+            (x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)
+        ]
         for root, value in pairs:
             cell.check_holds(root, value)
         for root, value in pairs:
@@ -142,7 +144,11 @@ def _furthest(state: Any, generator: Tensor) -> Value:
     if state.level <= 1 or traits.is_made_since(generator, state.level):
         return state  # type: ignore[no-any-return]
     batch = state.inner
-    return _furthest(largest(batch, params=(axes_mask("max", 0, batch.ndim), False, batch.dtype)), generator) if batch.size else operand(generator)
+    return (
+        _furthest(largest(batch, params=(axes_mask("max", 0, batch.ndim), False, batch.dtype)), generator)
+        if batch.size
+        else operand(generator)
+    )
 
 
 Apply = Callable[[list[Block], list[Any], list[Value]], list[Value]]

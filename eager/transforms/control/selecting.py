@@ -39,4 +39,7 @@ def selected(trace: Batching, cond: Cond, operands: list[Any]) -> list[Value]:
     for number, block in enumerate(cond.blocks[1:]):
         chosen = index if index.dtype == bool and not number else greater(index, number)
         results = [select(chosen, new, old) for new, old in zip(interpret(block, others[:]), results, strict=True)]
-    return [trace.example_of(x.inner, kind.weak) if trace.owns(x) else x for x, kind in zip(results, cond.types, strict=True)]
+    return [
+        trace.example_of(x.inner, kind.weak) if trace.owns(x) else x
+        for x, kind in zip(results, cond.types, strict=True)
+    ]

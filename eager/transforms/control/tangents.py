@@ -48,7 +48,9 @@ def _pushed(block: Block, active: Marks, forced: Marks) -> tuple[Block, Marks]:
             finally:
                 cell.finish(trace)
 
-        types = [x for kind, marked in zip(block.inputs, active, strict=True) for x in (kind, strong(kind))[: 1 + marked]]
+        types = [
+            x for kind, marked in zip(block.inputs, active, strict=True) for x in (kind, strong(kind))[: 1 + marked]
+        ]
         return derive(types, push), tuple(moving)
 
     return block.derived(("jvp", active, forced), make)
