@@ -1,4 +1,4 @@
-"""Random array programs with transforms inside them, as Python source that NumPy and eager both run.
+"""Random array programs with transforms, branches and loops inside them, as Python source that NumPy and eager both run.
 
 Each statement is tried once on NumPy as it is drawn, which rejects those that make no sense and gives the shape of the
 result. The generator tracks which variables may overlap, and so keeps to the manual's rules for writes.
@@ -15,9 +15,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
+import program_control as control
 from helpers import sample
 from program_statements import EVERYTHING, LINKS, VIEWS, Fields, Unsuitable, Variable, pick
-from program_transforms import CUSTOM_RULES, DERIVATIVES, constant, example_results, numpy_names
+from program_transforms import CUSTOM_RULES, DERIVATIVES, FORMS, constant, example_results, numpy_names
 
 # Each is drawn as often as it is listed.
 MIXED_TRANSFORMS = (
@@ -50,6 +51,8 @@ class Recipe:
     )
     length: int = 7  # the most statements in the main function
     depth: int = 3  # the most functions inside one another
+    control: float = 0.5  # the share of programs that have branches or loops
+    nesting: int = 3  # the most of those inside one another
     sizes: Sequence = (1, 2, 2, 3, 3, 3, 4)
     dtypes: Sequence = (("f8",), ("f8",), ("f8",), ("f8", "c16"), ("f8", "c16"), ("f4", "f8"), ("f4", "c16", "i8"))
 
@@ -61,7 +64,7 @@ class Program:
     lines: tuple
     order: int  # the most derivatives inside one another
     has_sums: bool
-    may_be_refused: bool  # it may write an argument that it also reaches another way
+    may_be_refused: bool  # it may write an argument or a carry that it also reaches another way
 
     @cached_property
     def source(self):
@@ -94,6 +97,19 @@ class Program:
         runs = itertools.groupby(map(str.strip, self.lines), lambda line: line.startswith("@"))
         return [tuple(line[1:].partition("(")[0] for line in run) for decorates, run in runs if decorates]
 
+    @cached_property
+    def forms(self):
+        """The kinds of branch and loop in it, and "nested" if one is anywhere inside the function of another."""
+        found, enclosing = set(), []
+        for line in self.lines:
+            text = line.lstrip()
+            del enclosing[(len(line) - len(text)) // 4 :]
+            if text.startswith("def "):
+                enclosing.append(text.startswith("def b"))
+            elif (called := re.match(r"r\d+ = (\w+)", text)) and called[1] in FORMS:
+                found |= {called[1], "nested"} if any(enclosing) else {called[1]}
+        return found
+
 
 @dataclass
 class _Draft:
@@ -104,9 +120,11 @@ class _Draft:
     dtypes: Sequence
     largest: int
     highest_order: int  # finite differences lose digits with each order
+    has_control: bool
     order: int = 0
     has_sums: bool = False
     may_be_refused: bool = False
+    written_in_forms: set = field(default_factory=set)  # memories
     counter: itertools.count = field(default_factory=itertools.count)
 
     def name(self, letter):
@@ -179,25 +197,44 @@ class _Function:
 class _Body:
     """The statements of one function."""
 
-    def __init__(self, draft, outer, parameters, transforms=(), depth=0):
+    def __init__(self, draft, outer, parameters, transforms=(), depth=0, nesting=0, counters=()):
         self.draft, self.rng = draft, draft.rng
         self.transforms, self.depth = transforms, depth  # all those that it runs under
+        self.nesting, self.counters = nesting, counters  # of the branches and loops around it
         self.variables, self.outer_count = [*outer, *parameters], len(outer)
         self.namespace = _NUMPY | {each.name: each.example for each in self.variables}
+        self.namespace |= {each.name: each.low for each in counters}
         self.lines, self.repeatable = [], []
 
+    def inside(self, outer, counter=None, transforms=()):
+        """The body of a branch or a loop."""
+        counters = (*self.counters, counter) if counter else self.counters
+        return _Body(self.draft, outer, [], self.transforms + transforms, self.depth, self.nesting + 1, counters)
+
+    def wants_form(self, count):
+        """Whether the next of `count` statements is a branch or a loop. The main function has at least one."""
+        if not self.draft.has_control or self.nesting >= self.draft.recipe.nesting:
+            return False
+        if self.depth == 1 and not self.nesting and not any(line.startswith("def b") for line in self.lines):
+            return self.rng.random() < 1 / count
+        return self.rng.random() < (0.16 / self.nesting if self.nesting else 0.2 if self.depth > 1 else 0.04)
+
     def fill(self, count):
+        families = (*self.draft.recipe.families, *control.BODY_FAMILIES * bool(self.nesting))
+        rate = 0.15 if self.draft.has_control else 0.25  # of transformed functions
         while count:
             chance = self.rng.random()
             try:
-                if 0 < self.depth < self.draft.recipe.depth and chance < 0.25 / self.depth:
+                if self.wants_form(count):
+                    control.add_form(self)
+                elif 0 < self.depth < self.draft.recipe.depth and chance < rate / (self.depth + self.nesting / 2):
                     self.keep(
                         self.define(self.draw_stack([None] * self.rng.choice([1, 1, 1, 2])), self.rng.randint(1, 4))
                     )
                 elif chance > 0.75 and self.repeatable:
                     self.keep(self.call_again(self.repeatable.pop()))
                 else:
-                    self.statement(self.rng.choice(self.draft.recipe.families))
+                    self.statement(self.rng.choice(families))
                 count -= 1
             except Unsuitable:
                 pass
@@ -218,7 +255,12 @@ class _Body:
         kinds, template = family.draw(self.rng)
         subject = subject or self.draw_subject(family, kinds)
         is_local = not any(each is subject for each in self.variables[: self.outer_count])
-        fields = Fields(self.rng, subject, self.variables, kinds, self.draft.dtypes, is_local)
+        if not self.draft.has_control:
+            fields = Fields(self.rng, subject, self.variables, kinds, self.draft.dtypes, is_local)
+        elif control.is_too_slow(family, subject):
+            raise Unsuitable
+        else:
+            fields = control.ControlFields(self, subject, self.variables, kinds, is_local)
         try:
             text = template.format_map(fields)
             example = (exec if family.effect == "write" else eval)(text, self.namespace)
@@ -226,6 +268,8 @@ class _Body:
             raise Unsuitable from None
         self.draft.has_sums |= family.has_sums
         if family.effect == "write":
+            if self.nesting:
+                self.draft.written_in_forms.add(subject.memory)
             return self.lines.append(text)
         if example.size > self.draft.largest or example.ndim > 4 or not (abs(example) < 100).all():
             raise Unsuitable
@@ -246,7 +290,10 @@ class _Body:
     # Inner functions.
 
     def draw_stack(self, outline):
-        stack = tuple(name or self.rng.choice(self.draft.recipe.transforms) for name in outline)
+        transforms = self.draft.recipe.transforms
+        if self.draft.has_control:  # only these two hide the data that decide
+            transforms = (*transforms, *(name for name in transforms if name in ("vmap", "jit")))
+        stack = tuple(name or self.rng.choice(transforms) for name in outline)
         if sum(name in DERIVATIVES for name in self.transforms + stack) > self.draft.highest_order:
             raise Unsuitable
         return stack
@@ -303,6 +350,8 @@ class _Body:
         for name in stack:
             layers.append(_draw_layer(self.rng, name, examples))
             examples = layers[-1].parameters(examples)
+        if self.draft.has_control and any(map(control.has_too_many_examples, layers)):
+            raise Unsuitable
         outer, writable = self.permissions(layers, arguments)
         parameters = []
         for i, (argument, example) in enumerate(zip(arguments, examples, strict=True)):
@@ -313,7 +362,8 @@ class _Body:
                 replace(argument, name=name, example=example, is_writable=writable[i], is_tensor=is_tensor)
             )
 
-        body = _Body(self.draft, outer, parameters, self.transforms + stack, self.depth + 1)
+        counters = () if any(name in CUSTOM_RULES for name in stack) else self.counters
+        body = _Body(self.draft, outer, parameters, self.transforms + stack, self.depth + 1, self.nesting, counters)
         body.fill(length)
         function = _Function(self.draft.name("f"), arguments, self.results_of(layers, body.finish()))
         header = f"def {function.name}({', '.join(each.name for each in parameters)}):"
@@ -332,8 +382,12 @@ class _Body:
             raise Unsuitable
         mentions = Counter(re.findall(r"\w+", " ".join(self.lines)))
         others = [each for each in self.variables[self.outer_count :] if each.is_tensor and each is not last[0]]
-        # One that nothing uses would be checked by nothing.
-        returned = last + [each for each in others if self.rng.random() < (0.7 if mentions[each.name] == 1 else 0.35)]
+
+        def chance(variable):
+            # One that nothing uses would be checked by nothing, and so might a write in a branch or a loop.
+            return 0.7 if mentions[variable.name] == 1 or variable.memory in self.draft.written_in_forms else 0.35
+
+        returned = last + [each for each in others if self.rng.random() < chance(each)]
         self.lines.append(f"return [{', '.join(each.name for each in returned)}]")
         return returned
 
@@ -376,25 +430,29 @@ def _can_be_written(argument, outermost, position):
 
 def generate(seed, recipe):
     rng = random.Random(seed)
+    has_control = random.Random(f"control {seed}").random() < recipe.control
     with warnings.catch_warnings(action="error"):
         while True:
             try:
-                return _draw_program(seed, recipe, rng)
+                return _draw_program(seed, recipe, rng, has_control)
             except Unsuitable:
                 pass
 
 
-def _draw_program(seed, recipe, rng):
+def _draw_program(seed, recipe, rng, has_control):
     dtypes = rng.choice(recipe.dtypes)
     m, n, k = rng.choices(recipe.sizes, k=3)
     shapes = [(m, n), rng.choice([(m, n), (n, m), (n,), (min(k, 3), m, n)])]
+    shapes = control.draw_shapes(rng, shapes) if has_control else shapes
     inputs = tuple((shape, rng.choice(dtypes)) for shape in shapes)
-    draft = _Draft(recipe, rng, dtypes, 100 + 4 * max(map(math.prod, shapes)), 1 if "f4" in dtypes else 2)
+    largest, highest_order = 100 + 4 * max(map(math.prod, shapes)), 1 if "f4" in dtypes else 2
+    draft = _Draft(recipe, rng, dtypes, largest, highest_order, has_control)
     variables = [Variable(f"x{i}", _sample(*each, i).copy(), f"x{i}") for i, each in enumerate(inputs)]
 
     top = _Body(draft, [], variables)
     top.fill(rng.choice([0, 0, 1, 2]))
     stack = top.draw_stack(rng.choice(recipe.outermost))
-    calls = [top.define(stack, rng.randint(recipe.length // 2, recipe.length)), *map(top.call_again, top.repeatable)]
+    length = rng.randint(recipe.length // 2, recipe.length)
+    calls = [top.define(stack, (length + 1) // 2 if has_control else length), *map(top.call_again, top.repeatable)]
     lines = (*top.lines, f"return [{', '.join(f'*{name}' for name, _ in calls)}, x0, x1]")
     return Program(seed, inputs, lines, draft.order, draft.has_sums or draft.order > 0, draft.may_be_refused)

@@ -5,10 +5,12 @@ is taken along one direction, which costs NumPy three more calls whatever the si
 """
 
 from functools import cache, partial
+from operator import itemgetter
 from types import FunctionType
 
 import numpy as np
 import scipy.special
+from control import PYTHON
 from helpers import sample
 
 import eager
@@ -17,6 +19,7 @@ import eager.numpy
 DERIVATIVES = ("grad", "vjp", "jvp", "jacrev", "jacfwd")
 CUSTOM_RULES = ("custom_vjp", "custom_pullback", "custom_jvp")
 TRANSFORMS = ("jit", "fuse", "checkpoint", "vmap", *DERIVATIVES, *CUSTOM_RULES)
+FORMS = ("cond", "switch", "while_loop", "fori_loop", "scan")
 
 
 @cache
@@ -104,6 +107,40 @@ def _writable_arrays(things):
             yield thing
 
 
+def _leaves(tree):
+    if isinstance(tree, (tuple, dict)):
+        return [leaf for each in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves(each)]
+    return [] if tree is None else [tree]
+
+
+def _mapped(f, *trees):
+    if isinstance(trees[0], dict):
+        return {key: _mapped(f, *(tree[key] for tree in trees)) for key in trees[0]}
+    if isinstance(trees[0], tuple):
+        return tuple(_mapped(f, *each) for each in zip(*trees, strict=True))
+    return None if trees[0] is None else f(*trees)
+
+
+def _empty_outputs(f, carry, xs):
+    """A scan of no steps has the types of a step's outputs, so this makes one and takes it back."""
+    saved = [(x, x.copy()) for x in _writable_arrays([f, *_leaves(carry)])]
+    _, y = f(carry, _mapped(lambda x: np.zeros((1, *x.shape[1:]), x.dtype)[0], xs))
+    for x, before in saved:
+        x[...] = before
+    return _mapped(lambda x: np.zeros((0, *x.shape), x.dtype), y)
+
+
+def _scan(f, carry, xs=None, length=None, reverse=False):
+    length = len(_leaves(xs)[0]) if length is None else length
+    if not length:
+        return carry, _empty_outputs(f, carry, xs)
+    ys = [None] * length
+    for i in range(length)[:: -1 if reverse else 1]:
+        carry, y = f(carry, _mapped(itemgetter(i), xs))
+        ys[i] = _mapped(np.array, y)
+    return carry, _mapped(lambda *rows: np.stack(rows).copy(), *ys)
+
+
 def _moved(x, change):
     """``x + change`` in new memory with the strides of ``x``, which decide whether a ``reshape`` of it is a view."""
     if type(x) is float:
@@ -170,6 +207,8 @@ def numpy_names(step=1e-6, single=np.float32):
         "vmap": _decorator(_loop),
         **{name: by_differences(report) for name, report in _REPORTS.items()},
         **dict.fromkeys(CUSTOM_RULES, _copying),
+        **{name: getattr(PYTHON, name) for name in FORMS},
+        "scan": _scan,
     }
 
 
@@ -267,5 +306,6 @@ EAGER_NAMES = {
     "custom_vjp": _custom_vjp,
     "custom_pullback": _custom_pullback,
     "custom_jvp": _custom_jvp,
+    **{name: getattr(eager, name) for name in FORMS},
 }
 UNFUSED_NAMES = {**EAGER_NAMES, "jit": lambda f: _copying(_on_tensors(f)), "fuse": _on_tensors}

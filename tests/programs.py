@@ -18,7 +18,7 @@ from functools import partial
 import numpy as np
 from helpers import LAYOUTS, quietly, sample
 from program_generator import Recipe, generate
-from program_transforms import EAGER_NAMES, TRANSFORMS, UNFUSED_NAMES, numpy_names
+from program_transforms import EAGER_NAMES, FORMS, TRANSFORMS, UNFUSED_NAMES, numpy_names
 
 import eager
 from eager._core.shortcuts import general_route
@@ -28,15 +28,18 @@ STEPS = (0, 2e-6, 5e-5)
 TOLERANCES = (1e-9, 1e-6, 1e-4)
 SINGLE_TOLERANCE = 2e-3
 
-REFUSAL = re.compile("reaches another way|shares memory with another array|also names as another array")
+REFUSAL = re.compile(
+    "reaches another way|shares memory with another array|also names as another array"
+    "|shares its elements with another tensor"
+)
 
 
 class Unstable(Exception):
-    """Rounding or a kink decides the result, so NumPy is no reference."""
+    """Rounding, a kink or a tie in a predicate decides the result, so NumPy is no reference."""
 
 
 class Refused(Exception):
-    """The program writes an argument that it also reaches another way, and eager has said so."""
+    """The program writes an argument or a carry that it also reaches another way, and eager has said so."""
 
 
 class Mismatch(AssertionError):
@@ -146,7 +149,10 @@ def _kind(error):
 
 
 def _without(lines, i):
-    """The lines apart from the statement at `i` and those that need what it defines."""
+    """The lines apart from the statement at `i` and those that need what it defines.
+
+    They are all kept if the function of a branch or a loop would lose its result.
+    """
     gone, kept, skipped_body = set(), [], None
     for j, line in enumerate(lines):
         indent = line[: len(line) - len(line.lstrip())]
@@ -158,6 +164,8 @@ def _without(lines, i):
             kept.append(f"{indent}return [{', '.join(names) or 'x0.copy()'}]")
         elif j != i and gone.isdisjoint(re.findall(r"\w+", line)):
             kept.append(line)
+        elif line.lstrip().startswith("return"):
+            return lines
         elif defined := re.match(r" *(?:def (\w+)|(\w+) = )", line):
             gone.add(defined[1] or defined[2])
             skipped_body = defined[1] and f"{indent} "
@@ -174,6 +182,8 @@ def _simpler_lines(line):
     elif assigned := re.fullmatch(r"( *v\d+ = )(?!\w+\.copy\(\)$)(.*)", line):
         for name in dict.fromkeys([*re.findall(r"\b[xpv]\d+\b", assigned[2]), "x0", "x1"]):
             yield f"{assigned[1]}{name}.copy()"
+    elif decided := re.fullmatch(r"( *j\d+ = )(?![01]$).*", line):
+        yield from (f"{decided[1]}1", f"{decided[1]}0")
 
 
 def _simpler_versions(lines, i):
@@ -183,8 +193,8 @@ def _simpler_versions(lines, i):
     if writes and text.startswith("@") and text not in ("@fuse", "@checkpoint"):
         if text != "@copying":
             yield (*lines[:i], f"{indent}@copying", *lines[i + 1 :])
-    elif not text.startswith("return"):
-        yield _without(lines, i)
+    elif not text.startswith("return") and (fewer := _without(lines, i)) != lines:
+        yield fewer
     for line in _simpler_lines(lines[i]):
         yield (*lines[:i], line, *lines[i + 1 :])
     if not writes and (copied := re.fullmatch(r"(v\d+) = (\w+)\.copy\(\)", text)):
@@ -222,6 +232,7 @@ def shrink(program, place, error):
 class Tally:
     outcomes: Counter = field(default_factory=Counter)
     stacks: Counter = field(default_factory=Counter)  # of the checked programs' functions
+    forms: Counter = field(default_factory=Counter)  # how many checked programs have each
     failures: list = field(default_factory=list)  # programs and their errors
 
     def run(self, program, place=laid_out):
@@ -235,6 +246,7 @@ class Tally:
         else:
             self.outcomes["checked"] += 1
             self.stacks.update(set(program.stacks))
+            self.forms.update([*program.forms, "any"] if program.forms else [])
 
     def is_convincing(self, count):
         """Whether nearly all of the programs were compared, and hardly any needed the excuse of their layout."""
@@ -246,7 +258,11 @@ class Tally:
             return ", ".join(f"{self.outcomes[name]} {name}" for name in names)
 
         routes = counts("to the bit", "regrouped by a plan", "regrouped by layout")
-        return f"{counts('checked')} (against the general route: {routes}), {counts('unstable', 'refused', 'failed')}"
+        forms = ", ".join(f"{self.forms[name]} {name}" for name in (*FORMS, "nested"))
+        return (
+            f"{counts('checked')} (against the general route: {routes}; {self.forms['any']} with control flow: {forms}), "
+            f"{counts('unstable', 'refused', 'failed')}"
+        )
 
 
 def report(program, place, error):
