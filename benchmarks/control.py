@@ -69,7 +69,7 @@ def _wrapped_steps() -> None:
         large, small = (partial(eager.grad(partial(recurrence, wrap, rows)), 1.5) for rows in (100_000, 2000))
         assert_allclose(large(), eager.grad(partial(recurrence, lambda f: f, 1001))(1.5))
         times = race({"eager": large, "4 x 2,000": small})
-        report(f"grad of 1,000 {name} writes, 4 x 100,000", times, "4 x 2,000", at_most=2)
+        report(f"grad of {name} writes, 4 x 100,000", times, "4 x 2,000", at_most=2)
 
 
 def writes() -> None:

@@ -76,7 +76,7 @@ def branch_that_writes(m, x):
         y[5] += x[1]
 
     m.cond(x[1] > 0, fill, lambda: None)
-    m.cond(x[2] > 0, lambda: y.__setitem__(4, y[5] * x[3] + 1), lambda: y.__imul__(x[0]) is None and None or None)
+    m.cond(x[2] > 0, lambda: y.__setitem__(4, y[5] * x[3] + 1), lambda: y.__setitem__(..., y * x[0]))
     return (y * y).sum() + y[4]
 
 

@@ -1,4 +1,4 @@
-"""Random array programs with transforms, branches and loops inside them, as Python source that NumPy and eager both run.
+"""Random array programs with transforms, branches and loops inside them, as source that NumPy and eager both run.
 
 Each statement is tried once on NumPy as it is drawn, which rejects those that make no sense and gives the shape of the
 result. The generator tracks which variables may overlap, and so keeps to the manual's rules for writes.

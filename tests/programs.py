@@ -260,8 +260,8 @@ class Tally:
         routes = counts("to the bit", "regrouped by a plan", "regrouped by layout")
         forms = ", ".join(f"{self.forms[name]} {name}" for name in (*FORMS, "nested"))
         return (
-            f"{counts('checked')} (against the general route: {routes}; {self.forms['any']} with control flow: {forms}), "
-            f"{counts('unstable', 'refused', 'failed')}"
+            f"{counts('checked')} (against the general route: {routes}; "
+            f"{self.forms['any']} with control flow: {forms}), {counts('unstable', 'refused', 'failed')}"
         )
 
 

@@ -29,6 +29,10 @@ def along(f):
     return lambda x: eager.jvp(f, (x,), (eager.zeros(x.shape) + DIRECTION,))[1]
 
 
+def dotted(f):
+    return lambda x: f(x) @ DIRECTION
+
+
 def pulled(f):
     return lambda x: eager.vjp(f, x)[1](1.0)[0]
 
@@ -68,7 +72,7 @@ CURVATURES = {
     "jit(jvp(grad))": lambda f: looped(jit(along(grad(f)))),
     "jit(grad(jvp))": lambda f: looped(jit(grad(along(f)))),
     "jit(grad(grad))": lambda f: looped(jit(grad(lambda x: grad(f)(x) @ DIRECTION))),
-    "grad(jit(grad))": lambda f: looped(grad(lambda x, g=jit(grad(f)): g(x) @ DIRECTION)),
+    "grad(jit(grad))": lambda f: looped(grad(dotted(jit(grad(f))))),
     "jvp(jit(grad))": lambda f: looped(along(jit(grad(f)))),
     "vmap(grad(grad))": lambda f: vmap(grad(lambda x: grad(f)(x) @ DIRECTION)),
     "grad(vmap(grad))": lambda f: grad(lambda x: (vmap(grad(f))(x) @ DIRECTION).sum()),

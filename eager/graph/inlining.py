@@ -1,6 +1,7 @@
 """A jitted function's Block where its own plan cannot run: under another transform or recorder, or sharded."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import eager.transforms.control  # noqa: F401  (the transforms' rules for a Call)
 from eager._core import cell, traits
@@ -18,7 +19,8 @@ from eager.ir.programs import Call
 _FEW_NODES = 12  # which cost less one by one than a call does
 
 
-class _Through(NamedTuple):
+@dataclass(frozen=True)
+class _Through:
     """In place of a node's primitive: the write goes through the cell of input ``k``, which can make it in place."""
 
     primitive: Any
@@ -35,8 +37,11 @@ class Inlining:
 
     def run(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
         """The results, with None for each write that is done. It empties ``inputs``, so as not to own them."""
-        if self._is_one_node(inputs):
+        if recorder() is None and self._is_one_node(inputs):
             return bind(self.call, inputs)
+        return self._node_by_node(inputs, cells)
+
+    def _node_by_node(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
         roots = tuple(traits.is_root(cells[k]) for k in self.written)
         block, done = self.block.derived(("through", roots), lambda: self._through_cells(roots))
 
@@ -52,8 +57,6 @@ class Inlining:
         return [None if i in done else next(found) for i in range(len(self.block.results))]
 
     def _is_one_node(self, inputs: list[Value]) -> bool:
-        if recorder() is not None:
-            return False
         if self.block.programs and all(each.level <= 1 for each in inputs):
             return True  # so that a call that fails has written nothing
         sharded = installed() is not None and any(map(layout_of, inputs))

@@ -187,10 +187,8 @@ class _Jitted(Compiled, Explainable):
             block = block.pruned()
             if tracing.borrower is not None and push in block.primitives:
                 block = Block.of(Call(block, scoped=True), block.inputs)
-        program, planned = (
-            _Program(block, written, nest),
-            not tracing.shards and (not block.programs or block.plannable),
-        )
+        program = _Program(block, written, nest)
+        planned = not tracing.shards and (not block.programs or block.plannable)
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
         # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.

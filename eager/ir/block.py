@@ -51,16 +51,16 @@ class Derivable:
     """It remembers what transforms have made of it."""
 
     @cached_property
-    def _derived(self) -> dict[Hashable, Any]:
+    def known(self) -> dict[Hashable, Any]:
         return {}
 
     def derived(self, key: Hashable, make: Callable[[], _T]) -> _T:
         try:
-            found: _T = self._derived[key]
+            found: _T = self.known[key]
         except KeyError:
-            if len(self._derived) >= _MOST_DERIVED:
-                self._derived.clear()
-            found = self._derived[key] = make()
+            if len(self.known) >= _MOST_DERIVED:
+                self.known.clear()
+            found = self.known[key] = make()
         return found
 
 
@@ -104,6 +104,8 @@ class Program(Primitive, Derivable):
 
 
 class Block(Derivable):
+    evaluator: Callable[[list[Value]], list[Value]] | None = None  # the interpreter's, once it has run the Block
+
     def __init__(self, inputs: list[Value], constants: list[Value], nodes: list[Node], results: list[int]) -> None:
         self.inputs, self.constants, self.nodes, self.results = inputs, constants, nodes, results
 

@@ -134,8 +134,8 @@ class While(Program):
     """A loop. Its operands are the control, so many ``carried`` values, and constants.
 
     The body takes the number of trips so far, the carries and the constants, and gives the next carries. The control
-    is the number of trips of a ``counted`` loop. Otherwise it says whether to make the first, and the body's last result
-    whether to make another. The results are the carries and the number of trips.
+    is the number of trips of a ``counted`` loop. Otherwise it says whether to make the first, and the body's last
+    result whether to make another. The results are the carries and the number of trips.
     """
 
     def __init__(self, body: Block, carried: int) -> None:

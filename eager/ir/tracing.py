@@ -23,7 +23,7 @@ Fact = tuple[object, str, object]  # an object, an attribute, and what that must
 
 
 class Tracing(Recording):
-    """Records while it is entered, which it may be several times. Its values have data nowhere, and none after ``end``."""
+    """Records while it is entered, which it may be several times. Its values have no data, and end with it."""
 
     name = "jit"
     advice: tuple[str, ...] = ()

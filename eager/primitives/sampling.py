@@ -21,7 +21,7 @@ _KEY = ((2,), np.dtype(np.uint64))
 
 
 def for_each_example(key: Value, state: Tensor) -> Value:
-    """The key of a draw from this state, made different for each example of every running ``vmap`` that asks for that."""
+    """The key of a draw from this state, made different for each example of each ``vmap`` that asks for that."""
     maps: list[Any] = thread_state().maps
     active: Any = recorder()
     if active is not None and active.tracing:

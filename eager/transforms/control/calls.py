@@ -1,4 +1,4 @@
-"""Custom rules and checkpoints inside a branch or a loop. No transform is running on them yet, so each becomes a node."""
+"""Custom rules and checkpoints inside a branch or a loop. No transform follows them yet, so each becomes a node."""
 
 from collections.abc import Callable
 from functools import partial
@@ -68,8 +68,8 @@ def record_custom(name: str, custom: Callable[..., Any], plain: Callable[..., An
     def again(sources: list[Any], block: Block, operands: list[Value]) -> list[Value]:
         if stale := [each for each in places if each.now() is not each.item]:
             warn(
-                f"{name}: it reads the {stale[0].kind} {stale[0].key!r}, which was rebound after the call, and inside a "
-                f"branch or a loop its rule runs later; pass that as an argument, or bind it as a default"
+                f"{name}: it reads the {stale[0].kind} {stale[0].key!r}, which was rebound after the call, and inside "
+                f"a branch or a loop its rule runs later; pass that as an argument, or bind it as a default"
             )
         tracing = Derivation.current()
         for root, value in zip(sources, operands, strict=True):

@@ -1,7 +1,7 @@
 """``cond``, ``switch``, ``while_loop``, ``fori_loop`` and ``scan``.
 
-Each is the plain Python branch or loop for as long as it can see the data that decide. Otherwise, and for any loop under
-``jit``, it records its functions as one node.
+Each is the plain Python branch or loop for as long as it can see the data that decide. Otherwise, and for any loop
+under ``jit``, it records its functions as one node.
 """
 
 import operator
@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import traits
-from eager._core.convert import as_numpy, as_tensor, hold, operand
+from eager._core.convert import as_numpy, hold, operand
 from eager._core.dispatch import is_followed, recorder, settled
 from eager._core.edits import warn_of_lost_edits
 from eager._core.functions import join
@@ -60,13 +59,13 @@ def _check_functions(name: str, **functions: Any) -> None:
 def _check_predicate(name: str, what: str, x: Any) -> None:
     if not isinstance(x, ARRAYS):
         raise TypeError(f"{name}: {what} must be a bool or a tensor of one element, not {type(x).__name__}")
-    if getattr(x, "size", 1) != 1:
-        raise ValueError(f"{name}: {what} must have one element, not shape {x.shape}; use any() or all()")  # type: ignore[union-attr]
+    if isinstance(x, (Tensor, np.ndarray)) and x.size != 1:
+        raise ValueError(f"{name}: {what} must have one element, not shape {x.shape}; use any() or all()")
 
 
 def _flag(x: Any) -> Value:
     value = retain(reshape(operand(x), (), None) if np.ndim(x) else operand(x))
-    return value if value.dtype == bool else not_equal(value, 0)  # type: ignore[no-any-return]
+    return value if value.dtype == bool else not_equal(value, 0)
 
 
 def _integer(name: str, what: str, x: Any) -> Any:
@@ -203,9 +202,7 @@ def _length(sequences: list[Any], length: Any) -> int:
     if not lengths:
         raise ValueError("scan: with no array in xs it needs a length")
     if len(set(lengths)) > 1 or lengths[0] < 0:
-        raise ValueError(
-            f"scan: the first axes of xs, and length, must be one length that is not negative, not {lengths}"
-        )
+        raise ValueError(f"scan: length and the first axes of xs must be equal and not negative, not {lengths}")
     return lengths[0]
 
 
@@ -226,7 +223,7 @@ def _outputs(tree: Any) -> Model:
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """``carry, y = f(carry, x)`` for each ``x`` along the first axis of ``xs``. It returns the last carry and the ``y`` stacked.
+    """``carry, y = f(carry, x)`` for each row ``x`` of ``xs``. It returns the last carry and the ``y`` stacked.
 
     All three may be nests, and the carry is as in ``while_loop``. With ``xs=None``, ``length`` is the number of steps.
     With ``reverse`` the steps run from the last to the first, and each ``y`` keeps the position of its ``x``.
@@ -240,10 +237,8 @@ def scan(
     del init
     if count and not _is_recording():
         return _plain_scan(f, carry, inputs, range(count)[::-1] if reverse else range(count))
-    sequences, outputs = (
-        [traits.standing_for_ndarray(as_tensor(x), True) if isinstance(x, np.ndarray) else x for x in inputs.leaves],
-        [],
-    )
+    sequences = list(map(with_tensors, inputs.leaves))
+    outputs: list[Nest] = []
 
     def step(trip: Tensor, tree: Any) -> tuple[Any, Any]:
         position = count - 1 - trip if reverse else trip
@@ -265,11 +260,8 @@ def _plain_scan(f: Callable[..., Any], carry: Carry, inputs: Nest, positions: ra
         leaves = model.flattened(y)
         for k, leaf in enumerate(leaves):
             saw_tensor |= isinstance(leaf, Tensor)
-            if (
-                getattr(leaf, "shape", None) != model.types[k].shape
-                or leaf.dtype != model.types[k].dtype
-                or not leaf.ndim
-            ):
+            kind = model.types[k]
+            if getattr(leaf, "shape", None) != kind.shape or leaf.dtype != kind.dtype or not leaf.ndim:
                 model.admit(k, leaf)
         rows.append([retain(operand(leaf)) for leaf in leaves])  # as they are now: a later step may write them
         carry.advance(tree)
@@ -279,7 +271,6 @@ def _plain_scan(f: Callable[..., Any], carry: Carry, inputs: Nest, positions: ra
     stacked = [
         hold(join([converted(x, kind) for x in each], 0, True)) for each, kind in zip(columns, model.types, strict=True)
     ]
-    numpy = (
-        not saw_tensor and bool(inputs.leaves) and not any(isinstance(x, Tensor) for x in inputs.leaves + carry.leaves)
-    )
+    saw_tensor |= any(isinstance(x, Tensor) for x in inputs.leaves + carry.leaves)
+    numpy = bool(inputs.leaves) and not saw_tensor
     return carry.tree, model.nest.rebuilt(map(as_numpy, stacked) if numpy else stacked)

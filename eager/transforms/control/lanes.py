@@ -318,4 +318,4 @@ def _is_simple(primitive: Any, operands: list[Any], params: Any) -> bool:
     indices = ranks[1 + primitive.writes :]
     fits = not primitive.writes or ranks[1] <= rank + path.ndim - len(indices)
     in_part = bool(indices) or 2 * path.size <= operands[0].example_size
-    return fits and in_part and ranks[0] == path.rank and max(indices, default=0) <= rank
+    return bool(fits and in_part and ranks[0] == path.rank and max(indices, default=0) <= rank)

@@ -1,12 +1,16 @@
 """A Block cut in two for reverse mode, by recording a tape at work on it."""
 
+from collections import defaultdict
 from typing import Any
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import settled
+from eager._core.functions import join
+from eager._core.sharded import layout_of
 from eager._core.tape import Tape
 from eager._core.value import Value
+from eager._core.views import narrow, reshape
 from eager._kernels.assign import viewing
 from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Program, strong
@@ -14,6 +18,9 @@ from eager.ir.interpreter import interpret
 from eager.ir.tracing import Derivation, derive
 
 Indices = tuple[int, ...]
+
+_TINY = 64  # elements
+_WORTH_A_BUNDLE = 8
 
 
 class _Taping(Derivation):
@@ -49,17 +56,44 @@ class Linearized:
         saved = _sources(recorded, invariant)
         self.kept = [~slot for slot in saved if slot < 0]
         self._recover = recorded.between(saved, recorded.results)
-        self.residuals = self._recover.inputs[len(self.kept) :]
-        self.forward = Block(
-            whole.inputs, whole.constants, whole.nodes, whole.results + saved[len(self.kept) :]
-        ).pruned()
+        results = whole.results + saved[len(self.kept) :]
+        self.forward = Block(whole.inputs, whole.constants, whole.nodes, results).pruned()
         self.tracked = tuple(each is not None for each in self._outputs)
+        if not stacked:
+            self._bundle()
+        self.residuals = self._recover.inputs[len(self.kept) :]
+
+    def _bundle(self) -> None:
+        """Make tiny residuals of one type the rows of one array: allocating each would cost more than computing it."""
+        forward, recover, first = self.forward, self._recover, len(self.kept)
+        alike = defaultdict(list)
+        for k, kind in enumerate(recover.inputs[first:], first):
+            if kind.size <= _TINY and not (kind.weak or kind.device or layout_of(kind)):
+                alike[kind.shape, kind.dtype].append(k)
+        bundles = [each for each in alike.values() if len(each) >= _WORTH_A_BUNDLE]
+        if not bundles:
+            return
+        apart = sorted(set(range(len(recover.inputs))).difference(*bundles))
+
+        def bundled(inputs: list[Value]) -> list[Value]:
+            found = interpret(forward, inputs)
+            own, saved = found[: len(self.tracked)], dict(enumerate(found[len(self.tracked) :], first))
+            return own + [saved[k] for k in apart[first:]] + [join([saved[k] for k in ks], 0, True) for ks in bundles]
+
+        def unbundled(inputs: list[Value]) -> list[Value]:
+            saved = dict(zip(apart, inputs, strict=False))
+            for ks, rows in zip(bundles, inputs[len(apart) :], strict=True):
+                saved |= {k: reshape(narrow(rows, 0, i, i + 1), rows.shape[1:], None) for i, k in enumerate(ks)}
+            return interpret(recover, [saved[k] for k in range(len(saved))])
+
+        self.forward = derive(forward.inputs, bundled)
+        self._recover = derive(recover.inputs[:first] + self.forward.types[len(self.tracked) :], unbundled)
 
     def _record(self, tracing: _Taping, inputs: list[Value], active: Marks) -> Block:
         # Afterwards only the tape holds any of the recorded values, and so they are what it has saved.
         tape = self._tape
         watched: list[Any] = [tape.watch(x) if marked else x for x, marked in zip(inputs, active, strict=True)]
-        self._leaves = [x.extra if marked else None for x, marked in zip(watched, active, strict=True)]
+        self._leaves: list[Any] = [x.extra if marked else None for x, marked in zip(watched, active, strict=True)]
         results = interpret(self.block, watched)
         self._outputs = [x.extra if tape.owns(x) else None for x in results]
         whole = tracing.block(inputs, [x.inner if tape.owns(x) else x for x in results])
@@ -75,7 +109,8 @@ class Linearized:
         return self.block.derived((self, present, summed), lambda: self._backward(present, summed))
 
     def _backward(self, present: Indices, summed: Indices) -> tuple[Block, Indices]:
-        tape, count, reached = self._tape, len(self._recover.inputs), []
+        tape, count = self._tape, len(self._recover.inputs)
+        reached: list[int] = []
         seeded = [self._leaves[k] for k in summed] + [self._outputs[i] for i in present]
         followed = [k for k, leaf in enumerate(self._leaves) if leaf is not None]
 

@@ -40,11 +40,9 @@ class Carry(Model):
         for k, (leaf, before, kind) in enumerate(zip(leaves, self.leaves, self.types, strict=True)):
             if type(leaf) is type(before) and kind is not None and _is_plainly(leaf, kind):
                 continue
-            if (own := self.admit(k, leaf)) is not None and (own.dtype, own.weak) != (
-                self.types[k].dtype,
-                self.types[k].weak,
-            ):
-                leaves[k], changed = converted_leaf(leaf, self.types[k]), True
+            own, kind = self.admit(k, leaf), self.types[k]
+            if own is not None and (own.dtype, own.weak) != (kind.dtype, kind.weak):
+                leaves[k], changed = converted_leaf(leaf, kind), True
         return self.nest.rebuilt(leaves) if changed else tree, leaves
 
     def advance(self, tree: Any) -> None:
@@ -123,8 +121,8 @@ class _Aliases:
     def _refuse(self, k: int) -> NoReturn:
         carry = self.trip.carry
         raise ValueError(
-            f"{carry.name}: {users_line()}: {carry.place(k)} shares its elements with another tensor that the loop uses, "
-            f"and the loop writes one of the two. That cannot be recorded; carry a copy, as in x.copy()"
+            f"{carry.name}: {users_line()}: {carry.place(k)} shares its elements with another tensor that the loop "
+            f"uses, and the loop writes one of the two. That cannot be recorded; carry a copy, as in x.copy()"
         )
 
     def check(self) -> None:
@@ -161,7 +159,7 @@ class _Aliases:
             if self.initial[k].shape == array.shape and self.initial[k].dtype == array.dtype:
                 self.initial[k][...] = array
 
-        branches = [lambda: None, *(lambda k=k: write(k) for k in self.tagged)]  # type: ignore[misc]
+        branches = [lambda: None, *(lambda k=k: write(k) for k in self.tagged)]
         call_recorded(self.trip.carry.name, branches, lambda blocks, _, values: bind(Cond(blocks), [tag, *values]))
 
 

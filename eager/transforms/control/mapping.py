@@ -6,12 +6,12 @@ from typing import Any
 
 from eager._core import cell
 from eager._core.dispatch import is_differentiated, is_followed, recorder, settled
-from eager._core.recorder import new_type, type_of
+from eager._core.recorder import new_type
 from eager._core.sharded import layout_of
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager.ir.block import Block, Marks, Program
-from eager.ir.interpreter import bind, interpret
+from eager.ir.interpreter import alone, bind, interpret
 from eager.ir.programs import Cond, Custom, While
 from eager.ir.tracing import Derivation, derive
 from eager.transforms.batching import Batching
@@ -114,7 +114,7 @@ def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value
     active = recorder()
     if isinstance(active, Derivation) and active.transform is trace:
         raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
-    block = program.derived("alone", lambda: Block.of(program, list(map(type_of, operands))))
+    block = program.derived("alone", lambda: alone(program, operands))
     lanes = program.derived(("lanes", size, given), lambda: Lanes(block, size, given, (False,) * len(program.types)))
     inners = _unwrapped(trace, operands, given, size)
     # A tape that sees the examples' operations sums a shared operand's cotangent as it goes.

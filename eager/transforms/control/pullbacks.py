@@ -1,30 +1,29 @@
 """Reverse mode. A program is split into a forward program, which also gives residuals, and a backward one.
 
-A loop's residuals are stacks. Those must stay inside a scope, so a loop that is in none keeps only its operands, and its
-backward program is a scope that runs both passes. The same goes for ``Lanes`` and for a checkpoint.
+A loop's residuals are stacks. Those must stay inside a scope, so a loop that is in none keeps only its operands, and
+its backward program is a scope that runs both passes. The same goes for ``Lanes`` and for a checkpoint.
 """
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from eager._core import cell
 from eager._core.convert import operand
-from eager._core.dispatch import recorder
-from eager._core.memory import retain_for_tape
 from eager._core.recorder import type_of
-from eager._core.tape import Accumulating, Tape, running_tapes
+from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager._kernels.pointwise import keep_weak
 from eager._kernels.stacks import EMPTY, pop, push
-from eager.ir.block import Block, Derivable, Marks, Program, strong
+from eager.ir.block import Block, Marks, Program, strong
 from eager.ir.interpreter import bind, interpret
-from eager.ir.programs import COUNT, Call, Cond, Custom, While
-from eager.ir.tracing import Tracing, derive
+from eager.ir.programs import COUNT, Call, Cond, While
+from eager.ir.tracing import derive
 from eager.primitives.elementwise import subtract
+from eager.transforms.control import splits
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
 from eager.transforms.control.linearizing import Indices, Linearized, linearized
+from eager.transforms.control.splits import Split
 
 Sums = dict[int, Value]
 
@@ -44,44 +43,17 @@ def _popped(stack: Value, kind: Value) -> tuple[Value, Value]:
     return pop(stack, params=(tuple(kind.shape), kind.dtype, kind.device, bool(kind.weak)))  # type: ignore[no-any-return]
 
 
-def _taken(sums: Sums, keys: Iterable[int]) -> list[Value]:
-    return [sums.pop(key) for key in keys]
-
-
-class _Split(Derivable):
-    """``forward`` takes a program's operands, and gives its results and then residuals. Some of those are ``tracked``."""
-
-    forward: Program
-    tracked: Marks
-    kept: list[int]  # the operands that the backward pass needs
-
-    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        """The operands' cotangents, given the kept operands and the residuals. It removes the totals that it includes."""
-        raise NotImplementedError
-
-    def pull_onto(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        found = self.pull(saved, cotangents, totals)
-        for k, total in totals.items():
-            found[k] = total + found[k] if k in found else total
-        return found
-
-
-class _CallSplit(_Split):
+class _CallSplit(Split):
     def __init__(self, call: Call, active: Marks, stacked: bool) -> None:
         self.passes, self.tracked = linearized(stacked, None, call.block, active, ())
         self.forward, self.kept = Call(self.passes.forward), self.passes.kept
 
-    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        present, summed = tuple(sorted(cotangents)), tuple(totals)
-        call, reached = self.derived((present, summed), lambda: self._backward(present, summed))
-        return dict(zip(reached, bind(call, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
-
-    def _backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
+    def backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
         block, reached = self.passes.backward(present, summed)
         return Call(block), reached
 
 
-class _CondSplit(_Split):
+class _CondSplit(Split):
     """Each branch gives its own residuals, and blanks for those of the others."""
 
     def __init__(self, cond: Cond, active: Marks, stacked: bool) -> None:
@@ -105,12 +77,7 @@ class _CondSplit(_Split):
                 results.append(next(supply) if side is own else _zeros(kind))
         return results
 
-    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        present, summed = tuple(sorted(cotangents)), tuple(totals)
-        cond, reached = self.derived((present, summed), lambda: self._backward(present, summed))
-        return dict(zip(reached, bind(cond, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True))
-
-    def _backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
+    def backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
         operands = [COUNT, *self.cond.blocks[0].inputs]
         passes = [side.backward(present, tuple(k - 1 for k in summed)) for side in self.sides]
         reached = sorted({k + 1 for _, own in passes for k in own})
@@ -131,7 +98,7 @@ class _CondSplit(_Split):
         return Cond(blocks), tuple(reached)
 
 
-class _LoopSplit(_Split):
+class _LoopSplit(Split):
     """The forward loop carries a stack for each value that a trip saves. The backward loop pops them."""
 
     def __init__(self, loop: While, active: Marks) -> None:
@@ -161,7 +128,7 @@ class _LoopSplit(_Split):
         return [*found[:count], trips, trips, *found[count:]]
 
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        loop, present, summed = self.derived(key := tuple(sorted(cotangents)), lambda: self._backward(key))
+        loop, present, summed = self.backward_for(tuple(sorted(cotangents)), ())
         types, (trips, *stacks) = self.loop.body.inputs, saved[len(self.kept) :]
         carries = [cotangents.pop(i) if i in cotangents else zeros_like(types[i + 1]) for i in present]
         carries += [totals.pop(k) if k in totals else zeros_like(types[k]) for k in summed]
@@ -169,7 +136,7 @@ class _LoopSplit(_Split):
         found = zip([*(i + 1 for i in present), *summed], bind(loop, carries), strict=False)
         return {k: each for k, each in found if self.given[k]}
 
-    def _backward(self, present: Indices) -> tuple[Program, Indices, Indices]:
+    def backward(self, present: Indices, _: Indices) -> tuple[Program, Indices, Indices]:
         count, types = self.loop.carried, self.loop.body.inputs
         summed = tuple(k for k in range(count + 1, len(types)) if self.active[k])
         while True:
@@ -197,39 +164,30 @@ class _LoopSplit(_Split):
         return While(body, len(carried) + len(self.pushed)), present, summed
 
 
-class _Recomputed(_Split):
+class _Recomputed(Split):
     def __init__(self, program: Program, active: Marks, types: list[Value]) -> None:
         self.inner, self.types = _stacking(program, active), types
         self.forward, self.tracked, self.kept = program, self.inner.tracked, list(range(len(types)))
 
-    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        present, summed = tuple(sorted(cotangents)), tuple(totals)
-        scope, reached = self.scope(present, summed)
-        return dict(
-            zip(reached, bind(scope, saved + _taken(cotangents, present) + _taken(totals, summed)), strict=True)
-        )
-
-    def scope(self, present: Indices, summed: Indices) -> tuple[Call, list[int]]:
+    def backward(self, present: Indices, summed: Indices) -> tuple[Call, list[int]]:
         """Both passes, as a program of the operands, the cotangents and the totals."""
         reached: list[int] = []
 
         def both(inputs: list[Value]) -> list[Value]:
             operands, rest = inputs[: len(self.types)], inputs[len(self.types) :]
             saved = [operands[k] for k in self.inner.kept] + bind(self.inner.forward, operands)[len(self.tracked) :]
-            cotangents, totals = (
-                dict(zip(present, rest, strict=False)),
-                dict(zip(summed, rest[len(present) :], strict=True)),
-            )
+            cotangents = dict(zip(present, rest, strict=False))
+            totals = dict(zip(summed, rest[len(present) :], strict=True))
             found = self.inner.pull_onto(saved, cotangents, totals)
             reached.extend(found)
             return list(found.values())
 
         seeds = [*(self.forward.types[i] for i in present), *(self.types[k] for k in summed)]
         types = [*self.types, *map(strong, seeds)]
-        return self.derived((present, summed), lambda: (Call(derive(types, both), scoped=True), reached))
+        return Call(derive(types, both), scoped=True), reached
 
 
-class _LanesSplit(_Split):
+class _LanesSplit(Split):
     """The backward program is each example's own, and a shared operand's cotangent is their sum."""
 
     def __init__(self, lanes: Lanes, active: Marks) -> None:
@@ -238,11 +196,10 @@ class _LanesSplit(_Split):
         self.forward, self.tracked, self.kept = lanes, self.each.tracked, self.each.kept
 
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
-        lanes, reached = self.derived(present := tuple(sorted(cotangents)), lambda: self._backward(present))
-        return dict(zip(reached, bind(lanes, saved + _taken(cotangents, present)), strict=True))
+        return super().pull(saved, cotangents, {})
 
-    def _backward(self, present: Indices) -> tuple[Program, list[int]]:
-        lanes, (scope, reached) = self.lanes, self.each.scope(present, ())
+    def backward(self, present: Indices, _: Indices) -> tuple[Program, list[int]]:
+        lanes, (scope, reached) = self.lanes, self.each.backward_for(present, ())
         mapped = (*lanes.mapped, *(not lanes.summed[i] for i in present))
         summed = tuple(not lanes.mapped[k] for k in reached)
         shortcut = partial(self._on_a_tape, present, reached) if any(summed) and can_be_taped(lanes.block) else None
@@ -262,7 +219,7 @@ class _LanesSplit(_Split):
         return tape.backward([results[i] for i in present], seeds, leaves, consume=True)
 
 
-def _stacking(program: Any, active: Marks) -> _Split:
+def _stacking(program: Any, active: Marks) -> Split:
     """The split of a program for use inside a scope, which does not run it again."""
     if isinstance(program, While):
         return program.derived(("split", active), lambda: _LoopSplit(program, active))
@@ -270,7 +227,7 @@ def _stacking(program: Any, active: Marks) -> _Split:
     return program.derived(("split", active), lambda: kind(program, active, True))  # type: ignore[no-any-return]
 
 
-def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) -> _Split:
+def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) -> Split:
     if isinstance(program, Lanes):
         return _LanesSplit(program, active)
     has_stacks = isinstance(program, While) or (isinstance(program, Call) and program.scoped)
@@ -281,32 +238,4 @@ def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) ->
     return (_CondSplit if isinstance(program, Cond) else _CallSplit)(program, active, False)
 
 
-class _Pullback(Accumulating):
-    def __init__(self, name: str, split: _Split, saved: list[Value]) -> None:
-        super().__init__(name)
-        self.split, self.saved = split, saved
-
-    def accumulate(self, cotangents: Sums, totals: list[Any]) -> Sums:
-        sums = {k: each for k, each in enumerate(totals) if each is not None}
-        totals.clear()
-        return self.split.pull_onto(self.saved[:], cotangents, sums)
-
-
-def follow(tape: Tape, program: Program, operands: list[Any]) -> list[Value]:
-    if isinstance(program, Custom):
-        return program.again(operands)
-    if tape.diversion is not None and tape in running_tapes():
-        return list(tape.diversion(program, operands, None, False))
-    active, tracing = tuple(map(tape.owns, operands)), recorder()
-    inners = [x.inner if marked else x for x, marked in zip(operands, active, strict=True)]
-    stacked = isinstance(tracing, Tracing) and tracing.lends_stacks(tape, inners)
-    split = program.derived(("vjp", active, stacked), lambda: _split(program, active, stacked, inners))
-    node, saved = tape.reserve(), [retain_for_tape(inners[k]) for k in split.kept]
-    tape.connect(node, _Pullback(program.name, split, saved), operands)
-    operands.clear()
-    found = bind(split.forward, inners)
-    saved += found[len(split.tracked) :]
-    return [
-        tape.part(node, i, x) if tracked else x
-        for i, (x, tracked) in enumerate(zip(found, split.tracked, strict=False))
-    ]
+follow = partial(splits.follow, _split)

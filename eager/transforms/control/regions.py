@@ -77,8 +77,8 @@ class Region(Tracing):
             explain_draws()
         elif contents != [x.tobytes() for x in arrays]:
             warn(
-                f"{self.name}: the function writes an ndarray that it closes over, but its Python runs only while it is "
-                f"recorded, whatever the data then choose; write a tensor instead"
+                f"{self.name}: the function writes an ndarray that it closes over, but its Python runs only while it "
+                f"is recorded, whatever the data then choose; write a tensor instead"
             )
         warn_of_draws(self.name, generators)
 
@@ -122,8 +122,8 @@ class Outside:
             chosen = {k for k, i in enumerate(shared) if i < len(written)}
             if any_shared([peek(concrete(x)) for x in shared.values()], chosen):
                 raise ValueError(
-                    f"{self.name}: {users_line()}: the function writes an array that shares memory with another that it "
-                    f"uses; pass a copy"
+                    f"{self.name}: {users_line()}: the function writes an array that shares memory with another that "
+                    f"it uses; pass a copy"
                 )
         return written, read
 

@@ -67,7 +67,9 @@ def among(x: Any, chosen: Numbers) -> Any:
     """A mapped or a shared value, for some of its examples."""
     if type(x) is not Rows:
         return x
-    return Rows(x.copy, chosen, x.weak) if x.newer else Rows(x.whole, chosen.within(x.rows), x.weak)
+    if x.newer and x.copy is not None:
+        return Rows(x.copy, chosen, x.weak)
+    return Rows(x.whole, chosen.within(x.rows), x.weak)
 
 
 def put(box: list[Value], rows: Numbers, source: Value) -> None:

@@ -253,7 +253,8 @@ cdef class Plan:
         self.heavy = work >= WORTH_RELEASING
         for position, label in rehearsed.jumps.items():
             i = moved[position]
-            self.calls[i].target = moved[label.position] if label.position <= position else moved[label.position - 1] + 1
+            is_back = label.position <= position
+            self.calls[i].target = moved[label.position] if is_back else moved[label.position - 1] + 1
             trip = launches[self.calls[i].target:i + 1]
             self.calls[i].work = sum([min(each[3] + LAUNCH_WORK, POLL_WORK) for each in trip])
             self.heavy |= self.calls[i].work > 0
@@ -374,9 +375,8 @@ cdef class Plans:
             if 0 <= i < len(inputs) and is_only_owner(items(inputs)[i], 1) and has_private_memory(inputs[i], 1):
                 forget_snapshot((<Value>inputs[i]).storage)
                 donated.append(i)
-        for pair in self.known:
-            if pair[0] == donated and len((<Plan>pair[1]).inputs) == len(inputs) and (<Plan>pair[1]).suits(items(inputs)):
-                plan = pair[1]
+        for given, plan in self.known:
+            if given == donated and len(plan.inputs) == len(inputs) and plan.suits(items(inputs)):
                 break
         else:
             plan = self.make(inputs, donated)

@@ -1,8 +1,9 @@
 """The stacks on which a loop's forward pass leaves values for its backward pass.
 
 A stack is a number: where its top record ends in the thread's log. Each record starts with the number of the stack
-beneath it, and 0 is an endless stack of zeros. So ``push`` and ``pop`` are pure, each example of a ``vmap`` has a stack of
-its own, and since the number is a float the transforms follow it: the two are linear, and each other's transpose.
+beneath it, and 0 is an endless stack of zeros. So ``push`` and ``pop`` are pure, each example of a ``vmap`` has a
+stack of its own, and since the number is a float the transforms follow it: the two are linear, and each other's
+transpose.
 """
 
 cimport cython
@@ -137,7 +138,8 @@ cdef class Pop(Primitive):
         if stack.type != FLOAT64:
             raise TypeError("pop takes a stack")
         memcpy(dims, stack.dims, stack.ndim * sizeof(Py_ssize_t))
-        value = abstract(dims, stack.ndim + parse_dims("pop", params[0], dims + stack.ndim), type_of(params[1]), params[2])
+        ndim = stack.ndim + parse_dims("pop", params[0], dims + stack.ndim)
+        value = abstract(dims, ndim, type_of(params[1]), params[2])
         value.weak = WEAK if params[3] and value.ndim == 0 else 0
         return abstract(dims, stack.ndim, FLOAT64), value
 

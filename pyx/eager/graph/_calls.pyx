@@ -9,7 +9,7 @@ cimport eager._core.cell as cells_module
 cimport eager._core.dispatch as dispatch
 cimport eager._core.sharded as sharded
 from eager._core.cell cimport Cell, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
-from eager._core.convert cimport as_tensor, operand
+from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport Recorder, dense, force, inspector, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
@@ -291,8 +291,8 @@ cdef class Replay:
                 store(root_of(cell), path_of(cell), results[i])
         if count and arguments.arrays is not None:
             copy_back(arguments.arrays, cells, self.written)
-        if self.lone and direct and (arguments.saw_tensor or arguments.arrays is None):
-            return new_root(results[count], self.lone == 2)
+        if self.lone and (arguments.saw_tensor or arguments.arrays is None):
+            return new_root(results[count], self.lone == 2) if direct else hold(results.pop(), self.lone == 2)
         del results[:count]
         return self.recording.deliver(results, arguments.numpy)
 
@@ -503,7 +503,7 @@ cdef class Compiled:
         return replay.recording.edited(results, args, kwargs) if replay.edits else results
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
-        """``(the recording, its input values)`` for a call, which is not made. There are no values if it has no plan."""
+        """``(the recording, its input values or None if it has no plan)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
         cdef Replay replay = self.prepare(arguments, args, kwargs)
         if replay is None:

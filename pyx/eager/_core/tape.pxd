@@ -1,0 +1,5 @@
+from eager._core.dispatch cimport Primitive
+
+
+cdef class Accumulating(Primitive):
+    pass

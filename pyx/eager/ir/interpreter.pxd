@@ -1,0 +1,2 @@
+cpdef list bind(program, list operands)
+cpdef list evaluate(block, list inputs)

@@ -1,0 +1,138 @@
+"""Running a Block one node at a time, and applying a Program as ``apply`` does a primitive.
+
+Each function here empties the list of operands that it is given, so that a value which no one else holds may be
+overwritten.
+"""
+
+cimport eager._core.dispatch as dispatch
+cimport eager._core.sharded as sharded
+from eager._core.dispatch cimport (
+    Primitive, Recorder, Trace, Wrapper, apply_list, current, inspector, items, recorder, swap_recorder,
+)
+from eager._core.memory cimport retain
+from eager._core.ownership cimport is_only_owner
+from eager._core.sharded cimport SHARDED, conformed, layout_of
+from eager._core.shortcuts cimport shortcuts_allowed
+from eager._core.value cimport Value
+
+from functools import partial
+
+from eager._core.dispatch import is_captured
+from eager._core.recorder import type_of
+from eager._core.replay import Plans
+from eager.ir.block import Block, Program
+from eager.ir.outlining import outlined
+from eager.ir.planning.planner import make_plan
+from eager.ir.programs import Call
+
+# By the type of a trace: `rule(trace, program, operands)` gives the results of a program whose operands it follows.
+RULES = {}
+
+
+def apply_node(Primitive primitive not None, list operands not None, params):
+    cdef Py_ssize_t i
+    if isinstance(primitive, Program):
+        return bind(primitive, operands)
+    if not primitive.writes:
+        return primitive(*operands, params=params)
+    for i in range(len(operands)):  # a view would keep the target's memory, and NumPy's must not be written
+        operands[i] = retain(<Value?>operands[i])
+    return apply_list(primitive, operands, params, len(operands) and is_only_owner(items(operands)[0], 1))
+
+
+def interpret(block, list inputs not None, step=apply_node):
+    """The results, with every node applied by ``step``. A transform or a recorder sees each."""
+    cdef list nodes = block.nodes, deaths = block.deaths, operands
+    cdef list values = [None] * len(nodes) + block.constants[::-1] + [None] * len(inputs)
+    cdef bint writes = block.writes
+    cdef Py_ssize_t i
+    for i in block.used:
+        values[~i] = inputs[i]
+    inputs.clear()
+    for i in range(len(nodes)):
+        primitive, params, slots, _, _ = nodes[i]
+        operands = [values[slot] for slot in <tuple?>slots]
+        for slot in <list?>deaths[i]:
+            values[slot] = None
+        if primitive is None:
+            values[i], operands[0][params] = operands[0][params], None
+            continue
+        values[i] = step(primitive, operands, params)
+        if type(values[i]) is tuple:
+            values[i] = list(values[i])
+        elif writes and not primitive.launches and isinstance(values[i], Value):
+            values[i] = retain(values[i])
+    return [retain(values[slot]) if isinstance(values[slot], Value) else values[slot] for slot in block.results]
+
+
+cpdef list bind(program, list operands):
+    """Apply a program: the innermost transform that follows an operand has it first, then a recorder, or it runs."""
+    cdef Trace trace = innermost(operands)
+    cdef Recorder active = recorder() if dispatch.observers else None
+    if trace is not None and (active is None or not is_captured(trace)):
+        return RULES[type(trace)](trace, program, operands)
+    if active is None:
+        return run(program, operands)
+    if active.tracing:
+        results = active.note_program(program, operands, program.types, program.fallible)
+        operands.clear()
+        return results
+    active.flush()
+    swap_recorder(None)
+    try:
+        return run(program, operands)
+    finally:
+        swap_recorder(active)
+
+
+cdef Trace innermost(list operands):
+    cdef Trace trace = None
+    cdef Value each
+    cdef Py_ssize_t level = SHARDED, i
+    for i in range(len(operands)):
+        each = <Value?>operands[i]
+        if each.level > SHARDED:
+            operands[i] = each = current(each)
+            if each.level > level:
+                trace, level = (<Wrapper>each).trace, each.level
+    return trace
+
+
+cdef bint may_plan(list operands) except -1:
+    if sharded.engine is not None and any([(<Value?>each).level for each in operands]):
+        return False
+    return shortcuts_allowed() and not (dispatch.observers and inspector() is not None)
+
+
+cdef list run(program, list operands):
+    if type(program) is Call and not program.scoped:
+        results = evaluate(program.block, operands)
+    elif may_plan(operands) and program.plannable:
+        results = evaluate(program.derived("alone", partial(alone, program, operands)), operands)
+    else:
+        results = program.run(operands, evaluate)
+    if sharded.engine is None:
+        return results
+    return [conformed(<Value?>x, layout_of(<Value?>kind)) for x, kind in zip(results, program.types, strict=True)]
+
+
+def alone(program, operands):
+    return Block.of(program, list(map(type_of, operands)))
+
+
+cpdef list evaluate(block, list inputs):
+    """The results for inputs that no transform follows, by a plan wherever one can serve."""
+    if not may_plan(inputs):
+        return interpret(block, inputs)
+    if block.evaluator is None:
+        block.evaluator = evaluator_of(block)
+    return block.evaluator(inputs)
+
+
+cdef object evaluator_of(block):
+    if block.plannable:
+        return Plans(partial(make_plan, block, expendable=True), sorted(set(block.homes.values())))
+    if block.shards:
+        return partial(interpret, block)
+    apart = {i for i, node in enumerate(block.nodes) if isinstance(node[0], Program) and not node[0].plannable}
+    return partial(interpret, outlined(block, apart, Call))
