@@ -259,6 +259,12 @@ def no_trips_over_an_empty_array(m, x):
 
 
 @program
+def linear_loop(m, x):
+    """Its backward pass needs nothing of the forward one but the number of trips."""
+    return m.fori_loop(0, trips(x), lambda i, y: 2 * y + i * x, x).sum()
+
+
+@program
 def backward_scan_that_writes(m, x):
     y = x * 1
 
