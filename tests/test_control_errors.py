@@ -199,6 +199,22 @@ def test_a_tensor_that_escapes_from_a_body_raises_when_used(mode):
         mode(f)(eager.array([1.0, 2.0, 3.0]))
 
 
+@hiders
+@pytest.mark.parametrize("derive", [grad, eager.jacfwd])
+def test_a_tensor_that_escapes_has_no_gradient_either(derive, mode):
+    def f(x):
+        def body(i, _):
+            nonlocal y
+            y = y * 2
+
+        y = x[0]
+        fori_loop(0, x[1].astype(int), body, None)
+        return y
+
+    with pytest.raises(RuntimeError, match=r"finished|no data"):
+        mode(derive(f))(eager.array([1.0, 2.0, 3.0]))
+
+
 # Each writes `a` at a counter, and fails at trip 7 if `picks[7]` is out of range.
 
 
