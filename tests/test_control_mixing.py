@@ -265,6 +265,17 @@ def linear_loop(m, x):
 
 
 @program
+def swapped_in_nested_loops(m, x):
+    def inner(j, pair):
+        pair[1][j] = pair[0][j] * x[j] + 1
+        return pair[1], pair[0]
+
+    first, second = x * 1, x * 2
+    m.fori_loop(0, trips(x), lambda i, pair: m.fori_loop(0, i + 1, inner, pair), (first, second))
+    return first @ first + second.sum()
+
+
+@program
 def backward_scan_that_writes(m, x):
     y = x * 1
 
@@ -527,6 +538,21 @@ def test_a_callback_gets_only_the_examples_that_take_its_branch(each):
 
     found = each(lambda x: cond(x[0] > 0, root, lambda y: y, x[0]))(eager.array(BATCH))
     assert_allclose(found, [math.sqrt(x) if x > 0 else x for x in BATCH[:, 0]])
+
+
+@gradients
+def test_a_callback_gets_no_made_up_arguments(slopes):
+    @eager.custom_jvp(numpy=True)
+    def inverse(a):
+        return np.linalg.inv(a)
+
+    inverse.defjvp(lambda xs, ts: (inverse(*xs), -inverse(*xs) @ ts[0] @ inverse(*xs)))
+
+    def f(m, invert, x):
+        return m.fori_loop(0, trips(x), lambda _, a: invert(a) + 0.1, x[4:].reshape(2, 2) + 3 * m.eye(2)).sum()
+
+    expected = [slope(lambda x: f(PYTHON, np.linalg.inv, x), x) for x in BATCH]
+    assert_allclose(slopes(lambda x: f(EAGER, inverse, x))(eager.array(BATCH)), expected, atol=1e-7)
 
 
 def iterated(step, start):
