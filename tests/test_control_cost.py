@@ -230,10 +230,10 @@ MODES = {
 @pytest.mark.parametrize("loop", WRITERS)
 def test_more_trips_allocate_and_keep_no_more_arrays(loop, mode):
     f, big, h = MODES[mode](loss_of(loop)), eager.array(START), eager.array(STATE)
-    f(big, h, eager.array(2))
-    few, many = (allocated(f, big, h, eager.array(n)) for n in (2, 10))
+    f(big, h, eager.array(4))
+    few, many = (allocated(f, big, h, eager.array(n)) for n in (4, 12))
     assert many - few < NBYTES
-    few, many = (peak_bytes(lambda n=n: f(big, h, eager.array(n))) for n in (2, 10))
+    few, many = (peak_bytes(lambda n=n: f(big, h, eager.array(n))) for n in (4, 12))
     assert many - few < NBYTES
 
 
@@ -310,3 +310,29 @@ def test_a_long_loop_that_may_fail_keeps_no_more_than_a_copy_to_undo_its_writes(
     f = jit(lambda n: fori_loop(0, n, lambda i, _: add(a, i % ROWS, 1.0), None))
     assert held(f, eager.array(20 * ROWS)) < 3 * NBYTES
     assert_allclose(a, START + 20)
+
+
+@eager.custom_jvp
+def custom_tanh(x):
+    return eager.tanh(x)
+
+
+custom_tanh.defjvp(lambda xs, ts: (custom_tanh(*xs), ts[0] * (1 - custom_tanh(*xs) ** 2)))
+DERIVATIVES = {
+    "grad": grad,
+    "jit(grad)": lambda f: jit(grad(f)),
+    "hvp": lambda f: lambda w: eager.hvp(f)(w, w),
+    "jit(hvp)": lambda f: jit(lambda w: eager.hvp(f)(w, w)),
+}
+
+
+@pytest.mark.parametrize("derive", DERIVATIVES.values(), ids=DERIVATIVES)
+@pytest.mark.parametrize("activation", [eager.tanh, custom_tanh], ids=["tanh", "custom"])
+def test_examples_that_part_ways_share_one_cotangent_of_a_weight(activation, derive):
+    rng, size = np.random.default_rng(2), 128
+    w, batch = eager.array(rng.normal(size=(size, size)) / 12), eager.array(rng.normal(size=(size, size)))
+
+    def loss(w):
+        return vmap(lambda x, n: fori_loop(0, n, lambda _, h: activation(w @ h), x))(batch, np.arange(size) % 3).sum()
+
+    assert peak_bytes(lambda: derive(loss)(w)) < size * w.nbytes / 2
