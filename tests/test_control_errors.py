@@ -7,9 +7,11 @@ import threading
 from collections import namedtuple
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
+from control import PYTHON
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eager
@@ -515,6 +517,47 @@ def test_a_write_that_would_show_through_a_carry_is_refused(f, mode):
     with pytest.raises(ValueError, match=r"test_control_errors\.py.*carry.* shares its elements.*carry a copy"):
         mode(lambda x: f(x, x[0].astype(int)))(x)
     assert x.tolist() == [2, 3, 5]
+
+
+def becomes_the_other(loop, x):
+    def body(_, pair):
+        pair[1][...] += 1
+        return pair[0], pair[0]
+
+    first = x * 1
+    loop(body, (first, x * 2))
+    return first
+
+
+def becomes_a_view_of_an_outer_tensor(loop, x):
+    def body(_, y):
+        y += 1
+        return outer[::-1]
+
+    outer = x * 1
+    loop(body, x * 2)
+    return outer
+
+
+def copied_after_the_write(loop, x):
+    def body(i, pair):
+        pair[0][i] += 1
+        return pair[0], pair[1].copy()
+
+    both = x * 1
+    return loop(body, (both, both))[1]
+
+
+@hiders
+@pytest.mark.parametrize("f", [becomes_the_other, becomes_a_view_of_an_outer_tensor, copied_after_the_write])
+def test_a_write_that_shows_through_a_carry_is_made_or_refused(f, mode):
+    start = np.array([2.0, 3.0, 5.0])
+    try:
+        found = mode(lambda x: f(partial(fori_loop, 0, x[0].astype(int)), x))(eager.array(start))
+    except ValueError as error:
+        assert "shares its elements" in str(error)
+    else:
+        assert_array_equal(found.reshape(-1)[:3], f(partial(PYTHON.fori_loop, 0, 2), start))
 
 
 @hiders
