@@ -1,7 +1,7 @@
 """The branches and loops of random programs. Each adds its functions, a call, and variables for the results to a body.
 
-Two limits of a recorded form shape them. A result that may or may not be an older tensor is copied at once. A carried
-array and whatever overlaps it are not both in reach of a loop that writes either, unless the program `may_be_refused`.
+Two limits of a recorded form shape them. A result that may be a strided view is copied at once. A carried array
+and whatever overlaps it are not both in reach of a loop that writes either, unless the program `may_be_refused`.
 """
 
 from dataclasses import dataclass, replace
@@ -194,6 +194,13 @@ def _fill(inner, least=1):
     return _filled(inner.variables[before:])
 
 
+def _may_stay(body, model, is_view):
+    """Whether a result that is this variable on some paths is used as it is. It counts as C-ordered on all of them."""
+    stays = model.example.ndim and model.example.flags.c_contiguous and not is_view and body.rng.random() < 0.8
+    body.draft.may_be_refused |= bool(stays)
+    return stays
+
+
 def _define(body, inner, parameters, returned):
     name = body.draft.name("b")
     lines = [*inner.lines, f"return {returned}"]
@@ -239,7 +246,7 @@ def _branches(body, count):
 
     def keep(call):
         for path, model, seen in zip(returned.paths(_bind(body, "r", call)), models, ways, strict=True):
-            if seen == {"same"}:
+            if seen == {"same"} or ("number" not in seen and _may_stay(body, model, "view" in seen)):
                 _alias(body, "v", path, model)
             elif "number" in seen:
                 _from_number(body, path)
@@ -277,6 +284,7 @@ class _Leaf:
     init: str
     variable: Variable | None = None
     is_passed_on: bool = False
+    turns: bool = False  # it may become another view of its array
 
 
 class _Carry:
@@ -367,8 +375,12 @@ class _Carry:
             leaf.is_passed_on = True
             return given.name
         if leaf.role == "read" and chance < 0.3:
+            leaf.turns = True
             return self.rng.choice([leaf.init, f"{given.name}[::-1]" if x.ndim else leaf.init])
         return _outcome(inner, given, made).name
+
+    def _is_alone(self, leaf):
+        return self.swapped is None or all(leaf is not each for each in self.leaves[self.swapped : self.swapped + 2])
 
     def keep(self, result):
         body = self.body
@@ -377,7 +389,7 @@ class _Carry:
                 _from_number(body, path)
             elif leaf.role == "private":
                 _fresh(body, path, leaf.variable.example)
-            elif leaf.is_passed_on:
+            elif leaf.is_passed_on or (self._is_alone(leaf) and _may_stay(body, leaf.variable, leaf.turns)):
                 _alias(body, "v", path, leaf.variable)
             else:
                 _fresh(body, f"{path}.copy()", leaf.variable.example[()])

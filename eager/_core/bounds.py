@@ -5,6 +5,7 @@ overlook a narrow integer that wraps, or the axis along which a batch lies: thos
 """
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,24 @@ def resolve(value: Value) -> tuple[Value, Definition | None]:
 
     Two values with no definition count as equal only if they resolve to the same object.
     """
-    value = _unwrapped(value)[0]
+    value = _unwrapped(_source(value))[0]
+    definitions = (each.definition(value) for each in _recorders())
+    return value, next(filter(None, definitions), None)
+
+
+def _recorders() -> Iterator[Any]:
     active: Any = recorder()
-    return value, None if active is None else active.definition(value)
+    while active is not None:
+        yield active
+        active = active.outer if active.captures else None
+
+
+def _source(value: Value) -> Value:
+    """The value outside that an input of a branch or a loop stands for."""
+    for each in _recorders():
+        if each.captures and each.owns(inner := _unwrapped(value)[0]) and each.definition(inner) is None:
+            value = each.source_of(inner)
+    return value
 
 
 def is_hidden(value: Value) -> bool:
@@ -46,7 +62,7 @@ def is_hidden(value: Value) -> bool:
 
 def distance(start: Value, stop: Value) -> int | None:
     """``stop - start`` for two 0-d integers, or None unless it is the same in every call and every example."""
-    (first, first_maps), (last, last_maps) = _unwrapped(start), _unwrapped(stop)
+    (first, first_maps), (last, last_maps) = _unwrapped(_source(start)), _unwrapped(_source(stop))
     if _has_data(first) and _has_data(last):
         maps = sorted({*first_maps, *last_maps})
         gaps = _examples(last, last_maps, maps) - _examples(first, first_maps, maps)

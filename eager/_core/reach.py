@@ -68,15 +68,15 @@ class Place(NamedTuple):
         return self.item
 
 
-def _variables(function: FunctionType) -> list[Place]:
-    """The outer variables that a function reads and never rebinds."""
+def _variables(function: FunctionType, rebound_too: bool) -> list[Place]:
+    """The outer variables that a function reads, and never rebinds unless those are wanted too."""
     read, _, rebound, _ = _names_in(function.__code__)
     scope = function.__globals__
     found = [Place("variable", scope, name, scope[name]) for name in read if name in scope]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             found.append(Place("variable", cell, name, cell.cell_contents))
-    return [place for place in found if place.key not in rebound]
+    return [place for place in found if rebound_too or place.key not in rebound]
 
 
 def _is_users(function: FunctionType) -> bool:
@@ -103,7 +103,7 @@ def arrays_within_reach(start: Any) -> list[Any]:
     return within_reach(start)[0]
 
 
-def within_reach(start: Any) -> tuple[list[Any], list[Place]]:
+def within_reach(start: Any, rebound_too: bool = False) -> tuple[list[Any], list[Place]]:
     """``arrays_within_reach``, and the places that the functions' code can read."""
     found, seen, pending = [], {}, [start]
     names, objects = {"__call__", "construct", "forward"}, []
@@ -139,7 +139,8 @@ def within_reach(start: Any) -> tuple[list[Any], list[Place]]:
                 new = attributes - names
                 names |= new
                 strings |= constants
-                inside = [place for each in objects for place in _attributes(each, new)] + _variables(item)
+                inside = [place for each in objects for place in _attributes(each, new)]
+                inside += _variables(item, rebound_too)
                 pending += [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
             pending.append(getattr(item, "__wrapped__", None))
         places += inside

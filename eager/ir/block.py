@@ -27,6 +27,7 @@ SEVERAL = new_type((), bool)  # in place of the type of a node that has several 
 
 _T = TypeVar("_T")
 _MOST_DERIVED = 32
+_UNKNOWN: Any = object()
 
 
 def is_like(first: Value, second: Value) -> bool:
@@ -55,9 +56,8 @@ class Derivable:
         return {}
 
     def derived(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        try:
-            found: _T = self.known[key]
-        except KeyError:
+        found: _T = self.known.get(key, _UNKNOWN)
+        if found is _UNKNOWN:
             if len(self.known) >= _MOST_DERIVED:
                 self.known.clear()
             found = self.known[key] = make()

@@ -100,7 +100,9 @@ class Cond(Program):
 
     @cached_property
     def homes(self) -> dict[int, int]:
-        return _without_repeats({i: k + 1 for each in self.blocks for i, k in each.homes.items()})
+        # The roots that a branch writes are the first operands, and have a better claim than what it writes there.
+        pairs = sorted((pair for each in self.blocks for pair in each.homes.items()), reverse=True)
+        return _without_repeats({i: k + 1 for i, k in pairs})
 
     def pruned(self, wanted: tuple[int, ...]) -> Pruned:
         def make() -> Pruned:

@@ -7,7 +7,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Recorder, Trace, Wrapper, recorder, settled, swap_recorder, thread_state
+from eager._core.dispatch import Recorder, Trace, Wrapper, is_followed, recorder, settled, swap_recorder, thread_state
 from eager._core.frames import users_line
 from eager._core.hidden import HiddenData
 from eager._core.host import borrow
@@ -71,6 +71,10 @@ class Tracing(Recording):
         nodes, slots = self.graph(everything, results)
         return Block(list(map(type_of, inputs)), everything[len(inputs) :], nodes, slots)
 
+    def source_of(self, value: Value) -> Value:
+        """What an input stands for outside, if that is known."""
+        return value
+
     def lends_stacks(self, tape: Any, operands: list[Value]) -> bool:
         """Whether a loop that this tape follows may leave stacks for its backward pass, in place of running again."""
         return False
@@ -120,9 +124,18 @@ class Tracing(Recording):
         )
 
 
+def _harmless(model: Value) -> Value:
+    """What stands for data that no call has yet: positive numbers, and a positive definite matrix if it is square."""
+    if model.weak:
+        return operand(model.dtype.type(1).item())
+    is_square = model.ndim > 1 and model.shape[-1] == model.shape[-2]
+    numbers = np.ones(model.shape) + (np.eye(model.shape[-1]) if is_square else 0)
+    return retain(borrow(np.asarray(numbers, model.dtype)))
+
+
 def _example(source: Any, model: Value) -> Value:
     if source is None:
-        return operand(model.dtype.type(1).item()) if model.weak else retain(borrow(np.ones(model.shape, model.dtype)))
+        return _harmless(model)
     value = operand(source)
     while isinstance(value := settled(value), Wrapper) and value.level > 1:
         value = value.inner if value.inner.ndim == value.ndim else operand(hold(value.inner)[0, ...])
@@ -138,6 +151,7 @@ class Derivation(Tracing):
     def __init__(self) -> None:
         super().__init__(captures=True)
         self.transform: Any = None  # the trace that it records
+        self.continues: int | None = None  # the level of the forward pass, if this is a backward one
 
     @staticmethod
     def current() -> "Derivation":
@@ -152,7 +166,17 @@ class Derivation(Tracing):
         )
 
     def stand_in(self, root: Tensor) -> Value:
-        self._refuse_closure()
+        """A rule may have kept a tensor that it made in the forward pass."""
+        if self.continues is None or not traits.is_made_since(root, self.continues):
+            self._refuse_closure()
+        active = swap_recorder(None)
+        try:
+            value = settled(operand(root))
+        finally:
+            swap_recorder(active)
+        if is_followed(value) and id(value) not in self.captured:
+            self._refuse_closure()
+        return self.own(value)
 
     def block(self, inputs: Sequence[Value], results: list[Value]) -> Block:
         found = super().block(inputs, results)

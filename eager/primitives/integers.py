@@ -1,4 +1,4 @@
-"""A Python int never wraps. Where a transform hides one in an int64, these checks raise in place of that."""
+"""A Python int never wraps or divides by zero. Where a transform hides one in an int64, these checks raise."""
 
 from typing import Any
 
@@ -11,15 +11,20 @@ from eager._kernels.assign import InPlace
 from eager._kernels.numbers import within
 from eager._kernels.pointwise import Pointwise, astype
 from eager._kernels.transfer import transfer
-from eager.primitives.elementwise import exp2
+from eager.primitives.elementwise import equal, exp2
 
 _GROWING = {"add", "subtract", "multiply", "square", "pow", "bitwise_left_shift"}
+_DIVIDING = {"divide", "floor_divide", "remainder"}
 _SAFE = 9 * 10**18  # a little less than 2**63, since the estimate is a float
 _SMALL_STEP = 2**20
 
 
 def _is_small(value: Value) -> bool:
     return not is_followed(value) and abs(int(peek(value))) <= _SMALL_STEP
+
+
+def _is_nonzero(value: Value) -> bool:
+    return not is_followed(value) and bool(peek(value))
 
 
 def _check_size(primitive: Pointwise, operands: list[Value]) -> None:
@@ -30,12 +35,24 @@ def _check_size(primitive: Pointwise, operands: list[Value]) -> None:
     within(estimate, params=(-_SAFE, _SAFE, False))
 
 
+def forbid(flag: Value, error: type[Exception], message: str) -> None:
+    """Raise wherever a hidden bool is true."""
+    within(astype(flag, params=np.dtype(np.int64)), params=(0, 0, (error, message)))
+
+
 def guard_integers(primitive: Any, operands: list[Value], params: Any, result: Any) -> None:
     """Check an operation, which has this result, for the hidden Python ints among its operands."""
     operation = primitive.operation if isinstance(primitive, InPlace) else primitive
     if isinstance(operation, Pointwise):
         if result.weak and result.dtype == np.int64 and operation.name in _GROWING:
             _check_size(operation, operands)
+        if (
+            result.weak
+            and operation.name in _DIVIDING
+            and operands[1].dtype == np.int64
+            and not _is_nonzero(operands[1])
+        ):
+            forbid(equal(operands[1], 0), ZeroDivisionError, "division of a Python number by zero")
         targets = list(operation.loop_dtypes(operands))
     elif primitive is astype or primitive is transfer or primitive.writes:
         targets = [result.dtype] * (1 + primitive.writes)

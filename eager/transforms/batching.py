@@ -98,6 +98,7 @@ class Batching(Trace):
         raise HiddenData(
             "vmap: a mapped value differs from one example to the next, so it has no one number or ndarray",
             "In place of an `if` or a mask, compute both sides and choose with eager.where",
+            "Or branch with eager.cond, loop with eager.while_loop, and join conditions with & and |",
         )
 
     def outlived(self, value: Value) -> NoReturn:

@@ -119,12 +119,12 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         raise TypeError(f"checkpoint: expected a function, not {type(f).__name__}")
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        keep_python_under_jit()
         tapes, active = running_tapes(), recorder()
         if active is not None and active.captures:  # an older tape will see only the Block that is being recorded
             tapes = [tape for tape in tapes if tape.level > active.level]
             if not tapes:
                 return record_checkpoint(partial(f, *args, **kwargs))
+        keep_python_under_jit()
         stretches = [Stretch(tape) for tape in tapes if tape.diversion is None]
         try:
             return f(*args, **kwargs)

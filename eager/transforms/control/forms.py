@@ -202,7 +202,7 @@ def _length(sequences: list[Any], length: Any) -> int:
     if not lengths:
         raise ValueError("scan: with no array in xs it needs a length")
     if len(set(lengths)) > 1 or lengths[0] < 0:
-        raise ValueError(f"scan: length and the first axes of xs must be equal and not negative, not {lengths}")
+        raise ValueError(f"scan: xs and length must give one length that is not negative, and give {lengths}")
     return lengths[0]
 
 

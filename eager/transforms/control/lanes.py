@@ -12,12 +12,13 @@ import numpy as np
 from eager._core import cell
 from eager._core.convert import operand
 from eager._core.dispatch import concrete, is_sole
+from eager._core.functions import join
 from eager._core.host import borrow, peek
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.recorder import new_type
 from eager._core.value import Value
-from eager._core.views import broadcast, reshape
+from eager._core.views import broadcast, narrow, reshape
 from eager._kernels.assign import InPlace, update, viewing, zeros_like
 from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.reduce import axes_mask, total
@@ -28,6 +29,8 @@ from eager.ir.programs import Cond, Custom, Evaluate, Pruned, While
 from eager.transforms.batching import Batching
 from eager.transforms.control.rows import Numbers, Rows, aligned, among, batch_of, put, with_examples
 from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
+
+_MOST_SUMMED = 2**19  # elements
 
 
 class Lanes(Program):
@@ -87,6 +90,10 @@ def run_lanes(lanes: Lanes, operands: list[Any]) -> list[Value]:
     """The results, by primitives that any trace beneath can follow."""
     if lanes.size == 0:
         return list(map(zeros_like, lanes.types))
+    each = sum(x.size for x in where_marked(lanes.types, lanes.summed))
+    room = max(_MOST_SUMMED, sum(x.size for x in where_marked(operands, lanes.mapped)))
+    if (step := max(1, room // max(each, 1))) < lanes.size:
+        return _in_parts(lanes, operands, step)
     triples = zip(operands, lanes.mapped, lanes.block.inputs, strict=True)
     inputs = [Rows(x, None, kind.weak) if marked else x for x, marked, kind in triples]
     operands.clear()
@@ -97,6 +104,19 @@ def run_lanes(lanes: Lanes, operands: list[Any]) -> list[Value]:
         cell.finish(trace)
     batches = [batch_of(each, lanes.size) for each in results]
     return [_summed(x, 0) if summed else retain(x) for x, summed in zip(batches, lanes.summed, strict=True)]
+
+
+def _in_parts(lanes: Lanes, operands: list[Any], step: int) -> list[Value]:
+    """Each example has its own term of a summed result, so only this many run at once."""
+    found: list[list[Value]] = [[] for _ in lanes.types]
+    for start in range(0, lanes.size, step):
+        stop = min(start + step, lanes.size)
+        own = [narrow(x, 0, start, stop) if marked else x for x, marked in zip(operands, lanes.mapped, strict=True)]
+        part = run_lanes(Lanes(lanes.block, stop - start, lanes.mapped, lanes.summed), own)
+        triples = zip(found, part, lanes.summed, strict=True)
+        found = [[so_far[0] + x] if summed and so_far else [*so_far, x] for so_far, x, summed in triples]
+    operands.clear()
+    return [each[0] if summed else join(each, 0, False) for each, summed in zip(found, lanes.summed, strict=True)]
 
 
 def _numbers(x: Any) -> Any:
@@ -286,7 +306,7 @@ class _Examples:
             carries[:] = [operand(trips), *carries, *constants]
             carries = _Examples(self.trace, len(running.array)).evaluate(loop.body, carries)
             control, trips = control if loop.counted else _numbers(carries.pop()), trips + 1
-        if not results:
+        if len(running.array) == self.count:
             return [*carries, operand(trips)]
         retire(Numbers(np.arange(len(running.array))))
         return [*(each.result() for each in results), Rows(retain(borrow(counts)), None, 1)]

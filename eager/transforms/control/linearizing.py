@@ -42,7 +42,7 @@ class Linearized:
 
     def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int) -> None:
         self.block, tracing = block, _Taping(stacked)
-        self._tape = tracing.tape
+        self._tape, self._level = tracing.tape, tracing.level
         try:
             with tracing:
                 inputs = list(map(tracing.input_like, block.inputs))
@@ -116,6 +116,7 @@ class Linearized:
 
         def pull(inputs: list[Value]) -> list[Value]:
             tracing = Derivation.current()
+            tracing.continues = self._level
             for old, new in zip(self._held, interpret(self._recover, inputs[:count]), strict=True):
                 tracing.captured[id(old)] = (old, new)
             for root, value in self._lent:

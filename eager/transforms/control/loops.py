@@ -1,8 +1,8 @@
 """A loop's carry, in plain Python and recorded as a ``While``."""
 
-from collections import Counter
+import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager._kernels.index import scatter
 from eager.ir.block import Block, is_like, whole_path
-from eager.ir.interpreter import bind
-from eager.ir.programs import COUNT, Cond, While
+from eager.ir.programs import COUNT
 from eager.transforms.control.agreement import Model, converted, converted_leaf, is_immutable
-from eager.transforms.control.regions import Outside, Region, as_result, call_recorded, is_same_view, with_tensors
+from eager.transforms.control.aliases import Aliases
+from eager.transforms.control.regions import Outside, Region, as_result, is_same_view
+from eager.transforms.control.rotation import bind_loop
 
 # Given the number of trips so far and the carry, it gives the next carry, and a position and values to store there.
 Body = Callable[[Tensor, Any], tuple[Any, tuple[Any, list[Value]]]]
@@ -47,6 +48,21 @@ class Carry(Model):
 
     def advance(self, tree: Any) -> None:
         self.tree, self.leaves = self.conformed(tree)
+
+    def copy_ndarrays(self) -> dict[int, tuple[Callable[[], Any], Value]]:
+        """Put a tensor in place of each. It gives a way to tell whether anyone else has the ndarray, and its value."""
+        found: dict[int, tuple[Callable[[], Any], Value]] = {}
+        for k, leaf in enumerate(self.leaves):
+            if isinstance(leaf, np.ndarray):
+                found[k] = weakref.ref(leaf if leaf.base is None else _memory_of(leaf)), retain(operand(leaf))
+                self.leaves[k] = traits.standing_for_ndarray(hold(found[k][1]))
+        self.tree = None
+        return found
+
+
+def _memory_of(array: Any) -> Any:
+    """What lives for as long as anything can see the array's elements. Memory that is not NumPy's is seen for ever."""
+    return array.base if isinstance(array.base, np.ndarray) and array.base.base is None else np.ndarray
 
 
 def _is_plainly(leaf: Any, kind: Value) -> bool:
@@ -100,69 +116,6 @@ class _Trip:
         return {k for k, (x, y) in pairs if isinstance(x, Tensor) and not is_immutable(x) and is_same_view(x, y)}
 
 
-class _Aliases:
-    """Python carries arrays by reference, and a ``While`` by value. This finds where that could show.
-
-    An array that the body writes and then swaps or drops is still the caller's, so a *tag* goes along with it, which
-    says whose it is. Whatever else could show is refused.
-    """
-
-    def __init__(self, trip: _Trip) -> None:
-        self.trip, self.initial = trip, trip.carry.leaves
-        self.arrays = [k for k in trip.inputs if not is_immutable(trip.given[k])]
-        cells = {id(trip.given[k]): k for k in self.arrays}
-        self.owners = {k: traits.owner(x) for k in self.arrays if isinstance(x := trip.leaves[k], Tensor)}
-        self.sources = {k: cells[id(owner)] for k, owner in self.owners.items() if id(owner) in cells}
-        mutable = set(trip.written)
-        while more := {self.sources[k] for k in mutable if k in self.sources} - mutable:
-            mutable |= more
-        self.tagged = sorted(mutable)
-
-    def _refuse(self, k: int) -> NoReturn:
-        carry = self.trip.carry
-        raise ValueError(
-            f"{carry.name}: {users_line()}: {carry.place(k)} shares its elements with another tensor that the loop "
-            f"uses, and the loop writes one of the two. That cannot be recorded; carry a copy, as in x.copy()"
-        )
-
-    def check(self) -> None:
-        trip, region = self.trip, self.trip.region
-        reached, written = set(map(id, region.roots())), {id(root): root for root in region.written()}
-        at_first = {k: traits.owner(self.initial[k]) for k in self.arrays}
-        for owners in (at_first, self.owners):
-            counts = Counter(map(id, owners.values()))
-            for k, owner in owners.items():
-                if k in self.tagged and (counts[id(owner)] > 1 or id(owner) in reached):
-                    self._refuse(k)
-                if id(owner) in written and self._is_read_after_write(k, owner):
-                    self._refuse(k)
-        for k in self.tagged:
-            if k in self.sources and not is_same_view(trip.leaves[k], trip.given[self.sources[k]]):
-                self._refuse(k)
-
-    def _is_read_after_write(self, k: int, root: Tensor) -> bool:
-        region = self.trip.region
-        block = region.block([self.trip.inputs[k]], region.finals([root]) + self.trip.stored + self.trip.test)
-        first = min(slot for slot in block.lineage(block.results[0]) if slot >= 0)
-        later = [slot for node in block.nodes[first + 1 :] for slot in node[2]] + block.results[1:]
-        return ~0 in later or k in self.sources.values()
-
-    def next_tags(self, tags: list[Value]) -> list[Value]:
-        """In the body: write home each array that it drops, and give the tags of the next trip."""
-        own = dict(zip(self.tagged, tags, strict=True))
-        for k in set(self.tagged) - {self.sources.get(k) for k in self.tagged}:
-            self.write_home(own[k], self.trip.given[k])
-        return [own[self.sources[k]] if k in self.sources else operand(0) for k in self.tagged]
-
-    def write_home(self, tag: Value, array: Tensor) -> None:
-        def write(k: int) -> None:
-            if self.initial[k].shape == array.shape and self.initial[k].dtype == array.dtype:
-                self.initial[k][...] = array
-
-        branches = [lambda: None, *(lambda k=k: write(k) for k in self.tagged)]
-        call_recorded(self.trip.carry.name, branches, lambda blocks, _, values: bind(Cond(blocks), [tag, *values]))
-
-
 def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
     """Record until the carry's types stay as they are, and the arrays that are only passed on are the caller's own."""
     kept: set[int] = set()
@@ -183,29 +136,24 @@ def recorded_loop(
 
     ``test(carry)`` says whether to go on. Without it, ``control`` is the number of trips.
     """
-    carry.leaves = list(map(with_tensors, carry.leaves))
+    copied = carry.copy_ndarrays()
     trip = _settled_trip(carry, functions, body, test)
     region, types = trip.region, carry.types
     try:
-        aliases = _Aliases(trip)
+        aliases = Aliases(trip)
         aliases.check()
         stores = [new_type((length, *x.shape), x.dtype, x.device) for x in trip.stored]
-        tags, buffers = [region.input_like(COUNT) for _ in aliases.tagged], list(map(region.input_like, stores))
+        buffers = list(map(region.input_like, stores))
         with region:
             values = {k: region.own(converted(retain(operand(trip.leaves[k])), types[k])) for k in trip.inputs}
-            results = aliases.next_tags(tags)
+            results = aliases.next_identities()
             for buffer, value in zip(buffers, trip.stored, strict=True):
                 results.append(scatter(buffer, value, operand(trip.position), params=(whole_path(buffer.shape), 0)))
         moving = [k for k, x in trip.inputs.items() if values[k] is not x]
         still = [k for k in trip.inputs if k not in moving]
         outside = Outside([region])
-        inputs = [
-            trip.count,
-            *(trip.inputs[k] for k in moving),
-            *map(region.input_of, outside.written),
-            *tags,
-            *buffers,
-        ]
+        inputs = [trip.count, *(trip.inputs[k] for k in moving), *map(region.input_of, outside.written)]
+        inputs += [*aliases.inputs.values(), *buffers]
         results = [*(values[k] for k in moving), *region.finals(outside.written), *results]
         constants = [*(trip.inputs[k] for k in still), *map(region.input_of, outside.read)]
         block: Block = region.block(inputs + constants, results + trip.test).pruned()
@@ -213,14 +161,20 @@ def recorded_loop(
         region.end()
     written, read = outside.values()
     first = {k: converted(retain(operand(carry.leaves[k])), types[k]) for k in trip.inputs}
-    operands = [control, *(first[k] for k in moving), *written, *(operand(i + 1) for i in range(len(tags)))]
+    operands = [control, *(first[k] for k in moving), *written, *aliases.first_identities()]
     operands += [*map(zeros_like, stores), *(first[k] for k in still), *read]
     del written, read
-    supply = iter(bind(While(block, len(results)), operands))
+    supply = iter(bind_loop(block, len(results), operands))
     leaves = list(carry.leaves)
     for k, value in [(k, next(supply)) for k in moving] + [(k, first[k]) for k in still]:
         leaves[k] = as_result(value, [trip.leaves[k]])
     outside.write([next(supply) for _ in outside.written])
-    for k in aliases.tagged:
-        aliases.write_home(next(supply), leaves[k])
-    return carry.nest.rebuilt(leaves), [next(supply) for _ in stores]
+    identities, stacked = [next(supply) for _ in aliases.carried], [next(supply) for _ in stores]
+    aliases.finish(leaves, identities, control, next(supply))
+    for k, (array, value) in copied.items():
+        if array() is not None and operand(carry.leaves[k]) is not value:
+            raise ValueError(
+                f"{carry.name}: {users_line()}: {carry.place(k)} starts as an ndarray, which cannot hold what the loop "
+                f"writes into it under jit or vmap; start from a tensor, as in eager.array(a)"
+            )
+    return carry.nest.rebuilt(leaves), stacked

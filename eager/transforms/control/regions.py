@@ -8,13 +8,13 @@ import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import as_tensor, hold, operand
-from eager._core.dispatch import concrete, is_followed, recorder, settled
+from eager._core.dispatch import concrete, is_followed, recorder, settled, swap_recorder
 from eager._core.draws import explain_draws, position, warn_of_draws
 from eager._core.frames import users_line, warn
 from eager._core.host import peek
 from eager._core.memory import retain
 from eager._core.overlap import any_shared
-from eager._core.reach import arrays_within_reach
+from eager._core.reach import within_reach
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.assign import update
@@ -24,7 +24,10 @@ from eager.ir.tracing import Tracing
 from eager.primitives.integers import guard_integers
 from eager.primitives.reductions import largest
 from eager.transforms.control.agreement import Model, converted, is_immutable
+from eager.transforms.control.ties import Sources, as_value, new_identity, tie_result, without_repeats
 
+_FORMS = ("cond", "switch", "while_loop", "fori_loop", "scan")
+_DEEPEST = 40
 _MOST_COMPARED = 1 << 16  # elements; a larger ndarray is taken to be a table
 
 
@@ -51,6 +54,13 @@ class Region(Tracing):
         super().__init__(captures=True)
         self.name, self.guard_integers = name, guard_integers
         self.states: dict[int, Tensor] = {}  # of the generators that it draws from
+        self.read_outside: dict[int, Value] = {}  # by the id of an input
+        self.depth: int = getattr(self.outer, "depth", 0) + 1
+        if self.depth > _DEEPEST:
+            raise RecursionError(
+                f"{name}: {users_line()}: branches and loops may be nested {_DEEPEST} deep. Every branch is recorded, so "
+                f"a function that calls itself never ends; use eager.while_loop"
+            )
         if isinstance(self.outer, Tracing):
             self.result_specs = self.outer.result_specs
 
@@ -64,12 +74,14 @@ class Region(Tracing):
             outer.guard = outer.guard or self.guard
             for state in self.states.values():
                 outer.note_draw(state)
+        self.read_outside = {}
         super().end()
 
     @contextmanager
     def running_python(self, functions: Any) -> Iterator[None]:
         """Around the user's functions, to warn of the effects that recording them has only once."""
-        arrays = [x for x in arrays_within_reach(functions) if isinstance(x, np.ndarray) and x.size <= _MOST_COMPARED]
+        reached, places = within_reach(functions, rebound_too=True)
+        arrays = [x for x in reached if isinstance(x, np.ndarray) and x.size <= _MOST_COMPARED]
         contents, generators = [x.tobytes() for x in arrays], position()
         with self:
             yield
@@ -80,6 +92,12 @@ class Region(Tracing):
                 f"{self.name}: the function writes an ndarray that it closes over, but its Python runs only while it "
                 f"is recorded, whatever the data then choose; write a tensor instead"
             )
+        for place in places if self.name in _FORMS else ():
+            if isinstance(place.item, (Tensor, np.ndarray, float)) and place.now() is not place.item:
+                warn(
+                    f"{self.name}: the function rebinds the {place.kind} {place.key!r}, but its Python runs only while "
+                    f"it is recorded, whatever the data then choose; return the value, or write a tensor in place"
+                )
         warn_of_draws(self.name, generators)
 
     def roots(self) -> list[Tensor]:
@@ -89,6 +107,19 @@ class Region(Tracing):
         with self:
             finals = [(root, operand(own)) for root, own in self.bindings()]
         return [root for root, value in finals if self.untouched(value) is not self.initial[id(root)]]
+
+    def source_of(self, value: Value) -> Value:
+        """What an input stands for, as the body begins. Any other value is its own source."""
+        source = next((x for own, x in self.sources if own is value and isinstance(x, Tensor)), None)
+        if source is None:
+            return next((x for x, own in self.captured.values() if own is value), value)
+        if id(value) not in self.read_outside:
+            active = swap_recorder(self.outer)
+            try:
+                self.read_outside[id(value)] = operand(source)
+            finally:
+                swap_recorder(active)
+        return self.read_outside[id(value)]
 
     def input_of(self, source: Any) -> Value:
         """What stands for an older root, or for a value of an older transform."""
@@ -118,6 +149,11 @@ class Outside:
         """What the two hold, where the regions have ended."""
         written, read = list(map(operand, self.written)), list(map(operand, self.read))
         if any(map(traits.has_shared_value, written)):
+            if (active := recorder()) is not None and active.tracing:  # it has stand-ins for older memory
+                raise ValueError(
+                    f"{self.name}: {users_line()}: the function writes an ndarray, which cannot hold what is computed "
+                    f"under jit; make it a tensor, as in eager.array(a)"
+                )
             shared = {i: x for i, x in enumerate(written + read) if not is_followed(x) and traits.has_shared_value(x)}
             chosen = {k for k, i in enumerate(shared) if i < len(written)}
             if any_shared([peek(concrete(x)) for x in shared.values()], chosen):
@@ -134,8 +170,9 @@ class Outside:
         ]
         for root, value in pairs:
             cell.check_holds(root, value)
-        for root, value in pairs:
-            cell.rewrite(root, update, [value], whole_path(value.shape))
+        with without_repeats():
+            for root, value in pairs:
+                cell.rewrite(root, update, [value], whole_path(value.shape))
 
 
 def _furthest(state: Any, generator: Tensor) -> Value:
@@ -178,10 +215,14 @@ def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Appl
             for k, column in enumerate(columns)
             if model.types[k] is not None and not (keeps_aliases and _is_older(column, regions[0].level))
         ]
-        results = []
+        results, origins, finder = [], [], Sources(regions[0].level)
         for region, leaves in zip(regions, outputs, strict=True):
             with region:
                 results.append([region.own(converted(retain(operand(leaves[k])), model.types[k])) for k in made])
+                origins.append(finder.of_all({k: leaves[k] for k in made if keeps_aliases}))
+        tied = sorted({k for each in origins for k in each})
+        for region, own, origin in zip(regions, results, origins, strict=True):
+            own += [region.own(as_value(origin[k].identity if k in origin else new_identity())) for k in tied]
         outside = Outside(regions)
         sources = outside.written + outside.read
         blocks = [
@@ -193,8 +234,11 @@ def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Appl
     del written, read
     outside.write(found[: len(outside.written)])
     leaves = list(outputs[0])
-    for k, value in zip(made, found[len(outside.written) :], strict=True):
-        leaves[k] = as_result(value, columns[k])
+    supply = iter(found[len(outside.written) :])
+    for k in made:
+        leaves[k] = as_result(next(supply), columns[k])
+    for k, identity in zip(tied, supply, strict=True):
+        tie_result(leaves[k], identity, [each[k] for each in origins if k in each])
     return model.nest.rebuilt(leaves)
 
 

@@ -13,7 +13,7 @@ from eager._core.dispatch cimport (
 )
 from eager._core.host cimport export
 from eager._core.layout cimport FLOAT64, MAX_DIMS, is_integer
-from eager._core.memory cimport copy_into, in_c_order, packed_copy
+from eager._core.memory cimport copy_into, in_c_order, packed_copy, retain
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
 from eager._core.sharded cimport SHARDED, layout_of
@@ -46,6 +46,7 @@ cdef class Cell:
 include "spares.pxi"
 include "links.pxi"
 include "leases.pxi"
+include "watchers.pxi"
 
 
 @cython.final
@@ -156,6 +157,8 @@ cdef Cell bound(Cell root):
 
 
 cdef Value read_root(Cell root):
+    if is_tied(root):
+        watchers[<size_t><void*>root].reading()
     root = in_effect(root)
     while waited_for(root):
         pass
@@ -343,6 +346,17 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
 
 
 cdef int write(
+    Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
+) except -1:
+    if not is_tied(root):
+        return write_alone(root, primitive, operands, count, params, aliases)
+    watcher, others = watchers[<size_t><void*>root], [retain(x) for x in as_list(operands + 1, count - 1)]
+    write_alone(root, primitive, operands, count, params, 0)
+    watcher.written(primitive, others, params)
+    return 0
+
+
+cdef int write_alone(
     Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
 ) except -1:
     cdef Value base

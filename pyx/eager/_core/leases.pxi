@@ -25,7 +25,7 @@ cdef inline Link lease_of(Cell root):
 
 cdef inline bint is_undisturbed(Cell root) except -1:
     # Whether a leased stand-in may go to its lease, since `read_root` would find nothing to note or redirect.
-    return not root.watched and not root.origin.loan.stale and (<Wrapper>root.value).trace.alive and recorder() is None
+    return not root.watched and not root.origin.loan.stale and (<Wrapper>root.value).trace.alive
 
 
 cdef Value read_leased(Cell root, Primitive primitive, list others, object params):

@@ -67,6 +67,10 @@ def root_of_view(Cell cell not None):
     return root_of(cell)
 
 
+def path_from_root(Cell cell not None):
+    return path_of(cell)
+
+
 def is_same_view(Cell first not None, Cell second not None):
     return root_of(first) is root_of(second) and path_of(first).equals(path_of(second))
 

@@ -16,6 +16,9 @@ cdef struct Range:
     Py_ssize_t count
     int64_t low, high
     bint of_floats, is_index
+    PyObject* refusal       # an exception's type and message, or NULL
+
+cdef dict refusals = {}     # a plan may raise one at any later time
 
 
 @cython.final
@@ -44,6 +47,9 @@ cdef class AsNumber(Primitive):
 
 
 cdef int refuse(Range* allowed, object number) except -1:
+    if allowed.refusal != NULL:
+        error, message = <object>allowed.refusal
+        raise error(message)
     if allowed.is_index:
         raise IndexError(f"index {number} is out of bounds for an axis of size {-allowed.low}")
     if allowed.of_floats:
@@ -69,7 +75,8 @@ cdef int check_range(void* config, char** data) except -1 nogil:
 
 @cython.final
 cdef class Within(Primitive):
-    """Raises unless every element is in a range. Its parameters are the two ends, and whether they bound an index.
+    """Raises unless every element is in a range. Its parameters are the two ends, and whether they bound an index
+    or else an exception's type and message.
 
     Its result has no elements. Floats stand for the Python integers that they approximate.
     """
@@ -86,7 +93,10 @@ cdef class Within(Primitive):
 
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef Value result = self.deduce(operands, count, params), value = resident(<Value>operands[0], 0)
-        cdef Range allowed = Range(value.size, params[0], params[1], value.type == FLOAT64, params[2])
+        cdef Range allowed = Range(value.size, params[0], params[1], value.type == FLOAT64, params[2] is True, NULL)
+        if type(params[2]) is tuple:
+            refusal = refusals.setdefault(params[2], params[2])
+            allowed.refusal = <PyObject*>refusal
         if not is_contiguous(value):
             value = packed_copy(value, value.type)
         cdef PyObject* place = <PyObject*>value

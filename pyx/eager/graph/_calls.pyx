@@ -26,6 +26,7 @@ from collections import Counter
 
 import numpy as np
 
+from eager._core.cell import watcher_of
 from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.records import attributes, is_record
 from eager._core.tensor import Tensor
@@ -393,14 +394,17 @@ cdef bint shares(Value first, Value second) except -1:
 
 cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
     # None, unless one of the `distinct` inputs shares its data with another input. It is LINKED if that may be
-    # through a link, which no signature can describe.
+    # through a link or a tie, which no signature can describe.
     cdef dict first = {}
     cdef list pattern = []
     cdef Py_ssize_t i
     cdef Cell root
     cdef bint linked = False
+    cdef int tied = 0
     for i in range(len(cells)):
         root = root_of(cells[i])
+        if root.watched and watcher_of(root) is not None and (tied := tied + 1) > 1:
+            return LINKED
         if root.origin is not None and root.origin.link is not None:
             root, linked = owner_of(root), True
             if is_shared(root.value):

@@ -11,7 +11,7 @@ from eager._core.cell cimport (
 )
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.dispatch cimport (
-    Primitive, Wrapper, apply_list, concrete, current, recorder, swap_recorder, thread_state, wrap,
+    Deferred, Primitive, Wrapper, apply_list, concrete, current, force, recorder, swap_recorder, thread_state, wrap,
 )
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
@@ -29,7 +29,7 @@ from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 
 import numpy as np
 
-from eager._core.cell import Shelf, vacancy
+from eager._core.cell import Shelf, vacancy, watcher_of
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
 from eager._core.edits import Edits, warn_of_lost_edits
@@ -358,7 +358,10 @@ cpdef bint is_scalar(leaf) except -1:
 cpdef Value output_value(str name, leaf):
     if not isinstance(leaf, ARRAYS):
         raise TypeError(f"{name}: the function must return arrays or numbers, not {type(leaf).__name__}")
-    return retain(operand(leaf))
+    cdef Value value = operand(leaf)
+    if type(value) is Deferred and value.data == NULL and not getattr((<Deferred>value).recorder, "running", True):
+        force(value)    # which raises: it has escaped from a recording, and so from the transform
+    return retain(value)
 
 
 cpdef Value differentiable(str name, Value value):

@@ -29,6 +29,7 @@ cdef class Lease(Link):
     cdef Value batch        # the stand-in's value, if it has been asked for since the last write
     cdef Value examples     # 0, 1, 2, ...
     cdef Py_ssize_t spent
+    cdef object tracing     # the recording that it began in, or None. There it only translates: a plan writes in place
 
     def read(self):
         cdef Value batch = self.batch, value = self.value
@@ -36,8 +37,8 @@ cdef class Lease(Link):
             return batch
         if value is None:
             raise RuntimeError("this lease has ended")
-        # What is remembered here outlives a recording, and so must not be part of it.
-        active = swap_recorder(None)
+        # What is remembered here outlives a later recording, and so must not be part of it.
+        active = swap_recorder(self.tracing)
         try:
             batch = wrap(self.trace, retain(view(value, self.path)), None, 1)
         finally:
@@ -55,7 +56,7 @@ cdef class Lease(Link):
             return None
         if inner.flat:
             outer = outer.reshaped(merged, 2)
-            if outer is None or (outer.flat and not is_contiguous(innermost(self.value))):
+            if outer is None or (outer.flat and not (self.tracing is None and is_contiguous(innermost(self.value)))):
                 return None
         path = outer.derive(inner.ndim + 1)
         path.copy_axis(0, outer, 0)
@@ -109,13 +110,15 @@ cdef class Lease(Link):
         # None leaves it to the general route.
         cdef Value value = self.value, own = self.cell.value, found
         cdef int roles = own.role
+        if recorder() is not self.tracing:
+            return None
         if primitive is GATHER:
             GATHER.result_spec([own, *others], params)
         elif primitive is not VIEW or (<Path>params).is_whole():
             return None
         call = self.translated([], others or [], params)
         if call is None:
-            if primitive is VIEW:   # or each read along a flat path would copy
+            if primitive is VIEW and self.tracing is None:   # or each read along a flat path would copy
                 in_c_order(self.read())
             return None
         found = wrap(self.trace, apply_list(primitive, [value, *call[0]], call[1], False), None, 1)
@@ -129,6 +132,8 @@ cdef class Lease(Link):
         # 0 leaves it to the general route.
         cdef bint indexed = primitive is SCATTER or primitive is SCATTER_ADD, stays = True
         cdef Primitive reader = GATHER if indexed else VIEW
+        if recorder() is not self.tracing:
+            return 0
         if not indexed and not (primitive.writes and primitive.linear and type(params) is Path):
             return 0
         primitive.result_spec([self.cell.value, *others], params)
@@ -147,7 +152,7 @@ cdef class Lease(Link):
             stays &= is_followed_like(each, self.value)
         if not stays:   # undoing would leave the root with a transform that it did not have
             self.give_back(False)
-        elif self.value is self.left and is_only_owner(<PyObject*>self.value, 3):
+        elif self.tracing is None and self.value is self.left and is_only_owner(<PyObject*>self.value, 3):
             empty = vacancy(self.value, self)
             if is_only_owner(<PyObject*>self.value, 3) and self.shelf.swap(self.value, empty):
                 self.left, self.undo = empty, []
@@ -181,7 +186,7 @@ cdef class Lease(Link):
     cdef int end(self) except -1:
         self.batch = None
         self.give_back(True)
-        self.cell = self.root = self.shelf = self.value = self.left = self.examples = None
+        self.cell = self.root = self.shelf = self.value = self.left = self.examples = self.tracing = None
         return 0
 
     def recall(self):
@@ -207,11 +212,14 @@ cdef class Lease(Link):
         # Ends the lease, and hands the writes to the root or drops them.
         cdef Cell cell = self.cell, root = self.root
         cdef Value batch = None
+        cdef Path path = self.path
         if cell is None:
             return 0
         cdef bint took = take_turn(cell)
         try:
-            if written and self.shelf.write(self.left, self.value):
+            if written and self.tracing is not None and read(root) is self.left:
+                batch, path = self.value, path_of(root)
+            elif written and self.tracing is None and self.shelf.write(self.left, self.value):
                 self.undo = None
             elif written:
                 batch = retain(view(self.value, self.path))
@@ -222,7 +230,7 @@ cdef class Lease(Link):
                 if took:
                     cell.writer = NULL
         if batch is not None:
-            store(root, self.path, batch)
+            store(root, path, batch)
         return 0
 
 
@@ -251,24 +259,37 @@ cdef bint is_followed_like(Value value, Value model) except -1:
     return True
 
 
+cdef bint may_lend(Value value, object tracing) except -1:
+    cdef Value inner = innermost(value)
+    if tracing is not None and type(inner) is Deferred:
+        return not inner.device and layout_of(value) is None and (<Deferred>inner).layout is None
+    return in_host_memory(inner)
+
+
 cdef Lease new_lease(Trace trace, Cell argument, int axis):
     # None unless the argument is part of a value in host memory that only tensors can change.
     cdef int order[MAX_DIMS]
     cdef Cell root = root_of(argument)
     cdef Path path = path_of(argument)
     cdef int i
-    if path.ndim < 2 or path.size == 0 or path.broadcasts or recorder() is not None or not shortcuts_allowed():
+    tracing = recorder()
+    if path.ndim < 2 or path.size == 0 or path.broadcasts or not shortcuts_allowed():
+        return None
+    if tracing is not None and (not tracing.tracing or (axis == 0 and path.is_whole())):
         return None
     if (root.origin is not None and root.origin.link is not None) or is_on_shared_memory(root):
         return None
-    if not in_host_memory(innermost(root.value)):   # as for a root that is leased itself
+    if root.watched and watcher_of(root) is not None:
+        return None
+    if not may_lend(root.value, tracing):   # as for a root that is leased itself
         return None
     cdef Value value = read(root)
-    if not in_host_memory(innermost(value)) or is_shared(value) or value.level > trace.level:
+    if not may_lend(value, tracing) or is_shared(value) or value.level > trace.level:
         return None
     for i in range(path.ndim):
         order[i] = axis if i == 0 else i - 1 if i <= axis else i
     cdef Lease lease = Lease.__new__(Lease)
     lease.trace, lease.root, lease.shelf, lease.path = trace, root, Shelf(root), path.permuted(order)
     lease.value = lease.left = value
+    lease.tracing = tracing
     return lease
