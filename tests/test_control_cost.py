@@ -328,8 +328,8 @@ DERIVATIVES = {
 
 @pytest.mark.parametrize("derive", DERIVATIVES.values(), ids=DERIVATIVES)
 @pytest.mark.parametrize("activation", [eager.tanh, custom_tanh], ids=["tanh", "custom"])
-def test_examples_that_part_ways_share_one_cotangent_of_a_weight(activation, derive):
-    rng, size = np.random.default_rng(2), 128
+def test_examples_that_part_ways_do_not_each_keep_a_cotangent_of_a_weight(activation, derive):
+    rng, size = np.random.default_rng(2), 160
     w, batch = eager.array(rng.normal(size=(size, size)) / 12), eager.array(rng.normal(size=(size, size)))
 
     def loss(w):

@@ -213,7 +213,7 @@ def test_a_tensor_that_escapes_has_no_gradient_either(derive, mode):
         fori_loop(0, x[1].astype(int), body, None)
         return y
 
-    with pytest.raises(RuntimeError, match=r"finished|no data"):
+    with pytest.raises(RuntimeError, match=r"finished|no data"), pytest.warns(eager.EagerWarning, match="rebinds.*'y'"):
         mode(derive(f))(eager.array([1.0, 2.0, 3.0]))
 
 

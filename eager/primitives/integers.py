@@ -15,7 +15,7 @@ from eager.primitives.elementwise import equal, exp2
 
 _GROWING = {"add", "subtract", "multiply", "square", "pow", "bitwise_left_shift"}
 _DIVIDING = {"divide", "floor_divide", "remainder"}
-_SAFE = 9 * 10**18  # a little less than 2**63, since the estimate is a float
+LARGEST_HIDDEN = 9 * 10**18  # a little less than 2**63, since the estimate is a float
 _SMALL_STEP = 2**20
 
 
@@ -32,7 +32,7 @@ def _check_size(primitive: Pointwise, operands: list[Value]) -> None:
         return  # a counter would take years to overflow
     floats = [astype(each, params=np.dtype(float)) for each in operands]
     estimate = floats[0] * exp2(floats[1]) if primitive.name == "bitwise_left_shift" else primitive(*floats)
-    within(estimate, params=(-_SAFE, _SAFE, False))
+    within(estimate, params=(-LARGEST_HIDDEN, LARGEST_HIDDEN, False))
 
 
 def forbid(flag: Value, error: type[Exception], message: str) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from eager._core import traits
+from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.frames import users_line
 from eager._core.host import peek
@@ -56,9 +57,11 @@ class Aliases:
         self.cells = {k: trip.given[k] for k in self.arrays if not is_immutable(trip.given[k])}
         self.first = {k: sources.of(self.initial[k]) if k in self.cells else _new() for k in self.arrays}
         with trip.region:
+            for k in self.arrays:
+                operand(trip.leaves[k])  # to hand on an older tensor is to use it
             found = sources.of_all({k: trip.leaves[k] for k in self.arrays}, list(self.cells.values()))
+            self.own = {k: sources.tie_of(x) for k, x in self.cells.items()}
         self.last = {k: found.get(k) or _new() for k in self.arrays}
-        self.own = {k: sources.tie_of(x) for k, x in self.cells.items()}
         places = {tie: k for k, tie in self.own.items()}
         # The carries that each may take its array from.
         self.flows = {k: {places[x] for x in self.last[k].ties if x in places} for k in self.arrays}
@@ -116,10 +119,13 @@ class Aliases:
                         self._refuse(k, tie.meets(other))
 
     def _is_read_after_write(self, k: int, root: Tensor) -> bool:
-        region = self.trip.region
-        block = region.block([self.trip.inputs[k]], region.finals([root]) + self.trip.stored + self.trip.test)
+        trip, region = self.trip, self.trip.region
+        given_on = region.finals([root, *(trip.leaves[j] for j in trip.inputs)])
+        block = region.block([trip.inputs[k]], given_on + trip.stored + trip.test)
         first = min(slot for slot in block.lineage(block.results[0]) if slot >= 0)
-        later = [slot for node in block.nodes[first + 1 :] for slot in node[2]] + block.results[1:]
+        # Inside a branch or a loop that writes, any read may come later.
+        start = block.nodes[first][2][0] if block.nodes[first][0] is None else first + 1
+        later = [slot for node in block.nodes[start:] for slot in node[2]] + block.results[1:]
         return ~0 in later or any(k in each for each in self.flows.values())
 
     def first_identities(self) -> list[Value]:

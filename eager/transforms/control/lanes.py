@@ -30,7 +30,7 @@ from eager.transforms.batching import Batching
 from eager.transforms.control.rows import Numbers, Rows, aligned, among, batch_of, put, with_examples
 from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
 
-_MOST_SUMMED = 2**19  # elements
+_MOST_SUMMED = 2**18  # elements
 
 
 class Lanes(Program):

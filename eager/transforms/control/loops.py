@@ -17,6 +17,7 @@ from eager._kernels.assign import zeros_like
 from eager._kernels.index import scatter
 from eager.ir.block import Block, is_like, whole_path
 from eager.ir.programs import COUNT
+from eager.primitives.integers import LARGEST_HIDDEN
 from eager.transforms.control.agreement import Model, converted, converted_leaf, is_immutable
 from eager.transforms.control.aliases import Aliases
 from eager.transforms.control.regions import Outside, Region, as_result, is_same_view
@@ -136,6 +137,8 @@ def recorded_loop(
 
     ``test(carry)`` says whether to go on. Without it, ``control`` is the number of trips.
     """
+    if any(type(leaf) is int and abs(leaf) > LARGEST_HIDDEN for leaf in carry.leaves):
+        raise OverflowError(f"{carry.name}: under jit or vmap a Python int in the carry must be within 9e18 of zero")
     copied = carry.copy_ndarrays()
     trip = _settled_trip(carry, functions, body, test)
     region, types = trip.region, carry.types

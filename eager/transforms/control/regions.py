@@ -24,7 +24,7 @@ from eager.ir.tracing import Tracing
 from eager.primitives.integers import guard_integers
 from eager.primitives.reductions import largest
 from eager.transforms.control.agreement import Model, converted, is_immutable
-from eager.transforms.control.ties import Sources, as_value, new_identity, tie_result, without_repeats
+from eager.transforms.control.ties import Sources, as_value, new_identity, tie_result, unwatched
 
 _FORMS = ("cond", "switch", "while_loop", "fori_loop", "scan")
 _DEEPEST = 40
@@ -125,12 +125,12 @@ class Region(Tracing):
         """What stands for an older root, or for a value of an older transform."""
         if isinstance(source, Value):
             return self.own(source)
-        with self:
+        with self, unwatched():
             operand(source)
         return self.initial[id(source)] if id(source) in self.initial else self.input_like(traits.spec_of(source))
 
     def finals(self, roots: list[Tensor]) -> list[Value]:
-        with self:
+        with self, unwatched():
             return [self.own(operand(root)) for root in roots]
 
 
@@ -170,7 +170,7 @@ class Outside:
         ]
         for root, value in pairs:
             cell.check_holds(root, value)
-        with without_repeats():
+        with unwatched():
             for root, value in pairs:
                 cell.rewrite(root, update, [value], whole_path(value.shape))
 

@@ -50,6 +50,12 @@ def chosen(flag: Flag, first: Identity, second: Identity) -> Identity:
     return select(flag, as_value(first), as_value(second))
 
 
+def _both(first: Flag, second: Flag) -> Flag:
+    if type(first) is bool or type(second) is bool:
+        return False if first is False or second is False else second if first is True else first
+    return elementwise.logical_and(first, second)
+
+
 def array_of(identity: Identity) -> Identity:
     """The identity of the array that a tensor is, or is some view of."""
     return abs(identity) if type(identity) is int else elementwise.abs(identity)
@@ -70,8 +76,10 @@ def _tracings() -> Iterator[Any]:
         active = active.outer if active.captures else None
 
 
-def _scope() -> tuple[Any, Any]:
-    return next(_tracings(), None), next(reversed(thread_state().maps), None)
+def _scope(root: Tensor | None = None) -> list[Any]:
+    """The innermost recording and ``vmap``, among those that the root was made in if there is one."""
+    running = _tracings(), reversed(thread_state().maps)
+    return [next((x for x in each if root is None or traits.is_made_since(root, x.level)), None) for each in running]
 
 
 class Tie:
@@ -82,18 +90,19 @@ class Tie:
         self.identity, self.is_exact, self.group = identity, True, [self]
         self.root, self.path = weakref.ref(root), traits.path_from_root(tensor)
         self.is_whole, self.is_readonly = traits.is_same_view(tensor, root), traits.is_readonly(tensor)
-        # The rest is for a result of a branch or a loop.
-        self.scope: tuple[Any, Any] | None = None  # the recording and the vmap that its identity needs
+        self.scope = _scope(root)  # it ends with these
+        self.is_result = False  # of a branch or a loop. Only those have what follows
         self.sources: list[Tie] = []  # the older tensors that it may be
         self.kept: list[Any] = []  # the roots of the views among those, which may join it to other views
         self.missed: list[tuple[Flag, str]] = []  # where it lacks a write
 
     def is_in_force(self) -> bool:
-        if self.scope is None or self.root() is None:
-            return self.root() is not None
         tracing, trace = self.scope
-        usable = tracing in _tracings() if tracing is not None else all(each.captures for each in _tracings())
-        return usable and (trace is None or trace in thread_state().maps)
+        if tracing is not None:
+            usable = tracing in _tracings()
+        else:  # a jitted function must not keep the identity that an outer vmap has now
+            usable = not self.is_result or all(each.captures for each in _tracings())
+        return usable and (trace is None or trace in thread_state().maps) and self.root() is not None
 
     def others(self) -> list["Tie"]:
         """Those that may share its elements."""
@@ -105,25 +114,36 @@ class Tie:
         return are_equal(*[x.identity if x.is_exact else array_of(x.identity) for x in (self, other)])
 
 
+class _Route(NamedTuple):
+    """How a write has come to a root: from these roots, through this tie, and only where this is true."""
+
+    roots: tuple[int, ...] = ()
+    tie: Tie | None = None
+    where: Flag = True
+
+
+_START = _Route()
+
+
 class _Passing(threading.local):
-    ties: Sequence[Tie] | None = ()  # those that a write has reached, or None while none is passed on
+    route: _Route | None = _START  # None while no write is repeated
 
 
 _passing = _Passing()
 
 
 @contextmanager
-def _passing_over(ties: Sequence[Tie] | None) -> Iterator[None]:
-    before, _passing.ties = _passing.ties, ties
+def _along(route: _Route | None) -> Iterator[None]:
+    before, _passing.route = _passing.route, route
     try:
         yield
     finally:
-        _passing.ties = before
+        _passing.route = before
 
 
-def without_repeats() -> Any:
-    """A block for writes that were repeated as they were recorded."""
-    return _passing_over(None)
+def unwatched() -> Any:
+    """A block for reads that are not the user's, and for writes that were repeated as they were recorded."""
+    return _along(None)
 
 
 class _Watcher:
@@ -142,25 +162,26 @@ class _Watcher:
 
     def reading(self) -> None:
         for tie in self.ties:
-            if tie.missed and _passing.ties == () and tie.is_in_force():
+            if tie.missed and _passing.route is _START and tie.is_in_force():
                 for flag, message in tie.missed:
                     refuse_where(flag, message)
 
     def written(self, primitive: Any, others: list[Value], params: Any) -> None:
-        if (reached := _passing.ties) is None:
+        if (route := _passing.route) is None:
             return
-        for tie in [each for each in self.ties if each not in reached and each.is_in_force()]:
-            partners = [each for each in tie.others() if each not in reached and each.root() is not tie.root()]
-            with _passing_over([*reached, tie, *partners]):
-                for other in partners:
-                    _repeat(tie, other, primitive, others[1:], params)
+        onward = route._replace(roots=(*route.roots, self.address))
+        for tie in [each for each in self.ties if each is not route.tie and each.is_in_force()]:
+            for other in tie.others():
+                if id(other.root()) not in onward.roots:
+                    with _along(onward):
+                        _repeat(tie, other, onward, primitive, others[1:], params)
 
 
 def _leave(tie: Tie) -> None:
     """Take out the tie of a tensor that has gone. A group ends with its last result."""
     group, tie.group, tie.sources, tie.kept, tie.missed = tie.group, [], [], [], []
     group[:] = [each for each in group if each is not tie]
-    if any(each.scope for each in group):
+    if any(each.is_result for each in group):
         return
     for each in group[:]:
         each.group, root = [each], each.root()
@@ -171,19 +192,18 @@ def _leave(tie: Tie) -> None:
                 watcher.root = None
 
 
-def _repeat(source: Tie, target: Tie, primitive: Any, indices: list[Value], params: Any) -> None:
+def _repeat(source: Tie, target: Tie, route: _Route, primitive: Any, indices: list[Value], params: Any) -> None:
     written, root = source.root(), target.root()
     if written is None or root is None:
         return
-    same = meets = source.meets(target)
+    same = meets = _both(route.where, source.meets(target))
     if (source.path.shape, written.dtype, written.device) != (target.path.shape, root.dtype, root.device):
         _miss(target, meets)
         return
     if not (source.is_exact and target.is_exact):
-        same = are_equal(
-            chosen(are_equal(source.identity, array_of(source.identity)), source.identity, 0), target.identity
-        )
-        _miss(target, are_equal(chosen(meets, chosen(same, 0, 1), 0), 1))
+        for each in (source, target):
+            same = _both(same, are_equal(each.identity, array_of(each.identity)))
+        _miss(target, _both(meets, not same if type(same) is bool else elementwise.logical_not(same)))
     if same is False:
         return
     theirs, mine = params, params
@@ -196,7 +216,8 @@ def _repeat(source: Tie, target: Tie, primitive: Any, indices: list[Value], para
     if target.is_readonly or not _can_hold(root, written, value):
         refuse_where(same, _unfollowed())
     else:
-        cell.rewrite(root, writing, [value, *indices], mine)
+        with _along(route._replace(tie=target, where=same)):
+            cell.rewrite(root, writing, [value, *indices], mine)
 
 
 def _can_hold(root: Tensor, written: Tensor, value: Value) -> bool:
@@ -218,7 +239,7 @@ def _unfollowed() -> str:
 
 def _miss(tie: Tie, where: Flag) -> None:
     """A result may never be read again. An older tensor may be, after the transform."""
-    if tie.scope == _scope():
+    if tie.is_result and tie.scope == _scope():
         tie.missed.append((where, _unfollowed()))
     else:
         refuse_where(where, _unfollowed())
@@ -307,10 +328,12 @@ def _laid_on(memory: Any, path: Path) -> Any:
 def tie_result(tensor: Tensor, identity: Identity, sources: Sequence[Source]) -> None:
     """Note that a new root may be any of these sources."""
     tie = Tie(tensor, identity)
-    tie.scope, tie.is_exact = _scope(), all(each.is_exact for each in sources)
+    tie.is_result, tie.is_exact = True, all(each.is_exact for each in sources)
     tie.sources = [x for x in dict.fromkeys(x for each in sources for x in each.ties) if x.is_in_force()]
     tie.kept = [x.root() for x in tie.sources if not x.is_whole]
-    for each in [x for source in sources for x in source.ties]:
+    for each in [
+        x for source in sources for x in source.ties
+    ]:  # also those that have ended, which may join two results
         if each.group and each.group is not tie.group:
             smaller, larger = sorted([each.group, tie.group], key=len)
             larger += smaller
