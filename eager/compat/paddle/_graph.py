@@ -17,12 +17,12 @@ import eager
 from eager._core import traits
 from eager._core.convert import hold
 from eager._core.dispatch import swap_recorder
-from eager._core.recorder import Recording
 from eager._core.trees import leaves, tree_map, unflatten
 from eager._core.value import spec
 from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._tensor import Size, fitting, unique_name
+from eager.ir.tracing import Tracing
 
 # The lengths to try for an axis of unknown length: two that most reshapes and splits divide, and one that cuts a slice
 # short. An axis of a result is unknown if it differs between those that the call accepts.
@@ -192,16 +192,10 @@ class Parameter(Value):
         self._variable.stored = eager.array(fitting("set_value", self, value).numpy())
 
 
-class _Checking(Recording):
+class _Checking(Tracing):
     def __init__(self, name: str) -> None:
-        super().__init__(tracing=True, isolated=True)
+        super().__init__(captures=False)
         self.name = name
-
-    def stand_in(self, root: eager.Tensor) -> Any:
-        return self.placeholder(traits.spec_of(root), traits.layout_in(root))
-
-    def assume(self, facts: Any) -> None:
-        """Nothing is replayed, so nothing can go stale."""
 
     def refuse(self) -> NoReturn:
         unsupported(f"{self.name} in static mode with these arguments: its shape or its checks need a tensor's data")
@@ -227,7 +221,7 @@ def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, lengths:
         return results, types
     finally:
         swap_recorder(outer)
-        checking.discard()
+        checking.end()
 
 
 def _implied_lengths(arguments: Any) -> list[int]:
