@@ -1,4 +1,4 @@
-"""A result of a branch or a loop is whichever array Python would make it, so a write to one name shows in the others."""
+"""A result of a branch or a loop is whichever array Python would make it, so a write shows under each name."""
 
 import gc
 import random
@@ -86,13 +86,17 @@ def agrees(seed):
     source = Writer(seed).source()
     ours, theirs = compiled(source, EAGER), compiled(source, PYTHON)
     name = list(HIDERS)[seed % 3]
+    with np.errstate(all="ignore"):
+        values = list(map(theirs, BATCH))
+    if not np.all(np.abs(values) < 1e3):  # too large for finite differences
+        return False
     try:
         if seed % 2:
             steps = 1e-6 * np.eye(4)
             expected = [[(theirs(x + step) - theirs(x - step)) / 2e-6 for step in steps] for x in BATCH]
             found = HIDERS[name](grad(ours))(eager.array(BATCH))
         else:
-            expected, found = list(map(theirs, BATCH)), HIDERS[name](ours)(eager.array(BATCH))
+            expected, found = values, HIDERS[name](ours)(eager.array(BATCH))
     except ValueError as error:
         if not re.search(REFUSAL, str(error)):
             raise AssertionError(f"{name}, seed {seed}:\n{source}") from error
@@ -103,6 +107,25 @@ def agrees(seed):
 
 def test_random_programs_that_rebind_and_write_give_pythons_numbers_or_raise():
     assert sum(map(agrees, range(150))) > 100
+
+
+@hiders
+def test_a_carry_is_not_read_stale_by_an_inner_loop_that_writes_its_array(mode):
+    def f(x):
+        a, trips = x * 1, x[2].astype(int)
+
+        def trip(_, carry):
+            def double(_, inner):
+                inner[1:3] += carry[2]
+                return inner
+
+            fori_loop(0, trips, double, a)
+            return a
+
+        return fori_loop(0, trips, trip, x * 2)
+
+    with pytest.raises(ValueError, match=REFUSAL):
+        mode(f)(eager.array(BATCH))
 
 
 @hiders

@@ -15,6 +15,7 @@ from eager._core.host import peek
 from eager._core.recorder import new_type
 from eager._core.tensor import Tensor
 from eager._core.value import Value
+from eager.ir.block import Program
 from eager.ir.interpreter import bind
 from eager.ir.programs import Cond
 from eager.transforms.control.agreement import is_immutable
@@ -38,7 +39,7 @@ _IDENTITY = new_type((), "int64")
 
 
 class Trip(Protocol):
-    """One recording of a loop's body. It was ``given`` a carry, of which it has ``written`` some, and gave ``leaves``."""
+    """One recording of a loop's body. It was ``given`` a carry, has ``written`` some of it, and gave ``leaves``."""
 
     region: Region
     carry: Any
@@ -123,8 +124,8 @@ class Aliases:
         given_on = region.finals([root, *(trip.leaves[j] for j in trip.inputs)])
         block = region.block([trip.inputs[k]], given_on + trip.stored + trip.test)
         first = min(slot for slot in block.lineage(block.results[0]) if slot >= 0)
-        # Inside a branch or a loop that writes, any read may come later.
-        start = block.nodes[first][2][0] if block.nodes[first][0] is None else first + 1
+        # The writes of a branch or a loop are noted after it, and Python makes them while it runs.
+        start = next((i for i in range(first) if isinstance(block.nodes[i][0], Program)), first + 1)
         later = [slot for node in block.nodes[start:] for slot in node[2]] + block.results[1:]
         return ~0 in later or any(k in each for each in self.flows.values())
 
@@ -169,7 +170,7 @@ class Aliases:
         index: Any = 0
         for number, k in enumerate(homes, 1):
             index = chosen(are_equal(identity, self.first[k].identity), number, index)
-        branches = [lambda: None, *(partial(self.initial[k].__setitem__, ..., array) for k in homes)]
+        branches: list[Any] = [lambda: None, *(partial(self.initial[k].__setitem__, ..., array) for k in homes)]
         call_recorded(self.trip.carry.name, branches, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
 
     def finish(self, leaves: list[Any], identities: list[Value], control: Value, trips: Value) -> None:

@@ -58,8 +58,8 @@ class Region(Tracing):
         self.depth: int = getattr(self.outer, "depth", 0) + 1
         if self.depth > _DEEPEST:
             raise RecursionError(
-                f"{name}: {users_line()}: branches and loops may be nested {_DEEPEST} deep. Every branch is recorded, so "
-                f"a function that calls itself never ends; use eager.while_loop"
+                f"{name}: {users_line()}: branches and loops may be nested {_DEEPEST} deep. Every branch is recorded, "
+                f"so a function that calls itself never ends; use eager.while_loop"
             )
         if isinstance(self.outer, Tracing):
             self.result_specs = self.outer.result_specs

@@ -331,9 +331,8 @@ def tie_result(tensor: Tensor, identity: Identity, sources: Sequence[Source]) ->
     tie.is_result, tie.is_exact = True, all(each.is_exact for each in sources)
     tie.sources = [x for x in dict.fromkeys(x for each in sources for x in each.ties) if x.is_in_force()]
     tie.kept = [x.root() for x in tie.sources if not x.is_whole]
-    for each in [
-        x for source in sources for x in source.ties
-    ]:  # also those that have ended, which may join two results
+    # Also the ties that have ended, which may join two results.
+    for each in [x for source in sources for x in source.ties]:
         if each.group and each.group is not tie.group:
             smaller, larger = sorted([each.group, tie.group], key=len)
             larger += smaller
