@@ -57,6 +57,18 @@ def whole(x):
 
 
 @case
+def numbers_that_become_vectors(m, x):
+    def add(i, carry):
+        total, last = carry
+        total += m.fori_loop(0, 2, lambda j, part: part * 0.5 + x[j] * x, 0.3 * last)
+        return total, 0.5 * total
+
+    total, _ = m.fori_loop(0, 1 + whole(x[0] * x[0]) % 3, add, (0, 0.1))
+    root = m.while_loop(lambda y: abs(y * y - 1 - x * x).max() > 1e-13, lambda y: (y + (1 + x * x) / y) / 2, 2.0)
+    return (total * root * m.scan(lambda c, t: (c * 0.5 + t * x, t), 1, x)[0]).sum()
+
+
+@case
 def elementwise_branch(m, x):
     return m.cond(x[0] > 0, lambda y: m.sqrt(y) * x[1], lambda y: m.log(-y) + 2, x[0])
 

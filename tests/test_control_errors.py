@@ -152,7 +152,7 @@ def assert_mismatch(f, name, caller, pattern):
 
 @modes
 @pytest.mark.parametrize("name", LOOPS)
-@pytest.mark.parametrize("change", MISMATCHES)
+@pytest.mark.parametrize("change", [each for each in MISMATCHES if each != "number"])
 def test_a_carry_that_changes_is_named_with_both_shapes_and_the_line(change, name, mode):
     first, second, leaf, before, after = MISMATCHES[change]
     f = mode(lambda x: LOOPS[name](x, first(x), second))
@@ -166,6 +166,20 @@ def test_branches_that_disagree_are_named_with_both_shapes_and_the_line(change, 
     first, second, leaf, one, other = MISMATCHES[change]
     f = mode(lambda x: BRANCHES[name](x, first, second))
     assert_mismatch(f, name, BRANCHES[name], f"result{leaf} is .*{one}.* in one branch and .*{other}.* in another")
+
+
+@hiders
+def test_a_number_that_becomes_an_array_may_only_be_broadcast(mode):
+    f = mode(lambda x: fori_loop(0, x[1].astype(int), lambda _, total: eager.sum(2 * total) + x, 1.0))
+    with pytest.raises(TypeError, match=r"carry has shape \(\) before a trip and shape \(3,\) after it"):
+        f(eager.array([1.0, 2.0, 3.0]))
+
+
+@modes
+def test_a_number_becomes_an_array_of_one_shape(mode):
+    f = mode(lambda x: fori_loop(0, x[1].astype(int), lambda _, c: c * eager.ones((2, *np.shape(c))), 1.0))
+    with pytest.raises(TypeError, match=r"carry is .*\(2,\) before a trip and .*\(2, 2\) after it"):
+        f(eager.array([1.0, 2.0, 3.0]))
 
 
 def test_the_outputs_of_a_plain_scan_must_agree():

@@ -11,6 +11,7 @@ from eager._core.convert import hold, operand
 from eager._core.frames import users_line
 from eager._core.memory import retain
 from eager._core.recorder import new_type
+from eager._core.sharded import layout_of
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
@@ -18,10 +19,19 @@ from eager._kernels.index import scatter
 from eager.ir.block import Block, is_like, whole_path
 from eager.ir.programs import COUNT
 from eager.primitives.integers import LARGEST_HIDDEN
-from eager.transforms.control.agreement import Model, converted, converted_leaf, is_immutable
+from eager.transforms.control.agreement import (
+    Mismatch,
+    Model,
+    converted,
+    converted_leaf,
+    is_immutable,
+    joined,
+    leaf_type,
+)
 from eager.transforms.control.aliases import Aliases
 from eager.transforms.control.regions import Outside, Region, as_result, is_same_view
 from eager.transforms.control.rotation import bind_loop
+from eager.transforms.control.spreading import only_broadcasts, spread
 
 # Given the number of trips so far and the carry, it gives the next carry, and a position and values to store there.
 Body = Callable[[Tensor, Any], tuple[Any, tuple[Any, list[Value]]]]
@@ -35,6 +45,13 @@ class Carry(Model):
         self.tree, self.widening = init, [kind is not None and bool(kind.weak) for kind in self.types]
         self.leaves = list(self.leaves)
         self.nest.leaves.clear()
+
+    def admit(self, k: int, leaf: Any) -> Value | None:
+        old, new = self.types[k], leaf_type(leaf)
+        if self.widening[k] and new is not None and new.ndim and not old.ndim:
+            both = joined(old, new_type((), new.dtype, new.device), True)
+            self.types[k] = old if both is None else new_type(new.shape, both.dtype, both.device, False, layout_of(new))
+        return super().admit(k, leaf)
 
     def conformed(self, tree: Any) -> tuple[Any, list[Any]]:
         """What a trip has returned, checked and in the carry's dtypes, and its leaves."""
@@ -99,6 +116,7 @@ class _Trip:
                 tree, self.leaves = carry.conformed(tree)
                 self.test = [] if test is None else [region.own(test(tree))]
                 self.written = {k for k, x in self.inputs.items() if operand(self.given[k]) is not x}
+                self._check_spreading()
         except BaseException:
             region.end()
             raise
@@ -107,6 +125,15 @@ class _Trip:
         leaf = self.carry.leaves[k]
         fresh = hold(self.inputs[k], is_immutable(leaf))
         return traits.standing_for_ndarray(fresh, isinstance(leaf, Tensor) and traits.is_loose(leaf))
+
+    def _check_spreading(self) -> None:
+        for k, x in self.inputs.items():
+            shape = tuple(self.carry.types[k].shape)
+            if shape != x.shape and not only_broadcasts(self.region.block([x], self.stored), shape):
+                raise Mismatch(
+                    f"{self.carry.name}: {users_line()}: {self.carry.place(k)} has shape () before a trip and shape "
+                    f"{shape} after it, and the trip does more than broadcast it; start from an array of that shape"
+                )
 
     def is_settled(self) -> bool:
         return all(x is None or is_like(x, y) for x, y in zip(self.types, self.carry.types, strict=True))
@@ -121,6 +148,7 @@ def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
     """Record until the carry's types stay as they are, and the arrays that are only passed on are the caller's own."""
     kept: set[int] = set()
     refuted: set[int] = set()
+    numbers = {k: leaf for k, leaf in enumerate(carry.leaves) if carry.widening[k] and not np.ndim(leaf)}
     while True:
         trip = _Trip(carry, kept, functions, body, test)
         refuted |= kept - trip.passed_on()
@@ -128,6 +156,9 @@ def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
             return trip
         kept = trip.passed_on() - refuted
         trip.region.end()
+        for k, number in numbers.items():
+            if carry.types[k].ndim:
+                carry.leaves[k] = spread(number, carry.types[k])
 
 
 def recorded_loop(
