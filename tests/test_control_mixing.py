@@ -530,6 +530,24 @@ def test_a_body_uses_custom_rules(sine, form, slopes):
     assert_allclose(slopes(f)(eager.array(BATCH)), list(map(expected, BATCH)), rtol=1e-11)
 
 
+@gradients
+@pytest.mark.parametrize("sine", RULES.values(), ids=RULES)
+def test_examples_that_keep_in_step_use_custom_rules(sine, slopes):
+    found = slopes(lambda x: fori_loop(0, 2, lambda _, y: sine(y), x).sum())(eager.array(BATCH))
+    assert_allclose(found, 4 * np.cos(BATCH) * np.cos(np.sin(BATCH)), rtol=1e-11)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["plain", "jit"])
+def test_a_rule_may_give_each_example_its_own_slope_for_one_value(wrap):
+    weighted = eager.custom_vjp(lambda w, x: w * 1)
+    weighted.defvjp(lambda w, x: (w * 1, x), lambda x, g: (g * x, 0 * g))
+
+    def loss(w):
+        return vmap(lambda x: fori_loop(0, 2, lambda _, y: weighted(y, x), w))(eager.array(BATCH)).sum()
+
+    assert_allclose(wrap(grad(loss))(eager.ones(8)), (BATCH**2).sum(0))
+
+
 @values
 def test_a_callback_gets_only_the_examples_that_take_its_branch(each):
     @eager.custom_jvp(numpy=True)

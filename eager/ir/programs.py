@@ -72,11 +72,20 @@ class Call(Program):
 
 
 class Custom(Call):
-    """A call of a function that has a derivative of its own. ``again(operands)`` makes the call under a transform."""
+    """A call of a function that has a derivative of its own. ``again(operands)`` makes the call under a transform.
 
-    def __init__(self, block: Block, title: str, again: Callable[[list[Value]], list[Value]]) -> None:
+    Its last results are so many that it has ``returned``, and the others are what it has written.
+    """
+
+    def __init__(self, block: Block, title: str, again: Callable[[list[Value]], list[Value]], returned: int) -> None:
         super().__init__(block)
-        self.title, self.again = title, again
+        self.title, self.again, self.returned = title, again, returned
+
+    def spread(self, marks: Marks, derive: Derive) -> tuple[list[Any], Marks, Marks]:
+        """The rule may make a result's derivative depend on an operand that its value does not."""
+        forced = (False,) * (len(self.types) - self.returned) + (any(marks),) * self.returned
+        found, results = derive(self.block, marks, forced)
+        return [found], marks, results
 
     def pruned(self, wanted: tuple[int, ...]) -> Pruned:
         return Program.pruned(self, wanted)  # the rule may need what the function does not

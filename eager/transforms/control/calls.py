@@ -46,6 +46,10 @@ def _has_outlived(tensor: Tensor) -> bool:
     return False
 
 
+def _arrays_in(tree: Any) -> list[Any]:
+    return [x for x in Nest(tree).leaves if leaf_type(x) is not None]
+
+
 def record_custom(name: str, custom: Callable[..., Any], plain: Callable[..., Any], rules: Any, given: Any) -> Any:
     """``plain(*args, **kwargs)``, for ``given = (args, kwargs)``. A derivative will call ``custom`` in its place.
 
@@ -60,10 +64,14 @@ def record_custom(name: str, custom: Callable[..., Any], plain: Callable[..., An
     places = [each for each in places if is_number(each.item)]
     reached = [traits.owner(x) for x in arrays if isinstance(x, Tensor) and not _has_outlived(x)]
 
+    counts: list[int] = []
+
     def call() -> Any:
         for each in reached:
             operand(each)
-        return plain(*args, **kwargs)
+        output = plain(*args, **kwargs)
+        counts.append(len(_arrays_in(output)))
+        return output
 
     def again(sources: list[Any], block: Block, operands: list[Value]) -> list[Value]:
         if stale := [each for each in places if each.now() is not each.item]:
@@ -77,14 +85,14 @@ def record_custom(name: str, custom: Callable[..., Any], plain: Callable[..., An
                 own = hold(value, traits.is_scalar(root))
                 tracing.rebind(root, traits.standing_for_ndarray(own, traits.stands_for_ndarray(root)))
         operands.clear()
-        results = [x for x in Nest(custom(*args, **kwargs)).leaves if leaf_type(x) is not None]
+        results = _arrays_in(custom(*args, **kwargs))
         found = [operand(x) for x in sources[: len(block.results) - len(results)] + results]
         if [x.shape for x in found] != [x.shape for x in block.types]:
             raise TypeError(f"{name}: its rule gives other shapes than the function does")
         return list(map(converted, found, block.types))
 
     def apply(blocks: list[Block], sources: list[Any], values: list[Value]) -> list[Value]:
-        return bind(Custom(blocks[0], name, partial(again, sources, blocks[0])), values)
+        return bind(Custom(blocks[0], name, partial(again, sources, blocks[0]), counts[0]), values)
 
     output = call_recorded(name, [call], apply, keeps_aliases=False)
     for k, copy in copies.items():

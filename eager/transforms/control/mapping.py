@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from eager._core import cell
+from eager._core.convert import operand
 from eager._core.dispatch import is_differentiated, is_followed, recorder, settled
 from eager._core.recorder import new_type
 from eager._core.sharded import layout_of
@@ -73,6 +74,15 @@ def _batched(size: int, block: Block, mapped: Marks, forced: Marks) -> tuple[Blo
     return block.derived(("vmap", size, mapped, forced), make)
 
 
+def _call_again(custom: Custom, operands: list[Value]) -> list[Value]:
+    """The mapped tensors end with this call, so a backward rule cannot be shown them."""
+    found, tracing = custom.again(operands), Derivation.current()
+    for root, own in tracing.bindings():
+        if tracing.transform.owns(operand(own)):
+            tracing.unbind(root)
+    return found
+
+
 def _in_step(program: Any, mapped: Marks, size: int) -> tuple[Program, Marks, Marks] | None:
     """The batched program with the marks of its operands and results, or None if the examples may part ways."""
     if isinstance(program, Lanes) or (isinstance(program, Cond | While) and mapped[0]):
@@ -88,12 +98,12 @@ def _in_step(program: Any, mapped: Marks, size: int) -> tuple[Program, Marks, Ma
 
     def again(operands: list[Value]) -> list[Value]:
         marks = list(results)
-        found = _over_examples(program.again, program.block.inputs, size, mapped, marks, operands)
+        found = _over_examples(partial(_call_again, program), program.block.inputs, size, mapped, marks, operands)
         if tuple(marks) != results:
-            raise TypeError(f"vmap: {program.title} gives every example one result, and its custom rule does not")
+            raise TypeError(f"vmap: {program.title} writes one value for all examples, and its custom rule does not")
         return found
 
-    return Custom(blocks[0], program.title, again), mapped, results
+    return Custom(blocks[0], program.title, again, program.returned), mapped, results
 
 
 def _has_data(value: Any) -> bool:

@@ -107,6 +107,9 @@ cdef class Recording(Recorder):
         """Show the function this cell in place of an older root."""
         self.stand_ins[id(<Cell?>root)] = (root, <Cell?>stand_in)
 
+    def unbind(self, root):
+        del self.stand_ins[id(root)]
+
     def definition(self, Value value not None):
         """``(primitive, params, operands)`` of a value that it has recorded, or None for any other."""
         cdef Entry entry
