@@ -197,7 +197,7 @@ def _fill(inner, least=1):
 def _may_stay(body, model, is_view):
     """Whether a result that is this variable on some paths is used as it is. It counts as C-ordered on all of them."""
     stays = model.example.ndim and model.example.flags.c_contiguous and not is_view and body.rng.random() < 0.8
-    body.draft.may_be_refused |= bool(stays)
+    body.draft.may_be_refused |= bool(stays or is_view)
     return stays
 
 

@@ -296,6 +296,8 @@ class _Body:
         stack = tuple(name or self.rng.choice(transforms) for name in outline)
         if sum(name in DERIVATIVES for name in self.transforms + stack) > self.draft.highest_order:
             raise Unsuitable
+        if "jacfwd" in stack and self.draft.largest > 4000:  # a tangent for each element would take gigabytes
+            raise Unsuitable
         return stack
 
     def draw_arguments(self, stack):

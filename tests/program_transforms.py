@@ -42,13 +42,14 @@ def untied(x):
     return x.real + 0.1 * _pattern(x.shape, False, 0)
 
 
-def _weights(arrays):
-    return [_pattern(getattr(x, "shape", ()), _kind(x) == "c", i) for i, x in enumerate(arrays)]
+def _weights(arrays, seed=30):
+    """Not the directions' numbers, with which a sort's two one-sided slopes can be equal at a tie."""
+    return [_pattern(getattr(x, "shape", ()), _kind(x) == "c", seed + i) for i, x in enumerate(arrays)]
 
 
 def _directions(arrays):
     """Tangents or cotangents. They depend on the data, so that outer transforms follow them too."""
-    return [0.25 * x + w for x, w in zip(arrays, _weights(arrays), strict=True)]
+    return [0.25 * x + w for x, w in zip(arrays, _weights(arrays, 0), strict=True)]
 
 
 def _products(weights, arrays):

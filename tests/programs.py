@@ -59,6 +59,8 @@ def _on_eager(program, place, names=EAGER_NAMES):
     except (ValueError, eager.EagerWarning) as error:
         if program.may_be_refused and REFUSAL.search(str(error)):
             raise Refused from error
+        if "the matrix has repeated values" in str(error):
+            raise Unstable from error
         raise
 
 
