@@ -85,9 +85,7 @@ class Tracing(Recording):
 
     def sample(self, values: list[Value]) -> list[Value]:
         """What these recorded values hold in the call that is being recorded: in its first example and trip."""
-        known = {id(own): source for own, source in self.sources}
-        known |= {id(own): source for source, own in (self.captured or {}).values()}
-        whole = self.block([], values)
+        known, whole = self._sampled_sources(), self.block([], values)
         used = whole.between([], whole.results)
         state = thread_state()
         active, maps, state.maps = swap_recorder(self.outer), state.maps, []
@@ -99,6 +97,10 @@ class Tracing(Recording):
         finally:
             swap_recorder(active)
             state.maps = maps
+
+    def _sampled_sources(self) -> dict[int, Any]:
+        known = {id(own): source for own, source in self.sources}
+        return known | {id(own): source for source, own in (self.captured or {}).values()}
 
     def assume(self, facts: list[Fact]) -> None:
         """Record again once an object's attribute is no longer this value."""
@@ -158,6 +160,10 @@ class Derivation(Tracing):
         active = recorder()
         assert isinstance(active, Derivation), "a transform meets a custom rule's node only while it derives a Block"
         return active
+
+    def _sampled_sources(self) -> dict[int, Any]:
+        """It serves every call, and what a backward pass has captured belongs to a recording that has ended."""
+        return {}
 
     def _refuse_closure(self) -> NoReturn:
         raise TypeError(
