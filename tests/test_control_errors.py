@@ -168,13 +168,6 @@ def test_branches_that_disagree_are_named_with_both_shapes_and_the_line(change, 
     assert_mismatch(f, name, BRANCHES[name], f"result{leaf} is .*{one}.* in one branch and .*{other}.* in another")
 
 
-@hiders
-def test_a_number_that_becomes_an_array_may_only_be_broadcast(mode):
-    f = mode(lambda x: fori_loop(0, x[1].astype(int), lambda _, total: eager.sum(2 * total) + x, 1.0))
-    with pytest.raises(TypeError, match=r"carry has shape \(\) before a trip and shape \(3,\) after it"):
-        f(eager.array([1.0, 2.0, 3.0]))
-
-
 @modes
 def test_a_number_becomes_an_array_of_one_shape(mode):
     f = mode(lambda x: fori_loop(0, x[1].astype(int), lambda _, c: c * eager.ones((2, *np.shape(c))), 1.0))

@@ -92,6 +92,61 @@ def test_a_python_number_takes_the_type_that_the_loop_settles_on(init, dtype, fo
     assert_array_equal(found.numpy(), np.array([f(PYTHON, x) for x in BATCH]), strict=True)
 
 
+def added_in_place(m, x, carry):
+    before = carry
+    carry += x
+    return carry + before
+
+
+GROWING = {
+    "in place": added_in_place,
+    "sum": lambda m, x, carry: x + np.sum(carry + 1),
+    "size": lambda m, x, carry: carry + x / np.size(carry),
+    "branch": lambda m, x, carry: m.cond(x[1] > 0, lambda: carry + x, lambda: carry - x),
+    "checkpoint": lambda m, x, carry: m.checkpoint(lambda y: y * 0.5 + x)(carry),
+}
+
+
+@forms
+@pytest.mark.parametrize("step", GROWING.values(), ids=GROWING)
+def test_a_number_that_becomes_an_array_is_a_number_in_the_first_trip(step, form):
+    def f(m, x):
+        return (repeated(form, m, x, lambda carry: step(m, x, carry), 0.5) * x).sum()
+
+    for each in VALUES.values():
+        assert_allclose(each(lambda x: f(EAGER, x))(eager.array(BATCH)), [f(PYTHON, x) for x in BATCH])
+    expected = [slope(lambda x: f(PYTHON, x), x) for x in BATCH]
+    for slopes in GRADIENTS.values():
+        assert_allclose(slopes(lambda x: f(EAGER, x))(eager.array(BATCH)), expected, 1e-6, 1e-6)
+
+
+@values
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("steps", [1, 2, 4])
+def test_a_scan_from_a_number_stacks_its_first_step_with_the_others(steps, reverse, each):
+    def f(m, x):
+        return m.scan(lambda total, row: (total + row, total * 2 - row), 0, x.reshape(4, 2)[:steps], reverse=reverse)
+
+    for found, *expected in zip(
+        each(lambda x: f(EAGER, x))(eager.array(BATCH)), *(f(PYTHON, x) for x in BATCH), strict=True
+    ):
+        assert_allclose(found, expected)
+
+
+@values
+@forms
+def test_a_number_that_becomes_a_narrow_integer_does_not_wrap_in_the_first_trip(form, each):
+    def f(m, x):
+        return repeated(form, m, x, lambda k: k * 2 // 7 + abs(x[1] * 3).astype("i1"), 100)
+
+    assert_array_equal(each(lambda x: f(EAGER, x))(eager.array(BATCH)), [f(PYTHON, x) for x in BATCH])
+
+
+def test_one_trip_is_made_apart_even_if_the_number_stays_one_in_it():
+    f = jit(lambda x: fori_loop(0, 3000, lambda i, k: cond(i > 2990, lambda: k + x, lambda: k), 0))
+    assert_array_equal(f(eager.array(2, "i4")).numpy(), np.int32(18), strict=True)
+
+
 @values
 @forms
 def test_a_type_spreads_through_the_carry_one_leaf_a_trip(form, each):
@@ -528,6 +583,16 @@ def test_a_body_uses_custom_rules(sine, form, slopes):
         return repeated(form, PYTHON, x, step, (x, np.ones(8)))[1]
 
     assert_allclose(slopes(f)(eager.array(BATCH)), list(map(expected, BATCH)), rtol=1e-11)
+
+
+@gradients
+@forms
+def test_a_backward_rule_in_a_body_calls_a_numpy_function(form, slopes):
+    shifted = eager.custom_vjp(lambda k, x: np.sin(x + k * np.pi / 2), nondiff_argnums=[0], numpy=True)
+    shifted.defvjp(lambda k, x: (shifted(k, x), x), lambda k, x, g: (g * shifted(k + 1, x),))
+    found = slopes(lambda x: repeated(form, EAGER, x, lambda y: shifted(0, y), x).sum())(eager.array(BATCH))
+    expected = [slope(lambda x: repeated(form, PYTHON, x, np.sin, x).sum(), x) for x in BATCH]
+    assert_allclose(found, expected, 1e-6, 1e-8)
 
 
 @gradients

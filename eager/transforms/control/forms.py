@@ -24,10 +24,11 @@ from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import astype
 from eager.ir.interpreter import bind
 from eager.ir.programs import Cond
-from eager.primitives.elementwise import minimum, not_equal, subtract
+from eager.primitives.elementwise import greater, minimum, not_equal, subtract
 from eager.transforms.boundary import ARRAYS
 from eager.transforms.control.agreement import Model, converted
-from eager.transforms.control.loops import Carry, recorded_loop
+from eager.transforms.control.loops import Carry, Outcome, recorded_loop
+from eager.transforms.control.peeling import if_it_starts, spread
 from eager.transforms.control.regions import call_recorded, with_tensors
 
 __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
@@ -157,8 +158,16 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
         if _is_recording():
             break
         carry.advance(body(carry.tree))
+    flag = _flag(going)
+
+    def peeled(tree: Any) -> Outcome:
+        def loop() -> Any:
+            return while_loop(condition, body, carry.conformed(body(tree))[0])
+
+        return if_it_starts("while_loop", flag, tree, loop) if _is_hidden(going) else loop(), []
+
     step = lambda _, tree: (body(tree), _NOTHING)  # noqa: E731
-    return recorded_loop(carry, _flag(going), (condition, body), step, lambda tree: _flag(tested(tree)))[0]
+    return recorded_loop(carry, flag, (condition, body), step, peeled, lambda tree: _flag(tested(tree)))[0]
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
@@ -181,11 +190,19 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     if any(isinstance(x, int) and not -(2**62) <= x <= 2**62 for x in (lower, upper)):
         raise OverflowError("fori_loop: under vmap or jit the bounds must be within 2**62 of zero")
 
-    def step(trip: Tensor, tree: Any) -> tuple[Any, Any]:
-        start = lower if isinstance(lower, int) else hold(as_number(lower), True)
-        return body(trip if isinstance(lower, int) and not lower else trip + start, tree), _NOTHING
+    def number(bound: Any) -> Any:
+        return bound if isinstance(bound, int) else hold(as_number(bound), True)
 
-    return recorded_loop(carry, operand(upper - lower) if visible else subtract(upper, lower), body, step)[0]
+    def step(trip: Tensor, tree: Any) -> tuple[Any, Any]:
+        return body(trip if isinstance(lower, int) and not lower else trip + number(lower), tree), _NOTHING
+
+    def peeled(tree: Any) -> Outcome:
+        def loop() -> Any:
+            return fori_loop(number(lower) + 1, number(upper), body, carry.conformed(body(number(lower), tree))[0])
+
+        return loop() if visible else if_it_starts("fori_loop", greater(upper, lower), tree, loop), []
+
+    return recorded_loop(carry, operand(upper - lower) if visible else subtract(upper, lower), body, step, peeled)[0]
 
 
 def _length(sequences: list[Any], length: Any) -> int:
@@ -246,8 +263,33 @@ def scan(
         outputs[:] = [_outputs(y).nest]
         return tree, (position, [retain(operand(leaf)) for leaf in outputs[0].leaves])
 
-    tree, stacked = recorded_loop(carry, operand(count), f, step, length=count)
+    def peeled(tree: Any) -> Outcome:
+        if count:
+            tree, ys = _peeled_scan(f, carry, tree, inputs, count, reverse)
+        else:
+            tree, ys = scan(f, spread(tree, carry.types), xs, length, reverse)
+        outputs[:] = [Nest(ys)]
+        return tree, list(map(operand, outputs[0].leaves))
+
+    tree, stacked = recorded_loop(carry, operand(count), f, step, peeled, length=count)
     return tree, outputs[0].rebuilt(map(hold, stacked))
+
+
+def _peeled_scan(
+    f: Callable[..., Any], carry: Carry, tree: Any, inputs: Nest, count: int, reverse: bool
+) -> tuple[Any, Any]:
+    sequences = list(map(with_tensors, inputs.leaves))
+    first, others = (-1, slice(-1)) if reverse else (0, slice(1, None))
+    tree, y = _parts(f(tree, inputs.rebuilt([each[first] for each in sequences])))
+    tree, model = carry.conformed(tree)[0], _outputs(y)
+    model.widening = [True] * len(model.leaves)
+    parts = [[join([retain(operand(leaf))], 0, True)] for leaf in model.leaves]
+    if count > 1:
+        tree, ys = scan(f, tree, inputs.rebuilt([each[others] for each in sequences]), count - 1, reverse)
+        for k, rest in enumerate(model.flattened(ys)):
+            model.admit(k, rest[0])
+            parts[k] = [converted(x, model.types[k]) for x in (*parts[k], operand(rest))][:: -1 if reverse else 1]
+    return tree, model.nest.rebuilt([hold(join(each, 0, False)) for each in parts])
 
 
 def _plain_scan(f: Callable[..., Any], carry: Carry, inputs: Nest, positions: range) -> tuple[Any, Any]:

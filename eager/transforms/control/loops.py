@@ -20,7 +20,6 @@ from eager.ir.block import Block, is_like, whole_path
 from eager.ir.programs import COUNT
 from eager.primitives.integers import LARGEST_HIDDEN
 from eager.transforms.control.agreement import (
-    Mismatch,
     Model,
     converted,
     converted_leaf,
@@ -29,12 +28,13 @@ from eager.transforms.control.agreement import (
     leaf_type,
 )
 from eager.transforms.control.aliases import Aliases
+from eager.transforms.control.peeling import would_show
 from eager.transforms.control.regions import Outside, Region, as_result, is_same_view
 from eager.transforms.control.rotation import bind_loop
-from eager.transforms.control.spreading import only_broadcasts, spread
 
 # Given the number of trips so far and the carry, it gives the next carry, and a position and values to store there.
 Body = Callable[[Tensor, Any], tuple[Any, tuple[Any, list[Value]]]]
+Outcome = tuple[Any, list[Value]]
 
 
 class Carry(Model):
@@ -116,7 +116,6 @@ class _Trip:
                 tree, self.leaves = carry.conformed(tree)
                 self.test = [] if test is None else [region.own(test(tree))]
                 self.written = {k for k, x in self.inputs.items() if operand(self.given[k]) is not x}
-                self._check_spreading()
         except BaseException:
             region.end()
             raise
@@ -126,14 +125,9 @@ class _Trip:
         fresh = hold(self.inputs[k], is_immutable(leaf))
         return traits.standing_for_ndarray(fresh, isinstance(leaf, Tensor) and traits.is_loose(leaf))
 
-    def _check_spreading(self) -> None:
-        for k, x in self.inputs.items():
-            shape = tuple(self.carry.types[k].shape)
-            if shape != x.shape and not only_broadcasts(self.region.block([x], self.stored), shape):
-                raise Mismatch(
-                    f"{self.carry.name}: {users_line()}: {self.carry.place(k)} has shape () before a trip and shape "
-                    f"{shape} after it, and the trip does more than broadcast it; start from an array of that shape"
-                )
+    def needs_peeling(self) -> bool:
+        pairs = zip(self.types, self.carry.types, strict=True)
+        return any(x is not None and would_show(x, y) for x, y in pairs)
 
     def is_settled(self) -> bool:
         return all(x is None or is_like(x, y) for x, y in zip(self.types, self.carry.types, strict=True))
@@ -144,11 +138,10 @@ class _Trip:
         return {k for k, (x, y) in pairs if isinstance(x, Tensor) and not is_immutable(x) and is_same_view(x, y)}
 
 
-def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
+def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip | None:
     """Record until the carry's types stay as they are, and the arrays that are only passed on are the caller's own."""
     kept: set[int] = set()
     refuted: set[int] = set()
-    numbers = {k: leaf for k, leaf in enumerate(carry.leaves) if carry.widening[k] and not np.ndim(leaf)}
     while True:
         trip = _Trip(carry, kept, functions, body, test)
         refuted |= kept - trip.passed_on()
@@ -156,23 +149,40 @@ def _settled_trip(carry: Carry, functions: Any, body: Body, test: Any) -> _Trip:
             return trip
         kept = trip.passed_on() - refuted
         trip.region.end()
-        for k, number in numbers.items():
-            if carry.types[k].ndim:
-                carry.leaves[k] = spread(number, carry.types[k])
+        if trip.needs_peeling():
+            return None
 
 
 def recorded_loop(
-    carry: Carry, control: Value, functions: Any, body: Body, test: Any = None, length: int = 0
-) -> tuple[Any, list[Value]]:
+    carry: Carry,
+    control: Value,
+    functions: Any,
+    body: Body,
+    peeled: Callable[[Any], Outcome],
+    test: Any = None,
+    length: int = 0,
+) -> Outcome:
     """The last carry of a ``While``, and the arrays of this ``length`` that hold what its trips have stored.
 
-    ``test(carry)`` says whether to go on. Without it, ``control`` is the number of trips.
+    ``test(carry)`` says whether to go on. Without it, ``control`` is the number of trips. If the first trip must be
+    made apart, ``peeled(carry)`` stands for the loop.
     """
     if any(type(leaf) is int and abs(leaf) > LARGEST_HIDDEN for leaf in carry.leaves):
         raise OverflowError(f"{carry.name}: under jit or vmap a Python int in the carry must be within 9e18 of zero")
     copied = carry.copy_ndarrays()
     trip = _settled_trip(carry, functions, body, test)
-    region, types = trip.region, carry.types
+    found = peeled(carry.nest.rebuilt(carry.leaves)) if trip is None else _bound(trip, control, length)
+    for k, (array, value) in copied.items():
+        if array() is not None and operand(carry.leaves[k]) is not value:
+            raise ValueError(
+                f"{carry.name}: {users_line()}: {carry.place(k)} starts as an ndarray, which cannot hold what the loop "
+                f"writes into it under jit or vmap; start from a tensor, as in eager.array(a)"
+            )
+    return found
+
+
+def _bound(trip: _Trip, control: Value, length: int) -> Outcome:
+    carry, region, types = trip.carry, trip.region, trip.carry.types
     try:
         aliases = Aliases(trip)
         aliases.check()
@@ -205,10 +215,4 @@ def recorded_loop(
     outside.write([next(supply) for _ in outside.written])
     identities, stacked = [next(supply) for _ in aliases.carried], [next(supply) for _ in stores]
     aliases.finish(leaves, identities, control, next(supply))
-    for k, (array, value) in copied.items():
-        if array() is not None and operand(carry.leaves[k]) is not value:
-            raise ValueError(
-                f"{carry.name}: {users_line()}: {carry.place(k)} starts as an ndarray, which cannot hold what the loop "
-                f"writes into it under jit or vmap; start from a tensor, as in eager.array(a)"
-            )
     return carry.nest.rebuilt(leaves), stacked
