@@ -5,7 +5,6 @@ overlook a narrow integer that wraps, or the axis along which a batch lies: thos
 """
 
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from eager._core.dispatch import Wrapper, concrete, is_followed, recorder, settled
 from eager._core.host import peek
+from eager._core.recorder import recorders
 from eager._core.value import Value
 
 Definition = tuple[Any, Any, list[Value]]  # the primitive, its parameters and its operands
@@ -35,20 +35,13 @@ def resolve(value: Value) -> tuple[Value, Definition | None]:
     Two values with no definition count as equal only if they resolve to the same object.
     """
     value = _unwrapped(_source(value))[0]
-    definitions = (each.definition(value) for each in _recorders())
+    definitions = (each.definition(value) for each in recorders())
     return value, next(filter(None, definitions), None)
-
-
-def _recorders() -> Iterator[Any]:
-    active: Any = recorder()
-    while active is not None:
-        yield active
-        active = active.outer if active.captures else None
 
 
 def _source(value: Value) -> Value:
     """The value outside that an input of a branch or a loop stands for."""
-    for each in _recorders():
+    for each in recorders():
         if each.captures and each.owns(inner := _unwrapped(value)[0]) and each.definition(inner) is None:
             value = each.source_of(inner)
     return value

@@ -16,10 +16,8 @@ from eager._core.recorder import new_type
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager.ir.block import Program
-from eager.ir.interpreter import bind
-from eager.ir.programs import Cond
 from eager.transforms.control.agreement import is_immutable
-from eager.transforms.control.regions import Region, call_recorded, is_same_view
+from eager.transforms.control.regions import Region, is_same_view, recorded_branch
 from eager.transforms.control.ties import (
     Flag,
     Identity,
@@ -170,8 +168,8 @@ class Aliases:
         index: Any = 0
         for number, k in enumerate(homes, 1):
             index = chosen(are_equal(identity, self.first[k].identity), number, index)
-        branches: list[Any] = [lambda: None, *(partial(self.initial[k].__setitem__, ..., array) for k in homes)]
-        call_recorded(self.trip.carry.name, branches, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
+        writes = [partial(self.initial[k].__setitem__, ..., array) for k in homes]
+        recorded_branch(self.trip.carry.name, index, [lambda: None, *writes])
 
     def finish(self, leaves: list[Any], identities: list[Value], control: Value, trips: Value) -> None:
         """After the loop: write home what it has kept, and tie its results to whatever they may be."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_numpy, hold, operand
-from eager._core.dispatch import is_followed, recorder, settled
+from eager._core.dispatch import is_followed, recorder
 from eager._core.edits import warn_of_lost_edits
 from eager._core.functions import join
 from eager._core.memory import retain
@@ -22,14 +22,12 @@ from eager._core.value import Value
 from eager._core.views import reshape
 from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import astype
-from eager.ir.interpreter import bind
-from eager.ir.programs import Cond
 from eager.primitives.elementwise import greater, minimum, not_equal, subtract
 from eager.transforms.boundary import ARRAYS
 from eager.transforms.control.agreement import Model, converted
 from eager.transforms.control.loops import Carry, Outcome, recorded_loop
 from eager.transforms.control.peeling import if_it_starts, spread
-from eager.transforms.control.regions import call_recorded, with_tensors
+from eager.transforms.control.regions import beneath_derivatives, recorded_branch, with_tensors
 
 __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 
@@ -45,9 +43,7 @@ def _is_hidden(x: Any) -> bool:
     """Whether ``vmap`` or a recording stands between this and its number. A derivative does not."""
     if not isinstance(x, Tensor):
         return False
-    value: Any = operand(x)
-    while (value := settled(value)).level > 1 and value.trace.differentiates:
-        value = value.inner
+    value = beneath_derivatives(operand(x))
     return is_followed(value) or (_is_recording() and value.level == 1)
 
 
@@ -96,8 +92,7 @@ def _chosen(name: str, index: Value, branches: Sequence[Callable[..., Any]], ope
             warn_of_lost_edits(name, containers, records_too=True)
         return output
 
-    functions = [partial(call, each) for each in branches]
-    return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
+    return recorded_branch(name, index, [partial(call, each) for each in branches])
 
 
 def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from eager._core import cell
 from eager._core.convert import operand
-from eager._core.dispatch import is_differentiated, is_followed, recorder, settled
+from eager._core.dispatch import is_differentiated, is_followed, recorder
 from eager._core.recorder import new_type
 from eager._core.sharded import layout_of
 from eager._core.value import Value
@@ -17,6 +17,7 @@ from eager.ir.programs import Cond, Custom, While
 from eager.ir.tracing import Derivation, derive
 from eager.transforms.batching import Batching
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
+from eager.transforms.control.regions import beneath_derivatives
 from eager.transforms.control.selecting import is_cheap, selected
 
 
@@ -108,9 +109,7 @@ def _in_step(program: Any, mapped: Marks, size: int) -> tuple[Program, Marks, Ma
 
 def _has_data(value: Any) -> bool:
     """Whether nothing but derivatives follows the value."""
-    while (value := settled(value)).level > 1 and value.trace.differentiates:
-        value = value.inner
-    return not is_followed(value)
+    return not is_followed(beneath_derivatives(value))
 
 
 def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value]:
@@ -124,7 +123,7 @@ def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value
     active = recorder()
     if isinstance(active, Derivation) and active.transform is trace:
         raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
-    block = program.derived("alone", lambda: alone(program, operands))
+    block = alone(program, operands)
     lanes = program.derived(("lanes", size, given), lambda: Lanes(block, size, given, (False,) * len(program.types)))
     inners = _unwrapped(trace, operands, given, size)
     # A tape that sees the examples' operations sums a shared operand's cotangent as it goes.

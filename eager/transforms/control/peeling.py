@@ -10,11 +10,9 @@ from eager._core.convert import hold, operand
 from eager._core.trees import Nest
 from eager._core.value import Value
 from eager._core.views import broadcast
-from eager.ir.interpreter import bind
-from eager.ir.programs import Cond
 from eager.primitives.elementwise import logical_not
 from eager.transforms.control.agreement import converted, converted_leaf, leaf_type
-from eager.transforms.control.regions import call_recorded
+from eager.transforms.control.regions import recorded_branch
 
 
 def would_show(first: Value, settled: Value) -> bool:
@@ -47,5 +45,4 @@ def if_it_starts(name: str, starts: Value, tree: Any, loop: Callable[[], Any]) -
         types.extend(map(leaf_type, Nest(found).leaves))
         return found
 
-    functions, index = [some_trips, lambda: spread(tree, types)], logical_not(starts)
-    return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
+    return recorded_branch(name, logical_not(starts), [some_trips, lambda: spread(tree, types)])

@@ -20,6 +20,8 @@ from eager._core.value import Value
 from eager._kernels.assign import update
 from eager._kernels.reduce import axes_mask
 from eager.ir.block import Block, whole_path
+from eager.ir.interpreter import bind
+from eager.ir.programs import Cond
 from eager.ir.tracing import Tracing
 from eager.primitives.integers import guard_integers
 from eager.primitives.reductions import largest
@@ -240,6 +242,17 @@ def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Appl
     for k, identity in zip(tied, supply, strict=True):
         tie_result(leaves[k], identity, [each[k] for each in origins if k in each])
     return model.nest.rebuilt(leaves)
+
+
+def recorded_branch(name: str, index: Value, functions: Sequence[Callable[[], Any]]) -> Any:
+    """Stand for a call of the function that ``index`` chooses, as one ``Cond``."""
+    return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
+
+
+def beneath_derivatives(value: Any) -> Any:
+    while (value := settled(value)).level > 1 and value.trace.differentiates:
+        value = value.inner
+    return value
 
 
 def as_result(value: Value, leaves: Sequence[Any]) -> Tensor:

@@ -18,10 +18,11 @@ import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import operand
-from eager._core.dispatch import recorder, thread_state
+from eager._core.dispatch import thread_state
 from eager._core.frames import users_line
 from eager._core.memory import retain
 from eager._core.path import Path
+from eager._core.recorder import recorders
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.assign import update, viewing
@@ -70,10 +71,7 @@ def refuse_where(flag: Flag, message: str) -> None:
 
 def _tracings() -> Iterator[Any]:
     """The recordings whose values can be used now, innermost first."""
-    active: Any = recorder()
-    while active is not None and active.tracing:
-        yield active
-        active = active.outer if active.captures else None
+    return itertools.takewhile(lambda each: each.tracing, recorders())
 
 
 def _scope(root: Tensor | None = None) -> list[Any]:

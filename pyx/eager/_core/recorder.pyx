@@ -70,6 +70,16 @@ def new_type(shape, dtype, int device=0, bint weak=False, layout=None):
     return found
 
 
+def recorders():
+    """The thread's recorder, and then those whose values it captures, innermost first."""
+    cdef list found = []
+    active = recorder()
+    while active is not None:
+        found.append(active)
+        active = (<object>active).outer if active.captures else None
+    return found
+
+
 cdef class Recording(Recorder):
     """Records one thread's operations.
 

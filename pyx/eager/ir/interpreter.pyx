@@ -108,7 +108,7 @@ cdef list run(program, list operands):
     if type(program) is Call and not program.scoped:
         results = evaluate(program.block, operands)
     elif may_plan(operands) and program.plannable:
-        results = evaluate(program.derived("alone", partial(alone, program, operands)), operands)
+        results = evaluate(alone(program, operands), operands)
     else:
         results = program.run(operands, evaluate)
     if sharded.engine is None:
@@ -117,7 +117,8 @@ cdef list run(program, list operands):
 
 
 def alone(program, operands):
-    return Block.of(program, list(map(type_of, operands)))
+    """The Block of just this program."""
+    return program.derived("alone", lambda: Block.of(program, list(map(type_of, operands))))
 
 
 cpdef list evaluate(block, list inputs):
