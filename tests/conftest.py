@@ -4,6 +4,8 @@ from itertools import filterfalse
 
 import pytest
 
+from eager._core.logs import stack_bytes
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests, and every case on a device")
@@ -12,6 +14,12 @@ def pytest_addoption(parser):
 @pytest.fixture
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture
+def no_stack_is_left():
+    yield
+    assert stack_bytes() == 0
 
 
 def is_passed_over(item):

@@ -1,28 +1,19 @@
 """Branches and loops give what plain Python does, under every stack of transforms."""
 
+import control_stacks
 import numpy as np
 import pytest
 from control import CASES, EAGER, PYTHON
+from control_stacks import looped, slope, total_of
 
 import eager
 from eager import grad, jit, vmap
-from eager._core.logs import stack_bytes
 from eager._core.shortcuts import general_route
+
+pytestmark = pytest.mark.usefixtures("no_stack_is_left")
 
 BATCH = np.random.default_rng(3).uniform(-1.2, 1.2, (6, 4))
 DIRECTION = np.array([0.3, -0.7, 0.2, 0.5])
-
-
-def slope(f, x, step=1e-6):
-    return np.array([(f(x + step * e) - f(x - step * e)) / (2 * step) for e in np.eye(len(x))])
-
-
-def looped(f):
-    return lambda batch: eager.stack([eager.asarray(f(x)) for x in batch])
-
-
-def total_of(f):
-    return lambda batch: f(batch).sum()
 
 
 def along(f):
@@ -42,27 +33,18 @@ def in_pairs(f):
 
 
 VALUES = {
-    "plain": looped,
+    **control_stacks.VALUES,
     "fuse": lambda f: looped(eager.fuse(f)),
-    "jit": lambda f: looped(jit(f)),
-    "vmap": vmap,
-    "jit(vmap)": lambda f: jit(vmap(f)),
     "vmap(jit)": lambda f: vmap(jit(f)),
     "fuse(vmap)": lambda f: eager.fuse(vmap(f)),
     "vmap(vmap)": lambda f: in_pairs(vmap(vmap(f))),
     "jit(vmap(vmap))": lambda f: in_pairs(jit(vmap(vmap(f)))),
 }
 GRADIENTS = {
+    **control_stacks.GRADIENTS,
     "grad": lambda f: looped(grad(f)),
-    "jit(grad)": lambda f: looped(jit(grad(f))),
     "jit(vjp)": lambda f: looped(jit(pulled(f))),
-    "grad(jit)": lambda f: looped(grad(jit(f))),
-    "jit(jacfwd)": lambda f: looped(jit(eager.jacfwd(f))),
-    "vmap(grad)": lambda f: vmap(grad(f)),
-    "grad(vmap)": lambda f: grad(total_of(vmap(f))),
-    "jit(vmap(grad))": lambda f: jit(vmap(grad(f))),
     "vmap(jit(grad))": lambda f: vmap(jit(grad(f))),
-    "jit(grad(vmap))": lambda f: jit(grad(total_of(vmap(f)))),
     "grad(jit(vmap))": lambda f: grad(total_of(jit(vmap(f)))),
     "vmap(jacfwd)": lambda f: vmap(eager.jacfwd(f)),
     "vmap(vmap(grad))": lambda f: in_pairs(vmap(vmap(grad(f)))),
@@ -84,12 +66,6 @@ CURVATURES = {
 
 def sides(name):
     return (lambda x: CASES[name](EAGER, x)), (lambda x: CASES[name](PYTHON, x.copy()))
-
-
-@pytest.fixture(autouse=True)
-def no_stack_is_left():
-    yield
-    assert stack_bytes() == 0
 
 
 @pytest.mark.parametrize("stack", VALUES)

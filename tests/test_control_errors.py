@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eager
 from eager import cond, fori_loop, grad, jit, scan, switch, vmap, while_loop
-from eager._core.logs import stack_bytes
+
+pytestmark = pytest.mark.usefixtures("no_stack_is_left")
 
 Pair = namedtuple("Pair", "position speed")
 
@@ -36,12 +37,6 @@ HIDERS = {"jit": jit, "vmap": mapped, "jit(vmap)": lambda f: jit(mapped(f))}
 MODES = {"plain": lambda f: f, **HIDERS}
 hiders = pytest.mark.parametrize("mode", HIDERS.values(), ids=HIDERS)
 modes = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
-
-
-@pytest.fixture(autouse=True)
-def no_stack_is_left():
-    yield
-    assert stack_bytes() == 0
 
 
 def same(x):
