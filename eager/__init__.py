@@ -62,9 +62,9 @@ from eager.api.rearranging import *
 from eager.api.reductions import *
 from eager.api.searching import *
 from eager.primitives.elementwise import *
-from eager.transforms.batching import *
 from eager.transforms.forward import *
 from eager.transforms.reverse import *
+from eager.transforms.vectorizing import *
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -107,7 +107,7 @@ else:
     }
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
     _UNSTARRED = ("compat", "distributed", "numpy")  # `from eager import *` must not start MPI, or hide NumPy
-    _PRIVATE = ("TYPE_CHECKING", "api", "ir", "primitives", "transforms")
+    _PRIVATE = ("TYPE_CHECKING", "api", "capture", "ir", "primitives", "transforms")
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
     __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @

@@ -289,7 +289,7 @@ def capped():
         assert eager.ones(80 * MB, "i1")[-1] == 1
 
     def endless(x):
-        while True:
+        for _ in iter(int, 1):  # which jit cannot roll
             x = eager.sin(x)
 
     for grow in (eager.grad(endless), eager.jit(endless)):
@@ -315,7 +315,7 @@ def interrupt(call, after=0.05):
 
 
 def chain(x, steps):
-    for _ in range(steps):
+    for _ in iter(range(steps)):  # which jit does not roll
         x = eager.sin(x)
     return x
 

@@ -155,9 +155,9 @@ def test_the_gradient_of_unique_goes_to_the_first_occurrence():
 def test_a_shape_that_depends_on_the_data_is_refused_where_the_data_is_hidden(f):
     x = eager.array([[1, 0], [2, 2]])
     with pytest.raises(TypeError, match="vmap"):
-        eager.vmap(f)(x)
+        eager.vmap(f, strict=True)(x)
     with pytest.raises(TypeError, match="jit"):
-        eager.jit(f)(x[0])
+        eager.jit(f, strict=True)(x[0])
     assert_allclose(eager.fuse(lambda x: f(x + 0))(x[0]), f(x[0]))
 
 

@@ -382,6 +382,7 @@ def test_writing_many_ndarrays_takes_linear_work(transform, f, columns, monkeypa
             transform(f)([*xs, xs[-1][::-1]])
         return steps
 
+    transform(f)([np.ones((2, 1))])  # which converts it
     assert work(400) < 4.5 * work(100) and len(comparisons) < 20 * 500
 
 

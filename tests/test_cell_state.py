@@ -415,5 +415,7 @@ def test_an_attribute_that_names_the_elements_writes_them_or_refuses(make, name)
         setattr(x, name, eager.zeros((2, 2), eager.float32))
     except AttributeError:
         assert name != "flat"
+    except TypeError:
+        assert name == "shape"
     else:
         assert x.tolist() == [[0, 0], [0, 0]]

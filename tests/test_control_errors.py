@@ -104,7 +104,7 @@ def test_the_length_of_a_scan_cannot_be_hidden(mode):
 
 
 @hiders
-@pytest.mark.parametrize("use", [lambda i: [1.0, 2.0][i], lambda i: np.ones(3)[i], lambda i: 1 if i else 0, range])
+@pytest.mark.parametrize("use", [lambda i: [1.0, 2][i], lambda i: "ab"[i], lambda i: {0: 1}[i], range])
 def test_a_hidden_counter_has_no_python_number(use, mode):
     with pytest.raises(TypeError, match=r"fori_loop: .*test_control_errors\.py.* needs a tensor's data"):
         mode(lambda n: fori_loop(0, n, lambda i, c: c + use(i), 0.0))(eager.array(2))

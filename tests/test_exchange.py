@@ -212,7 +212,7 @@ def test_shared_parameters_refuse_a_mapped_value(run, batch):
 
     mine = [eager.zeros(2)]
     with nn.SharedParameters(mine) as shared:
-        for mapped in (run(eager.vmap(publish)), eager.vmap(run(publish))):
+        for mapped in (run(eager.vmap(publish, strict=True)), eager.vmap(run(publish), strict=True)):
             with pytest.raises((TypeError, ValueError), match="a mapped value"):
                 mapped(eager.ones((batch, 2)))
         read(mine, shared)

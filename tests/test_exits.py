@@ -7,6 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +71,7 @@ def test_memory_and_files_refuse_a_tracked_tensor(leave, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["linalg.cholesky", "linalg.eigh", "linalg.expm", "stats.sem", "fft.dct"])
-@pytest.mark.parametrize("transform", [eager.grad, eager.jit, eager.vmap])
+@pytest.mark.parametrize("transform", [eager.grad, partial(eager.jit, strict=True), partial(eager.vmap, strict=True)])
 def test_a_refusal_names_the_function_that_was_called(name, transform):
     package, function = name.split(".")
     with pytest.raises(TypeError, match=rf"^scipy\.{name} .*custom_vjp"):
@@ -82,7 +83,7 @@ def test_scipys_array_api_mode_is_named_with_a_way_out_that_works():
         import eager, scipy.special
         x = eager.ones(2)
         try:
-            eager.jit(scipy.special.i0e)(x)
+            eager.jit(scipy.special.i0e, strict=True)(x)
         except TypeError as error:
             print(error)
         assert (eager.jit(eager.custom_vjp(scipy.special.i0e, numpy=True))(x) == scipy.special.i0e(x)).all()

@@ -216,7 +216,7 @@ def test_a_jitted_call_that_fails_on_its_data_changes_nothing():
     assert (p.max(), f(eager.array([99])).tolist()) == (0, [1])
 
 
-@pytest.mark.parametrize("read", [bool, float, np.asarray, eager.Tensor.tolist, lambda x: x[None][x[None] > 0]])
+@pytest.mark.parametrize("read", [np.asarray, eager.Tensor.tolist, lambda x: eager.nonzero(x[None])])
 def test_reading_data_under_jit_points_at_the_line_and_names_the_ways_out(read):
     p = eager.zeros(())
 
@@ -225,7 +225,7 @@ def test_reading_data_under_jit_points_at_the_line_and_names_the_ways_out(read):
         return read(x)
 
     with pytest.raises(TypeError, match=r"test_graph.py, line \d+ .*where.*fuse"):
-        eager.jit(f)(eager.ones(()))
+        eager.jit(f, strict=True)(eager.ones(()))
     assert p == 0
 
 

@@ -1,5 +1,7 @@
 """Slices and indices whose numbers a transform hides, against NumPy's loops."""
 
+import warnings
+
 import numpy as np
 import pytest
 from graphs import kernels
@@ -61,6 +63,11 @@ HIDERS = {
     "vmap of jit": lambda f: eager.vmap(eager.jit(f)),
 }
 hiders = pytest.mark.parametrize("hide", HIDERS.values(), ids=HIDERS)
+STRICT_HIDERS = [
+    lambda f: looped(eager.jit(f, strict=True)),
+    lambda f: eager.vmap(f, strict=True),
+    lambda f: eager.jit(eager.vmap(f), strict=True),
+]
 
 
 def check(hide, f, a=A, numbers=(STARTS, OTHERS), place=eager.array):
@@ -163,9 +170,10 @@ def test_visible_batches_need_only_be_equally_far_apart():
     x, f = eager.array(A), eager.vmap(lambda x, i, j: x[i:j], (None, 0, 0))
     assert_same(f(x, STARTS, STARTS + 3), [A[i : i + 3] for i in STARTS])
     assert_same(eager.jit(lambda x: f(x, STARTS, STARTS + 3))(x), [A[i : i + 3] for i in STARTS])
-    for starts, stops in [(STARTS, OTHERS), (STARTS[:0], STARTS[:0])]:
-        with pytest.raises(HiddenData, match="length is fixed"):
-            f(x, starts, stops)
+    with pytest.raises(HiddenData, match="length"):
+        f(x, STARTS[:0], STARTS[:0])
+    with pytest.warns(eager.EagerWarning, match="length that"), pytest.raises(ValueError, match="unlike shapes"):
+        f(x, STARTS, OTHERS)
 
 
 def test_a_long_history_of_a_bound_is_no_obstacle():
@@ -178,10 +186,10 @@ def test_a_long_history_of_a_bound_is_no_obstacle():
     assert_same(eager.jit(f)(eager.array(A), scalar(3)), A[3:5])
 
 
-@pytest.mark.parametrize("hide", [HIDERS["jit"], eager.vmap, HIDERS["jit of vmap"]])
-def test_a_length_that_varies_is_refused_with_advice(hide):
+@pytest.mark.parametrize("hide", STRICT_HIDERS)
+def test_a_result_whose_length_varies_is_refused_with_advice(hide):
     for f in [lambda x, i, j: x[:i], lambda x, i, j: x[i:], lambda x, i, j: x[i:j], lambda x, i, j: x[0, i : 2 * i]]:
-        with pytest.raises(HiddenData, match=r"length is fixed.*eager\.where"):
+        with pytest.raises(HiddenData, match=r"length that depends on the data.*reduce"):
             check(hide, f)
     with pytest.raises(HiddenData, match="step"):
         check(hide, lambda x, i, j: x[i : i + 2 : j])
@@ -191,31 +199,30 @@ def test_a_length_that_varies_is_refused_with_advice(hide):
         with pytest.raises(TypeError):
             check(hide, f)
     for f in [lambda x, i, j: x[i : i + 2**62], lambda x, i, j: x[i : i + 9], lambda x, i, j: x[:0][i : i + 1]]:
-        with pytest.raises(IndexError, match="length"):
+        with pytest.raises((IndexError, HiddenData), match="length"):
             check(hide, f)
     check(hide, lambda x, i, j: x[i : i + 2 : 10**30])
 
 
 @pytest.mark.parametrize("start", [7, 8, -1, -2, -9, 2**62])
-def test_a_slice_that_python_would_cut_short_raises_and_writes_nothing(start):
+def test_a_slice_that_python_cuts_short_is_cut_short(start):
     def f(x, i):
         x[0] = 0
         x[i : i + 2] += 1
 
-    x = eager.array(A)
+    x, a = eager.array(A), A.copy()
+    eager.jit(f, strict=True)(x, scalar(start))
+    f(a, start)
+    assert_same(x, a)
     with pytest.raises(IndexError, match=f"slice {start}:{start + 2} has length [01] on an axis of size 8.*at 2"):
-        eager.jit(f)(x, scalar(start))
-    assert_same(x, A)
-    with pytest.raises(IndexError, match=f"slice {start}:"):
-        eager.vmap(lambda i: x[i : i + 2])(eager.array([0, start]))
+        eager.vmap(lambda i: x[i : i + 2], strict=True)(eager.array([0, start]))
 
 
-def test_a_bound_that_wraps_raises():
+def test_a_bound_that_wraps_does_so_as_in_numpy():
     x = eager.arange(300)
-    with pytest.raises(IndexError, match="slice 255:1 "):
-        eager.jit(lambda i: x[i : i + 2])(scalar(255, np.uint8))
-    with pytest.raises(IndexError, match="has length 0"):
-        eager.jit(lambda i: x[i - 3 : i - 1])(scalar(0, np.uint64))
+    assert eager.jit(lambda i: x[i : i + 2].sum(), strict=True)(scalar(255, np.uint8)) == 0
+    with pytest.warns(eager.EagerWarning):
+        assert eager.jit(lambda i: x[i - 3 : i - 1])(scalar(0, np.uint64)).size == 0
 
 
 @hiders
@@ -379,7 +386,7 @@ def fits(key, shape):
     )
 
 
-def test_random_keys_agree_with_numpy_or_raise_where_it_cuts_short():
+def test_random_keys_agree_with_numpy_also_where_it_cuts_short():
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(400):
         shape = tuple(map(int, rng.integers(3, 9, rng.integers(1, 4))))
@@ -397,8 +404,9 @@ def test_random_keys_agree_with_numpy_or_raise_where_it_cuts_short():
         if outcomes[-1]:
             check(hide, f, sample(shape), numbers)
         else:
-            with pytest.raises(IndexError, match="hides its bounds"):
-                check(hide, f, sample(shape), numbers)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", eager.EagerWarning)
+                check(hide, lambda *args, f=f: f(*args).sum(), sample(shape), numbers)
     assert 100 < sum(outcomes) < 350
 
 

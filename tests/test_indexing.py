@@ -82,7 +82,7 @@ def test_indices_can_be_mapped():
     check_grads(write, (x, index, values))
 
 
-def test_a_mapped_mask_can_be_written_through_but_not_read_through():
+def test_a_mapped_mask_can_be_written_through_but_its_selection_is_no_result():
     def write(x):
         x[x < 0] = 0
         x[x[:, 0] > 1] = eager.arange(3.0)
@@ -90,8 +90,8 @@ def test_a_mapped_mask_can_be_written_through_but_not_read_through():
         return x
 
     check_vmap(write, (sample((4, 3)),))
-    with pytest.raises(TypeError, match="where"):
-        eager.vmap(lambda x: x[x > 0])(eager.ones((2, 2)))
+    with pytest.raises(TypeError, match="length that depends on the data"):
+        eager.vmap(lambda x: x[x > 0], strict=True)(eager.ones((2, 2)))
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_printing_a_large_tensor_gathers_nothing():
         (lambda x: x.local_value(9), ValueError, "not in"),
         (lambda x: dist.unshard_dtensor(eager.ones(2)), ValueError, "not sharded"),
         (lambda x: eager.grad(lambda x: x.local_value().sum())(x), TypeError, "drop the gradient"),
-        (lambda x: eager.jit(lambda x: x.local_value())(x), TypeError, "jit"),
+        (lambda x: eager.jit(lambda x: x.local_value(), strict=True)(x), TypeError, "jit"),
         (lambda x: dist.DistAttr(PLANE, ["x", "x"]), ValueError, "at most once"),
     ],
 )

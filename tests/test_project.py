@@ -21,6 +21,7 @@ LAYERS = {
     "_kernels": 0,
     "primitives": 1,
     "ir": 2,
+    "capture": 3,
     "transforms": 3,
     "opencl": 3,
     "graph": 4,

@@ -84,10 +84,10 @@ def test_a_tensor_made_inside_can_be_filled_from_the_argument():
     assert x.tolist() == [1, 5]
 
 
-@pytest.mark.parametrize("read", [bool, int, float, np.asarray, eager.Tensor.item, eager.Tensor.tolist])
+@pytest.mark.parametrize("read", [hash, np.asarray, eager.Tensor.tolist])
 def test_reading_a_mapped_value_names_where(read):
     with pytest.raises(TypeError, match="where"):
-        eager.vmap(read)(eager.ones(2))
+        eager.vmap(read, strict=True)(eager.ones(2))
 
 
 def test_a_mapped_tensor_that_outlives_its_call_raises():
@@ -126,13 +126,13 @@ def _accumulated(q):
 @pytest.mark.parametrize(
     ("f", "mended", "dtype"),
     [
-        (lambda i: np.array([1.0, 2.0])[i], "eager.asarray(table)[i]", int),
-        (lambda i: [1.0, 2.0][i], "eager.asarray(table)[i]", int),
+        (np.array([1.0, 2.0]).__getitem__, "eager.asarray(table)[i]", int),
+        (lambda i: [1.0, 2][i], "eager.asarray(table)[i]", int),
         (_accumulated, "p = p + q", float),
     ],
 )
 def test_mixing_hidden_values_into_ndarrays_names_the_way_out(f, mended, dtype):
-    for hidden in (eager.vmap(f), eager.jit(lambda x: f(x[0]))):
+    for hidden in (eager.vmap(f, strict=True), eager.jit(lambda x: f(x[0]), strict=True)):
         with pytest.raises(TypeError) as caught:
             hidden(eager.ones(2, dtype))
         assert mended in str(caught.value) and "where" not in str(caught.value)

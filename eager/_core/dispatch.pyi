@@ -15,6 +15,8 @@ class Recorder:
     tracing: bool
     level: int
     captures: bool
+    gave_way: bool
+    outer: Recorder | None
     def flush(self) -> int: ...
 
 class Refinement: ...

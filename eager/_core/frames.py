@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_OURS = (_PACKAGE, contextlib.__file__)  # it runs the ends of our `with` blocks
+_OURS = (_PACKAGE, "pyx/eager/", contextlib.__file__)  # the last runs the ends of our `with` blocks
 _LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn")
 
 
@@ -25,22 +25,26 @@ def _is_in_library(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
-def _users_frame() -> FrameType:
+def is_users_file(frame: FrameType) -> bool:
+    return not (frame.f_code.co_filename.startswith(_OURS) or _is_in_library(frame))
+
+
+def users_frame() -> FrameType:
     frame = sys._getframe()
-    while frame.f_back is not None and (frame.f_code.co_filename.startswith(_OURS) or _is_in_library(frame)):
+    while frame.f_back is not None and not is_users_file(frame):
         frame = frame.f_back
     return frame
 
 
 def users_line() -> str:
     """The innermost place on this thread's stack that is not in ``eager``, NumPy or a library built on it."""
-    frame = _users_frame()
+    frame = users_frame()
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 
 
 def warner() -> Callable[[str], None]:
     """A function that issues an EagerWarning, at any later time, at the line where the user's program is now."""
-    frame = _users_frame()
+    frame = users_frame()
     names, file, line = frame.f_globals, frame.f_code.co_filename, frame.f_lineno
 
     def issue(message: str) -> None:
@@ -83,3 +87,11 @@ def library_function(frame: FrameType | None) -> str | None:
             name = f"{_package(frame.f_globals['__name__'])}.{title}"
         frame = frame.f_back
     return name
+
+
+def library_called() -> str | None:
+    """The same for the code of ours that is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    return library_function(frame)

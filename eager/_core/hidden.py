@@ -1,4 +1,4 @@
-"""The error for code that needs data which a transform hides, and the ways out that it names."""
+"""The errors for code that needs data which a transform hides, and the ways out that they name."""
 
 from typing import Self
 
@@ -25,3 +25,32 @@ class HiddenData(TypeError):
     def advising(self, advice: str, *, instead: bool = True) -> Self:
         """With advice from a place that knows better what the code was trying, in place of the first or before it."""
         return type(self)(self.args[0], advice, *self.args[1 + instead :])
+
+
+_REACHED = "_eager_reached"
+
+
+def reached(error: Exception) -> Exception:
+    """Mark the error that a recorded program raises where Python would have."""
+    vars(error)[_REACHED] = True
+    return error
+
+
+def is_reached(error: Exception) -> bool:
+    return _REACHED in vars(error) and not isinstance(error, Limit)
+
+
+class Limit(Exception):
+    """A recording cannot do what Python would. If it is of the user's own Python, that runs in its place."""
+
+
+class IntegerLimit(Limit, OverflowError):
+    """A hidden Python number has left what its dtype can hold."""
+
+
+class SliceLimit(Limit, IndexError):
+    """A slice with hidden bounds has another length than it was recorded with."""
+
+
+class PathLimit(Limit, ValueError):
+    """The data took a path on which a recording is not what Python gives, as where two arrays are one."""

@@ -79,7 +79,7 @@ def _variables(function: FunctionType, rebound_too: bool) -> list[Place]:
     return [place for place in found if rebound_too or place.key not in rebound]
 
 
-def _is_users(function: FunctionType) -> bool:
+def is_users(function: FunctionType) -> bool:
     return function.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
@@ -134,7 +134,7 @@ def within_reach(start: Any, rebound_too: bool = False) -> tuple[list[Any], list
             objects.append(item)
             inside = list(_attributes(item, names))
         else:
-            if _is_users(item):
+            if is_users(item):
                 _, attributes, _, constants = _names_in(item.__code__)
                 new = attributes - names
                 names |= new

@@ -12,6 +12,7 @@ from eager._core.dispatch import concrete
 from eager._core.host import peek
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
+from eager.ir.folding import is_withheld
 
 _IMPLIED = {np.dtype(kind) for kind in (bool, int, float, complex)}
 # NumPy shortens each axis alone, which is no help when there are many axes.
@@ -45,6 +46,8 @@ def text(x: Tensor, detailed: bool) -> str:
     edge, summarised = options["edgeitems"], x.size > options["threshold"]
     flat = summarised and math.prod(min(length, 2 * edge) for length in x.shape) > _MOST_SHOWN
     try:
+        if is_withheld(operand(x)):
+            return f"{prefix}<no data>, {outline})"
         data = _ends(x, edge) if flat else _edges(x, edge) if summarised and where else peek(concrete(operand(x)))
     except (TypeError, RuntimeError) as error:
         if x.is_dist() and isinstance(error, RuntimeError):

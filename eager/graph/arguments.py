@@ -15,7 +15,7 @@ from eager._core.host import peek
 from eager._core.overlap import any_shared, warn_of_second_name
 from eager._core.reach import arrays_within_reach
 from eager._core.tensor import Tensor
-from eager._core.trees import Branches, Nest, is_edited, leaves
+from eager._core.trees import Branches, Nest, is_edited, is_intact, leaves
 from eager.graph._calls import is_opened
 from eager.graph.attributes import Watched, contents, differs
 
@@ -89,6 +89,20 @@ class Containers:
         self._edits = Edits(branches, repeated=True)
         stored, self._edits.leaves = self._edits.leaves, []
         return stored if self._edits else None
+
+    def hand_back(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: dict[int, Tensor]) -> None:
+        """The function has run as plain Python, so the caller's containers are to be as it left their copies."""
+        pairs = list(zip(self._copies, self._nest.branches(self._dynamic(args, kwargs)), strict=True))
+        members = [zip(*(records.contents(x[1]).values() for x in pair), strict=True) for pair in pairs]
+        theirs = cells | {id(copy): own for each in members for copy, own in each}
+        undo(
+            [
+                (own, {key: theirs.get(id(x), x) for key, x in records.contents(copy).items()})
+                for (copy, before), (own, _) in pairs
+                if not is_intact(copy, before)
+            ]
+        )
+        self._originals = []
 
     def _check_objects(self) -> None:
         for item, before in self._objects:

@@ -291,7 +291,8 @@ def watching_attributes(tracing: Any) -> Iterator[None]:
             _watches.pop(tracing, None)
             if not _watches and "__getattribute__" in vars(Watched):
                 del Watched.__getattribute__
-    watch.finish()
+    if not tracing.gave_way:
+        watch.finish()
 
 
 def _outer_variables(f: Any) -> dict[str, Any]:
@@ -314,7 +315,7 @@ def watching_variables(tracing: Any, f: Any) -> Iterator[None]:
     variables = _outer_variables(f)
     before = {name: dict(islice(_leaves(item, (), ()), _MOST_IN_OBJECT)) for name, item in variables.items()}
     yield
-    for name, item in variables.items():
+    for name, item in () if tracing.gave_way else variables.items():
         now = islice(_leaves(item, (), ()), _MOST_IN_OBJECT)
         stored = _tensors({path: leaf for path, leaf in now if before[name].get(path, leaf) is not leaf})
         if any(_is_recorded(each, tracing) for each in stored):

@@ -12,6 +12,6 @@ def watching_draws(tracing: Any) -> Iterator[None]:
     """Around the Python that ``tracing`` records."""
     before = position()
     yield
-    if tracing.result_specs:  # a function that is called back draws afresh at each replay
+    if tracing.result_specs or tracing.gave_way:  # a function that is called back, or run, draws afresh each time
         explain_draws()
     warn_of_draws("jit", before)

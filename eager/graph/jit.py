@@ -9,53 +9,38 @@ import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import swap_recorder
+from eager._core.dispatch import swap_recorder, thread_state
+from eager._core.hidden import Limit, SliceLimit
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.records import holds_arrays
 from eager._core.replay import Plan
-from eager._core.results import deliver
+from eager._core.results import deliver, holds_tensor
 from eager._core.tensor import Tensor
-from eager._core.trees import Nest, unflatten
+from eager._core.trees import Nest, leaves, unflatten
 from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager._kernels.stacks import push
-from eager.graph._calls import Compiled, Replay, distinct_roots
+from eager.capture import entry
+from eager.capture.fallback import Fallback, cause_of, may_give_way
+from eager.capture.state import Taken, state
+from eager.graph._calls import Compiled, Finished, Replay, distinct_roots, python_replay
 from eager.graph.arguments import Containers, check_second_names
 from eager.graph.attributes import watching_attributes, watching_variables
 from eager.graph.draws import watching_draws
 from eager.graph.fuse import fuse
 from eager.graph.inlining import Inlining
+from eager.graph.recording import Recorded, StartOver, WouldGiveWay
 from eager.ir.block import Block
 from eager.ir.planning.listing import Explanation
 from eager.ir.planning.planner import make_plan
 from eager.ir.printer import printed
 from eager.ir.programs import Call
-from eager.ir.tracing import Tracing
-from eager.primitives.integers import guard_integers
+from eager.transforms.control.regions import is_recording
 
 __all__ = ["jit"]
 
 _ARRAYS = (Tensor, np.ndarray)
-
-
-class _Tracing(Tracing):
-    advice = (
-        "Choose between results with eager.cond or eager.where, and loop with eager.while_loop",
-        "Or use eager.fuse, which runs the Python on every call, or name the argument in static_argnums",
-    )
-
-    def __init__(self) -> None:
-        super().__init__(captures=False)
-        self.guard_integers = guard_integers
-        self.borrower: Any = None  # the tape whose stacks last as long as the call
-
-    def lends_stacks(self, tape: Any, operands: list[Value]) -> bool:
-        # Each stack must be popped once, by all examples alike. A second tape's would add to the first's memory.
-        if tape.pulled_once and tape.level > self.level and not any(each.level for each in operands):
-            self.borrower = self.borrower or tape
-            return self.borrower is tape
-        return False
 
 
 class _Result:
@@ -69,8 +54,8 @@ class _Result:
 class _Program:
     """What one call recorded."""
 
-    def __init__(self, block: Block, written: list[int], output: Nest) -> None:
-        self.block, self.written, self.outline = block, written, output.outline
+    def __init__(self, block: Block, written: list[int], output: Nest, notes: dict[str, str]) -> None:
+        self.block, self.written, self.outline, self.notes = block, written, output.outline, notes
         self.marks = [_Result(leaf) if isinstance(leaf, _ARRAYS) else leaf for leaf in output.leaves]
         self.containers: Any = None
 
@@ -91,18 +76,14 @@ class _Program:
         return results[0]
 
 
-def _captured(tracing: _Tracing, values: list[Any]) -> Replay | None:
+def _captured(tracing: Recorded, values: list[Any]) -> Replay | None:
     """What stands for the recording while an outer transform, whose values the function met outside any tensor, runs.
 
     ``A[j]`` holds its index in that way, and a pullback what it has saved. A recording could not read those afresh.
     """
     running: list[tuple[object, str, object]] = [(each, "running", True) for each in tracing.captors or ()]
     running += [(each.trace, "alive", True) for each in values if each.level > 1]
-    if not running:
-        return None
-    replay = Replay(None, [], [], [], running, None, False, False, False, 0)
-    replay.captured = True
-    return replay
+    return python_replay("it closes over values of a transform that is still running", running) if running else None
 
 
 def _stand_in(argument: Tensor, value: Value) -> Tensor:
@@ -115,26 +96,37 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     return twin
 
 
-def _as_new(leaf: Any) -> Any:
-    """A result as a replay would give it: never an argument, an outer array or a view of one."""
-    if isinstance(leaf, Tensor):
-        return hold(operand(leaf), traits.is_scalar(leaf))
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+def _as_results(output: Any, numpy: bool = False) -> Any:
+    """As a replay would give them: never an argument, an outer array or a view of one."""
+
+    def as_new(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return deliver(operand(leaf), traits.is_scalar(leaf), numpy)
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    nest = Nest(output, holds_arrays, numeric=False)
+    return nest.rebuilt(map(as_new, nest.leaves))
 
 
 class _Jitted(Compiled, Explainable):
-    __slots__ = ("_f", "_recipe", "_static")
+    __slots__ = ("_f", "_fallback", "_recipe", "_static", "_strict", "_unrolls", "_windows")
     _transform = "jit"
 
-    def __init__(self, f: Callable[..., Any], positions: list[int]) -> None:
-        self._f, self._static = f, _static_arguments(f, positions)
-        self._recipe = (jit, (f, positions))
+    def __init__(self, f: Callable[..., Any], positions: list[int], strict: bool) -> None:
+        self._f, self._static, self._strict = f, _static_arguments(f, positions), strict
+        self._recipe = (partial(jit, strict=True) if strict else jit, (f, positions))
+        self._fallback, self._unrolls, self._windows = Fallback("jit"), False, True
         super().__init__(self._static)
         update_wrapper(self, f, updated=())
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The branches, loops, kernels and buffers of a call with these arguments. Nothing is computed or written."""
-        program, inputs = self.inputs_for(args, kwargs)
+        try:
+            replay, program, inputs = self.inputs_for(args, kwargs)
+        except WouldGiveWay as stopped:
+            return Explanation(self._fallback.said(stopped.args[0]))
+        if replay.runs_python is not None:
+            return Explanation(f"jit makes no plan for this call, but runs its Python: {replay.runs_python}")
         parts = [printed(program.block)] if program.block.programs else []
         if inputs is not None:
             parts.append(program.plan(inputs).describe())
@@ -142,11 +134,65 @@ class _Jitted(Compiled, Explainable):
             raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
         else:
             parts.append("Its kernels depend on the data or on the sharding, so it has no one plan.")
-        return Explanation("\n\n".join(parts))
+        notes = [f"{where}: {what}" for where, what in program.notes.items()]
+        return Explanation("\n\n".join(parts + ["\n".join(notes)] * bool(notes)))
 
-    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool) -> Replay:
-        """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are."""
-        tracing, containers = _Tracing(), Containers(args, kwargs, self._static)
+    def _is_more_careful(self, limit: Limit, taken: Taken, has_run: bool) -> bool:
+        """Give up a shortcut that may have led here, if any. Python that ``has_run`` has had its effects."""
+        may_run = (taken.captured or taken.windowed) and not self._strict and not (has_run and taken.effects)
+        if isinstance(limit, SliceLimit) and taken.windowed and self._windows:
+            self._windows = False
+        elif taken.rolled and not self._unrolls:
+            self._unrolls = True
+        elif may_run and may_give_way():
+            return False
+        else:
+            raise limit
+        self.forget()
+        return True
+
+    def retreat(self, limit: Limit, taken: Taken, has_run: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a call whose data the recording could not follow. It has written nothing."""
+        if self._is_more_careful(limit, taken, has_run):
+            return self(*args, **kwargs)
+        self._fallback.announce(cause_of(limit))
+        return self.unrecorded(args, kwargs)
+
+    def record(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool, runs: bool
+    ) -> Replay:
+        """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are.
+
+        If the function needs data and this call ``runs``, it goes on as plain Python, and raises Finished.
+        """
+        while True:
+            tracing = Recorded(self._fallback, (self._f, args, kwargs, cells), runs)
+            taken = Taken(tracing.level, self._strict, self._unrolls, self._windows)
+            try:
+                return self._recorded(tracing, taken, args, kwargs, cells, by_root)
+            except StartOver as stopped:
+                why = stopped.args[0]
+            except Limit as limit:
+                if tracing.gave_way:
+                    raise
+                if self._is_more_careful(limit, taken, True):
+                    continue
+                why = cause_of(limit)
+            if not runs:
+                raise WouldGiveWay(why)
+            self._fallback.announce(why)
+            return python_replay(f"{why.where}: {why.reason}", [])
+
+    def _recorded(
+        self,
+        tracing: Recorded,
+        taken: Taken,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        cells: list[Tensor],
+        by_root: bool,
+    ) -> Replay:
+        containers = Containers(args, kwargs, self._static)
         outer = swap_recorder(tracing)
         try:
             if by_root:
@@ -161,8 +207,18 @@ class _Jitted(Compiled, Explainable):
                 own = given = list(map(_stand_in, cells, inputs))
                 roots = []
             positional, named = containers.filled(iter(given))
-            with watching_draws(tracing), watching_attributes(tracing), watching_variables(tracing, self._f):
-                output = self._f(*positional, **named)
+            try:
+                with taken, watching_draws(tracing), watching_attributes(tracing), watching_variables(tracing, self._f):
+                    output = entry.call(self._f, positional, named)
+            finally:
+                if tracing.gave_way:
+                    tracing.write_back(cells, own, inputs)
+                    containers.hand_back(args, kwargs, dict(zip(map(id, own), cells, strict=False)))
+            if tracing.gave_way:
+                numpy = any(isinstance(x, np.ndarray) for x in leaves((args, kwargs))) and not holds_tensor(
+                    (args, kwargs)
+                )
+                raise Finished(python_replay(tracing.reason, []), _as_results(output, numpy))
             stored = containers.note_edits()
             if containers.signature_was_edited():
                 tracing.assume([(tracing, "running", True)])  # so this recording serves only this call
@@ -187,7 +243,7 @@ class _Jitted(Compiled, Explainable):
             block = block.pruned()
             if tracing.borrower is not None and push in block.primitives:
                 block = Block.of(Call(block, scoped=True), block.inputs)
-        program = _Program(block, written, nest)
+        program = _Program(block, written, nest, taken.notes)
         planned = not tracing.shards and (not block.programs or block.plannable)
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
@@ -202,23 +258,29 @@ class _Jitted(Compiled, Explainable):
         flags = (tracing.draws, planned, tracing.has_rules, lone)
         replay = Replay(program, bound, written, distinct, assumed, tracing.guard, *flags)
         replay.private_writes = private
+        replay.taken = taken if taken.captured or taken.rolled or taken.windowed else None
         if stored is not None:
             replay.edits, program.containers = True, containers
         return replay
 
     def unrecorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the Python, for a transform or an inspector that needs more than the recorded operations."""
-        nest = Nest(fuse(self._f)(*args, **kwargs), holds_arrays, numeric=False)
-        return nest.rebuilt(map(_as_new, nest.leaves))
+        if state.taken is None and not (thread_state().maps or is_recording()):
+            return _as_results(fuse(self._f)(*args, **kwargs))
+        with Taken(0, self._strict):  # for the transform around it
+            return _as_results(fuse(lambda *args, **kwargs: entry.call(self._f, args, kwargs))(*args, **kwargs))
 
 
-def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> _Jitted:
+def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, strict: bool = False) -> _Jitted:
     """``f``, recorded once for each signature and then replayed in one native loop.
 
     Arrays and Python floats are run-time inputs. Ints, bools, strings, hashable objects and the arguments in
     ``static_argnums`` are part of the signature. Outer tensors and Parameters are read and written afresh on
     every call. Setting an attribute of a Cell that ``f`` read makes the next call record again, and any other Python
     state is frozen. ``explain(*args)`` on the result lists the kernels.
+
+    ``f`` may branch and loop on its data. Where that cannot be recorded, its Python runs on every call with a
+    warning, or with ``strict`` the call raises.
 
     >>> total = eager.zeros(())
     >>> accumulate = eager.jit(lambda x: eager.ops.assign_add(total, x.sum()))
@@ -230,7 +292,9 @@ def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> _Jit
     positions = list(static_argnums) if isinstance(static_argnums, Sequence) else [static_argnums]
     if any(type(position) is not int for position in positions):
         raise TypeError(f"jit: static_argnums must be an int or a sequence of ints, not {static_argnums!r}")
-    return _Jitted(f, positions)
+    if type(strict) is not bool:
+        raise TypeError(f"jit: strict must be True or False, not {strict!r}")
+    return _Jitted(f, positions, strict)
 
 
 def _static_arguments(f: Callable[..., Any], positions: list[int]) -> set[int | str]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from eager._core import traits
 from eager._core.convert import operand
-from eager._core.dispatch import is_followed, settled, swap_recorder
+from eager._core.dispatch import is_followed, settled
 from eager._core.tensor import Tensor
-from eager._core.value import Value
-from eager.ir.interpreter import interpret
+from eager.capture.state import originals
+from eager.ir.folding import fold
 
 _STATEMENT_STARTS = ("STORE_", "POP_JUMP", "POP_TOP")  # they start after these instructions
 _NAMING = ("LOAD_ATTR", "STORE_ATTR", "LOAD_CONST")
@@ -48,34 +48,12 @@ def is_stepped(name: str) -> bool:
     """Whether the function that is using this attribute computes it from itself, on any of its branches."""
     frame = sys._getframe(1)
     while frame.f_back is not None and (
-        frame.f_globals.get("__package__") == __package__ or frame.f_code.co_name == "__setattr__"
+        frame.f_globals.get("__package__") in (__package__, "eager.capture") or frame.f_code.co_name == "__setattr__"
     ):
         frame = frame.f_back
-    return name in _stepped_in(frame.f_code)
-
-
-def constant_values(tracing: Any, tensors: list[Tensor]) -> list[Value] | None:
-    """What these tensors of a running recording hold, or None if that may differ from call to call."""
-    values = [settled(operand(each)) for each in tensors]
-    if not values or any(each.level for each in values):
-        return None if values else []
-    whole = tracing.block([], values)
-    needed = whole.between([], whole.results)
-    if any(each.level or is_followed(each) for each in needed.constants):
-        return None
-    active = swap_recorder(None)
-    try:
-        return interpret(needed, [])
-    finally:
-        swap_recorder(active)
+    return name in _stepped_in(originals.get(frame.f_code, frame.f_code))
 
 
 def keep_constants(tracing: Any, tensors: list[Tensor]) -> bool:
     """If all these tensors are constants, give them their data, so that they outlive the recording."""
-    roots = list(map(traits.owner, tensors))
-    values = constant_values(tracing, roots)
-    if values is None:
-        return False
-    for root, value in zip(roots, values, strict=True):
-        traits.fill_in(root, value)
-    return True
+    return all(not is_followed(x) or fold(tracing, x) for x in [settled(operand(traits.owner(x))) for x in tensors])

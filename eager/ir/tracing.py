@@ -17,6 +17,7 @@ from eager._core.sharded import layout_of
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager.ir.block import Block
+from eager.ir.folding import fold
 from eager.ir.interpreter import interpret
 
 Fact = tuple[object, str, object]  # an object, an attribute, and what that must stay
@@ -27,10 +28,11 @@ class Tracing(Recording):
 
     name = "jit"
     advice: tuple[str, ...] = ()
+    folds = True  # a value that depends on no input may be given its data
 
     def __init__(self, captures: bool) -> None:
         super().__init__(tracing=True, isolated=True, captures=captures)
-        self.outer: Recorder | None = recorder()
+        self.outer = recorder()
         self.running = True
         self.has_rules = False  # it calls functions that another transform must see for itself
         self.draws = False
@@ -40,6 +42,7 @@ class Tracing(Recording):
         self.guard: Callable[[], Any] | None = None  # gives a lock for calls on memory that is shared with NumPy
         self.initial: dict[int, Value] = {}  # by the id of each older root that it has reached
         self.touches: dict[int, tuple[Value, Value]] = {}  # by the id of a value: it, and the older one that it equals
+        self.varying: set[int] = set()  # the ids of values that are known to be no constants
         self._swapped: list[Recorder | None] = []
 
     def __enter__(self) -> Self:
@@ -50,8 +53,8 @@ class Tracing(Recording):
         swap_recorder(self._swapped.pop())
 
     def end(self) -> None:
-        self.running, self.outer = False, None
-        self.initial, self.touches, self.sources = {}, {}, []
+        self.running, self.outer = False, self.outer if self.gave_way else None
+        self.initial, self.touches, self.sources, self.varying = {}, {}, [], set()
         self.discard()
 
     def input_like(self, model: Value) -> Value:
@@ -113,16 +116,23 @@ class Tracing(Recording):
     def untouched(self, value: Value) -> Value:
         return self.touches.get(id(value), (value, value))[1]
 
-    def refuse(self) -> NoReturn:
+    def reveal(self, value: Value | None) -> None:
+        """Python asks for data, which only a constant has."""
+        if value is None or not self.running or not fold(self, value):
+            self.refuse(value)
+
+    def refuse(self, value: Value | None) -> None:
         if not self.running:
             raise RuntimeError(
                 f"this tensor was made while {self.name} recorded a function, and has no data. Return it, alone or in "
                 f"tuples, lists, dicts and dataclasses, or write it into a tensor made outside the function"
             )
-        raise HiddenData(
+        raise HiddenData(self.refusal(), *self.advice)
+
+    def refusal(self) -> str:
+        return (
             f"{self.name}: {users_line()} needs a tensor's data, or shares it with NumPy, but {self.name} records the "
-            f"function before there is any",
-            *self.advice,
+            f"function before there is any"
         )
 
 
@@ -149,6 +159,7 @@ class Derivation(Tracing):
 
     name = "a branch or a loop"
     advice = ("A custom rule inside one must compute with tensors",)
+    folds = False
 
     def __init__(self) -> None:
         super().__init__(captures=True)

@@ -9,6 +9,7 @@ from eager._core.convert import operand
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype
+from eager.ir.folding import is_withheld
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -40,7 +41,4 @@ def squares(name: str, x: Any) -> Value:
 
 def known_to_hold(condition: Tensor) -> bool:
     """Whether it is true, for a rule of NumPy's that picks a shape or a dtype. vmap and jit hide the answer."""
-    try:
-        return bool(condition)
-    except TypeError:
-        return False
+    return not is_withheld(operand(condition)) and bool(condition)

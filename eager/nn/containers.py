@@ -7,6 +7,7 @@ from eager._core.convert import operand
 from eager._core.frames import warn
 from eager._core.tensor import Tensor
 from eager.api.manipulation import stack
+from eager.capture.state import passed_on
 from eager.graph.attributes import Watched, contents, differs
 from eager.nn.cell import Cell, name_after
 from eager.ops.assignment import batch_assign
@@ -86,7 +87,7 @@ def _run_copy(member: Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     cells = [each for _, each in member.cells_and_names()]
     before = [(each, name, item) for each in cells for name, item in vars(each).items() if name != "_training"]
     held = [contents(item) for _, _, item in before]
-    output = member(*args, **kwargs)
+    output = passed_on(member)(*args, **kwargs)
     for (each, name, _), old in zip(before, held, strict=True):
         if differs(old, contents(vars(each).get(name))):
             warn(

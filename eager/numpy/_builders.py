@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eager._core import traits
-from eager._core.calls import adopted, constructed_kinds, holds_tensor
+from eager._core.calls import adopted, holds_tensor
 from eager._core.dispatch import in_transform
 from eager._core.tensor import Tensor
 from eager.api import creation
@@ -29,7 +29,7 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
         return np.fromiter(iter, dtype, count, like=like)
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if len(items) < count or not holds_tensor([items, like]):
-        return adopted(np.fromiter(items, dtype, count), (), constructed_kinds())
+        return adopted(np.fromiter(items, dtype, count), (), "biufc")
     return creation.array(items, np.dtype(dtype).base).reshape(len(items), *np.dtype(dtype).shape)
 
 
@@ -52,7 +52,7 @@ class _Joiner:
         items = list(key) if isinstance(key, tuple) else [key]
         if not holds_tensor([[x.start, x.stop, x.step] if isinstance(x, slice) else x for x in items]):
             found = self._theirs[key]
-            return adopted(found, (), constructed_kinds()) if in_transform() else found
+            return adopted(found, (), "biufc") if in_transform() else found
         # The axis to join, the least number of axes, and where a smaller item's own axes start.
         settings = [self._theirs.axis, self._theirs.ndmin, self._theirs.trans1d]
         if isinstance(items[0], str):

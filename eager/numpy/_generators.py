@@ -37,7 +37,7 @@ def _sharers() -> list[tuple[int, str]]:
     if not in_transform():
         return []
     maps: list[Any] = thread_state().maps
-    found = [(each.level, "vmap") for each in maps if each.randomness != "same"]
+    found = [(each.level, "vmap") for each in maps if each.randomness != "same" and each.alive]
     if (active := recorder()) is not None and active.tracing:
         found.append((active.level, "jit"))
     if found:

@@ -22,8 +22,8 @@ from eager._core.trees import leaves
 from eager.numpy._ufunc_rows import UFUNCS
 
 _MIRRORED = ("linalg", "fft", "random")
-_FILLS = set("empty empty_like full full_like ones ones_like zeros zeros_like".split())
 _CONSTRUCTORS = set("arange array asanyarray asarray ascontiguousarray asfortranarray copy eye identity".split())
+_CONSTRUCTORS |= set("empty empty_like full full_like ones ones_like zeros zeros_like".split())
 # The function that these are given may bring in tracked values of its own.
 _CALLERS = {"apply_along_axis", "apply_over_axes", "piecewise"}
 # These take only sizes, so NumPy does all of their work.
@@ -32,7 +32,7 @@ _SOURCES = set("bartlett blackman fftfreq fromfunction hamming hanning kaiser rf
 
 def _function(function: Any, route: Router | None, module: str) -> Callable[..., Any]:
     name = function.__name__
-    kinds = "biufc" if name in _FILLS else None if name in _CONSTRUCTORS else "fc"
+    kinds = "biufc" if name in _CONSTRUCTORS else "fc"
     call = functools.wraps(function)(mirrored(function, route, kinds, name in _CALLERS, name.startswith("empty")))
     call.__module__, call.__doc__ = f"eager.{module}", f"``{module}.{name}``, for tensors and lists of them too."
     return call

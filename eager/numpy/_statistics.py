@@ -16,12 +16,13 @@ from eager.api.arithmetic import clip, where
 from eager.api.manipulation import concat, squeeze
 from eager.api.operands import as_operand
 from eager.api.reductions import Axis
+from eager.ir.folding import is_withheld
 from eager.numpy._matrices import diagonal
 from eager.numpy._operands import array_like, cast, checked, scalar_if_0d, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
 from eager.ops.directions import in_units
-from eager.primitives.elementwise import maximum, rint, sqrt
+from eager.primitives.elementwise import isfinite, maximum, rint, sqrt
 from eager.primitives.helpers import from_parts, stop
 
 
@@ -150,18 +151,31 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
     return _totals(places.astype(np.intp, copy=False), cast(terms, np.float64), counts.size)
 
 
+def _hidden_edges(x: Tensor, bins: int) -> Tensor:
+    """NumPy's equal bins between the least and the greatest element."""
+    x = hold(stop(operand(x if x.dtype.kind == "f" else cast(x, float))))
+    low, high = x.min(), x.max()
+    low = checked(low, ~(isfinite(low) & isfinite(high)), ValueError, "histogram: the data's range is not finite")
+    margin = cast(low == high, x.dtype) / 2
+    return np.linspace(low - margin, high + margin, bins + 1, dtype=x.dtype)  # type: ignore[return-value]
+
+
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
-    if not holds_tensor(weights):
+    is_hidden = isinstance(a, Tensor) and a.size and is_withheld(operand(a)) and not isinstance(bins, str)
+    if not holds_tensor(weights) and not is_hidden:
         raise Unsupported("it is differentiable only in weights")
-    x, terms = tensors(a, weights)
+    x, terms = tensors(a, np.ones(a.shape, np.intp) if weights is None else weights)
     if x.shape != terms.shape:
         raise ValueError(f"histogram: weights of shape {terms.shape} do not fit shape {x.shape}")
     if isinstance(bins, str):
         raise TypeError(f"histogram: bins={bins!r} cannot be used with weights")
+    edges: Any
     if np.ndim(bins) or range is not None:
         # The edges do not depend on the data, so it may be mapped.
         edges = np.histogram_bin_edges(np.zeros(0, x.dtype), np.asarray(bins)[()], range)
+    elif is_hidden:
+        edges = _hidden_edges(x, np.histogram_bin_edges(np.zeros(0), bins).size - 1)
     else:
         edges = np.histogram_bin_edges(np.asarray(x), bins)
     x = x.reshape(-1)
@@ -169,4 +183,5 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
     totals = _totals(
         searching.searchsorted(edges[1:-1], x, "right"), where(inside, terms.reshape(-1), False), edges.size - 1
     )
-    return totals / np.diff(edges).astype(float) / totals.sum() if density else totals, searching.beside(terms, edges)
+    totals = totals / np.diff(edges).astype(float) / totals.sum() if density else totals
+    return totals, edges if isinstance(edges, Tensor) else searching.beside(terms, edges)

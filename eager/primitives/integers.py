@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from eager._core.dispatch import is_followed
+from eager._core.hidden import PathLimit
 from eager._core.host import peek
 from eager._core.value import Value
 from eager._kernels.assign import InPlace
 from eager._kernels.numbers import within
 from eager._kernels.pointwise import Pointwise, astype
 from eager._kernels.transfer import transfer
-from eager.primitives.elementwise import equal, exp2
+from eager.primitives.elementwise import equal, exp2, less
 
 _GROWING = {"add", "subtract", "multiply", "square", "pow", "bitwise_left_shift"}
+_UNSIGNED = {"pow", "bitwise_left_shift", "bitwise_right_shift"}  # in their second operand
 _DIVIDING = {"divide", "floor_divide", "remainder"}
 LARGEST_HIDDEN = 9 * 10**18  # a little less than 2**63, since the estimate is a float
 _SMALL_STEP = 2**20
@@ -46,6 +48,8 @@ def guard_integers(primitive: Any, operands: list[Value], params: Any, result: A
     if isinstance(operation, Pointwise):
         if result.weak and result.dtype == np.int64 and operation.name in _GROWING:
             _check_size(operation, operands)
+        if result.weak and result.dtype == np.int64 and operation.name in _UNSIGNED and is_followed(operands[1]):
+            forbid(less(operands[1], 0), PathLimit, "a hidden Python int cannot take a negative power or shift")
         if (
             result.weak
             and operation.name in _DIVIDING

@@ -10,7 +10,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves, unflatten
 from eager.api.creation import array
 from eager.testing.closeness import assert_allclose, placed_like, to_numpy
-from eager.transforms.batching import vmap
+from eager.transforms.vectorizing import vmap
 
 
 def _examples(x: NDArray[Any], size: int, generator: np.random.Generator) -> list[NDArray[Any]]:

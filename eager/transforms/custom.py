@@ -14,6 +14,7 @@ from eager._core.trees import Nest, is_edited, leaves, matching_leaves, unflatte
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._core.wrapper import described
+from eager.capture.state import passed_on
 from eager.transforms.boundary import ARRAYS, is_scalar, keep_python_under_jit, output_value, seed_for
 from eager.transforms.closures import Closure, snapshot
 from eager.transforms.control.calls import record_custom
@@ -131,7 +132,7 @@ class _Custom:
 
     def _plain(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self._numpy:
-            return self._f(*args, **kwargs)
+            return passed_on(self._f)(*args, **kwargs)
         return call_with_ndarrays(self._f, *(self._positional(args, kwargs) if kwargs else args))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -180,7 +181,7 @@ class _CustomVjp(_Custom):
 
         def with_fixed(primals: tuple[Any, ...]) -> Any:
             given = dict(zip(call.moving, primals, strict=True))
-            return rules[0](*[given.get(i, each) for i, each in enumerate(call.args)])
+            return passed_on(rules[0])(*[given.get(i, each) for i, each in enumerate(call.args)])
 
         def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
             nonlocal nested
@@ -265,7 +266,9 @@ class _CustomJvp(_Custom):
             return zeros_for(operand(leaf)) if isinstance(leaf, ARRAYS) else None
 
         def push(inputs: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:
-            found = call.run(lambda primals: self._rules[0](*call.fixed, primals, call.nested(tangents, still)), inputs)
+            found = call.run(
+                lambda primals: passed_on(self._rules[0])(*call.fixed, primals, call.nested(tangents, still)), inputs
+            )
             output, slope = call.pair("rule", found, "output, tangent")
             outputs = call.results(output)
             slopes = _cotangent_leaves(f"{call.name}: its tangent", slope, call.output)

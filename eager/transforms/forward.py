@@ -12,6 +12,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest, matching_leaves
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
+from eager.capture.entry import for_derivatives
 from eager.transforms.boundary import (
     Boundary,
     differentiable,
@@ -83,7 +84,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples or lists, with one entry for each argument")
-    return push_forward(f, primals, tangents)
+    return push_forward(for_derivatives(f), primals, tangents)
 
 
 def push_forward(f: Callable[..., Any], primals: Any, tangents: Any, others: tuple[Any, ...] = ()) -> tuple[Any, Any]:

@@ -12,12 +12,13 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
 from eager._core.wrapper import Transformed
-from eager.transforms.batching import vmap
+from eager.capture.entry import for_derivatives
 from eager.transforms.boundary import ARRAYS, differentiable
 from eager.transforms.forward import push_forward
 from eager.transforms.reverse import as_argnums, grad, vjp
 from eager.transforms.rules import uses
 from eager.transforms.taping import linearize, positions_of
+from eager.transforms.vectorizing import vmap
 
 __all__ = ["elementwise_grad", "hessian", "hvp", "jacfwd", "jacobian", "jacrev"]
 
@@ -135,7 +136,7 @@ def _by_arguments(transform: Function, f: Function, argnums: Argnums, derive: Fu
         raise TypeError(f"{name}: argnums must be an int or a sequence of ints, not {argnums!r}")
 
     def derived(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs, positions_of(name, wanted, len(args)))
+        call = _Call(for_derivatives(f), args, kwargs, positions_of(name, wanted, len(args)))
         return derive(call, (lambda each: each[0]) if isinstance(wanted, int) else tuple)
 
     return Transformed(derived).made_by(transform, f, argnums=wanted)

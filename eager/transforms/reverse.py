@@ -11,6 +11,7 @@ from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.wrapper import Transformed
+from eager.capture.entry import for_derivatives
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import is_scalar, keep_python_under_jit, output_value, seed_for
 from eager.transforms.taping import Differentiation, Taping, linearize
@@ -48,7 +49,9 @@ def _differentiate(
     name = transform.__name__
     argnums = as_argnums(name, argnums)
     parameters = _check_options(name, f, argnums, weights)
-    differentiated = Transformed(Differentiation(name, f, argnums, parameters, has_aux, transform is value_and_grad))
+    differentiated = Transformed(
+        Differentiation(name, for_derivatives(f, (argnums,)), argnums, parameters, has_aux, transform is value_and_grad)
+    )
     return differentiated.made_by(transform, f, argnums=argnums, weights=parameters, has_aux=has_aux)
 
 
@@ -91,7 +94,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     >>> pullback(eager.array([1.0, 10.0]))
     (Tensor([ 2., 60.]),)
     """
-    return linearize(f, primals)
+    return linearize(for_derivatives(f), primals)
 
 
 def weighted_vjp(

@@ -19,9 +19,10 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager._kernels.reduce import total
-from eager.transforms.batching import Batching, vmap
+from eager.transforms.batching import Batching
 from eager.transforms.boundary import is_scalar
 from eager.transforms.reverse import vjp
+from eager.transforms.vectorizing import vmap
 
 Tensors = list[Tensor]
 Pullback = Callable[[Tensors], Sequence[Tensor]]

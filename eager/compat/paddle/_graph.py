@@ -197,7 +197,7 @@ class _Checking(Tracing):
         super().__init__(captures=False)
         self.name = name
 
-    def refuse(self) -> NoReturn:
+    def refuse(self, value: object) -> NoReturn:
         unsupported(f"{self.name} in static mode with these arguments: its shape or its checks need a tensor's data")
 
 

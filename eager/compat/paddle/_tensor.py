@@ -9,11 +9,13 @@ import numpy as np
 
 import eager
 from eager._core import cell, traits
+from eager._core.convert import operand
 from eager._core.parameter import twin_of
 from eager._core.trees import tree_map
 from eager.compat._bridge import lower, numpy_call, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._promotion import floating, tensor
+from eager.ir.folding import is_withheld
 
 _counters: defaultdict[str, Any] = defaultdict(itertools.count)
 
@@ -143,8 +145,10 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     def __repr__(self) -> str:
         try:
+            if is_withheld(operand(self)):
+                return repr(lower(self))
             data = np.array2string(self.numpy(), separator=", ", prefix=" " * 7)
-        except (TypeError, RuntimeError):  # under a transform that has no data to show
+        except (TypeError, RuntimeError):  # it is tracked, or its transform has ended
             return repr(lower(self))
         notes = f"shape={list(self.shape)}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient},"
         if self.is_dist():

@@ -6,19 +6,20 @@ from typing import Any
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import dense, is_followed, swap_recorder
+from eager._core.dispatch import swap_recorder
 from eager._core.frames import warn
-from eager._core.hidden import HiddenData
 from eager._core.reach import within_reach
 from eager._core.records import holds_tensors, is_number
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
 from eager.ir.block import Block
+from eager.ir.folding import beneath_derivatives
 from eager.ir.interpreter import bind, interpret
 from eager.ir.outlining import outlined, piecemeal
 from eager.ir.programs import Call, Custom
 from eager.ir.tracing import Derivation
+from eager.transforms.boundary import output_value
 from eager.transforms.control.agreement import converted, leaf_type
 from eager.transforms.control.regions import call_recorded
 
@@ -35,10 +36,10 @@ def record_checkpoint(call: Callable[[], Any]) -> Any:
 def _has_outlived(tensor: Tensor) -> bool:
     active = swap_recorder(None)
     try:
-        if is_followed(value := operand(traits.owner(tensor))):
-            dense(value)
-    except HiddenData:
-        pass
+        value = beneath_derivatives(operand(traits.owner(tensor)))
+        while value.level > 1:
+            value = beneath_derivatives(value.inner)
+        output_value("", hold(value, True))  # which raises if its recording has ended
     except RuntimeError:
         return True
     finally:

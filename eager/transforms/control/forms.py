@@ -12,39 +12,26 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_numpy, hold, operand
-from eager._core.dispatch import is_followed, recorder
 from eager._core.edits import warn_of_lost_edits
 from eager._core.functions import join
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, is_edited
 from eager._core.value import Value
-from eager._core.views import reshape
 from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import astype
-from eager.primitives.elementwise import greater, minimum, not_equal, subtract
+from eager.capture.state import passed_on
+from eager.primitives.elementwise import greater, minimum, subtract
 from eager.transforms.boundary import ARRAYS
 from eager.transforms.control.agreement import Model, converted
 from eager.transforms.control.loops import Carry, Outcome, recorded_loop
 from eager.transforms.control.peeling import if_it_starts, spread
-from eager.transforms.control.regions import beneath_derivatives, recorded_branch, with_tensors
+from eager.transforms.control.regions import flag_of, is_hidden, is_recording, recorded_branch, with_tensors
 
 __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 
 _INT64 = np.dtype(np.int64)
 _NOTHING: tuple[Any, list[Value]] = (None, [])
-
-
-def _is_recording() -> bool:
-    return (active := recorder()) is not None and active.tracing
-
-
-def _is_hidden(x: Any) -> bool:
-    """Whether ``vmap`` or a recording stands between this and its number. A derivative does not."""
-    if not isinstance(x, Tensor):
-        return False
-    value = beneath_derivatives(operand(x))
-    return is_followed(value) or (_is_recording() and value.level == 1)
 
 
 def _check_functions(name: str, **functions: Any) -> None:
@@ -60,17 +47,12 @@ def _check_predicate(name: str, what: str, x: Any) -> None:
         raise ValueError(f"{name}: {what} must have one element, not shape {x.shape}; use any() or all()")
 
 
-def _flag(x: Any) -> Value:
-    value = retain(reshape(operand(x), (), None) if np.ndim(x) else operand(x))
-    return value if value.dtype == bool else not_equal(value, 0)
-
-
 def _integer(name: str, what: str, x: Any) -> Any:
     """A Python int, or the int64 value of one that is hidden."""
     if isinstance(x, (Tensor, np.ndarray, np.generic)):
         if x.ndim or x.dtype.kind not in "biu":
             raise TypeError(f"{name}: {what} must be one integer, not {x.dtype} of shape {x.shape}")
-        if not _is_hidden(x):
+        if not is_hidden(x):
             return int(x)
         value = operand(x)
         value = minimum(value, np.iinfo(_INT64).max) if x.dtype == np.uint64 else value
@@ -106,9 +88,10 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     """
     _check_functions("cond", if_true=if_true, if_false=if_false)
     _check_predicate("cond", "pred", pred)
-    if not _is_hidden(pred):
+    if_true, if_false = passed_on(if_true), passed_on(if_false)
+    if not is_hidden(pred):
         return if_true(*operands) if pred else if_false(*operands)
-    return _chosen("cond", _flag(pred), (if_false, if_true), operands)
+    return _chosen("cond", flag_of(pred), (if_false, if_true), operands)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
@@ -122,7 +105,7 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
     if not branches:
         raise ValueError("switch: there must be at least one branch")
     _check_functions("switch", **{f"branches[{i}]": each for i, each in enumerate(branches)})
-    index = _integer("switch", "index", index)
+    index, branches = _integer("switch", "index", index), list(map(passed_on, branches))
     if isinstance(index, int) or len(branches) == 1:
         return branches[min(max(index, 0), len(branches) - 1) if isinstance(index, int) else 0](*operands)
     return _chosen("switch", index, branches, operands)
@@ -139,6 +122,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
     Tensor([0.25   , 0.03125])
     """
     _check_functions("while_loop", condition=condition, body=body)
+    condition, body = passed_on(condition), passed_on(body)
 
     def tested(tree: Any) -> Any:
         found = condition(tree)
@@ -147,22 +131,22 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
 
     carry = Carry("while_loop", init)
     del init
-    while not _is_hidden(going := tested(carry.tree)):
+    while not is_hidden(going := tested(carry.tree)):
         if not going:
             return carry.tree
-        if _is_recording():
+        if is_recording():
             break
         carry.advance(body(carry.tree))
-    flag = _flag(going)
+    flag = flag_of(going)
 
     def peeled(tree: Any) -> Outcome:
         def loop() -> Any:
             return while_loop(condition, body, carry.conformed(body(tree))[0])
 
-        return if_it_starts("while_loop", flag, tree, loop) if _is_hidden(going) else loop(), []
+        return if_it_starts("while_loop", flag, tree, loop) if is_hidden(going) else loop(), []
 
     step = lambda _, tree: (body(tree), _NOTHING)  # noqa: E731
-    return recorded_loop(carry, flag, (condition, body), step, peeled, lambda tree: _flag(tested(tree)))[0]
+    return recorded_loop(carry, flag, (condition, body), step, peeled, lambda tree: flag_of(tested(tree)))[0]
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
@@ -175,10 +159,10 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     Tensor(20.)
     """
     _check_functions("fori_loop", body=body)
-    lower, upper = _integer("fori_loop", "lower", lower), _integer("fori_loop", "upper", upper)
+    lower, upper, body = _integer("fori_loop", "lower", lower), _integer("fori_loop", "upper", upper), passed_on(body)
     carry, visible = Carry("fori_loop", init), isinstance(lower, int) and isinstance(upper, int)
     del init
-    if visible and (upper <= lower or not _is_recording()):
+    if visible and (upper <= lower or not is_recording()):
         for i in range(lower, upper):
             carry.advance(body(i, carry.tree))
         return carry.tree
@@ -244,10 +228,10 @@ def scan(
     (Tensor(6.), Tensor([0., 1., 3.]))
     """
     _check_functions("scan", f=f)
-    inputs = Nest(xs)
+    inputs, f = Nest(xs), passed_on(f)
     count, carry = _length(inputs.leaves, length), Carry("scan", init)
     del init
-    if count and not _is_recording():
+    if count and not is_recording():
         return _plain_scan(f, carry, inputs, range(count)[::-1] if reverse else range(count))
     sequences = list(map(with_tensors, inputs.leaves))
     outputs: list[Nest] = []

@@ -40,10 +40,10 @@ Outcome = tuple[Any, list[Value]]
 class Carry(Model):
     """``tree`` is the carry now. A leaf that began as a Python number widens to whatever the loop makes of it."""
 
-    def __init__(self, name: str, init: Any) -> None:
+    def __init__(self, name: str, init: Any, region: Callable[[str], Region] = Region) -> None:
         super().__init__(name, "carry", "{} is {} before a trip and {} after it", init)
         self.tree, self.widening = init, [kind is not None and bool(kind.weak) for kind in self.types]
-        self.leaves = list(self.leaves)
+        self.leaves, self.region = list(self.leaves), region
         self.nest.leaves.clear()
 
     def admit(self, k: int, leaf: Any) -> Value | None:
@@ -101,7 +101,7 @@ class _Trip:
     """One recording of a loop's body. A leaf in ``kept`` is the caller's own tensor, and any other has a new cell."""
 
     def __init__(self, carry: Carry, kept: set[int], functions: Any, body: Body, test: Any) -> None:
-        self.region = region = Region(carry.name)
+        self.region = region = carry.region(carry.name)
         self.carry, self.types = carry, list(carry.types)
         self.count = region.input_like(COUNT)
         self.inputs = {k: region.input_like(x) for k, x in enumerate(self.types) if x is not None and k not in kept}

@@ -12,12 +12,12 @@ from eager._core.sharded import layout_of
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager.ir.block import Block, Marks, Program
+from eager.ir.folding import beneath_derivatives
 from eager.ir.interpreter import alone, bind, interpret
 from eager.ir.programs import Cond, Custom, While
 from eager.ir.tracing import Derivation, derive
 from eager.transforms.batching import Batching
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
-from eager.transforms.control.regions import beneath_derivatives
 from eager.transforms.control.selecting import is_cheap, selected
 
 

@@ -17,14 +17,18 @@ from eager._core.overlap import any_shared
 from eager._core.reach import within_reach
 from eager._core.tensor import Tensor
 from eager._core.value import Value
+from eager._core.views import reshape
 from eager._kernels.assign import update
 from eager._kernels.reduce import axes_mask
 from eager.ir.block import Block, whole_path
+from eager.ir.folding import beneath_derivatives, is_withheld
 from eager.ir.interpreter import bind
 from eager.ir.programs import Cond
 from eager.ir.tracing import Tracing
+from eager.primitives.elementwise import not_equal
 from eager.primitives.integers import guard_integers
 from eager.primitives.reductions import largest
+from eager.primitives.sampling import note_first_draw
 from eager.transforms.control.agreement import Model, converted, is_immutable
 from eager.transforms.control.ties import Sources, as_value, new_identity, tie_result, unwatched
 
@@ -150,6 +154,9 @@ class Outside:
     def values(self) -> tuple[list[Value], list[Value]]:
         """What the two hold, where the regions have ended."""
         written, read = list(map(operand, self.written)), list(map(operand, self.read))
+        for root, value in zip(self.written, written, strict=True):
+            if id(root) in self.states:
+                note_first_draw(value, root)
         if any(map(traits.has_shared_value, written)):
             if (active := recorder()) is not None and active.tracing:  # it has stand-ins for older memory
                 raise ValueError(
@@ -193,23 +200,33 @@ def _furthest(state: Any, generator: Tensor) -> Value:
 Apply = Callable[[list[Block], list[Any], list[Value]], list[Value]]
 
 
-def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Apply, keeps_aliases: bool = True) -> Any:
+def call_recorded(
+    name: str,
+    functions: Sequence[Callable[[], Any]],
+    apply: Apply,
+    keeps_aliases: bool = True,
+    kind: Callable[[str], Region] = Region,
+    agreed: Callable[[list[Any], list[Any]], list[Any]] | None = None,
+) -> Any:
     """Record some functions, whose results must agree, and stand for a call of one of them.
 
     ``apply(blocks, sources, values)`` gives the results, for Blocks whose inputs are those roots or values. A result
-    that is the same older tensor in each is that tensor, if it ``keeps_aliases``.
+    that is the same older tensor in each is that tensor, if it ``keeps_aliases``. ``agreed(regions, outputs)`` may
+    first make the outputs alike.
     """
     with ExitStack() as ending:
         regions, outputs = [], []
         for function in functions:
-            regions.append(region := Region(name))
+            regions.append(region := kind(name))
             ending.callback(region.end)
             with region.running_python(function):
                 outputs.append(function())
-                if len(outputs) == 1:
-                    model = Model(name, "result", "{} is {} in one branch and {} in another", outputs[0])
-                outputs[-1] = model.flattened(outputs[-1])
-                for k, leaf in enumerate(outputs[-1]):
+        outputs = agreed(regions, outputs) if agreed else outputs
+        model = Model(name, "result", "{} is {} in one branch and {} in another", outputs[0])
+        for i, region in enumerate(regions):
+            outputs[i] = model.flattened(outputs[i])
+            with region:
+                for k, leaf in enumerate(outputs[i]):
                     model.admit(k, leaf)
         columns = list(zip(*outputs, strict=True))
         made = [
@@ -244,15 +261,27 @@ def call_recorded(name: str, functions: Sequence[Callable[[], Any]], apply: Appl
     return model.nest.rebuilt(leaves)
 
 
-def recorded_branch(name: str, index: Value, functions: Sequence[Callable[[], Any]]) -> Any:
+def recorded_branch(name: str, index: Value, functions: Sequence[Callable[[], Any]], **options: Any) -> Any:
     """Stand for a call of the function that ``index`` chooses, as one ``Cond``."""
-    return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]))
+    return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]), **options)
 
 
-def beneath_derivatives(value: Any) -> Any:
-    while (value := settled(value)).level > 1 and value.trace.differentiates:
-        value = value.inner
-    return value
+def is_recording() -> bool:
+    return (active := recorder()) is not None and active.tracing
+
+
+def is_hidden(x: Any) -> bool:
+    """Whether ``vmap`` or a recording stands between this and its numbers. A derivative does not."""
+    if not isinstance(x, Tensor):
+        return False
+    value = beneath_derivatives(operand(x))
+    return is_withheld(value) or (is_recording() and value.level == 1)
+
+
+def flag_of(x: Any) -> Value:
+    """The truth of an array of one element."""
+    value = retain(reshape(operand(x), (), None) if np.ndim(x) else operand(x))
+    return value if value.dtype == bool else not_equal(value, 0)
 
 
 def as_result(value: Value, leaves: Sequence[Any]) -> Tensor:

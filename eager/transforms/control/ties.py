@@ -20,6 +20,7 @@ from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.dispatch import thread_state
 from eager._core.frames import users_line
+from eager._core.hidden import PathLimit
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.recorder import recorders
@@ -64,9 +65,9 @@ def array_of(identity: Identity) -> Identity:
 
 def refuse_where(flag: Flag, message: str) -> None:
     if flag is True:
-        raise ValueError(message)
+        raise PathLimit(message)
     if flag is not False:
-        forbid(flag, ValueError, message)
+        forbid(flag, PathLimit, message)
 
 
 def _tracings() -> Iterator[Any]:
@@ -96,7 +97,9 @@ class Tie:
 
     def is_in_force(self) -> bool:
         tracing, trace = self.scope
-        if tracing is not None:
+        if tracing is not None and tracing.gave_way:
+            usable = True
+        elif tracing is not None:
             usable = tracing in _tracings()
         else:  # a jitted function must not keep the identity that an outer vmap has now
             usable = not self.is_result or all(each.captures for each in _tracings())

@@ -95,12 +95,6 @@ cdef object adopted_array(cnp.ndarray found, object arguments, str kinds):
     return made
 
 
-cpdef str constructed_kinds():
-    """The kinds of dtype for which a constructor gives a tensor here."""
-    # Under jit a tensor's contents are unknown, and indices or masks made from constants must stay known.
-    return "fc" if recorder() is not None and recorder().tracing else "biufc"
-
-
 cdef class Router:
     """Takes the calls of one of NumPy's functions to ``ours``.
 
@@ -161,7 +155,7 @@ def routed_method(find_route):
 
 
 def mirrored(function, Router route, str kinds, bint calls_back, bint leaves_unset):
-    """One of NumPy's functions as ``eager.numpy`` has it. ``kinds`` is for ``adopted``, or None for a constructor."""
+    """One of NumPy's functions as ``eager.numpy`` has it. ``kinds`` is for ``adopted``."""
     @cython.binding(True)
     def call(*args, **kwargs):
         if route is not None and (
@@ -176,7 +170,7 @@ def mirrored(function, Router route, str kinds, bint calls_back, bint leaves_uns
                 found.fill(0)   # a NaN left in the memory would stop debug_nans
         if not in_transform():
             return found
-        return adopted(found, args + tuple(kwargs.values()) if kwargs else args, kinds or constructed_kinds())
+        return adopted(found, args + tuple(kwargs.values()) if kwargs else args, kinds)
 
     return call
 

@@ -49,6 +49,7 @@ cdef class Cell:
     cdef void* writer           # the thread that is writing it
     cdef unsigned int writer_generation
     cdef int watched            # how many threads have an overlay entry for it
+    cdef int views              # how many views and links start from it
     cdef bint held              # its writer has it for several writes
     cdef bint tracked           # by the cycle collector
     cdef bint scalar
@@ -64,6 +65,8 @@ cdef Cell new_root(Value value, bint scalar)
 cdef Cell new_view(Cell base, Path path)
 cdef Cell new_linked(Link link, Cell parent, Value model, int type)
 cdef Path path_of(Cell cell)
+cdef int hand_over(Cell stand_in, Cell root) except -1
+cdef int set_shape(Cell cell, Cell reshaped) except -1
 cdef Cell owner_of(Cell cell)
 cdef tuple strides_along(Cell root, Path path)
 cdef tuple spaced(Cell root, tuple strides)

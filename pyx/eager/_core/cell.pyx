@@ -88,6 +88,7 @@ cdef Cell new_root(Value value, bint scalar):
 cdef Cell new_view(Cell base, Path path):
     cdef Cell cell = new_tensor()
     cell.root = root_of(base)
+    cell.root.views += 1
     if cell.root.tracked:
         tell_collector(cell)
     cell.path = path
@@ -422,6 +423,8 @@ cpdef object share(Cell cell, str action):
 cdef object shared(Cell cell, str action):
     if root_of(cell).value.device or layout_of(root_of(cell).value) is not None:
         return export(plain(read(cell), action), cell.scalar)
+    if not is_linked(root_of(cell)):
+        plain(read_root(root_of(cell)), action)     # first, since a transform that gives way changes the cell
     cdef Cell root = in_effect(root_of(cell))
     cdef Value value = None if is_linked(root) else plain(read_root(root), action)
     if cell.scalar or value is not root.value:
@@ -462,6 +465,9 @@ cdef Cell new_linked(Link link, Cell parent, Value model, int type):
     cdef Cell cell = new_root(abstract(model.dims, model.ndim, type, model.device), False)
     cell.origin = Origin.__new__(Origin)
     cell.origin.link, cell.origin.parent, cell.readonly = link, parent, parent.readonly
+    parent.views += 1   # for good: a link remembers its parent's shape
+    if parent.root is not None:
+        parent.root.views += 1
     tell_collector(cell)
     return cell
 
@@ -514,6 +520,7 @@ def alias(Cell cell not None, kind):
         raise TypeError(f"{kind!r} is no tensor class")
     cdef Cell twin = <Cell>eager_instantiate(<PyTypeObject*>kind, ())
     twin.root, twin.path, twin.readonly = root_of(cell), path_of(cell), cell.readonly or cell.scalar
+    twin.root.views += 1
     return twin
 
 
@@ -547,6 +554,45 @@ def relocate(Cell root not None, Value value not None):
     lock(root)
     root.value, root.writer = value, NULL
     moves += 1
+
+
+cdef int set_shape(Cell cell, Cell reshaped) except -1:
+    # `reshaped` is a view of the cell, and all that is left of it afterwards.
+    global moves
+    cdef Recorder active = recorder()
+    cdef bint is_older = active is not None and cell.birth < active.level
+    if root_of(reshaped) is not root_of(cell) or cell.scalar or is_older or cell.views > (cell.root is None):
+        raise AttributeError("this tensor's shape cannot be set in place; write x = x.reshape(shape)")
+    if cell.root is not None:
+        cell.path = reshaped.path
+    elif cell.origin is not None or cell.watched or is_shared(cell.value):
+        raise AttributeError("this tensor's shape cannot be set in place; write x = x.reshape(shape)")
+    else:
+        cell.value = retain(read(reshaped))
+    moves += active is None
+    return 0
+
+
+cdef int hand_over(Cell stand_in, Cell root) except -1:
+    # A recording has given way, so the transforms that began inside it must find their state at the root itself.
+    cdef Entry entry = find_entry(stand_in), theirs
+    cdef Loan loan
+    if entry is None:
+        return 0
+    root = in_effect(root)
+    if entry.value is not None:
+        overlay(root, entry.value, entry.written)
+    while entry.loans:
+        loan, theirs = entry.loans.pop(), entry_for(root)
+        loan.lender = root
+        theirs.loans.append(loan)
+    entry.value = None
+    return tidy(entry)
+
+
+def own_value(Cell root not None):
+    """What a root holds, apart from the running transforms that are younger than it."""
+    return root.value
 
 
 def move_count():

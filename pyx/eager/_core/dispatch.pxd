@@ -77,7 +77,6 @@ cdef class Trace:
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)
 
 
-@cython.final
 @cython.no_gc
 cdef class Wrapper(Value):
     # A value that a transform is following: Tracked, Dual or Batched, according to its trace.
@@ -92,16 +91,20 @@ cdef class Recorder:
     cdef readonly bint tracing          # it records a Block, so there is no data to read
     cdef readonly Py_ssize_t level      # unless 0, cells born before this level are replaced by stand-ins
     cdef readonly bint captures         # and the values of older transforms and recordings become its inputs
+    cdef readonly bint gave_way         # it has ended early, and `outer` serves in its place
+    cdef public Recorder outer
     cdef dict stand_ins
 
     cdef object record(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)
     cpdef int flush(self) except -1
+    cdef int supply(self, Value value) except -1
 
 
 @cython.final
 @cython.no_gc
-cdef class Deferred(Value):
-    # A recorded result. A flush gives it data, and it is a dense value from then on.
+cdef class Deferred(Wrapper):
+    # A recorded result, of level 0. A flush gives it data, and it is a dense value from then on. If its recording gives
+    # way to plain Python, it becomes the wrapper of a finished trace, around what it stood for.
     cdef Recorder recorder
     cdef Py_ssize_t number
     cdef public object layout           # under `jit`, how it will be sharded
@@ -130,7 +133,7 @@ cpdef bint is_profiled() except -1
 cpdef Recorder recorder()
 cpdef Recorder swap_recorder(Recorder new)
 
-# Makes a value of level 0 dense.
+# Makes a value of level 0 dense, or else a finished trace's wrapper.
 cdef int force(Value value) except -1
 cdef object run_observed(Primitive primitive, PyObject** operands, int count, object params, bint donate)
 cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate)

@@ -56,6 +56,8 @@ cpdef Recorder swap_recorder(Recorder new):
     global observers
     cdef ThreadState state = thread_state()
     cdef Recorder old = state.recorder
+    while new is not None and new.gave_way:
+        new = new.outer
     state.recorder = new
     observers += (new is not None) - (old is not None)
     return old
@@ -68,10 +70,18 @@ cdef class Recorder:
     cpdef int flush(self) except -1:
         raise NotImplementedError
 
+    cdef int supply(self, Value value) except -1:
+        return self.flush()
+
+
+@cython.no_gc
+cdef class Wrapper(Value):
+    """A value that a transform is following."""
+
 
 @cython.final
 @cython.no_gc
-cdef class Deferred(Value):
+cdef class Deferred(Wrapper):
     """A recorded result."""
 
 
@@ -79,8 +89,8 @@ cdef int force(Value value) except -1:
     # A reference of our own: the flush, here or in another thread, clears the value's.
     cdef Recorder owner = (<Deferred>value).recorder if type(value) is Deferred else None
     if owner is not None:
-        owner.flush()
-    if value.data == NULL:
+        owner.supply(value)
+    if value.data == NULL and not value.level:
         raise TypeError("this value has no data")
     return 0
 
@@ -321,12 +331,6 @@ cdef class Trace:
         return self.interpret(primitive, as_list(operands, count), params, owns_inner, owns_extra)
 
 
-@cython.final
-@cython.no_gc
-cdef class Wrapper(Value):
-    """A value that a transform is following."""
-
-
 cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip):
     cdef Wrapper wrapper = Wrapper.__new__(Wrapper)
     describe_as(wrapper, inner, skip)
@@ -349,13 +353,16 @@ def settled(Value value not None):
 
 
 cpdef Value dense(Value value):
-    """The dense data of a value, on its device. It raises if the value stands for a whole batch."""
+    """The dense data of a value, on its device. A ``vmap`` or ``jit`` that hides it gives way, or raises."""
     if value is None:
         raise TypeError("expected a value")
     value = current(value)
-    while value.level:
-        value = current((<Wrapper>value).trace.reveal(value))
-    force(value)
+    while value.data == NULL:
+        if value.level:
+            value = (<Wrapper>value).trace.reveal(value)
+        else:
+            force(value)
+        value = current(value)
     return value
 
 
@@ -387,7 +394,8 @@ cpdef Value plain(Value value, str action):
             f"{action} would drop the gradient of its input; use the functions and arrays of eager or eager.numpy, or "
             f"eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
         )
-    return concrete(value)
+    cdef Value found = concrete(value)
+    return plain(value, action) if value.level and is_differentiated(value) else found  # a jit may have given way
 
 
 cpdef int report(str name, int where, double seconds) except -1:

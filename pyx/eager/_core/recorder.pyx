@@ -8,11 +8,11 @@ from libc.string cimport memcpy
 
 cimport eager._core.pool as pool
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport Cell
+from eager._core.cell cimport Cell, hand_over
 from eager._core.device cimport check_holds
 from eager._core.dispatch cimport (
-    Deferred, Primitive, Recorder, Trace, current, force, inspector, items, recorder, run_observed, swap_recorder,
-    thread_state,
+    Deferred, Primitive, Recorder, Trace, as_list, current, dense, force, inspector, items, plain, recorder,
+    run_observed, swap_recorder, thread_state,
 )
 from eager._core.layout cimport INT64
 from eager._core.memory cimport retain
@@ -76,15 +76,15 @@ def recorders():
     active = recorder()
     while active is not None:
         found.append(active)
-        active = (<object>active).outer if active.captures else None
+        active = active.outer if active.captures else None
     return found
 
 
 cdef class Recording(Recorder):
     """Records one thread's operations.
 
-    A subclass defines ``plan_for(key, describe)``, or ``refuse()`` if it is tracing. If it is ``isolated``, it
-    defines ``stand_in(root)``: the value that the function sees in a cell older than the recording. One that
+    A subclass defines ``plan_for(key, describe)``, or ``reveal(value)`` if it is tracing. If it is ``isolated``,
+    it defines ``stand_in(root)``: the value that the function sees in a cell older than the recording. One that
     ``captures`` makes an input of each value that it meets from an older transform or recording.
     """
 
@@ -93,6 +93,7 @@ cdef class Recording(Recorder):
     cdef public list captors    # the outer recordings of `jit` whose values it met in something that is no tensor
     cdef readonly dict captured     # by the id of each such value: it, and what takes its place
     cdef public object guard_integers   # unless None, it sees each operation on a recorded Python int
+    cdef Trace span             # which gives it its level
     cdef list entries
     cdef set counted            # the addresses of the storages that the entries keep,
     cdef Py_ssize_t kept_bytes  # their sum
@@ -107,7 +108,37 @@ cdef class Recording(Recorder):
     def __init__(self, *, bint tracing, bint isolated, bint captures=False):
         self.tracing, self.captures = tracing, captures
         self.captured = {} if captures else None
-        self.level = Trace(differentiates=False).level if isolated else 0
+        self.span = Trace(differentiates=False) if isolated else None
+        self.level = self.span.level if isolated else 0
+
+    @property
+    def length(self):
+        """How many operations it holds."""
+        return len(self.entries)
+
+    cdef int supply(self, Value value) except -1:
+        if not self.tracing:
+            return self.flush()
+        self.reveal(value)
+        return 0
+
+    def fill(self, Value own not None, Value found not None):
+        """Give one of its results the data that it has in every call."""
+        if not self.owns(own) or found.data == NULL or (own.shape, own.type) != (found.shape, found.type):
+            raise ValueError("only a recorded result can be filled, and only with dense data of its type")
+        fill(<Deferred>own, found)
+
+    def give_way(self, list held not None, list values not None):
+        """End early. The ``held`` results stand for these values, and older cells take their stand-ins' place."""
+        cdef Deferred own
+        if self.span is None or not all([self.owns(each) for each in held]):
+            raise ValueError("only an isolated recording can give way, and only with its own results")
+        self.gave_way, self.span.alive = True, False
+        for own, value in zip(held, values, strict=True):
+            own.inner, own.trace, own.level, own.recorder = <Value?>value, self.span, self.level, None
+        swap_recorder(recorder())
+        for root, stand_in in self.stand_ins.values():
+            hand_over(<Cell>stand_in, <Cell>root)
 
     def bindings(self):
         """``(older root, its stand-in)`` for each that the function has reached, in that order."""
@@ -164,10 +195,16 @@ cdef class Recording(Recorder):
         cdef bint writes_shared = donate and is_shared(<Value>operands[0])
         if writes_shared or (fallible and not self.tracing):
             # NumPy must see the write now, and an error that depends on the data belongs to this line.
-            if self.tracing:
-                self.refuse()
             for i in range(count):
-                force(<Value>operands[i])
+                if self.tracing:
+                    plain(<Value>operands[i], "writing into an ndarray")
+                else:
+                    force(<Value>operands[i])
+            if self.gave_way:
+                kept = [dense(each) for each in as_list(operands, count)]
+                return primitive.run(items(kept), count, params, donate)
+            if self.captures:   # the body may not run
+                self.reveal(None)
             return run_observed(primitive, operands, count, params, donate)
         if not primitive.launches and is_shared(<Value>operands[0]):
             return primitive.run(operands, count, params, False)   # so that only the view gets a snapshot
@@ -302,7 +339,8 @@ cdef class Recording(Recorder):
         """Run everything that is recorded and still wanted."""
         cdef void* me = <void*>PyThread_get_thread_ident()
         if self.tracing:
-            self.refuse()
+            self.reveal(None)
+            return 0
         while self.flusher != NULL and self.flusher_generation == pool.generation:
             if self.flusher == me:
                 raise RuntimeError("a fused value was read from inside its own flush")
@@ -338,7 +376,6 @@ cdef class Recording(Recorder):
         cdef tuple structure = self.structure(entries, inputs, uses)
         cdef Py_ssize_t count = len(entries), i
         cdef PyObject* each
-        cdef Deferred result
         cdef Value found
         for i in range(count):
             if not is_only_owner(<PyObject*>(<Entry>items(entries)[i]).result, 1 + <Py_ssize_t>uses[i]):
@@ -364,12 +401,15 @@ cdef class Recording(Recorder):
                 del self.entries[:count]
             raise
         for i, found in zip(wanted, values, strict=True):
-            result = (<Entry>entries[i]).result
-            memcpy(result.strides, found.strides, result.ndim * sizeof(Py_ssize_t))
-            result.storage, result.offset, result.data = found.storage, found.offset, found.data
-            result.recorder = None
+            fill((<Entry>entries[i]).result, found)
         del self.entries[:count]
         return 0
+
+
+cdef void fill(Deferred result, Value found) noexcept:
+    memcpy(result.strides, found.strides, result.ndim * sizeof(Py_ssize_t))
+    result.storage, result.offset, result.data = found.storage, found.offset, found.data
+    result.recorder = None
 
 
 @cython.final

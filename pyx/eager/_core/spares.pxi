@@ -36,6 +36,10 @@ cdef int set_tensor_type(object tensor_type) except -1:
 cdef void retire(PyObject* dead) noexcept:
     # Making and freeing its result is a quarter of a small operation.
     global spare_count
+    cdef Cell root = (<Cell>dead).root
+    if root is not None:
+        root.views -= 1
+        root = None
     if dead.ob_type != <PyTypeObject*>tensor_class or spare_count == SPARES or eager_has_weak_references(dead):
         free_tensor(dead)
         return
@@ -63,7 +67,7 @@ cdef inline Cell new_tensor():
     else:
         spare_count -= 1
         cell = <Cell>revived(spares[spare_count], <PyTypeObject*>tensor_class)
-        cell.birth, cell.writer = dispatch.newest_level, NULL
+        cell.birth, cell.writer, cell.views = dispatch.newest_level, NULL, 0
     cell.tracked = cell.scalar = cell.readonly = cell.for_ndarray = False
     return cell
 

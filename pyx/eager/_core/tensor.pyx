@@ -8,7 +8,7 @@ from cpython.type cimport PyType_Modified
 from libc.stdint cimport int64_t
 
 cimport eager._core.storage as storage
-from eager._core.cell cimport Cell, new_root, read, root_of, set_tensor_type, share
+from eager._core.cell cimport Cell, new_root, read, root_of, set_shape, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
 from eager._core.dispatch cimport apply1, concrete, items, plain
@@ -218,6 +218,12 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         if self.root is None:
             return public_shape(self.value.dims, self.value.ndim)
         return public_shape(self.path.dims, self.path.ndim)
+
+    @shape.setter
+    def shape(self, shape):
+        if type(self) is not Tensor:
+            raise AttributeError(f"the shape of a {type(self).__name__} cannot be set")
+        set_shape(self, <Cell?>reshape(self, shape, None))
 
     @property
     def dtype(self):

@@ -129,10 +129,4 @@ def redirect(Cell view not None, Cell root not None):
     if view.root is None or root.root is not None or path_of(view).shape != path_of(root).shape:
         raise ValueError("only a view can be redirected, and only to a root of its shape")
     view.root, view.path = root, path_of(root)
-
-
-def fill_in(Cell root not None, Value value not None):
-    """Give a root that was made under ``jit`` the data that its value stands for."""
-    if root.root is not None or value.shape != root.value.shape or value.type != root.value.type:
-        raise ValueError("only a root can be filled in, and only with a value of its shape and dtype")
-    root.value = value
+    root.views += 1

@@ -10,6 +10,7 @@ from eager._core.layout cimport BOOL, COMPLEX128, FLOAT64, INT64
 from eager._core.memory cimport packed_copy, resident
 from eager._core.value cimport WEAK, Value, abstract, allocate, is_contiguous
 
+from eager._core.hidden import IntegerLimit, reached
 from eager._core.value import spec
 
 cdef struct Range:
@@ -49,11 +50,11 @@ cdef class AsNumber(Primitive):
 cdef int refuse(Range* allowed, object number) except -1:
     if allowed.refusal != NULL:
         error, message = <object>allowed.refusal
-        raise error(message)
+        raise reached(error(message))
     if allowed.is_index:
         raise IndexError(f"index {number} is out of bounds for an axis of size {-allowed.low}")
     if allowed.of_floats:
-        raise OverflowError(
+        raise IntegerLimit(
             f"a Python integer that a transform hides has 64 bits, and cannot hold about {number:.3g}; use a float, or "
             f"an int64 tensor if it is meant to wrap"
         )

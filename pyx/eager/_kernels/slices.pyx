@@ -10,6 +10,8 @@ from eager._core.layout cimport INT64, MAX_DIMS, UINT64, merge_dims
 from eager._core.memory cimport copy_into, resident
 from eager._core.value cimport Value, abstract, allocate, is_contiguous
 
+from eager._core.hidden import SliceLimit
+
 
 cdef extern from "Python.h":
     # It is plain arithmetic, so it needs no GIL.
@@ -27,7 +29,7 @@ cdef inline Py_ssize_t bound_at(char* data, Py_ssize_t i, bint is_unsigned) noex
 
 cdef int refuse(Slices* slices, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t found) except -1 with gil:
     step = "" if slices.step == 1 else f":{slices.step}"
-    raise IndexError(
+    raise SliceLimit(
         f"slice {start}:{stop}{step} has length {found} on an axis of size {slices.size}, but a transform hides its "
         f"bounds, which fixes its length at {slices.length}. It cannot be cut short or wrap around as in Python; keep "
         f"both bounds within the axis, and both negative or neither"

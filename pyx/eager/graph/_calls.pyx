@@ -27,6 +27,7 @@ from collections import Counter
 import numpy as np
 
 from eager._core.cell import watcher_of
+from eager._core.hidden import Limit
 from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.records import attributes, is_record
 from eager._core.tensor import Tensor
@@ -194,8 +195,9 @@ cdef class Replay:
     cdef int lone               # the function returns one tensor: 1, or 2 if that is a scalar
     cdef public bint edits
     cdef public list private_writes     # those of `written` that only a differentiated copy was written for
-    cdef public bint captured   # it met an outer transform's values outside any tensor, so the Python has to run
-    cdef unsigned long long used
+    cdef public str runs_python     # why no recording can serve these calls, or None
+    cdef public object taken    # what it has taken of the function's own branches and loops
+    cdef unsigned long long used, recorded
     cdef Py_ssize_t moves
 
     def __cinit__(
@@ -285,6 +287,8 @@ cdef class Replay:
                 recorder().assume(self.assumed)
                 recorder().guard = recorder().guard or self.guard
                 recorder().draws |= self.draws
+            if self.taken is not None:
+                self.taken.pass_on()
             results = self.recording.interpret(self.read_inputs(cells), cells)
         for i in range(count):
             cell = cells[self.written[i]]
@@ -431,8 +435,12 @@ cdef inline bint needs_python(Replay replay) except -1:
     return replay.has_rules and (thread_state().depth or (active is not None and active.tracing))
 
 
+class Finished(BaseException):
+    """A recording gave way, and the Python ran to its end. It holds the Replay for later calls, and a result."""
+
+
 cdef class Compiled:
-    """The calling half of ``jit``. A subclass defines ``record`` and ``unrecorded``."""
+    """The calling half of ``jit``. A subclass defines ``record``, ``unrecorded`` and ``retreat``."""
 
     cdef dict replays
     cdef frozenset static
@@ -464,57 +472,88 @@ cdef class Compiled:
                 arguments.add(item, name, 0)
         return arguments
 
-    cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root):
-        cdef Replay replay = replays.get(key), other
+    def forget(self):
+        """Drop every recording."""
+        self.replays = {}
+
+    cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root, bint runs):
+        cdef Replay replay = replays.get(key)
         if replay is None or ((replay.assumed or replay.bound) and not replay.holds()):
-            replay = self.record(args, kwargs, cells, by_root)
-            if replay is None:
-                raise TypeError("record must return a Replay")
-            if len(replays) >= MOST_SIGNATURES:
-                stale = min([(other.used, i) for i, other in enumerate(replays.values())])[1]
-                replays.pop(list(replays)[stale], None)
-            replays[key] = replay
+            try:
+                replay = self.record(args, kwargs, cells, by_root, runs)
+            except Finished as finished:
+                keep(replays, key, <Replay?>finished.args[0])
+                raise
+            keep(replays, key, replay)
+            replay.recorded = self.clock + 1
         self.clock += 1
         replay.used = self.clock
         return replay
 
-    cdef Replay prepare(self, Arguments arguments, tuple args, dict kwargs):
-        # Afterwards `arguments.cells` are the replay's input cells. It gives None if no recording can serve the call.
+    cdef Replay prepare(self, Arguments arguments, tuple args, dict kwargs, bint runs):
+        # Afterwards `arguments.cells` are the replay's input cells.
         cdef list cells = arguments.cells
-        cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False)
+        cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False, runs)
         if replay.bound:
             arguments.cells = cells + replay.bound
         pattern = alias_pattern(arguments.cells, len(cells), replay.distinct) if replay.distinct else None
         if pattern is LINKED:
-            return None
+            return python_replay("it writes a tensor that it also gets as a view that is no slice", [])
         if pattern is not None:
-            replay = self.find(replay.aliased, pattern, args, kwargs, cells, True)
+            replay = self.find(replay.aliased, pattern, args, kwargs, cells, True, runs)
             arguments.cells = distinct_roots(cells) + replay.bound
-        return None if replay.captured else replay
+        return replay
 
     def __call__(self, *args, **kwargs):
         if dispatch.observers and inspector() is not None:
             return self.unrecorded(args, kwargs)
         cdef Arguments arguments = self.flatten(args, kwargs)
-        cdef Replay replay = self.prepare(arguments, args, kwargs)
-        if replay is None or needs_python(replay):
+        cdef Replay replay
+        try:
+            replay = self.prepare(arguments, args, kwargs, True)
+        except Finished as finished:
+            return finished.args[1]
+        if replay.runs_python is not None or needs_python(replay):
             return self.unrecorded(args, kwargs)
-        if replay.guard is None or not needs_guard(arguments.cells):
-            results = replay.call(arguments)
-        else:
-            with replay.guard():
+        try:
+            if replay.guard is None or not needs_guard(arguments.cells):
                 results = replay.call(arguments)
-        return replay.recording.edited(results, args, kwargs) if replay.edits else results
+            else:
+                with replay.guard():
+                    results = replay.call(arguments)
+        except Limit as error:
+            if replay.taken is None:
+                raise
+            limit = error.with_traceback(None)
+        else:
+            return replay.recording.edited(results, args, kwargs) if replay.edits else results
+        return self.retreat(limit, replay.taken, replay.recorded == replay.used, args, kwargs)
 
     def inputs_for(self, tuple args not None, dict kwargs not None):
-        """``(the recording, its input values or None if it has no plan)`` for a call, which is not made."""
+        """``(the Replay, its recording, its input values or None if it has no plan)`` for a call, which is not made."""
         cdef Arguments arguments = self.flatten(args, kwargs)
-        cdef Replay replay = self.prepare(arguments, args, kwargs)
-        if replay is None:
-            raise TypeError("jit makes no plan for this call, but runs its Python; explain the function under fuse")
+        cdef Replay replay = self.prepare(arguments, args, kwargs, False)
         if not replay.planned:
-            return replay.recording, None
-        return replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
+            return replay, replay.recording, None
+        return replay, replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
+
+
+cdef int keep(dict replays, object key, Replay replay) except -1:
+    cdef Replay other
+    if replay is None:
+        raise TypeError("record must return a Replay")
+    if len(replays) >= MOST_SIGNATURES:
+        stale = min([(other.used, i) for i, other in enumerate(replays.values())])[1]
+        replays.pop(list(replays)[stale], None)
+    replays[key] = replay
+    return 0
+
+
+cpdef Replay python_replay(str reason, list assumed):
+    """What stands for a recording where the Python has to run, for as long as the ``assumed`` facts hold."""
+    cdef Replay replay = Replay(None, [], [], [], assumed, None, False, False, False, 0)
+    replay.runs_python = reason or ""
+    return replay
 
 
 cpdef list distinct_roots(list cells):

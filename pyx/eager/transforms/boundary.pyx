@@ -120,6 +120,18 @@ cdef class Boundary:
         self.loans[-1] = (argument, lease.cell, axis, None, True, lease)
         return lease.cell
 
+    def narrow(self, first_of):
+        """Let each mapped stand-in stand for ``first_of(argument, axis)`` from now on."""
+        for i, (argument, fresh, axis, first, write_back, lease) in enumerate(self.loans or ()):
+            if lease is not None and (<Lease>lease).cell is not None:
+                lease.close()
+            self.loans[i] = (first_of(argument, axis), fresh, axis, first, write_back, None)
+
+    def drop_writes(self):
+        """Leave the arguments as they were, whatever the function has written."""
+        self.narrow(lambda argument, _: argument)
+        self.loans = [(*each[:4], False, None) for each in self.loans or ()]
+
     cpdef object copy_of(self, Nest nest, tree, list stand_ins):
         """What the function gets for ``tree``, of which ``nest`` was made."""
         copy, self.primals = nest.rebuilt(stand_ins), tree

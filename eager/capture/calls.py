@@ -1,0 +1,209 @@
+"""Calls. The user's functions are converted, and anything else may run in a recorded region only if it is known."""
+
+import copy
+import dataclasses
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from eager._core.forwarding import Forwarding
+from eager._core.tensor import Tensor
+from eager._core.wrapper import FunctionLike
+from eager.capture import ragged_functions
+from eager.capture.branches import load
+from eager.capture.effects import effect, made, mutating, shown
+from eager.capture.functions import converted_function, is_users, special
+from eager.capture.items import item, iterated
+from eager.capture.numbers import REPLACED, item_of, type_of
+from eager.capture.ragged import Ragged, plain
+from eager.capture.rows import Collector, Rows
+from eager.capture.state import current, state
+from eager.transforms.control import forms
+
+_BUILT_IN = set(
+    """bin bytes callable chr dict divmod enumerate filter frozenset hex id issubclass iter list map next object oct ord
+    pow range reversed set slice sorted super tuple zip""".split()
+)
+_PURE_MODULES = ("math", "cmath", "itertools", "fractions", "statistics", "typing", "scipy.special", "scipy.linalg")
+_PURE = {partial, SimpleNamespace, OrderedDict, defaultdict, deque, copy.copy, copy.deepcopy, dataclasses.replace}
+_PURE_OF = {"_operator": None, "_functools": ("reduce",), "contextlib": ("nullcontext",)}
+_IMPURE_MODULES = ("numpy.random", "numpy.testing", "eager.numpy.random", "eager.numpy._generators", "eager.testing")
+_IMPURE_MODULES += ("eager.compat", "eager.optim", "eager.distributed")  # type: ignore[assignment]
+_IMPURE = set("save savez savez_compressed savetxt tofile dump seterr set_printoptions setflags seed profile".split())
+_CHANGES_FIRST = set("at copyto fill_diagonal place put put_along_axis putmask shuffle".split())
+_CHANGES_SELF = set("fill partition put resize sort".split())
+_READERS = set("copy count get index items keys values union intersection difference issubset issuperset".split())
+_VALUES = (str, bytes, int, float, complex, tuple, frozenset, range, slice, np.generic, np.dtype)
+_CALLS_AT_ONCE = ("vjp", "jvp", "tree_map", "apply_along_axis")
+_FORMS = {id(getattr(forms, name)) for name in forms.__all__}  # which convert their functions, and count references
+_NEW = (list, dict, set, deque, SimpleNamespace, Iterator)
+
+
+def _home(f: Any) -> str:
+    """The module of a function or of a method's object."""
+    owner = getattr(f, "__self__", None)
+    if owner is not None and not isinstance(owner, (ModuleType, type)):
+        return type(owner).__module__
+    return getattr(f, "__module__", None) or getattr(getattr(f, "__objclass__", None), "__module__", type(f).__module__)
+
+
+def _passed_on(x: Any) -> Any:
+    if type(x) in (list, tuple) and x and all(map(callable, x[:2])):
+        return type(x)(map(_passed_on, x))
+    return callee(x) if isinstance(x, (FunctionType, MethodType, partial, Forwarding, FunctionLike)) else x
+
+
+def _of_library(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function or a method of eager's or NumPy's."""
+    name, owner, taken = getattr(f, "__name__", ""), getattr(f, "__self__", None), current()
+    if name in _CHANGES_FIRST or name.startswith("assign"):
+        mutating(args[0] if args and not isinstance(owner, (Tensor, np.ndarray)) else owner)
+    elif name in _CHANGES_SELF and isinstance(owner, (Tensor, np.ndarray)):
+        mutating(owner)
+    if kwargs or (len(args) > 1 and isinstance(f, np.ufunc)):
+        out = kwargs.get("out", args[f.nin :] if isinstance(f, np.ufunc) else ())
+        for each in out if type(out) is tuple else [out]:
+            if each is not None and not isinstance(each, Ragged):
+                mutating(each)
+    if state.region is not None or name in _CALLS_AT_ONCE:
+        args = tuple(_passed_on(iterated(x) if isinstance(x, Iterator) else x) for x in args)
+        kwargs = {key: _passed_on(x) for key, x in kwargs.items()}
+    if taken.ragged and any(isinstance(x, Ragged) for x in (*args, *kwargs.values())):
+        return ragged_functions.call(f, args, kwargs)
+    found = f(*map(plain, args), **kwargs) if taken.ragged else f(*args, **kwargs)
+    is_new = type(found) is np.ndarray and found.base is None and not any(found is x for x in (*args, owner))
+    return made(found) if (is_new and found is not kwargs.get("out")) or type(found) is list else found
+
+
+def _pure(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that changes nothing but the iterators that it is given."""
+    given = [_passed_on(iterated(x) if isinstance(x, Iterator) else x) for x in args] if f not in _KEEPERS else args
+    found = f(*given, **{key: _passed_on(x) if key == "key" else x for key, x in kwargs.items()})
+    makes = isinstance(f, type) or f.__name__ in ("copy", "deepcopy", "replace", "sorted", "iter", "split")
+    return made(found) if makes and not any(found is x for x in args) else found
+
+
+_KEEPERS = (partial, super, id, callable, dict, slice)
+
+
+def _remade(f: Any) -> Any:
+    """A transformed function, around its function converted. ``vmap`` and ``jit`` convert for themselves."""
+    if f._transform in ("vmap", "jit"):
+        return f
+    make, (inner, *others) = f._recipe
+    return make(callee(inner), *others)
+
+
+def _instance(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    found = made(object.__new__(kind))
+    converted_function(kind.__init__)(found, *args, **kwargs)
+    return found
+
+
+def _constructor(kind: type) -> Any:
+    """For a class of the user's, or None if no one knows what it does."""
+    initialiser: Any = kind.__init__  # type: ignore[misc]
+    if issubclass(kind, BaseException) or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return kind
+    if type(kind).__call__ is not type.__call__ or kind.__new__ is not object.__new__:
+        return None
+    if dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
+        return None if hasattr(kind, "__post_init__") else lambda *args, **kwargs: made(kind(*args, **kwargs))
+    return partial(_instance, kind) if is_users(initialiser) else None
+
+
+def _method_of_builtin(f: Any, owner: Any) -> Any:
+    if isinstance(owner, str):
+        return lambda *args, **kwargs: made(f(*shown(args), **{key: shown(x) for key, x in kwargs.items()}))
+    if f.__name__ not in _READERS and not isinstance(owner, _VALUES):
+        verb = "appends to" if f.__name__ == "append" else f"calls {f.__name__} on"
+        mutating(owner, f"{verb} a {type(owner).__name__}")
+    return partial(_pure, f) if f.__name__ in ("copy", "extend", "update", "sort") else f
+
+
+def _of_others(f: Any) -> Any:
+    home, name, owner = _home(f), getattr(f, "__name__", type(f).__name__), getattr(f, "__self__", None)
+    is_library = home.partition(".")[0] in ("eager", "numpy") and not home.startswith(_IMPURE_MODULES)
+    if is_library and name not in _IMPURE and (not isinstance(owner, Forwarding) or name == "construct"):
+        return partial(item_of, owner) if name == "item" and isinstance(owner, Tensor) else partial(_of_library, f)
+    if isinstance(f, np.ufunc):
+        return partial(_of_library, f)
+    if isinstance(owner, (*_VALUES, list, dict, set, deque)):
+        return _method_of_builtin(f, owner)
+    is_listed = (
+        home in _PURE_OF and name in (_PURE_OF[home] or [name]) and not name.startswith(("set", "del", "i", "__"))
+    )
+    if (home == "builtins" and name in _BUILT_IN) or home.startswith(_PURE_MODULES) or is_listed:
+        return f if f is super else partial(_pure, f)
+    if isinstance(f, (type, FunctionType)) and f in _PURE:
+        return partial(_pure, f)
+    if isinstance(f, type) and (found := _constructor(f)):
+        return found
+    if callable(f):
+        title = getattr(f, "__qualname__", name)
+        effect("prints" if f is print else f"calls {title}, which may have effects", "Move the call out of it")
+    return f
+
+
+def callee(f: Any) -> Any:
+    """What converted code calls in place of ``f``."""
+    kind = type(f)
+    if kind is FunctionType and is_users(f):
+        return converted_function(f)
+    if (kind is MethodType and not isinstance(f.__func__, FunctionType)) or (
+        kind is MethodType and is_users(f.__func__)
+    ):
+        return MethodType(callee(f.__func__), f.__self__)
+    if (replacement := REPLACED.get(id(f))) is not None:
+        return replacement
+    if id(f) in _FORMS:
+        return f
+    if f is type:
+        return type_of
+    if isinstance(f, FunctionLike):
+        return _remade(f)
+    if isinstance(f, partial):
+        return f if f.func in _OURS else partial(callee(f.func), *f.args, **f.keywords)
+    if isinstance(f, Forwarding) and kind.__call__ is Forwarding.__call__:
+        return callee(f.construct)  # type: ignore[attr-defined]
+    return special(f, "__call__") or _of_others(f)
+
+
+_OURS = (_of_library, _pure, _instance)
+
+
+def ndarray_of(module: Any) -> Any:
+    """``eager.numpy.ndarray`` is NumPy's class, but what it makes under a transform must be a tensor."""
+    if getattr(module, "__name__", None) != "eager.numpy":
+        return callee(module.ndarray)
+    current().needed = True
+
+    def ndarray(shape: Any, dtype: Any = float, *others: Any, **options: Any) -> Any:
+        return np.ndarray(shape, dtype, *others, **options) if others or options else module.empty(shape, dtype)
+
+    return ndarray
+
+
+def appender(x: Any) -> Any:
+    return x.append if type(x) in (Collector, Rows) else callee(load(x).append)
+
+
+def last_item(x: Any) -> Any:
+    return x.last if type(x) is Collector else x.last() if type(x) is Rows else item(load(x), -1)
+
+
+def with_list(f: Any, x: Any) -> Callable[..., Any]:
+    """For a call whose first argument may be the list of a rolled loop."""
+    stacks = f is np.stack or (
+        _home(f).startswith("eager") and getattr(f, "__name__", "") in ("stack", "array", "asarray")
+    )
+    if type(x) is Rows and x.list is None:
+        if stacks:
+            return lambda *args, **kwargs: callee(f)(x.items(), *args, **kwargs) if args or kwargs else x.stacked()
+        if f is len:
+            return x.length
+    return partial(callee(f), load(x))

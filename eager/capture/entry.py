@@ -1,0 +1,109 @@
+"""How a transform calls its function: converted, or as it is once that has proved to be enough."""
+
+import dis
+import math
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from eager._core.reach import is_users, within_reach
+from eager._core.trees import leaves, tree_map
+from eager._core.wrapper import FunctionLike
+from eager.capture.state import Taken, passed_on, state
+
+_plain: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # with the way in which each was called
+_mentions: dict[tuple[int, ...], tuple[Any, bool]] = {}
+_MOST_SCANNED = 512
+
+
+def _innermost(f: Any) -> Any:
+    while type(f) is not FunctionType and isinstance(f, (FunctionLike, partial, MethodType)):
+        f = f._f if isinstance(f, FunctionLike) else f.func if isinstance(f, partial) else f.__func__
+    return f
+
+
+def is_plain(f: Any, how: Any) -> bool:
+    """Whether a call made in this way has needed no conversion, and has tested no tensor."""
+    try:
+        return bool(_plain.get(_innermost(f), _plain) == how)
+    except TypeError:  # it cannot be a key
+        return False
+
+
+def note_plain(f: Any, how: Any, plain: bool) -> None:
+    with suppress(TypeError):
+        if plain:
+            _plain[_innermost(f)] = how
+        else:
+            _plain.pop(_innermost(f), None)
+
+
+def call(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Inside a Taken. A result's shape cannot stay hidden."""
+    output = passed_on(f)(*args, **kwargs)
+    if not state.taken.ragged:
+        return output
+    from eager.capture.ragged import Ragged, plain
+
+    return tree_map(plain, output) if any(isinstance(x, Ragged) for x in leaves(output)) else output
+
+
+def _takes_floats(code: CodeType, named: dict[str, Any]) -> bool:
+    """Whether it calls ``float``, ``np.ndarray`` or a function of ``math``. ``named`` are its outer variables."""
+    used = {*code.co_names, *code.co_freevars}
+    found = [named.get(x) for x in used]
+    found += [getattr(math, x, None) for x in used] if "math" in used or any(x is math for x in found) else []
+    steps = dis.get_instructions(code) if "float" in used else ()
+    if "ndarray" in used or any(x.argval == "float" and "NULL" in x.argrepr for x in steps):
+        return True
+    inner = [x for x in code.co_consts if isinstance(x, CodeType)]
+    own = any(type(x) is BuiltinFunctionType and x.__self__ is math for x in found)
+    return own or any(_takes_floats(x, named) for x in inner)
+
+
+def _mentions_floats(f: Any) -> bool:
+    """Whether it, or a function that it names, may ask for a Python float."""
+    inner = _innermost(f)
+    subject = inner.__code__ if type(inner) is FunctionType else type(inner)
+    held = []
+    for cell in getattr(inner, "__closure__", None) or ():
+        with suppress(ValueError):  # it has no value yet
+            if callable(x := cell.cell_contents):
+                held.append(x.__code__ if type(x) is FunctionType else type(x))
+    if (key := (id(subject), *map(id, held))) not in _mentions:
+        places = within_reach(f)[1]
+        named = {place.key: place.item for place in places if place.kind == "variable"}
+        functions = [x for x in (inner, *(place.item for place in places)) if type(x) is FunctionType and is_users(x)]
+        found = any(_takes_floats(x.__code__, named) for x in functions)
+        if len(_mentions) >= _MOST_SCANNED:
+            _mentions.clear()
+        _mentions[key] = (subject, held), found
+    return _mentions[key][1]
+
+
+def for_derivatives(f: Callable[..., Any], how: Any = None) -> Callable[..., Any]:
+    """``f``, converted if it may hand a tracked number to ``float`` or ``math``, which would drop its derivative."""
+    if state.taken is not None and type(f) is FunctionType and "$unit" in f.__code__.co_freevars:
+        return f
+    if not _mentions_floats(f):
+        return f
+
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        if state.taken is not None:
+            return call(f, args, kwargs)
+        if how is not None and is_plain(f, how):
+            try:
+                return f(*args, **kwargs)
+            except TypeError:
+                note_plain(f, how, False)
+                raise
+        with Taken(0, False) as taken:
+            output = call(f, args, kwargs)
+        note_plain(f, how, not taken.needed)
+        return output
+
+    converted.__wrapped__ = f  # type: ignore[attr-defined]
+    return converted

@@ -1,0 +1,175 @@
+"""Operators and attributes, where they may run the user's own methods or meet Python numbers that are hidden."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from eager._core import traits
+from eager._core.convert import operand
+from eager._core.hidden import PathLimit
+from eager._core.tensor import Tensor
+from eager.capture.branches import as_bool, both, chosen, either, load, opposite, test
+from eager.capture.effects import made, mutating, owner, shown
+from eager.capture.functions import converted_function, is_users, special
+from eager.capture.items import item, iterated, set_item
+from eager.capture.merging import Either
+from eager.capture.ragged import Ragged, Slice, plain
+from eager.capture.state import Unwinding, current, state
+from eager.primitives.elementwise import isfinite
+from eager.primitives.integers import forbid
+from eager.transforms.control.regions import is_hidden
+
+_NAMES = {
+    "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod", "Pow": "pow",
+    "MatMult": "matmul", "LShift": "lshift", "RShift": "rshift", "BitAnd": "and", "BitOr": "or", "BitXor": "xor",
+    "USub": "neg", "UAdd": "pos", "Invert": "invert",
+    "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge", "Eq": "eq", "NotEq": "ne",
+}  # fmt: skip
+_OPERATORS = {kind: getattr(operator, f"__{name}__") for kind, name in _NAMES.items()}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMBERS = (bool, int, float)
+_ARITHMETIC = frozenset((*_NUMBERS, complex, Tensor, Ragged, Slice, np.float64, np.int64))
+
+
+def is_number(x: Any) -> bool:
+    """Whether it is a Python number, or stands for one."""
+    return type(x) in _NUMBERS or (type(x) is Tensor and bool(traits.spec_of(x).weak))
+
+
+def _on_numbers(kind: str, a: Any, b: Any) -> Any:
+    """Python's floats raise, or turn complex, where NumPy's give inf or NaN."""
+    if kind != "Pow":
+        if not is_hidden(b) and b == 0:
+            raise ZeroDivisionError("division by zero")
+        if is_hidden(b) and b.dtype != np.int64:
+            forbid(operand(b == 0), ZeroDivisionError, "float division by zero")
+        return _OPERATORS[kind](a, b)
+    found = a**b
+    if found.dtype.kind == "f":
+        is_lost = ~isfinite(found) & isfinite(a) & isfinite(b)
+        forbid(operand(is_lost), PathLimit, "a power of hidden Python numbers is complex, or too large")
+    return found
+
+
+def binary(kind: str, a: Any, b: Any) -> Any:
+    if type(a) in _ARITHMETIC and type(b) in _ARITHMETIC:
+        may_raise = kind in ("Div", "FloorDiv", "Mod", "Pow") and state.region is not None
+        if may_raise and is_number(a) and is_number(b) and (is_hidden(a) or is_hidden(b)):
+            return _on_numbers(kind, a, b)
+        return _OPERATORS[kind](a, b)
+    name = _NAMES[kind]
+    mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    left, right = special(a, f"__{name}__"), special(b, mirrored)
+    if (left or right) and not (right and type(a) is not type(b) and isinstance(b, type(a))):
+        first = left or getattr(a, f"__{name}__", None)
+        if first and (found := first(b)) is not NotImplemented:
+            return found
+        if right and (found := right(a)) is not NotImplemented:
+            return found
+    elif left or right:
+        mutating(b, f"calls {type(b).__name__}.{mirrored}")
+    found = _OPERATORS[kind](a, shown(b) if isinstance(a, str) else b)
+    return made(found) if type(found) in (list, dict, set, np.ndarray) and found is not a and found is not b else found
+
+
+def unary(kind: str, x: Any) -> Any:
+    method = None if type(x) in _ARITHMETIC else special(x, f"__{_NAMES[kind]}__")
+    if kind == "Invert" and type(x) is Tensor and x.dtype == bool and is_number(x):
+        return ~(x + 0)
+    return method() if method else _OPERATORS[kind](x)
+
+
+def _contains(container: Any, x: Any) -> Any:
+    if type(container) in (tuple, list, set, frozenset) and is_hidden(x) and x.ndim == 0:
+        found: Any = False
+        for each in container:
+            found = either(found, lambda each=each: test(x == each))  # type: ignore[misc]
+        return found
+    if isinstance(container, Tensor) and (is_hidden(container) or is_hidden(x)):
+        return test((container == x).any())
+    return test(method(x)) if (method := special(container, "__contains__")) else x in iterated(container)
+
+
+def _compare(kind: str, a: Any, b: Any) -> Any:
+    if kind in ("In", "NotIn"):
+        return as_bool(_contains(b, a) if kind == "In" else opposite(_contains(b, a)))
+    if kind not in ("Is", "IsNot"):
+        return binary(kind, a, b)
+    if state.region is not None or current().captured or current().rolled:
+        for x, other in ((a, b), (b, a)):
+            if type(other) is bool and is_number(x) and is_hidden(x) and x.dtype == bool:
+                return x == (other == (kind == "Is"))
+        are_arrays = all(isinstance(x, Tensor) and not traits.is_scalar(x) for x in (a, b))
+        if a is not b and are_arrays and (a.shape, a.dtype) == (b.shape, b.dtype):
+            raise PathLimit("after a branch or a loop on data, `is` cannot tell whether two arrays are one")
+    return (a is b) == (kind == "Is")
+
+
+def compared(kinds: tuple[str, ...], a: Any, b: Any, *later: Callable[[], Any]) -> Any:
+    found = _compare(kinds[0], a, b)
+    return both(found, lambda: compared(kinds[1:], b, later[0](), *later[1:])) if later else found
+
+
+def is_none(x: Any, wanted: bool) -> Any:
+    found = test(x.is_none()) if type(x) is Either and is_hidden(x.tag) else load(x) is None
+    return as_bool(found if wanted else opposite(found))
+
+
+def augmented(kind: str, x: Any, other: Any) -> Any:
+    """What ``x op= other`` binds to ``x``."""
+    name = f"__i{_NAMES[kind]}__"
+    if isinstance(x, Tensor) and not traits.is_scalar(x):
+        if (entry := current().mixed.get(id(x))) is not None:
+            number = lambda: binary(kind, x[()], other)  # noqa: E731
+            return chosen(test(entry[1]), lambda: getattr(operator, name)(x, other), number)
+        mutating(x)
+        other = plain(other)
+    elif isinstance(x, Tensor) or not hasattr(type(x), name):
+        return binary(kind, x, other)
+    elif method := special(x, name):
+        return binary(kind, x, other) if (found := method(other)) is NotImplemented else found
+    elif not isinstance(x, Ragged):
+        mutating(x)
+        other = iterated(other) if isinstance(x, list) else plain(other)
+    elif (target := getattr(x, "line", None) if isinstance(x, Slice) else x.dense) is not None:
+        mutating(target)
+    return getattr(operator, name)(x, other)
+
+
+def attribute(x: Any, name: str) -> Any:
+    if type(x) is not Tensor and type(x) is not ModuleType:
+        found = getattr(type(x), name, None)
+        if isinstance(found, property) and is_users(found.fget):
+            return converted_function(found.fget)(x)  # type: ignore[arg-type]
+        if isinstance(found, cached_property) and name not in vars(x):
+            owner(x, name)
+        if found is None and name not in getattr(x, "__dict__", ()) and (method := special(x, "__getattr__")):
+            return method(name)
+    return getattr(x, name)
+
+
+def item_place(x: Any, key: Any) -> tuple[Any, ...]:
+    return item(x, key), partial(set_item, x, key), not isinstance(x, (Tensor, np.ndarray, Ragged))
+
+
+def attribute_place(x: Any, name: str) -> tuple[Any, ...]:
+    return attribute(x, name), lambda new: setattr(owner(x, name), name, new), True
+
+
+def update(kind: str, place: tuple[Any, ...], other: Any) -> None:
+    """``op=`` on an item or an attribute. To store an object where it already is changes nothing."""
+    old, store, holds_objects = place
+    new = augmented(kind, old, other)
+    if new is not old or not (isinstance(old, Slice) or (holds_objects and state.region is not None)):
+        store(new)
+
+
+def handled() -> None:
+    """At the start of a handler, which may be a bare ``except``."""
+    if isinstance(error := sys.exception(), Unwinding):
+        raise error
