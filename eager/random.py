@@ -33,7 +33,7 @@ from eager._kernels.transfer import on_device
 from eager.api.creation import ShapeLike, array, asarray, creator_for
 from eager.ops.assignment import copy_all
 from eager.primitives.elementwise import add, cos, log, multiply, sqrt
-from eager.primitives.sampling import below, for_each_example
+from eager.primitives.sampling import below, for_each_example, note_first_draw
 
 __all__ = [
     "Generator",
@@ -150,6 +150,7 @@ class Generator:
         copy_all("load_state_dict", {"state": self._state}, state)
 
     def _key(self, where: int) -> Value:
+        note_first_draw(self._state)
         return on_device(for_each_example(fetch_and_add(self._state, _NEXT_DRAW), self._state), where)
 
     def _draw(

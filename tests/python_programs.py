@@ -148,7 +148,7 @@ class Writer:
                 lambda: f"assert {self.number(2)} > -1.3",
                 lambda: f"{y} = {one}[{self.integer()}]",
                 f"{i} = ({i} * 6364136223846793005 + 1) % 13",
-                f"{y} = 2 ** -({i} % 3) * 1.0",
+                f"{y} = 2 ** -int({i} % 3) * 1.0",
                 "if a > 0: log.append(k)",
             ]
         return self.pick(*options)
@@ -273,7 +273,10 @@ def judged(text, seed):
         f, convert = (names["f"], np.array) if stack in VALUES else (slopes(names["f"]), eager.array)
         return outcome(looped(f), data, convert), names["log"]
 
-    expected, log = wanted(data)
+    try:
+        expected, log = wanted(data)
+    except Exception as error:
+        return f"the loop raises {type(error).__name__}: {error}"
     names = defined(text, eager.numpy)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")

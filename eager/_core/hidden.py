@@ -27,7 +27,7 @@ class HiddenData(TypeError):
         return type(self)(self.args[0], advice, *self.args[1 + instead :])
 
 
-_REACHED = "_eager_reached"
+_REACHED, _TOO_LATE = "_eager_reached", "_eager_too_late"
 
 
 def reached(error: Exception) -> Exception:
@@ -38,6 +38,15 @@ def reached(error: Exception) -> Exception:
 
 def is_reached(error: Exception) -> bool:
     return _REACHED in vars(error) and not isinstance(error, Limit)
+
+
+def too_late(error: Exception) -> None:
+    """Mark an error that follows the writes of a branch or a loop, so that Python must not run that instead."""
+    vars(error)[_TOO_LATE] = True
+
+
+def is_too_late(error: Exception) -> bool:
+    return _TOO_LATE in vars(error)
 
 
 class Limit(Exception):

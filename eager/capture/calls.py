@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import os
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core import traits
 from eager._core.forwarding import Forwarding
 from eager._core.tensor import Tensor
 from eager._core.wrapper import FunctionLike
@@ -21,8 +23,9 @@ from eager.capture.items import item, iterated
 from eager.capture.numbers import REPLACED, item_of, type_of
 from eager.capture.ragged import Ragged, plain
 from eager.capture.rows import Collector, Rows
-from eager.capture.state import current, state
+from eager.capture.state import current, is_foreign, state
 from eager.transforms.control import forms
+from eager.transforms.control.regions import is_hidden
 
 _BUILT_IN = set(
     """bin bytes callable chr dict divmod enumerate filter frozenset hex id issubclass iter list map next object oct ord
@@ -90,6 +93,22 @@ def _pure(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 _KEEPERS = (partial, super, id, callable, dict, slice)
 
 
+def _as_outside(x: Any) -> Any:
+    """The ndarray that a constant would be but for the transform."""
+    if type(x) in (list, tuple) and any(type(each) is Tensor for each in x):
+        return type(x)(map(_as_outside, x))
+    if type(x) is not Tensor or not x.ndim or not traits.is_loose(x) or traits.is_tracked(x) or is_hidden(x):
+        return x
+    current().needed = True
+    return np.asarray(x)
+
+
+def _of_foreign(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if state.region is not None or os.environ.get("SCIPY_ARRAY_API", "0") != "0":  # with which it takes tensors
+        return f(*args, **kwargs)
+    return f(*map(_as_outside, args), **{key: _as_outside(x) for key, x in kwargs.items()})
+
+
 def _remade(f: Any) -> Any:
     """A transformed function, around its function converted. ``vmap`` and ``jit`` convert for themselves."""
     if f._transform in ("vmap", "jit"):
@@ -146,7 +165,7 @@ def _of_others(f: Any) -> Any:
     if callable(f):
         title = getattr(f, "__qualname__", name)
         effect("prints" if f is print else f"calls {title}, which may have effects", "Move the call out of it")
-    return f
+    return partial(_of_foreign, f) if callable(f) and is_foreign(home) else f
 
 
 def callee(f: Any) -> Any:
@@ -173,7 +192,7 @@ def callee(f: Any) -> Any:
     return special(f, "__call__") or _of_others(f)
 
 
-_OURS = (_of_library, _pure, _instance)
+_OURS = (_of_library, _of_foreign, _pure, _instance)
 
 
 def ndarray_of(module: Any) -> Any:

@@ -6,17 +6,18 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from eager._core.reach import is_users, within_reach
 from eager._core.trees import leaves, tree_map
 from eager._core.wrapper import FunctionLike
-from eager.capture.state import Taken, passed_on, state
+from eager.capture.state import Taken, is_foreign, passed_on, state
 
-_plain: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # with the way in which each was called
+_plain: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # the ways in which each was called
 _mentions: dict[tuple[int, ...], tuple[Any, bool]] = {}
-_MOST_SCANNED = 512
+_MOST_SCANNED, _MOST_WAYS = 512, 8
+_FLAGS = (bool, str, type(None))
 
 
 def _innermost(f: Any) -> Any:
@@ -28,7 +29,7 @@ def _innermost(f: Any) -> Any:
 def is_plain(f: Any, how: Any) -> bool:
     """Whether a call made in this way has needed no conversion, and has tested no tensor."""
     try:
-        return bool(_plain.get(_innermost(f), _plain) == how)
+        return how in _plain.get(_innermost(f), ())
     except TypeError:  # it cannot be a key
         return False
 
@@ -36,9 +37,15 @@ def is_plain(f: Any, how: Any) -> bool:
 def note_plain(f: Any, how: Any, plain: bool) -> None:
     with suppress(TypeError):
         if plain:
-            _plain[_innermost(f)] = how
+            _plain[_innermost(f)] = [how, *_plain.get(_innermost(f), ())][:_MOST_WAYS]
         else:
             _plain.pop(_innermost(f), None)
+
+
+def way(how: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """With the arguments that may lead the Python down another path. Of an int, none, one and many are told apart."""
+    given = (*args, *kwargs, *kwargs.values()) if kwargs else args
+    return [how, *[min(x, 2) if type(x) is int else x if type(x) in _FLAGS else 0.5 for x in given]]
 
 
 def call(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -51,21 +58,31 @@ def call(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     return tree_map(plain, output) if any(isinstance(x, Ragged) for x in leaves(output)) else output
 
 
-def _takes_floats(code: CodeType, named: dict[str, Any]) -> bool:
-    """Whether it calls ``float``, ``np.ndarray`` or a function of ``math``. ``named`` are its outer variables."""
+def _needs_converting(code: CodeType, named: dict[str, Any]) -> bool:
+    """Whether it calls ``float``, ``np.ndarray`` or a function of ``math``, or may hand a new array to another library.
+
+    ``named`` are its outer variables.
+    """
     used = {*code.co_names, *code.co_freevars}
     found = [named.get(x) for x in used]
     found += [getattr(math, x, None) for x in used] if "math" in used or any(x is math for x in found) else []
     steps = dis.get_instructions(code) if "float" in used else ()
     if "ndarray" in used or any(x.argval == "float" and "NULL" in x.argrepr for x in steps):
         return True
+    homes = [x.__name__ if type(x) is ModuleType else getattr(x, "__module__", "") for x in found if _has_home(x)]
+    if "eager.numpy" in homes and any(map(is_foreign, homes)):
+        return True
     inner = [x for x in code.co_consts if isinstance(x, CodeType)]
     own = any(type(x) is BuiltinFunctionType and x.__self__ is math for x in found)
-    return own or any(_takes_floats(x, named) for x in inner)
+    return own or any(_needs_converting(x, named) for x in inner)
 
 
-def _mentions_floats(f: Any) -> bool:
-    """Whether it, or a function that it names, may ask for a Python float."""
+def _has_home(x: Any) -> bool:
+    return type(x) in (ModuleType, FunctionType, BuiltinFunctionType) or isinstance(x, type)
+
+
+def _may_need_converting(f: Any) -> bool:
+    """Whether it does, or a function that it names."""
     inner = _innermost(f)
     subject = inner.__code__ if type(inner) is FunctionType else type(inner)
     held = []
@@ -77,7 +94,7 @@ def _mentions_floats(f: Any) -> bool:
         places = within_reach(f)[1]
         named = {place.key: place.item for place in places if place.kind == "variable"}
         functions = [x for x in (inner, *(place.item for place in places)) if type(x) is FunctionType and is_users(x)]
-        found = any(_takes_floats(x.__code__, named) for x in functions)
+        found = any(_needs_converting(x.__code__, named) for x in functions)
         if len(_mentions) >= _MOST_SCANNED:
             _mentions.clear()
         _mentions[key] = (subject, held), found
@@ -88,21 +105,23 @@ def for_derivatives(f: Callable[..., Any], how: Any = None) -> Callable[..., Any
     """``f``, converted if it may hand a tracked number to ``float`` or ``math``, which would drop its derivative."""
     if state.taken is not None and type(f) is FunctionType and "$unit" in f.__code__.co_freevars:
         return f
-    if not _mentions_floats(f):
+    if not _may_need_converting(f):
         return f
 
     def converted(*args: Any, **kwargs: Any) -> Any:
         if state.taken is not None:
             return call(f, args, kwargs)
-        if how is not None and is_plain(f, how):
+        if is_plain(f, own := way(how, args, kwargs)):
             try:
                 return f(*args, **kwargs)
-            except TypeError:
-                note_plain(f, how, False)
+            except TypeError as error:
+                note_plain(f, None, False)
+                if "would drop" in str(error):
+                    error.add_note("No earlier call needed that to be followed. From the next call on it will be")
                 raise
         with Taken(0, False) as taken:
             output = call(f, args, kwargs)
-        note_plain(f, how, not taken.needed)
+        note_plain(f, own, how is not None and not taken.needed)
         return output
 
     converted.__wrapped__ = f  # type: ignore[attr-defined]

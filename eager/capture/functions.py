@@ -6,12 +6,10 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from eager.capture.effects import effect
-from eager.capture.state import current, state
+from eager.capture.state import FOREIGN, current, state
 from eager.capture.units import converted, unit_of
 
-_LIBRARIES = sys.stdlib_module_names | set(
-    "eager numpy scipy pandas sklearn matplotlib torch jax autograd pytest _pytest IPython".split()
-)
+_LIBRARIES = sys.stdlib_module_names | FOREIGN | {"eager", "numpy", "pytest", "_pytest", "IPython"}
 
 
 def is_users(f: Any) -> bool:

@@ -5,6 +5,7 @@ many that it pays to *roll* the rest. Those are then one recorded loop.
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from types import CellType
 from typing import Any
@@ -167,20 +168,21 @@ class _Recording:
         left = loop.count - loop.done if loop.done else loop.count
         return recorded_loop(carry, operand(left), None, self._trip, unpeeled, length=left if self.lists else 0)
 
-    def run(self) -> None:
+    def run(self) -> "_Recording":
         """It raises Abort with nothing done."""
-        scope, taken = self.scope, current()
         try:
-            for _ in range(_MOST_RECORDINGS):
-                try:
-                    leaves, stacked = self._bound()
-                    break
-                except _Widened:
-                    continue
-            else:
-                raise Abort("the types of a loop's variables do not settle", "Start each as the loop leaves it")
+            with attempt(self.trial):
+                for _ in range(_MOST_RECORDINGS):
+                    with suppress(_Widened):
+                        self.results = self._bound()
+                        return self
         finally:
-            scope.update(self.before)
+            self.scope.update(self.before)
+        raise Abort("the types of a loop's variables do not settle", "Start each as the loop leaves it")
+
+    def finish(self) -> None:
+        """Give the variables what the loop leaves in them."""
+        scope, taken, (leaves, stacked) = self.scope, current(), self.results
         leaves = leaves if self.counted else leaves[:-1]  # the last says that there is no other trip
         if self.trial:  # a Python number that depends on no tensor is one again
             leaves = [x.item() if _is_number(x) and not is_hidden(x) else x for x in leaves]
@@ -274,7 +276,7 @@ class _Loop:
         self.is_first_trial, work = self.done == 0, self._work()
         self.expected = self._expected_work()
         try:
-            _try(self, True, True)
+            recording = _Recording(self, True, True).run()
         except Abort as abort:
             taken.captured, taken.notes = before[:2]
             taken.copied.clear()
@@ -287,6 +289,7 @@ class _Loop:
         finally:
             self.is_first_trial = False
         taken.rolled, taken.notes[users_line()] = True, "a loop, rolled"
+        recording.finish()
         return True
 
     def _recorded(self, going: Tensor) -> bool | None:
@@ -294,7 +297,7 @@ class _Loop:
         taken = current()
         taken.needed = True
         try:
-            _try(self, going, False)
+            recording = _Recording(self, going, False).run()
         except Abort as abort:
             if isinstance(abort, _Unsettled) and not self.is_peeled and self.scope[JUMP] is None:
                 self.is_peeled = True
@@ -308,6 +311,7 @@ class _Loop:
             self.failure = abort
             return False
         taken.captured, taken.notes[users_line()] = True, "a loop on data"
+        recording.finish()
         return True
 
     def trips(self) -> Iterator[Any]:
@@ -338,11 +342,6 @@ class _Loop:
 
 def _in_loop() -> bool:
     return state.region is not None and state.region.in_loop
-
-
-def _try(loop: _Loop, going: Any, trial: bool) -> None:
-    with attempt():
-        _Recording(loop, going, trial).run()
 
 
 def trips(holder: Any, number: int, source: Any = None) -> Iterator[Any]:

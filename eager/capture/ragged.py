@@ -72,7 +72,7 @@ class Extent:
     mask: Any = None
     chunked: bool = False
 
-    def valid(self, p: Positions) -> Tensor:
+    def valid(self, p: Positions) -> Any:
         return numbered(p) < self.length if self.mask is None else self.mask
 
     def count(self) -> Any:

@@ -13,7 +13,7 @@ from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_followed, settled, swap_recorder
 from eager._core.frames import is_users_file, users_line
-from eager._core.hidden import HiddenData, Limit, is_reached, reached
+from eager._core.hidden import HiddenData, Limit, is_reached, is_too_late, reached
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
@@ -175,11 +175,14 @@ def unbound(name: str | None) -> Exception:
 
 
 @contextmanager
-def attempt() -> Iterator[None]:
+def attempt(is_trial: bool = False) -> Iterator[None]:
     """Around the recording and the running of a branch or a loop. It raises Abort, or what Python would have."""
     try:
         yield
     except Exception as error:
+        if is_too_late(error):
+            setattr(current(), "rolled" if is_trial else "captured", True)
+            raise
         if is_reached(error) or (isinstance(error, _OF_DATA) and not isinstance(error, Limit)):
             raise
         raise _aborting(error) from error

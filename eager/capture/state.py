@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from eager._core.frames import users_line
 
+FOREIGN = frozenset("scipy pandas sklearn matplotlib torch jax autograd".split())
+
 
 class Unwinding(BaseException):
     """It passes the handlers of converted code."""
@@ -75,6 +77,11 @@ class _State(threading.local):
 
 state = _State()
 originals: weakref.WeakKeyDictionary[CodeType, CodeType] = weakref.WeakKeyDictionary()  # by their converted code
+
+
+def is_foreign(module: Any) -> bool:
+    """Whether a module is of a library that computes on ndarrays."""
+    return str(module).partition(".")[0] in FOREIGN
 
 
 def passed_on(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from eager._core.tensor import Tensor
 from eager.capture.items import item
 from eager.capture.numbers import hidden_index, smallest
 from eager.capture.ragged import Ragged
+from eager.capture.state import current
 from eager.transforms.control.regions import is_hidden
 
 
@@ -49,6 +50,8 @@ def steps_of(x: Any) -> Steps | None:
 
 
 def _range(*bounds: Any) -> Any:
+    if any(type(x) is Tensor for x in bounds):
+        current().needed = True
     if not 0 < len(bounds) < 4 or not any(map(is_hidden, bounds)):
         return range(*bounds)
     start, stop, step = map(hidden_index, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])

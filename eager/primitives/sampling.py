@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.convert import operand
 from eager._core.dispatch import recorder, thread_state
 from eager._core.host import borrow
 from eager._core.memory import retain
@@ -20,18 +21,17 @@ below = own_pointwise(
 _KEY = ((2,), np.dtype(np.uint64))
 
 
-def note_first_draw(key: Value, state: Tensor) -> None:
-    """Should a ``vmap`` have to loop, each of the examples that draw the same starts from this state again."""
+def note_first_draw(state: Tensor) -> None:
+    """Before a draw. Should a ``vmap`` have to loop, each of the examples that draw the same starts from here again."""
     maps: list[Any] = thread_state().maps
     for each in maps:
         if each.randomness == "same" and not ((active := recorder()) and active.level > each.level):
-            each.first_draws.setdefault(id(state), (state, retain(key)))
+            each.first_draws.setdefault(id(state), (state, retain(operand(state))))
 
 
 def for_each_example(key: Value, state: Tensor) -> Value:
     """The key of a draw from this state, made different for each example of each ``vmap`` that asks for that."""
     maps: list[Any] = thread_state().maps
-    note_first_draw(key, state)
     active: Any = recorder()
     if active is not None and active.tracing:
         active.note_draw(state)

@@ -128,7 +128,8 @@ class _Pass:
 
     def _call(self, arguments: list[Any], kwargs: dict[str, Any]) -> Any:
         f, in_axes, _, _, strict, _ = self.options
-        if not strict and state.taken is None and recorder() is None and entry.is_plain(f, in_axes):
+        way = entry.way(in_axes, arguments, kwargs)
+        if not strict and state.taken is None and recorder() is None and entry.is_plain(f, way):
             try:
                 return f(*arguments, **kwargs)
             except Exception:
@@ -142,7 +143,7 @@ class _Pass:
                     raise
                 self.call.drop_writes()
                 self.limit, output = limit, ()
-        entry.note_plain(f, in_axes, not self.taken.needed)
+        entry.note_plain(f, way, not self.taken.needed)
         return output
 
     def _may_start_again(self) -> bool:

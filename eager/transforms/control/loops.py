@@ -212,7 +212,7 @@ def _bound(trip: _Trip, control: Value, length: int) -> Outcome:
     leaves = list(carry.leaves)
     for k, value in [(k, next(supply)) for k in moving] + [(k, first[k]) for k in still]:
         leaves[k] = as_result(value, [trip.leaves[k]])
-    outside.write([next(supply) for _ in outside.written])
-    identities, stacked = [next(supply) for _ in aliases.carried], [next(supply) for _ in stores]
-    aliases.finish(leaves, identities, control, next(supply))
+    with outside.writing([next(supply) for _ in outside.written]):
+        identities, stacked = [next(supply) for _ in aliases.carried], [next(supply) for _ in stores]
+        aliases.finish(leaves, identities, control, next(supply))
     return carry.nest.rebuilt(leaves), stacked

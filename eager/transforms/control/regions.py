@@ -11,6 +11,7 @@ from eager._core.convert import as_tensor, hold, operand
 from eager._core.dispatch import concrete, is_followed, recorder, settled, swap_recorder
 from eager._core.draws import explain_draws, position, warn_of_draws
 from eager._core.frames import users_line, warn
+from eager._core.hidden import too_late
 from eager._core.host import peek
 from eager._core.memory import retain
 from eager._core.overlap import any_shared
@@ -154,9 +155,9 @@ class Outside:
     def values(self) -> tuple[list[Value], list[Value]]:
         """What the two hold, where the regions have ended."""
         written, read = list(map(operand, self.written)), list(map(operand, self.read))
-        for root, value in zip(self.written, written, strict=True):
+        for root in self.written:
             if id(root) in self.states:
-                note_first_draw(value, root)
+                note_first_draw(root)
         if any(map(traits.has_shared_value, written)):
             if (active := recorder()) is not None and active.tracing:  # it has stand-ins for older memory
                 raise ValueError(
@@ -172,16 +173,22 @@ class Outside:
                 )
         return written, read
 
-    def write(self, values: list[Value]) -> None:
-        """Give the written roots their new values, or raise before any has."""
+    @contextmanager
+    def writing(self, values: list[Value]) -> Iterator[None]:
+        """Give the written roots their new values, or raise before any has. The block finishes what cannot be undone."""
         pairs = [
             (x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)
         ]
         for root, value in pairs:
             cell.check_holds(root, value)
-        with unwatched():
-            for root, value in pairs:
-                cell.rewrite(root, update, [value], whole_path(value.shape))
+        try:
+            with unwatched():
+                for root, value in pairs:
+                    cell.rewrite(root, update, [value], whole_path(value.shape))
+            yield
+        except Exception as error:
+            too_late(error)
+            raise
 
 
 def _furthest(state: Any, generator: Tensor) -> Value:
@@ -251,13 +258,12 @@ def call_recorded(
     written, read = outside.values()
     found = apply(blocks, sources, written + read)
     del written, read
-    outside.write(found[: len(outside.written)])
-    leaves = list(outputs[0])
-    supply = iter(found[len(outside.written) :])
-    for k in made:
-        leaves[k] = as_result(next(supply), columns[k])
-    for k, identity in zip(tied, supply, strict=True):
-        tie_result(leaves[k], identity, [each[k] for each in origins if k in each])
+    leaves, supply = list(outputs[0]), iter(found[len(outside.written) :])
+    with outside.writing(found[: len(outside.written)]):
+        for k in made:
+            leaves[k] = as_result(next(supply), columns[k])
+        for k, identity in zip(tied, supply, strict=True):
+            tie_result(leaves[k], identity, [each[k] for each in origins if k in each])
     return model.nest.rebuilt(leaves)
 
 
