@@ -8,6 +8,7 @@ import argparse
 import linecache
 import math
 import random
+import signal
 import sys
 import warnings
 from collections import Counter
@@ -320,6 +321,23 @@ def shrunk(text, seed):
     return "".join(lines)
 
 
+class Endless(BaseException):
+    pass
+
+
+def interrupt(*_):
+    raise Endless
+
+
+def run_for_a_minute(seed):
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 60)
+    try:
+        return run(seed)
+    except Endless:
+        return f"seed {seed}: no answer in a minute"
+
+
 def run(seed):
     verdict = judged(text := Writer(seed).program(), seed)
     if verdict in FINE:
@@ -335,7 +353,7 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=None)
     options, tally = parser.parse_args(), Counter()
     with Pool(options.jobs, maxtasksperchild=50) as pool:
-        for verdict in pool.imap_unordered(run, range(options.first, options.first + options.count), 20):
+        for verdict in pool.imap_unordered(run_for_a_minute, range(options.first, options.first + options.count), 20):
             tally[verdict if verdict in FINE else "wrong"] += 1
             if verdict not in FINE:
                 print(verdict, flush=True)

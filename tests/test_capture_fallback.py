@@ -229,3 +229,19 @@ def test_grad_follows_math_on_a_path_that_its_first_calls_did_not_take():
         assert slope(x, n) == slope(x, n) == math.sin(0.5)
         assert slope(x, n + 1) == pytest.approx(math.sin(1) + math.cos(1))
     assert slope(x, 0, wave=True) == pytest.approx(math.sin(0.5) - math.sin(1))
+
+
+def test_a_tangle_of_views_falls_back_and_does_not_take_for_ever():
+    def f(x):
+        u, w = x * 1.0, np.zeros(4)
+        for _ in range(40):
+            if u.sum() < 0.5:
+                u[1] += 0.01
+                w = u if u[0] < 0 else w
+                u = w[::-1]
+        return u + 2 * w
+
+    xs = numpy.random.default_rng(0).normal(size=(5, 4))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EagerWarning)
+        assert_alike(by_batch(vmap(jit(f)), xs), by_loop(f, xs))

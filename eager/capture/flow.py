@@ -1,9 +1,10 @@
 """What a function's text says of its variables and jumps: who assigns what, and what is read afterwards."""
 
 import ast
-import copy
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from eager.capture.source import Definition
@@ -32,15 +33,28 @@ def placed(node: Any, model: Any = None) -> Any:
     return node
 
 
+def _children(node: ast.AST) -> list[Any]:
+    """Those that have children or a place. It is quicker than ``ast.iter_child_nodes``."""
+    found = []
+    for each in vars(node).values():
+        if type(each) is list:
+            found += [x for x in each if isinstance(x, ast.AST)]
+        elif isinstance(each, ast.AST) and (each._fields or each._attributes):
+            found.append(each)
+    return found
+
+
 def all_placed(tree: Any) -> Any:
     """The tree, with each node that has no place on its parent's first line."""
     pending = [(tree, tree)]
     while pending:
         node, parent = pending.pop()
-        is_new = "lineno" in node._attributes and not hasattr(node, "lineno")
-        if is_new and placed(node, parent).end_lineno != node.lineno:  # or a call would go on its last line
-            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
-        pending += [(each, node if hasattr(node, "lineno") else parent) for each in ast.iter_child_nodes(node)]
+        if "lineno" in node._attributes:
+            if not hasattr(node, "lineno") and placed(node, parent).end_lineno != node.lineno:
+                node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # or a call goes on the last line
+            parent = node
+        for each in _children(node):
+            pending.append((each, parent))
     return tree
 
 
@@ -59,13 +73,15 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             body: Any = node.body if isinstance(node.body, list) else [node.body]
             pending += [x for x in ast.iter_child_nodes(node) if not any(x is y for y in body)]
         else:
-            pending += ast.iter_child_nodes(node)
+            pending += _children(node)
 
 
 def _bound_by(node: ast.AST) -> str | None:
     match node:
-        case ast.Name(ctx=ast.Store() | ast.Del()):
-            return node.id
+        case ast.Name():
+            return None if type(node.ctx) is ast.Load else node.id
+        case ast.expr():
+            return None
         case ast.alias():
             return node.asname or node.name.partition(".")[0]
         case ast.MatchMapping():
@@ -81,12 +97,19 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
     return frozenset(filter(None, map(_bound_by, in_scope(nodes))))
 
 
-def read(*nodes: ast.AST | None) -> Names:
-    found = [x for node in nodes if node is not None for x in ast.walk(node)]
-    names = [
-        x.target if isinstance(x, ast.AugAssign) else x for x in found if type(getattr(x, "ctx", 0)) is not ast.Store
-    ]
-    return frozenset(x.id for x in names if isinstance(x, ast.Name))
+def read(node: Any) -> Names:
+    """The variables that it reads, in any scope. A node remembers them."""
+    if isinstance(node, list):
+        return frozenset().union(*map(read, node))
+    if type(node) is ast.Name:
+        return frozenset(() if type(node.ctx) is ast.Store else [node.id])
+    if not isinstance(node, ast.AST) or not node._fields:
+        return frozenset()
+    own = vars(node)
+    if "reads" not in own:
+        updated = [node.target.id] if type(node) is ast.AugAssign and type(node.target) is ast.Name else []
+        own["reads"] = read([own.get(field) for field in node._fields]).union(updated)
+    return own["reads"]  # type: ignore[no-any-return]
 
 
 def blocks_of(node: Any) -> list[list[ast.stmt]]:
@@ -150,8 +173,9 @@ class Site:
     statements: list[ast.stmt]
     exits: Exits
 
-    def __post_init__(self) -> None:
-        self.assigned = assigned(self.statements)
+    @cached_property
+    def assigned(self) -> Names:
+        return assigned(self.statements)
 
 
 @dataclass(eq=False)
@@ -200,7 +224,7 @@ class Flow:
     """A function's definition, with a Site for each part that may have to be recorded."""
 
     def __init__(self, definition: Definition, owner: str) -> None:
-        self.definition = node = copy.deepcopy(definition)
+        self.definition = node = pickle.loads(pickle.dumps(definition))  # several times quicker than deepcopy
         if owner:
             _mangle(node, owner)
         if isinstance(node, ast.Lambda):
@@ -216,7 +240,7 @@ class Flow:
         self.merged = assigned(x for x in own if isinstance(x, (ast.If, ast.While, ast.For)))
         at_once = {id(x) for call in own if isinstance(call, ast.Call) for x in call.args}
         later = [x for x in own if isinstance(x, SCOPES) or (type(x) is ast.GeneratorExp and id(x) not in at_once)]
-        self.shared = self.locals if read(*self.body) & _INTROSPECTION else read(*later)
+        self.shared = self.locals if read(self.body) & _INTROSPECTION else read(later)
         self.sides: dict[ast.AST, tuple[Site, Site]] = {}  # of each `if`
         self.rests: dict[ast.AST, Site] = {}  # by a statement that may jump: what follows it
         self.elses: dict[ast.AST, Site] = {}  # of each `try` that has one

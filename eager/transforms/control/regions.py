@@ -175,7 +175,7 @@ class Outside:
 
     @contextmanager
     def writing(self, values: list[Value]) -> Iterator[None]:
-        """Give the written roots their new values, or raise before any has. The block finishes what cannot be undone."""
+        """Give the written roots their new values, or raise before any has. The block does what must follow."""
         pairs = [
             (x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)
         ]

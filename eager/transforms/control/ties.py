@@ -37,6 +37,9 @@ Flag = Any  # a bool, or a value
 
 new_identity = itertools.count(1).__next__
 
+_MOST_DETOURS = 64  # their number can grow exponentially
+_TANGLED = "branches or loops have left too many views that this write may reach; copy some, as in x.copy()"
+
 
 def as_value(identity: Identity) -> Value:
     return identity if isinstance(identity, Value) else retain(operand(np.int64(identity)))
@@ -128,6 +131,7 @@ _START = _Route()
 
 class _Passing(threading.local):
     route: _Route | None = _START  # None while no write is repeated
+    detours = 0  # how often this write has been repeated from a tensor to which it had only been repeated
 
 
 _passing = _Passing()
@@ -170,10 +174,14 @@ class _Watcher:
     def written(self, primitive: Any, others: list[Value], params: Any) -> None:
         if (route := _passing.route) is None:
             return
+        _passing.detours = 0 if route is _START else _passing.detours
         onward = route._replace(roots=(*route.roots, self.address))
         for tie in [each for each in self.ties if each is not route.tie and each.is_in_force()]:
             for other in tie.others():
                 if id(other.root()) not in onward.roots:
+                    _passing.detours += route is not _START
+                    if _passing.detours > _MOST_DETOURS:
+                        raise PathLimit(f"{users_line()}: {_TANGLED}")
                     with _along(onward):
                         _repeat(tie, other, onward, primitive, others[1:], params)
 
