@@ -18,9 +18,10 @@ import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import operand
-from eager._core.dispatch import thread_state
+from eager._core.dispatch import concrete, is_followed, settled, thread_state
 from eager._core.frames import users_line
 from eager._core.hidden import PathLimit
+from eager._core.host import peek
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.recorder import recorders
@@ -46,7 +47,10 @@ def as_value(identity: Identity) -> Value:
 
 
 def are_equal(first: Identity, second: Identity) -> Flag:
-    return first == second if type(first) is type(second) is int else elementwise.equal(as_value(first), second)
+    if type(first) is type(second) is int:
+        return first == second
+    found = settled(elementwise.equal(as_value(first), second))
+    return found if found.level or is_followed(found) else bool(peek(concrete(found)))
 
 
 def chosen(flag: Flag, first: Identity, second: Identity) -> Identity:
@@ -131,7 +135,7 @@ _START = _Route()
 
 class _Passing(threading.local):
     route: _Route | None = _START  # None while no write is repeated
-    detours = 0  # how often this write has been repeated from a tensor to which it had only been repeated
+    detours = 0  # how often this write has been passed on, for some data, by a tensor that it was passed on to
 
 
 _passing = _Passing()
@@ -179,9 +183,6 @@ class _Watcher:
         for tie in [each for each in self.ties if each is not route.tie and each.is_in_force()]:
             for other in tie.others():
                 if id(other.root()) not in onward.roots:
-                    _passing.detours += route is not _START
-                    if _passing.detours > _MOST_DETOURS:
-                        raise PathLimit(f"{users_line()}: {_TANGLED}")
                     with _along(onward):
                         _repeat(tie, other, onward, primitive, others[1:], params)
 
@@ -215,6 +216,9 @@ def _repeat(source: Tie, target: Tie, route: _Route, primitive: Any, indices: li
         _miss(target, _both(meets, not same if type(same) is bool else elementwise.logical_not(same)))
     if same is False:
         return
+    _passing.detours += len(route.roots) > 1 and same is not True
+    if _passing.detours > _MOST_DETOURS:
+        raise PathLimit(f"{users_line()}: {_TANGLED}")
     theirs, mine = params, params
     if not (source.is_whole and target.is_whole and (primitive in (scatter, scatter_add) or isinstance(params, Path))):
         indices, theirs, mine = [], source.path, target.path
