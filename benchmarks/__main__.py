@@ -34,6 +34,7 @@ SECTIONS = {
     "fuse": graph.fuse,
     "writes": control.writes,
     "loops": control.loops,
+    "capture": control.capture,
     "mlp": networks.small_network,
     "alexnet": networks.alexnet_block,
     "exchange": networks.exchange,

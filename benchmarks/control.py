@@ -145,3 +145,17 @@ def loops() -> None:
     _gradient_of_a_jit()
     _markov_model()
     _more_trips()
+
+
+def _filtered(x: Any, rate: Any) -> Any:
+    y = eager.zeros_like(x)
+    for i in range(1, len(x)):
+        y[i] = y[i - 1] + rate * (x[i] - y[i - 1])
+    return y
+
+
+def capture() -> None:
+    signals = [eager.array(np.cos(np.arange(float(steps)))) for steps in (10_000, 1000)]
+    assert_allclose(eager.jit(_filtered)(signals[0], 0.1), _filtered(signals[0], 0.1), 0, 0)
+    many, few = (lambda x=x: eager.jit(_filtered).explain(x, 0.1) for x in signals)
+    report("recording a filter's 10,000 steps", race({"eager": many, "1,000": few}), "1,000", at_most=1.2)

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import linecache
 import re
 import shutil
 import subprocess
@@ -103,7 +104,9 @@ def test_documentation_examples_run_and_links_resolve(page, capsys):
         # The reference's sessions are the docstrings' examples.
         assert language not in ("py", "python3", "pycon") or page.name == "reference.md", "it would not be run"
         if language == "python":
-            exec(compile(textwrap.dedent(block), page.name, "exec"), names)
+            name, block = f"<{page.name} {text.index(block)}>", textwrap.dedent(block)
+            linecache.cache[name] = (len(block), None, block.splitlines(True), name)  # as a notebook keeps its cells
+            exec(compile(block, name, "exec"), names)
             printed = capsys.readouterr().out
         elif language == "output":
             assert printed == block
