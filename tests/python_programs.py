@@ -272,7 +272,8 @@ def judged(text, seed):
     def wanted(data):
         names = defined(text, np if stack in VALUES else eager.numpy)
         f, convert = (names["f"], np.array) if stack in VALUES else (slopes(names["f"]), eager.array)
-        return outcome(looped(f), data, convert), names["log"]
+        with np.errstate(all="ignore"):
+            return outcome(looped(f), data, convert), names["log"]
 
     try:
         expected, log = wanted(data)
@@ -303,7 +304,7 @@ FINE = ("agrees", "falls back", "unstable")
 def shrunk(text, seed):
     """Without the statements that the fault does not need."""
     lines, start = text.splitlines(True), HEAD.count("\n")
-    kind = judged(text, seed).split()[:2]
+    kind = judged(text, seed).split()[:4]
     for i in reversed(range(start, len(lines) - 1)):
         depth = len(lines[i]) - len(lines[i].lstrip())
         end = next(k for k in range(i + 1, len(lines)) if len(lines[k]) - len(lines[k].lstrip()) <= depth)
@@ -312,7 +313,7 @@ def shrunk(text, seed):
                 if (
                     not lines[i].endswith("= 0\n")
                     and "+= 1\n" not in lines[i]
-                    and judged("".join(trial), seed).split()[:2] == kind
+                    and judged("".join(trial), seed).split()[:4] == kind
                 ):
                     lines = trial
                     break

@@ -1,6 +1,8 @@
 """The errors for code that needs data which a transform hides, and the ways out that they name."""
 
-from typing import Self
+from typing import Any, Self
+
+from numpy.linalg import LinAlgError
 
 AS_NDARRAY = (
     "NumPy asked for its elements, as it does when a tensor indexes an ndarray or is written into one. Make that "
@@ -38,6 +40,12 @@ def reached(error: Exception) -> Exception:
 
 def is_reached(error: Exception) -> bool:
     return _REACHED in vars(error) and not isinstance(error, Limit)
+
+
+def is_of_data(error: Any) -> bool:
+    """Whether other numbers in the same arrays might not have raised it."""
+    is_index = isinstance(error, IndexError) and "out of bounds" in str(error)
+    return is_index or isinstance(error, (LinAlgError, OverflowError)) or _REACHED in vars(error)
 
 
 def too_late(error: Exception) -> None:

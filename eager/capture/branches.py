@@ -6,9 +6,12 @@ from functools import partial
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.frames import users_line
+from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number
 from eager.capture.flow import GOING, JUMP, ONWARD, SKIPPED, VALUE, Exits, Site, read
@@ -98,6 +101,9 @@ def load(x: Any) -> Any:
 
 def test(x: Any) -> Any:
     """The truth of a condition: True, False or a hidden bool."""
+    if (taken := state.taken) is not None:
+        taken.branched = True
+        taken.needed |= type(x) is np.bool_
     if x is True or x is False:
         return x
     if isinstance(x, Ragged):
@@ -230,7 +236,7 @@ def picked(flag: Any, first: Any, second: Any) -> Any:
     if len(form) > 1 or type(option := form[0]) is not Array or option.mutable is not False:
         return chosen(flag, lambda: first, lambda: second)
     values = [converted(operand(each), option.kind) for each in (first, second)]
-    return hold(converted(select(operand(flag), *values), option.kind), True)
+    return option.built(iter([hold(converted(select(operand(flag), *values), option.kind), True)]))
 
 
 def both(first: Any, second: Callable[[], Any]) -> Any:
@@ -251,6 +257,11 @@ def raising(holder: Any, number: int) -> None:
     items = {name: load(scope[name]) for name in read(statement) & scope.cells.keys()}
     tensors = {name: x for name, x in items.items() if isinstance(x, Tensor)}
     others = {name: x for name, x in items.items() if name not in tensors and x is not UNSET}
+    taken = current()
+    while taken.outer is not None:
+        taken = taken.outer
+    if any(traits.is_made_since(x, taken.level) for x in tensors_in(list(others.values()))):
+        raise Abort("a raise reads a tensor that is inside another object", "Give that tensor a name of its own first")
 
     def error(*given: Any) -> None:
         cells = {name: CellType(x) for name, x in (others | dict(zip(keys, given, strict=True))).items()}

@@ -6,7 +6,7 @@ import os
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,15 @@ from eager._core.forwarding import Forwarding
 from eager._core.tensor import Tensor
 from eager._core.wrapper import FunctionLike
 from eager.capture import ragged_functions
-from eager.capture.branches import load
-from eager.capture.effects import effect, made, mutating, shown
+from eager.capture.branches import as_bool, chosen, load, test
+from eager.capture.effects import check_not_copied, effect, is_own, made, mutating, shown
 from eager.capture.functions import converted_function, is_users, special
 from eager.capture.items import item, iterated
 from eager.capture.numbers import REPLACED, item_of, type_of
 from eager.capture.ragged import Ragged, plain
 from eager.capture.rows import Collector, Rows
 from eager.capture.state import current, is_foreign, state
+from eager.capture.steps import steps_of
 from eager.transforms.control import forms
 from eager.transforms.control.regions import is_hidden
 
@@ -33,7 +34,7 @@ _BUILT_IN = set(
 )
 _PURE_MODULES = ("math", "cmath", "itertools", "fractions", "statistics", "typing", "scipy.special", "scipy.linalg")
 _PURE = {partial, SimpleNamespace, OrderedDict, defaultdict, deque, copy.copy, copy.deepcopy, dataclasses.replace}
-_PURE_OF = {"_operator": None, "_functools": ("reduce",), "contextlib": ("nullcontext",)}
+_PURE_OF = {"_operator": None, "_functools": ("reduce",), "contextlib": ("nullcontext", "suppress")}
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "eager.numpy.random", "eager.numpy._generators", "eager.testing")
 _IMPURE_MODULES += ("eager.compat", "eager.optim", "eager.distributed")  # type: ignore[assignment]
 _IMPURE = set("save savez savez_compressed savetxt tofile dump seterr set_printoptions setflags seed profile".split())
@@ -43,7 +44,8 @@ _READERS = set("copy count get index items keys values union intersection differ
 _VALUES = (str, bytes, int, float, complex, tuple, frozenset, range, slice, np.generic, np.dtype)
 _CALLS_AT_ONCE = ("vjp", "jvp", "tree_map", "apply_along_axis")
 _FORMS = {id(getattr(forms, name)) for name in forms.__all__}  # which convert their functions, and count references
-_NEW = (list, dict, set, deque, SimpleNamespace, Iterator)
+_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType, MethodDescriptorType, partial, Forwarding, FunctionLike)
+_PLAIN = (*_VALUES, np.ndarray, type, type(None))
 
 
 def _home(f: Any) -> str:
@@ -57,7 +59,30 @@ def _home(f: Any) -> str:
 def _passed_on(x: Any) -> Any:
     if type(x) in (list, tuple) and x and all(map(callable, x[:2])):
         return type(x)(map(_passed_on, x))
-    return callee(x) if isinstance(x, (FunctionType, MethodType, partial, Forwarding, FunctionLike)) else x
+    return callee(x) if isinstance(x, _FUNCTIONS) else x
+
+
+def _read_only(x: Any) -> Any:
+    if type(x) is not np.ndarray or is_own(x):
+        return x.copy() if type(x) is np.ndarray else x
+    view = x.view()
+    view.flags.writeable = False
+    return view
+
+
+def _check_writes_no_ndarray(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """NumPy has many ways to write an argument, so a call on ndarrays alone is first tried on read-only views."""
+    given = [*args, *kwargs.values()]
+    if any(type(x) is np.ndarray and not is_own(x) for x in given) and all(isinstance(x, _PLAIN) for x in given):
+        f(*map(_read_only, args), **{key: _read_only(x) for key, x in kwargs.items()})
+
+
+def _verdict(name: str, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """``allclose`` and ``array_equal``, whose Python bool may stay hidden."""
+    if name == "allclose":
+        return as_bool(test(np.isclose(a, b, *args, **kwargs).all()))
+    same = np.shape(a) == np.shape(b) and (np.isclose(a, b, 0, 0, True) if any((*args, *kwargs.values())) else a == b)
+    return same is not False and as_bool(test(same.all()))
 
 
 def _of_library(f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,6 +102,15 @@ def _of_library(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs = {key: _passed_on(x) for key, x in kwargs.items()}
     if taken.ragged and any(isinstance(x, Ragged) for x in (*args, *kwargs.values())):
         return ragged_functions.call(f, args, kwargs)
+    if name in ("allclose", "array_equal") and len(args) > 1 and any(map(is_hidden, args[:2])):
+        return _verdict(name, *args, **kwargs)
+    if (
+        state.region is not None
+        and not isinstance(f, np.ufunc)
+        and not isinstance(owner, Tensor)
+        and name not in _CHANGES_SELF
+    ):
+        _check_writes_no_ndarray(f, args, kwargs)
     found = f(*map(plain, args), **kwargs) if taken.ragged else f(*args, **kwargs)
     is_new = type(found) is np.ndarray and found.base is None and not any(found is x for x in (*args, owner))
     return made(found) if (is_new and found is not kwargs.get("out")) or type(found) is list else found
@@ -85,6 +119,10 @@ def _of_library(f: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _pure(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that changes nothing but the iterators that it is given."""
     given = [_passed_on(iterated(x) if isinstance(x, Iterator) else x) for x in args] if f not in _KEEPERS else args
+    if f in (map, filter) and args and isinstance(args[0], type):
+        given = [callee(args[0]), *given[1:]]
+    elif f is dict:
+        given = [iterated(x) if isinstance(x, Iterator) else x for x in args]
     found = f(*given, **{key: _passed_on(x) if key == "key" else x for key, x in kwargs.items()})
     makes = isinstance(f, type) or f.__name__ in ("copy", "deepcopy", "replace", "sorted", "iter", "split")
     return made(found) if makes and not any(found is x for x in args) else found
@@ -103,8 +141,16 @@ def _as_outside(x: Any) -> Any:
     return np.asarray(x)
 
 
+def _note_unknown(f: Any) -> None:
+    title = getattr(f, "__qualname__", type(f).__name__)
+    effect("prints" if f is print else f"calls {title}, which may have effects", "Move the call out of it")
+
+
 def _of_foreign(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if state.region is not None or os.environ.get("SCIPY_ARRAY_API", "0") != "0":  # with which it takes tensors
+    for each in (*args, *kwargs.values()):
+        check_not_copied(each)
+    _note_unknown(f)
+    if not is_foreign(_home(f)) or os.environ.get("SCIPY_ARRAY_API", "0") != "0":  # then SciPy takes tensors
         return f(*args, **kwargs)
     return f(*map(_as_outside, args), **{key: _as_outside(x) for key, x in kwargs.items()})
 
@@ -162,10 +208,12 @@ def _of_others(f: Any) -> Any:
         return partial(_pure, f)
     if isinstance(f, type) and (found := _constructor(f)):
         return found
-    if callable(f):
-        title = getattr(f, "__qualname__", name)
-        effect("prints" if f is print else f"calls {title}, which may have effects", "Move the call out of it")
-    return partial(_of_foreign, f) if callable(f) and is_foreign(home) else f
+    if not callable(f):
+        return f
+    if state.region is None and f is not print and (is_foreign(home) or current().copied):
+        return partial(_of_foreign, f)
+    _note_unknown(f)
+    return f
 
 
 def callee(f: Any) -> Any:
@@ -192,9 +240,6 @@ def callee(f: Any) -> Any:
     return special(f, "__call__") or _of_others(f)
 
 
-_OURS = (_of_library, _of_foreign, _pure, _instance)
-
-
 def ndarray_of(module: Any) -> Any:
     """``eager.numpy.ndarray`` is NumPy's class, but what it makes under a transform must be a tensor."""
     if getattr(module, "__name__", None) != "eager.numpy":
@@ -205,6 +250,36 @@ def ndarray_of(module: Any) -> Any:
         return np.ndarray(shape, dtype, *others, **options) if others or options else module.empty(shape, dtype)
 
     return ndarray
+
+
+def _applied(f: Any, unpacks: bool, x: Any) -> Any:
+    return f(None, *iterated(x)) if unpacks else f(None, x)
+
+
+def _total(items: Any, term: Any, is_wanted: Any) -> Any:
+    """This one is converted, as if it were the user's."""
+    total = 0
+    for each in items:
+        if is_wanted(each):
+            total = total + term(each)
+    return total
+
+
+def summed(f: Any, items: Any, term: Any, is_wanted: Any, unpacks: bool) -> Any:
+    """``f(term(x) for x in items if is_wanted(x))``, where ``f`` has the name ``sum``."""
+    term, is_wanted = partial(_applied, term, unpacks), partial(_applied, is_wanted, unpacks)
+    count = (steps := steps_of(items)) and steps.count()
+    if f is sum and (isinstance(count, Tensor) or is_hidden(items)):
+        return converted_function(_total)(items, term, is_wanted)  # type: ignore[arg-type]
+    if f is sum:  # Python's own, which may round otherwise, for as long as it can see the conditions
+        found = []
+        for each in iterated(items):
+            if type(wanted := is_wanted(each)) is not bool:
+                found.append(chosen(wanted, lambda each=each: term(each), lambda: 0))  # type: ignore[misc]
+            elif wanted:
+                found.append(term(each))
+        return callee(f)(found)
+    return callee(f)(made(term(x) for x in iterated(items) if is_wanted(x)))
 
 
 def appender(x: Any) -> Any:
@@ -226,3 +301,6 @@ def with_list(f: Any, x: Any) -> Callable[..., Any]:
         if f is len:
             return x.length
     return partial(callee(f), load(x))
+
+
+_OURS = (_applied, _of_library, _of_foreign, _pure, _instance)

@@ -8,6 +8,7 @@ from eager._core import traits
 from eager._core.frames import users_line
 from eager._core.hidden import PathLimit
 from eager._core.tensor import Tensor
+from eager.capture.regions import revealed
 from eager.capture.state import Abort, current, state
 
 _MOVE_IT = "Move that out of it, or keep the state in a tensor that is written in place"
@@ -35,11 +36,15 @@ def effect(what: str, advice: str = _MOVE_IT) -> None:
     current().effects = True
 
 
+def check_not_copied(x: Any) -> None:
+    if (copied := current().copied) and (entry := copied.get(id(_memory(x)))) is not None and entry[1]():
+        raise PathLimit(f"{users_line()}: this changes a {type(x).__name__} that a branch or a loop has had to copy")
+
+
 def mutating(x: Any, what: str = "") -> None:
     """Before a change to an object."""
     taken = current()
-    if taken.copied and (entry := taken.copied.get(id(_memory(x)))) is not None and entry[1]():
-        raise PathLimit(f"{users_line()}: this changes a {type(x).__name__} that a branch or a loop has had to copy")
+    check_not_copied(x)
     if isinstance(x, Tensor):
         taken.writes = taken.writes or not traits.is_made_since(traits.owner(x), taken.level)
     elif isinstance(x, np.ndarray) and not is_own(x):
@@ -65,6 +70,8 @@ def rebinding(name: str, old: Any, new: Any) -> Any:
 
 def shown(x: Any) -> Any:
     """For text, or a pattern. A hidden tensor would give none of its numbers, and no error."""
-    if state.region is not None and any(isinstance(y, Tensor) for y in (x if isinstance(x, (tuple, list)) else [x])):
-        raise Abort("a branch or a loop on data makes text of a tensor, or matches one", "Move that out of it")
+    if type(x) in (tuple, list) and any(isinstance(y, Tensor) for y in x):
+        return type(x)(map(shown, x))
+    if isinstance(x, Tensor) and (state.region is not None or (traits.spec_of(x).weak and current().needed)):
+        return revealed(x, Abort("the function makes text of hidden data, or matches them", "Move that out of it"))
     return x

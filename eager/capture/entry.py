@@ -42,9 +42,11 @@ def note_plain(f: Any, how: Any, plain: bool) -> None:
             _plain.pop(_innermost(f), None)
 
 
-def way(how: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+def way(how: Any, args: Any, kwargs: dict[str, Any], exactly: bool = False) -> list[Any]:
     """With the arguments that may lead the Python down another path. Of an int, none, one and many are told apart."""
     given = (*args, *kwargs, *kwargs.values()) if kwargs else args
+    if exactly:
+        return [how, *[x if type(x) in (int, float, *_FLAGS) else ... for x in given], "exactly"]
     return [how, *[min(x, 2) if type(x) is int else x if type(x) in _FLAGS else 0.5 for x in given]]
 
 
@@ -111,7 +113,7 @@ def for_derivatives(f: Callable[..., Any], how: Any = None) -> Callable[..., Any
     def converted(*args: Any, **kwargs: Any) -> Any:
         if state.taken is not None:
             return call(f, args, kwargs)
-        if is_plain(f, own := way(how, args, kwargs)):
+        if is_plain(f, way(how, args, kwargs)) or is_plain(f, way(how, args, kwargs, True)):
             try:
                 return f(*args, **kwargs)
             except TypeError as error:
@@ -121,7 +123,7 @@ def for_derivatives(f: Callable[..., Any], how: Any = None) -> Callable[..., Any
                 raise
         with Taken(0, False) as taken:
             output = call(f, args, kwargs)
-        note_plain(f, own, how is not None and not taken.needed)
+        note_plain(f, way(how, args, kwargs, taken.branched), how is not None and not taken.needed)
         return output
 
     converted.__wrapped__ = f  # type: ignore[attr-defined]

@@ -65,6 +65,9 @@ class Fallback:
 
 def reveal_beneath(value: Value) -> None:
     """Any transform further out gives way for the same cause, which has been told."""
+    taken = state.taken
+    while taken is not None:
+        taken.gave_way, taken = True, taken.outer
     told, state.is_told = state.is_told, True
     try:
         dense(value)

@@ -20,7 +20,7 @@ from eager.capture.branches import (
     rest,
     test,
 )
-from eager.capture.calls import appender, last_item, ndarray_of, with_list
+from eager.capture.calls import appender, last_item, ndarray_of, summed, with_list
 from eager.capture.calls import callee as callee
 from eager.capture.effects import effect, made, owner, rebinding, shown
 from eager.capture.items import Items, item, iterated

@@ -36,6 +36,7 @@ from eager.transforms.control.regions import flag_of, is_hidden
 _MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 1000, 8000  # operations
 _MANY_TRIPS, _MANY_NESTED = 256, 8  # which are rolled from the first on: outside any recorded loop, and inside one
 _MOST_GUARDED = 2000  # trips, each of which is a branch
+_MOST_NESTED = 100_000  # trips that Python makes in a recorded region, where perhaps no example goes
 _MOST_RECORDINGS = 12
 _END: Any = object()
 _COLLECTIONS: tuple[type, ...] = (dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items()))
@@ -331,6 +332,8 @@ class _Loop:
             if (found := self._next()) is _END:
                 break
             self.done += 1
+            if self.is_nested and self.done > _MOST_NESTED:
+                raise Abort("a long loop on Python's own values is inside a branch or a loop on data", "Move it out")
             if scope[JUMP] is None:
                 yield found
             else:  # some examples have left, so each further trip is a branch

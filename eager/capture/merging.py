@@ -7,7 +7,7 @@ an array on another, its value is an ``Either``, which matters only if it is rea
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from eager._core import records, traits
 from eager._core.convert import hold, operand
 from eager._core.hidden import Limit, PathLimit
+from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._core.trees import rebuild, shell_of
 from eager._core.value import Value
@@ -33,6 +34,8 @@ from eager.transforms.control.regions import is_hidden
 
 UNSET: Any = type("Unset", (), {})()
 NOTHING: Any = type("Nothing", (), {})()  # in place of a value that no one reads
+
+LARGEST_SINGLE = 2**24  # to which a float32 can add 1
 
 _DEEPEST = 8
 _CONSTANTS = (bool, int, float, complex, str, bytes, np.generic)
@@ -58,6 +61,7 @@ class Array:
     kind: Value
     mutable: bool | None
     number: Any = None  # what it is, while it is one Python number
+    is_doubtful: bool = False  # on some paths it is a Python number that its dtype may misread
 
     def __post_init__(self) -> None:
         self.copies: list[Callable[[], Any]] = []
@@ -76,6 +80,8 @@ class Array:
 
     def built(self, supply: Iterator[Any]) -> Any:
         x = next(supply)
+        if self.is_doubtful and isinstance(x, Tensor):
+            current().doubtful[id(x)] = x
         if self.mutable is None:
             current().mixed[id(x)] = (x, next(supply))
         if self.copies and isinstance(x, Tensor):
@@ -172,7 +178,7 @@ def _opened(x: Any, region: Any, is_older: bool) -> Option | None:
         return None
     if (kind := leaf_type(x)) is not None:
         mutable = None if id(x) in current().mixed else not is_immutable(x)
-        return Array(kind, mutable, x if type(x) in (bool, int, float, complex) else None)
+        return Array(kind, mutable, x if type(x) in (bool, int, float, complex) else None, id(x) in current().doubtful)
     if isinstance(x, Ragged) and x.as_selection():
         return Nested(Ragged, {k: option_of(each, region) for k, each in _contents(x).items()})
     if records.is_container(x):
@@ -191,6 +197,8 @@ def _is_new(x: Any, region: Any, depth: int = 0) -> bool:
         return any(_is_new(each, region) for each in (x.start, x.stop, x.step))
     if id(x) in region.fresh and not isinstance(x, (*_CONSTANTS, tuple, range, FunctionType)):
         return True
+    if isinstance(x, (FunctionType, MethodType)):
+        return any(traits.is_made_since(each, region.level) for each in tensors_in(x))
     inside = records.contents(x).values() if depth < _DEEPEST and records.is_container(x) else ()
     return any(_is_new(each, region, depth + 1) for each in inside)
 
@@ -226,11 +234,24 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _keeps_its_meaning(number: Array, kind: Value, exact: bool) -> bool:
     """Whether a Python number computes in this dtype as it would have, or if not ``exact`` apart from rounding."""
+    x = number.number
+    if type(x) is int and kind.dtype.kind in "fc" and abs(x) > 2**53:
+        return False
     if kind.weak or not number.kind.weak or kind.dtype.name in ("bool", "int64", "float64", "complex128"):
         return True
     if kind.dtype.kind in "iu":
-        return (kind.dtype.name == "int32" and not exact) or (kind.dtype.name == "int32" and number.number is not None)
-    return kind.dtype.name != "float16" and (not exact or number.number == kind.dtype.type(number.number or 0).item())
+        return kind.dtype.name == "int32" and (not exact if x is None else abs(x) < 2**31)
+    if x is None or kind.dtype.name == "float16":
+        return not exact and kind.dtype.name != "float16"
+    with np.errstate(all="ignore"):
+        return bool(x != x or x == kind.dtype.type(x).item() or (not exact and 1e-37 < abs(x) < 1e38))
+
+
+def _is_misread(number: Array, kind: Value) -> bool:
+    """Whether arithmetic in this dtype could differ from the Python number's by more than rounding."""
+    if kind.dtype == np.float32:
+        return number.number is not None and LARGEST_SINGLE <= abs(number.number) < np.inf
+    return bool(number.kind.weak) and kind.dtype.name in ("bool", "int32", "int64")
 
 
 def _joined_arrays(first: Array, second: Array, exact: bool) -> Array | None:
@@ -238,7 +259,9 @@ def _joined_arrays(first: Array, second: Array, exact: bool) -> Array | None:
     if kind is None or not all(_keeps_its_meaning(each, kind, exact) for each in (first, second)):
         return None
     mutable = first.mutable if first.mutable == second.mutable else None
-    return first if is_like(kind, first.kind) and mutable == first.mutable else Array(kind, mutable)
+    doubtful = not kind.weak and any(x.is_doubtful or _is_misread(x, kind) for x in (first, second))
+    is_first = is_like(kind, first.kind) and (mutable, doubtful) == (first.mutable, first.is_doubtful)
+    return first if is_first else Array(kind, mutable, None, doubtful)
 
 
 def _joined(first: Any, second: Any, exact: bool) -> Option | None:

@@ -20,8 +20,10 @@ from eager.capture.branches import as_bool, merged, opposite, picked, test
 from eager.capture.effects import shown
 from eager.capture.functions import special
 from eager.capture.items import iterated
-from eager.capture.operators import attribute, is_number
+from eager.capture.operators import attribute, binary, is_number
 from eager.capture.ragged import Ragged
+from eager.capture.ragged_functions import call
+from eager.capture.regions import revealed
 from eager.capture.state import Abort, current, passed_on, state
 from eager.primitives import elementwise as e
 from eager.primitives import special as s
@@ -63,6 +65,9 @@ def _whole(x: Tensor, rounding: Callable[[Any], Any]) -> Tensor:
 def _to_int(native: Callable[..., Any], rounding: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and _is_opaque(args[0]):
         return _whole(args[0], rounding) if is_hidden(args[0]) else native(args[0].item())
+    if args and type(args[0]) is Tensor and is_number(args[0]) and _is_opaque(args[0]):  # Python rounds in decimal
+        cause = Abort("round() needs the digits of a hidden Python float", "Use np.round")
+        return native(revealed(args[0], cause) if is_hidden(args[0]) else args[0].item(), *args[1:], **kwargs)
     return native(*args, **kwargs)
 
 
@@ -99,7 +104,7 @@ def item_of(x: Tensor, *index: Any) -> Any:
     )
 
 
-def _extreme(native: Any, beats: Any, *args: Any, **options: Any) -> Any:
+def _extreme(native: Any, beats: str, *args: Any, **options: Any) -> Any:
     """The first of those that no later one ``beats``."""
     if not args or options.keys() - {"key", "default"} or (len(args) > 1 and "default" in options):
         return native(*args, **options)
@@ -108,16 +113,20 @@ def _extreme(native: Any, beats: Any, *args: Any, **options: Any) -> Any:
         current().needed = True
         known = select(e.isnan(items), items[0], items) if items.dtype.kind == "f" else items
         return items[known.argmax() if native is max else known.argmin()]
+    if key is None and isinstance(items, Ragged) and items.ndim == 1 and not options and items.dtype.kind in "iuf":
+        forbid(operand(_len(items) == 0), ValueError, f"{native.__name__}() iterable argument is empty")
+        known = call(np.where, (items != items, items[0], items), {})
+        return items[known.argmax() if native is max else known.argmin()]
     best = worth = _END
     for each in items:
         own = each if key is None else passed_on(key)(each)
-        wins = best is _END or test(beats(own, worth))
+        wins = best is _END or test(binary(beats, own, worth))
         best = picked(wins, each, best)
         worth = best if key is None else picked(wins, own, worth)
     return native((), **options) if best is _END else best
 
 
-smallest = partial(_extreme, min, operator.lt)
+smallest = partial(_extreme, min, "Lt")
 
 
 def _found(wanted: bool, items: Iterable[Any]) -> Any:
@@ -153,7 +162,12 @@ def _len(x: Any) -> Any:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    return start + items.sum(axis=0) if isinstance(items, Ragged) else sum(iterated(items), start)
+    if isinstance(items, Ragged):
+        return start + items.sum(axis=0)
+    items = list(iterated(items))
+    if all(type(x) in (bool, int, float, complex) for x in items) or isinstance(start, (str, bytes)):
+        return sum(items, start)  # which from Python 3.12 on makes up for the rounding of floats
+    return functools.reduce(partial(binary, "Add"), items, start)
 
 
 def _as_python(x: Any) -> Any:
@@ -238,9 +252,10 @@ def _replacements() -> Iterator[tuple[Any, Callable[..., Any]]]:
     others: dict[Any, Any] = {
         float: _float,
         complex: _complex,
+        math.dist: lambda p, q: REPLACED[id(math.hypot)](*[a - b for a, b in zip(p, q, strict=True)]),
         bool: lambda x=False: as_bool(test(x)),
         abs: lambda x: (special(x, "__abs__") or partial(abs, x))(),
-        max: partial(_extreme, max, operator.gt),
+        max: partial(_extreme, max, "Gt"),
         min: smallest,
         any: lambda items: as_bool(_found(True, items)),
         all: lambda items: as_bool(opposite(_found(False, items))),
@@ -253,7 +268,7 @@ def _replacements() -> Iterator[tuple[Any, Callable[..., Any]]]:
     yield from others.items()
 
 
-REPLACED = {id(native): ours for native, ours in _replacements()}
+REPLACED: dict[int, Callable[..., Any]] = {id(native): ours for native, ours in _replacements()}
 
 
 def type_of(*args: Any, **kwargs: Any) -> Any:

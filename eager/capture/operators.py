@@ -11,17 +11,19 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import operand
-from eager._core.hidden import PathLimit
+from eager._core.dispatch import thread_state
+from eager._core.frames import users_line
+from eager._core.hidden import Limit, PathLimit, is_of_data
 from eager._core.tensor import Tensor
-from eager.capture.branches import as_bool, both, chosen, either, load, opposite, test
+from eager.capture.branches import as_bool, both, chosen, either, load, opposite, picked, test
 from eager.capture.effects import made, mutating, owner, shown
 from eager.capture.functions import converted_function, is_users, special
 from eager.capture.items import item, iterated, set_item
-from eager.capture.merging import Either
+from eager.capture.merging import LARGEST_SINGLE, Either
 from eager.capture.ragged import Ragged, Slice, plain
 from eager.capture.state import Unwinding, current, state
 from eager.primitives.elementwise import isfinite
-from eager.primitives.integers import forbid
+from eager.primitives.integers import LARGEST_HIDDEN, forbid
 from eager.transforms.control.regions import is_hidden
 
 _NAMES = {
@@ -32,6 +34,7 @@ _NAMES = {
 }  # fmt: skip
 _OPERATORS = {kind: getattr(operator, f"__{name}__") for kind, name in _NAMES.items()}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_COMPARISONS, _FALLIBLE = ("Lt", "LtE", "Gt", "GtE", "Eq", "NotEq"), ("Div", "FloorDiv", "Mod", "Pow")
 _NUMBERS = (bool, int, float)
 _ARITHMETIC = frozenset((*_NUMBERS, complex, Tensor, Ragged, Slice, np.float64, np.int64))
 
@@ -43,6 +46,7 @@ def is_number(x: Any) -> bool:
 
 def _on_numbers(kind: str, a: Any, b: Any) -> Any:
     """Python's floats raise, or turn complex, where NumPy's give inf or NaN."""
+    current().captured = True
     if kind != "Pow":
         if not is_hidden(b) and b == 0:
             raise ZeroDivisionError("division by zero")
@@ -56,12 +60,63 @@ def _on_numbers(kind: str, a: Any, b: Any) -> Any:
     return found
 
 
+def as_seen(x: Any) -> Any:
+    """The Python number that a tensor stands for, if that is no longer hidden."""
+    is_plain = type(x) is Tensor and is_number(x) and not traits.is_tracked(x) and not is_hidden(x)
+    return x.item() if is_plain else x
+
+
+def _on_doubtful(kind: str, *operands: Any) -> Any:
+    """Each operand may be a Python number, which would add as an int and not wrap. On other paths it is NumPy's."""
+    message = f"{users_line()}: a variable is a Python number for some data only"
+    if kind in ("Add", "Sub", "Invert", "USub") and all(
+        getattr(x, "dtype", type(x)) == np.dtype(bool) for x in operands
+    ):
+        raise PathLimit(f"{message}, and a NumPy bool for others; write bool(x) or int(x) where it is set")
+    found = _OPERATORS[kind](*operands)
+    for x in operands if found.dtype == np.float32 and kind != "USub" else ():
+        if id(x) in current().doubtful:
+            forbid(operand((abs(x) >= LARGEST_SINGLE) & isfinite(x)), PathLimit, f"{message}, too large for float32")
+    if found.dtype.kind not in "bi" or kind in _COMPARISONS:
+        return found
+    if kind in ("Mult", "Pow", "LShift") + ("Add", "Sub") * (found.dtype == np.int32):
+        a, b = (x * 1.0 for x in operands)
+        estimate = a * 2.0**b if kind == "LShift" else _OPERATORS[kind](a, b)
+        limit = 2**31 if found.dtype == np.int32 else LARGEST_HIDDEN
+        forbid(operand(abs(estimate) >= float(limit)), PathLimit, f"{message}, and leaves {found.dtype}")
+    current().doubtful[id(found)] = found
+    return found
+
+
+def _is_doubtful(*operands: Any) -> bool:
+    doubtful = current().doubtful
+    return any(id(x) in doubtful for x in operands) and all(id(x) in doubtful or is_number(x) for x in operands)
+
+
+def _is_real_scalar(x: Any) -> bool:
+    return type(x) in _NUMBERS or (type(x) is Tensor and x.ndim == 0 and x.dtype.kind != "c")
+
+
+def _in_order(kind: str, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    """Tuples compare by their first items that differ."""
+    found: Any = _OPERATORS[kind](len(a), len(b))
+    for x, y in reversed(list(zip(a, b, strict=False))):
+        if x is not y:
+            found = picked(test(x == y), found, test(_OPERATORS[kind](x, y)))
+    return as_bool(found)
+
+
 def binary(kind: str, a: Any, b: Any) -> Any:
     if type(a) in _ARITHMETIC and type(b) in _ARITHMETIC:
-        may_raise = kind in ("Div", "FloorDiv", "Mod", "Pow") and state.region is not None
-        if may_raise and is_number(a) and is_number(b) and (is_hidden(a) or is_hidden(b)):
-            return _on_numbers(kind, a, b)
+        if (taken := state.taken) is not None and (taken.needed or state.region is not None):
+            a, b = (as_seen(a), as_seen(b)) if taken.gave_way else (a, b)
+            if kind in _FALLIBLE and is_number(a) and is_number(b) and (is_hidden(a) or is_hidden(b)):
+                return _on_numbers(kind, a, b)
+            if taken.doubtful and _is_doubtful(a, b):
+                return _on_doubtful(kind, a, b)
         return _OPERATORS[kind](a, b)
+    if type(a) is type(b) is tuple and kind in _COMPARISONS and all(map(_is_real_scalar, a + b)):
+        return _in_order(kind, a, b)
     name = _NAMES[kind]
     mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
     left, right = special(a, f"__{name}__"), special(b, mirrored)
@@ -81,10 +136,13 @@ def unary(kind: str, x: Any) -> Any:
     method = None if type(x) in _ARITHMETIC else special(x, f"__{_NAMES[kind]}__")
     if kind == "Invert" and type(x) is Tensor and x.dtype == bool and is_number(x):
         return ~(x + 0)
+    if type(x) is Tensor and _is_doubtful(x):
+        return _on_doubtful(kind, x)
     return method() if method else _OPERATORS[kind](x)
 
 
 def _contains(container: Any, x: Any) -> Any:
+    current().needed |= isinstance(x, Tensor) or isinstance(container, Tensor)
     if type(container) in (tuple, list, set, frozenset) and is_hidden(x) and x.ndim == 0:
         found: Any = False
         for each in container:
@@ -171,5 +229,10 @@ def update(kind: str, place: tuple[Any, ...], other: Any) -> None:
 
 def handled() -> None:
     """At the start of a handler, which may be a bare ``except``."""
-    if isinstance(error := sys.exception(), Unwinding):
+    error = sys.exception()
+    if isinstance(error, Unwinding) or (isinstance(error, Limit) and state.taken is not None):
         raise error
+    maps: list[Any] = thread_state().maps
+    if is_of_data(error) and any(each.size > 1 and not each.gave_way for each in maps):
+        current().captured = True
+        raise PathLimit(f"{users_line()}: a handler has caught an error that only some examples may raise") from error

@@ -243,7 +243,7 @@ class Slice(Ragged):
 
     def __init__(self, line: Tensor, axis: int, cut: slice) -> None:
         size, step = line.shape[axis], 1 if cut.step is None else operator.index(cut.step)
-        self.line, self.cut, self.size, self.step = line, cut, size, step
+        self.line, self.cut, self.room, self.step = line, cut, size, step
         first, last = (None if is_hidden(x) else x for x in (cut.start, cut.stop))
         visible = slice(first, last, step).indices(size)
         self.start, stop = (self._bound(x, y) for x, y in zip((cut.start, cut.stop), visible, strict=False))
@@ -270,10 +270,10 @@ class Slice(Ragged):
         if given.ndim or given.dtype.kind not in "iu" or given.dtype == np.uint64:
             raise Unsupported
         bound = given.astype(np.int64)[()] if given.dtype != np.int64 or traits.spec_of(given).weak else given
-        return clipped(select(bound < 0, bound + self.size, bound), -(self.step < 0), self.size - (self.step < 0))
+        return clipped(select(bound < 0, bound + self.room, bound), -(self.step < 0), self.room - (self.step < 0))
 
     def _places(self, p: Positions) -> Tensor:
-        return clipped((numbered(p) if self.step == 1 else numbered(p) * self.step) + self.start, 0, self.size - 1)  # type: ignore[no-any-return]
+        return clipped((numbered(p) if self.step == 1 else numbered(p) * self.step) + self.start, 0, self.room - 1)  # type: ignore[no-any-return]
 
     def _elements(self, line: Tensor, p: Positions) -> Tensor:
         if type(self.start) is int and type(p) is int:
@@ -312,7 +312,7 @@ class Slice(Ragged):
 
     def on_line(self) -> tuple[Tensor, Tensor]:
         """For each element of the line's axis: its position in the slice, and whether it is in the slice."""
-        offset = numbered(self.size) - self.start
+        offset = numbered(self.room) - self.start
         p = offset if self.step == 1 else offset // self.step
         hit = (p >= 0) & (p < self.extent.length)
         return p, hit if abs(self.step) == 1 else hit & (offset % self.step == 0)

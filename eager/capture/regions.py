@@ -89,6 +89,7 @@ class Handling:
 
     def __enter__(self) -> None:
         state.handlers += 1
+        current().needed = current().handles = True
         if state.region is not None:
             state.region.is_handled = True
 

@@ -9,7 +9,7 @@ Where Python can see the data, the function's own statements run in its own fram
 
 ``$scope`` is a lambda that closes over every variable. So a *fragment*, which is some of the statements compiled apart,
 can run on the same variables while it is recorded. Code that runs while a branch or a loop is recorded is *checked*: it
-also asks before anything that could call the user's own operators and properties.
+also asks before anything that could call the user's own comparisons and properties.
 """
 
 import ast
@@ -34,7 +34,7 @@ from eager.capture.flow import (
 
 HOOKS, UNIT, SCOPE, TEST = "$", "$unit", "$scope", "$test"
 
-_STEPPERS = ("range", "enumerate", "zip", "reversed", "count")
+_STEPPERS = ("range", "enumerate", "zip", "reversed", "count", "product")
 _HARMLESS_BLOCKS = ("errstate", "nullcontext", "default_device", "fuse")
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
 
@@ -177,10 +177,11 @@ class Rewriter:
     def _With(self, node: ast.With) -> Any:
         if all(_called(each.context_expr) in _HARMLESS_BLOCKS for each in node.items):
             return self.copy(node)
-        return [
-            ast.Expr(_hook("effect", "enters a with block")),
-            self.copy(node, body=self._handling(self.block(node.body))),
-        ]
+        body = self._handling(self.block(node.body))
+        if all(_called(each.context_expr) == "suppress" for each in node.items):
+            check = ast.ExceptHandler(None, None, [ast.Expr(_hook("handled")), ast.Raise()])
+            return self.copy(node, body=[placed(ast.Try(body, [check], [], []))])
+        return [ast.Expr(_hook("effect", "enters a with block")), self.copy(node, body=body)]
 
     def _Match(self, node: ast.Match) -> Any:
         return self.copy(node, subject=_hook("shown", self.visit(node.subject)))
@@ -266,13 +267,11 @@ class Rewriter:
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return _hook("as_bool", self.truth(node))
-        if self.checked and not isinstance(node.operand, ast.Constant):
+        if not isinstance(node.operand, ast.Constant):
             return _hook("unary", type(node.op).__name__, self.visit(node.operand))
         return self.copy(node)
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        if not self.checked:
-            return self.copy(node)
         return _hook("binary", type(node.op).__name__, self.visit(node.left), self.visit(node.right))
 
     def _Compare(self, node: ast.Compare) -> Any:
@@ -280,6 +279,7 @@ class Rewriter:
         if names in (["Is"], ["IsNot"]) and getattr(node.comparators[0], "value", 0) is None:
             return _hook("is_none", left if isinstance(left, ast.Name) else self.visit(left), names == ["Is"])
         is_native = len(names) == 1 and not self.checked and names[0] not in ("In", "NotIn", "Is", "IsNot")
+        is_native &= not any(isinstance(x, ast.Tuple) for x in (left, *node.comparators))
         if is_native or _needs_this_frame(node):
             return self.copy(node)
         first, *others = node.comparators
@@ -319,7 +319,22 @@ class Rewriter:
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
         return self.copy(node, value=_hook("shown", self.visit(node.value)))
 
+    def _summed(self, node: Any, term: ast.expr, source: ast.comprehension, names: list[str]) -> Any:
+        """``sum(term for names in source if ...)``, whose loop and conditions may be hidden."""
+        tests = source.ifs or [placed(ast.Constant(True), node)]
+        wanted = tests[0] if len(tests) == 1 else placed(ast.BoolOp(ast.And(), tests), node)
+        parts = [self._later(term), self._later(wanted, self.truth)]
+        for each in parts:
+            each.args.args, each.args.defaults = each.args.args + list(map(ast.arg, names)), []
+        unpacks = type(source.target) is not ast.Name
+        return _hook("summed", self.visit(node.func), self._steps(source.iter), *parts, unpacks)
+
     def _Call(self, node: Any) -> Any:
+        match node:
+            case ast.Call(ast.Name("sum"), [ast.GeneratorExp(term, [source])], []) if not _needs_this_frame(node):
+                names = getattr(source.target, "elts", [source.target])
+                if all(type(x) is ast.Name for x in names) and len({x.id for x in names}) == len(names):
+                    return self._summed(node, term, source, [x.id for x in names])
         function, arguments = self.visit(node.func), self.visit(node.args)
         if getattr(node.func, "id", None) == "super" and not arguments and self.is_method:
             first = [*self.flow.definition.args.posonlyargs, *self.flow.definition.args.args][:1]

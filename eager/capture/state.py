@@ -37,6 +37,9 @@ class Taken:
         self.windows: bool = windows and (outer is None or outer.windows)  # a slice of fixed length is never cut short
         self.needed = False  # the function as written would not have done, or might not on other data
         self.captured = self.rolled = self.windowed = False
+        self.gave_way: bool = outer is not None and outer.gave_way  # so that a number which was hidden may now be seen
+        self.branched = False  # on Python's own values
+        self.handles = False  # it has a handler, which may be meant for an error that only some data raise
         self.ragged: bool = outer is not None and outer.ragged  # some length is hidden
         self.effects = self.writes = False  # on Python's objects and on tensors, that it did not make
         self.recorded = 0  # operations, in branches and loops that have ended
@@ -47,6 +50,8 @@ class Taken:
         self.fresh: set[int] = set()
         # By id: the 0-d tensors that are arrays on some paths only, and the objects of which a merge made a copy.
         self.mixed: dict[int, tuple[Any, Any]] = {} if outer is None else outer.mixed
+        # By id: the scalars that on some paths are Python numbers, which their dtypes may misread.
+        self.doubtful: dict[int, Any] = {} if outer is None else outer.doubtful
         self.copied: dict[int, tuple[Any, Callable[[], Any]]] = {} if outer is None else outer.copied
 
     def __enter__(self) -> Self:
@@ -56,12 +61,12 @@ class Taken:
     def __exit__(self, *_: object) -> None:
         state.taken, self.outer = self.outer, None
         self.pass_on()
-        self.fresh, self.mixed, self.copied, self.unrolled = set(), {}, {}, {}
+        self.fresh, self.mixed, self.doubtful, self.copied, self.unrolled = set(), {}, {}, {}, {}
 
     def pass_on(self) -> None:
         """Tell the transform around this one."""
         if (outer := state.taken) is not None:
-            for name in ("needed", "captured", "rolled", "windowed", "ragged", "effects", "writes"):
+            for name in ("needed", "captured", "rolled", "windowed", "ragged", "effects", "writes", "handles"):
                 setattr(outer, name, getattr(outer, name) or getattr(self, name))
             outer.notes |= self.notes
 

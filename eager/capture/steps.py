@@ -1,6 +1,7 @@
 """What a ``for`` goes through, where the items can also be had by a hidden number."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from eager._core.tensor import Tensor
-from eager.capture.items import item
+from eager.capture.effects import made
+from eager.capture.items import item, iterated
 from eager.capture.numbers import hidden_index, smallest
 from eager.capture.ragged import Ragged
 from eager.capture.state import current
 from eager.transforms.control.regions import is_hidden
+
+_FEW = 2000
 
 
 @dataclass
@@ -94,10 +98,17 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return itertools.count(start, step)
 
 
+def _product(*parts: Any, repeat: int = 1) -> Any:
+    is_small = all(type(x) in (range, list, tuple) for x in parts) and math.prod(map(len, parts)) ** repeat <= _FEW
+    found = itertools.product(*map(iterated, parts), repeat=repeat)
+    return list(found) if is_small else made(found)
+
+
 STEPPERS: dict[int, Callable[..., Any]] = {
     id(range): _range,
     id(enumerate): _enumerate,
     id(reversed): _reversed,
     id(zip): _zip,
     id(itertools.count): _count,
+    id(itertools.product): _product,
 }

@@ -10,7 +10,7 @@ import numpy as np
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder, thread_state
-from eager._core.hidden import Limit, SliceLimit
+from eager._core.hidden import Limit, PathLimit, SliceLimit, is_of_data
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.records import holds_arrays
@@ -151,9 +151,19 @@ class _Jitted(Compiled, Explainable):
         self.forget()
         return True
 
-    def retreat(self, limit: Limit, taken: Taken, has_run: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def retreat(self, limit: Any, taken: Taken, has_run: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call whose data the recording could not follow. It has written nothing."""
-        if self._is_more_careful(limit, taken, has_run):
+        if not isinstance(limit, Limit):
+            if not (taken.handles and is_of_data(limit)) or (has_run and taken.effects):
+                raise limit
+            error, limit = (
+                limit,
+                PathLimit(f"a handler may be meant for the {type(limit).__name__} that the data raise"),
+            )
+            limit.__cause__, taken.captured = error, True
+            if not may_give_way() or self._strict:
+                raise limit
+        elif self._is_more_careful(limit, taken, has_run):
             return self(*args, **kwargs)
         self._fallback.announce(cause_of(limit))
         return self.unrecorded(args, kwargs)
@@ -258,7 +268,7 @@ class _Jitted(Compiled, Explainable):
         flags = (tracing.draws, planned, tracing.has_rules, lone)
         replay = Replay(program, bound, written, distinct, assumed, tracing.guard, *flags)
         replay.private_writes = private
-        replay.taken = taken if taken.captured or taken.rolled or taken.windowed else None
+        replay.taken = taken if taken.captured or taken.rolled or taken.windowed or taken.handles else None
         if stored is not None:
             replay.edits, program.containers = True, containers
         return replay

@@ -65,6 +65,7 @@ class Batching(Trace):
         )
 
     def interpret(self, primitive: Any, operands: list[Any], params: Any, donate: bool, _: bool) -> Any:
+        self.has_numbers |= primitive is as_number
         if self.has_numbers and (primitive in (pop, as_number) or any(x.weak and self.owns(x) for x in operands)):
             return self._with_numbers(primitive, operands, params, donate)
         return self._batched(primitive, operands, params, donate)

@@ -521,8 +521,8 @@ cdef class Compiled:
             else:
                 with replay.guard():
                     results = replay.call(arguments)
-        except Limit as error:
-            if replay.taken is None:
+        except Exception as error:
+            if replay.taken is None or not (isinstance(error, Limit) or replay.taken.handles):
                 raise
             limit = error.with_traceback(None)
         else:
