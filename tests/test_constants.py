@@ -55,6 +55,7 @@ def function(line, module):
     return names["f"]
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape on a NumPy array")  # which NumPy 2.5 deprecates
 @pytest.mark.parametrize("line", LINES)
 def test_a_line_gives_what_it_gives_outside(line):
     x, f, plain = numpy.array([0.5, 1.5, -2.0]), function(line, eager.numpy), function(line, numpy)
