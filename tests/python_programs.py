@@ -5,6 +5,7 @@ Under a stack of transforms each must give what a plain loop over the examples g
 """
 
 import argparse
+import gc
 import linecache
 import math
 import random
@@ -301,7 +302,7 @@ def judged(text, seed):
 FINE = ("agrees", "falls back", "unstable")
 
 
-def shrunk(text, seed):
+def shrunk(text, seed, judged=judged):
     """Without the statements that the fault does not need."""
     lines, start = text.splitlines(True), HEAD.count("\n")
     kind = judged(text, seed).split()[:4]
@@ -353,6 +354,7 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
     options, tally = parser.parse_args(), Counter()
+    gc.set_threshold(50_000)  # syntax trees make the collector take a good part of the time
     with Pool(options.jobs, maxtasksperchild=50) as pool:
         for verdict in pool.imap_unordered(run_for_a_minute, range(options.first, options.first + options.count), 20):
             tally[verdict if verdict in FINE else "wrong"] += 1

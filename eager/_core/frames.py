@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from types import FrameType
@@ -95,3 +96,10 @@ def library_called() -> str | None:
     while frame is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return library_function(frame)
+
+
+class _Origin(threading.local):
+    line = ""  # of the recorded operation that is being applied again
+
+
+origin = _Origin()

@@ -29,7 +29,7 @@ class HiddenData(TypeError):
         return type(self)(self.args[0], advice, *self.args[1 + instead :])
 
 
-_REACHED, _TOO_LATE = "_eager_reached", "_eager_too_late"
+_REACHED, _TOO_LATE, _BLAMED = "_eager_reached", "_eager_too_late", "_eager_blamed"
 
 
 def reached(error: Exception) -> Exception:
@@ -46,6 +46,12 @@ def is_of_data(error: Any) -> bool:
     """Whether other numbers in the same arrays might not have raised it."""
     is_index = isinstance(error, IndexError) and "out of bounds" in str(error)
     return is_index or isinstance(error, (LinAlgError, OverflowError)) or _REACHED in vars(error)
+
+
+def blame(error: BaseException, line: str) -> None:
+    """Name the user's line in an IndexError that a recording raises, since its traceback cannot."""
+    if type(error) is IndexError and len(error.args) == 1 and _BLAMED not in vars(error):
+        vars(error)[_BLAMED], error.args = True, (f"{error.args[0]}, at {line}",)
 
 
 def too_late(error: Exception) -> None:

@@ -26,3 +26,7 @@ total: Reduction
 
 def axes_mask(operation: str, axis: Any, ndim: int) -> int: ...
 def spread(reduced: Value, source: Value, axes: int) -> Value: ...
+
+ordered_sum: Primitive
+SUM_LANES: int
+SUM_PIECE: int

@@ -32,6 +32,7 @@ from eager.graph.fuse import fuse
 from eager.graph.inlining import Inlining
 from eager.graph.recording import Recorded, StartOver, WouldGiveWay
 from eager.ir.block import Block
+from eager.ir.planning import tiers
 from eager.ir.planning.listing import Explanation
 from eager.ir.planning.planner import make_plan
 from eager.ir.printer import printed
@@ -58,13 +59,21 @@ class _Program:
         self.block, self.written, self.outline, self.notes = block, written, output.outline, notes
         self.marks = [_Result(leaf) if isinstance(leaf, _ARRAYS) else leaf for leaf in output.leaves]
         self.containers: Any = None
+        self.fast_math = False
 
     def plan(self, inputs: list[Value]) -> Plan:
-        return make_plan(self.block, inputs, (), self.written)
+        return tiers.tiered_plan(self.block, inputs, (), self.written, fast_math=self.fast_math)
 
     @cached_property
-    def interpret(self) -> Callable[[list[Value], list[Tensor]], list[Any]]:
-        return Inlining(self.block.pruned(), self.written).run
+    def _inlining(self) -> Inlining:
+        return Inlining(self.block.pruned(), self.written)
+
+    def interpret(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
+        outer, tiers.jit.fast_math = tiers.jit.fast_math, self.fast_math
+        try:
+            return self._inlining.run(inputs, cells)
+        finally:
+            tiers.jit.fast_math = outer
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
@@ -109,12 +118,13 @@ def _as_results(output: Any, numpy: bool = False) -> Any:
 
 
 class _Jitted(Compiled, Explainable):
-    __slots__ = ("_f", "_fallback", "_recipe", "_static", "_strict", "_unrolls", "_windows")
+    __slots__ = ("_f", "_fallback", "_fast_math", "_recipe", "_static", "_strict", "_unrolls", "_windows")
     _transform = "jit"
 
-    def __init__(self, f: Callable[..., Any], positions: list[int], strict: bool) -> None:
+    def __init__(self, f: Callable[..., Any], positions: list[int], strict: bool, fast_math: bool) -> None:
         self._f, self._static, self._strict = f, _static_arguments(f, positions), strict
-        self._recipe = (partial(jit, strict=True) if strict else jit, (f, positions))
+        options = {name: True for name, flag in (("strict", strict), ("fast_math", fast_math)) if flag}
+        self._recipe, self._fast_math = (partial(jit, **options) if options else jit, (f, positions)), fast_math
         self._fallback, self._unrolls, self._windows = Fallback("jit"), False, True
         super().__init__(self._static)
         update_wrapper(self, f, updated=())
@@ -129,11 +139,15 @@ class _Jitted(Compiled, Explainable):
             return Explanation(f"jit makes no plan for this call, but runs its Python: {replay.runs_python}")
         parts = [printed(program.block)] if program.block.programs else []
         if inputs is not None:
-            parts.append(program.plan(inputs).describe())
+            kernels = make_plan(tiers.prepared(program.block, inputs), inputs, (), program.written).describe()
+            parts.append(
+                "\n".join([kernels, *tiers.account_of(program.block, inputs, program.written, self._fast_math)])
+            )
         elif not parts:
             raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
         else:
-            parts.append("Its kernels depend on the data or on the sharding, so it has no one plan.")
+            plan = "Its kernels depend on the data or on the sharding, so it has no one plan."
+            parts.append("\n".join([plan, *tiers.account_of(program.block, None, (), self._fast_math)]))
         notes = [f"{where}: {what}" for where, what in program.notes.items()]
         return Explanation("\n\n".join(parts + ["\n".join(notes)] * bool(notes)))
 
@@ -254,6 +268,7 @@ class _Jitted(Compiled, Explainable):
             if tracing.borrower is not None and push in block.primitives:
                 block = Block.of(Call(block, scoped=True), block.inputs)
         program = _Program(block, written, nest, taken.notes)
+        program.fast_math = self._fast_math
         planned = not tracing.shards and (not block.programs or block.plannable)
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
@@ -281,7 +296,9 @@ class _Jitted(Compiled, Explainable):
             return _as_results(fuse(lambda *args, **kwargs: entry.call(self._f, args, kwargs))(*args, **kwargs))
 
 
-def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, strict: bool = False) -> _Jitted:
+def jit(
+    f: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, strict: bool = False, fast_math: bool = False
+) -> _Jitted:
     """``f``, recorded once for each signature and then replayed in one native loop.
 
     Arrays and Python floats are run-time inputs. Ints, bools, strings, hashable objects and the arguments in
@@ -302,9 +319,10 @@ def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, stri
     positions = list(static_argnums) if isinstance(static_argnums, Sequence) else [static_argnums]
     if any(type(position) is not int for position in positions):
         raise TypeError(f"jit: static_argnums must be an int or a sequence of ints, not {static_argnums!r}")
-    if type(strict) is not bool:
-        raise TypeError(f"jit: strict must be True or False, not {strict!r}")
-    return _Jitted(f, positions, strict)
+    for name, flag in (("strict", strict), ("fast_math", fast_math)):
+        if type(flag) is not bool:
+            raise TypeError(f"jit: {name} must be True or False, not {flag!r}")
+    return _Jitted(f, positions, strict, fast_math)
 
 
 def _static_arguments(f: Callable[..., Any], positions: list[int]) -> set[int | str]:

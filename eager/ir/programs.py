@@ -1,4 +1,4 @@
-"""The nodes that hold Blocks: a call, a branch and a loop."""
+"""The nodes that hold Blocks: a call, a branch, a loop and a map."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -11,7 +11,7 @@ from eager._core.host import peek
 from eager._core.logs import StackScope
 from eager._core.recorder import new_type
 from eager._core.value import Value
-from eager.ir.block import Block, Derive, Marks, Program
+from eager.ir.block import Block, Derive, Marks, Program, where_marked
 
 Evaluate = Callable[[Block, list[Any]], list[Any]]
 Pruned = tuple[Program, Sequence[int] | None, Sequence[int]]
@@ -39,8 +39,8 @@ class Call(Program):
     ``recomputes`` keeps only its operands for reverse mode.
     """
 
-    def __init__(self, block: Block, *, scoped: bool = False, recomputes: bool = False) -> None:
-        super().__init__("checkpoint" if recomputes else "scope" if scoped else "call", [block], block.types)
+    def __init__(self, block: Block, *, scoped: bool = False, recomputes: bool = False, name: str = "call") -> None:
+        super().__init__("checkpoint" if recomputes else "scope" if scoped else name, [block], block.types)
         self.block, self.scoped, self.recomputes = block, scoped, recomputes
 
     def like(self, blocks: list[Block]) -> "Call":
@@ -204,3 +204,31 @@ class While(Program):
             ", ".join(each) for each in (operands[1 : self.carried + 1], operands[self.carried + 1 :])
         )
         return f"{start}, carrying ({carries})" + (f", with ({constants})" if constants else ""), ["trip"]
+
+
+class ForEach(Program):
+    """Its Block for each of ``size`` examples, which are the first axis of the ``mapped`` operands.
+
+    They are the first axis of each result too, unless it is ``summed`` over them.
+    """
+
+    def __init__(self, block: Block, size: int, mapped: Marks, summed: Marks) -> None:
+        pairs = zip(block.types, summed, strict=True)
+        super().__init__("lanes", [block], [new_type((size,) * (not s) + x.shape, x.dtype, x.device) for x, s in pairs])
+        self.block, self.size, self.mapped, self.summed = block, size, mapped, summed
+
+    @property
+    def plannable(self) -> bool:
+        return False
+
+    def like(self, block: Block) -> "ForEach":
+        """The same for another Block, with no result summed."""
+        return type(self)(block, self.size, self.mapped, (False,) * len(self.summed))
+
+    def spread(self, marks: Marks, derive: Derive) -> tuple[list[Any], Marks, Marks]:
+        found, results = derive(self.block, marks, (False,) * len(self.types))
+        return [found], marks, results
+
+    def heading(self, operands: list[str]) -> tuple[str, list[str]]:
+        mapped = ", ".join(where_marked(operands, self.mapped))
+        return f"for each of {self.size} examples of ({mapped}), with ({', '.join(operands)})", ["example"]

@@ -26,7 +26,7 @@ class Node:
     __slots__ = ("fallible", "kind", "operands", "params", "primitive", "reads", "spec")
 
     def __init__(
-        self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: bool
+        self, kind: str, primitive: Any, params: Any, operands: tuple[int, ...], spec: Value, fallible: Any
     ) -> None:
         self.kind, self.primitive, self.params, self.operands = kind, primitive, params, operands
         self.spec, self.fallible = spec, fallible
@@ -36,10 +36,12 @@ class Node:
 class Graph:
     """Nodes by slot, in an order in which they can run. ``inputs`` have the layouts that the plan is for.
 
-    The constants' slots come after those of ``count`` inputs, which may be more than the Block has.
+    The constants' slots come after those of ``count`` inputs, which may be more than the Block has. Calls are inlined,
+    other than scopes and those of the ``kept`` classes.
     """
 
-    def __init__(self, block: Block, inputs: list[Value], count: int) -> None:
+    def __init__(self, block: Block, inputs: list[Value], count: int, kept: tuple[type, ...] = ()) -> None:
+        self._kept = kept
         self.specs = {~k: value for k, value in enumerate(inputs)}
         self.constants: dict[int, Value] = {}
         self.nodes: dict[int, Node] = {}
@@ -73,7 +75,7 @@ class Graph:
         for i, (primitive, params, operands, spec, fallible) in enumerate(block.nodes):
             if primitive is None and type(slots[operands[0]]) is list:
                 slots[i] = slots[operands[0]][params]
-            elif isinstance(primitive, Call) and not primitive.scoped:
+            elif isinstance(primitive, Call) and not primitive.scoped and not isinstance(primitive, self._kept):
                 slots[i] = self._inline(primitive.block, list(map(slot_of, operands)))
             else:
                 slots[i] = self._lower(primitive, params, tuple(map(slot_of, operands)), spec, fallible)

@@ -10,10 +10,11 @@ from eager._core.value import Value
 from eager._kernels.fused import blank, private_copy
 from eager._kernels.stacks import close_scope, open_scope
 from eager.ir.block import Block
+from eager.ir.codegen.choosing import Native
 from eager.ir.planning.fusion import schedule
 from eager.ir.planning.listing import Line
 from eager.ir.planning.lowering import Graph
-from eager.ir.planning.walk import Outcome, Walk
+from eager.ir.planning.walk import Outcome, Walk, is_risky
 from eager.ir.programs import COUNT, Call, Cond, While
 
 
@@ -29,8 +30,13 @@ def _in_c_order(value: Value) -> bool:
 
 
 class NestingWalk(Walk):
+    launches_code = True  # or it only lists it
+    listed: tuple[str, ...] = ()
+
     def program(self, slot: int) -> Outcome:
         node = self.graph.nodes[slot]
+        if isinstance(node.primitive, Native):
+            return self._native(slot)
         homes = self._homes(slot)
         operands = [self.values[each] for each in node.operands]
         reads = list(map(buffer_of, operands))
@@ -42,7 +48,34 @@ class NestingWalk(Walk):
             detail, results = self._scope(node.primitive, operands, homes)
         return node.primitive.name, detail, reads, {slot: results}
 
-    def _homes(self, slot: int) -> dict[int, Value]:
+    def _native(self, slot: int) -> Outcome:
+        """Generated code keeps no journal. If it may fail, it works on a copy of an input that must then be as it was."""
+        from eager.ir.codegen.compiling import Nest
+
+        node = self.graph.nodes[slot]
+        native, own_risk = node.primitive, is_risky(node)
+        self.risks -= own_risk
+        homes = self._homes(slot, in_part=False)
+        self.risks += own_risk
+        operands = [self.values[each] for each in node.operands]
+        reads = list(map(buffer_of, operands))
+        results = {k: homes[k] if k in homes else blank(kind, []) for k, kind in enumerate(native.types)}
+
+        def lowered() -> Any:
+            given = [*operands, *(x for k, x in results.items() if k not in homes)]
+            key = tuple(x.steps for x in given), tuple(sorted(homes))
+            return native.derived(key, lambda: Nest(native, *key)), given
+
+        for k, home in homes.items():
+            if buffer_of(home) in self.precious and lowered()[0].may_fail:
+                results[k] = operands[native.homes[k]] = private_copy(home)
+        nest, given = lowered()
+        self.rehearsal.keep.append(nest.launch(given) if self.launches_code else nest)
+        self.listed += tuple(nest.listing()) if not self.launches_code else ()
+        self.rehearsal.journaled = set()
+        return native.name, "", reads, {slot: list(results.values())}
+
+    def _homes(self, slot: int, in_part: bool = True) -> dict[int, Value]:
         """The results that can have an operand's memory, and that operand."""
         node, nodes = self.graph.nodes[slot], self.graph.nodes
         picks = {}
@@ -54,7 +87,7 @@ class NestingWalk(Walk):
             value = self.values[node.operands[position]]
             # A flat path would copy any other order at each trip, but the caller's own memory is where a write belongs.
             suits = buffer_of(value) in self.reserved or _in_c_order(value)
-            if suits and self._take_over(node.operands[position], picks.get(index, slot), node.operands, True):
+            if suits and self._take_over(node.operands[position], picks.get(index, slot), node.operands, in_part):
                 found[index] = value
         return found
 

@@ -28,17 +28,20 @@ def make_plan(
     *,
     expendable: bool = False,
     fusing: bool = True,
+    kept: tuple[type, ...] = (),
+    listed: list[str] | None = None,
 ) -> Plan:
     """A plan for inputs laid out like these.
 
     It may put anything in a ``donated`` input. Into input ``written[j]`` it may put only result ``j``. If it fails they
-    are as they were, unless they are ``expendable``.
+    are as they were, unless they are ``expendable``. If Natives are ``kept`` they become machine code, unless they are
+    only to be ``listed``.
     """
     state = thread_state()
     outer, muted, state.muted = swap_recorder(None), state.muted, True
     try:
         layouts = list(map(layout_of, inputs))
-        graph = Graph(block, layouts, len(layouts))
+        graph = Graph(block, layouts, len(layouts), kept)
         steps, guarded = schedule(graph, fusing), 0
         reserved = {k + 1: graph.lineage(graph.results[j]) for j, k in enumerate(written)}
         given = {k + 1 for k in donated}.union(reserved)
@@ -46,6 +49,7 @@ def make_plan(
             with Rehearsal() as rehearsal:
                 stand_ins = [rehearsal.input_like(value) for value in inputs]
                 walk = NestingWalk(graph, steps, stand_ins, given, reserved, () if expendable else given, rehearsal)
+                walk.launches_code = listed is None
                 if (walk.risks or guarded) and _writes_in_part(graph, reserved):
                     rehearsal.counters = zeroed(len(inputs))
                 values = _kept(walk, walk.run(guarded))
@@ -54,6 +58,8 @@ def make_plan(
     finally:
         swap_recorder(outer)
         state.muted = muted
+    if listed is not None:
+        listed += walk.listed
     numbers = list(range(1, len(inputs) + 1))
     places, arenas = pack(rehearsal, numbers + [buffer_of(value) for value in values])
     kernels = [

@@ -15,7 +15,7 @@ from eager.ir.block import Program
 from eager.ir.planning.fusion import Group
 from eager.ir.planning.listing import Line, type_of
 from eager.ir.planning.lowering import Graph, Kind, Node
-from eager.ir.programs import While
+from eager.ir.programs import ForEach, While
 
 Outcome = tuple[str, str, list[int], dict[int, Any]]  # a step's name, its details, the buffers it reads, what it makes
 
@@ -23,9 +23,9 @@ Outcome = tuple[str, str, list[int], dict[int, Any]]  # a step's name, its detai
 def is_risky(node: Node) -> bool:
     """Whether it may raise, or take long enough to be interrupted."""
     if not isinstance(program := node.primitive, Program):
-        return node.fallible
+        return bool(node.fallible)
     inside = [program, *(each for block in program.blocks for each in block.primitives)]
-    return node.fallible or any(isinstance(each, While) for each in inside)
+    return bool(node.fallible) or any(isinstance(each, (While, ForEach)) for each in inside)
 
 
 class Walk:
@@ -167,14 +167,17 @@ class Walk:
             self._watch_writes()
             self.risks -= is_risky(node)
             return outcome
-        self.risks -= node.fallible
+        self.risks -= bool(node.fallible)
         self._watch_writes()
         if node.primitive.writes:
             saves = node.primitive is scatter or node.primitive is scatter_add  # its kernel keeps the journal
             exposed = buffer_of(self.values[node.operands[0]]) in self.rehearsal.journaled
             donate = (saves or not exposed) and self._take_over(node.operands[0], slot, node.operands, saves)
         operands = [self.values[each] for each in node.operands]
+        start = len(self.rehearsal.launches)
         result = node.primitive(*operands, params=node.params, donate=donate)
+        if type(node.fallible) is str and len(self.rehearsal.launches) > start:
+            self.rehearsal.origins.append((start, len(self.rehearsal.launches), node.fallible))
         result = list(result) if type(result) is tuple else result
         return node.primitive.name, type_of(node.spec), list(map(buffer_of, operands)), {slot: result}
 

@@ -16,16 +16,17 @@ from eager._core.functions import join
 from eager._core.host import borrow, peek
 from eager._core.memory import retain
 from eager._core.path import Path
-from eager._core.recorder import new_type
+from eager._core.recorder import new_type, type_of
 from eager._core.value import Value
 from eager._core.views import broadcast, narrow, reshape
 from eager._kernels.assign import InPlace, update, viewing, zeros_like
 from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.reduce import axes_mask, total
 from eager._kernels.stacks import pop, push
-from eager.ir.block import Block, Derive, Marks, Program, where_marked
-from eager.ir.interpreter import apply_node, interpret
-from eager.ir.programs import Cond, Custom, Evaluate, Pruned, While
+from eager.ir.block import Block, Marks, Program, where_marked
+from eager.ir.interpreter import apply_node, interpret, may_plan
+from eager.ir.planning import tiers
+from eager.ir.programs import Cond, Custom, Evaluate, ForEach, Pruned, While
 from eager.transforms.batching import Batching
 from eager.transforms.control.rows import Numbers, Rows, aligned, among, batch_of, put, with_examples
 from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
@@ -33,12 +34,8 @@ from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
 _MOST_SUMMED = 2**18  # elements
 
 
-class Lanes(Program):
-    """Its Block for each of ``size`` examples, which are the first axis of the ``mapped`` operands.
-
-    They are the first axis of each result too, unless it is ``summed`` over them. A ``shortcut`` gives the same results
-    from the same operands.
-    """
+class Lanes(ForEach):
+    """A ``shortcut`` gives the same results from the same operands."""
 
     def __init__(
         self,
@@ -48,13 +45,8 @@ class Lanes(Program):
         summed: Marks,
         shortcut: Callable[[list[Value]], list[Value]] | None = None,
     ) -> None:
-        pairs = zip(block.types, summed, strict=True)
-        super().__init__("lanes", [block], [new_type((size,) * (not s) + x.shape, x.dtype, x.device) for x, s in pairs])
-        self.block, self.size, self.mapped, self.summed, self.shortcut = block, size, mapped, summed, shortcut
-
-    @property
-    def plannable(self) -> bool:
-        return False
+        super().__init__(block, size, mapped, summed)
+        self.shortcut = shortcut
 
     def pruned(self, wanted: tuple[int, ...]) -> Pruned:
         def make() -> Pruned:
@@ -65,16 +57,13 @@ class Lanes(Program):
 
         return super().pruned(wanted) if self.shortcut else self.derived(("pruned", wanted), make)
 
-    def spread(self, marks: Marks, derive: Derive) -> tuple[list[Any], Marks, Marks]:
-        found, results = derive(self.block, marks, (False,) * len(self.types))
-        return [found], marks, results
-
     def run(self, operands: list[Any], evaluate: Evaluate) -> list[Any]:
+        if self.size and may_plan(operands):
+            types, fast_math = list(map(type_of, operands)), bool(tiers.jit.fast_math)
+            examples = self.derived(("examples", fast_math), lambda: tiers.Examples(self, types, fast_math))
+            if examples.native is not None:
+                return examples.run(operands, run_lanes)
         return self.shortcut(operands) if self.shortcut else run_lanes(self, operands)
-
-    def heading(self, operands: list[str]) -> tuple[str, list[str]]:
-        mapped = ", ".join(where_marked(operands, self.mapped))
-        return f"for each of {self.size} examples of ({mapped}), with ({', '.join(operands)})", ["example"]
 
 
 def can_be_taped(block: Block) -> bool:
@@ -86,7 +75,7 @@ def _summed(batch: Value, axis: int) -> Value:
     return total(batch, params=(axes_mask("sum", axis, batch.ndim), False, batch.dtype))
 
 
-def run_lanes(lanes: Lanes, operands: list[Any]) -> list[Value]:
+def run_lanes(lanes: ForEach, operands: list[Any]) -> list[Value]:
     """The results, by primitives that any trace beneath can follow."""
     if lanes.size == 0:
         return list(map(zeros_like, lanes.types))
@@ -106,7 +95,7 @@ def run_lanes(lanes: Lanes, operands: list[Any]) -> list[Value]:
     return [_summed(x, 0) if summed else retain(x) for x, summed in zip(batches, lanes.summed, strict=True)]
 
 
-def _in_parts(lanes: Lanes, operands: list[Any], step: int) -> list[Value]:
+def _in_parts(lanes: ForEach, operands: list[Any], step: int) -> list[Value]:
     """Each example has its own term of a summed result, so only this many run at once."""
     found: list[list[Value]] = [[] for _ in lanes.types]
     for start in range(0, lanes.size, step):

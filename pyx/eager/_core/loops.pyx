@@ -103,6 +103,11 @@ cdef class InnerLoop:
     def dtypes(self):
         return tuple([DTYPES[self.types[i]] for i in range(self.arity + 1)])
 
+    @property
+    def addresses(self):
+        """Those of its function and of its data, which last as long as it does."""
+        return <size_t>self.function, <size_t>self.data
+
 
 cdef InnerLoop new_loop(Loop function, tuple types, int cost):
     cdef InnerLoop loop = InnerLoop.__new__(InnerLoop)
@@ -292,6 +297,11 @@ cdef void convert_strided(char** args, const Py_ssize_t* count, const Py_ssize_t
                 cast.target_size,
             )
             done += part
+
+
+def casting_loop(source, target):
+    """The loop that converts between two dtypes."""
+    return cast_loop(type_of(source), type_of(target))
 
 
 cdef InnerLoop cast_loop(int source, int target):

@@ -25,6 +25,7 @@ from eager._core.value cimport WEAK, Value, describe_as, is_shared, references
 
 import gc
 
+from eager._core.frames import origin, users_line
 from eager._core.replay import SPOILED
 from eager._core.storage import reclaimers
 from eager._core.value import spec
@@ -49,7 +50,7 @@ cdef class Entry:
     cdef object params
     cdef list operands
     cdef Deferred result
-    cdef bint fallible
+    cdef object fallible    # False, True, or under `jit` the user's line
 
 
 cpdef Deferred type_of(Value value):
@@ -172,7 +173,7 @@ cdef class Recording(Recorder):
         value.layout = layout
         return value
 
-    cdef Deferred append(self, Primitive primitive, params, list operands, Value model, bint fallible, layout):
+    cdef Deferred append(self, Primitive primitive, params, list operands, Value model, fallible, layout):
         cdef Entry entry = Entry.__new__(Entry)
         entry.primitive, entry.params, entry.operands, entry.fallible = primitive, params, operands, fallible
         if model.device:
@@ -218,13 +219,13 @@ cdef class Recording(Recorder):
             kept.append(operand)
         if has_integer and self.guard_integers is not None:
             self.guard_integers(primitive, kept, params, inferred)
-        layout = None
+        layout, risk = None, fallible and (origin.line or users_line())
         if self.tracing and sharded.engine is not None:
             layout = sharded.engine.layout_after(primitive, kept, params)
             self.shards |= layout is not None
         if type(inferred) is not tuple:
-            return self.append(primitive, params, kept, inferred, fallible, layout)
-        whole = self.append(primitive, params, kept, inferred[0], fallible, layout)
+            return self.append(primitive, params, kept, inferred, risk, layout)
+        whole = self.append(primitive, params, kept, inferred[0], risk, layout)
         return tuple([self.append(None, i, [whole], inferred[i], False, layout) for i in range(len(inferred))])
 
     cdef inline bint is_full(self) noexcept:

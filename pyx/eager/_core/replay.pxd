@@ -32,11 +32,25 @@ cdef class Plan:
     cdef bint heavy
     cdef bint logs          # it uses the journal or the stacks
     cdef public object describe     # gives the text for `explain`
+    cdef public list origins        # (the first call, the one after the last, the user's line) of what may raise
+    cdef Py_ssize_t work            # of a run in which each loop makes one trip
+    cdef Plan quicker
+    cdef object upgrade             # makes that from the inputs
+    cdef Py_ssize_t allowance, patience, overhead
+    cdef bint restarts
 
     cdef bint suits(self, PyObject** inputs) noexcept
 
     # A result may lie in an input's memory.
     cdef list run(self, PyObject** inputs)
+    cdef list replay(self, PyObject** inputs, bint gives_up)
+
+
+# A task that looks for signals, at most ten times a second.
+cdef int poll(void* config, char** data) except -1 nogil
+
+# Names the user's line in the exception that is pending.
+cdef void blame_pending(PyObject* line) noexcept with gil
 
 
 cdef inline bint same_layout(Value first, Value second) noexcept:

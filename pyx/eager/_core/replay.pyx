@@ -6,7 +6,7 @@ it looks for signals.
 """
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Fetch, PyErr_NormalizeException, PyErr_Restore
 from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
@@ -14,7 +14,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cimport eager._core.dispatch as dispatch
 from eager._core.device cimport device_storage, wait_for
-from eager._core.dispatch cimport force, is_profiled, items, put, report
+from eager._core.dispatch cimport as_list, force, is_profiled, items, put, report
 from eager._core.launch cimport MAX_OPERANDS, WORTH_RELEASING
 from eager._core.logs cimport cut_back, journal, roll_back, stacks
 from eager._core.memory cimport overlaps, retain
@@ -23,6 +23,8 @@ from eager._core.storage cimport Storage, forget_snapshot, new_storage, rehearsa
 from eager._core.value cimport Value, describe_as, extent, is_broadcast, same_shape
 
 from time import perf_counter
+
+from eager._core.hidden import blame
 
 
 cdef extern from *:
@@ -86,6 +88,7 @@ cdef class Rehearsal:
     cdef readonly dict devices      # of the buffers that are not on the CPU
     cdef readonly list keep
     cdef readonly dict jumps        # the label of each launch that may jump
+    cdef readonly list origins      # (the first launch, the one after the last, the user's line) of what may raise
     cdef public set journaled       # the inputs that a write must save now,
     cdef public Value counters      # and for each input, how much has been saved
     cdef object outer
@@ -95,6 +98,7 @@ cdef class Rehearsal:
         self.launches = []
         self.devices = {}
         self.keep = []
+        self.origins = []
         self.jumps = {}
         self.journaled = set()
 
@@ -150,6 +154,11 @@ def buffer_of(Value value not None):
     return value.storage.serial if value.data != NULL else 0
 
 
+def place_in_buffer(Value value not None):
+    """Where a rehearsed value starts in its buffer, in bytes. For a constant it is the address."""
+    return value.offset if buffer_of(value) else <size_t>value.data
+
+
 def is_overwritable(Value value not None):
     return value.data != NULL and not value.weak and not is_broadcast(value)
 
@@ -167,8 +176,11 @@ def clashes(Value source not None, Value target not None, bint read_first):
     return overlaps(source, target)
 
 
-cdef int run_calls(Call* calls, Py_ssize_t* next_call, Py_ssize_t end, char** bases) except -1 nogil:
-    # After an error, `next_call` is the one that follows the call that failed.
+cdef int run_calls(
+    Call* calls, Py_ssize_t* next_call, Py_ssize_t end, char** bases, Py_ssize_t* allowance, bint gives_up
+) except -1 nogil:
+    # After an error, `next_call` is the one that follows the call that failed. It returns 1 if it has given up, which
+    # it does at a back edge once its loops have spent the allowance.
     cdef char* data[MAX_OPERANDS]
     cdef Call* call
     cdef Py_ssize_t position = next_call[0], work = 0
@@ -182,8 +194,11 @@ cdef int run_calls(Call* calls, Py_ssize_t* next_call, Py_ssize_t end, char** ba
             next_call[0] = position = call.target
             work += call.work
             if work >= POLL_WORK:
-                work = 0
+                allowance[0], work = max(allowance[0] - work, 0), 0
                 poll(NULL, NULL)
+            if gives_up and call.work and work >= allowance[0]:
+                return 1
+    allowance[0] = max(allowance[0] - work, 0)
     return 0
 
 
@@ -251,6 +266,8 @@ cdef class Plan:
                     self.places[used] = Place(FIRST_INPUT + len(inputs) + len(results) + arena, start + offset)
                 used += 1
         self.heavy = work >= WORTH_RELEASING
+        self.work = sum([min(each[3], 1 << 40) + LAUNCH_WORK for each in launches])
+        self.origins = [(moved[start], moved[end - 1] + 1, line) for start, end, line in rehearsed.origins]
         for position, label in rehearsed.jumps.items():
             i = moved[position]
             is_back = label.position <= position
@@ -272,14 +289,42 @@ cdef class Plan:
                 return False
         return True
 
+    def upgrade_after(self, upgrade, Py_ssize_t first, Py_ssize_t patience, Py_ssize_t overhead, bint restarts):
+        """Once its runs have done so much work, replay ``upgrade(inputs)`` in its place, unless that is None.
+
+        The ``first`` run may do more than the ``patience``, and each is let off the ``overhead`` of the other plan. One
+        that ``restarts`` does not wait for a long loop to end: it takes back its writes, and the other plan begins.
+        """
+        self.upgrade, self.allowance, self.patience, self.overhead = upgrade, first, patience, overhead
+        self.restarts = restarts
+
     cdef list run(self, PyObject** inputs):
+        cdef list results
+        cdef Py_ssize_t allowance
+        if self.upgrade is not None:
+            allowance = self.allowance + self.overhead - self.work
+            if self.allowance and allowance > 0:
+                self.allowance = allowance
+                results = self.replay(inputs, self.restarts)
+                self.allowance = min(self.allowance, self.patience)
+                if results is not None:
+                    return results
+            upgrade = self.upgrade      # another thread may have been first
+            if upgrade is not None:
+                self.quicker = upgrade(as_list(inputs, len(self.inputs)))
+                self.upgrade = None
+        cdef Plan plan = self if self.quicker is None else self.quicker
+        return plan.replay(inputs, False)
+
+    cdef list replay(self, PyObject** inputs, bint gives_up):
         # Everything is allocated before anything runs, so that a MemoryError changes nothing.
         cdef char* few[FEW_BUFFERS]
         cdef char** bases = few
         cdef Py_ssize_t count = len(self.inputs), buffer, shift, i
         cdef list results = PyList_New(len(self.models)), arenas = None
         cdef Py_ssize_t first_arena = FIRST_INPUT + count + len(results)
-        cdef Py_ssize_t next_call = 0, saved = 0, pushed = 0
+        cdef Py_ssize_t next_call = 0, saved = 0, pushed = 0, allowance = self.allowance
+        cdef bint gave_up = False
         cdef Value model, source
         if first_arena + len(self.arenas) > FEW_BUFFERS:
             spill = bytearray((first_arena + len(self.arenas)) * sizeof(char*))
@@ -312,20 +357,42 @@ cdef class Plan:
                 run_profiled(self, &next_call, bases)
             elif self.heavy:
                 with nogil:
-                    run_calls(self.calls, &next_call, self.length, bases)
+                    gave_up = run_calls(self.calls, &next_call, self.length, bases, &allowance, gives_up)
             else:
-                run_calls(self.calls, &next_call, self.length, bases)
+                gave_up = run_calls(self.calls, &next_call, self.length, bases, &allowance, gives_up)
         except BaseException as error:
             if self.logs:
-                roll_back(saved)
-                cut_back(journal(), saved)
-                cut_back(stacks(), pushed)
+                take_back(saved, pushed)
+            for start, end, line in self.origins:
+                if start < next_call <= end:
+                    blame(error, line)
             if has_overwritten(self, next_call):
                 error.add_note(SPOILED)
             raise
+        self.allowance = allowance
+        if gave_up:
+            take_back(saved, pushed)
+            return None
         if self.logs:
             cut_back(journal(), saved)
         return results
+
+
+cdef void take_back(Py_ssize_t saved, Py_ssize_t pushed) noexcept:
+    roll_back(saved)
+    cut_back(journal(), saved)
+    cut_back(stacks(), pushed)
+
+
+cdef void blame_pending(PyObject* line) noexcept with gil:
+    cdef PyObject* parts[3]
+    PyErr_Fetch(parts, parts + 1, parts + 2)
+    PyErr_NormalizeException(parts, parts + 1, parts + 2)
+    try:
+        if parts[1] != NULL:
+            blame(<object>parts[1], <object>line)
+    finally:
+        PyErr_Restore(parts[0], parts[1], parts[2])
 
 
 cdef bint has_overwritten(Plan plan, Py_ssize_t next_call) except -1:
@@ -338,12 +405,12 @@ cdef bint has_overwritten(Plan plan, Py_ssize_t next_call) except -1:
 
 
 cdef int run_profiled(Plan plan, Py_ssize_t* next_call, char** bases) except -1:
-    cdef Py_ssize_t end
+    cdef Py_ssize_t end, allowance = 0
     for name, device, end, _overwrites in [*plan.kernels, (None, 0, plan.length, False)]:
         wait_for(device)
         start = perf_counter()
         with nogil:
-            run_calls(plan.calls, next_call, end, bases)
+            run_calls(plan.calls, next_call, end, bases, &allowance, False)
         wait_for(device)
         if name:
             report(name, device, perf_counter() - start)

@@ -202,11 +202,15 @@ cdef class Pointwise(Primitive):
         sweep(signature.program, places, result, count)
         return result
 
-    def loop_dtypes(self, list operands not None):
-        """The dtypes to which it converts these operands."""
+    def loop_for(self, list operands not None):
+        """The inner loop that it runs on these operands."""
         self.result_spec(operands)
         values = [<Value?>each for each in operands]
-        return signature_of(self, items(values)).loop.dtypes[:self.arity]
+        return signature_of(self, items(values)).loop
+
+    def loop_dtypes(self, list operands not None):
+        """The dtypes to which it converts these operands."""
+        return self.loop_for(operands).dtypes[:self.arity]
 
     cdef bint can_fail(self, PyObject** operands) except -1:
         return signature_of(self, operands).program.code.raises

@@ -37,6 +37,7 @@ cdef extern from *:
 cdef enum:
     LANES = 32
     SHORT_LINE = 16
+    PIECE = 8192
 
 cdef object ADD = np.add, OR = np.logical_or, AND = np.logical_and
 
@@ -263,6 +264,74 @@ cdef class Sum(Reduction):
         return step.give(0, spread_over(<Value>cotangent, <Value>step.operands[0], step.params[0]))
 
 
+cdef struct Order:
+    Loop add
+    int ndim
+    Py_ssize_t axes[MAX_DIMS + 1][3]    # an axis: its length, and the byte steps of the totals and of the source
+
+
+cdef void add_from(Order* order, int axis, char* totals, char* source) noexcept nogil:
+    cdef Py_ssize_t* entry = order.axes[axis]
+    cdef Py_ssize_t[3] steps = [entry[1], entry[2], entry[1]]
+    cdef Py_ssize_t done = 0, part
+    cdef char* args[3]
+    while done < entry[0]:
+        args[0], args[1], part = totals + done * entry[1], source + done * entry[2], 1
+        if axis < order.ndim - 1:
+            add_from(order, axis + 1, args[0], args[1])
+        else:
+            part = min(entry[0] - done, PIECE)
+            order.add(args, &part, steps, NULL)
+        done += part
+
+
+cdef int add_in_order(void* config, char** data) except -1 nogil:
+    add_from(<Order*>config, 0, data[0], data[1])
+    return 0
+
+
+@cython.final
+cdef class OrderedSum(Primitive):
+    """A sum of floats whose order depends on the shape alone, so that generated code can keep to it.
+
+    It goes in C order. If the last axis longer than 1 is summed, each piece of a line is first added up by ``add_up``.
+    """
+
+    def axes(self, operands, params):
+        return reduction_labels(params[0], params[1], False)
+
+    cdef object deduce(self, PyObject** operands, int count, object params):
+        expect(self, count, 1, 1)
+        cdef Value source = <Value>operands[0]
+        if source.type not in (FLOAT32, FLOAT64) or source.device:
+            raise TypeError(f"{self.name} takes float32 or float64 on the CPU")
+        return reduced_shape(self, source, params[0], params[1], source.type, True)
+
+    cdef object run(self, PyObject** operands, int count, object params, bint donate):
+        cdef Value result = self.deduce(operands, count, params), source = <Value>operands[0]
+        cdef Value totals = abstract(result.dims, result.ndim, FLOAT64)
+        cdef PyObject* places[2]
+        cdef Order order
+        cdef int i
+        allocate(totals, True)
+        cdef Value kept = with_axes_kept(totals, source, params[0])
+        order.add, order.ndim = <Loop>add_floats if source.type == FLOAT32 else <Loop>add_doubles, 0
+        order.axes[0][:] = [1, 0, 0]
+        for i in range(-source.ndim, 0):
+            if source.dims[source.ndim + i] != 1:
+                order.axes[order.ndim][:] = [source.dims[source.ndim + i], step_along(kept, i), step_along(source, i)]
+                order.ndim += 1
+        order.ndim = max(order.ndim, 1)
+        places[0], places[1] = <PyObject*>totals, <PyObject*>source
+        if source.size:
+            launch(add_in_order, &order, <char*>order.axes[order.ndim] - <char*>&order, places, 2, source.size)
+        if source.type == FLOAT64:
+            return totals
+        allocate(result)
+        copy_into(result, totals)
+        return result
+
+
 cdef Value spread_over(Value reduced, Value source, uint64_t axes):
     cdef Path path = whole(reduced.dims, reduced.ndim)
     cdef Path spread = path.derive(source.ndim)
@@ -439,3 +508,5 @@ cdef Value sum_over(Value value, uint64_t axes, bint keepdims):
 SUM = Sum("sum", np.add, lambda dtype: 0, linear=1)
 SUM.reversible = True
 total = SUM
+ordered_sum = OrderedSum("sum", differentiable=False)
+SUM_LANES, SUM_PIECE = LANES, PIECE

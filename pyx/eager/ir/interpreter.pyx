@@ -20,9 +20,10 @@ from functools import partial
 from eager._core.dispatch import is_captured
 from eager._core.recorder import type_of
 from eager._core.replay import Plans
+from eager._core.frames import origin
+from eager._core.hidden import blame
 from eager.ir.block import Block, Program
 from eager.ir.outlining import outlined
-from eager.ir.planning.planner import make_plan
 from eager.ir.programs import Call
 
 # By the type of a trace: `rule(trace, program, operands)` gives the results of a program whose operands it follows.
@@ -40,6 +41,18 @@ def apply_node(Primitive primitive not None, list operands not None, params):
     return apply_list(primitive, operands, params, len(operands) and is_only_owner(items(operands)[0], 1))
 
 
+cdef object at_line(str line, step, primitive, list operands, params):
+    # What is recorded from a node that may raise keeps its line.
+    outer, origin.line = origin.line, line
+    try:
+        return step(primitive, operands, params)
+    except IndexError as error:
+        blame(error, line)
+        raise
+    finally:
+        origin.line = outer
+
+
 def interpret(block, list inputs not None, step=apply_node):
     """The results, with every node applied by ``step``. A transform or a recorder sees each."""
     cdef list nodes = block.nodes, deaths = block.deaths, operands
@@ -50,14 +63,17 @@ def interpret(block, list inputs not None, step=apply_node):
         values[~i] = inputs[i]
     inputs.clear()
     for i in range(len(nodes)):
-        primitive, params, slots, _, _ = nodes[i]
+        primitive, params, slots, _, risk = nodes[i]
         operands = [values[slot] for slot in <tuple?>slots]
         for slot in <list?>deaths[i]:
             values[slot] = None
         if primitive is None:
             values[i], operands[0][params] = operands[0][params], None
             continue
-        values[i] = step(primitive, operands, params)
+        if type(risk) is str:
+            values[i] = at_line(risk, step, primitive, operands, params)
+        else:
+            values[i] = step(primitive, operands, params)
         if type(values[i]) is tuple:
             values[i] = list(values[i])
         elif writes and not primitive.launches and isinstance(values[i], Value):
@@ -98,7 +114,7 @@ cdef Trace innermost(list operands):
     return trace
 
 
-cdef bint may_plan(list operands) except -1:
+cpdef bint may_plan(list operands) except -1:
     if sharded.engine is not None and any([(<Value?>each).level for each in operands]):
         return False
     return shortcuts_allowed() and not (dispatch.observers and inspector() is not None)
@@ -131,8 +147,10 @@ cpdef list evaluate(block, list inputs):
 
 
 cdef object evaluator_of(block):
+    from eager.ir.planning.tiers import tiered_plan     # which rewrites Blocks by interpreting them
+
     if block.plannable:
-        return Plans(partial(make_plan, block, expendable=True), sorted(set(block.homes.values())))
+        return Plans(partial(tiered_plan, block, expendable=True), sorted(set(block.homes.values())))
     if block.shards:
         return partial(interpret, block)
     apart = {i for i, node in enumerate(block.nodes) if isinstance(node[0], Program) and not node[0].plannable}

@@ -1,0 +1,6 @@
+from eager._core.value import Value
+
+SERVICES: dict[str, int]
+
+def launch_code(entry: int, words: bytes, operands: list[Value], work: int) -> None: ...
+def address_in(config: bytes) -> int: ...

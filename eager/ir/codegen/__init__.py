@@ -1,0 +1,1 @@
+"""Machine code for Blocks: they are lowered to loop nests, which are printed for LLVM."""

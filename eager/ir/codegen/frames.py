@@ -1,0 +1,165 @@
+"""The values of one Block as it is lowered: which stay lazy, and whose memory a write may take."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from eager._core.host import peek
+from eager._core.replay import place_in_buffer
+from eager._core.value import Value
+from eager._kernels.assign import viewing
+from eager._kernels.index import gather, scatter, scatter_add
+from eager._kernels.stacks import push
+from eager.ir.block import Block, Program
+from eager.ir.codegen import reductions
+from eager.ir.codegen import scalars as s
+from eager.ir.codegen.arrays import Array, Lazy, Stored, is_trivial, ramp, scratch, uniform, value_of
+from eager.ir.codegen.building import Builder
+from eager.ir.codegen.elementwise import cost_of
+from eager.ir.codegen.nests import Buffer
+from eager.ir.planning.lowering import Graph, Kind
+
+_DEAREST = 400  # operations of one lazy element, which are printed by recursion
+_REPEATED, _REPEATED_IN_MEMORY = 4, 24  # operations that cost less than a temporary: a small one, and a large one
+_LARGE = 2**17  # elements
+_MOST_EXAMINED = 2**20  # elements of a constant
+
+
+def _constant(builder: Builder, value: Value) -> Array:
+    shape, dtype, data = value.shape, value.dtype, peek(value)
+    axes = [k for k, n in enumerate(shape) if n > 1 and value.steps[k]]
+    if not axes or not value.size:
+        return uniform(s.literal(data.flat[0].item() if value.size else 0, dtype), shape, dtype)
+    span = None
+    if dtype.kind in "iu" and value.size <= _MOST_EXAMINED:
+        span = int(data.min()), int(data.max())
+        if (
+            dtype == s.INT
+            and axes == [k for k in axes[:1] if (np.diff(data, axis=k) == 1).all()]
+            and span[1] - span[0] < value.size
+        ):
+            return ramp(shape, dtype, axes[0] - len(shape), s.Affine(span[0]))
+    strides = tuple(step * dtype.itemsize for step in value.steps)
+    return Stored(shape, dtype, builder.absolute(place_in_buffer(value), value), s.ZERO, strides, span)
+
+
+def _stored_slots(graph: Graph) -> set[int]:
+    """The values that would be computed too often if they stayed lazy."""
+    weights: defaultdict[int, int] = defaultdict(int)
+    for slot, node in graph.nodes.items():
+        if node.kind is Kind.POINTWISE or node.kind is Kind.COPY or node.primitive in (viewing, gather):
+            kinds = [graph.specs[each] for each in node.operands]
+            own = cost_of(node.primitive, kinds) if node.kind is Kind.POINTWISE else int(node.primitive is gather)
+            weights[slot] = own + sum(weights[each] for each in set(node.operands) if graph.specs[each].size > 1)
+        elif node.operands and reductions.has_rule(node.primitive, graph.specs[node.operands[0]], node.spec):
+            terms = graph.specs[node.operands[0]].size // max(node.spec.size, 1)
+            weights[slot] = terms * (1 + weights[node.operands[0]]) * (terms <= reductions.UNROLLED)
+    # For each value, the loops that would compute it, each with the views on the way there, and how often.
+    demands: defaultdict[int, dict[Any, float]] = defaultdict(dict)
+    for k, slot in enumerate(graph.results):
+        demands[slot]["result", k] = 1
+    stored = set()
+    for slot, node in reversed(graph.nodes.items()):
+        own, size = demands.pop(slot, {}), node.spec.size
+        if (sum(own.values()) - 1) * weights[slot] > (_REPEATED_IN_MEMORY if size >= _LARGE else _REPEATED):
+            stored.add(slot)
+        if slot in stored or not weights[slot] or size <= 1:
+            own = own if node.primitive is viewing and slot not in stored and size > 1 else {slot: 1}
+        if node.kind is Kind.STORE:
+            size = node.params.size
+        elif node.primitive in (scatter, scatter_add):
+            size = graph.specs[node.operands[1]].size
+        is_lazy = node.kind in (Kind.POINTWISE, Kind.COPY, Kind.STORE) or node.primitive in (viewing, gather)
+        for each in set(node.operands):
+            share = size / max(graph.specs[each].size, 1) if is_lazy else 1
+            share = 2**30 if isinstance(node.primitive, Program) else share
+            moved = node.primitive in (viewing, gather) or not (is_lazy or node.primitive is push)
+            demands[each] |= {(key, slot) if moved else key: count * share for key, count in own.items()}
+    return stored
+
+
+class Frame:
+    """It may write the buffers that are born in it, and its ``homes``, which are where its results must end up."""
+
+    def __init__(self, builder: Builder, block: Block, inputs: list[Array], homes: dict[int, Stored]) -> None:
+        self.builder, self.homes = builder, homes
+        self.graph = graph = Graph(block, block.inputs, len(block.inputs))
+        self.uses = Counter([each for node in graph.nodes.values() for each in node.operands] + graph.results)
+        self.stored = _stored_slots(graph)
+        self.born, self.given = Buffer(0).born, {home.buffer for home in homes.values()}
+        self.bound_for = {min(graph.lineage(graph.results[k]), key=lambda x: (x < 0, x)): x for k, x in homes.items()}
+        self.picks: defaultdict[int, list[int]] = defaultdict(list)  # the results of each node that has several
+        for slot, node in graph.nodes.items():
+            if node.primitive is None:
+                self.picks[node.operands[0]].append(slot)
+        self.values: dict[int, Any] = {}
+        self.reading: dict[int, Any] = {}  # those of them that depend on memory
+        for slot, value in graph.constants.items():
+            self.define(slot, _constant(builder, value))
+        for k, array in enumerate(inputs):
+            self.define(~k, array)
+
+    def define(self, slot: int, array: Any) -> None:
+        if not self.uses[slot]:
+            return
+        if value_of(array) is None:
+            if array.size <= 1:
+                value = self.builder.only(array) if array.size else s.literal(0, array.dtype)
+                array = uniform(value, array.shape, array.dtype)
+            elif isinstance(array, Lazy) and (array.cost > _DEAREST or (slot in self.stored and not is_trivial(array))):
+                array = self.materialised(slot, array)
+        self.values[slot] = array
+        if array.reads:
+            self.reading[slot] = array
+
+    def release(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self.uses[slot] -= 1
+            if not self.uses[slot]:
+                self.values.pop(slot, None)
+                self.reading.pop(slot, None)
+
+    def _readers(self, region: Stored) -> list[int]:
+        return [slot for slot, array in self.reading.items() if any(map(region.overlaps, array.reads))]
+
+    def place_for(self, slot: int, shape: tuple[int, ...], dtype: Any, others: Iterable[Array] = ()) -> Stored:
+        """Memory for a value: its home if that is free, which saves a copy."""
+        home = self.bound_for.get(slot)
+        if home is None or (home.shape, home.dtype) != (shape, dtype) or self._readers(home):
+            return scratch(shape, dtype)
+        return scratch(shape, dtype) if any(home.overlaps(x) for each in others for x in each.reads) else home
+
+    def materialised(self, slot: int, array: Array, others: Iterable[Array] = ()) -> Stored:
+        place = self.place_for(slot, array.shape, array.dtype, others)
+        return place if self.builder.try_write(place, array) else self.builder.copied(array)
+
+    def is_writable(self, array: Array) -> bool:
+        if not isinstance(array, Stored) or array.overlaps_itself():
+            return False
+        return array.buffer in self.given or (array.buffer.is_scratch and array.buffer.born > self.born)
+
+    def cleared(self, whole: Array, region: Stored) -> bool:
+        """Take the live values out of the way of a write to part of an array, unless to copy that would cost less."""
+        readers = self._readers(region)
+        if not self.is_writable(whole) or sum(self.values[slot].size for slot in readers) >= whole.size > 0:
+            return False
+        for slot in readers:
+            self.values[slot] = self.reading[slot] = self.builder.copied(self.values[slot])
+        return True
+
+    def finish(self) -> list[Array]:
+        """Move each result to its home, as if all at once. It gives the results, of which the others have one element."""
+        results = [self.values[slot] for slot in self.graph.results]
+        pending = {k: results[k] for k, home in self.homes.items() if not home.is_at(results[k])}
+
+        def readers(k: int) -> list[int]:
+            return [j for j, x in pending.items() if j != k and any(map(self.homes[k].overlaps, x.reads))]
+
+        while pending:
+            k = min(pending, key=lambda k: sum(pending[j].size for j in readers(k)))
+            for j in readers(k):
+                pending[j] = self.builder.copied(pending[j])
+            self.builder.write(self.homes[k], pending.pop(k))
+        return results

@@ -1,0 +1,319 @@
+"""From a Block to a loop nest. Elementwise work stays lazy until a write, a reduction or a kernel needs it."""
+
+from typing import Any
+
+import numpy as np
+
+from eager._core.value import Value, operators, spec
+from eager._kernels.assign import full, update, viewing
+from eager._kernels.index import gather, scatter, scatter_add
+from eager._kernels.numbers import as_number, within
+from eager._kernels.slices import window_start
+from eager._kernels.stacks import pop, push
+from eager.ir.block import Block, Program
+from eager.ir.codegen import indexing, reductions
+from eager.ir.codegen import scalars as s
+from eager.ir.codegen.arrays import Array, Index, Stored, c_strides, is_trivial, scratch, uniform, value_of
+from eager.ir.codegen.building import Builder
+from eager.ir.codegen.canonical import packed
+from eager.ir.codegen.elementwise import computed, converted, pointwise
+from eager.ir.codegen.frames import Frame
+from eager.ir.codegen.indexing import Selection, is_addressable, located
+from eager.ir.codegen.nests import UNBOUNDED, Buffer, If, Leave, Record, Scope
+from eager.ir.codegen.scalars import FLOAT, INT, ZERO, Affine
+from eager.ir.codegen.tasks import run_kernel
+from eager.ir.planning.lowering import Kind, Node
+from eager.ir.programs import Call, Cond, ForEach, While
+from eager.primitives.helpers import stop
+
+_LINK = 8  # the bytes before a record's value, which say where the one beneath it ends
+
+
+def lower(builder: Builder, block: Block, inputs: list[Array], homes: dict[int, Stored]) -> list[Array]:
+    """Append the Block's statements, which leave its results in their homes. Those with none have one element."""
+    frame = _Lowering(builder, block, inputs, homes)
+    for slot, node in frame.graph.nodes.items():
+        frame.step(slot, node)
+    return frame.finish()
+
+
+def _index_of(array: Array) -> s.Scalar:
+    return s.converted(value_of(array), INT)
+
+
+class _Lowering(Frame):
+    def step(self, slot: int, node: Node) -> None:
+        if node.primitive is None:
+            return None
+        operands = [self.values[each] for each in node.operands]
+        self.slot, self.node, self.kinds = slot, node, [self.graph.specs[each] for each in node.operands]
+        self.release(node.operands)
+        found = self._lowered(node, operands)
+        if type(found) is not list:
+            return self.define(slot, found)
+        for pick in self.picks[slot]:
+            self.define(pick, found[self.graph.nodes[pick].params])
+        return None
+
+    def _lowered(self, node: Node, operands: list[Any]) -> Any:
+        builder, primitive, result = self.builder, node.primitive, node.spec
+        if isinstance(primitive, Program):
+            return self._program(primitive, operands)
+        if node.kind is Kind.POINTWISE:
+            return pointwise(builder, primitive, operands, self.kinds, result)
+        if node.kind is Kind.COPY:
+            return builder.broadcast(converted(builder, operands[0], result.dtype), result.shape)
+        if reductions.has_rule(primitive, self.kinds[0], result):
+            return reductions.reduced(builder, primitive, operands[0], node.params[0], result)
+        rule = _RULES.get(primitive) or _RULES.get(primitive.name if primitive.linear < 0 else None)
+        return (rule and rule(self, *operands)) or self._by_kernel(operands)
+
+    def _by_kernel(self, operands: list[Any]) -> Any:
+        node, given = self.node, list(operands)
+        donate = node.primitive.writes and operands[0].shape == node.spec.shape
+        if donate:
+            given[0] = self._writable(operands[0], lambda whole: whole)[0]
+            given[1:] = [self._apart(each, given[0]) for each in operands[1:]]
+        for k, each in enumerate(node.operands):
+            if each in self.graph.constants and not (donate and k == 0):
+                given[k] = self.graph.constants[each]
+        found = run_kernel(self.builder, node.primitive, node.params, given, self.kinds, node.fallible, donate)
+        return found if self.slot in self.picks or len(found) != 1 else found[0]
+
+    def _apart(self, array: Array, written: Stored) -> Array:
+        return self.builder.copied(array) if any(map(written.overlaps, array.reads)) else array
+
+    def _writable(self, base: Array, part: Any, path: Any = None, others: Any = ()) -> tuple[Stored, Any]:
+        """The base in memory that may be written, and ``part`` of that."""
+        shape = self.node.spec.shape
+        if isinstance(base, Stored) and base.shape == shape and (path is None or is_addressable(base, path)):
+            if self.cleared(base, region := part(base)):
+                return base, region
+        source = self.builder.broadcast(base, shape)
+        own = self.materialised(self.slot, source, [base, *others] if path is None else others)
+        own = own if path is None or is_addressable(own, path) else self.builder.copied(own)
+        return own, part(own)
+
+    def _view(self, array: Array) -> Any:
+        return located(self.builder, array, self.node.params)
+
+    def _update(self, base: Array, source: Array) -> Array:
+        path = self.node.params
+        whole, target = self._writable(base, lambda own: located(self.builder, own, path), path, [source])
+        self.builder.write(target, self._fitted(source, target.shape))
+        return whole
+
+    def _fitted(self, source: Array, shape: tuple[int, ...]) -> Array:
+        return self.builder.broadcast(converted(self.builder, source, self.node.spec.dtype), shape)  # type: ignore[no-any-return]
+
+    def _full(self, fill: Array) -> Any:
+        axes = [(n, k if k < len(fill.shape) else -1, 1) for k, n in enumerate(self.node.spec.shape)]
+        return self.builder.view(fill, [ZERO] * len(fill.shape), axes)
+
+    def _gather(self, base: Array, *indices: Array) -> Array | None:
+        node = self.node
+        if not (node.spec.size and base.size):
+            return None
+        return Selection(self.builder, node.params, list(indices), node.spec.shape, node.fallible).read(base)
+
+    def _scatter(self, base: Array, source: Array, *indices: Array) -> Array | None:
+        builder, node = self.builder, self.node
+        path, rank = node.params[:2]
+        first = np.broadcast_shapes(
+            (*node.spec.shape[: node.spec.ndim - path.rank], *[1] * rank), *(x.shape for x in indices)
+        )
+        shape = (*first, *path.shape[len(indices) :])
+        if 0 in shape or not base.size or (node.primitive is scatter_add and base.dtype == bool):
+            return None
+        chosen, source = (
+            Selection(builder, node.params, list(indices), shape, node.fallible),
+            self._fitted(source, shape),
+        )
+        add, kinds = operators["add"].primitive, [spec(shape, base.dtype)] * 2
+        if chosen.is_view and np.prod(first[len(first) - rank :]) == 1:
+            whole, target = self._writable(base, chosen.view, path, [source])
+            if node.primitive is scatter or not target.overlaps_itself():
+                builder.write(
+                    target,
+                    source if node.primitive is scatter else pointwise(builder, add, [target, source], kinds, kinds[0]),
+                )
+                return whole
+        else:
+            whole = self._writable(base, lambda own: located(builder, own, path), path, [source, *chosen.indices])[0]
+        target = located(builder, whole, path)
+        source = builder.stored(source) if source.calls else source
+        source, chosen.indices = self._apart(source, target), [self._apart(x, target) for x in chosen.indices]
+
+        def write(index: Index) -> None:
+            with builder.computing():
+                place, value = chosen.index_in(target, index), builder.element(source, index)
+            if node.primitive is scatter_add:
+                value = computed(builder, add, kinds, [builder.load(target, place), value])
+            builder.store(target, place, value)
+
+        if target.overlaps_itself():
+            builder.in_order(shape, write)
+        else:
+            builder.in_order(first, lambda at: builder.sweep(shape[len(at) :], lambda rest: write(at + rest)))  # type: ignore[arg-type]
+        return whole
+
+    def _within(self, array: Array) -> Array:
+        indexing.check_range(self.builder, array, self.node.params, self.node.fallible)
+        return uniform(s.FALSE, self.node.spec.shape, s.BOOL)
+
+    def _window_start(self, *bounds: Array) -> Array | None:
+        if any(each.shape or each.dtype != INT for each in bounds):
+            return None
+        return indexing.start_of_window(self.builder, list(bounds), self.kinds, self.node.params, self.node.fallible)
+
+    def _packed(self, array: Array) -> Array:
+        is_packed = isinstance(array, Stored) and array.unit() == array.dtype.itemsize
+        return array if is_packed or array.size <= 1 else self.builder.copied(array)
+
+    def _join(self, *pieces: Array) -> Array:
+        result, stacks = self.node.spec, self.node.primitive.name == "stack"
+        whole, axis = self.place_for(self.slot, result.shape, result.dtype, pieces), result.ndim - self.node.params
+        starts = [ZERO] * result.ndim
+        for piece in pieces:
+            length = 1 if stacks else piece.shape[-self.node.params]
+            axes = [(length if k == axis else n, k, 1) for k, n in enumerate(result.shape) if k != axis or not stacks]
+            place = self.builder.view(whole, starts, axes)
+            self.builder.write(place, self._fitted(piece, place.shape))
+            starts[axis] += length
+        return whole
+
+    def _record(self, shape: tuple[int, ...], dtype: Any) -> tuple[Stored, Stored]:
+        """The link and the value of a record."""
+        buffer = Buffer(_LINK + int(np.prod(shape)) * dtype.itemsize, is_record=True)
+        return Stored((), FLOAT, buffer, ZERO, ()), Stored(shape, dtype, buffer, Affine(_LINK), c_strides(shape, dtype))
+
+    def _push(self, stack: Array, value: Array) -> Array | None:
+        if self.node.spec.ndim:
+            return None
+        builder, (link, place), end = self.builder, self._record(value.shape, value.dtype), s.variable(INT, (0, 2**53))
+        with builder.block() as body, builder.on_one_thread():
+            builder.store(link, (), value_of(stack))
+            builder.write(place, value)
+        builder.body.append(Record(link.buffer, end, True, body))
+        return uniform(builder.fixed(s.converted(end, FLOAT)), (), FLOAT)
+
+    def _pop(self, stack: Array) -> list[Array] | None:
+        if stack.shape:
+            return None
+        builder, (shape, dtype, _, _) = self.builder, self.node.params
+        link, place = self._record(shape, dtype)
+        with builder.block() as body, builder.on_one_thread():
+            beneath = uniform(builder.load(link), (), FLOAT)
+            top = uniform(builder.only(place), shape, dtype) if place.size == 1 else builder.copied(place)
+        zeros = np.zeros(link.buffer.nbytes, np.uint8)
+        end = s.converted(value_of(stack), INT)
+        builder.body.append(Record(link.buffer, end, False, body, builder.absolute(zeros.ctypes.data, zeros)))
+        return [beneath, top]
+
+    # Programs
+
+    def _program(self, program: Any, operands: list[Array]) -> list[Array]:
+        homes: dict[int, Stored] = {}
+        for index, position in program.homes.items():
+            own = operands[position]
+            others = [x for k, x in enumerate(operands) if k != position and x.reads]
+            shared = [x for x in others if isinstance(own, Stored) and any(map(own.overlaps, x.reads))]
+            if isinstance(own, Stored) and sum(x.size for x in shared) < own.size and self.cleared(own, own):
+                homes[index] = own
+                operands[:] = [self.builder.copied(x) if x in shared else x for x in operands]
+        if isinstance(program, While):
+            return self._loop(program, operands, homes)
+        operands[:] = [x if is_trivial(x) else self.builder.copied(x) for x in operands]
+        for index, kind in enumerate(program.types):
+            if index not in homes:
+                homes[index] = self._new_home(index, kind, [*operands, *homes.values()])
+        if isinstance(program, Cond):
+            return self._branch(program, operands, homes)
+        if isinstance(program, ForEach):
+            self._examples(program, operands, homes)
+        else:
+            assert isinstance(program, Call), "it is a scope, since any other call has been inlined"
+            with self.builder.block() as body:
+                lower(self.builder, program.block, operands, homes)
+            self.builder.body.append(Scope(body))
+        return [homes[index] for index in range(len(program.types))]
+
+    def _new_home(self, index: int, kind: Value, others: list[Array]) -> Stored:
+        for slot in self.picks[self.slot]:
+            if self.graph.nodes[slot].params == index and kind.size > 1:
+                return self.place_for(slot, kind.shape, kind.dtype, others)
+        return scratch(kind.shape, kind.dtype)
+
+    def _loop(self, loop: While, operands: list[Array], homes: dict[int, Stored]) -> list[Array]:
+        builder, control = self.builder, _index_of(operands[0])
+        for index in range(loop.carried):
+            if index not in homes:
+                homes[index] = self._new_home(index, loop.types[index], [*operands, *homes.values()])
+                builder.write(homes[index], operands[index + 1])
+        constants = [x if is_trivial(x) else builder.copied(x) for x in operands[loop.carried + 1 :]]
+        carries, trips = [homes[index] for index in range(loop.carried)], scratch((), INT)
+        count = s.of(control) * (1 if loop.counted else UNBOUNDED)
+        builder.store(trips, (), s.constant(0, INT))
+        with builder.loop(count, title="for" if loop.counted else "while") as trip:
+            results = lower(builder, loop.body, [uniform(trip.scalar(), (), INT), *carries, *constants], homes)
+            if not loop.counted:
+                builder.store(trips, (), (trip + 1).scalar())
+                builder.body.append(Leave(value_of(results[-1])))
+        trips.span = (0, UNBOUNDED)
+        made = builder.fixed(s.larger(control, s.constant(0, INT))) if loop.counted else builder.load(trips)
+        return [*carries, uniform(made, (), INT)]
+
+    def _branch(self, cond: Cond, operands: list[Array], homes: dict[int, Stored]) -> list[Array]:
+        builder, index, sides, ends = self.builder, _index_of(operands[0]), [], []
+        for block in cond.blocks:
+            with builder.block() as body:
+                ends.append(list(map(value_of, lower(builder, block, operands[1:], homes))))
+            sides.append(body)
+        body = sides.pop()
+        for number in reversed(range(len(sides))):
+            body = [If(s.compare("<=", index, s.constant(number, INT)), sides[number], body)]
+        builder.body += body
+        found: list[Array] = [homes[k] for k in range(len(cond.types))]
+        for k, column in enumerate(zip(*ends, strict=True)):
+            if cond.types[k].size == 1 and cond.types[k].dtype.kind in "iu":
+                span = min(x.low for x in column), max(x.high for x in column)
+                found[k] = Stored(
+                    homes[k].shape, homes[k].dtype, homes[k].buffer, homes[k].offset, homes[k].strides, span
+                )
+        return found
+
+    def _examples(self, program: ForEach, operands: list[Array], homes: dict[int, Stored]) -> None:
+        builder = self.builder
+
+        def row(array: Array, example: Affine) -> Any:
+            axes = [(n, k, 1) for k, n in enumerate(array.shape)][1:]
+            return builder.view(array, [example] + [ZERO] * len(axes), axes)
+
+        with builder.loop(program.size, may_share=not _lends_stacks(program.block), title="examples") as example:
+            inputs = [row(x, example) if marked else x for x, marked in zip(operands, program.mapped, strict=True)]
+            lower(builder, program.block, inputs, {k: row(home, example) for k, home in homes.items()})
+
+
+def _lends_stacks(block: Block) -> bool:
+    """Whether it uses stacks outside any scope. Each thread has its own."""
+    inner = [x for each in block.programs if not getattr(each, "scoped", False) for x in each.blocks]
+    return any(node[0] in (push, pop) for node in block.nodes) or any(map(_lends_stacks, inner))
+
+
+_RULES: dict[Any, Any] = {
+    viewing: _Lowering._view,
+    update: _Lowering._update,
+    full: _Lowering._full,
+    gather: _Lowering._gather,
+    scatter: _Lowering._scatter,
+    scatter_add: _Lowering._scatter,
+    within: _Lowering._within,
+    window_start: _Lowering._window_start,
+    as_number: lambda _, x: x,
+    stop: lambda _, x: x,
+    packed: _Lowering._packed,
+    "concat": _Lowering._join,
+    "stack": _Lowering._join,
+    push: _Lowering._push,
+    pop: _Lowering._pop,
+}

@@ -1,0 +1,231 @@
+"""Reductions. A sum of floats takes exactly the steps of ``OrderedSum``; the order of any other does not show."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eager._core.value import Value, operators, spec
+from eager._kernels.reduce import SUM_LANES, SUM_PIECE, Reduction, ordered_sum, total
+from eager.ir.codegen import scalars as s
+from eager.ir.codegen.arrays import Array, Index, Lazy, Stored, scratch, uniform, value_of
+from eager.ir.codegen.building import Builder
+from eager.ir.codegen.elementwise import computed, converted
+from eager.ir.codegen.scalars import FLOAT, ZERO, Affine, Scalar
+
+UNROLLED = 8  # terms of each result
+_IN_REGISTERS = 64  # totals
+_WORTH_SHARING = 2**19  # elements
+
+
+def has_rule(primitive: Any, source: Value, result: Value) -> bool:
+    if primitive is ordered_sum:
+        return True
+    if not isinstance(primitive, Reduction) or "c" in (source.dtype.kind, result.dtype.kind):
+        return False
+    if primitive.ufunc in (np.add, np.multiply):
+        return result.dtype.kind in "iu" and source.dtype.kind != "f"
+    return primitive is not total
+
+
+class _Fold:
+    def __init__(self, builder: Builder, primitive: Any, source: Array, axes: int, result: Value) -> None:
+        self.builder, self.result, self.is_sum = builder, result, primitive is ordered_sum
+        self.dtype = FLOAT if self.is_sum else result.dtype
+        self.identity = s.constant(0 if self.is_sum else primitive.identity(self.dtype), self.dtype)
+        self.row = operators["add" if self.is_sum else primitive.ufunc.__name__].primitive
+        shape = source.shape
+        long = [k for k, n in enumerate(shape) if n != 1]
+        self.folded = [k for k in long if axes >> (len(shape) - 1 - k) & 1]
+        self.kept = [k for k in long if k not in self.folded]
+        self.by_lines = bool(long) and long[-1] in self.folded
+        self.source = converted(builder, source, self.dtype)
+        # Where all outside a span is the identity, only what is inside need be read.
+        self.span, self.inside = None, self.source
+        if isinstance(source, Lazy) and source.span is not None and (outside := value_of(source.outside)) is not None:
+            if (
+                outside.is_constant
+                and outside.value == self.identity.value
+                and len(shape) + source.span.axis in self.folded
+            ):
+                self.span, self.inside = source.span, converted(builder, source.inside, self.dtype)
+
+    def combined(self, a: Scalar, b: Scalar) -> Scalar:
+        return computed(self.builder, self.row, [spec((), self.dtype)] * 2, [a, b])  # type: ignore[no-any-return]
+
+    def finished(self, x: Scalar) -> Scalar:
+        return s.converted(x, self.result.dtype)
+
+    def index(self, positions: dict[int, Affine]) -> Index:
+        return tuple(positions.get(k, ZERO) for k in range(len(self.source.shape)))
+
+    def outputs(self) -> list[int]:
+        """The axes of the result that the kept ones become."""
+        return [k for k, n in enumerate(self.result.shape) if n != 1]
+
+    def place(self, positions: dict[int, Affine]) -> Index:
+        own = dict(zip(self.outputs(), [positions[k] for k in self.kept], strict=True))
+        return tuple(own.get(k, ZERO) for k in range(self.result.ndim))
+
+    def unrolled(self) -> Lazy:
+        shape, source = self.source.shape, self.source
+        outer = self.folded[:-1] if self.by_lines else self.folded
+        line = [{self.folded[-1]: Affine(i)} for i in range(shape[self.folded[-1]])] if self.by_lines else [{}]
+
+        def at(index: Index) -> Scalar:
+            kept, found = dict(zip(self.kept, [index[k] for k in self.outputs()], strict=True)), None
+            for numbers in itertools.product(*(range(shape[k]) for k in outer)):
+                positions = kept | dict(zip(outer, map(Affine, numbers), strict=True))
+                part = self.identity if self.by_lines or found is None else found
+                for last in line:
+                    part = self.combined(part, self.builder.element(source, self.index(positions | last)))
+                found = self.combined(found, part) if self.by_lines and found is not None else part
+            return self.finished(found or self.identity)
+
+        count = math.prod(shape[k] for k in self.folded)
+        return Lazy(self.result.shape, self.result.dtype, at, source.reads, count * (source.cost + 1), source.calls)
+
+    def _limits(self, axis: int) -> tuple[Affine, Affine]:
+        length, builder = self.source.shape[axis], self.builder
+        if self.span is None or self.span.axis != axis - len(self.source.shape):
+            return ZERO, Affine(length)
+        low = builder.fixed(s.larger(self.span.low, s.constant(0, s.INT)))
+        return s.of(low), s.of(builder.fixed(s.smaller(self.span.high, s.constant(length, s.INT))))
+
+    def nest(
+        self, axes: list[int], emit: Callable[[dict[int, Affine]], None], known: dict[int, Affine], shares: bool = False
+    ) -> None:
+        if not axes:
+            return emit(known)
+        low, high = self._limits(axes[0])
+        with self.builder.loop(high - low, may_share=shares) as position:
+            return self.nest(axes[1:], emit, known | {axes[0]: low + position})
+
+    def _add_to(self, totals: Stored, index: Index, x: Scalar) -> None:
+        self.builder.store(totals, index, self.combined(self.builder.load(totals, index), x))
+
+    def piece(self, positions: dict[int, Affine], start: Affine, count: int) -> Scalar:
+        """The fold of a part of a line, as ``add_up`` makes it: in lanes, and then what is left over in turn."""
+        builder, axis = self.builder, self.folded[-1]
+        whole, rest = count - count % SUM_LANES, scratch((), self.dtype)
+        low, high = self._limits(axis)
+        is_cut = count == self.source.shape[axis] and (low, high) != (ZERO, Affine(count))
+        own = self.inside if (low, high) == (ZERO, Affine(self.source.shape[axis])) else self.source
+
+        def term(array: Array, position: Affine) -> Scalar:
+            return builder.element(array, self.index(positions | {axis: start + position}))  # type: ignore[no-any-return]
+
+        def in_lanes(array: Array, first: Affine) -> None:
+            builder.sweep([SUM_LANES], lambda i: self._add_to(lanes, i, term(array, first + i[0])), width=SUM_LANES)
+
+        builder.store(rest, (), self.identity)
+        if whole:
+            lanes = scratch((SUM_LANES,), self.dtype)
+            builder.sweep([SUM_LANES], lambda i: builder.store(lanes, i, self.identity), width=SUM_LANES)
+            if is_cut and low == ZERO:
+                end = builder.fixed(s.smaller(high.scalar(), s.constant(whole, s.INT)))
+                with builder.loop(high - (SUM_LANES - 1), SUM_LANES) as first:
+                    in_lanes(self.inside, first)
+                last = s.bitwise("and", s.larger(end, s.constant(0, s.INT)), s.constant(-SUM_LANES, s.INT))
+                with builder.where(s.compare("<", last, end)):
+                    in_lanes(self.source, s.of(Scalar("same", s.INT, last, span=(0, whole - SUM_LANES))))
+            else:
+                with builder.loop(whole, SUM_LANES) as first:
+                    first = (
+                        s.of(Scalar("same", s.INT, first.scalar(), span=(0, whole - SUM_LANES)))
+                        if first.terms
+                        else first
+                    )
+                    in_lanes(own, first)
+            builder.store(rest, (), self._across(lanes))
+        if is_cut and low == ZERO:
+            own, left = self.inside, high - whole
+        else:
+            left = Affine(count - whole)
+        if own.calls and count > whole:
+            staged = scratch((count - whole,), self.dtype)
+            builder.sweep([left], lambda i: builder.store(staged, i, term(own, i[0] + whole)))
+            with builder.loop(left) as position:
+                self._add_to(rest, (), builder.load(staged, (position,)))
+        elif count > whole:
+            with builder.loop(left) as position, builder.computing():
+                self._add_to(rest, (), term(own, position + whole))
+        return builder.load(rest)  # type: ignore[no-any-return]
+
+    def _across(self, lanes: Stored) -> Scalar:
+        builder, eighths = self.builder, scratch((8,), self.dtype)
+
+        def quarters(index: Index) -> None:
+            a, b, c, d = (builder.load(lanes, (index[0] + k,)) for k in range(0, SUM_LANES, 8))
+            builder.store(eighths, index, self.combined(a, self.combined(b, self.combined(c, d))))
+
+        builder.sweep([8], quarters, width=8)
+        found = self.identity
+        for k in range(4):
+            found = self.combined(found, self.combined(*[builder.load(eighths, (Affine(k + j),)) for j in (0, 4)]))
+        return found
+
+    def along_lines(self, target: Stored) -> None:
+        builder, shape = self.builder, self.source.shape
+        pieces, left = divmod(shape[self.folded[-1]], SUM_PIECE)
+        outer = self.folded[:-1]
+        # With one result, the threads can still fold the pieces, which are then added in their order.
+        shares = not self.kept and self.source.size >= _WORTH_SHARING and shape[self.folded[-1]] >= SUM_LANES
+        shares = shares and self.span is None and not builder.is_shared_out
+
+        def line(positions: dict[int, Affine], take: Callable[[Affine, Scalar], None]) -> None:
+            if pieces:
+                with builder.loop(pieces, may_share=shares and not outer) as number:
+                    take(number, self.piece(positions, number * SUM_PIECE, SUM_PIECE))
+            if left:
+                take(Affine(pieces), self.piece(positions, Affine(pieces * SUM_PIECE), left))
+
+        def one(kept: dict[int, Affine]) -> None:
+            builder.store(so_far := scratch((), self.dtype), (), self.identity)
+            if shares:
+                found = scratch((*(shape[k] for k in outer), pieces + bool(left)), self.dtype)
+                self.nest(outer, lambda at: line(at, lambda k, x: builder.store(found, (*at.values(), k), x)), {}, True)
+                builder.in_order(found.shape, lambda index: self._add_to(so_far, (), builder.load(found, index)))
+            else:
+                self.nest(outer, lambda at: line(at, lambda _, x: self._add_to(so_far, (), x)), kept)
+            builder.store(target, self.place(kept), self.finished(builder.load(so_far)))
+
+        self.nest(self.kept, one, {}, shares=True)
+
+    def across_rows(self, target: Stored) -> None:
+        builder, axis = self.builder, self.kept[-1]
+        length = self.source.shape[axis]
+        width = length if length <= _IN_REGISTERS and length.bit_count() == 1 else 0
+
+        def row(kept: dict[int, Affine]) -> None:
+            totals = scratch((length,), self.dtype)
+
+            def add(positions: dict[int, Affine]) -> None:
+                term = lambda i: builder.element(self.inside, self.index(positions | {axis: i[0]}))  # noqa: E731
+                builder.sweep([length], lambda i: self._add_to(totals, i, term(i)), width=width)
+
+            def finish(i: Index) -> None:
+                builder.store(target, self.place(kept | {axis: i[0]}), self.finished(builder.load(totals, i)))
+
+            builder.sweep([length], lambda i: builder.store(totals, i, self.identity), width=width)
+            self.nest(self.folded, add, kept)
+            builder.sweep([length], finish, width=width)
+
+        self.nest(self.kept[:-1], row, {}, shares=True)
+
+
+def reduced(builder: Builder, primitive: Any, source: Array, axes: int, result: Value) -> Array:
+    fold = _Fold(builder, primitive, source, axes, result)
+    if not source.size:
+        return uniform(fold.finished(fold.identity), result.shape, result.dtype)
+    if source.size <= UNROLLED * result.size and not (source.calls and result.size < UNROLLED):
+        return fold.unrolled()
+    if source.calls and source.shape[max(fold.folded + fold.kept, default=-1)] < UNROLLED * 2 and source.size > 1:
+        return reduced(builder, primitive, builder.copied(source), axes, result)
+    if source.size <= UNROLLED * result.size:
+        return fold.unrolled()
+    target = scratch(result.shape, result.dtype)
+    (fold.along_lines if fold.by_lines else fold.across_rows)(target)
+    return target

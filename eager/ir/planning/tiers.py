@@ -1,0 +1,134 @@
+"""A plan begins with the usual kernels, and is replaced by one with machine code once it has done enough work.
+
+Both give the same bits, so no one can tell when.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from eager._core.dispatch import swap_recorder
+from eager._core.replay import Plan, Plans, Rehearsal
+from eager._core.value import Value
+from eager._kernels.fused import blank
+from eager.ir.block import Block, Program
+from eager.ir.codegen.choosing import Native, has_loop, nodes_in, obstacle_to, with_native_parts
+from eager.ir.interpreter import apply_node, interpret
+from eager.ir.planning.planner import make_plan
+from eager.ir.programs import ForEach
+
+# In a plan's units of work, of which the kernels do about five in a nanosecond.
+_PATIENCE, _FOR_EACH_NODE = 2**18, 2**10
+_PATIENCE_WITH_A_STRANGER = 2**27  # for the first run of a Block that may never run again
+_MANY_EXAMPLES, _MANY_UNDER_JIT, _MANY_RUNS = 2**14, 32, 3
+_LARGE = 512  # elements
+
+
+class _Jit(threading.local):
+    fast_math: bool | None = None  # of the jitted function that is being interpreted, if any
+
+
+jit = _Jit()
+
+
+def _is_in_c_order(value: Value) -> bool:
+    steps = [abs(step) for step, length in zip(value.steps, value.shape, strict=True) if step and length > 1]
+    return value.size <= _LARGE or steps == sorted(steps, reverse=True)
+
+
+def prepared(block: Block, inputs: list[Value], fast_math: bool = False) -> Block:
+    """Outside loops, kernels that follow the order in which the inputs lie are quicker than code that keeps to C's."""
+    fuses, active = all(map(_is_in_c_order, inputs)), swap_recorder(None)
+    try:
+        return block.derived(("native", fuses, fast_math), lambda: with_native_parts(block, fuses, fast_math))
+    finally:
+        swap_recorder(active)
+
+
+def obstacle() -> str | None:
+    from eager.ir.codegen import machine
+
+    return machine.obstacle()
+
+
+def compiled_plan(
+    block: Block, donated: Sequence[int], written: Sequence[int], expendable: bool, inputs: list[Value]
+) -> Plan | None:
+    return None if obstacle() else make_plan(block, inputs, donated, written, expendable=expendable, kept=(Native,))
+
+
+def tiered_plan(
+    block: Block,
+    inputs: list[Value],
+    donated: Sequence[int],
+    written: Sequence[int] = (),
+    *,
+    expendable: bool = False,
+    fast_math: bool = False,
+) -> Plan:
+    """As ``make_plan``."""
+    block = prepared(block, inputs, fast_math)
+    natives = [each for each in block.programs if isinstance(each, Native)]
+    upgrade = partial(compiled_plan, block, donated, written, expendable)
+    if natives and fast_math and (plan := upgrade(inputs)):
+        return plan
+    plan = make_plan(block, inputs, donated, written, expendable=expendable)
+    if natives:
+        patience = _PATIENCE + _FOR_EACH_NODE * sum(nodes_in(each.block) for each in natives)
+        is_risky = block.fallible or any(map(has_loop, natives))
+        copied = sum(inputs[k].size * inputs[k].dtype.itemsize for k in written) * is_risky
+        restarts = not (expendable and donated) and not any(each.name == "callback" for each in block.primitives)
+        plan.upgrade_after(upgrade, _PATIENCE_WITH_A_STRANGER if expendable else patience, patience, copied, restarts)
+    return plan
+
+
+class Examples:
+    """Runs a ForEach, which has no plan without machine code. ``interpreted(program, operands)`` runs it with kernels."""
+
+    def __init__(self, program: ForEach, types: list[Value], fast_math: bool) -> None:
+        self.size, self.runs, self.fast_math = program.size, 0, fast_math
+        block = Block.of(program, types)
+        self.native = None if obstacle_to(block, block.nodes[0]) else Native(block, fast_math)
+        if self.native is not None:
+            self.block = Block.of(self.native, types)
+            self.plans = Plans(lambda inputs, _: make_plan(self.block, inputs, (), kept=(Native,)), [])
+
+    def run(self, operands: list[Value], interpreted: Callable[[ForEach, list[Value]], list[Value]]) -> list[Value]:
+        assert self.native is not None, "it can be compiled"
+        self.runs += 1
+        many = _MANY_EXAMPLES if jit.fast_math is None else _MANY_UNDER_JIT
+        if (self.fast_math or self.size >= many or self.runs >= _MANY_RUNS) and not obstacle():
+            return self.plans(operands)
+
+        def step(primitive: Any, operands: list[Value], params: Any) -> Any:
+            if isinstance(primitive, ForEach):
+                return tuple(interpreted(primitive, operands))
+            return apply_node(primitive, operands, params)
+
+        return interpret(self.native.block, operands, step)
+
+
+def _listed(block: Block, inputs: list[Value], written: Sequence[int]) -> list[str]:
+    found: list[str] = []
+    make_plan(block, inputs, (), written, kept=(Native,), listed=found)
+    return [f"  {each}" for each in found]
+
+
+def account_of(block: Block, inputs: list[Value] | None, written: Sequence[int], fast_math: bool) -> list[str]:
+    """For ``explain``: what machine code does, and why a loop has none. With no ``inputs``, the Block has no plan."""
+    block = prepared(block, inputs or [], fast_math)
+    loops = [node for node in block.nodes if isinstance(node[0], Program) and not isinstance(node[0], Native)]
+    rows = [f"A loop is not compiled, since {why}." for x in loops if has_loop(x[0]) and (why := obstacle_to(block, x))]
+    natives = [each for each in block.programs if isinstance(each, Native)]
+    if natives and (why := obstacle()):
+        return [*rows, f"There is no machine code, since {why}."]
+    if natives:
+        rows.append(f"Machine code takes the place of kernels{' once they have done some work' * (not fast_math)}:")
+    if inputs is not None and natives:
+        return rows + _listed(block, inputs, written)
+    for each in natives:
+        with Rehearsal():
+            stand_ins = [blank(kind, []) for kind in each.block.inputs]
+        rows += _listed(Block.of(each, each.block.inputs), stand_ins, ())
+    return rows
