@@ -7,6 +7,14 @@ import pytest
 from eager._core.logs import stack_bytes
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Machine code goes into a folder of this run's, so that each run compiles it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EAGER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests, and every case on a device")
 

@@ -193,6 +193,7 @@ class LoopSite:
         updated = {id(x.target) for x in nodes if isinstance(x, ast.AugAssign)}
         self.assigned = frozenset(filter(None, map(_bound_by, nodes)))
         self.rebound = frozenset(filter(None, (_bound_by(x) for x in nodes if id(x) not in updated)))
+        self.has_loops = any(isinstance(x, (ast.For, ast.While)) for x in nodes)
         self.stops = bool(jumps(self.node.body) - {CONTINUED})
         self.appended = _appended(self.node.body, nodes)
         self.recalled = frozenset(x.value.id for x in nodes if is_last_item(x))  # type: ignore[attr-defined]

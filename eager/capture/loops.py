@@ -34,7 +34,8 @@ from eager.transforms.control.loops import Carry, recorded_loop
 from eager.transforms.control.regions import flag_of, is_hidden
 
 _MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 1000, 8000  # operations
-_MANY_TRIPS, _MANY_NESTED = 256, 8  # which are rolled from the first on: outside any recorded loop, and inside one
+# So many trips are rolled from the first on: of any loop, of one around others, and of one inside a recorded loop.
+_MANY_TRIPS, _MANY_OUTER, _MANY_NESTED = 256, 32, 8
 _MOST_GUARDED = 2000  # trips, each of which is a branch
 _MOST_NESTED = 100_000  # trips that Python makes in a recorded region, where perhaps no example goes
 _MOST_RECORDINGS = 12
@@ -256,7 +257,8 @@ class _Loop:
     def _is_worth_rolling(self) -> bool:
         left = math.inf if self.count is None else self.count - self.done
         if self.done == 0:
-            return self.count is not None and left >= (_MANY_NESTED if _in_loop() else _MANY_TRIPS)
+            many = _MANY_NESTED if _in_loop() else _MANY_OUTER if self.site.has_loops else _MANY_TRIPS
+            return self.count is not None and left >= many
         return left > 2 and self._expected_work() > self.budget
 
     def _expected_work(self) -> float:

@@ -160,6 +160,14 @@ def _hidden_edges(x: Tensor, bins: int) -> Tensor:
     return np.linspace(low - margin, high + margin, bins + 1, dtype=x.dtype)  # type: ignore[return-value]
 
 
+def _even_bins(x: Any, edges: Any) -> Any:
+    """Arithmetic finds the bin or its neighbour, which is quicker than a search."""
+    x, last = hold(stop(operand(x))), edges.size - 2
+    guess = (x - edges[0]) / (edges[-1] - edges[0]) * (last + 1)
+    guess = clip(cast(where((guess > 0) & (guess <= last + 1), guess, 0), np.int64), 0, last)
+    return clip(guess - cast(x < edges[guess], np.int64) + cast(x >= edges[guess + 1], np.int64), 0, last)
+
+
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
     is_hidden = isinstance(a, Tensor) and a.size and is_withheld(operand(a)) and not isinstance(bins, str)
@@ -180,8 +188,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
         edges = np.histogram_bin_edges(np.asarray(x), bins)
     x = x.reshape(-1)
     inside = (x >= edges[0]) & (x <= edges[-1])
-    totals = _totals(
-        searching.searchsorted(edges[1:-1], x, "right"), where(inside, terms.reshape(-1), False), edges.size - 1
-    )
+    is_even = is_hidden and not np.ndim(bins) and x.dtype == edges.dtype == np.float64
+    places = _even_bins(x, tensor(edges)) if is_even else searching.searchsorted(edges[1:-1], x, "right")
+    totals = _totals(places, where(inside, terms.reshape(-1), False), edges.size - 1)
     totals = totals / np.diff(edges).astype(float) / totals.sum() if density else totals
     return totals, edges if isinstance(edges, Tensor) else searching.beside(terms, edges)

@@ -96,7 +96,7 @@ nextafter = pointwise(np.nextafter, 1, None)
 signbit = pointwise(np.signbit)
 sign = pointwise(np.sign, 0, family=_Sign, c="x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x")
 # For slopes, which need not have the last bit of NumPy's slow loops.
-_direction = own_pointwise("direction", DIRECTION_LOOPS, 0, family=_Sign, c=sign.primitive.expression)
+_direction = own_pointwise("direction", DIRECTION_LOOPS, 0, family=_Sign, c="x > 0 ? 1 : x < 0 ? -1 : x")
 
 # Extremes
 maximum = pointwise(

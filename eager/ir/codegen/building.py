@@ -111,12 +111,12 @@ class Builder:
         with self.computing():
             return self.fixed(self.element(array, (ZERO,) * len(array.shape)))
 
-    def apply(self, loop: InnerLoop, operands: Sequence[Element]) -> Element:
+    def apply(self, loop: InnerLoop, operands: Sequence[Element], where: Scalar | None = None) -> Element:
         if loop.addresses not in self._loops:
             self._loops[loop.addresses] = self.word(*loop.addresses, keeping=loop)
         dtype = loop.dtypes[-1]
         target = Pair(*map(s.variable, [s.part_of(dtype)] * 2)) if dtype.kind == "c" else s.variable(dtype)
-        self.body.append(Apply(self._loops[loop.addresses], list(operands), target))
+        self.body.append(Apply(self._loops[loop.addresses], list(operands), target, where))
         return target
 
     def view(self, array: Array, starts: Sequence[Affine], axes: Any) -> Any:
@@ -276,7 +276,7 @@ def _ordered(counters: list[Scalar], body: list[Any]) -> list[Scalar]:
 def _width(counter: Scalar, body: list[Any], wanted: int) -> int:
     """How many trips to make abreast."""
     moves = _moves(body)
-    calls = [x.dtype.itemsize for each in body if type(each) is Apply for x in parts(each.target)]
+    calls = [x.dtype.itemsize for each in body if type(each) is Apply and not each.where for x in parts(each.target)]
     if calls:
         return _CALLING_BYTES // max(*calls, 4)
     steps = [(x.address.factor(counter), size) for x, size in moves]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eager._kernels.assign import viewing
+from eager._kernels.pointwise import Pointwise
 from eager.ir.block import Block, Node, Program
 from eager.ir.codegen.canonical import canonical, has_own_code, is_summed_product
 from eager.ir.outlining import outlined
@@ -42,16 +43,17 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
     kinds = [*map(block.type_at, slots), *(primitive.types if isinstance(primitive, Program) else [result])]
     if any(each.device for each in kinds) or getattr(primitive, "distributes", False):
         return "it is on a device, or sharded"
-    if any(each.dtype == np.float16 or each.weak > 1 for each in kinds):
+    inner = primitive.loop_for(kinds[:-1]).dtypes if isinstance(primitive, Pointwise) else ()
+    if np.float16 in inner or any(each.dtype == np.float16 or each.weak > 1 for each in kinds):
         return "it has float16, or an integer of more than 64 bits"
     if isinstance(primitive, ForEach):
         terms = sum(x.size for x, summed in zip(primitive.types, primitive.summed, strict=True) if summed)
         if any(x.dtype.kind == "c" for x in primitive.types if terms) or terms * primitive.size > _MOST_SUMMED:
             return "its examples add up large or complex gradients, which kernels do in less memory"
     if isinstance(primitive, Program):
-        inner = for_each or isinstance(primitive, ForEach)
+        for_each = for_each or isinstance(primitive, ForEach)
         return next(
-            (x for own in primitive.blocks for each in own.nodes if (x := _obstacle_in(own, each, inner))), None
+            (x for own in primitive.blocks for each in own.nodes if (x := _obstacle_in(own, each, for_each))), None
         )
     if primitive is not None and primitive.name == "callback":
         return "it calls Python"

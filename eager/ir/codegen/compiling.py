@@ -15,7 +15,7 @@ from eager.ir.codegen.llvm import printed
 from eager.ir.codegen.lowering import lower
 from eager.ir.codegen.nests import Apply, Buffer, For, If, Run, Store, bodies, everything, work_of
 from eager.ir.codegen.scalars import ZERO
-from eager.ir.codegen.scheduling import MOMENT, add_polls, may_fail
+from eager.ir.codegen.scheduling import MOMENT, add_polls, may_fail, obstacle_to_lanes
 
 Strides = tuple[tuple[int, ...], ...]
 
@@ -70,6 +70,10 @@ def _listed(body: list[Any], indent: str) -> list[str]:
         if each.title:
             count = "a number of" if each.trips >= 2**60 else count
             what = f"{count} examples" if each.title == "examples" else f"{count} trips"
+            if each.title == "examples":
+                shared += (
+                    f", {each.abreast} to a vector" if each.abreast else f", one by one since {obstacle_to_lanes(each)}"
+                )
             rows += [f"{indent}a loop of {what}, compiled{shared}", *_listed(each.body, indent + "  ")]
             continue
         inside = list(everything([each]))

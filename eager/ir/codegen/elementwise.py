@@ -13,7 +13,7 @@ from eager.ir.codegen.formulas import cast, formula
 from eager.ir.codegen.scalars import BOOL, INT, DType, Element, Scalar
 
 _DEAR = {"divide": 6, "sqrt": 6, "floor_divide": 12, "remainder": 12, "quotient": 6, "reciprocal": 6}
-_CALL = 20
+_CALL = 40
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal", "greater": "less", "greater_equal": "less_equal"}
 
 

@@ -132,6 +132,11 @@ class Frame:
         return scratch(shape, dtype) if any(home.overlaps(x) for each in others for x in each.reads) else home
 
     def materialised(self, slot: int, array: Array, others: Iterable[Array] = ()) -> Stored:
+        outside: Any = getattr(array, "outside", None)
+        if self.is_writable(outside) and not self._readers(outside):  # only what is inside the span need be written
+            if not any(outside.overlaps(x) for each in others if each is not array for x in each.reads):
+                self.builder.write(outside, array)
+                return outside
         place = self.place_for(slot, array.shape, array.dtype, others)
         return place if self.builder.try_write(place, array) else self.builder.copied(array)
 

@@ -21,6 +21,7 @@ from eager.ir.codegen.frames import Frame
 from eager.ir.codegen.indexing import Selection, is_addressable, located
 from eager.ir.codegen.nests import UNBOUNDED, Buffer, If, Leave, Record, Scope
 from eager.ir.codegen.scalars import FLOAT, INT, ZERO, Affine
+from eager.ir.codegen.scheduling import set_abreast
 from eager.ir.codegen.tasks import run_kernel
 from eager.ir.planning.lowering import Kind, Node
 from eager.ir.programs import Call, Cond, ForEach, While
@@ -292,6 +293,7 @@ class _Lowering(Frame):
         with builder.loop(program.size, may_share=not _lends_stacks(program.block), title="examples") as example:
             inputs = [row(x, example) if marked else x for x, marked in zip(operands, program.mapped, strict=True)]
             lower(builder, program.block, inputs, {k: row(home, example) for k, home in homes.items()})
+        set_abreast(builder.body[-1])
 
 
 def _lends_stacks(block: Block) -> bool:

@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from eager.ir.codegen.llvm import ENTRY
+from eager.ir.codegen.functions import ENTRY
 
 _RECIPE = "1"  # changes with the passes and the options below
 _MOST_FILES = 2000

@@ -55,6 +55,7 @@ class Apply:
     word: int
     operands: list[Element]
     target: Element
+    where: Scalar | None = None  # if only some elements need it, which seldom happens
 
 
 @dataclass(eq=False)
@@ -82,6 +83,7 @@ class For:
     width: int = 1
     parallel: bool = False
     born: int = 0
+    abreast: int = 0  # unless 0, it is a loop over examples, so many of which share each vector
     title: str = ""  # for a loop of the program's own
     polls: int = 0  # unless 0, it looks for Ctrl-C, and counts so much work for each trip
 

@@ -1,13 +1,15 @@
-"""What is decided once a nest is whole: where it looks for Ctrl-C, and where its scratch buffers lie."""
+"""Once a nest is whole: where it looks for Ctrl-C, which examples share vectors, and where buffers lie."""
 
 from typing import Any
 
-from eager.ir.codegen.nests import Buffer, For, Record, Run, bodies, buffers_of, everything, work_of
+from eager.ir.codegen.nests import Buffer, For, If, Load, Record, Run, Store, bodies, buffers_of, everything, work_of
 
 MOMENT = 2**28  # operations that may run to their end unwatched
 BETWEEN_POLLS = 2**22
 LOCAL_BYTES = 512  # a buffer up to this size is a variable of its function, and may live in registers
 _ALIGNMENT = 64
+_MOST_ABREAST = 16
+_FEW_STATEMENTS = 100  # with more, there are not registers enough for so many
 
 
 def add_polls(body: list[Any]) -> int:
@@ -21,6 +23,37 @@ def add_polls(body: list[Any]) -> int:
         else:
             total += work_of([each])
     return total
+
+
+def obstacle_to_lanes(loop: For) -> str | None:
+    """Why the examples of a loop cannot share vectors, if so."""
+
+    def always(body: list[Any]) -> list[Any]:
+        return [y for x in body if type(x) is not If for y in (x, *always(getattr(x, "body", [])))]
+
+    def is_seldom(statement: If) -> bool:
+        return statement.fails or all(x.fallible for side in bodies(statement) for x in always(side) if type(x) is Run)
+
+    inside = list(everything(loop.body))
+    if loop.trips < _MOST_ABREAST:
+        return "they are few"
+    if any(type(x) is Record for x in inside):
+        return "each has stacks of its own"
+    if any(type(x) is Run for x in always(loop.body)) or not all(is_seldom(x) for x in inside if type(x) is If):
+        return "they call a kernel"
+    if any(x.is_scratch and x.born > loop.born and x.nbytes > LOCAL_BYTES for each in inside for x in buffers_of(each)):
+        return "they have large arrays"
+    moves = [x for x in inside if type(x) in (Load, Store) and not (x.buffer.is_scratch and x.buffer.born > loop.born)]
+    if any(type(x) is Store and any(y.stop is None for y, _ in x.address.terms) for x in moves):
+        return "they write their arrays at places that the data choose"
+    if any(type(x) is For and (x.abreast or (x.width > 1 and x.trips > _MOST_ABREAST)) for x in inside):
+        return "each fills the vectors by itself"
+    return None
+
+
+def set_abreast(loop: For) -> None:
+    if not obstacle_to_lanes(loop):
+        loop.abreast = _MOST_ABREAST // (1 + (len(list(everything(loop.body))) > _FEW_STATEMENTS))
 
 
 def may_fail(body: list[Any]) -> bool:

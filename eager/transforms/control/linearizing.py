@@ -12,6 +12,10 @@ from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._core.views import narrow, reshape
 from eager._kernels.assign import viewing
+from eager._kernels.index import gather
+from eager._kernels.numbers import as_number
+from eager._kernels.pointwise import astype
+from eager._kernels.slices import window_start
 from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Program, strong
 from eager.ir.interpreter import interpret
@@ -21,6 +25,10 @@ Indices = tuple[int, ...]
 
 _TINY = 64  # elements
 _WORTH_A_BUNDLE = 8
+_CHEAP = frozenset(
+    """add subtract multiply negative square abs maximum minimum where less less_equal greater greater_equal equal
+    not_equal logical_and logical_or logical_not bitwise_and bitwise_or""".split()
+)
 
 
 class _Taping(Derivation):
@@ -36,11 +44,11 @@ class Linearized:
     """The two passes of a Block whose ``active`` inputs are followed.
 
     The backward pass needs the inputs that are ``kept``, and the *residuals*, which ``forward`` gives after the Block's
-    own results. It computes again whatever depends only on the inputs from ``invariant`` on, and views of most of a
-    value. If it is ``stacked``, loops inside it leave stacks among the residuals.
+    own results. It computes again views of most of a value, and in a loop's body whatever depends only on the inputs
+    from ``invariant`` on, or cheaply on those and the counter. If it is ``stacked``, loops inside it leave stacks among the residuals.
     """
 
-    def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int) -> None:
+    def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int | None) -> None:
         self.block, tracing = block, _Taping(stacked)
         self._tape, self._level = tracing.tape, tracing.level
         try:
@@ -133,23 +141,35 @@ class Linearized:
 
 
 def linearized(stacked: bool, invariant: int | None, block: Block, active: Marks, _: Marks) -> tuple[Linearized, Marks]:
-    first = len(block.inputs) if invariant is None else invariant
-    found = block.derived(("vjp", stacked, first, active), lambda: Linearized(block, active, stacked, first))
+    found = block.derived(("vjp", stacked, invariant, active), lambda: Linearized(block, active, stacked, invariant))
     return found, found.tracked
 
 
-def _sources(block: Block, invariant: int) -> list[int]:
+def _is_cheap(primitive: Any) -> bool:
+    """Whether to do it again costs less than to save its result and fetch that."""
+    return primitive in (viewing, gather, astype, as_number, window_start) or getattr(primitive, "name", "") in _CHEAP
+
+
+def _sources(block: Block, invariant: int | None) -> list[int]:
     """The slots to save so that the Block's results can be had again cheaply, with the inputs first."""
-    steady = set(range(~(len(block.inputs) + len(block.constants) - 1), ~(invariant - 1)))
-    for i, (primitive, _, operands, _, _) in enumerate(block.nodes):
+    first = len(block.inputs) if invariant is None else invariant
+    steady = set(range(~(len(block.inputs) + len(block.constants) - 1), ~(first - 1)))
+    # These follow from steady values and a loop's counter, or are arrays that follow from those and from scalars.
+    counted, spread = set() if invariant is None else {~0}, set()
+    for i, (primitive, _, operands, kind, _) in enumerate(block.nodes):
         if steady.issuperset(operands) and primitive not in (push, pop) and not isinstance(primitive, Program):
             steady.add(i)
-    needed, saved = set(block.results), []
+        elif _is_cheap(primitive) and all(x in steady or x in counted for x in operands):
+            counted.add(i)
+        elif _is_cheap(primitive) and kind.size > _TINY:
+            is_free = all(x in steady or x in counted or x in spread or block.type_at(x).size == 1 for x in operands)
+            spread |= {i} if is_free else set()
+    again, needed, saved = steady | counted | spread, set(block.results), []
     for i in reversed(range(len(block.nodes))):
         primitive, _, operands, kind, _ = block.nodes[i]
         if i not in needed:
             continue
-        if i in steady or (primitive is viewing and 2 * kind.size >= block.type_at(operands[0]).size):
+        if i in again or (primitive is viewing and 2 * kind.size >= block.type_at(operands[0]).size):
             needed.update(operands)
         else:
             saved.append(i)

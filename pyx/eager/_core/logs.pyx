@@ -13,8 +13,19 @@ from eager._core.value cimport step_along
 
 
 cdef extern from *:
-    "static _Thread_local struct { char *data; Py_ssize_t used, capacity; } eager_logs[2];"
+    """
+    static _Thread_local struct { char *data; Py_ssize_t used, capacity; } eager_logs[2];
+    #define eager_exchange(place, value) __atomic_exchange_n(place, value, __ATOMIC_ACQ_REL)
+    """
     char eager_logs[]
+    void* eager_exchange(void**, void*) noexcept nogil
+
+cdef enum:
+    LEAST_SPARE = 1 << 17
+    MOST_SPARE = 1 << 26
+
+# Fresh pages cost more than a compiled loop's pushes do, so the last stacks' memory is kept. It starts with its size.
+cdef void* spare = NULL
 
 # It follows the bytes that it describes, since the journal is read backwards.
 cdef struct Saved:
@@ -40,6 +51,11 @@ cdef Log* journal() noexcept nogil:
 
 cdef int enlarge(Log* log, Py_ssize_t nbytes) except -1 nogil:
     # A large block is remapped and not copied, so it can grow in small steps.
+    if log.data == NULL and log == stacks():
+        log.data = <char*>eager_exchange(&spare, NULL)
+        log.capacity = (<Py_ssize_t*>log.data)[0] if log.data != NULL else 0
+        if nbytes <= log.capacity:
+            return 0
     cdef Py_ssize_t capacity = log.used + nbytes + log.used // 8 + 1024
     cdef char* data = <char*>PyMem_RawRealloc(log.data, capacity) if capacity > log.used else NULL
     if data == NULL:
@@ -51,6 +67,9 @@ cdef int enlarge(Log* log, Py_ssize_t nbytes) except -1 nogil:
 cdef void cut_back(Log* log, Py_ssize_t mark) noexcept nogil:
     log.used = min(log.used, max(mark, 0))
     if log.used == 0 and log.data != NULL:
+        if log == stacks() and LEAST_SPARE <= log.capacity <= MOST_SPARE:
+            (<Py_ssize_t*>log.data)[0] = log.capacity
+            log.data = <char*>eager_exchange(&spare, log.data)
         PyMem_RawFree(log.data)
         log.data, log.capacity = NULL, 0
 

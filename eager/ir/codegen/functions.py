@@ -1,0 +1,451 @@
+"""Statements as LLVM's instructions. The vectors are ours, so LLVM need only clean up and choose instructions."""
+
+from collections import ChainMap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eager._core.native import SERVICES
+from eager.ir.codegen.instructions import instruction, literal, type_of
+from eager.ir.codegen.nests import (
+    Apply,
+    Buffer,
+    For,
+    If,
+    Leave,
+    Let,
+    Load,
+    Record,
+    Run,
+    Scope,
+    Store,
+    everything,
+)
+from eager.ir.codegen.scalars import BOOL, INT, Affine, DType, Scalar, parts
+from eager.ir.codegen.scheduling import BETWEEN_POLLS, arena_for
+
+ENTRY = "entry"
+
+_SERVICE = {name: k for k, name in enumerate(SERVICES)}
+_BYTE = np.dtype(np.uint8)
+_GAP = 64  # NumPy takes other code for operands that touch
+SELDOM = ', !prof !{!"branch_weights", i32 1, i32 100000}'
+_FIXED = "ptr noalias readonly %words, ptr noalias %arena, ptr %crew, ptr noalias %log"
+
+
+class Module:
+    """``outline(function, loop, stop)`` prints a loop as functions of its own, and their call."""
+
+    def __init__(self, contracts: bool, outline: Callable[["Function", For, Any], None]) -> None:
+        self.outline = outline
+        self.contracts, self.functions, self.declared = contracts, list[str](), set[str]()
+
+
+class Function:
+    """The whole nest, or the trips of a parallel loop. What it needs from outside becomes a parameter."""
+
+    is_alone = True  # in reaching its buffers while it runs
+
+    def __init__(self, module: Module, body: list[Any], born: int = -1) -> None:
+        self.module, self.born, self.name = module, born, f"@f{len(module.functions)}"
+        module.functions.append("")
+        self.offsets, self.nbytes = arena_for(body, born)
+        self.lines: list[str] = []
+        self.prologue: list[str] = []
+        self.parameters: dict[Scalar | Buffer, str] = {}
+        self.bases: dict[Buffer, str] = {}
+        self.known: ChainMap[Any, tuple[str, bool]] = ChainMap()  # a name, and whether it is a vector's
+        self.width, self.counter, self.exit, self.count = 1, None, "", 0
+        self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
+        self.fuel = self.slot("i64")
+        self.prologue.append(f"store i64 {BETWEEN_POLLS}, ptr {self.fuel}")
+
+    def fresh(self) -> str:
+        self.count += 1
+        return f"v{self.count}"
+
+    def emit(self, text: str, lines: list[str] | None = None) -> str:
+        name = f"%{self.fresh()}"
+        (self.lines if lines is None else lines).append(f"{name} = {text}")
+        return name
+
+    def slot(self, kind: str) -> str:
+        return self.emit(f"alloca {kind}, align 16", self.prologue)
+
+    def moved(self, pointer: str, distance: Any, lines: list[str] | None = None) -> str:
+        return pointer if distance in (0, "0") else self.emit(f"getelementptr i8, ptr {pointer}, i64 {distance}", lines)
+
+    def word(self, number: int, lines: list[str] | None = None) -> str:
+        return self.emit(f"load ptr, ptr {self.moved('%words', 8 * number, lines)}", lines)
+
+    def serve(self, name: str, arguments: str, result: str = "i32") -> str:
+        call = f"call {result} {self.word(_SERVICE[name])}({arguments})"
+        return self.emit(call) if result != "void" else self.lines.append(call) or ""  # type: ignore[func-returns-value]
+
+    def jump(self, condition: str, yes: str, no: str, then: str, weights: str = "") -> None:
+        self.lines += [f"br i1 {condition}, label %{yes}, label %{no}{weights}", f"{then}:"]
+
+    def check(self, status: str, line: int | None = None) -> None:
+        failed, fine = self.fresh(), self.fresh()
+        self.jump(self.emit(f"icmp slt i32 {status}, 0"), failed, fine, failed, SELDOM)
+        if line is not None:
+            self.serve("blame", f"ptr {self.word(line)}", "void")
+        self.lines += ["ret i32 -1", f"{fine}:"]
+
+    # Values
+
+    def base(self, buffer: Buffer) -> str:
+        if buffer not in self.bases:
+            if buffer.word is not None:
+                found = self.word(buffer.word, self.prologue)
+            elif not buffer.is_scratch or buffer.born < self.born:
+                found = self.parameters[buffer] = f"%{self.fresh()}"
+            elif buffer in self.offsets:
+                found = self.moved("%arena", self.offsets[buffer], self.prologue)
+            else:
+                found = self.slot(f"[{buffer.nbytes} x i8]")
+            self.bases[buffer] = found
+        return self.bases[buffer]
+
+    def spread(self, name: str, dtype: DType) -> str:
+        kind, own = type_of(dtype, self.width), type_of(dtype)
+        first = self.emit(f"insertelement {kind} poison, {own} {name}, i64 0")
+        return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{self.width} x i32> zeroinitializer")
+
+    def shuffled(self, kind: str, first: str, second: str, order: Any) -> str:
+        picks = ", ".join(f"i32 {k}" for k in order)
+        return self.emit(f"shufflevector {kind} {first}, {kind} {second}, <{len(order)} x i32> <{picks}>")
+
+    def value(self, x: Scalar) -> tuple[str, bool]:
+        if x.is_constant:
+            return literal(x), False
+        if x is self.counter and (x, "lanes") not in self.known:
+            steps = ", ".join(f"i64 {k}" for k in range(self.width))
+            first = self.spread(self.known[x][0], INT)
+            self.known[x, "lanes"] = self.emit(f"add {type_of(INT, self.width)} {first}, <{steps}>"), True
+        if x is self.counter:
+            return self.known[x, "lanes"]
+        if x not in self.known:
+            if x.op == "variable":
+                self.known.maps[-1][x] = self.parameters.setdefault(x, f"%{self.fresh()}"), False
+            elif x.op in ("affine", "same"):
+                self.known[x] = self.sum(x.value, "") if x.op == "affine" else self.value(x.args[0])
+            else:
+                is_vector = any([self.value(each)[1] for each in x.args])  # noqa: C419
+                args = [self.vector(each) if is_vector else self.value(each)[0] for each in x.args]
+                width, module = self.width if is_vector else 1, self.module
+                self.known[x] = self.emit(instruction(x, args, width, module.contracts, module.declared)), is_vector
+        return self.known[x]
+
+    def vector(self, x: Scalar) -> str:
+        name, is_vector = self.value(x)
+        if is_vector or self.width == 1:
+            return name
+        if (x, "spread") not in self.known:
+            self.known[x, "spread"] = self.spread(name, x.dtype), True
+        return self.known[x, "spread"][0]
+
+    def sum(self, form: Affine, flags: str = " nsw") -> tuple[str, bool]:
+        is_vector = any([self.value(x)[1] for x, _ in form.terms])  # noqa: C419
+        kind, found = type_of(INT, self.width if is_vector else 1), None
+
+        def number(k: int) -> str:
+            return f"<{', '.join([f'i64 {k}'] * self.width)}>" if is_vector else str(k)
+
+        for x, factor in form.terms:
+            term = self.vector(x) if is_vector else self.value(x)[0]
+            term = term if factor == 1 else self.emit(f"mul{flags} {kind} {term}, {number(factor)}")
+            found = term if found is None else self.emit(f"add{flags} {kind} {found}, {term}")
+        if found is None or form.start:
+            found = (
+                number(form.start) if found is None else self.emit(f"add{flags} {kind} {found}, {number(form.start)}")
+            )
+        return found, is_vector
+
+    def places(self, buffer: Buffer, address: Affine) -> tuple[str, int, str | None]:
+        """The first trip's pointer, the step to the next trip's, and a vector of further offsets if there is one."""
+        step = address.factor(self.counter) if self.counter else 0
+        terms = [each for each in address.terms if each[0] is not self.counter]
+        varying = tuple(each for each in terms if self.value(each[0])[1])
+        key = (buffer, step, tuple(each for each in terms if each not in varying))
+        if key not in self.known:
+            pointer = self.moved(self.base(buffer), self.sum(Affine(0, key[2]))[0])
+            if step:
+                pointer = self.moved(pointer, self.emit(f"mul nsw i64 {self.known[self.counter][0]}, {step}"))
+            self.known[key] = pointer, False
+        return self.moved(self.known[key][0], address.start), step, self.sum(Affine(0, varying))[0] if varying else None
+
+    def place_of(self, statement: Load | Store, itemsize: int) -> tuple[str, int, str | None]:
+        return self.places(statement.buffer, statement.address)
+
+    def pointers(self, pointer: str, step: int, offsets: str | None) -> list[str]:
+        found = [self.moved(pointer, k * step) for k in range(self.width)]
+        if offsets is None:
+            return found
+        kind = type_of(INT, self.width)
+        return [self.moved(x, self.emit(f"extractelement {kind} {offsets}, i64 {k}")) for k, x in enumerate(found)]
+
+    def read(self, pointer: str, dtype: DType, width: int) -> str:
+        if dtype != BOOL:
+            return self.emit(f"load {type_of(dtype, width)}, ptr {pointer}, align 1")
+        return self.emit(f"icmp ne {type_of(_BYTE, width)} {self.read(pointer, _BYTE, width)}, zeroinitializer")
+
+    def write(self, pointer: str, name: str, dtype: DType, width: int) -> None:
+        if dtype == BOOL:
+            dtype, name = _BYTE, self.emit(f"zext {type_of(BOOL, width)} {name} to {type_of(_BYTE, width)}")
+        self.lines.append(f"store {type_of(dtype, width)} {name}, ptr {pointer}, align 1")
+
+    def reversed(self, name: str, dtype: DType) -> str:
+        return self.shuffled(type_of(dtype, self.width), name, "poison", range(self.width - 1, -1, -1))
+
+    # Statements
+
+    def statements(self, body: list[Any]) -> None:
+        for each in body:
+            getattr(self, _PRINTERS[type(each)])(each)
+
+    def apart(self, body: list[Any], *defined: tuple[Scalar, str]) -> None:
+        self.known = self.known.new_child({x: (name, False) for x, name in defined})
+        self.statements(body)
+        self.known = self.known.parents
+
+    def let(self, statement: Let) -> None:
+        for each in statement.values:
+            self.value(each)
+
+    def load(self, statement: Load) -> None:
+        dtype, width = statement.target.dtype, self.width
+        pointer, step, offsets = self.place_of(statement, dtype.itemsize)
+        if offsets is None and not step:
+            self.known[statement.target] = self.read(pointer, dtype, 1), False
+            return
+        if offsets is None and step == dtype.itemsize:
+            found = self.read(pointer, dtype, width)
+        elif offsets is None and step == -dtype.itemsize:
+            found = self.reversed(self.read(self.moved(pointer, step * (width - 1)), dtype, width), dtype)
+        else:
+            found = "poison"
+            for k, each in enumerate(self.pointers(pointer, step, offsets)):
+                own = self.read(each, dtype, 1)
+                found = self.emit(f"insertelement {type_of(dtype, width)} {found}, {type_of(dtype)} {own}, i64 {k}")
+        self.known[statement.target] = found, True
+
+    def store(self, statement: Store) -> None:
+        dtype, width, name = statement.value.dtype, self.width, self.vector(statement.value)
+        pointer, step, offsets = self.place_of(statement, dtype.itemsize)
+        if width == 1 or (offsets is None and step == dtype.itemsize):
+            self.write(pointer, name, dtype, width)
+        elif offsets is None and step == -dtype.itemsize:
+            self.write(self.moved(pointer, step * (width - 1)), self.reversed(name, dtype), dtype, width)
+        else:
+            for k, each in enumerate(self.pointers(pointer, step, offsets)):
+                self.write(each, self.emit(f"extractelement {type_of(dtype, width)} {name}, i64 {k}"), dtype, 1)
+
+    def table(self, kind: str, items: list[Any]) -> str:
+        found = self.slot(f"[{max(len(items), 1)} x {kind}]")
+        for k, each in enumerate(items):
+            self.lines.append(f"store {kind} {each}, ptr {self.moved(found, 8 * k)}")
+        return found
+
+    def apply(self, statement: Apply) -> None:
+        operands = [parts(each) for each in (*statement.operands, statement.target)]
+        moving = [any([self.value(x)[1] for x in each]) for each in operands[:-1]]  # noqa: C419
+        count = self.width if any(moving) else 1
+        sizes = [len(each) * each[0].dtype.itemsize for each in operands]
+        room = -(-max(sizes) * count // _GAP) * _GAP + _GAP
+        stage = self.emit(f"alloca [{room * len(operands)} x i8], align 64", self.prologue)
+        places = [self.moved(stage, k * room) for k in range(len(operands))]
+        if statement.where is not None:
+            flags, is_vector = self.value(statement.where)
+            kind, calling, after = f"i{self.width if is_vector else 1}", self.fresh(), self.fresh()
+            bits = self.emit(f"bitcast {type_of(BOOL, self.width if is_vector else 1)} {flags} to {kind}")
+            self.jump(
+                self.emit(f"icmp ne {kind} {self.emit(f'freeze {kind} {bits}')}, 0"), calling, after, calling, SELDOM
+            )
+        for place, each, moves in zip(places, operands, moving, strict=False):
+            dtype = each[0].dtype
+            if moves and len(each) > 1:
+                order = [k // 2 + k % 2 * count for k in range(2 * count)]
+                self.write(
+                    place, self.shuffled(type_of(dtype, count), *map(self.vector, each), order), dtype, 2 * count
+                )
+            else:
+                for k, x in enumerate(each):
+                    self.write(self.moved(place, k * dtype.itemsize), self.value(x)[0], dtype, count if moves else 1)
+        steps = [size * moves for size, moves in zip(sizes, [*moving, True], strict=True)]
+        tables = self.table("ptr", places), self.table("i64", [count]), self.table("i64", steps)
+        arguments = ", ".join(f"ptr {each}" for each in (*tables, self.word(statement.word + 1)))
+        self.lines.append(f"call void {self.word(statement.word)}({arguments})")
+        if statement.where is not None:
+            self.lines += [f"br label %{after}", f"{after}:"]
+        dtype, number = operands[-1][0].dtype, len(operands[-1])
+        whole = self.read(places[-1], dtype, count * number) if count > 1 else ""
+        for k, x in enumerate(operands[-1]):
+            if count == 1:
+                self.known[x] = self.read(self.moved(places[-1], k * dtype.itemsize), dtype, 1), False
+            else:
+                own = (
+                    whole
+                    if number == 1
+                    else self.shuffled(type_of(dtype, 2 * count), whole, "poison", range(k, 2 * count, 2))
+                )
+                self.known[x] = own, True
+
+    def run(self, statement: Run) -> None:
+        data = self.table("ptr", [self.places(*each)[0] for each in statement.places])
+        # A task may use the stacks, so it is shown them.
+        arguments = f"ptr {self.word(statement.word + 1)}, ptr {data}, ptr %log"
+        self.check(self.emit(f"call i32 {self.word(statement.word)}({arguments})"), statement.line)
+
+    def branch(self, statement: If) -> None:
+        yes, no, after = self.fresh(), self.fresh(), self.fresh()
+        self.jump(self.value(statement.condition)[0], yes, no, yes, SELDOM * statement.fails)
+        self.apart(statement.body)
+        self.lines += ["ret i32 -1" if statement.fails else f"br label %{after}", f"{no}:"]
+        self.apart(statement.otherwise)
+        self.lines += [f"br label %{after}", f"{after}:"]
+
+    def leave(self, statement: Leave) -> None:
+        going = self.fresh()
+        self.jump(self.value(statement.unless)[0], going, self.exit, going)
+
+    def poll(self, work: int) -> None:
+        left, spent, after = (
+            self.emit(f"sub i64 {self.emit(f'load i64, ptr {self.fuel}')}, {work}"),
+            self.fresh(),
+            self.fresh(),
+        )
+        self.lines.append(f"store i64 {left}, ptr {self.fuel}")
+        self.jump(self.emit(f"icmp slt i64 {left}, 0"), spent, after, spent, SELDOM)
+        self.check(self.serve("look_up", "ptr %crew, ptr %log"))
+        self.lines += [f"store i64 {BETWEEN_POLLS}, ptr {self.fuel}", f"br label %{after}", f"{after}:"]
+
+    def trips(self, loop: For, start: Any, stop: Any, width: int) -> None:
+        """Those from ``start`` to ``stop``, which is a whole number of ``width`` further on."""
+        outer, step = (self.width, self.counter, self.exit), loop.step * width
+        self.width, self.counter = width, loop.counter if width > 1 else None
+        if type(start) is type(stop) is int and stop - start <= step and not loop.title:
+            if stop > start:
+                self.apart(loop.body, (loop.counter, str(start)))
+        else:
+            before, head, latch, self.exit = (self.fresh() for _ in range(4))
+            self.lines += [f"br label %{before}", f"{before}:"]
+            self.jump(self.emit(f"icmp slt i64 {start}, {stop}"), head, self.exit, head)
+            following = f"%{self.fresh()}"
+            counter = self.emit(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
+            self.apart(loop.body, (loop.counter, counter))
+            if loop.polls:
+                self.poll(loop.polls * width)
+            self.lines += [f"br label %{latch}", f"{latch}:", f"{following} = add nsw nuw i64 {counter}, {step}"]
+            self.jump(self.emit(f"icmp slt i64 {following}, {stop}"), head, self.exit, self.exit)
+        self.width, self.counter, self.exit = outer
+
+    def between(self, loop: For, start: Any, stop: Any) -> None:
+        if loop.width == 1:
+            self.trips(loop, start, stop, 1)
+        elif type(start) is type(stop) is int:
+            middle = stop - (stop - start) % loop.width
+            self.trips(loop, start, middle, loop.width)
+            self.trips(loop, middle, stop, max(stop - middle, 1))
+        else:
+            for width in [*dict.fromkeys([loop.width, min(loop.width, 8)]), 1]:
+                left = self.emit(f"sub i64 {stop}, {start}")
+                left = self.emit(f"select i1 {self.emit(f'icmp sgt i64 {left}, 0')}, i64 {left}, i64 0")
+                middle = self.emit(f"add i64 {start}, {self.emit(f'and i64 {left}, {-width}')}")
+                self.trips(loop, start, middle, width)
+                start = middle
+
+    def loop(self, loop: For) -> None:
+        stop = self.sum(loop.stop, "")[0] if loop.stop.terms else loop.stop.start
+        if loop.parallel or loop.abreast:
+            self.module.outline(self, loop, stop)
+        else:
+            self.between(loop, 0, stop)
+
+    def context_for(self, inner: "Function") -> str:
+        """The parameters of a loop's function, in memory."""
+        outside = [(x, self.base(x) if isinstance(x, Buffer) else self.value(x)[0]) for x in inner.parameters]
+        context = self.slot(f"[{len(outside) + 1} x i64]")
+        for k, (kind, name) in enumerate([("ptr", "%words"), *((_kind(x), name) for x, name in outside)]):
+            self.lines.append(f"store {kind} {name}, ptr {self.moved(context, 8 * k)}")
+        return context
+
+    def field(self, number: int, kind: str = "i64") -> str:
+        """Of the stacks' Log: its data, how much is used, and its capacity."""
+        return self.emit(f"load {kind}, ptr {self.moved('%log', 8 * number)}")
+
+    def record(self, statement: Record) -> None:
+        nbytes = statement.buffer.nbytes
+        if statement.pushes:
+            start, full, roomy = self.field(1), self.fresh(), self.fresh()
+            end = self.emit(f"add nsw i64 {start}, {nbytes}")
+            self.jump(self.emit(f"icmp sgt i64 {end}, {self.field(2)}"), full, roomy, full, SELDOM)
+            self.check(self.serve("enlarge", f"ptr %log, i64 {nbytes}"))
+            self.lines += [f"br label %{roomy}", f"{roomy}:"]
+            self.lines.append(f"store i64 {end}, ptr {self.moved('%log', 8)}")
+            self.known[statement.end], place = (end, False), self.moved(self.field(0, "ptr"), start)
+        else:
+            assert statement.zeros is not None, "the empty stack has them"
+            start = self.emit(f"sub i64 {self.value(statement.end)[0]}, {nbytes}")
+            is_there, place = self.emit(f"icmp sge i64 {start}, 0"), self.moved(self.field(0, "ptr"), start)
+            place = self.emit(f"select i1 {is_there}, ptr {place}, ptr {self.base(statement.zeros)}")
+        self.bases[statement.buffer] = place
+        self.statements(statement.body)
+
+    def scope(self, statement: Scope) -> None:
+        mark = self.field(1)
+        self.statements(statement.body)
+        self.lines.append(f"store i64 {mark}, ptr {self.moved('%log', 8)}")
+
+    def finish(self, operands: int | None) -> str:
+        """Print it, behind a function that unpacks its parameters: a task of so many ``operands``, or a loop's trips."""
+        body, self.lines = self.prologue + self.lines, []
+        if operands is None:
+            name, head = (
+                f"{self.name}.trips",
+                "internal i32 {}(ptr %context, i64 %start, i64 %stop, ptr %arena, ptr %crew)",
+            )
+            self.lines.append("%words = load ptr, ptr %context")
+            places = [self.moved("%context", 8 * (k + 1)) for k in range(len(self.parameters))]
+            fixed = "ptr %arena, ptr %crew, ptr {}, i64 %start, i64 %stop"
+        else:
+            name, head = f"@{ENTRY}", "i32 {}(ptr %words, ptr %data)"
+            places = [self.moved("%data", 8 * x.operand) for x in self.parameters]  # type: ignore[union-attr, operator]
+            arena = self.emit(f"load ptr, ptr {self.moved('%data', 8 * operands)}") if self.nbytes else "null"
+            fixed = f"ptr {arena}, ptr null, ptr {{}}, i64 0, i64 0"
+        log = self.serve("stacks", "", "ptr") if self.uses_stacks else "null"
+        given = [
+            f"{_kind(x)} {self.emit(f'load {_kind(x)}, ptr {at}')}"
+            for x, at in zip(self.parameters, places, strict=True)
+        ]
+        status = self.emit(f"call i32 {self.name}({', '.join(['ptr %words', fixed.format(log), *given])})")
+        if self.uses_stacks and operands is not None:
+            self.serve("cut_back", f"ptr {log}, i64 {2**62}", "void")  # which frees them if they are empty
+        own = [
+            f"{_kind(x)}{' noalias' * (isinstance(x, Buffer) and self.is_alone)} {each}"
+            for x, each in self.parameters.items()
+        ]
+        self.module.functions[int(self.name[2:])] = "\n".join([
+            f"define internal i32 {self.name}({', '.join([_FIXED, 'i64 %start, i64 %stop', *own])}) noinline #0 {{",
+            *body, "ret i32 0", "}", f"define {head.format(name)} #0 {{", *self.lines, f"ret i32 {status}", "}",
+        ])  # fmt: skip
+        return name
+
+
+def _kind(x: Scalar | Buffer) -> str:
+    return "ptr" if isinstance(x, Buffer) else type_of(x.dtype)
+
+
+_PRINTERS = {
+    Let: "let",
+    Load: "load",
+    Store: "store",
+    Apply: "apply",
+    Run: "run",
+    For: "loop",
+    If: "branch",
+    Leave: "leave",
+    Record: "record",
+    Scope: "scope",
+}

@@ -1,0 +1,266 @@
+"""Generated code gives the bits that the kernels give, and what NumPy gives up to the order of a sum."""
+
+import generated_code
+import numpy
+import pytest
+import python_programs
+from capturing import cases
+from generated_code import check_same, have_same_bits, with_code
+
+import eager
+import eager.numpy as np
+from eager import grad, jit, vmap
+from eager._core.functions import Function
+from eager.primitives import activations, elementwise, helpers
+
+DTYPES = "bool int8 uint8 int32 int64 uint64 float32 float64 complex64 complex128".split()
+ROWS = list({x: 0 for each in (elementwise, helpers, activations) for x in vars(each).values() if type(x) is Function})
+RNG = numpy.random.default_rng(0)
+
+
+def specials(dtype):
+    dtype = numpy.dtype(dtype)
+    if dtype.kind == "c":
+        return numpy.array([complex(a, b) for a in (0.0, -1.3, numpy.inf) for b in (-0.0, 0.7, 1e-3, numpy.nan)], dtype)
+    if dtype.kind == "f":
+        return numpy.array([0, -0.0, 1, -1, 0.5, 2.5, -7.3, 1e-40, 3e9, -1e30, numpy.inf, -numpy.inf, numpy.nan], dtype)
+    ends = [] if dtype.kind == "b" else [numpy.iinfo(dtype).min, numpy.iinfo(dtype).max]
+    return numpy.concatenate([numpy.array([0, 1, -1, 2, -7, 8, 31, 63, 64]).astype(dtype), numpy.array(ends, dtype)])
+
+
+def accepted(rows, grids):
+    for row in rows:
+        try:
+            found = row(*grids[row.primitive.arity])
+        except (TypeError, ValueError):
+            continue
+        if found.dtype != "float16":
+            yield row
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_each_elementwise_row_has_its_kernels_bits(dtype, in_a_loop):
+    x = specials(dtype)
+    grids = {n: [eager.array(each.ravel()) for each in numpy.meshgrid(*[x] * n)] for n in (1, 2, 3)}
+    rows = list(accepted(ROWS, grids))
+
+    def everything(grids):
+        if not in_a_loop:
+            return [row(*grids[row.primitive.arity]) for row in rows]
+        return [
+            eager.scan(lambda _, xs, row=row: (None, row(*xs)), None, grids[row.primitive.arity])[1] for row in rows
+        ]
+
+    with with_code(True) as loaded:
+        found = jit(everything)(grids)
+    assert loaded
+    with with_code(False):
+        expected = (jit(everything) if in_a_loop else everything)(grids)
+    assert not [row.__name__ for row, x, y in zip(rows, found, expected, strict=True) if not have_same_bits(x, y)]
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_each_cast_has_its_kernels_bits(source):
+    x = eager.array(specials(source))
+    targets = [each for each in DTYPES if "complex" in each or each == "bool" or "complex" not in source]
+    with with_code(True):
+        found = jit(lambda x: [(x * True).astype(each) for each in targets])(x)
+    assert all(have_same_bits(y, (x * True).astype(each)) for y, each in zip(found, targets, strict=True))
+
+
+SHAPES = [
+    (0, 3),
+    (1,),
+    (7,),
+    (45,),
+    (8200,),
+    (3, 5),
+    (40, 3),
+    (5, 70),
+    (2, 9, 33),
+    (9, 1, 16),
+    (70, 8200),
+    (2**19 + 9,),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_reductions_along_any_axes(shape, dtype):
+    x = (RNG.standard_normal(shape) * 100).astype(dtype)
+    axes = [None, 0, -1, (0, -1)][: 1 + 2 * (len(shape) > 1) + (len(shape) > 2)]
+
+    def reductions(x):
+        sums = [each.sum(axis, keepdims=axis == 0) for axis in axes for each in (x + 1, (x * 2).T, np.sin(x))]
+        return sums + [f(x - 1, axis) for axis in axes[: x.size] for f in (np.max, np.min, np.all)]
+
+    for found, expected in zip(check_same(reductions, x), reductions(x), strict=False):
+        numpy.testing.assert_allclose(found, expected, 1e-4, 1e-7 * x.size * 100 + 1e-3, strict=True)
+
+
+PROGRAMS = []
+program = cases(PROGRAMS)
+
+
+@program
+def overlapping_writes(a, v):
+    for _ in range(300):
+        a[1:] = 0.5 * a[:-1] + 0.1
+        a[:, 1:] += 0.1 * a[:, :-1]
+        a[...] = a.T * 0.9
+        a[::2, 3] = a[3, ::2]
+        v[::-1] = v * 0.5 + a[2]
+    return a.sum()
+
+
+@program
+def reads_that_outlive_a_write(a, v):
+    total = np.zeros_like(v)
+    for i in range(300):
+        before, scaled = a[i % 40].copy(), a[(i + 1) % 40] * 2
+        a[i % 40] = a[(i * 7) % 40] * 0.5
+        a[(i + 1) % 40] = v
+        total += before * scaled
+    return total
+
+
+@program
+def three_buffers_in_turn(a, v):
+    old, now, new = v * 1, v * 2, v * 0
+    for _ in range(301):
+        new[1:-1] = 2 * now[1:-1] - old[1:-1] + 0.1 * (now[2:] - 2 * now[1:-1] + now[:-2])
+        old, now, new = now, new, old
+    return old, now
+
+
+@program
+def triangles(a, v):
+    a += 40 * np.eye(40)
+    for i in range(40):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[:j, j]) / a[j, j]
+        for j in range(i, 40):
+            a[i, j] -= a[i, :i] @ a[:i, j] - 0.01 * a[j + 1 :, i].sum()
+        v[:i] += 0.1 * np.flip(v[:i])
+        v[i:] -= 0.01 * np.tanh(a[i, i:]).max()
+    return v.sum()
+
+
+@program
+def tables_and_repeated_indices(a, v):
+    places = (abs(a[:9]) * 9).astype(int) % 40 - 20
+    for i in range(300):
+        np.add.at(v, places[i % 9], 0.01 * a[i % 40])
+        a[places[i % 9, :5]] = 0.5 * a[places[i % 9, 5:10], ::-1]
+        v[places[0]] *= 0.5
+    return a[places, places[::-1]]
+
+
+@program
+def kernels_inside_a_loop(a, v):
+    for _ in range(260):
+        v = np.linalg.solve(a @ a.T + 40 * np.eye(40), np.sort(v).cumsum()) + a[v.argmax()]
+        v = np.concatenate([v[20:], np.stack([v[:10], v[10:20]], 1).ravel()]) / np.linalg.norm(a * v)
+        a[0] = (a.T * 0.1) @ v + v[:3] @ a[:3]
+    return v
+
+
+@program
+def complex_numbers(a, v):
+    z, count = a + 1j * v, 0
+    for i in range(300):
+        z = z * z / (1 + abs(z) ** 2) + np.conj(z[i % 40]) * 0.5j
+        count += z[0, 0].imag > 0
+    return z, count
+
+
+@program
+def many_operands(a, v):
+    rows = [np.sort(row) for row in a]
+    for i in range(260):
+        v = np.tanh(v + sum(row[i % 40] for row in rows))
+    return v
+
+
+@pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("order", "CF")
+def test_a_loop_gives_what_numpy_gives(f, order):
+    a, v = numpy.array(RNG.uniform(-1, 1, (40, 40)), order=order), RNG.uniform(-1, 1, 40)
+    given = a.copy(), v.copy()
+    expected = eager._core.trees.leaves((f(*given), given))
+    for x, y in zip(check_same(f, a, v), expected, strict=True):
+        numpy.testing.assert_allclose(x, y, 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize("f", PROGRAMS[:6], ids=lambda f: f.__name__)
+def test_its_gradient_is_the_tapes(f):
+    def loss(a, v):
+        return sum(np.sin(x).sum() for x in eager._core.trees.leaves(f(a * 1, v * 1)))
+
+    a, v = RNG.uniform(-1, 1, (40, 40)), RNG.uniform(-1, 1, 40)
+    for x, y in zip(check_same(grad(loss, (0, 1)), a, v), grad(loss, (0, 1))(a, v), strict=False):
+        numpy.testing.assert_allclose(x, y, 1e-6, 1e-8)
+
+
+def hailstones(n, table):
+    steps, total = 0, 0.0
+    while n != 1 and steps < 50:
+        if n % 2:
+            n, total = 3 * n + 1, total + table[n % 7] + 100 // (n - 1)
+        else:
+            n //= 2
+        steps += 1
+    return total * steps
+
+
+def insertion_sort(x, _):
+    x = x[:6] * 1.0
+    for i in range(1, 6):
+        j = i
+        while j > 0 and x[j - 1] > x[j]:
+            x[j - 1], x[j] = x[j] * 1, x[j - 1] * 1
+            j -= 1
+    return x[:3] @ x[3:]
+
+
+def march(ray, centre):
+    t = 0.0
+    for _ in range(40):
+        gap = np.sqrt(((t * ray[:3] - centre[:3]) ** 2).sum()) - 0.5
+        if gap < 1e-3 or t > 9:
+            break
+        t += np.tanh(gap)
+    return t
+
+
+@pytest.mark.parametrize("count", [1, 37, 3000])
+@pytest.mark.parametrize("f", [hailstones, insertion_sort, march], ids=lambda f: f.__name__)
+def test_examples_take_their_own_ways(f, count):
+    batch, shared = (
+        numpy.arange(1, count + 1) if f is hailstones else RNG.uniform(-1, 1, (count, 7)),
+        RNG.uniform(0, 1, 7),
+    )
+    found = check_same(vmap(f, (0, None)), batch, shared)[0]
+    numpy.testing.assert_allclose(found[-40:], [f(x, shared) for x in batch[-40:]], 1e-12)
+    check_same(grad(lambda shared, batch: (vmap(f, (0, None))(batch, shared) * shared[0]).sum()), shared, batch)
+
+
+def test_the_number_of_threads_changes_nothing():
+    x, before, found = eager.array(RNG.standard_normal((900, 1500))), eager.get_num_threads(), []
+    f = jit(lambda x: [(x * x).sum(), np.exp(x).sum(0), (x + 1).sum(1), vmap(march)(x, x[::-1])])
+    try:
+        for count in (1, 2, 5):
+            eager.set_num_threads(count)
+            found.append(f(x))
+    finally:
+        eager.set_num_threads(before)
+    assert all(have_same_bits(x, y) for each in found for x, y in zip(each, found[0], strict=True))
+
+
+@pytest.mark.parametrize("first", [0, 15])
+def test_random_programs_have_the_same_bits(first):
+    verdicts = [
+        generated_code.judged(python_programs.Writer(seed).program(), seed) for seed in range(first, first + 15)
+    ]
+    assert set(verdicts) <= set(generated_code.FINE) and "compiled" in verdicts
