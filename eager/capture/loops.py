@@ -34,8 +34,7 @@ from eager.transforms.control.loops import Carry, recorded_loop
 from eager.transforms.control.regions import flag_of, is_hidden
 
 _MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 1000, 8000  # operations
-# So many trips are rolled from the first on: of any loop, of one around others, and of one inside a recorded loop.
-_MANY_TRIPS, _MANY_OUTER, _MANY_NESTED = 256, 32, 8
+_MANY_TRIPS, _MANY_NESTED = 256, 8  # which are rolled from the first on: of any loop, and of one around or in another
 _MOST_GUARDED = 2000  # trips, each of which is a branch
 _MOST_NESTED = 100_000  # trips that Python makes in a recorded region, where perhaps no example goes
 _MOST_RECORDINGS = 12
@@ -257,7 +256,7 @@ class _Loop:
     def _is_worth_rolling(self) -> bool:
         left = math.inf if self.count is None else self.count - self.done
         if self.done == 0:
-            many = _MANY_NESTED if _in_loop() else _MANY_OUTER if self.site.has_loops else _MANY_TRIPS
+            many = _MANY_NESTED if _in_loop() or self.site.has_loops else _MANY_TRIPS
             return self.count is not None and left >= many
         return left > 2 and self._expected_work() > self.budget
 
@@ -265,8 +264,8 @@ class _Loop:
         return (self._work() - self.start) * (self.count or self.done) / self.done if self.done else 0
 
     def check_padding(self) -> None:
-        """Slices of hidden length cost more than the fixed ones of an unrolled loop."""
-        if not self.is_nested and self.expected <= _MOST_UNROLLED_FOR_SLICES:
+        """A matrix with a hidden length costs more than the fixed ones of an unrolled loop, which BLAS can take."""
+        if not (self.is_nested or self.site.has_loops) and self.expected <= _MOST_UNROLLED_FOR_SLICES:
             self.budget = _MOST_UNROLLED_FOR_SLICES
             raise _NotYet("its slices change in length")
 

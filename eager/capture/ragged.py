@@ -259,9 +259,8 @@ class Slice(Ragged):
         if not len(range(*visible)):
             self.start = constant(np.int64(self.start))[()] if type(self.start) is int else self.start
         super().__init__(partial(self._elements, line), extent, axis, line)
-        if state.region is not None and any(
-            isinstance(x, Tensor) and traits.spec_of(x).weak for x in (cut.start, cut.stop)
-        ):
+        is_counted = any(isinstance(x, Tensor) and traits.spec_of(x).weak for x in (cut.start, cut.stop))
+        if state.region is not None and is_counted and line.ndim > 1:
             state.region.pads = True
 
     def _bound(self, given: Any, visible: int) -> Any:

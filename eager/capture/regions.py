@@ -37,7 +37,7 @@ class Captured(Region):
         self.exact: bool = exact or (outer is not None and outer.exact)
         self.fresh: set[int] = set()  # as a Taken's
         self.merged: set[int] = set()  # those of them that outlive it
-        self.pads = False  # it has a slice whose length a counter may decide
+        self.pads = False  # it has a slice of a matrix, whose length a counter may decide
         self.handlers = state.handlers
         self.is_handled = self.handlers > 0  # a handler could catch what it raises
 

@@ -282,6 +282,6 @@ def _width(counter: Scalar, body: list[Any], wanted: int) -> int:
     steps = [(x.address.factor(counter), size) for x, size in moves]
     scattered = sum(abs(step) > size for step, size in steps)
     scattered += sum(any(y.serial > counter.serial and y.stop is None for y, _ in x.address.terms) for x, _ in moves)
-    if counter.high < _UNROLLED - 1 or scattered > sum(abs(step) == size for step, size in steps):
+    if counter.high < _UNROLLED - 1 or 2 * scattered > sum(abs(step) == size for step, size in steps):
         return 1
     return wanted or _VECTOR_BYTES // max(4, *(size for _, size in moves))

@@ -1,5 +1,6 @@
 """Which parts of a Block are worth machine code. That depends on the Block alone, and so do the bits of its results."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +13,8 @@ from eager.ir.codegen.canonical import canonical, has_own_code, is_summed_produc
 from eager.ir.outlining import outlined
 from eager.ir.programs import Call, ForEach, While
 
-_MOST_NODES, _MOST_OUTSIDE_LOOPS = 5000, 600
+_MOST_BULK, _MOST_OUTSIDE_LOOPS = 6000, 1500  # each unit takes LLVM about a quarter of a millisecond
+_OF_AN_ARRAY, _OF_A_PART = 6, 100  # the bulk of an operation on arrays, and of a Native itself
 _LEAST_WORK = 2**16  # operations, where there is no loop
 _LEAST_SIZE = 2**10  # elements of some array, likewise
 _MOST_SUMMED = 2**23  # elements of the terms that the examples add up
@@ -21,8 +23,8 @@ _MOST_SUMMED = 2**23  # elements of the terms that the examples add up
 class Native(Call):
     """A Block that may become machine code. Until it does, it is a plain call."""
 
-    def __init__(self, block: Block, fast_math: bool = False) -> None:
-        super().__init__(canonical(block), name="machine code")
+    def __init__(self, block: Block, fast_math: bool = False, is_canonical: bool = False) -> None:
+        super().__init__(block if is_canonical else canonical(block), name="machine code")
         self.fast_math = fast_math
 
     def pruned(self, wanted: tuple[int, ...]) -> Any:
@@ -31,6 +33,18 @@ class Native(Call):
 
 def nodes_in(block: Block) -> int:
     return len(block.nodes) + sum(nodes_in(each) for program in block.programs for each in program.blocks)
+
+
+def _bulk(block: Block, slots: Iterable[int]) -> int:
+    """About how long these nodes take to compile."""
+    total = 0
+    for primitive, _, operands, result, _ in (block.nodes[i] for i in slots):
+        if isinstance(primitive, Program):
+            total += sum(_bulk(each, range(len(each.nodes))) for each in primitive.blocks)
+        elif primitive is not None and primitive is not viewing:
+            moved = block.type_at(operands[-1 if not primitive.writes else 1]) if operands else result
+            total += _OF_AN_ARRAY if moved.size > 1 or (result.size > 1 and not primitive.writes) else 1
+    return total
 
 
 def has_loop(primitive: Any) -> bool:
@@ -64,8 +78,8 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
 
 def obstacle_to(block: Block, node: Node) -> str | None:
     """Why a node cannot be part of generated code, if so."""
-    if isinstance(node[0], Program) and sum(map(nodes_in, node[0].blocks)) > _MOST_NODES:
-        return f"it has more than {_MOST_NODES:,} operations"
+    if isinstance(node[0], ForEach) and _bulk(node[0].block, range(len(node[0].block.nodes))) > 4 * _MOST_BULK:
+        return "it is too long"
     return _obstacle_in(block, node)
 
 
@@ -77,14 +91,13 @@ def _fits(block: Block, node: Node) -> bool:
     return (isinstance(primitive, Program) or has_own_code(block, node)) and not obstacle_to(block, node)
 
 
-def _is_worth_it(block: Block, slots: list[int], fuses: bool) -> bool:
+def _work_of(block: Block, slots: list[int]) -> int:
+    """The operations on large arrays that a run of nodes could fuse."""
     nodes = [block.nodes[i] for i in slots if block.nodes[i][0] not in (None, viewing)]
-    if any(has_loop(node[0]) for node in nodes):
-        return True
     sizes = [max(x.size for x in (node[3], *map(block.type_at, node[2]))) for node in nodes if not node[0].writes]
     sizes += [block.type_at(node[2][1]).size for node in nodes if node[0].writes and len(node[2]) > 1]
     large = [size for size in sizes if size >= _LEAST_SIZE]
-    return fuses and len(large) > 1 and sum(large) >= _LEAST_WORK and len(nodes) <= _MOST_OUTSIDE_LOOPS
+    return sum(large) if len(large) > 1 else -1
 
 
 def _with_views_apart(block: Block, apart: set[int]) -> tuple[Block, set[int]]:
@@ -119,13 +132,36 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
     fitting = [False] * len(block.nodes)
     for i, node in enumerate(block.nodes):
         fitting[i] = fitting[node[2][0]] if node[0] is None else _fits(block, node)
-    apart = set()
-    for fits, group in groupby(range(len(block.nodes)), fitting.__getitem__):
-        slots = list(group)
-        if not (fits and _is_worth_it(block, slots, fuses)):
-            apart.update(slots)
-        elif len(slots) > _MOST_OUTSIDE_LOOPS:
-            apart.update(i for i in slots if block.nodes[i][0] is not None and not has_loop(block.nodes[i][0]))
+    runs = [list(group) for fits, group in groupby(range(len(block.nodes)), fitting.__getitem__) if fits]
+    looping = [any(has_loop(block.nodes[i][0]) for i in slots) for slots in runs]
+    apart, room = set(range(len(block.nodes))), _MOST_OUTSIDE_LOOPS * fuses
+    for work, slots, loops in sorted(zip([_work_of(block, x) for x in runs], runs, looping, strict=True), reverse=True):
+        if loops or (work >= _LEAST_WORK and (bulk := _bulk(block, slots) + _OF_A_PART) <= room):
+            apart.difference_update(slots)
+            room -= 0 if loops else bulk
     if all(i in apart or node[0] is None for i, node in enumerate(block.nodes)):
         return block
     return outlined(*_with_views_apart(block, apart), lambda part: Native(part, fast_math))
+
+
+def _in_parts(block: Block, fast_math: bool) -> Block:
+    nodes = list(block.nodes)
+    for i, (primitive, *rest) in enumerate(nodes):
+        if not has_loop(primitive):
+            continue
+        if isinstance(primitive, ForEach) or _bulk(block, [i]) <= _MOST_BULK:
+            own: Program = Native(Block.of(primitive, list(map(block.type_at, rest[1]))), fast_math, True)
+        else:
+            inner = [_in_parts(each, fast_math) for each in primitive.blocks]
+            own = While(inner[0], primitive.carried) if isinstance(primitive, While) else primitive.like(inner)
+        nodes[i] = (own, *rest)
+    return Block(block.inputs, block.constants, nodes, block.results)
+
+
+def within_limits(block: Block) -> Block:
+    """In place of each Native that would take too long to compile, a call in which only the loops are Natives."""
+    nodes = list(block.nodes)
+    for i, (primitive, *rest) in enumerate(nodes):
+        if isinstance(primitive, Native) and _bulk(block, [i]) > _MOST_BULK:
+            nodes[i] = (Call(_in_parts(primitive.block, primitive.fast_math)), *rest)
+    return Block(block.inputs, block.constants, nodes, block.results)

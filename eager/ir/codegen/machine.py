@@ -15,6 +15,7 @@ from typing import Any
 from eager.ir.codegen.functions import ENTRY
 
 _RECIPE = "1"  # changes with the passes and the options below
+_MOST_POLISHED = 4000  # lines; on more, the analyses of loops take seconds
 _MOST_FILES = 2000
 _DIGEST = hashlib.sha256().digest_size
 
@@ -70,8 +71,15 @@ def _compiled(text: str) -> bytes:
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-        with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
-            passes.run(module, builder)
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            is_short = text.count("\n") <= _MOST_POLISHED
+            with builder.getModulePassManager() if is_short else llvm.create_new_module_pass_manager() as passes:
+                if not is_short:
+                    passes.add_sroa_pass()
+                    passes.add_instruction_combine_pass()
+                    passes.add_simplify_cfg_pass()
+                passes.run(module, builder)
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 

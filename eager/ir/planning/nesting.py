@@ -56,6 +56,7 @@ class NestingWalk(Walk):
         native, own_risk = node.primitive, is_risky(node)
         self.risks -= own_risk
         homes = self._homes(slot, in_part=False)
+        self._watch_writes()
         self.risks += own_risk
         operands = [self.values[each] for each in node.operands]
         reads = list(map(buffer_of, operands))
@@ -67,12 +68,14 @@ class NestingWalk(Walk):
             return native.derived(key, lambda: Nest(native, *key)), given
 
         for k, home in homes.items():
-            if buffer_of(home) in self.precious and lowered()[0].may_fail:
+            if self.nested:  # an outer loop has chosen it, so the journal has it whole, once
+                before_writing(home)
+            elif buffer_of(home) in self.precious and lowered()[0].may_fail:
                 results[k] = operands[native.homes[k]] = private_copy(home)
         nest, given = lowered()
         self.rehearsal.keep.append(nest.launch(given) if self.launches_code else nest)
         self.listed += tuple(nest.listing()) if not self.launches_code else ()
-        self.rehearsal.journaled = set()
+        self.rehearsal.journaled = self.rehearsal.journaled if self.nested else set()
         return native.name, "", reads, {slot: list(results.values())}
 
     def _homes(self, slot: int, in_part: bool = True) -> dict[int, Value]:
@@ -95,11 +98,13 @@ class NestingWalk(Walk):
         """Walk a Block. It may overwrite the homes, each with what leads to its own result."""
         given = list(inputs)
         given += [home for home in homes.values() if not any(home is each for each in inputs)]
-        graph = Graph(block, list(map(layout_of, inputs)), len(given))
+        graph = Graph(block, list(map(layout_of, inputs)), len(given), (Native,))
         reserved = {buffer_of(home): graph.lineage(graph.results[index]) for index, home in homes.items()}
         walk = NestingWalk(graph, schedule(graph, True), given, set(reserved), reserved, self.precious, self.rehearsal)
         walk.nested, walk.risks = True, walk.risks + self.at_risk()
+        walk.launches_code = self.launches_code
         results = walk.run()
+        self.listed += walk.listed
         self._watch_writes()
         return results, walk.lines
 

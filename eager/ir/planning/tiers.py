@@ -13,7 +13,7 @@ from eager._core.replay import Plan, Plans, Rehearsal
 from eager._core.value import Value
 from eager._kernels.fused import blank
 from eager.ir.block import Block, Program
-from eager.ir.codegen.choosing import Native, has_loop, nodes_in, obstacle_to, with_native_parts
+from eager.ir.codegen.choosing import Native, has_loop, nodes_in, obstacle_to, with_native_parts, within_limits
 from eager.ir.interpreter import apply_node, interpret
 from eager.ir.planning.planner import make_plan
 from eager.ir.programs import ForEach
@@ -55,7 +55,11 @@ def obstacle() -> str | None:
 def compiled_plan(
     block: Block, donated: Sequence[int], written: Sequence[int], expendable: bool, inputs: list[Value]
 ) -> Plan | None:
-    return None if obstacle() else make_plan(block, inputs, donated, written, expendable=expendable, kept=(Native,))
+    return (
+        None
+        if obstacle()
+        else make_plan(within_limits(block), inputs, donated, written, expendable=expendable, kept=(Native,))
+    )
 
 
 def tiered_plan(
@@ -111,7 +115,7 @@ class Examples:
 
 def _listed(block: Block, inputs: list[Value], written: Sequence[int]) -> list[str]:
     found: list[str] = []
-    make_plan(block, inputs, (), written, kept=(Native,), listed=found)
+    make_plan(within_limits(block), inputs, (), written, kept=(Native,), listed=found)
     return [f"  {each}" for each in found]
 
 
