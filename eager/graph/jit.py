@@ -123,7 +123,7 @@ class _Jitted(Compiled, Explainable):
 
     def __init__(self, f: Callable[..., Any], positions: list[int], strict: bool, fast_math: bool) -> None:
         self._f, self._static, self._strict = f, _static_arguments(f, positions), strict
-        options = {name: True for name, flag in (("strict", strict), ("fast_math", fast_math)) if flag}
+        options: dict[str, Any] = {name: True for name, flag in (("strict", strict), ("fast_math", fast_math)) if flag}
         self._recipe, self._fast_math = (partial(jit, **options) if options else jit, (f, positions)), fast_math
         self._fallback, self._unrolls, self._windows = Fallback("jit"), False, True
         super().__init__(self._static)
@@ -308,6 +308,10 @@ def jit(
 
     ``f`` may branch and loop on its data. Where that cannot be recorded, its Python runs on every call with a
     warning, or with ``strict`` the call raises.
+
+    Loops and work on large arrays become machine code, with the same bits. ``fast_math`` lets that code fuse products
+    with sums, and use quicker ``exp``, ``log``, ``tanh``, ``sin``, ``cos`` and ``erf``,
+    which are within 4 units in the last place.
 
     >>> total = eager.zeros(())
     >>> accumulate = eager.jit(lambda x: eager.ops.assign_add(total, x.sum()))

@@ -1,7 +1,7 @@
 """The examples of a ``vmap`` in the lanes of vectors, each on its own way through the branches and the loops.
 
-A mask says which examples are at a statement. A group in which one gets to a task, as it does to raise, is made again one
-example at a time.
+A mask says which examples are at a statement. A group in which one gets to a task, as it does to raise, is made again
+one example at a time.
 """
 
 from typing import Any
@@ -44,7 +44,13 @@ class Abreast(Function):
         return self.emit(f"select {type_of(BOOL, self.width)} {self.mask}, {kind} {new}, {kind} {old}")
 
     def value(self, x: Scalar) -> tuple[str, bool]:
-        if x.op in ("quotient", "modulus") and self.mask and x not in self.known and not x.args[1].is_constant:
+        if (
+            x.op in ("quotient", "modulus")
+            and self.mask
+            and x not in self.known
+            and x not in self.outside
+            and not x.args[1].is_constant
+        ):
             divisor = Scalar("variable", x.dtype)  # that of an example which is not here could be anything
             self.known[divisor] = self._chosen(self.vector(x.args[1]), self.spread("1", x.dtype), x.dtype), True
             self.known[x] = super().value(Scalar(x.op, x.dtype, x.args[0], divisor))

@@ -78,7 +78,8 @@ def _in_parts(number: Fraction, digits: int, count: int) -> list[float]:
     if count == 1:
         return [float(number)]
     unit = Fraction(2) ** (math.frexp(number)[1] - digits)
-    return [float(first := number // unit * unit), *_in_parts(number - first, digits, count - 1)]
+    first = number // unit * unit
+    return [float(first), *_in_parts(number - first, digits, count - 1)]
 
 
 def _rounded(x: _Real) -> tuple[_Real, _Real]:
@@ -88,7 +89,7 @@ def _rounded(x: _Real) -> tuple[_Real, _Real]:
 
 
 def _two_to(power: _Real, dtype: DType) -> _Real:
-    return (power + power.bias).shifted(power.digits).bits(dtype)
+    return (power + int(power.bias)).shifted(power.digits).bits(dtype)
 
 
 def _reduced(x: _Real) -> tuple[_Real, _Real]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from eager.ir.codegen.nests import Buffer
@@ -31,7 +32,7 @@ class Stored:
     buffer: Buffer
     offset: Affine  # in bytes, as the strides are
     strides: Shape
-    span: tuple[int, int] | None = None  # the range of a constant's integers
+    limits: tuple[int, int] | None = None  # of its integers, if they are known
 
     cost, calls = 1, False
 
@@ -91,16 +92,16 @@ class Stored:
     def unit(self) -> int | None:
         """Its stride as one axis in C order, if it is one."""
         moves = self.moves()[::-1]
-        is_even = all(outer == inner * length for (inner, length), (outer, _) in zip(moves, moves[1:], strict=False))
+        is_even = all(outer == inner * length for (inner, length), (outer, _) in pairwise(moves))
         return (moves[0][0] if moves else self.dtype.itemsize) if is_even else None
 
 
 @dataclass(eq=False)
 class Lazy:
-    """``at(index)`` computes an element in the loop that is being built, from what the arrays that it ``reads`` hold then.
+    """``at(index)`` computes an element where statements are being added, from what it ``reads`` in memory then.
 
-    Some have more to be known. Every element is one ``value``. Or it is a ``ramp``: its position on an axis, plus a
-    start. Or it is ``inside`` within a ``span`` and ``outside`` elsewhere, as an array with a hidden length is.
+    More may be known. Every element is one ``value``. Or it is a ``ramp``: its position on an axis, plus a start. Or it
+    is ``inside`` within a ``span`` and ``outside`` elsewhere, as an array with a hidden length is.
     """
 
     shape: Shape
@@ -158,7 +159,7 @@ def viewed(array: Array, starts: Sequence[Affine], axes: Axes, element: Callable
     shape = tuple(length for length, _, _ in axes)
     if isinstance(array, Stored):
         strides = tuple(array.strides[axis] * step if axis >= 0 else 0 for _, axis, step in axes)
-        return Stored(shape, array.dtype, array.buffer, array.address(tuple(starts)), strides, array.span)
+        return Stored(shape, array.dtype, array.buffer, array.address(tuple(starts)), strides, array.limits)
     if array.value is not None:
         return uniform(array.value, shape, array.dtype)
 

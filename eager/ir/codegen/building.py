@@ -83,7 +83,7 @@ class Builder:
 
     def load(self, array: Stored, index: Index = ()) -> Any:
         address, dtype = array.address(index) if index else array.offset, s.part_of(array.dtype)
-        found = [s.variable(dtype, array.span) for _ in range(array.dtype.itemsize // dtype.itemsize)]
+        found = [s.variable(dtype, array.limits) for _ in range(array.dtype.itemsize // dtype.itemsize)]
         self.body += [Load(x, array.buffer, address + k * dtype.itemsize) for k, x in enumerate(found)]
         return Pair(*found) if len(found) > 1 else found[0]
 

@@ -53,7 +53,7 @@ def has_loop(primitive: Any) -> bool:
 
 
 def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None:
-    primitive, params, slots, result, _ = node
+    primitive, _, slots, result, _ = node
     kinds = [*map(block.type_at, slots), *(primitive.types if isinstance(primitive, Program) else [result])]
     if any(each.device for each in kinds) or getattr(primitive, "distributes", False):
         return "it is on a device, or sharded"
@@ -146,22 +146,22 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
 
 def _in_parts(block: Block, fast_math: bool) -> Block:
     nodes = list(block.nodes)
-    for i, (primitive, *rest) in enumerate(nodes):
+    for i, (primitive, params, operands, kind, fallible) in enumerate(nodes):
         if not has_loop(primitive):
             continue
         if isinstance(primitive, ForEach) or _bulk(block, [i]) <= _MOST_BULK:
-            own: Program = Native(Block.of(primitive, list(map(block.type_at, rest[1]))), fast_math, True)
+            own: Program = Native(Block.of(primitive, list(map(block.type_at, operands))), fast_math, True)
         else:
             inner = [_in_parts(each, fast_math) for each in primitive.blocks]
             own = While(inner[0], primitive.carried) if isinstance(primitive, While) else primitive.like(inner)
-        nodes[i] = (own, *rest)
+        nodes[i] = (own, params, operands, kind, fallible)
     return Block(block.inputs, block.constants, nodes, block.results)
 
 
 def within_limits(block: Block) -> Block:
     """In place of each Native that would take too long to compile, a call in which only the loops are Natives."""
     nodes = list(block.nodes)
-    for i, (primitive, *rest) in enumerate(nodes):
+    for i, (primitive, params, operands, kind, fallible) in enumerate(nodes):
         if isinstance(primitive, Native) and _bulk(block, [i]) > _MOST_BULK:
-            nodes[i] = (Call(_in_parts(primitive.block, primitive.fast_math)), *rest)
+            nodes[i] = (Call(_in_parts(primitive.block, primitive.fast_math)), params, operands, kind, fallible)
     return Block(block.inputs, block.constants, nodes, block.results)

@@ -21,7 +21,7 @@ Strides = tuple[tuple[int, ...], ...]
 
 
 class Nest:
-    """A Native, lowered for operands and results with these strides. The results ``in_place`` are in an operand's memory."""
+    """A Native, lowered for operands and results with these strides. Those ``in_place`` have an operand's memory."""
 
     def __init__(self, native: Native, strides: Strides, in_place: tuple[int, ...]) -> None:
         block, self.builder = native.block, Builder(native.fast_math)

@@ -88,7 +88,7 @@ def _masked(found: Lazy, span: Span) -> Lazy:
 
 
 def _is_small(x: Any) -> bool:
-    return isinstance(x, Scalar) and x.dtype == INT and -(2**60) < x.low and x.high < 2**60
+    return isinstance(x, Scalar) and x.dtype == INT and max(-x.low, x.high) < 2**60
 
 
 def _of_ramps(name: str, operands: list[Array], found: Lazy) -> Lazy:
@@ -96,7 +96,7 @@ def _of_ramps(name: str, operands: list[Array], found: Lazy) -> Lazy:
         return found
     a, b = operands
     if name in ("logical_and", "bitwise_and") and all(_is_mask(x, found.shape) for x in operands):
-        first, second = a.span, b.span  # type: ignore[misc]
+        first, second = a.span, b.span  # type: ignore[union-attr]
         if first.axis == second.axis:  # type: ignore[union-attr]
             return _masked(found, Span(first.axis, s.larger(first.low, second.low), s.smaller(first.high, second.high)))  # type: ignore[union-attr]
     if getattr(b, "ramp", None) and (name in _MIRRORED or name == "add"):

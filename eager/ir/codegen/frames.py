@@ -21,7 +21,7 @@ from eager.ir.codegen.elementwise import cost_of
 from eager.ir.codegen.nests import Buffer
 from eager.ir.planning.lowering import Graph, Kind
 
-_DEAREST = 400  # operations of one lazy element, which are printed by recursion
+_DEAREST, _DEEPEST = 600, 60  # operations of one lazy element, and in one chain, which is followed by recursion
 _REPEATED, _REPEATED_IN_MEMORY = 4, 24  # operations that cost less than a temporary: a small one, and a large one
 _LARGE = 2**17  # elements
 _MOST_EXAMINED = 2**20  # elements of a constant
@@ -51,8 +51,8 @@ def _stored_slots(graph: Graph) -> set[int]:
     for slot, node in graph.nodes.items():
         if node.kind is Kind.POINTWISE or node.kind is Kind.COPY or node.primitive in (viewing, gather):
             kinds = [graph.specs[each] for each in node.operands]
-            own = cost_of(node.primitive, kinds) if node.kind is Kind.POINTWISE else int(node.primitive is gather)
-            weights[slot] = own + sum(weights[each] for each in set(node.operands) if graph.specs[each].size > 1)
+            cost = cost_of(node.primitive, kinds) if node.kind is Kind.POINTWISE else int(node.primitive is gather)
+            weights[slot] = cost + sum(weights[each] for each in set(node.operands) if graph.specs[each].size > 1)
         elif node.operands and reductions.has_rule(node.primitive, graph.specs[node.operands[0]], node.spec):
             terms = graph.specs[node.operands[0]].size // max(node.spec.size, 1)
             weights[slot] = terms * (1 + weights[node.operands[0]]) * (terms <= reductions.UNROLLED)
@@ -95,6 +95,7 @@ class Frame:
             if node.primitive is None:
                 self.picks[node.operands[0]].append(slot)
         self.values: dict[int, Any] = {}
+        self.depths: dict[int, int] = {}
         self.reading: dict[int, Any] = {}  # those of them that depend on memory
         for slot, value in graph.constants.items():
             self.define(slot, _constant(builder, value))
@@ -108,8 +109,11 @@ class Frame:
             if array.size <= 1:
                 value = self.builder.only(array) if array.size else s.literal(0, array.dtype)
                 array = uniform(value, array.shape, array.dtype)
-            elif isinstance(array, Lazy) and (array.cost > _DEAREST or (slot in self.stored and not is_trivial(array))):
-                array = self.materialised(slot, array)
+            elif isinstance(array, Lazy) and slot >= 0:
+                depth = 1 + max((self.depths.get(x, 0) for x in self.graph.nodes[slot].operands), default=0)
+                if array.cost > _DEAREST or depth > _DEEPEST or (slot in self.stored and not is_trivial(array)):
+                    array, depth = self.materialised(slot, array), 0
+                self.depths[slot] = depth
         self.values[slot] = array
         if array.reads:
             self.reading[slot] = array
@@ -133,10 +137,10 @@ class Frame:
 
     def materialised(self, slot: int, array: Array, others: Iterable[Array] = ()) -> Stored:
         outside: Any = getattr(array, "outside", None)
-        if self.is_writable(outside) and not self._readers(outside):  # only what is inside the span need be written
-            if not any(outside.overlaps(x) for each in others if each is not array for x in each.reads):
-                self.builder.write(outside, array)
-                return outside
+        is_free = self.is_writable(outside) and not self._readers(outside)
+        if is_free and not any(outside.overlaps(x) for each in others if each is not array for x in each.reads):
+            self.builder.write(outside, array)  # only what is inside the span
+            return outside  # type: ignore[no-any-return]
         place = self.place_for(slot, array.shape, array.dtype, others)
         return place if self.builder.try_write(place, array) else self.builder.copied(array)
 
@@ -155,7 +159,7 @@ class Frame:
         return True
 
     def finish(self) -> list[Array]:
-        """Move each result to its home, as if all at once. It gives the results, of which the others have one element."""
+        """Move each result to its home, as if all at once. It gives them all; any other has one element."""
         results = [self.values[slot] for slot in self.graph.results]
         pending = {k: results[k] for k, home in self.homes.items() if not home.is_at(results[k])}
 

@@ -56,7 +56,9 @@ class Function:
         self.parameters: dict[Scalar | Buffer, str] = {}
         self.bases: dict[Buffer, str] = {}
         self.known: ChainMap[Any, tuple[str, bool]] = ChainMap()  # a name, and whether it is a vector's
-        self.width, self.counter, self.exit, self.count = 1, None, "", 0
+        self.width, self.exit, self.count = 1, "", 0
+        self.counter: Any = None  # of the loop whose trips are abreast
+        self.outside: Any = ()  # the values that its caller has computed
         self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
         self.fuel = self.slot("i64")
         self.prologue.append(f"store i64 {BETWEEN_POLLS}, ptr {self.fuel}")
@@ -127,7 +129,7 @@ class Function:
         if x is self.counter:
             return self.known[x, "lanes"]
         if x not in self.known:
-            if x.op == "variable":
+            if x.op == "variable" or x in self.outside:
                 self.known.maps[-1][x] = self.parameters.setdefault(x, f"%{self.fresh()}"), False
             elif x.op in ("affine", "same"):
                 self.known[x] = self.sum(x.value, "") if x.op == "affine" else self.value(x.args[0])
@@ -268,7 +270,10 @@ class Function:
             if moves and len(each) > 1:
                 order = [k // 2 + k % 2 * count for k in range(2 * count)]
                 self.write(
-                    place, self.shuffled(type_of(dtype, count), *map(self.vector, each), order), dtype, 2 * count
+                    place,
+                    self.shuffled(type_of(dtype, count), self.vector(each[0]), self.vector(each[1]), order),
+                    dtype,
+                    2 * count,
                 )
             else:
                 for k, x in enumerate(each):
@@ -345,7 +350,7 @@ class Function:
         if loop.width == 1:
             self.trips(loop, start, stop, 1)
         elif type(start) is type(stop) is int:
-            middle = stop - (stop - start) % loop.width
+            middle: Any = stop - (stop - start) % loop.width
             self.trips(loop, start, middle, loop.width)
             self.trips(loop, middle, stop, max(stop - middle, 1))
         else:
@@ -357,7 +362,7 @@ class Function:
                 start = middle
 
     def loop(self, loop: For) -> None:
-        stop = self.sum(loop.stop, "")[0] if loop.stop.terms else loop.stop.start
+        stop: Any = self.sum(loop.stop, "")[0] if loop.stop.terms else loop.stop.start
         if loop.parallel or loop.abreast:
             self.module.outline(self, loop, stop)
         else:
@@ -399,7 +404,7 @@ class Function:
         self.lines.append(f"store i64 {mark}, ptr {self.moved('%log', 8)}")
 
     def finish(self, operands: int | None) -> str:
-        """Print it, behind a function that unpacks its parameters: a task of so many ``operands``, or a loop's trips."""
+        """Print it, behind a function that unpacks its parameters: a task of so many ``operands``, or trips."""
         body, self.lines = self.prologue + self.lines, []
         if operands is None:
             name, head = (

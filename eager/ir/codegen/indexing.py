@@ -31,7 +31,9 @@ def located(builder: Builder, array: Array, path: Path) -> Any:
     if flat:
         own: Any = array if is_addressable(array, path) else builder.copied(array)
         unit: Any = Stored(source, own.dtype, own.buffer, ZERO, own.strides[lead:]).unit()
-        array = Stored((*own.shape[:lead], 0), own.dtype, own.buffer, own.offset, (*own.strides[:lead], unit), own.span)
+        array = Stored(
+            (*own.shape[:lead], 0), own.dtype, own.buffer, own.offset, (*own.strides[:lead], unit), own.limits
+        )
         start = start or (0,)
     moves = [(n, k, 1) for k, n in enumerate(array.shape[:lead])]
     moves += [(n, axis + lead if axis >= 0 else -1, step) for n, axis, step in axes]
@@ -72,7 +74,7 @@ def check_range(builder: Builder, array: Array, params: tuple[Any, ...], line: A
 
 def _wrapped(x: Scalar, length: int) -> Scalar:
     """An index that has been checked, counted from the start."""
-    if 0 <= x.low and x.high < length:
+    if x.low >= 0 and x.high < length:
         return x
     own = s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
     return Scalar("same", INT, own, span=(0, min(length - 1, x.high) if x.low >= 0 else length - 1))
@@ -95,7 +97,7 @@ def _checked(builder: Builder, index: Array, length: int, line: Any) -> Array:
 
 
 class Selection:
-    """The elements that indices name. Its axes are the leading ones, those of the indices, and the rest of the path's."""
+    """The elements that indices name. Its axes are the leading ones, the indices' and the rest of the path's."""
 
     def __init__(self, builder: Builder, params: Any, indices: list[Array], shape: tuple[int, ...], line: Any) -> None:
         self.builder, self.path, self.shape = builder, params[0], shape
@@ -146,5 +148,5 @@ def start_of_window(builder: Builder, bounds: list[Array], kinds: list[Value], p
     builder.store(found := scratch((), INT), (), start)
     with builder.where(s.negation(is_usual)):
         builder.write(found, run_kernel(builder, window_start, params, list(bounds), kinds, line)[0])
-    found.span = (0, max(size - 1 - (length - 1) * abs(step), 0)) if length else (0, 0)
+    found.limits = (0, max(size - 1 - (length - 1) * abs(step), 0)) if length else (0, 0)
     return uniform(builder.load(found), (), INT)

@@ -16,11 +16,12 @@ _ATTRIBUTES = 'attributes #0 = { nounwind "probe-stack"="inline-asm" "min-legal-
 
 def _outline(outer: Function, loop: For, stop: Any) -> None:
     inner = Function(outer.module, loop.body, loop.born)
+    inner.outside = outer.known
     inner.between(loop, "%start", "%stop")
     name, context, most = inner.finish(None), outer.context_for(inner), loop.trips
     if loop.abreast:
         lanes, handle = Abreast(outer.module, loop), Buffer(0, born=-1)
-        outer.bases[handle] = context
+        outer.bases[handle], lanes.outside = context, outer.known
         lanes.groups(loop, name, handle)
         name, context = lanes.finish(None), outer.context_for(lanes)
         most //= loop.abreast * _GROUPS_IN_A_CHUNK

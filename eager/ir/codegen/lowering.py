@@ -1,5 +1,6 @@
 """From a Block to a loop nest. Elementwise work stays lazy until a write, a reduction or a kernel needs it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,9 +88,9 @@ class _Lowering(Frame):
     def _writable(self, base: Array, part: Any, path: Any = None, others: Any = ()) -> tuple[Stored, Any]:
         """The base in memory that may be written, and ``part`` of that."""
         shape = self.node.spec.shape
-        if isinstance(base, Stored) and base.shape == shape and (path is None or is_addressable(base, path)):
-            if self.cleared(base, region := part(base)):
-                return base, region
+        fits = base.shape == shape and (path is None or is_addressable(base, path))
+        if isinstance(base, Stored) and fits and self.cleared(base, region := part(base)):
+            return base, region
         source = self.builder.broadcast(base, shape)
         own = self.materialised(self.slot, source, [base, *others] if path is None else others)
         own = own if path is None or is_addressable(own, path) else self.builder.copied(own)
@@ -260,7 +261,7 @@ class _Lowering(Frame):
             if not loop.counted:
                 builder.store(trips, (), (trip + 1).scalar())
                 builder.body.append(Leave(value_of(results[-1])))
-        trips.span = (0, UNBOUNDED)
+        trips.limits = (0, UNBOUNDED)
         made = builder.fixed(s.larger(control, s.constant(0, INT))) if loop.counted else builder.load(trips)
         return [*carries, uniform(made, (), INT)]
 
@@ -278,9 +279,7 @@ class _Lowering(Frame):
         for k, column in enumerate(zip(*ends, strict=True)):
             if cond.types[k].size == 1 and cond.types[k].dtype.kind in "iu":
                 span = min(x.low for x in column), max(x.high for x in column)
-                found[k] = Stored(
-                    homes[k].shape, homes[k].dtype, homes[k].buffer, homes[k].offset, homes[k].strides, span
-                )
+                found[k] = replace(homes[k], limits=span)
         return found
 
     def _examples(self, program: ForEach, operands: list[Array], homes: dict[int, Stored]) -> None:

@@ -73,8 +73,8 @@ class Run:
 class For:
     """``counter`` goes from 0 by ``step`` while it is below its ``stop``.
 
-    With a ``width`` above 1, the body has no control flow, and so many trips may run abreast. The trips of a ``parallel``
-    loop may run on any threads, each with its own of the buffers that are born after the loop.
+    With a ``width`` above 1, the body has no control flow, and so many trips may run abreast. The trips of a
+    ``parallel`` loop may run on any threads, each with its own of the buffers that are born after the loop.
     """
 
     counter: Scalar

@@ -44,12 +44,9 @@ class _Fold:
         self.source = converted(builder, source, self.dtype)
         # Where all outside a span is the identity, only what is inside need be read.
         self.span, self.inside = None, self.source
-        if isinstance(source, Lazy) and source.span is not None and (outside := value_of(source.outside)) is not None:
-            if (
-                outside.is_constant
-                and outside.value == self.identity.value
-                and len(shape) + source.span.axis in self.folded
-            ):
+        if isinstance(source, Lazy) and source.span is not None and len(shape) + source.span.axis in self.folded:
+            outside = value_of(source.outside)
+            if outside is not None and outside.is_constant and outside.value == self.identity.value:
                 self.span, self.inside = source.span, converted(builder, source.inside, self.dtype)
 
     def combined(self, a: Scalar, b: Scalar) -> Scalar:
@@ -203,8 +200,10 @@ class _Fold:
             totals = scratch((length,), self.dtype)
 
             def add(positions: dict[int, Affine]) -> None:
-                term = lambda i: builder.element(self.inside, self.index(positions | {axis: i[0]}))  # noqa: E731
-                builder.sweep([length], lambda i: self._add_to(totals, i, term(i)), width=width)
+                def term(i: Index) -> None:
+                    self._add_to(totals, i, builder.element(self.inside, self.index(positions | {axis: i[0]})))
+
+                builder.sweep([length], term, width=width)
 
             def finish(i: Index) -> None:
                 builder.store(target, self.place(kept | {axis: i[0]}), self.finished(builder.load(totals, i)))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,10 +26,13 @@ def _limits(dtype: DType) -> tuple[float, float]:
 class Scalar:
     """``op`` of some ``args``. A "constant" has a ``value``; a statement defines a "variable".
 
-    It lies between ``low`` and ``high``. A float with a finite range is not NaN. A loop's counter is below its ``stop``.
+    It lies between ``low`` and ``high``. A float with a finite range is not NaN. A counter is below its ``stop``.
     """
 
     __slots__ = ("args", "dtype", "form", "high", "low", "op", "serial", "stop", "value")
+
+    low: Any
+    high: Any
 
     def __init__(self, op: str, dtype: DType, *args: "Scalar", span: tuple[Any, Any] | None = None) -> None:
         self.op, self.dtype, self.args, self.serial = op, dtype, args, _serial()
@@ -90,8 +94,8 @@ class Affine:
         plainly = self.start + sum(k * (x.high if k > 0 else x.low) for x, k in self.terms)
         for x, k in reversed(self.terms):
             if k > 0 and x.stop is not None and x.stop.terms:
-                return min(plainly, (self - of(x) * k + (x.stop - 1) * k).highest())  # type: ignore[no-any-return]
-        return plainly  # type: ignore[no-any-return]
+                return min(plainly, (self - of(x) * k + (x.stop - 1) * k).highest())
+        return plainly
 
     def lowest(self) -> int:
         return -(self * -1).highest()
@@ -156,7 +160,7 @@ def literal(value: Any, dtype: DType) -> Element:
     return Pair(constant(value.real, part_of(dtype)), constant(value.imag, part_of(dtype)))
 
 
-_ARITHMETIC = {"add": lambda a, b: a + b, "subtract": lambda a, b: a - b, "multiply": lambda a, b: a * b}
+_ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
 
 def arithmetic(op: str, a: Scalar, b: Scalar) -> Scalar:

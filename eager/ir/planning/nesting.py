@@ -49,7 +49,7 @@ class NestingWalk(Walk):
         return node.primitive.name, detail, reads, {slot: results}
 
     def _native(self, slot: int) -> Outcome:
-        """Generated code keeps no journal. If it may fail, it works on a copy of an input that must then be as it was."""
+        """Generated code keeps no journal. If it may fail, it works on a copy of an input that must then be whole."""
         from eager.ir.codegen.compiling import Nest
 
         node = self.graph.nodes[slot]

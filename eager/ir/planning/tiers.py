@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from eager._core.dispatch import swap_recorder
+from eager._core.frames import warn
 from eager._core.replay import Plan, Plans, Rehearsal
 from eager._core.value import Value
 from eager._kernels.fused import blank
@@ -55,11 +56,14 @@ def obstacle() -> str | None:
 def compiled_plan(
     block: Block, donated: Sequence[int], written: Sequence[int], expendable: bool, inputs: list[Value]
 ) -> Plan | None:
-    return (
-        None
-        if obstacle()
-        else make_plan(within_limits(block), inputs, donated, written, expendable=expendable, kept=(Native,))
-    )
+    """None if there is no machine code. A program that the kernels can run must not fail for want of it."""
+    if obstacle():
+        return None
+    try:
+        return make_plan(within_limits(block), inputs, donated, written, expendable=expendable, kept=(Native,))
+    except (RuntimeError, OSError) as error:  # such as where memory may not be made executable
+        warn(f"jit: machine code could not be made, so the slower kernels run: {error}")
+        return None
 
 
 def tiered_plan(
@@ -87,8 +91,12 @@ def tiered_plan(
     return plan
 
 
+class _NoCode(Exception):
+    pass
+
+
 class Examples:
-    """Runs a ForEach, which has no plan without machine code. ``interpreted(program, operands)`` runs it with kernels."""
+    """Runs a ForEach, which has no plan without machine code. ``interpreted(program, operands)`` uses kernels."""
 
     def __init__(self, program: ForEach, types: list[Value], fast_math: bool) -> None:
         self.size, self.runs, self.fast_math = program.size, 0, fast_math
@@ -96,14 +104,22 @@ class Examples:
         self.native = None if obstacle_to(block, block.nodes[0]) else Native(block, fast_math)
         if self.native is not None:
             self.block = Block.of(self.native, types)
-            self.plans = Plans(lambda inputs, _: make_plan(self.block, inputs, (), kept=(Native,)), [])
+            self.plans: Plans | None = Plans(self._plan, [])
+
+    def _plan(self, inputs: list[Value], _: list[int]) -> Plan:
+        if (plan := compiled_plan(self.block, (), (), False, inputs)) is None:
+            raise _NoCode
+        return plan
 
     def run(self, operands: list[Value], interpreted: Callable[[ForEach, list[Value]], list[Value]]) -> list[Value]:
         assert self.native is not None, "it can be compiled"
         self.runs += 1
         many = _MANY_EXAMPLES if jit.fast_math is None else _MANY_UNDER_JIT
-        if (self.fast_math or self.size >= many or self.runs >= _MANY_RUNS) and not obstacle():
-            return self.plans(operands)
+        if (self.fast_math or self.size >= many or self.runs >= _MANY_RUNS) and self.plans is not None:
+            try:
+                return self.plans(operands)
+            except _NoCode:
+                self.plans = None
 
         def step(primitive: Any, operands: list[Value], params: Any) -> Any:
             if isinstance(primitive, ForEach):

@@ -45,7 +45,8 @@ class Linearized:
 
     The backward pass needs the inputs that are ``kept``, and the *residuals*, which ``forward`` gives after the Block's
     own results. It computes again views of most of a value, and in a loop's body whatever depends only on the inputs
-    from ``invariant`` on, or cheaply on those and the counter. If it is ``stacked``, loops inside it leave stacks among the residuals.
+    from ``invariant`` on, or cheaply on those and the counter. If it is ``stacked``, loops inside it leave stacks among
+    the residuals.
     """
 
     def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int | None) -> None:
