@@ -183,6 +183,42 @@ def many_operands(a, v):
     return v
 
 
+@program
+def a_constant_beside_a_carry(a, v):
+    both = np.stack([v, v * 2])
+    total, step = both[0].copy(), both[1].copy()
+    for i in range(300):
+        own = step.copy()
+        own[i % 40] += 1
+        total += own
+    return total
+
+
+@program
+def a_hidden_length_and_then_a_flip(a, v):
+    for i in range(300):
+        v[: i % 40] += 1
+        v[::-1] = v
+
+
+@program
+def a_kernel_that_writes(a, v):
+    flags = v > 0
+    for _ in range(301):
+        new = np.zeros(40, bool)
+        np.add.at(new, np.arange(40)[::-1], flags)
+        flags = new
+    return flags
+
+
+@program
+def halves_as_exponents(a, v):
+    for _ in range(300):
+        v = np.where(v > 0.9, -np.inf, abs(v) + 1) ** (a[0] * 0 + 0.5)
+        v = np.where(np.isinf(v), 0.3, v - 0.2)
+    return v[:33] ** (a[1, :33] * 0 + 0.5)
+
+
 @pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 @pytest.mark.parametrize("order", "CF")
 def test_a_loop_gives_what_numpy_gives(f, order):

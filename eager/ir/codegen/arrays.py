@@ -33,6 +33,7 @@ class Stored:
     offset: Affine  # in bytes, as the strides are
     strides: Shape
     limits: tuple[int, int] | None = None  # of its integers, if they are known
+    is_lent: bool = False  # to the Block that is being lowered, which may only read it
 
     cost, calls = 1, False
 
@@ -159,7 +160,7 @@ def viewed(array: Array, starts: Sequence[Affine], axes: Axes, element: Callable
     shape = tuple(length for length, _, _ in axes)
     if isinstance(array, Stored):
         strides = tuple(array.strides[axis] * step if axis >= 0 else 0 for _, axis, step in axes)
-        return Stored(shape, array.dtype, array.buffer, array.address(tuple(starts)), strides, array.limits)
+        return replace(array, shape=shape, offset=array.address(tuple(starts)), strides=strides)
     if array.value is not None:
         return uniform(array.value, shape, array.dtype)
 

@@ -111,12 +111,14 @@ class Builder:
         with self.computing():
             return self.fixed(self.element(array, (ZERO,) * len(array.shape)))
 
-    def apply(self, loop: InnerLoop, operands: Sequence[Element], where: Scalar | None = None) -> Element:
+    def apply(
+        self, loop: InnerLoop, operands: Sequence[Element], where: Scalar | None = None, by_steps: bool = False
+    ) -> Element:
         if loop.addresses not in self._loops:
             self._loops[loop.addresses] = self.word(*loop.addresses, keeping=loop)
         dtype = loop.dtypes[-1]
         target = Pair(*map(s.variable, [s.part_of(dtype)] * 2)) if dtype.kind == "c" else s.variable(dtype)
-        self.body.append(Apply(self._loops[loop.addresses], list(operands), target, where))
+        self.body.append(Apply(self._loops[loop.addresses], list(operands), target, where, by_steps))
         return target
 
     def view(self, array: Array, starts: Sequence[Affine], axes: Any) -> Any:

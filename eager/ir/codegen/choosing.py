@@ -8,10 +8,12 @@ import numpy as np
 
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
+from eager._kernels.reduce import Reduction
 from eager.ir.block import Block, Node, Program
-from eager.ir.codegen.canonical import canonical, has_own_code, is_summed_product
+from eager.ir.codegen.canonical import canonical, has_own_code
 from eager.ir.outlining import outlined
 from eager.ir.programs import Call, ForEach, While
+from eager.primitives.hosted import Hosted
 
 _MOST_BULK, _MOST_OUTSIDE_LOOPS = 6000, 1500  # each unit takes LLVM about a quarter of a millisecond
 _OF_AN_ARRAY, _OF_A_PART = 6, 100  # the bulk of an operation on arrays, and of a Native itself
@@ -71,8 +73,11 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
         )
     if primitive is not None and primitive.name == "callback":
         return "it calls Python"
-    if for_each and primitive is not None and primitive.name == "matmul" and not is_summed_product(block, node):
-        return "its examples have large matrix products, which are quicker as one"
+    if for_each and primitive is not None and not has_own_code(block, node):
+        # On a whole batch these are quicker, or add up in another order.
+        calls_python = isinstance(primitive, Hosted) and not hasattr(primitive, "in_loops") and result.size
+        if calls_python or isinstance(primitive, Reduction) or primitive.name == "matmul":
+            return f"its examples have a {primitive.name} that is better made for all at once"
     return None
 
 

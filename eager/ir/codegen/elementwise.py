@@ -28,7 +28,8 @@ def computed(builder: Builder, primitive: Pointwise, kinds: list[Value], operand
     f = formula(primitive, loop.dtypes)
     if f is None and builder.fast_math and (approximate := approximations.TABLE.get((primitive.name, loop.dtypes[0]))):
         return approximate(builder, loop, *given)
-    return (f and f(*given)) or builder.apply(loop, given)
+    # Given one exponent of 1/2 for all, NumPy takes a root.
+    return (f and f(*given)) or builder.apply(loop, given, by_steps=primitive.name == "pow" and kinds[1].size > 1)
 
 
 def _lazy(shape: tuple[int, ...], dtype: DType, at: Any, operands: list[Array], cost: int) -> Lazy:

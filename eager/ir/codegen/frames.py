@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from eager.ir.codegen import scalars as s
 from eager.ir.codegen.arrays import Array, Lazy, Stored, is_trivial, ramp, scratch, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.elementwise import cost_of
-from eager.ir.codegen.nests import Buffer
 from eager.ir.planning.lowering import Graph, Kind
 
 _DEAREST, _DEEPEST = 600, 60  # operations of one lazy element, and in one chain, which is followed by recursion
@@ -81,14 +81,13 @@ def _stored_slots(graph: Graph) -> set[int]:
 
 
 class Frame:
-    """It may write the buffers that are born in it, and its ``homes``, which are where its results must end up."""
+    """It may write the buffers that it makes, and its ``homes``, which are where its results must end up."""
 
     def __init__(self, builder: Builder, block: Block, inputs: list[Array], homes: dict[int, Stored]) -> None:
         self.builder, self.homes = builder, homes
         self.graph = graph = Graph(block, block.inputs, len(block.inputs))
         self.uses = Counter([each for node in graph.nodes.values() for each in node.operands] + graph.results)
         self.stored = _stored_slots(graph)
-        self.born, self.given = Buffer(0).born, {home.buffer for home in homes.values()}
         self.bound_for = {min(graph.lineage(graph.results[k]), key=lambda x: (x < 0, x)): x for k, x in homes.items()}
         self.picks: defaultdict[int, list[int]] = defaultdict(list)  # the results of each node that has several
         for slot, node in graph.nodes.items():
@@ -100,7 +99,8 @@ class Frame:
         for slot, value in graph.constants.items():
             self.define(slot, _constant(builder, value))
         for k, array in enumerate(inputs):
-            self.define(~k, array)
+            is_lent = isinstance(array, Stored) and not any(array is home for home in homes.values())
+            self.define(~k, replace(array, is_lent=True) if is_lent else array)  # type: ignore[call-arg]
 
     def define(self, slot: int, array: Any) -> None:
         if not self.uses[slot]:
@@ -138,16 +138,16 @@ class Frame:
     def materialised(self, slot: int, array: Array, others: Iterable[Array] = ()) -> Stored:
         outside: Any = getattr(array, "outside", None)
         is_free = self.is_writable(outside) and not self._readers(outside)
-        if is_free and not any(outside.overlaps(x) for each in others if each is not array for x in each.reads):
+        if is_free and not any(outside.overlaps(x) for each in others for x in each.reads):
             self.builder.write(outside, array)  # only what is inside the span
             return outside  # type: ignore[no-any-return]
         place = self.place_for(slot, array.shape, array.dtype, others)
         return place if self.builder.try_write(place, array) else self.builder.copied(array)
 
     def is_writable(self, array: Array) -> bool:
-        if not isinstance(array, Stored) or array.overlaps_itself():
+        if not isinstance(array, Stored) or array.is_lent or array.overlaps_itself():
             return False
-        return array.buffer in self.given or (array.buffer.is_scratch and array.buffer.born > self.born)
+        return array.buffer.word is None and not array.buffer.is_record
 
     def cleared(self, whole: Array, region: Stored) -> bool:
         """Take the live values out of the way of a write to part of an array, unless to copy that would cost less."""

@@ -254,6 +254,7 @@ class Function:
         operands = [parts(each) for each in (*statement.operands, statement.target)]
         moving = [any([self.value(x)[1] for x in each]) for each in operands[:-1]]  # noqa: C419
         count = self.width if any(moving) else 1
+        moving = [each or statement.by_steps for each in moving]
         sizes = [len(each) * each[0].dtype.itemsize for each in operands]
         room = -(-max(sizes) * count // _GAP) * _GAP + _GAP
         stage = self.emit(f"alloca [{room * len(operands)} x i8], align 64", self.prologue)
@@ -267,7 +268,7 @@ class Function:
             )
         for place, each, moves in zip(places, operands, moving, strict=False):
             dtype = each[0].dtype
-            if moves and len(each) > 1:
+            if moves and count > 1 and len(each) > 1:
                 order = [k // 2 + k % 2 * count for k in range(2 * count)]
                 self.write(
                     place,
@@ -277,7 +278,8 @@ class Function:
                 )
             else:
                 for k, x in enumerate(each):
-                    self.write(self.moved(place, k * dtype.itemsize), self.value(x)[0], dtype, count if moves else 1)
+                    name, width = (self.vector(x), count) if moves and count > 1 else (self.value(x)[0], 1)
+                    self.write(self.moved(place, k * dtype.itemsize), name, dtype, width)
         steps = [size * moves for size, moves in zip(sizes, [*moving, True], strict=True)]
         tables = self.table("ptr", places), self.table("i64", [count]), self.table("i64", steps)
         arguments = ", ".join(f"ptr {each}" for each in (*tables, self.word(statement.word + 1)))

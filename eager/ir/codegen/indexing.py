@@ -1,5 +1,6 @@
 """Paths, integer indices and range checks. A check that fails runs the kernel, which raises what it would have."""
 
+from dataclasses import replace
 from typing import Any
 
 from eager._core.path import Path
@@ -31,9 +32,7 @@ def located(builder: Builder, array: Array, path: Path) -> Any:
     if flat:
         own: Any = array if is_addressable(array, path) else builder.copied(array)
         unit: Any = Stored(source, own.dtype, own.buffer, ZERO, own.strides[lead:]).unit()
-        array = Stored(
-            (*own.shape[:lead], 0), own.dtype, own.buffer, own.offset, (*own.strides[:lead], unit), own.limits
-        )
+        array = replace(own, shape=(*own.shape[:lead], 0), strides=(*own.strides[:lead], unit))
         start = start or (0,)
     moves = [(n, k, 1) for k, n in enumerate(array.shape[:lead])]
     moves += [(n, axis + lead if axis >= 0 else -1, step) for n, axis, step in axes]

@@ -74,7 +74,7 @@ class _Lowering(Frame):
         node, given = self.node, list(operands)
         donate = node.primitive.writes and operands[0].shape == node.spec.shape
         if donate:
-            given[0] = self._writable(operands[0], lambda whole: whole)[0]
+            given[0] = self._writable(operands[0], lambda whole: whole, None, operands[1:])[0]
             given[1:] = [self._apart(each, given[0]) for each in operands[1:]]
         for k, each in enumerate(node.operands):
             if each in self.graph.constants and not (donate and k == 0):
@@ -92,7 +92,7 @@ class _Lowering(Frame):
         if isinstance(base, Stored) and fits and self.cleared(base, region := part(base)):
             return base, region
         source = self.builder.broadcast(base, shape)
-        own = self.materialised(self.slot, source, [base, *others] if path is None else others)
+        own = self.materialised(self.slot, source, others)
         own = own if path is None or is_addressable(own, path) else self.builder.copied(own)
         return own, part(own)
 
@@ -126,6 +126,9 @@ class _Lowering(Frame):
         )
         shape = (*first, *path.shape[len(indices) :])
         if 0 in shape or not base.size or (node.primitive is scatter_add and base.dtype == bool):
+            return None
+        is_plain = not rank or not located(builder, scratch(node.spec.shape, base.dtype), path).overlaps_itself()
+        if not is_plain:  # the order of its sums is the kernel's own
             return None
         chosen, source = (
             Selection(builder, node.params, list(indices), shape, node.fallible),

@@ -56,6 +56,7 @@ class Apply:
     operands: list[Element]
     target: Element
     where: Scalar | None = None  # if only some elements need it, which seldom happens
+    by_steps: bool = False  # no operand may be given a step of 0
 
 
 @dataclass(eq=False)

@@ -52,11 +52,14 @@ def run_kernel(
         buffer, start = places.setdefault(number, (Buffer(rehearsal.sizes[number]), ZERO))
         return buffer, start + offset
 
+    lent = {x.buffer for x in arrays if isinstance(x, Stored) and x.is_lent and not donate}
     line = builder.word(id(fallible), keeping=fallible) if isinstance(fallible, str) else None
     for task, config, own, work in rehearsal.launches:
         word = builder.word(task, address_in(config))
         builder.body.append(Run(word, [place(*each) for each in own], work, bool(fallible), line))
-    return [
-        Stored(x.shape, x.dtype, *place(buffer_of(x), place_in_buffer(x)), tuple(k * x.dtype.itemsize for k in x.steps))
-        for x in (found if type(found) is tuple else [found])
-    ]
+    results = []
+    for x in found if type(found) is tuple else [found]:
+        buffer, offset = place(buffer_of(x), place_in_buffer(x))
+        strides = tuple(step * x.dtype.itemsize for step in x.steps)
+        results.append(Stored(x.shape, x.dtype, buffer, offset, strides, is_lent=buffer in lent))
+    return results
