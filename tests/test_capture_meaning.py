@@ -214,6 +214,18 @@ def closure_from_a_branch(x):
     return (scale(x * 2) if x > 0 else scale(x * 3))(x)
 
 
+@case(EITHER, ROWS)
+def a_trip_that_falls_back_after_an_inner_loop(v):
+    log = []
+    for i in (5, 6, 7):
+        for j in (0, 1):
+            if v[j] * i > 11:
+                return -1.0
+        if i > 5:
+            log.append(i)
+    return float(sum(log))
+
+
 @case(EITHER, [-1.0, -2.0])
 def endless_where_no_one_goes(x, step=0):
     n = 10

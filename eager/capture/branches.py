@@ -14,7 +14,7 @@ from eager._core.frames import users_line
 from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number
-from eager.capture.flow import GOING, JUMP, ONWARD, SKIPPED, VALUE, Exits, Site, read
+from eager.capture.flow import GOING, ITEM, JUMP, ONWARD, SKIPPED, VALUE, Exits, Site, read
 from eager.capture.functions import special
 from eager.capture.merging import NOTHING, UNSET, Array, Either, Form, built, form_of, join, leaves_of
 from eager.capture.ragged import Ragged
@@ -166,6 +166,7 @@ def _merge_statements(scope: Scope, flag: Tensor, sites: Sequence[Site], jumps: 
     """Each side starts with its jump, and runs its site if that is None."""
     before = scope.snapshot(sites[0].assigned | sites[1].assigned)
     kinds: set[int] = set()
+    item = scope[ITEM]  # which a trip takes first, and any loop inside it sets
 
     def side(site: Site, jump: Jump | None) -> Outcome:
         scope.update(before | {JUMP: jump})
@@ -176,7 +177,7 @@ def _merge_statements(scope: Scope, flag: Tensor, sites: Sequence[Site], jumps: 
     try:
         found = merged(flag, list(map(partial(partial, side), sites, jumps)), sites[0])
     finally:
-        scope.update(before)
+        scope.update(before | {ITEM: item})
     scope.update(dict.fromkeys(before, UNSET) | {VALUE: None} | found | {JUMP: jump_of(found[JUMP], kinds)})
 
 
