@@ -74,7 +74,9 @@ def endless(x):
 @pytest.mark.parametrize(
     "f", [lambda x: endless(x[-1]), vmap(endless), eager.grad(lambda x: endless(x[-1] + 0 * x[0]) + 0)]
 )
-def test_ctrl_c_stops_it_and_other_threads_run_meanwhile(f):
+def test_ctrl_c_stops_it_and_other_threads_run_meanwhile(f, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     x, jitted = eager.full(5000, -1.0), jit(f)
     with with_code(True):
         jitted(x)

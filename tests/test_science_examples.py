@@ -33,7 +33,8 @@ def test_the_weibull_hessian_agrees_with_a_forked_bootstrap(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "parameters"), [("ode_fit.py", "--counts=25", 6), ("gaussian_process.py", "--points=60", 3)]
+    ("name", "size", "parameters"),
+    [("ode_fit.py", "--counts=25", 6), ("gaussian_process.py", "--points=60", 3), ("bouncing_ball.py", "--seed=1", 4)],
 )
 def test_a_fit_recovers_the_truth(name, size, parameters, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, size, "--plot", str(tmp_path / "plot.png")])

@@ -43,7 +43,7 @@ cdef struct Crew:
     Py_ssize_t count, chunks, scratch
     bint polls
     pthread_t caller
-    Py_ssize_t next, working, stopping
+    Py_ssize_t next, working, stopping, seated
     Py_ssize_t failed       # the chunk that stopped the others
 
 cdef struct Addresses:
@@ -64,12 +64,8 @@ cdef int run_chunk(Crew* crew, Py_ssize_t chunk, char* scratch, void* watcher) n
     return crew.trips(crew.context, start, stop, scratch + (-<size_t>scratch & 63), watcher)
 
 
-cdef int take_chunks(void* context, Py_ssize_t _seat) noexcept nogil:
-    cdef Crew* crew = <Crew*>context
-    cdef Py_ssize_t chunk, mark = stacks().used, spins = 0
-    cdef timespec pause = timespec(0, 100000)
-    if eager_load(&crew.next) >= crew.chunks or eager_load(&crew.stopping):
-        return 0
+cdef int take_chunks(Crew* crew) noexcept nogil:
+    cdef Py_ssize_t chunk, mark = stacks().used
     cdef char* scratch = <char*>malloc(crew.scratch + 64)
     if scratch == NULL:
         return 1
@@ -84,14 +80,24 @@ cdef int take_chunks(void* context, Py_ssize_t _seat) noexcept nogil:
     free(scratch)
     cut_back(stacks(), mark)
     eager_fetch_add(&crew.working, -1)
-    # Only the caller's thread sees Ctrl-C, so it keeps looking until the others have finished.
-    while crew.polls and pthread_equal(crew.caller, pthread_self()) and eager_load(&crew.working):
+    return 0
+
+
+cdef int take_seat(void* context, Py_ssize_t _seat) noexcept nogil:
+    # Only the caller's thread sees Ctrl-C. So the others leave it a seat, and it looks up until they have finished.
+    cdef Crew* crew = <Crew*>context
+    cdef bint is_caller = pthread_equal(crew.caller, pthread_self())
+    cdef timespec pause = timespec(0, 100000)
+    cdef Py_ssize_t spins = 0
+    eager_fetch_add(&crew.seated, is_caller)
+    cdef int failed = eager_load(&crew.next) < crew.chunks and not eager_load(&crew.stopping) and take_chunks(crew)
+    while crew.polls and (eager_load(&crew.working) > 0 if is_caller else eager_load(&crew.seated) == 0):
         spins += 1
         if spins > SPINS:
             nanosleep(&pause, NULL)
-            if look_up(crew, NULL):
+            if is_caller and look_up(crew, NULL):
                 eager_fetch_add(&crew.stopping, 1)
-    return 0
+    return failed
 
 
 cdef bint has_raised() noexcept with gil:
@@ -112,8 +118,8 @@ cdef int spread(
     cdef Crew crew
     crew.trips, crew.context, crew.count, crew.chunks, crew.scratch = trips, context, count, chunks, scratch
     crew.polls, crew.caller = polls, pthread_self()
-    crew.next = crew.working = crew.stopping = 0
-    parallel_for(take_chunks, &crew, min(chunks, SEATS))
+    crew.next = crew.working = crew.stopping = crew.seated = 0
+    parallel_for(take_seat, &crew, min(chunks, SEATS))
     if not crew.stopping:
         return 0
     return -1 if has_raised() else raise_again(&crew)
