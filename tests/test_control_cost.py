@@ -230,7 +230,8 @@ MODES = {
 @pytest.mark.parametrize("loop", WRITERS)
 def test_more_trips_allocate_and_keep_no_more_arrays(loop, mode):
     f, big, h = MODES[mode](loss_of(loop)), eager.array(START), eager.array(STATE)
-    f(big, h, eager.array(4))
+    for _ in range(3):  # by when a vmap has its machine code
+        f(big, h, eager.array(4))
     few, many = (allocated(f, big, h, eager.array(n)) for n in (4, 12))
     assert many - few < NBYTES
     few, many = (peak_bytes(lambda n=n: f(big, h, eager.array(n))) for n in (4, 12))

@@ -239,6 +239,20 @@ def test_its_gradient_is_the_tapes(f):
         numpy.testing.assert_allclose(x, y, 1e-6, 1e-8)
 
 
+@pytest.mark.parametrize("given", [eager.array, numpy.array])
+def test_a_whole_write_goes_to_its_place_unless_the_call_fails(given):
+    def step(p, q, x, j):
+        p[...] = p[::-1] * 2 + x
+        q[...] = x * x + x[j]
+
+    with with_code(True):
+        p, q, x, f = given(numpy.arange(50.0)), given(numpy.zeros(50)), eager.ones(50), jit(step)
+        f(p, q, x, eager.array(3))
+        with pytest.raises(IndexError):
+            f(p, q, x * 3, eager.array(50))
+    assert p.tolist() == list(range(99, 0, -2)) and q.tolist() == [2] * 50
+
+
 def hailstones(n, table):
     steps, total = 0, 0.0
     while n != 1 and steps < 50:

@@ -134,7 +134,7 @@ def binary(kind: str, a: Any, b: Any) -> Any:
 
 def unary(kind: str, x: Any) -> Any:
     method = None if type(x) in _ARITHMETIC else special(x, f"__{_NAMES[kind]}__")
-    if kind == "Invert" and type(x) is Tensor and x.dtype == bool and is_number(x):
+    if kind == "Invert" and type(x) is Tensor and x.dtype == bool and is_number(x) and current().needed:
         return ~(x + 0)
     if type(x) is Tensor and _is_doubtful(x):
         return _on_doubtful(kind, x)

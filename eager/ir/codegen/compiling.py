@@ -21,17 +21,17 @@ Strides = tuple[tuple[int, ...], ...]
 
 
 class Nest:
-    """A Native, lowered for operands and results with these strides. Those ``in_place`` have an operand's memory."""
+    """A Native, lowered for operands and results with these strides. ``in_place`` pairs a result with its operand."""
 
-    def __init__(self, native: Native, strides: Strides, in_place: tuple[int, ...]) -> None:
+    def __init__(self, native: Native, strides: Strides, in_place: tuple[tuple[int, int], ...]) -> None:
         block, self.builder = native.block, Builder(native.fast_math)
-        self.fresh = [k for k in range(len(block.types)) if k not in in_place]
+        self.fresh = [k for k in range(len(block.types)) if k not in dict(in_place)]
         kinds = [*block.inputs, *(block.types[k] for k in self.fresh)]
         arrays = [
             Stored(x.shape, x.dtype, Buffer(0, operand=k), ZERO, tuple(step * x.dtype.itemsize for step in steps))
             for k, (x, steps) in enumerate(zip(kinds, strides, strict=True))
         ]
-        homes = {k: arrays[native.homes[k]] for k in in_place} | dict(
+        homes = {k: arrays[position] for k, position in in_place} | dict(
             zip(self.fresh, arrays[len(block.inputs) :], strict=True)
         )
         lower(self.builder, block, list(arrays[: len(block.inputs)]), homes)

@@ -9,8 +9,8 @@ from eager._core.replay import buffer_of, layout_of
 from eager._core.value import Value
 from eager._kernels.fused import blank, private_copy
 from eager._kernels.stacks import close_scope, open_scope
-from eager.ir.block import Block
-from eager.ir.codegen.choosing import Native
+from eager.ir.block import Block, is_like
+from eager.ir.codegen.choosing import Native, has_loop
 from eager.ir.planning.fusion import schedule
 from eager.ir.planning.listing import Line
 from eager.ir.planning.lowering import Graph
@@ -55,37 +55,66 @@ class NestingWalk(Walk):
         node = self.graph.nodes[slot]
         native, own_risk = node.primitive, is_risky(node)
         self.risks -= own_risk
-        homes = self._homes(slot, in_part=False)
+        positions = {k: native.homes[k] for k in self._homes(slot, in_part=False)}
+        results = self._whole_writes(slot, positions)
         self._watch_writes()
         self.risks += own_risk
         operands = [self.values[each] for each in node.operands]
         reads = list(map(buffer_of, operands))
-        results = {k: homes[k] if k in homes else blank(kind, []) for k, kind in enumerate(native.types)}
+        results |= {k: operands[position] for k, position in positions.items()}
+        homes, results = (
+            results,
+            {k: results[k] if k in results else blank(kind, []) for k, kind in enumerate(native.types)},
+        )
 
         def lowered() -> Any:
-            given = [*operands, *(x for k, x in results.items() if k not in homes)]
-            key = tuple(x.steps for x in given), tuple(sorted(homes))
+            given = [*operands, *(x for k, x in results.items() if k not in positions)]
+            key = tuple(x.steps for x in given), tuple(sorted(positions.items()))
             return native.derived(key, lambda: Nest(native, *key)), given
 
+        may_fail = bool(homes) and lowered()[0].may_fail
         for k, home in homes.items():
             if self.nested:  # an outer loop has chosen it, so the journal has it whole, once
                 before_writing(home)
-            elif buffer_of(home) in self.precious and lowered()[0].may_fail:
-                results[k] = operands[native.homes[k]] = private_copy(home)
+            elif may_fail and buffer_of(home) in self.precious and native.homes.get(k, -1) == positions.get(k):
+                results[k] = operands[positions[k]] = private_copy(home)
+            elif may_fail and buffer_of(home) in self.precious:
+                results[k], _ = blank(native.types[k], []), positions.pop(k, None)
         nest, given = lowered()
         self.rehearsal.keep.append(nest.launch(given) if self.launches_code else nest)
         self.listed += tuple(nest.listing()) if not self.launches_code else ()
         self.rehearsal.journaled = self.rehearsal.journaled if self.nested else set()
-        return native.name, "", reads, {slot: list(results.values())}
+        return native.name if has_loop(native) else "fused", "", reads, {slot: list(results.values())}
+
+    def _picks(self, slot: int) -> dict[int, int]:
+        """The slots of a program's results."""
+        nodes, later = self.graph.nodes, range(slot + 1, slot + 1 + len(self.graph.nodes[slot].primitive.types))
+        return {
+            nodes[x].params: x
+            for x in later
+            if x in nodes and nodes[x].primitive is None and nodes[x].operands[0] == slot
+        }
+
+    def _whole_writes(self, slot: int, positions: dict[int, int]) -> dict[int, Value]:
+        """For the results that replace all of an input: its memory, or if that is an operand, a further position."""
+        node, found = self.graph.nodes[slot], {}
+        for k, pick in self._picks(slot).items():
+            buffers = [buffer for buffer, slots in self.reserved.items() if pick in slots and k not in positions]
+            for buffer in buffers[:1]:
+                held = [i for i, x in enumerate(node.operands) if buffer_of(self.values[x]) == buffer]
+                value = self.values[node.operands[held[0]]] if held else self.spare.get(buffer)
+                if value is None or not is_like(value, node.primitive.types[k]):
+                    continue
+                if not held and self._may_overwrite(value, pick):
+                    found[k] = self.spare.pop(buffer)
+                elif held and held[0] not in positions.values() and node.operands[held[0]] < 0:
+                    is_free = self._take_over(node.operands[held[0]], pick, node.operands, False)
+                    positions |= {k: held[0]} if is_free else {}
+        return found
 
     def _homes(self, slot: int, in_part: bool = True) -> dict[int, Value]:
         """The results that can have an operand's memory, and that operand."""
-        node, nodes = self.graph.nodes[slot], self.graph.nodes
-        picks = {}
-        for each in range(slot + 1, slot + 1 + len(node.primitive.types)):
-            if each in nodes and nodes[each].primitive is None and nodes[each].operands[0] == slot:
-                picks[nodes[each].params] = each
-        found = {}
+        node, picks, found = self.graph.nodes[slot], self._picks(slot), {}
         for index, position in node.primitive.homes.items():
             value = self.values[node.operands[position]]
             # A flat path would copy any other order at each trip, but the caller's own memory is where a write belongs.
