@@ -3,12 +3,8 @@
 ``python tests/generated_code.py --count 100000`` is the long run.
 """
 
-import argparse
-import sys
 import warnings
-from collections import Counter
 from contextlib import ExitStack, contextmanager
-from multiprocessing import Pool
 from unittest import mock
 
 import numpy as np
@@ -63,7 +59,7 @@ def check_same(f, *args):
 
 
 def judged(text, seed):
-    stacks = [name for name in python_programs.STACKS if name not in ("grad(vmap)",)]
+    stacks = list(python_programs.STACKS)
     rng, stack = np.random.default_rng(seed), stacks[seed % len(stacks)]
     data = rng.uniform(-1.5, 1.5, (4, 4)), rng.uniform(-1.5, 1.5, 4), rng.integers(0, 5, 4)
     outcomes = []
@@ -86,24 +82,5 @@ def judged(text, seed):
 FINE = ("compiled", "not compiled")
 
 
-def run(seed):
-    verdict = judged(text := python_programs.Writer(seed).program(), seed)
-    if verdict in FINE:
-        return verdict
-    text = python_programs.shrunk(text, seed, judged)
-    return f"seed {seed}: {judged(text, seed)}\n{text[text.index('def f') :]}"
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=None)
-    options, tally = parser.parse_args(), Counter()
-    with Pool(options.jobs, maxtasksperchild=50) as pool:
-        for verdict in pool.imap_unordered(run, range(options.first, options.first + options.count), 20):
-            tally[verdict if verdict in FINE else "wrong"] += 1
-            if verdict not in FINE:
-                print(verdict, flush=True)
-    print(dict(tally))
-    sys.exit("wrong" in tally)
+    python_programs.main(__doc__, judged, FINE)

@@ -13,6 +13,7 @@ import signal
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 import numpy as np
@@ -302,7 +303,7 @@ def judged(text, seed):
 FINE = ("agrees", "falls back", "unstable")
 
 
-def shrunk(text, seed, judged=judged):
+def shrunk(text, seed, judged):
     """Without the statements that the fault does not need."""
     lines, start = text.splitlines(True), HEAD.count("\n")
     kind = judged(text, seed).split()[:4]
@@ -331,34 +332,39 @@ def interrupt(*_):
     raise Endless
 
 
-def run_for_a_minute(seed):
+def run(seed, judged=judged, fine=FINE):
+    verdict = judged(text := Writer(seed).program(), seed)
+    if verdict in fine:
+        return verdict
+    text = shrunk(text, seed, judged)
+    return f"seed {seed}: {judged(text, seed)}\n{text[text.index('def f') :]}"
+
+
+def run_for_a_minute(judged, fine, seed):
     signal.signal(signal.SIGVTALRM, interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, 60)
     try:
-        return run(seed)
+        return run(seed, judged, fine)
     except Endless:
         return f"seed {seed}: no answer in a minute"
 
 
-def run(seed):
-    verdict = judged(text := Writer(seed).program(), seed)
-    if verdict in FINE:
-        return verdict
-    text = shrunk(text, seed)
-    return f"seed {seed}: {judged(text, seed)}\n{text[text.index('def f') :]}"
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description, judged, fine):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
     options, tally = parser.parse_args(), Counter()
     gc.set_threshold(50_000)  # syntax trees make the collector take a good part of the time
     with Pool(options.jobs, maxtasksperchild=50) as pool:
-        for verdict in pool.imap_unordered(run_for_a_minute, range(options.first, options.first + options.count), 20):
-            tally[verdict if verdict in FINE else "wrong"] += 1
-            if verdict not in FINE:
+        seeds = range(options.first, options.first + options.count)
+        for verdict in pool.imap_unordered(partial(run_for_a_minute, judged, fine), seeds, 20):
+            tally[verdict if verdict in fine else "wrong"] += 1
+            if verdict not in fine:
                 print(verdict, flush=True)
     print(dict(tally))
     sys.exit("wrong" in tally)
+
+
+if __name__ == "__main__":
+    main(__doc__, judged, FINE)

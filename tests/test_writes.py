@@ -323,7 +323,7 @@ def test_a_loop_of_row_writes_allocates_in_proportion_to_its_length(wrap):
         wrap(recurrence(steps))(eager.full(40, 0.5))
         return storage.usage()[1] - before
 
-    assert allocated(400) < 4.5 * allocated(100)
+    assert allocated(1600) < 4.5 * allocated(400)
 
 
 def test_a_loop_keeps_one_snapshot_of_an_unchanged_ndarray():
