@@ -2,6 +2,7 @@
 
 import generated_code
 import numpy
+import programs
 import pytest
 import python_programs
 from capturing import cases
@@ -38,6 +39,7 @@ def accepted(rows, grids):
             yield row
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("in_a_loop", [False, True])
 def test_each_elementwise_row_has_its_kernels_bits(dtype, in_a_loop):
@@ -85,6 +87,7 @@ SHAPES = [
 ]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 def test_reductions_along_any_axes(shape, dtype):
@@ -314,3 +317,9 @@ def test_random_programs_have_the_same_bits(first):
         generated_code.judged(python_programs.Writer(seed).program(), seed) for seed in range(first, first + 15)
     ]
     assert set(verdicts) <= set(generated_code.FINE) and "compiled" in verdicts
+
+
+def test_random_programs_with_transforms_inside_them_agree_with_numpy(full):
+    with with_code(True) as loaded:
+        programs.assert_programs_agree(programs.Recipe(), range(2000 if full else 80))
+    assert loaded
