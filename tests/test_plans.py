@@ -119,3 +119,11 @@ def test_an_input_with_negative_strides_may_be_rearranged(mode):
     a = sample((3, 4))
     flipped = eager.flip(eager.array(a)).copy()
     assert_same(mode(lambda x: eager.sort(x, axis=0))(flipped), np.sort(np.flip(a), 0))
+
+
+def test_temporaries_that_grow_little_by_little_share_their_memory():
+    def f(x):
+        return sum(eager.sort(x[:n]).sum() for n in range(8000, 8800, 8))
+
+    x = eager.ones(9000)
+    assert allocated(eager.jit(f), x) < 6 * x.nbytes

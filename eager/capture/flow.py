@@ -193,10 +193,16 @@ class LoopSite:
         updated = {id(x.target) for x in nodes if isinstance(x, ast.AugAssign)}
         self.assigned = frozenset(filter(None, map(_bound_by, nodes)))
         self.rebound = frozenset(filter(None, (_bound_by(x) for x in nodes if id(x) not in updated)))
-        self.has_loops = any(isinstance(x, (ast.For, ast.While)) for x in nodes)
+        self.depth = _depth([self.node])
         self.stops = bool(jumps(self.node.body) - {CONTINUED})
         self.appended = _appended(self.node.body, nodes)
         self.recalled = frozenset(x.value.id for x in nodes if is_last_item(x))  # type: ignore[attr-defined]
+
+
+def _depth(statements: list[ast.stmt]) -> int:
+    """How deep their loops are nested."""
+    inner = [isinstance(x, (ast.For, ast.While)) + max(map(_depth, blocks_of(x)), default=0) for x in statements]
+    return max(inner, default=0)
 
 
 def appended_to(node: ast.AST) -> str | None:

@@ -35,6 +35,7 @@ from eager.transforms.control.regions import flag_of, is_hidden
 
 _MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 1000, 8000  # operations
 _MANY_TRIPS, _MANY_NESTED = 256, 8  # which are rolled from the first on: of any loop, and of one around or in another
+_DEEP = 4  # loops in a nest, whose few trips would multiply
 _MOST_GUARDED = 2000  # trips, each of which is a branch
 _MOST_NESTED = 100_000  # trips that Python makes in a recorded region, where perhaps no example goes
 _MOST_RECORDINGS = 12
@@ -256,7 +257,8 @@ class _Loop:
     def _is_worth_rolling(self) -> bool:
         left = math.inf if self.count is None else self.count - self.done
         if self.done == 0:
-            many = _MANY_NESTED if _in_loop() or self.site.has_loops else _MANY_TRIPS
+            depth = self.site.depth + 2 * _in_loop()
+            many = 2 if depth >= _DEEP else _MANY_NESTED if depth > 1 else _MANY_TRIPS
             return self.count is not None and left >= many
         return left > 2 and self._expected_work() > self.budget
 
@@ -265,7 +267,7 @@ class _Loop:
 
     def check_padding(self) -> None:
         """A matrix with a hidden length costs more than the fixed ones of an unrolled loop, which BLAS can take."""
-        if not (self.is_nested or self.site.has_loops) and self.expected <= _MOST_UNROLLED_FOR_SLICES:
+        if not (self.is_nested or self.site.depth > 1) and self.expected <= _MOST_UNROLLED_FOR_SLICES:
             self.budget = _MOST_UNROLLED_FOR_SLICES
             raise _NotYet("its slices change in length")
 

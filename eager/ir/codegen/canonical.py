@@ -26,10 +26,10 @@ from eager.ir.interpreter import apply_node, bind, interpret
 from eager.ir.programs import Call, ForEach, While
 from eager.ir.tracing import derive
 from eager.primitives.elementwise import multiply
-from eager.primitives.helpers import stop
+from eager.primitives.helpers import select, stop
 
 _LEFT_VECTOR, _RIGHT_VECTOR = 1, 2  # in the parameter of a product
-_SMALL_PRODUCT, _SMALL_MATRIX = 2**9, 2**12  # multiplications
+_SMALL_PRODUCT, _SMALL_FOR_EACH, _LARGE_MATRIX = 2**9, 2**12, 2**17  # multiplications
 _REAL = (np.dtype(np.float32), np.dtype(np.float64))
 _MOVING = {
     viewing,
@@ -66,24 +66,31 @@ class _Packed(Primitive):
 packed = _Packed("copy", differentiable=False)
 
 
-def is_summed_product(block: Block, node: Node) -> bool:
-    """Whether a matrix product is small, or has a vector and a matrix that need never be stored."""
+def _is_summed_product(block: Block, node: Node, for_each: bool) -> bool:
+    """Whether a matrix product is small, or has a vector and a large or padded matrix that need never be stored.
+
+    Any other stays with BLAS, and so has NumPy's bits.
+    """
     primitive, vectors, slots, result, _ = node
     if primitive.name != "matmul" or result.dtype not in _REAL:
         return False
     left, right = map(block.type_at, slots)
     rows, depth = 1 if vectors & _LEFT_VECTOR else left.shape[-2], left.shape[-1]
     columns = 1 if vectors & _RIGHT_VECTOR else right.shape[-1]
-    if depth == 1 or rows * depth * columns <= _SMALL_PRODUCT or rows == columns == 1:
+    if (
+        depth == 1
+        or rows * depth * columns <= (_SMALL_FOR_EACH if for_each else _SMALL_PRODUCT)
+        or rows == columns == 1
+    ):
         return True
     if min(rows, columns) > 1 or result.size > rows * columns:
         return False
-    matrix = slots[columns > 1]
-    return rows * depth * columns <= _SMALL_MATRIX or (matrix >= 0 and isinstance(block.nodes[matrix][0], Pointwise))
+    maker = block.nodes[matrix][0] if (matrix := slots[columns > 1]) >= 0 else None
+    return maker is select.primitive or (isinstance(maker, Pointwise) and rows * depth * columns >= _LARGE_MATRIX)
 
 
-def has_own_code(block: Block, node: Node) -> bool:
-    """Whether generated code does it, and does not call its kernel."""
+def has_own_code(block: Block, node: Node, for_each: bool = False) -> bool:
+    """Whether generated code does it, and does not call its kernel. ``for_each`` is for a node of one example."""
     primitive, _, slots, result, fallible = node
     if isinstance(primitive, (Pointwise, InPlace)):
         return not fallible
@@ -94,7 +101,9 @@ def has_own_code(block: Block, node: Node) -> bool:
         is_rounded = primitive.ufunc in (np.add, np.multiply) and "f" in (source.kind, result.dtype.kind)
         return not is_rounded and "c" not in (source.kind, result.dtype.kind)
     joins = primitive.linear < 0 and primitive.name in ("concat", "stack")
-    return primitive in _MOVING or primitive in (ordered_sum, packed) or joins or is_summed_product(block, node)
+    return (
+        primitive in _MOVING or primitive in (ordered_sum, packed) or joins or _is_summed_product(block, node, for_each)
+    )
 
 
 def _summed(x: Value, axes: int, keepdims: bool, dtype: Any) -> Value:
@@ -114,20 +123,20 @@ def _product(left: Value, right: Value, vectors: int, result: Value) -> Value:
     return reshape(terms, result.shape, None)
 
 
-def _program(program: Any, steady: list[bool], operands: list[Value]) -> list[Value]:
+def _program(program: Any, steady: list[bool], for_each: bool, operands: list[Value]) -> list[Value]:
     if isinstance(program, While):
         marks = [False] * (program.carried + 1) + steady[program.carried + 1 :]
-        return bind(While(canonical(program.body, marks), program.carried), operands)
+        return bind(While(canonical(program.body, marks, for_each), program.carried), operands)
     if isinstance(program, ForEach):
-        found = bind(program.like(canonical(program.block, [False] * len(steady))), operands)
+        found = bind(program.like(canonical(program.block, [False] * len(steady), True)), operands)
         pairs = zip(found, program.summed, strict=True)
         return [_summed(x, axes_mask("sum", 0, x.ndim), False, x.dtype) if summed else x for x, summed in pairs]
     if isinstance(program, Call):
-        return bind(Call(canonical(program.block, steady), scoped=program.scoped), operands)
-    return bind(program.like([canonical(each, steady[1:]) for each in program.blocks]), operands)
+        return bind(Call(canonical(program.block, steady, for_each), scoped=program.scoped), operands)
+    return bind(program.like([canonical(each, steady[1:], for_each) for each in program.blocks]), operands)
 
 
-def _rewritten(block: Block, steady: list[bool], inputs: list[Value]) -> list[Value]:
+def _rewritten(block: Block, steady: list[bool], for_each: bool, inputs: list[Value]) -> list[Value]:
     # A steady value lies in the same way in both cases: it is a constant, or a view of an input that nothing writes.
     is_steady = {~k: k >= len(steady) or steady[k] for k in range(len(block.inputs) + len(block.constants))}
     for i, (primitive, _, slots, _, _) in enumerate(block.nodes):
@@ -144,8 +153,8 @@ def _rewritten(block: Block, steady: list[bool], inputs: list[Value]) -> list[Va
         node = next(nodes)
         marks = [is_steady[slot] for slot in node[2]]
         if isinstance(primitive, Program):
-            return _program(primitive, marks, operands)
-        if not has_own_code(block, node):
+            return _program(primitive, marks, for_each, operands)
+        if not has_own_code(block, node, for_each):
             if not primitive.writes and not isinstance(primitive, Pointwise):
                 operands = [x if marked else in_order(x) for x, marked in zip(operands, marks, strict=True)]
         elif primitive is total and node[3].dtype.kind == "f":
@@ -161,7 +170,7 @@ def _rewritten(block: Block, steady: list[bool], inputs: list[Value]) -> list[Va
     return interpret(block, inputs, step)
 
 
-def canonical(block: Block, steady: list[bool] | None = None) -> Block:
+def canonical(block: Block, steady: list[bool] | None = None, for_each: bool = False) -> Block:
     """``steady`` marks the inputs of an inner Block that lie in the same way, whatever runs it."""
     marks = [True] * len(block.inputs) if steady is None else steady
-    return derive(block.inputs, partial(_rewritten, block, marks))
+    return derive(block.inputs, partial(_rewritten, block, marks, for_each))

@@ -73,7 +73,7 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
         )
     if primitive is not None and primitive.name == "callback":
         return "it calls Python"
-    if for_each and primitive is not None and not has_own_code(block, node):
+    if for_each and primitive is not None and not has_own_code(block, node, True):
         # On a whole batch these are quicker, or add up in another order.
         calls_python = isinstance(primitive, Hosted) and not hasattr(primitive, "in_loops") and result.size
         if calls_python or isinstance(primitive, Reduction) or primitive.name == "matmul":
@@ -149,24 +149,29 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
     return outlined(*_with_views_apart(block, apart), lambda part: Native(part, fast_math))
 
 
-def _in_parts(block: Block, fast_math: bool) -> Block:
+def _in_parts(block: Block, fast_math: bool, room: list[int]) -> Block:
     nodes = list(block.nodes)
     for i, (primitive, params, operands, kind, fallible) in enumerate(nodes):
         if not has_loop(primitive):
             continue
-        if isinstance(primitive, ForEach) or _bulk(block, [i]) <= _MOST_BULK:
+        if isinstance(primitive, ForEach) or (bulk := _bulk(block, [i]) + _OF_A_PART) <= min(_MOST_BULK, room[0]):
             own: Program = Native(Block.of(primitive, list(map(block.type_at, operands))), fast_math, True)
+            room[0] -= 0 if isinstance(primitive, ForEach) else bulk
         else:
-            inner = [_in_parts(each, fast_math) for each in primitive.blocks]
+            inner = [_in_parts(each, fast_math, room) for each in primitive.blocks]
             own = While(inner[0], primitive.carried) if isinstance(primitive, While) else primitive.like(inner)
         nodes[i] = (own, params, operands, kind, fallible)
     return Block(block.inputs, block.constants, nodes, block.results)
 
 
 def within_limits(block: Block) -> Block:
-    """In place of each Native that would take too long to compile, a call in which only the loops are Natives."""
-    nodes = list(block.nodes)
+    """In place of each Native that would take too long to compile, a call in which only some loops are Natives."""
+    nodes, room = list(block.nodes), [2 * _MOST_BULK]
     for i, (primitive, params, operands, kind, fallible) in enumerate(nodes):
-        if isinstance(primitive, Native) and _bulk(block, [i]) > _MOST_BULK:
-            nodes[i] = (Call(_in_parts(primitive.block, primitive.fast_math)), params, operands, kind, fallible)
+        if not isinstance(primitive, Native):
+            continue
+        if (bulk := _bulk(block, [i])) > min(_MOST_BULK, room[0]):
+            nodes[i] = (Call(_in_parts(primitive.block, primitive.fast_math, room)), params, operands, kind, fallible)
+        else:
+            room[0] -= bulk
     return Block(block.inputs, block.constants, nodes, block.results)
