@@ -153,7 +153,7 @@ def _erfc_terms(degree: int) -> list[float]:
     """erfc(x) * exp(x * x) from 1 to 6, as a polynomial in (13 * x - 33) / (5 * x + 15), which goes from -1 to 1."""
     scaled = np.vectorize(lambda t: math.erfc(x := (33 + 15 * t) / (13 - 5 * t)) * math.exp(x * x))
     places = np.cos(np.linspace(0, math.pi, 400))  # many, so that their errors cancel
-    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(places, scaled(places), degree)).tolist()  # type: ignore[no-any-return]
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(places, scaled(places), degree)).tolist()
 
 
 def _erf(x: _Real) -> _Real:

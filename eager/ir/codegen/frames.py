@@ -99,8 +99,9 @@ class Frame:
         for slot, value in graph.constants.items():
             self.define(slot, _constant(builder, value))
         for k, array in enumerate(inputs):
-            is_lent = isinstance(array, Stored) and not any(array is home for home in homes.values())
-            self.define(~k, replace(array, is_lent=True) if is_lent else array)  # type: ignore[call-arg]
+            if isinstance(array, Stored) and not any(array is home for home in homes.values()):
+                array = replace(array, is_lent=True)
+            self.define(~k, array)
 
     def define(self, slot: int, array: Any) -> None:
         if not self.uses[slot]:
