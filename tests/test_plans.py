@@ -121,7 +121,7 @@ def test_an_input_with_negative_strides_may_be_rearranged(mode):
     assert_same(mode(lambda x: eager.sort(x, axis=0))(flipped), np.sort(np.flip(a), 0))
 
 
-def test_temporaries_that_grow_little_by_little_share_their_memory():
+def test_buffers_are_reused_by_temporaries_that_grow_little_by_little():
     def f(x):
         return sum(eager.sort(x[:n]).sum() for n in range(8000, 8800, 8))
 
