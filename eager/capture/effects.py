@@ -19,14 +19,14 @@ def made(x: Any) -> Any:
     return x
 
 
-def _memory(x: Any) -> Any:
+def memory_of(x: Any) -> Any:
     if isinstance(x, Tensor):
         return traits.owner(x)
     return x.base if isinstance(x, np.ndarray) and isinstance(x.base, np.ndarray) else x
 
 
 def is_own(x: Any) -> bool:
-    return id(_memory(x)) in (state.region or current()).fresh
+    return id(memory_of(x)) in (state.region or current()).fresh
 
 
 def effect(what: str, advice: str = _MOVE_IT) -> None:
@@ -37,7 +37,7 @@ def effect(what: str, advice: str = _MOVE_IT) -> None:
 
 
 def check_not_copied(x: Any) -> None:
-    if (copied := current().copied) and (entry := copied.get(id(_memory(x)))) is not None and entry[1]():
+    if (copied := current().copied) and (entry := copied.get(id(memory_of(x)))) is not None and entry[1]():
         raise PathLimit(f"{users_line()}: this changes a {type(x).__name__} that a branch or a loop has had to copy")
 
 

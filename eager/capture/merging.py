@@ -20,7 +20,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import rebuild, shell_of
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
-from eager.capture.effects import made
+from eager.capture.effects import made, memory_of
 from eager.capture.ragged import Ragged
 from eager.capture.regions import revealed, unbound
 from eager.capture.rows import Rows
@@ -163,7 +163,7 @@ def _mutability(x: Any) -> Any:
 
 def note_copy(array: Any) -> Callable[[], Any]:
     """A merge has copied an ndarray, so that a write to it would now miss the copy."""
-    memory = array.base if isinstance(array.base, np.ndarray) else array
+    memory = memory_of(array)
     alive = weakref.ref(memory)
     current().copied[id(memory)] = (alive, alive)
     return alive

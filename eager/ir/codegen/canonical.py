@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.dispatch import Primitive
-from eager._core.value import Value, spec
+from eager._core.value import Value
 from eager._core.views import reshape
 from eager._kernels.assign import InPlace, full, update, viewing
 from eager._kernels.fused import private_copy
@@ -26,7 +25,7 @@ from eager.ir.interpreter import apply_node, bind, interpret
 from eager.ir.programs import Call, ForEach, While
 from eager.ir.tracing import derive
 from eager.primitives.elementwise import multiply
-from eager.primitives.helpers import select, stop
+from eager.primitives.helpers import Identity, select, stop
 
 _LEFT_VECTOR, _RIGHT_VECTOR = 1, 2  # in the parameter of a product
 _SMALL_PRODUCT, _SMALL_FOR_EACH, _LARGE_MATRIX = 2**9, 2**12, 2**17  # multiplications
@@ -48,14 +47,8 @@ _MOVING = {
 }
 
 
-class _Packed(Primitive):
+class _Packed(Identity):
     """Its operand, in C order in memory."""
-
-    def infer(self, operands: list[Value], params: Any) -> Value:
-        return spec(operands[0].shape, operands[0].dtype)
-
-    def axes(self, operands: list[Value], params: Any) -> tuple[tuple[str, ...], str]:
-        return ("",), ""
 
     def kernel(self, operands: list[Value], params: Any) -> Value:
         (x,) = operands

@@ -12,20 +12,17 @@ from eager._core.value import Value
 from eager._kernels.fused import Kernel, blank, place_of, private_copy
 from eager._kernels.index import scatter, scatter_add
 from eager.ir.block import Program
+from eager.ir.codegen.choosing import has_loop
 from eager.ir.planning.fusion import Group
 from eager.ir.planning.listing import Line, type_of
 from eager.ir.planning.lowering import Graph, Kind, Node
-from eager.ir.programs import ForEach, While
 
 Outcome = tuple[str, str, list[int], dict[int, Any]]  # a step's name, its details, the buffers it reads, what it makes
 
 
 def is_risky(node: Node) -> bool:
     """Whether it may raise, or take long enough to be interrupted."""
-    if not isinstance(program := node.primitive, Program):
-        return bool(node.fallible)
-    inside = [program, *(each for block in program.blocks for each in block.primitives)]
-    return bool(node.fallible) or any(isinstance(each, (While, ForEach)) for each in inside)
+    return bool(node.fallible) or has_loop(node.primitive)
 
 
 class Walk:
