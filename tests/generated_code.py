@@ -1,13 +1,16 @@
 """The random programs, run with kernels and as machine code. The two must give the same bits.
 
-``python tests/generated_code.py --count 100000`` is the long run.
+``python tests/generated_code.py --kind python --count 100000`` is a long run. The other kinds are ``nests`` and ``loops``.
 """
 
 import warnings
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from unittest import mock
 
+import array_loops
 import numpy as np
+import programs
 import python_programs
 
 import eager
@@ -58,29 +61,60 @@ def check_same(f, *args):
     return outcomes[1]
 
 
-def judged(text, seed):
-    stacks = list(python_programs.STACKS)
-    rng, stack = np.random.default_rng(seed), stacks[seed % len(stacks)]
-    data = rng.uniform(-1.5, 1.5, (4, 4)), rng.uniform(-1.5, 1.5, 4), rng.integers(0, 5, 4)
+def verdict_on(run):
+    """``run()`` gives a list of arrays, or the type of an error. It returns a verdict and those."""
     outcomes = []
     for wanted in (False, True):
-        f = python_programs.STACKS[stack](python_programs.defined(text, eager.numpy)["f"])
-        with with_code(wanted) as loaded, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with with_code(wanted) as loaded, warnings.catch_warnings(action="ignore"):
             try:
-                outcomes.append(python_programs.outcome(f, data, eager.array))
+                outcomes.append(run())
             except Exception as error:
-                return f"{stack} raises {type(error).__name__}: {error}"
+                return f"it raises {type(error).__name__}: {error}", None
     first, second = outcomes
     if isinstance(first, type) or isinstance(second, type):
         agree = isinstance(first, type) and isinstance(second, type)  # examples may raise in another order
     else:
         agree = all(map(have_same_bits, first, second))
-    return ("compiled" if loaded else "not compiled") if agree else f"{stack} gives other bits: {second} for {first}"
+    return ("compiled" if loaded else "not compiled") if agree else f"it gives other bits: {second} for {first}", second
+
+
+def judged(text, seed):
+    rng, stack = np.random.default_rng(seed), list(python_programs.STACKS.values())[seed % len(python_programs.STACKS)]
+    data = rng.uniform(-1.5, 1.5, (4, 4)), rng.uniform(-1.5, 1.5, 4), rng.integers(0, 5, 4)
+
+    def run():
+        return python_programs.outcome(stack(python_programs.defined(text, eager.numpy)["f"]), data, eager.array)
+
+    return verdict_on(run)[0]
+
+
+def judged_loops(text, seed):
+    verdict, found = verdict_on(partial(array_loops.ours, text, seed))
+    if found is None or array_loops.agree(found, array_loops.expected(text, seed)):
+        return verdict
+    return f"it gives other numbers under {array_loops.stack_for(seed)}"
+
+
+def judged_nest(seed):
+    program = programs.generate(seed, programs.Recipe())
+
+    def run():
+        try:
+            return programs.on_eager(program, programs.laid_out)
+        except (programs.Refused, programs.Unstable) as error:
+            return type(error)
+
+    verdict = verdict_on(run)[0]
+    return verdict if verdict in FINE else f"seed {seed}: {verdict}\n{program}"
 
 
 FINE = ("compiled", "not compiled")
+KINDS = {
+    "python": partial(python_programs.run, judged=judged, fine=FINE),
+    "nests": judged_nest,
+    "loops": partial(python_programs.run, judged=judged_loops, fine=FINE, writer=array_loops.Writer),
+}
 
 
 if __name__ == "__main__":
-    python_programs.main(__doc__, judged, FINE)
+    python_programs.main(__doc__, KINDS, FINE)

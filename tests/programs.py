@@ -51,7 +51,7 @@ def laid_out(arrays, rng):
     return [eager.array(rng.choice(list(LAYOUTS.values()))(x)) for x in arrays]
 
 
-def _on_eager(program, place, names=EAGER_NAMES):
+def on_eager(program, place, names=EAGER_NAMES):
     arguments = place(program.arguments(), random.Random(program.seed))
     try:
         with warnings.catch_warnings(action="error"):
@@ -126,13 +126,13 @@ def check(program, place=laid_out):
                 raise
             raise Unstable from None
 
-    found = _on_eager(program, place)
+    found = on_eager(program, place)
     _compare(
         "a type differs from NumPy's", found, _in_own_dtypes(program) if program.is_single else expected, _same_type
     )
     compare_roughly("a value differs from NumPy's", found, expected, program.order)
     with general_route():
-        general = _on_eager(program, place)
+        general = on_eager(program, place)
     is_fused = any(name in ("jit", "fuse") for stack in program.stacks for name in stack)
     if program.has_sums and not all(map(_same_bits, found, general)):
         # A plan may regroup a sum. So may donation, more rarely: sums follow the layout, which a donor hands on.
@@ -141,7 +141,7 @@ def check(program, place=laid_out):
         return "regrouped by a plan" if is_fused else "regrouped by layout"
     _compare("a shortcut changes bits", found, general, _same_bits)
     if is_fused and not program.has_sums:
-        _compare("fusion changes bits", found, _on_eager(program, place, UNFUSED_NAMES), _same_bits)
+        _compare("fusion changes bits", found, on_eager(program, place, UNFUSED_NAMES), _same_bits)
     return "to the bit"
 
 

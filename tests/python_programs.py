@@ -305,7 +305,7 @@ FINE = ("agrees", "falls back", "unstable")
 
 def shrunk(text, seed, judged):
     """Without the statements that the fault does not need."""
-    lines, start = text.splitlines(True), HEAD.count("\n")
+    lines, start = text.splitlines(True), text.count("\n", 0, text.index("def f")) + 1
     kind = judged(text, seed).split()[:4]
     for i in reversed(range(start, len(lines) - 1)):
         depth = len(lines[i]) - len(lines[i].lstrip())
@@ -332,33 +332,35 @@ def interrupt(*_):
     raise Endless
 
 
-def run(seed, judged=judged, fine=FINE):
-    verdict = judged(text := Writer(seed).program(), seed)
+def run(seed, judged=judged, fine=FINE, writer=Writer):
+    verdict = judged(text := writer(seed).program(), seed)
     if verdict in fine:
         return verdict
     text = shrunk(text, seed, judged)
     return f"seed {seed}: {judged(text, seed)}\n{text[text.index('def f') :]}"
 
 
-def run_for_a_minute(judged, fine, seed):
+def run_for_a_minute(run, seed):
     signal.signal(signal.SIGVTALRM, interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, 60)
     try:
-        return run(seed, judged, fine)
+        return run(seed)
     except Endless:
         return f"seed {seed}: no answer in a minute"
 
 
-def main(description, judged, fine):
+def main(description, kinds, fine):
+    """Each of the ``kinds`` gives the verdict for a seed."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
+    parser.add_argument("--kind", choices=kinds, default=next(iter(kinds)))
     options, tally = parser.parse_args(), Counter()
     gc.set_threshold(50_000)  # syntax trees make the collector take a good part of the time
     with Pool(options.jobs, maxtasksperchild=50) as pool:
         seeds = range(options.first, options.first + options.count)
-        for verdict in pool.imap_unordered(partial(run_for_a_minute, judged, fine), seeds, 20):
+        for verdict in pool.imap_unordered(partial(run_for_a_minute, kinds[options.kind]), seeds, 20):
             tally[verdict if verdict in fine else "wrong"] += 1
             if verdict not in fine:
                 print(verdict, flush=True)
@@ -367,4 +369,4 @@ def main(description, judged, fine):
 
 
 if __name__ == "__main__":
-    main(__doc__, judged, FINE)
+    main(__doc__, {"python": run}, FINE)

@@ -33,7 +33,7 @@ from eager.transforms.control.agreement import is_immutable, leaf_type
 from eager.transforms.control.loops import Carry, recorded_loop
 from eager.transforms.control.regions import flag_of, is_hidden
 
-_MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 1000, 8000  # operations
+_MOST_UNROLLED, _MOST_UNROLLED_FOR_SLICES = 150, 8000  # operations
 _MANY_TRIPS, _MANY_NESTED = 256, 8  # which are rolled from the first on: of any loop, and of one around or in another
 _DEEP = 4  # loops in a nest, whose few trips would multiply
 _MOST_GUARDED = 2000  # trips, each of which is a branch

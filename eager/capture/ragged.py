@@ -28,7 +28,7 @@ from eager.transforms.control.forms import fori_loop
 from eager.transforms.control.regions import is_hidden
 
 Positions = Any  # an int for so many from the start, or a tensor of them
-CHUNK = 32
+CHUNK = 24  # fewer than a sum has lanes, so that a short one costs only its own terms
 _LONG = 256
 
 
@@ -277,7 +277,9 @@ class Slice(Ragged):
     def _elements(self, line: Tensor, p: Positions) -> Tensor:
         if type(self.start) is int and type(p) is int:
             return taken(line[(slice(None),) * self.axis + (slice(self.start, None, self.step),)], self.axis, p)
-        return taken(line, self.axis, self._places(p))
+        found = taken(line, self.axis, self._places(p))
+        # With the mask, generated code moves only the elements that count, which lie together.
+        return found if type(p) is not int else select(along(self.extent.valid(p), self.axis, self.ndim), found, True)
 
     def frozen(self) -> Callable[[Positions], Tensor]:
         return partial(self._elements, snapshot(self.line))

@@ -156,6 +156,10 @@ def within(array: Array, index: Index) -> Index:
     return tuple(ZERO if length == 1 else position for position, length in zip(own, array.shape, strict=True))
 
 
+def shifted(index: Index, starts: Index) -> Index:
+    return tuple(x + y for x, y in zip(index, starts, strict=True))
+
+
 def viewed(array: Array, starts: Sequence[Affine], axes: Axes, element: Callable[[Array, Index], Element]) -> Array:
     shape = tuple(length for length, _, _ in axes)
     if isinstance(array, Stored):

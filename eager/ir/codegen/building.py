@@ -7,11 +7,12 @@ from typing import Any
 from eager._core.loops import InnerLoop
 from eager._core.native import SERVICES
 from eager.ir.codegen import scalars as s
-from eager.ir.codegen.arrays import Array, Index, Lazy, Stored, broadcast, scratch, viewed, within
+from eager.ir.codegen.arrays import Array, Index, Lazy, Span, Stored, broadcast, scratch, shifted, value_of, viewed, within
 from eager.ir.codegen.nests import Apply, Buffer, For, If, Let, Load, Store, serial, work_of
 from eager.ir.codegen.scalars import ZERO, Affine, Element, Pair, Scalar, parts
 
 _UNROLLED = 4  # elements
+_WORTH_A_FILL = 64  # elements along a span's axis
 _VECTOR_BYTES = 64
 _CALLING_BYTES = 256  # a call of an inner loop must be worth its while
 _WORTH_THREADS = 2**20  # operations
@@ -84,12 +85,13 @@ class Builder:
     def load(self, array: Stored, index: Index = ()) -> Any:
         address, dtype = array.address(index) if index else array.offset, s.part_of(array.dtype)
         found = [s.variable(dtype, array.limits) for _ in range(array.dtype.itemsize // dtype.itemsize)]
-        self.body += [Load(x, array.buffer, address + k * dtype.itemsize) for k, x in enumerate(found)]
+        self.body += [Load(x, array.buffer, address + k * dtype.itemsize, k if len(found) > 1 else None) for k, x in enumerate(found)]
         return Pair(*found) if len(found) > 1 else found[0]
 
     def store(self, array: Stored, index: Index, value: Element) -> None:
         address = array.address(index) if index else array.offset
-        self.body += [Store(array.buffer, address + k * x.dtype.itemsize, x) for k, x in enumerate(parts(value))]
+        for k, x in enumerate(own := parts(value)):
+            self.body.append(Store(array.buffer, address + k * x.dtype.itemsize, x, k if len(own) > 1 else None))
 
     def element(self, array: Array, index: Index) -> Any:
         index = within(array, index)
@@ -110,6 +112,11 @@ class Builder:
         """The element of an array that has one."""
         with self.computing():
             return self.fixed(self.element(array, (ZERO,) * len(array.shape)))
+
+    def sample(self, array: Array) -> Any:
+        """An element that stands for any, for its range."""
+        with self.block(), self.computing():
+            return self.element(array, tuple(s.of(s.counter(Affine(n))) for n in array.shape))
 
     def apply(
         self, loop: InnerLoop, operands: Sequence[Element], where: Scalar | None = None, by_steps: bool = False
@@ -153,6 +160,15 @@ class Builder:
         self.body += body
         return True
 
+    def limits(self, shape: Sequence[int], span: Span | None) -> tuple[Index, Index]:
+        """For each axis, the first position that is within the span, and how many are."""
+        starts, stops = [ZERO] * len(shape), list(map(Affine, shape))
+        if span is not None:
+            low = s.of(self.fixed(s.larger(span.low, s.constant(0, s.INT))))
+            high = s.of(self.fixed(s.smaller(span.high, s.constant(shape[span.axis], s.INT))))
+            starts[span.axis], stops[span.axis] = low, high - low
+        return tuple(starts), tuple(stops)
+
     def try_write(self, target: Stored, source: Array) -> bool:
         """Write in one pass, unless that could change an element of the source before it has been read."""
         if target.is_at(source) or not target.size:
@@ -164,17 +180,18 @@ class Builder:
             for index, value in zip(indices, values, strict=True):
                 self.store(target, index, value)
             return True
-        stops: list[Affine | int] = list(target.shape)
-        starts = [ZERO] * len(stops)
-        if isinstance(source, Lazy) and source.span is not None and target.is_at(source.outside):
-            axis, low, high = source.span
-            low = self.fixed(s.larger(low, s.constant(0, s.INT)))
-            high = self.fixed(s.smaller(high, s.constant(target.shape[axis], s.INT)))
-            source, starts[axis], stops[axis] = source.inside, s.of(low), s.of(high) - s.of(low)
+        span = None
+        if isinstance(source, Lazy) and source.span is not None and source.shape == target.shape:
+            is_fill = value_of(source.outside) is not None and not any(map(target.overlaps, source.reads))
+            if is_fill := is_fill and target.shape[source.span.axis] >= _WORTH_A_FILL:
+                self.write(target, source.outside)
+            if is_fill or target.is_at(source.outside):
+                span, source = source.span, source.inside
+        starts, stops = self.limits(target.shape, span)
         clashes = [each for each in source.reads if each.overlaps(target)]
 
         def emit(index: Index) -> None:
-            index = tuple(x + y for x, y in zip(index, starts, strict=True))
+            index = shifted(index, starts)
             self.store(target, index, self.element(source, index))
 
         def reads_in_step(body: list[Any]) -> bool:
@@ -196,7 +213,7 @@ class Builder:
             else:
                 self.write(target, self.copied(source))
 
-    def in_order(self, shape: Sequence[int], emit: Callable[[Index], None], index: Index = ()) -> None:
+    def in_order(self, shape: Sequence[Affine | int], emit: Callable[[Index], None], index: Index = ()) -> None:
         """``emit(index)`` for each index, in C order."""
         if len(index) == len(shape):
             return emit(index)
@@ -234,9 +251,9 @@ def _misses(load: Load, target: Stored) -> bool:
 
 
 def _moves(body: list[Any]) -> list[tuple[Any, int]]:
-    """The loads and the stores, each with the size of what it moves."""
+    """The loads and the stores, each with the size of its element."""
     found = [each for each in body if type(each) in (Load, Store)]
-    return [(x, (x.target if type(x) is Load else x.value).dtype.itemsize) for x in found]
+    return [(x, (x.target if type(x) is Load else x.value).dtype.itemsize * (1 + (x.part is not None))) for x in found]
 
 
 def _computes_with(counters: list[Scalar], body: list[Any]) -> bool:

@@ -21,7 +21,8 @@ from eager._kernels.reduce import Reduction, axes_mask, ordered_sum, total
 from eager._kernels.slices import window_start
 from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Node, Program
-from eager.ir.interpreter import apply_node, bind, interpret
+from eager.ir.codegen.simplifying import Simplifier
+from eager.ir.interpreter import bind, interpret
 from eager.ir.programs import Call, ForEach, While
 from eager.ir.tracing import derive
 from eager.primitives.elementwise import multiply
@@ -136,6 +137,7 @@ def _rewritten(block: Block, steady: list[bool], for_each: bool, inputs: list[Va
         is_steady[i] = primitive is viewing and is_steady[slots[0]]
     nodes = iter([node for node in block.nodes if node[0] is not None])
     views: dict[int, tuple[Value, Value, Any]] = {}
+    simplifier = Simplifier()
 
     def in_order(x: Value) -> Value:
         if id(x) in views and 2 * x.size >= views[id(x)][1].size:  # such as a transpose, which BLAS takes as it is
@@ -155,10 +157,11 @@ def _rewritten(block: Block, steady: list[bool], for_each: bool, inputs: list[Va
         elif primitive.name == "matmul":
             return _product(*operands, params, node[3])  # type: ignore[call-arg, arg-type]
         elif primitive is viewing:
-            found = viewing(operands[0], params=params)
-            views[id(found)] = found, operands[0], params
+            source = operands[0]
+            found = simplifier.apply(primitive, operands, params, node[3])
+            views[id(found)] = found, source, params
             return found
-        return apply_node(primitive, operands, params)
+        return simplifier.apply(primitive, operands, params, node[3])
 
     return interpret(block, inputs, step)
 

@@ -1,6 +1,7 @@
 """Which parts of a Block are worth machine code. That depends on the Block alone, and so do the bits of its results."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +12,7 @@ from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
 from eager.ir.block import Block, Node, Program
 from eager.ir.codegen.canonical import canonical, has_own_code
+from eager.ir.codegen.ordering import with_products_sunk, without_repeats
 from eager.ir.outlining import outlined
 from eager.ir.programs import Call, ForEach, While
 from eager.primitives.hosted import Hosted
@@ -134,6 +136,8 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
     """The same Block, with a Native in place of each run of nodes that has a loop or, if it ``fuses``, large arrays."""
     if block.shards or not (block.programs or any(node[3].size >= _LEAST_SIZE for node in block.nodes)):
         return block
+    given, block = block, without_repeats(block)
+    block = with_products_sunk(block, partial(_fits, block))
     fitting = [False] * len(block.nodes)
     for i, node in enumerate(block.nodes):
         fitting[i] = fitting[node[2][0]] if node[0] is None else _fits(block, node)
@@ -145,7 +149,7 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
             apart.difference_update(slots)
             room -= 0 if loops else bulk
     if all(i in apart or node[0] is None for i, node in enumerate(block.nodes)):
-        return block
+        return given
     return outlined(*_with_views_apart(block, apart), lambda part: Native(part, fast_math))
 
 

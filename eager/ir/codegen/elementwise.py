@@ -1,5 +1,6 @@
 """Elementwise operations, which stay lazy, and what they know of ramps and spans."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -43,9 +44,13 @@ def converted(builder: Builder, array: Array, dtype: DType) -> Array:
         return array
     if (value := value_of(array)) is not None:
         return uniform(builder.fixed(cast(value, dtype, builder.apply)), array.shape, dtype)
-    return _lazy(
+    found = _lazy(
         array.shape, dtype, lambda index: cast(builder.element(array, index), dtype, builder.apply), [array], 1
     )
+    if not isinstance(array, Lazy) or array.span is None:
+        return found
+    inside, outside = (converted(builder, each, dtype) for each in (array.inside, array.outside))
+    return replace(found, span=array.span, inside=inside, outside=outside)
 
 
 def pointwise(
@@ -68,11 +73,25 @@ def pointwise(
         if _has_span(sides[0], span):
             sides[0] = sides[0].inside
         return replace(found, span=span, inside=sides[0], outside=sides[1])
+    if primitive.name == "add" and all(each.dtype == dtype for each in operands):
+        for a, b in (operands, operands[::-1]):
+            if addend := adding_within_span(builder.broadcast(b, shape)):
+                inside = pointwise(builder, primitive, [a, addend.inside], kinds, result)
+                return replace(found, span=addend.span, inside=inside, outside=builder.broadcast(a, shape))
     return _of_ramps(primitive.name, operands, found)
 
 
+def adding_within_span(array: Array) -> Lazy | None:
+    """The array, if to add it changes nothing outside a span."""
+    if not isinstance(array, Lazy) or array.span is None or not isinstance(fill := value_of(array.outside), Scalar):
+        return None
+    return array if fill.value == 0 and (fill.dtype.kind != "f" or math.copysign(1, fill.value) < 0) else None
+
+
 def _has_span(array: Array, span: Span) -> bool:
-    return isinstance(array, Lazy) and array.span == span
+    if not isinstance(array, Lazy) or array.span is None:
+        return False
+    return array.span.axis == span.axis and all(s.of(array.span[k]) == s.of(span[k]) for k in (1, 2))  # type: ignore[arg-type]
 
 
 def _is_mask(array: Array, shape: tuple[int, ...]) -> bool:

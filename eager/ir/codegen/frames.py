@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,12 @@ from eager.ir.codegen import scalars as s
 from eager.ir.codegen.arrays import Array, Lazy, Stored, is_trivial, ramp, scratch, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.elementwise import cost_of
+from eager.ir.codegen.patches import merge_patches, patched
 from eager.ir.planning.lowering import Graph, Kind
 
 _DEAREST, _DEEPEST = 600, 60  # operations of one lazy element, and in one chain, which is followed by recursion
 _REPEATED, _REPEATED_IN_MEMORY = 4, 24  # operations that cost less than a temporary: a small one, and a large one
+_MOST_INDEX = 2**40
 _LARGE = 2**17  # elements
 _MOST_EXAMINED = 2**20  # elements of a constant
 
@@ -74,6 +77,7 @@ def _stored_slots(graph: Graph) -> set[int]:
         is_lazy = node.kind in (Kind.POINTWISE, Kind.COPY, Kind.STORE) or node.primitive in (viewing, gather)
         for each in set(node.operands):
             share = size / max(graph.specs[each].size, 1) if is_lazy else 1
+            share = node.operands.count(each) if node.primitive is patched else share
             share = 2**30 if isinstance(node.primitive, Program) else share
             moved = node.primitive in (viewing, gather) or not (is_lazy or node.primitive is push)
             demands[each] |= {(key, slot) if moved else key: count * share for key, count in own.items()}
@@ -86,9 +90,10 @@ class Frame:
     def __init__(self, builder: Builder, block: Block, inputs: list[Array], homes: dict[int, Stored]) -> None:
         self.builder, self.homes = builder, homes
         self.graph = graph = Graph(block, block.inputs, len(block.inputs))
+        merge_patches(graph)
         self.uses = Counter([each for node in graph.nodes.values() for each in node.operands] + graph.results)
         self.stored = _stored_slots(graph)
-        self.bound_for = {min(graph.lineage(graph.results[k]), key=lambda x: (x < 0, x)): x for k, x in homes.items()}
+        self.bound_for = {slot: x for k, x in homes.items() for slot in graph.lineage(graph.results[k])}
         self.picks: defaultdict[int, list[int]] = defaultdict(list)  # the results of each node that has several
         for slot, node in graph.nodes.items():
             if node.primitive is None:
@@ -113,11 +118,20 @@ class Frame:
             elif isinstance(array, Lazy) and slot >= 0:
                 depth = 1 + max((self.depths.get(x, 0) for x in self.graph.nodes[slot].operands), default=0)
                 if array.cost > _DEAREST or depth > _DEEPEST or (slot in self.stored and not is_trivial(array)):
-                    array, depth = self.materialised(slot, array), 0
+                    array, depth = self._stored_with_range(slot, array), 0
                 self.depths[slot] = depth
         self.values[slot] = array
         if array.reads:
             self.reading[slot] = array
+
+    def _stored_with_range(self, slot: int, array: Lazy) -> Array:
+        """Indices keep their range, which saves checks. They are not Stored, so no write can make that untrue."""
+        builder = self.builder
+        sample = builder.sample(array) if array.dtype == s.INT and slot not in self.bound_for else None
+        if sample is None or max(-sample.low, sample.high) > _MOST_INDEX:
+            return self.materialised(slot, array)
+        own = replace(builder.copied(array), limits=(sample.low, sample.high))
+        return Lazy(own.shape, own.dtype, partial(builder.element, own), own.reads, own.cost)
 
     def release(self, slots: Iterable[int]) -> None:
         for slot in slots:

@@ -58,6 +58,7 @@ class Function:
         self.known: ChainMap[Any, tuple[str, bool]] = ChainMap()  # a name, and whether it is a vector's
         self.width, self.exit, self.count = 1, "", 0
         self.counter: Any = None  # of the loop whose trips are abreast
+        self.real = ""  # parts that wait to be stored with the imaginary ones
         self.outside: Any = ()  # the values that its caller has computed
         self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
         self.fuel = self.slot("i64")
@@ -201,6 +202,12 @@ class Function:
     def reversed(self, name: str, dtype: DType) -> str:
         return self.shuffled(type_of(dtype, self.width), name, "poison", range(self.width - 1, -1, -1))
 
+    def in_pairs(self, real: str, imag: str, dtype: DType, width: int) -> str:
+        return self.shuffled(type_of(dtype, width), real, imag, [k // 2 + k % 2 * width for k in range(2 * width)])
+
+    def part_of(self, pairs: str, dtype: DType, width: int, part: int) -> str:
+        return self.shuffled(type_of(dtype, 2 * width), pairs, "poison", range(part, 2 * width, 2))
+
     # Statements
 
     def statements(self, body: list[Any]) -> None:
@@ -226,6 +233,9 @@ class Function:
             found = self.read(pointer, dtype, width)
         elif offsets is None and step == -dtype.itemsize:
             found = self.reversed(self.read(self.moved(pointer, step * (width - 1)), dtype, width), dtype)
+        elif offsets is None and statement.part is not None and step == 2 * dtype.itemsize:
+            both = self.read(self.moved(pointer, -statement.part * dtype.itemsize), dtype, 2 * width)
+            found = self.part_of(both, dtype, width, statement.part)
         else:
             found = "poison"
             for k, each in enumerate(self.pointers(pointer, step, offsets)):
@@ -240,6 +250,11 @@ class Function:
             self.write(pointer, name, dtype, width)
         elif offsets is None and step == -dtype.itemsize:
             self.write(self.moved(pointer, step * (width - 1)), self.reversed(name, dtype), dtype, width)
+        elif offsets is None and statement.part is not None and step == 2 * dtype.itemsize:
+            if statement.part:
+                both = self.in_pairs(self.real, name, dtype, width)
+                self.write(self.moved(pointer, -dtype.itemsize), both, dtype, 2 * width)
+            self.real = name
         else:
             for k, each in enumerate(self.pointers(pointer, step, offsets)):
                 self.write(each, self.emit(f"extractelement {type_of(dtype, width)} {name}, i64 {k}"), dtype, 1)
@@ -269,13 +284,7 @@ class Function:
         for place, each, moves in zip(places, operands, moving, strict=False):
             dtype = each[0].dtype
             if moves and count > 1 and len(each) > 1:
-                order = [k // 2 + k % 2 * count for k in range(2 * count)]
-                self.write(
-                    place,
-                    self.shuffled(type_of(dtype, count), self.vector(each[0]), self.vector(each[1]), order),
-                    dtype,
-                    2 * count,
-                )
+                self.write(place, self.in_pairs(self.vector(each[0]), self.vector(each[1]), dtype, count), dtype, 2 * count)
             else:
                 for k, x in enumerate(each):
                     name, width = (self.vector(x), count) if moves and count > 1 else (self.value(x)[0], 1)
@@ -292,12 +301,7 @@ class Function:
             if count == 1:
                 self.known[x] = self.read(self.moved(places[-1], k * dtype.itemsize), dtype, 1), False
             else:
-                own = (
-                    whole
-                    if number == 1
-                    else self.shuffled(type_of(dtype, 2 * count), whole, "poison", range(k, 2 * count, 2))
-                )
-                self.known[x] = own, True
+                self.known[x] = whole if number == 1 else self.part_of(whole, dtype, count, k), True
 
     def run(self, statement: Run) -> None:
         data = self.table("ptr", [self.places(*each)[0] for each in statement.places])

@@ -3,15 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from eager._core.path import Path
 from eager._core.value import Value, spec
 from eager._kernels.numbers import within
 from eager._kernels.slices import window_start
+from eager.ir.codegen import reductions
 from eager.ir.codegen import scalars as s
-from eager.ir.codegen.arrays import Array, Index, Lazy, Stored, is_trivial, scratch, uniform, value_of
+from eager.ir.codegen.arrays import Array, Index, Lazy, Span, Stored, is_trivial, scratch, shifted, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.scalars import BOOL, INT, ZERO, Affine, Scalar
 from eager.ir.codegen.tasks import run_kernel
+from eager.primitives.reductions import any_true
+
+_CHEAP_INDEX = 12  # operations, which are made for its check and again for its use
+_UNSIGNED = np.dtype(np.uint64)
 
 
 def is_addressable(array: Array, path: Path) -> bool:
@@ -45,27 +52,31 @@ def _is_outside(x: Scalar, low: int, high: int) -> Scalar:
     return s.negation(s.bitwise("and", *ends))
 
 
-def _sample(builder: Builder, array: Array) -> Scalar:
-    """An element that stands for any, for its range."""
-    with builder.block(), builder.computing():
-        return builder.element(array, tuple(s.of(s.counter(Affine(n))) for n in array.shape))  # type: ignore[no-any-return]
+def _span_to_check(array: Array, low: int, high: int) -> Span | None:
+    if not isinstance(array, Lazy) or array.span is None or (fill := value_of(array.outside)) is None:
+        return None
+    return array.span if _is_outside(fill, low, high).value is False else None
 
 
 def check_range(builder: Builder, array: Array, params: tuple[Any, ...], line: Any) -> None:
     low, high, _ = params
-    if not array.size or _is_outside(_sample(builder, array), low, high).value is False:
+    if not array.size or _is_outside(builder.sample(array), low, high).value is False:
         return
     if (x := value_of(array)) is not None:
         failed = _is_outside(x, low, high)
+    elif (span := _span_to_check(array, low, high)) is None:
+        flags = Lazy(array.shape, BOOL, lambda at: _is_outside(builder.element(array, at), low, high), array.reads, array.cost, array.calls)
+        failed = builder.only(reductions.reduced(builder, any_true, flags, 2 ** len(array.shape) - 1, spec((), BOOL)))
     else:
         builder.store(found := scratch((), BOOL), (), s.FALSE)
+        starts, stops = builder.limits(array.shape, span)
 
         def note(index: Index) -> None:
             with builder.computing():
-                is_outside = _is_outside(builder.element(array, index), low, high)
+                is_outside = _is_outside(builder.element(array, shifted(index, starts)), low, high)
             builder.store(found, (), s.bitwise("or", builder.load(found), is_outside))
 
-        builder.in_order(array.shape, note)
+        builder.in_order(stops, note)
         failed = builder.load(found)
     with builder.where(failed, fails=True):
         run_kernel(builder, within, params, [array], [spec(array.shape, array.dtype)], line or True)
@@ -86,13 +97,20 @@ def _checked(builder: Builder, index: Array, length: int, line: Any) -> Array:
             check_range(builder, uniform(x, (), INT), params, line)
             builder.checked[key] = builder.fixed(_wrapped(x, length))
         return uniform(builder.checked[key], index.shape, INT)
-    own = index
-    if _is_outside(_sample(builder, index), *params[:2]).value is not False:
-        own = index if is_trivial(index) and not index.reads else builder.copied(index)  # which no one else can change
-        check_range(builder, own, params, line)
-    return Lazy(
-        own.shape, INT, lambda at: _wrapped(builder.element(own, at), length), own.reads, own.cost + 1, own.calls
-    )
+    if _is_outside(builder.sample(index), *params[:2]).value is not False:
+        is_cheap = index.cost <= _CHEAP_INDEX and not index.calls
+        index = index if is_cheap else builder.copied(index)
+        check_range(builder, index, params, line)
+
+    def at(position: Index) -> Scalar:
+        x = builder.element(index, position)
+        if not index.reads or (x.low >= -length and x.high < length):
+            return _wrapped(x, length)
+        # Another thread may have changed it since the check.
+        x = s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
+        return Scalar("cast", INT, s.smaller(s.converted(x, _UNSIGNED), s.constant(length - 1, _UNSIGNED)), span=(0, length - 1))
+
+    return Lazy(index.shape, INT, at, index.reads, index.cost + 1, index.calls)
 
 
 class Selection:

@@ -1,6 +1,7 @@
 """From a Block to a loop nest. Elementwise work stays lazy until a write, a reduction or a kernel needs it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Program
 from eager.ir.codegen import indexing, reductions
 from eager.ir.codegen import scalars as s
-from eager.ir.codegen.arrays import Array, Index, Stored, c_strides, is_trivial, scratch, uniform, value_of
+from eager.ir.codegen.arrays import Array, Index, Stored, c_strides, is_trivial, scratch, shifted, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.canonical import packed
-from eager.ir.codegen.elementwise import computed, converted, pointwise
+from eager.ir.codegen.elementwise import adding_within_span, computed, converted, pointwise
 from eager.ir.codegen.frames import Frame
 from eager.ir.codegen.indexing import Selection, is_addressable, located
-from eager.ir.codegen.nests import UNBOUNDED, Buffer, If, Leave, Record, Scope
+from eager.ir.codegen.nests import UNBOUNDED, Buffer, If, Leave, Record, Scope, Store
+from eager.ir.codegen.patches import cover_most, patched, region_of, write_patches
 from eager.ir.codegen.scalars import FLOAT, INT, ZERO, Affine
 from eager.ir.codegen.scheduling import set_abreast
 from eager.ir.codegen.tasks import run_kernel
@@ -41,6 +43,12 @@ def lower(builder: Builder, block: Block, inputs: list[Array], homes: dict[int, 
 
 def _index_of(array: Array) -> s.Scalar:
     return s.converted(value_of(array), INT)
+
+
+def _moves_steadily(body: list[Any], born: int) -> bool:
+    """Whether each trip of a loop stores to other elements, as it does where indices count up or down."""
+    moving = [[x for x, _ in each.address.terms if x.serial >= born] for each in body if type(each) is Store]
+    return all(len(each) == 1 and each[0].stop is not None for each in moving)
 
 
 class _Lowering(Frame):
@@ -105,6 +113,17 @@ class _Lowering(Frame):
         self.builder.write(target, self._fitted(source, target.shape))
         return whole
 
+    def _patch(self, base: Array, *sources: Array) -> Array:
+        patches = self.node.params
+        if isinstance(base, Stored) or base.calls or not cover_most(patches, base.size):
+            whole, region = self._writable(base, lambda own: region_of(self.builder, own, patches), None, sources)
+            base = whole
+        else:
+            whole = region = self.place_for(self.slot, base.shape, base.dtype, [base, *sources])
+        apart = {each: self._apart(each, region) for each in dict.fromkeys(sources)}
+        write_patches(self.builder, whole, base, patches, [apart[each] for each in sources])
+        return whole
+
     def _fitted(self, source: Array, shape: tuple[int, ...]) -> Array:
         return self.builder.broadcast(converted(self.builder, source, self.node.spec.dtype), shape)  # type: ignore[no-any-return]
 
@@ -146,20 +165,26 @@ class _Lowering(Frame):
         else:
             whole = self._writable(base, lambda own: located(builder, own, path), path, [source, *chosen.indices])[0]
         target = located(builder, whole, path)
+        span = None
+        if node.primitive is scatter_add and (addend := adding_within_span(source)):
+            span, source = addend.span, addend.inside
         source = builder.stored(source) if source.calls else source
         source, chosen.indices = self._apart(source, target), [self._apart(x, target) for x in chosen.indices]
+        starts, stops = builder.limits(shape, span)
 
         def write(index: Index) -> None:
+            index = shifted(index, starts)
             with builder.computing():
                 place, value = chosen.index_in(target, index), builder.element(source, index)
             if node.primitive is scatter_add:
                 value = computed(builder, add, kinds, [builder.load(target, place), value])
             builder.store(target, place, value)
 
+        count, moves_steadily = len(first), partial(_moves_steadily, born=s.variable(INT).serial)
         if target.overlaps_itself():
-            builder.in_order(shape, write)
-        else:
-            builder.in_order(first, lambda at: builder.sweep(shape[len(at) :], lambda rest: write(at + rest)))  # type: ignore[arg-type]
+            builder.in_order(stops, write)
+        elif not (count == len(shape) == 1 and builder.sweep(stops, write, moves_steadily)):
+            builder.in_order(stops[:count], lambda at: builder.sweep(stops[count:], lambda rest: write(at + rest)))  # type: ignore[arg-type]
         return whole
 
     def _within(self, array: Array) -> Array:
@@ -307,6 +332,7 @@ def _lends_stacks(block: Block) -> bool:
 _RULES: dict[Any, Any] = {
     viewing: _Lowering._view,
     update: _Lowering._update,
+    patched: _Lowering._patch,
     full: _Lowering._full,
     gather: _Lowering._gather,
     scatter: _Lowering._scatter,

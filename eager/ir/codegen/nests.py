@@ -39,6 +39,7 @@ class Load:
     target: Scalar
     buffer: Buffer
     address: Affine
+    part: int | None = None  # of a complex number: 0, and then 1 in the next statement
 
 
 @dataclass(eq=False)
@@ -46,6 +47,7 @@ class Store:
     buffer: Buffer
     address: Affine
     value: Scalar
+    part: int | None = None
 
 
 @dataclass(eq=False)

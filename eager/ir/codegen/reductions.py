@@ -85,11 +85,9 @@ class _Fold:
         return Lazy(self.result.shape, self.result.dtype, at, source.reads, count * (source.cost + 1), source.calls)
 
     def _limits(self, axis: int) -> tuple[Affine, Affine]:
-        length, builder = self.source.shape[axis], self.builder
-        if self.span is None or self.span.axis != axis - len(self.source.shape):
-            return ZERO, Affine(length)
-        low = builder.fixed(s.larger(self.span.low, s.constant(0, s.INT)))
-        return s.of(low), s.of(builder.fixed(s.smaller(self.span.high, s.constant(length, s.INT))))
+        is_cut = self.span is not None and self.span.axis == axis - len(self.source.shape)
+        starts, stops = self.builder.limits(self.source.shape, self.span if is_cut else None)
+        return starts[axis], starts[axis] + stops[axis]
 
     def nest(
         self, axes: list[int], emit: Callable[[dict[int, Affine]], None], known: dict[int, Affine], shares: bool = False

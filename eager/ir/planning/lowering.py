@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eager._core.host import peek
 from eager._core.value import Value
 from eager._kernels.assign import InPlace, full, update, viewing
 from eager._kernels.pointwise import Pointwise, astype
@@ -31,6 +32,13 @@ class Node:
         self.kind, self.primitive, self.params, self.operands = kind, primitive, params, operands
         self.spec, self.fallible = spec, fallible
         self.reads = operands[1:] if kind is Kind.STORE else operands  # those that it reads element by element
+
+
+def key_of(constant: Value) -> Any:
+    """Constants with one key are interchangeable."""
+    if constant.ndim or constant.device or constant.level or constant.weak > 1:
+        return id(constant)
+    return constant.dtype, constant.weak, peek(constant).tobytes()
 
 
 class Graph:
@@ -82,8 +90,8 @@ class Graph:
         return list(map(slot_of, block.results))
 
     def _constant(self, value: Value) -> int:
-        slot = self._seen.setdefault(id(value), ~(self._count + len(self.constants)))
-        self.specs[slot] = self.constants[slot] = value
+        slot = self._seen.setdefault(key_of(value), ~(self._count + len(self.constants)))
+        self.specs[slot] = self.constants.setdefault(slot, value)
         return slot
 
     def _add(

@@ -1,6 +1,7 @@
 """A Block cut in two for reverse mode, by recording a tape at work on it."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from eager._core import cell, traits
@@ -20,6 +21,7 @@ from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Program, strong
 from eager.ir.interpreter import interpret
 from eager.ir.tracing import Derivation, derive
+from eager.transforms.control.rewinding import recovery, tails_of
 
 Indices = tuple[int, ...]
 
@@ -62,15 +64,19 @@ class Linearized:
         finally:
             cell.finish(self._tape)
             tracing.end()
-        saved = _sources(recorded, invariant)
+        probed = dict(zip(_probes(block), whole.results[len(block.results) :], strict=True))
+        if tails := [each.renumbered(probed.__getitem__) for each in tails_of(block)]:
+            saved, self._recover = recovery(recorded, tails, partial(_sources, recorded, invariant))
+        else:
+            saved = _sources(recorded, invariant, recorded.results, set())
+            self._recover = recorded.between(saved, recorded.results)
         self.kept = [~slot for slot in saved if slot < 0]
-        self._recover = recorded.between(saved, recorded.results)
-        results = whole.results + saved[len(self.kept) :]
+        results = whole.results[: len(block.results)] + saved[len(self.kept) :]
         self.forward = Block(whole.inputs, whole.constants, whole.nodes, results).pruned()
         self.tracked = tuple(each is not None for each in self._outputs)
         if not stacked:
             self._bundle()
-        self.residuals = self._recover.inputs[len(self.kept) :]
+        self.residuals = self._recover.inputs[len(self.kept) : len(self._recover.inputs) - len(tails)]
 
     def _bundle(self) -> None:
         """Make tiny residuals of one type the rows of one array: allocating each would cost more than computing it."""
@@ -103,8 +109,9 @@ class Linearized:
         tape = self._tape
         watched: list[Any] = [tape.watch(x) if marked else x for x, marked in zip(inputs, active, strict=True)]
         self._leaves: list[Any] = [x.extra if marked else None for x, marked in zip(watched, active, strict=True)]
-        results = interpret(self.block, watched)
-        self._outputs = [x.extra if tape.owns(x) else None for x in results]
+        block = self.block
+        results = interpret(Block(block.inputs, block.constants, block.nodes, block.results + _probes(block)), watched)
+        self._outputs = [x.extra if tape.owns(x) else None for x in results[: len(block.results)]]
         whole = tracing.block(inputs, [x.inner if tape.owns(x) else x for x in results])
         cell.finish(tape)
         return whole
@@ -118,7 +125,8 @@ class Linearized:
         return self.block.derived((self, present, summed), lambda: self._backward(present, summed))
 
     def _backward(self, present: Indices, summed: Indices) -> tuple[Block, Indices]:
-        tape, count = self._tape, len(self._recover.inputs)
+        tape, count = self._tape, len(self.kept) + len(self.residuals)
+        shadows = [count + present.index(each.shadow) for each in tails_of(self.block)]
         reached: list[int] = []
         seeded = [self._leaves[k] for k in summed] + [self._outputs[i] for i in present]
         followed = [k for k, leaf in enumerate(self._leaves) if leaf is not None]
@@ -126,8 +134,11 @@ class Linearized:
         def pull(inputs: list[Value]) -> list[Value]:
             tracing = Derivation.current()
             tracing.continues = self._level
-            for old, new in zip(self._held, interpret(self._recover, inputs[:count]), strict=True):
+            recovered = interpret(self._recover, inputs[:count] + [inputs[k] for k in shadows])
+            for old, new in zip(self._held, recovered, strict=False):
                 tracing.captured[id(old)] = (old, new)
+            for k, rewound in zip(shadows, recovered[len(self._held) :], strict=True):
+                inputs[k] = rewound
             for root, value in self._lent:
                 tracing.rebind(root, hold(value, traits.is_scalar(root)))
             seeds = inputs[count + len(present) :] + inputs[count : count + len(present)]
@@ -138,7 +149,12 @@ class Linearized:
             return [x for x in found if x is not None]
 
         cotangents = [*(self.block.types[i] for i in present), *(self.block.inputs[k] for k in summed)]
-        return derive([*self._recover.inputs, *map(strong, cotangents)], pull), tuple(reached)
+        return derive([*self._recover.inputs[:count], *map(strong, cotangents)], pull), tuple(reached)
+
+
+def _probes(block: Block) -> list[int]:
+    """The slots that must be found again in the recording."""
+    return [slot for each in tails_of(block) for slot in (*each.versions, *each.olds)]
 
 
 def linearized(stacked: bool, invariant: int | None, block: Block, active: Marks, _: Marks) -> tuple[Linearized, Marks]:
@@ -151,12 +167,12 @@ def _is_cheap(primitive: Any) -> bool:
     return primitive in (viewing, gather, astype, as_number, window_start) or getattr(primitive, "name", "") in _CHEAP
 
 
-def _sources(block: Block, invariant: int | None) -> list[int]:
-    """The slots to save so that the Block's results can be had again cheaply, with the inputs first."""
+def _sources(block: Block, invariant: int | None, wanted: list[int], free: set[int]) -> list[int]:
+    """The slots to save so that the ``wanted`` can be had again cheaply, with the inputs first. Some are ``free``."""
     first = len(block.inputs) if invariant is None else invariant
     steady = set(range(~(len(block.inputs) + len(block.constants) - 1), ~(first - 1)))
     # These follow from steady values and a loop's counter, or are arrays that follow from those and from scalars.
-    counted, spread = set() if invariant is None else {~0}, set()
+    counted, spread = set() if invariant is None else {~0}, set(free)
     for i, (primitive, _, operands, kind, _) in enumerate(block.nodes):
         if steady.issuperset(operands) and primitive not in (push, pop) and not isinstance(primitive, Program):
             steady.add(i)
@@ -165,12 +181,13 @@ def _sources(block: Block, invariant: int | None) -> list[int]:
         elif _is_cheap(primitive) and kind.size > _TINY:
             is_free = all(x in steady or x in counted or x in spread or block.type_at(x).size == 1 for x in operands)
             spread |= {i} if is_free else set()
-    again, needed, saved = steady | counted | spread, set(block.results), []
+    again, needed, saved = steady | counted | spread, set(wanted), []
     for i in reversed(range(len(block.nodes))):
         primitive, _, operands, kind, _ = block.nodes[i]
         if i not in needed:
             continue
-        if i in again or (primitive is viewing and 2 * kind.size >= block.type_at(operands[0]).size):
+        is_most = primitive is viewing and 2 * kind.size >= block.type_at(operands[0]).size
+        if (i in again or is_most) and i not in free:
             needed.update(operands)
         else:
             saved.append(i)

@@ -23,6 +23,7 @@ from eager.primitives.elementwise import subtract
 from eager.transforms.control import splits
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
 from eager.transforms.control.linearizing import Indices, Linearized, linearized
+from eager.transforms.control.rewinding import with_shadow, worth_rewinding
 from eager.transforms.control.splits import Split
 
 Sums = dict[int, Value]
@@ -106,7 +107,9 @@ class _LoopSplit(Split):
         (self.passes,), self.active, tracked = loop.spread(active, partial(linearized, True, count + 1))
         self.tracked = tracked
         self.varying = [k for k in self.passes.kept if 0 < k <= count]
-        self.kept = [k for k in self.passes.kept if k > count]
+        # A count that is not saved keeps what is known of its range.
+        self.constants = [k for k in self.passes.kept if k > count]
+        self.kept = self.constants + [0] * loop.counted
         self.pushed = [loop.body.inputs[k] for k in self.varying] + self.passes.residuals
         types = loop.body.inputs
         body = derive([*types[: count + 1], *[_STACK] * len(self.pushed), *types[count + 1 :]], self._trip)
@@ -125,14 +128,14 @@ class _LoopSplit(Split):
     def _forward(self, inputs: list[Value]) -> list[Value]:
         count = self.loop.carried
         *found, trips = bind(self.stacking, [*inputs[: count + 1], *[EMPTY] * len(self.pushed), *inputs[count + 1 :]])
-        return [*found[:count], trips, trips, *found[count:]]
+        return [*found[:count], trips, *[trips] * (not self.loop.counted), *found[count:]]
 
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
         loop, present, summed = self.backward_for(tuple(sorted(cotangents)), ())
-        types, (trips, *stacks) = self.loop.body.inputs, saved[len(self.kept) :]
+        types, (trips, *stacks) = self.loop.body.inputs, saved[len(self.constants) :]
         carries = [cotangents.pop(i) if i in cotangents else zeros_like(types[i + 1]) for i in present]
         carries += [totals.pop(k) if k in totals else zeros_like(types[k]) for k in summed]
-        carries[:] = [trips, *carries, *stacks, trips, *saved[: len(self.kept)]]
+        carries[:] = [trips, *carries, *stacks, trips, *saved[: len(self.constants)]]
         found = zip([*(i + 1 for i in present), *summed], bind(loop, carries), strict=False)
         return {k: each for k, each in found if self.given[k]}
 
@@ -153,15 +156,51 @@ class _LoopSplit(Split):
             trips, *constants = rest[len(carried) + len(self.pushed) :]
             popped = list(map(_popped, stacks, self.pushed))
             kept = dict(zip(self.varying, [top for _, top in popped], strict=False))
-            kept |= dict(zip(self.kept, constants, strict=True))
+            kept |= dict(zip(self.constants, constants, strict=True))
             kept[0] = subtract.primitive(subtract.primitive(trips, 1, params=keep_weak), done, params=keep_weak)
             saved = [kept[k] for k in self.passes.kept] + [top for _, top in popped[len(self.varying) :]]
             found = dict(zip(reached, interpret(block, saved + sums), strict=True))
             return [found[k] if k in found else zeros_like(types[k]) for k in carried] + [rest for rest, _ in popped]
 
         inputs = [COUNT, *(strong(types[k]) for k in carried), *[_STACK] * len(self.pushed), COUNT]
-        body = derive(inputs + [types[k] for k in self.kept], trip)
+        body = derive(inputs + [types[k] for k in self.constants], trip)
         return While(body, len(carried) + len(self.pushed)), present, summed
+
+
+class _RewoundSplit(Split):
+    """A loop with an undo log for some of its carries, whose final values are its last residuals."""
+
+    def __init__(self, loop: While, active: Marks, roots: list[int]) -> None:
+        self.roots, self.end, own = roots, loop.carried + 1, loop
+        for each in roots:
+            own = with_shadow(own, each)[0]
+        self.inner = _LoopSplit(own, (*active[: self.end], *[True] * len(roots), *active[self.end :]))
+        self.kept = list(map(self._position, self.inner.kept))
+        self.tracked = (*self.inner.tracked[: loop.carried], self.inner.tracked[-1])
+        types = self.inner.forward.block.inputs
+        self.forward = Call(derive(types[: self.end] + types[self.end + len(roots) :], self._forward))
+
+    def _position(self, k: int) -> int:
+        """Of an operand, without the shadows."""
+        return k if k < self.end else k - len(self.roots)
+
+    def _forward(self, inputs: list[Value]) -> list[Value]:
+        inputs[self.end : self.end] = [zeros_like(inputs[i + 1]) for i in self.roots]
+        found = bind(self.inner.forward, inputs)
+        del found[self.end - 1 : self.end - 1 + len(self.roots)]
+        return found + [found[i] for i in self.roots]
+
+    def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
+        shadows = range(self.end, self.end + len(self.roots))
+        cotangents |= {k - 1: saved.pop() for k in reversed(shadows)}
+        sums = {k + len(shadows): totals.pop(k) for k in list(totals) if k >= self.end}
+        found = self.inner.pull_onto(saved, cotangents, sums)
+        return {self._position(k): x for k, x in found.items() if k not in shadows}
+
+
+def _loop_split(loop: While, active: Marks) -> Split:
+    roots = worth_rewinding(loop)
+    return _RewoundSplit(loop, active, roots) if roots else _LoopSplit(loop, active)
 
 
 class _Recomputed(Split):
@@ -222,7 +261,7 @@ class _LanesSplit(Split):
 def _stacking(program: Any, active: Marks) -> Split:
     """The split of a program for use inside a scope, which does not run it again."""
     if isinstance(program, While):
-        return program.derived(("split", active), lambda: _LoopSplit(program, active))
+        return program.derived(("split", active), lambda: _loop_split(program, active))
     kind = _CondSplit if isinstance(program, Cond) else _CallSplit
     return program.derived(("split", active), lambda: kind(program, active, True))  # type: ignore[no-any-return]
 
