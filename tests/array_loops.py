@@ -38,11 +38,23 @@ class Writer:
         return self.pick([[f":{i}", f"1:{i} + 1", f"n - {i}:"], [f"{i}:", f":n - {i}"], [":", "::-1"], [f"{i} + 1:"]])
 
     def element(self, counters):
-        return self.pick([f"{self.pick('AB')}[{self.index(counters)}, {self.index(counters)}]", f"{self.pick('xy')}[{self.index(counters)}]"])
+        return self.pick(
+            [
+                f"{self.pick('AB')}[{self.index(counters)}, {self.index(counters)}]",
+                f"{self.pick('xy')}[{self.index(counters)}]",
+            ]
+        )
 
     def vector(self, counters, cuts):
         a, b = (self.line(counters, self.pick(cuts)) for _ in "ab")
-        forms = ["{a} * {b}", "np.tanh({a})", "{s} * {a}", "np.flip({a})", "np.maximum({a}, 0.1) * {b}", "{a} / (2 + {b} * {b})"]
+        forms = [
+            "{a} * {b}",
+            "np.tanh({a})",
+            "{s} * {a}",
+            "np.flip({a})",
+            "np.maximum({a}, 0.1) * {b}",
+            "{a} / (2 + {b} * {b})",
+        ]
         forms += ["np.where({a} > 0.2, {b}, 0.5 * {a})", "{a} - {b}"]
         return self.pick(forms).format(a=a, b=b, s=self.element(counters))
 
@@ -50,7 +62,16 @@ class Writer:
         cuts = self.cuts(counters)
         a, b = (self.line(counters, self.pick(cuts)) for _ in "ab")
         element, other = self.element(counters), self.element(counters)
-        return self.pick([f"{a} @ {b} / n", f"{a} @ {b} / n", f"({self.vector(counters, cuts)}).sum() / n", f"{element} * {other}", f"min({element}, {other})", f"(x[p] * {self.line(counters, ':')}).mean()"])
+        return self.pick(
+            [
+                f"{a} @ {b} / n",
+                f"{a} @ {b} / n",
+                f"({self.vector(counters, cuts)}).sum() / n",
+                f"{element} * {other}",
+                f"min({element}, {other})",
+                f"(x[p] * {self.line(counters, ':')}).mean()",
+            ]
+        )
 
     def stencil(self):
         rank = self.pick([1, 2, 2])
@@ -59,8 +80,12 @@ class Writer:
         def box():
             return f"{self.pick(names)}[{', '.join(self.pick(['1:-1', '2:', ':-2']) for _ in range(rank))}]"
 
-        terms = [self.pick([f"0.2 * {box()}", f"0.1 * {box()} * {box()}", box() + " / 5"]) for _ in range(self.rng.randint(1, 4))]
-        return f"{box()} {self.pick(['=', '=', '+=', '-='])} {' + '.join(terms)}"
+        terms = [
+            self.pick([f"0.2 * {box()}", f"0.1 * {box()} * {box()}", box() + " / 5"])
+            for _ in range(self.rng.randint(1, 4))
+        ]
+        target, total = box(), " + ".join(terms)
+        return self.pick([f"{target} = {total}", f"{target} = {total}", f"{target} -= 0.3 * ({target} - ({total}))"])
 
     def simple(self, counters):
         kind, cuts, sign = self.rng.random(), self.cuts(counters), self.pick(["=", "+=", "-="])
@@ -71,7 +96,20 @@ class Writer:
         if kind < 0.8:
             return [self.stencil() for _ in range(self.rng.randint(1, 3))]
         i = self.pick(counters)
-        return [self.pick([f"s = 0.9 * s + {self.number(counters)}", f"{self.element(counters)} *= 0.9", "x[p] += 0.05 * y", f"y[:{i}] += A[:{i}] @ x / (9 * n)", "y[x > 0.3] *= 0.9", f"B[{i}] = 0.25", "A[1:-1, 1:-1] = 0.125", "A += np.outer(x, y) / 50"])]
+        return [
+            self.pick(
+                [
+                    f"s = 0.9 * s + {self.number(counters)}",
+                    f"{self.element(counters)} *= 0.9",
+                    "x[p] += 0.05 * y",
+                    f"y[:{i}] += A[:{i}] @ x / (9 * n)",
+                    "y[x > 0.3] *= 0.9",
+                    f"B[{i}] = 0.25",
+                    "A[1:-1, 1:-1] = 0.125",
+                    "A += np.outer(x, y) / 50",
+                ]
+            )
+        ]
 
     def body(self, counters):
         lines = []
@@ -160,6 +198,10 @@ def expected(text, seed):
     if (plain := STACKS[stack_for(seed)][1]) is None:
         return results(defined(text, np)["f"], data_for(seed), np.array)
     return results(plain(defined(text, eager.numpy)["f"]), data_for(seed))
+
+
+def is_tame(wanted):
+    return all((abs(x) < 1e6).all() for x in wanted)
 
 
 def agree(found, wanted):

@@ -1,6 +1,7 @@
 """The random programs, run with kernels and as machine code. The two must give the same bits.
 
-``python tests/generated_code.py --kind python --count 100000`` is a long run. The other kinds are ``nests`` and ``loops``.
+``python tests/generated_code.py --kind python --count 100000`` is a long run. The other kinds are ``nests``, ``loops``
+and ``guarded``.
 """
 
 import warnings
@@ -12,11 +13,16 @@ import array_loops
 import numpy as np
 import programs
 import python_programs
+from guard_pages import guard_pages
 
 import eager
 import eager.numpy
 from eager.ir.codegen import choosing, machine
 from eager.ir.planning import tiers
+
+
+def _fail(warning):
+    raise SystemError(warning)
 
 
 @contextmanager
@@ -27,6 +33,7 @@ def with_code(wanted):
         (choosing, {"_LEAST_WORK": 0, "_LEAST_SIZE": 0}),
         (tiers, dict.fromkeys(["_PATIENCE", "_FOR_EACH_NODE", "_PATIENCE_WITH_A_STRANGER", "_MANY_RUNS"], 0)),
         (machine, {"loaded": lambda text: loaded.append(text) or load(text)}),
+        (tiers, {"warn": _fail}),
         (machine, {"obstacle": lambda: None if wanted else "the test wants none"}),
     ]
     with ExitStack() as stack:
@@ -90,7 +97,9 @@ def judged(text, seed):
 
 def judged_loops(text, seed):
     verdict, found = verdict_on(partial(array_loops.ours, text, seed))
-    if found is None or array_loops.agree(found, array_loops.expected(text, seed)):
+    if found is None or not array_loops.is_tame(wanted := array_loops.expected(text, seed)):
+        return verdict
+    if array_loops.agree(found, wanted):
         return verdict
     return f"it gives other numbers under {array_loops.stack_for(seed)}"
 
@@ -108,11 +117,17 @@ def judged_nest(seed):
     return verdict if verdict in FINE else f"seed {seed}: {verdict}\n{program}"
 
 
+def between_guard_pages(seed):
+    with guard_pages(at_end=seed % 2):
+        return KINDS[("loops", "loops", "python")[seed // 2 % 3]](seed)
+
+
 FINE = ("compiled", "not compiled")
 KINDS = {
     "python": partial(python_programs.run, judged=judged, fine=FINE),
     "nests": judged_nest,
     "loops": partial(python_programs.run, judged=judged_loops, fine=FINE, writer=array_loops.Writer),
+    "guarded": between_guard_pages,
 }
 
 

@@ -5,6 +5,7 @@ Under a stack of transforms each must give what a plain loop over the examples g
 """
 
 import argparse
+import faulthandler
 import gc
 import linecache
 import math
@@ -13,8 +14,8 @@ import signal
 import sys
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import Pool
 
 import numpy as np
 
@@ -358,13 +359,15 @@ def main(description, kinds, fine):
     parser.add_argument("--kind", choices=kinds, default=next(iter(kinds)))
     options, tally = parser.parse_args(), Counter()
     gc.set_threshold(50_000)  # syntax trees make the collector take a good part of the time
-    with Pool(options.jobs, maxtasksperchild=50) as pool:
-        seeds = range(options.first, options.first + options.count)
-        for verdict in pool.imap_unordered(partial(run_for_a_minute, kinds[options.kind]), seeds, 20):
-            tally[verdict if verdict in fine else "wrong"] += 1
-            if verdict not in fine:
-                print(verdict, flush=True)
-    print(dict(tally))
+    seeds, step = range(options.first, options.first + options.count), 1000 * (options.jobs or 1)
+    for start in range(0, options.count, step):  # new processes, which begin with no memory in use
+        with ProcessPoolExecutor(options.jobs, initializer=faulthandler.enable) as pool:
+            work = partial(run_for_a_minute, kinds[options.kind])
+            for verdict in pool.map(work, seeds[start : start + step], chunksize=20):
+                tally[verdict if verdict in fine else "wrong"] += 1
+                if verdict not in fine:
+                    print(verdict, flush=True)
+        print(dict(tally), flush=True)
     sys.exit("wrong" in tally)
 
 

@@ -5,7 +5,9 @@ full: Primitive
 update: Primitive
 viewing: Primitive
 
-class InPlace(Primitive):
+class Update(Primitive): ...
+
+class InPlace(Update):
     operation: Primitive
 
 def zeros_like(model: Value) -> Value: ...

@@ -5,6 +5,7 @@ from eager._core.value import Value
 
 push: Primitive
 pop: Any
+FLOOR: float
 EMPTY: Value
 
 def open_scope() -> Value: ...

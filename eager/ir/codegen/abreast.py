@@ -6,10 +6,16 @@ one example at a time.
 
 from typing import Any
 
-from eager.ir.codegen.functions import SELDOM, Function, Module
-from eager.ir.codegen.instructions import type_of
-from eager.ir.codegen.nests import Buffer, For, If, Leave, Load, Run, Scope, Store
-from eager.ir.codegen.scalars import BOOL, INT, Affine, Scalar
+import numpy as np
+
+from eager.ir.codegen.functions import SELDOM, Function
+from eager.ir.codegen.instructions import opaque_mask, type_of
+from eager.ir.codegen.nests import Buffer, For, If, Leave, Let, Load, Run, Scope, Store, everything
+from eager.ir.codegen.scalars import BOOL, INT, Affine, Scalar, constant
+from eager.ir.codegen.values import Module
+
+_SHORT = 8  # statements, which take less time than to ask whether any example needs them
+_DEAR = ("divide", "sqrt", "same")  # the last ends a division of integers
 
 
 class Abreast(Function):
@@ -19,6 +25,9 @@ class Abreast(Function):
 
     def __init__(self, module: Module, loop: For) -> None:
         super().__init__(module, [], loop.born)
+        stored = [x.value.dtype.itemsize for x in everything(loop.body) if type(x) is Store]
+        is_wide = stored.count(8) >= stored.count(4)
+        self.masks = BOOL if module.has_masks else np.dtype(np.int64 if is_wide else np.int32)
         self.mask: str | None = None  # all are here
         self.running = ""  # where the innermost loop keeps its mask
         self.again = ""  # the label for a group that must be made again
@@ -31,17 +40,27 @@ class Abreast(Function):
             self.bases[buffer] = self.slot(f"[{buffer.nbytes * self.width} x i8]")
         return super().base(buffer)
 
+    def _flags(self, mask: Any) -> str:
+        if self.masks == BOOL:
+            return mask  # type: ignore[no-any-return]
+        return self.emit(f"icmp slt {type_of(self.masks, self.width)} {mask}, zeroinitializer")
+
     def _any(self, mask: str) -> str:
-        bits = self.emit(f"bitcast {type_of(BOOL, self.width)} {mask} to i{self.width}")
+        flags = self.emit(f"icmp ne {type_of(self.masks, self.width)} {mask}, zeroinitializer")
+        bits = self.emit(f"bitcast {type_of(BOOL, self.width)} {flags} to i{self.width}")
         return self.emit(f"icmp ne i{self.width} {bits}, 0")
 
-    def _both(self, first: str | None, second: str) -> str:
-        kind = type_of(BOOL, self.width)
-        return second if first is None else self.emit(f"select {kind} {first}, {kind} {second}, {kind} zeroinitializer")
+    def _both(self, mask: str | None, flags: str) -> str:
+        kind = type_of(self.masks, self.width)
+        flags = self.emit(f"freeze {type_of(BOOL, self.width)} {flags}")
+        if self.masks != BOOL:  # behind a fence, or LLVM would pack it into bytes and unpack it for each use
+            self.known[own := Scalar("variable", BOOL)] = flags, True
+            flags = self.vector(opaque_mask(own, self.masks))
+        return flags if mask is None else self.emit(f"and {kind} {mask}, {flags}")
 
     def _chosen(self, new: str, old: str, dtype: Any) -> str:
         kind = type_of(dtype, self.width)
-        return self.emit(f"select {type_of(BOOL, self.width)} {self.mask}, {kind} {new}, {kind} {old}")
+        return self.emit(f"select {type_of(BOOL, self.width)} {self._flags(self.mask)}, {kind} {new}, {kind} {old}")
 
     def value(self, x: Scalar) -> tuple[str, bool]:
         if (
@@ -81,12 +100,20 @@ class Abreast(Function):
             value = new
         super().store(Store(statement.buffer, statement.address, value))
 
+    def _is_harmless(self, body: list[Any]) -> bool:
+        """Whether it is short, and may run with no example in it."""
+        moves = [x for x in body if type(x) in (Load, Store) and self._is_private(x.buffer) and not x.address.terms]
+        lets = [y for x in body if type(x) is Let for y in x.values]
+        is_plain = len(moves) + sum(type(x) is Let for x in body) == len(body)
+        return is_plain and len(body) <= _SHORT and all(x.op not in _DEAR for x in lets)
+
     def _where(self, mask: str, body: list[Any]) -> None:
         some, after = self.fresh(), self.fresh()
         outer, self.mask = self.mask, mask
-        self.jump(self._any(mask), some, after, some, SELDOM * any(type(x) is Run for x in body))
+        if is_skipped := not self._is_harmless(body):
+            self.jump(self._any(mask), some, after, some, SELDOM * any(type(x) is Run for x in body))
         self.apart(body)
-        self.lines += [f"br label %{after}", f"{after}:"]
+        self.lines += [f"br label %{after}", f"{after}:"] * is_skipped
         self.mask = outer
 
     def branch(self, statement: If) -> None:
@@ -107,16 +134,16 @@ class Abreast(Function):
 
     def leave(self, statement: Leave) -> None:
         staying = self._both(self.mask, self.vector(statement.unless))
-        self.lines.append(f"store {type_of(BOOL, self.width)} {staying}, ptr {self.running}")
+        self.lines.append(f"store {type_of(self.masks, self.width)} {staying}, ptr {self.running}")
 
     def loop(self, loop: For) -> None:
-        kind, outer = type_of(BOOL, self.width), (self.mask, self.running)
+        kind, outer = type_of(self.masks, self.width), (self.mask, self.running)
         stop, is_varying = self.sum(loop.stop, "")
         parts = is_varying or any(type(x) is Leave for x in loop.body)
         before, head, body, latch, after, following = (self.fresh() for _ in range(6))
         if parts:
             self.running = self.slot(kind)
-            self.lines.append(f"store {kind} {self.mask or self.spread('true', BOOL)}, ptr {self.running}")
+            self.lines.append(f"store {kind} {self.mask or self.vector(constant(-1, self.masks))}, ptr {self.running}")
         self.lines += [f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:"]
         counter = self.emit(f"phi i64 [0, %{before}], [%{following}, %{latch}]")
         if parts:

@@ -7,7 +7,19 @@ from typing import Any
 from eager._core.loops import InnerLoop
 from eager._core.native import SERVICES
 from eager.ir.codegen import scalars as s
-from eager.ir.codegen.arrays import Array, Index, Lazy, Span, Stored, broadcast, scratch, shifted, value_of, viewed, within
+from eager.ir.codegen.arrays import (
+    Array,
+    Index,
+    Lazy,
+    Span,
+    Stored,
+    broadcast,
+    scratch,
+    shifted,
+    value_of,
+    viewed,
+    within,
+)
 from eager.ir.codegen.nests import Apply, Buffer, For, If, Let, Load, Store, serial, work_of
 from eager.ir.codegen.scalars import ZERO, Affine, Element, Pair, Scalar, parts
 
@@ -74,7 +86,9 @@ class Builder:
     def where(self, condition: Scalar, fails: bool = False) -> Iterator[None]:
         with self.block() as body:
             yield
-        if condition.value is not False:
+        if condition.value is True and not fails:
+            self.body += body
+        elif condition.value is not False:
             self.body.append(If(condition, body, fails=fails))
 
     def fixed(self, x: Element) -> Any:
@@ -85,7 +99,10 @@ class Builder:
     def load(self, array: Stored, index: Index = ()) -> Any:
         address, dtype = array.address(index) if index else array.offset, s.part_of(array.dtype)
         found = [s.variable(dtype, array.limits) for _ in range(array.dtype.itemsize // dtype.itemsize)]
-        self.body += [Load(x, array.buffer, address + k * dtype.itemsize, k if len(found) > 1 else None) for k, x in enumerate(found)]
+        self.body += [
+            Load(x, array.buffer, address + k * dtype.itemsize, k if len(found) > 1 else None)
+            for k, x in enumerate(found)
+        ]
         return Pair(*found) if len(found) > 1 else found[0]
 
     def store(self, array: Stored, index: Index, value: Element) -> None:

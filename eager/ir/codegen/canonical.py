@@ -21,6 +21,7 @@ from eager._kernels.reduce import Reduction, axes_mask, ordered_sum, total
 from eager._kernels.slices import window_start
 from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Node, Program
+from eager.ir.codegen.reductions import has_rule
 from eager.ir.codegen.simplifying import Simplifier
 from eager.ir.interpreter import bind, interpret
 from eager.ir.programs import Call, ForEach, While
@@ -89,11 +90,10 @@ def has_own_code(block: Block, node: Node, for_each: bool = False) -> bool:
     if isinstance(primitive, (Pointwise, InPlace)):
         return not fallible
     if isinstance(primitive, Reduction):
-        source = block.type_at(slots[0]).dtype
-        if primitive is total and result.dtype.kind == "f":
-            return result.dtype in _REAL and source.kind != "c"
-        is_rounded = primitive.ufunc in (np.add, np.multiply) and "f" in (source.kind, result.dtype.kind)
-        return not is_rounded and "c" not in (source.kind, result.dtype.kind)
+        source = block.type_at(slots[0])
+        if primitive is total and result.dtype.kind == "f":  # which becomes an OrderedSum
+            return result.dtype in _REAL and source.dtype.kind != "c"
+        return has_rule(primitive, source, result)
     joins = primitive.linear < 0 and primitive.name in ("concat", "stack")
     return (
         primitive in _MOVING or primitive in (ordered_sum, packed) or joins or _is_summed_product(block, node, for_each)

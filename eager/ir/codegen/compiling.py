@@ -43,7 +43,7 @@ class Nest:
 
     @cached_property
     def _task(self) -> tuple[machine.Code, int]:
-        text, nbytes = printed(self.body, self.count, self.builder.fast_math)
+        text, nbytes = printed(self.body, self.count, self.builder.fast_math, machine.has_masks())
         return machine.loaded(text), nbytes
 
     def launch(self, operands: list[Value]) -> Any:

@@ -1,13 +1,10 @@
 """Statements as LLVM's instructions. The vectors are ours, so LLVM need only clean up and choose instructions."""
 
-from collections import ChainMap
-from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
-import numpy as np
-
 from eager._core.native import SERVICES
-from eager.ir.codegen.instructions import instruction, literal, type_of
+from eager.ir.codegen.instructions import type_of
 from eager.ir.codegen.nests import (
     Apply,
     Buffer,
@@ -20,67 +17,34 @@ from eager.ir.codegen.nests import (
     Run,
     Scope,
     Store,
+    bodies,
     everything,
 )
-from eager.ir.codegen.scalars import BOOL, INT, Affine, DType, Scalar, parts
-from eager.ir.codegen.scheduling import BETWEEN_POLLS, arena_for
+from eager.ir.codegen.scalars import BOOL, Scalar, parts
+from eager.ir.codegen.scheduling import BETWEEN_POLLS
+from eager.ir.codegen.values import Module, Values
 
 ENTRY = "entry"
 
 _SERVICE = {name: k for k, name in enumerate(SERVICES)}
-_BYTE = np.dtype(np.uint8)
 _GAP = 64  # NumPy takes other code for operands that touch
 SELDOM = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 _FIXED = "ptr noalias readonly %words, ptr noalias %arena, ptr %crew, ptr noalias %log"
 
 
-class Module:
-    """``outline(function, loop, stop)`` prints a loop as functions of its own, and their call."""
-
-    def __init__(self, contracts: bool, outline: Callable[["Function", For, Any], None]) -> None:
-        self.outline = outline
-        self.contracts, self.functions, self.declared = contracts, list[str](), set[str]()
-
-
-class Function:
-    """The whole nest, or the trips of a parallel loop. What it needs from outside becomes a parameter."""
+class Function(Values):
+    """The whole nest, or the trips of a parallel loop."""
 
     is_alone = True  # in reaching its buffers while it runs
 
     def __init__(self, module: Module, body: list[Any], born: int = -1) -> None:
-        self.module, self.born, self.name = module, born, f"@f{len(module.functions)}"
+        super().__init__(module, body, born)
+        self.name, self.exit = f"@f{len(module.functions)}", ""
         module.functions.append("")
-        self.offsets, self.nbytes = arena_for(body, born)
-        self.lines: list[str] = []
-        self.prologue: list[str] = []
-        self.parameters: dict[Scalar | Buffer, str] = {}
-        self.bases: dict[Buffer, str] = {}
-        self.known: ChainMap[Any, tuple[str, bool]] = ChainMap()  # a name, and whether it is a vector's
-        self.width, self.exit, self.count = 1, "", 0
-        self.counter: Any = None  # of the loop whose trips are abreast
         self.real = ""  # parts that wait to be stored with the imaginary ones
-        self.outside: Any = ()  # the values that its caller has computed
         self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
         self.fuel = self.slot("i64")
         self.prologue.append(f"store i64 {BETWEEN_POLLS}, ptr {self.fuel}")
-
-    def fresh(self) -> str:
-        self.count += 1
-        return f"v{self.count}"
-
-    def emit(self, text: str, lines: list[str] | None = None) -> str:
-        name = f"%{self.fresh()}"
-        (self.lines if lines is None else lines).append(f"{name} = {text}")
-        return name
-
-    def slot(self, kind: str) -> str:
-        return self.emit(f"alloca {kind}, align 16", self.prologue)
-
-    def moved(self, pointer: str, distance: Any, lines: list[str] | None = None) -> str:
-        return pointer if distance in (0, "0") else self.emit(f"getelementptr i8, ptr {pointer}, i64 {distance}", lines)
-
-    def word(self, number: int, lines: list[str] | None = None) -> str:
-        return self.emit(f"load ptr, ptr {self.moved('%words', 8 * number, lines)}", lines)
 
     def serve(self, name: str, arguments: str, result: str = "i32") -> str:
         call = f"call {result} {self.word(_SERVICE[name])}({arguments})"
@@ -96,123 +60,15 @@ class Function:
             self.serve("blame", f"ptr {self.word(line)}", "void")
         self.lines += ["ret i32 -1", f"{fine}:"]
 
-    # Values
-
-    def base(self, buffer: Buffer) -> str:
-        if buffer not in self.bases:
-            if buffer.word is not None:
-                found = self.word(buffer.word, self.prologue)
-            elif not buffer.is_scratch or buffer.born < self.born:
-                found = self.parameters[buffer] = f"%{self.fresh()}"
-            elif buffer in self.offsets:
-                found = self.moved("%arena", self.offsets[buffer], self.prologue)
-            else:
-                found = self.slot(f"[{buffer.nbytes} x i8]")
-            self.bases[buffer] = found
-        return self.bases[buffer]
-
-    def spread(self, name: str, dtype: DType) -> str:
-        kind, own = type_of(dtype, self.width), type_of(dtype)
-        first = self.emit(f"insertelement {kind} poison, {own} {name}, i64 0")
-        return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{self.width} x i32> zeroinitializer")
-
-    def shuffled(self, kind: str, first: str, second: str, order: Any) -> str:
-        picks = ", ".join(f"i32 {k}" for k in order)
-        return self.emit(f"shufflevector {kind} {first}, {kind} {second}, <{len(order)} x i32> <{picks}>")
-
-    def value(self, x: Scalar) -> tuple[str, bool]:
-        if x.is_constant:
-            return literal(x), False
-        if x is self.counter and (x, "lanes") not in self.known:
-            steps = ", ".join(f"i64 {k}" for k in range(self.width))
-            first = self.spread(self.known[x][0], INT)
-            self.known[x, "lanes"] = self.emit(f"add {type_of(INT, self.width)} {first}, <{steps}>"), True
-        if x is self.counter:
-            return self.known[x, "lanes"]
-        if x not in self.known:
-            if x.op == "variable" or x in self.outside:
-                self.known.maps[-1][x] = self.parameters.setdefault(x, f"%{self.fresh()}"), False
-            elif x.op in ("affine", "same"):
-                self.known[x] = self.sum(x.value, "") if x.op == "affine" else self.value(x.args[0])
-            else:
-                is_vector = any([self.value(each)[1] for each in x.args])  # noqa: C419
-                args = [self.vector(each) if is_vector else self.value(each)[0] for each in x.args]
-                width, module = self.width if is_vector else 1, self.module
-                self.known[x] = self.emit(instruction(x, args, width, module.contracts, module.declared)), is_vector
-        return self.known[x]
-
-    def vector(self, x: Scalar) -> str:
-        name, is_vector = self.value(x)
-        if is_vector or self.width == 1:
-            return name
-        if (x, "spread") not in self.known:
-            self.known[x, "spread"] = self.spread(name, x.dtype), True
-        return self.known[x, "spread"][0]
-
-    def sum(self, form: Affine, flags: str = " nsw") -> tuple[str, bool]:
-        is_vector = any([self.value(x)[1] for x, _ in form.terms])  # noqa: C419
-        kind, found = type_of(INT, self.width if is_vector else 1), None
-
-        def number(k: int) -> str:
-            return f"<{', '.join([f'i64 {k}'] * self.width)}>" if is_vector else str(k)
-
-        for x, factor in form.terms:
-            term = self.vector(x) if is_vector else self.value(x)[0]
-            term = term if factor == 1 else self.emit(f"mul{flags} {kind} {term}, {number(factor)}")
-            found = term if found is None else self.emit(f"add{flags} {kind} {found}, {term}")
-        if found is None or form.start:
-            found = (
-                number(form.start) if found is None else self.emit(f"add{flags} {kind} {found}, {number(form.start)}")
-            )
-        return found, is_vector
-
-    def places(self, buffer: Buffer, address: Affine) -> tuple[str, int, str | None]:
-        """The first trip's pointer, the step to the next trip's, and a vector of further offsets if there is one."""
-        step = address.factor(self.counter) if self.counter else 0
-        terms = [each for each in address.terms if each[0] is not self.counter]
-        varying = tuple(each for each in terms if self.value(each[0])[1])
-        key = (buffer, step, tuple(each for each in terms if each not in varying))
-        if key not in self.known:
-            pointer = self.moved(self.base(buffer), self.sum(Affine(0, key[2]))[0])
-            if step:
-                pointer = self.moved(pointer, self.emit(f"mul nsw i64 {self.known[self.counter][0]}, {step}"))
-            self.known[key] = pointer, False
-        return self.moved(self.known[key][0], address.start), step, self.sum(Affine(0, varying))[0] if varying else None
-
-    def place_of(self, statement: Load | Store, itemsize: int) -> tuple[str, int, str | None]:
-        return self.places(statement.buffer, statement.address)
-
-    def pointers(self, pointer: str, step: int, offsets: str | None) -> list[str]:
-        found = [self.moved(pointer, k * step) for k in range(self.width)]
-        if offsets is None:
-            return found
-        kind = type_of(INT, self.width)
-        return [self.moved(x, self.emit(f"extractelement {kind} {offsets}, i64 {k}")) for k, x in enumerate(found)]
-
-    def read(self, pointer: str, dtype: DType, width: int) -> str:
-        if dtype != BOOL:
-            return self.emit(f"load {type_of(dtype, width)}, ptr {pointer}, align 1")
-        return self.emit(f"icmp ne {type_of(_BYTE, width)} {self.read(pointer, _BYTE, width)}, zeroinitializer")
-
-    def write(self, pointer: str, name: str, dtype: DType, width: int) -> None:
-        if dtype == BOOL:
-            dtype, name = _BYTE, self.emit(f"zext {type_of(BOOL, width)} {name} to {type_of(_BYTE, width)}")
-        self.lines.append(f"store {type_of(dtype, width)} {name}, ptr {pointer}, align 1")
-
-    def reversed(self, name: str, dtype: DType) -> str:
-        return self.shuffled(type_of(dtype, self.width), name, "poison", range(self.width - 1, -1, -1))
-
-    def in_pairs(self, real: str, imag: str, dtype: DType, width: int) -> str:
-        return self.shuffled(type_of(dtype, width), real, imag, [k // 2 + k % 2 * width for k in range(2 * width)])
-
-    def part_of(self, pairs: str, dtype: DType, width: int, part: int) -> str:
-        return self.shuffled(type_of(dtype, 2 * width), pairs, "poison", range(part, 2 * width, 2))
-
-    # Statements
-
     def statements(self, body: list[Any]) -> None:
-        for each in body:
-            getattr(self, _PRINTERS[type(each)])(each)
+        room: dict[Record, tuple[str, str]] = {}
+        for k, each in enumerate(body):
+            if type(each) is Record and each.pushes:
+                room = room if each in room else self.room_for(body[k:])
+                self.bases[each.buffer], self.known[each.end] = room[each][0], (room[each][1], False)
+                self.statements(each.body)
+            else:
+                getattr(self, _PRINTERS[type(each)])(each)
 
     def apart(self, body: list[Any], *defined: tuple[Scalar, str]) -> None:
         self.known = self.known.new_child({x: (name, False) for x, name in defined})
@@ -284,7 +140,9 @@ class Function:
         for place, each, moves in zip(places, operands, moving, strict=False):
             dtype = each[0].dtype
             if moves and count > 1 and len(each) > 1:
-                self.write(place, self.in_pairs(self.vector(each[0]), self.vector(each[1]), dtype, count), dtype, 2 * count)
+                self.write(
+                    place, self.in_pairs(self.vector(each[0]), self.vector(each[1]), dtype, count), dtype, 2 * count
+                )
             else:
                 for k, x in enumerate(each):
                     name, width = (self.vector(x), count) if moves and count > 1 else (self.value(x)[0], 1)
@@ -386,23 +244,30 @@ class Function:
         """Of the stacks' Log: its data, how much is used, and its capacity."""
         return self.emit(f"load {kind}, ptr {self.moved('%log', 8 * number)}")
 
-    def record(self, statement: Record) -> None:
-        nbytes = statement.buffer.nbytes
-        if statement.pushes:
-            start, full, roomy = self.field(1), self.fresh(), self.fresh()
-            end = self.emit(f"add nsw i64 {start}, {nbytes}")
-            self.jump(self.emit(f"icmp sgt i64 {end}, {self.field(2)}"), full, roomy, full, SELDOM)
-            self.check(self.serve("enlarge", f"ptr %log, i64 {nbytes}"))
-            self.lines += [f"br label %{roomy}", f"{roomy}:"]
-            self.lines.append(f"store i64 {end}, ptr {self.moved('%log', 8)}")
-            self.known[statement.end], place = (end, False), self.moved(self.field(0, "ptr"), start)
-        else:
-            assert statement.zeros is not None, "the empty stack has them"
-            start = self.emit(f"sub i64 {self.value(statement.end)[0]}, {nbytes}")
-            is_there, place = self.emit(f"icmp sge i64 {start}, 0"), self.moved(self.field(0, "ptr"), start)
-            place = self.emit(f"select i1 {is_there}, ptr {place}, ptr {self.base(statement.zeros)}")
-        self.bases[statement.buffer] = place
+    def room_for(self, body: list[Any]) -> dict[Record, tuple[str, str]]:
+        """The place and the end of each record that is pushed before anything else can use the stacks."""
+        run = takewhile(lambda x: type(x) in (Let, Load, Store) or (type(x) is Record and x.pushes), body)
+        records = [each for each in run if type(each) is Record]
+        records = records if not any(bodies(x) for each in records for x in each.body) else records[:1]
+        nbytes, start, full, roomy = sum(x.buffer.nbytes for x in records), self.field(1), self.fresh(), self.fresh()
+        end = self.emit(f"add nsw i64 {start}, {nbytes}")
+        self.jump(self.emit(f"icmp sgt i64 {end}, {self.field(2)}"), full, roomy, full, SELDOM)
+        self.check(self.serve("enlarge", f"ptr %log, i64 {nbytes}"))
+        self.lines += [f"br label %{roomy}", f"{roomy}:"]
+        self.lines.append(f"store i64 {end}, ptr {self.moved('%log', 8)}")
+        place, offset, found = self.moved(self.field(0, "ptr"), start), 0, {}
+        for each in records:
+            found[each] = self.moved(place, offset), self.emit(f"add nsw i64 {start}, {offset + each.buffer.nbytes}")
+            offset += each.buffer.nbytes
+        return found
+
+    def popped(self, statement: Record) -> None:
+        assert statement.zeros is not None, "the empty stack has them"
+        start = self.emit(f"sub i64 {self.value(statement.end)[0]}, {statement.buffer.nbytes}")
+        is_there, place = self.emit(f"icmp sge i64 {start}, 0"), self.moved(self.field(0, "ptr"), start)
+        self.bases[statement.buffer] = self.emit(f"select i1 {is_there}, ptr {place}, ptr {self.base(statement.zeros)}")
         self.statements(statement.body)
+        self.saved_flags.update(x.target for x in statement.body if type(x) is Load and x.target.dtype == BOOL)
 
     def scope(self, statement: Scope) -> None:
         mark = self.field(1)
@@ -457,6 +322,6 @@ _PRINTERS = {
     For: "loop",
     If: "branch",
     Leave: "leave",
-    Record: "record",
+    Record: "popped",
     Scope: "scope",
 }

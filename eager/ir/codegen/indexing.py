@@ -65,7 +65,14 @@ def check_range(builder: Builder, array: Array, params: tuple[Any, ...], line: A
     if (x := value_of(array)) is not None:
         failed = _is_outside(x, low, high)
     elif (span := _span_to_check(array, low, high)) is None:
-        flags = Lazy(array.shape, BOOL, lambda at: _is_outside(builder.element(array, at), low, high), array.reads, array.cost, array.calls)
+        flags = Lazy(
+            array.shape,
+            BOOL,
+            lambda at: _is_outside(builder.element(array, at), low, high),
+            array.reads,
+            array.cost,
+            array.calls,
+        )
         failed = builder.only(reductions.reduced(builder, any_true, flags, 2 ** len(array.shape) - 1, spec((), BOOL)))
     else:
         builder.store(found := scratch((), BOOL), (), s.FALSE)
@@ -108,7 +115,9 @@ def _checked(builder: Builder, index: Array, length: int, line: Any) -> Array:
             return _wrapped(x, length)
         # Another thread may have changed it since the check.
         x = s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
-        return Scalar("cast", INT, s.smaller(s.converted(x, _UNSIGNED), s.constant(length - 1, _UNSIGNED)), span=(0, length - 1))
+        return Scalar(
+            "cast", INT, s.smaller(s.converted(x, _UNSIGNED), s.constant(length - 1, _UNSIGNED)), span=(0, length - 1)
+        )
 
     return Lazy(index.shape, INT, at, index.reads, index.cost + 1, index.calls)
 

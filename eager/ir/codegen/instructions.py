@@ -3,6 +3,9 @@
 import struct
 from functools import cache
 
+import numpy as np
+
+from eager.ir.codegen import scalars as s
 from eager.ir.codegen.scalars import BOOL, DType, Scalar
 
 # For floats, for signed integers and for unsigned ones.
@@ -66,3 +69,19 @@ def instruction(x: Scalar, args: list[str], width: int, contracts: bool, declare
     name = f"@llvm.{x.op}.{f'v{width}' * (width > 1)}f{8 * source.itemsize}"
     declared.add(f"declare {own} {name}({', '.join([own] * len(args))})")
     return f"call {own} {name}({', '.join(f'{own} {each}' for each in args)})"
+
+
+def opaque_mask(flag: Scalar, whole: DType) -> Scalar:
+    """All ones or all zeros, in such a way that LLVM does not see the flag in it."""
+    real = np.dtype(f"f{whole.itemsize}")
+    ones = Scalar("bits", real, s.negative(s.converted(flag, whole)))
+    return Scalar("bits", whole, Scalar("arithmetic.fence", real, ones))
+
+
+def blended(flag: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    """A selection of floats by bits. For a flag in memory LLVM would jump, and the data make that hard to foresee."""
+    mask = opaque_mask(flag, np.dtype(f"i{a.dtype.itemsize}"))
+    first, second = (Scalar("bits", mask.dtype, x) for x in (a, b))
+    return Scalar(
+        "bits", a.dtype, s.bitwise("or", s.bitwise("and", mask, first), s.bitwise("and", s.negation(mask), second))
+    )

@@ -6,8 +6,9 @@ The text is made of numbers and of fixed words alone. No name or string of the u
 from typing import Any
 
 from eager.ir.codegen.abreast import Abreast
-from eager.ir.codegen.functions import Function, Module
+from eager.ir.codegen.functions import Function
 from eager.ir.codegen.nests import Buffer, For, work_of
+from eager.ir.codegen.values import Module
 
 _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNKS_OF_EXAMPLES = 2**18, 128, 1024
 _GROUPS_IN_A_CHUNK = 8  # at least, since what is left over goes one by one
@@ -30,9 +31,9 @@ def _outline(outer: Function, loop: For, stop: Any) -> None:
     outer.check(outer.serve("spread", f"ptr {name}, ptr {context}, {sizes}"))
 
 
-def printed(body: list[Any], operands: int, contracts: bool) -> tuple[str, int]:
+def printed(body: list[Any], operands: int, contracts: bool, has_masks: bool) -> tuple[str, int]:
     """The module, whose ``ENTRY`` is a task, and the bytes of scratch that it takes after so many operands."""
-    module = Module(contracts, _outline)
+    module = Module(contracts, has_masks, _outline)
     function = Function(module, body)
     function.statements(body)
     function.finish(operands)

@@ -11,7 +11,7 @@ from eager._kernels.assign import full, update, viewing
 from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.numbers import as_number, within
 from eager._kernels.slices import window_start
-from eager._kernels.stacks import pop, push
+from eager._kernels.stacks import FLOOR, pop, push
 from eager.ir.block import Block, Program
 from eager.ir.codegen import indexing, reductions
 from eager.ir.codegen import scalars as s
@@ -30,6 +30,7 @@ from eager.ir.planning.lowering import Kind, Node
 from eager.ir.programs import Call, Cond, ForEach, While
 from eager.primitives.helpers import stop
 
+_FLOOR_BITS = s.constant(np.float64(FLOOR).view(INT), INT)
 _LINK = 8  # the bytes before a record's value, which say where the one beneath it ends
 
 
@@ -225,7 +226,7 @@ class _Lowering(Frame):
             builder.store(link, (), value_of(stack))
             builder.write(place, value)
         builder.body.append(Record(link.buffer, end, True, body))
-        return uniform(builder.fixed(s.converted(end, FLOAT)), (), FLOAT)
+        return uniform(builder.fixed(s.Scalar("bits", FLOAT, s.bitwise("or", end, _FLOOR_BITS))), (), FLOAT)
 
     def _pop(self, stack: Array) -> list[Array] | None:
         if stack.shape:
@@ -236,7 +237,7 @@ class _Lowering(Frame):
             beneath = uniform(builder.load(link), (), FLOAT)
             top = uniform(builder.only(place), shape, dtype) if place.size == 1 else builder.copied(place)
         zeros = np.zeros(link.buffer.nbytes, np.uint8)
-        end = s.converted(value_of(stack), INT)
+        end = s.bitwise("and", s.Scalar("bits", INT, value_of(stack)), s.constant(FLOOR - 1, INT))
         builder.body.append(Record(link.buffer, end, False, body, builder.absolute(zeros.ctypes.data, zeros)))
         return [beneath, top]
 
@@ -282,9 +283,11 @@ class _Lowering(Frame):
                 builder.write(homes[index], operands[index + 1])
         constants = [x if is_trivial(x) else builder.copied(x) for x in operands[loop.carried + 1 :]]
         carries, trips = [homes[index] for index in range(loop.carried)], scratch((), INT)
-        count = s.of(control) * (1 if loop.counted else UNBOUNDED)
+        count, starts = (
+            (s.of(control), s.TRUE) if loop.counted else (UNBOUNDED, s.converted(value_of(operands[0]), s.BOOL))
+        )
         builder.store(trips, (), s.constant(0, INT))
-        with builder.loop(count, title="for" if loop.counted else "while") as trip:
+        with builder.where(starts), builder.loop(count, title="for" if loop.counted else "while") as trip:
             results = lower(builder, loop.body, [uniform(trip.scalar(), (), INT), *carries, *constants], homes)
             if not loop.counted:
                 builder.store(trips, (), (trip + 1).scalar())

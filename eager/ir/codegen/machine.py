@@ -64,6 +64,11 @@ def _target() -> tuple[Any, Any, str]:
     )
 
 
+def has_masks() -> bool:
+    """Whether comparisons of vectors go to registers of their own. A processor that is named is taken to have none."""
+    return "+avx512vl" in _target()[2]
+
+
 def _compiled(text: str) -> bytes:
     llvm, (machine, _, _) = importlib.import_module("llvmlite.binding"), _target()
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:

@@ -28,7 +28,7 @@ def without_repeats(block: Block) -> Block:
 
 
 def with_products_sunk(block: Block, is_fused: Callable[[Node], bool]) -> Block:
-    """An outer product or a broadcast, and what is done to its elements, waits for its first use to be fused with it."""
+    """An outer product or a broadcast, with what is done to its elements, moves to its first use and fuses with it."""
     waiting: dict[int, int] = {}  # and the length of its chain
     order: list[int] = []
 

@@ -125,7 +125,9 @@ def write_patches(builder: Builder, whole: Stored, base: Array, patches: list[Pa
         @cache
         def reached(box: Box) -> tuple[Scalar, Index]:
             places = [placed(axis, *side) for axis, side in enumerate(box)]
-            return builder.fixed(reduce(partial(s.bitwise, "and"), [x for x, _ in places], s.TRUE)), tuple(x for _, x in places)
+            return builder.fixed(reduce(partial(s.bitwise, "and"), [x for x, _ in places], s.TRUE)), tuple(
+                x for _, x in places
+            )
 
         terms = [(patch, source, *reached(patch.box[:-1])) for patch, source in zip(patches, sources, strict=True)]
 

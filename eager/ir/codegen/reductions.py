@@ -16,6 +16,7 @@ from eager.ir.codegen.elementwise import computed, converted
 from eager.ir.codegen.scalars import FLOAT, ZERO, Affine, Scalar
 
 UNROLLED = 8  # terms of each result
+_PLAIN_TERM = 2  # operations; dearer terms are made in vectors before they are added in turn
 _IN_REGISTERS = 64  # totals
 _WORTH_SHARING = 2**19  # elements
 
@@ -139,7 +140,7 @@ class _Fold:
             own, left = self.inside, high - whole
         else:
             left = Affine(count - whole)
-        if own.calls and count > whole:
+        if count > whole and (own.calls or (own.cost > _PLAIN_TERM and not left.terms and count - whole >= UNROLLED)):
             staged = scratch((count - whole,), self.dtype)
             builder.sweep([left], lambda i: builder.store(staged, i, term(own, i[0] + whole)))
             with builder.loop(left) as position:

@@ -12,6 +12,8 @@ from eager._kernels.transfer import transfer
 from eager.ir.block import Block, Program
 from eager.ir.programs import Call
 
+_MOST_COMPARED = 2048  # elements of a constant
+
 
 class Kind:
     """Not an Enum, whose members are slow to look up."""
@@ -36,9 +38,9 @@ class Node:
 
 def key_of(constant: Value) -> Any:
     """Constants with one key are interchangeable."""
-    if constant.ndim or constant.device or constant.level or constant.weak > 1:
+    if constant.size > _MOST_COMPARED or constant.device or constant.level or constant.weak > 1:
         return id(constant)
-    return constant.dtype, constant.weak, peek(constant).tobytes()
+    return constant.dtype, constant.weak, constant.shape, constant.steps, peek(constant).tobytes()
 
 
 class Graph:

@@ -6,7 +6,7 @@ from typing import Any
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import settled
+from eager._core.dispatch import recorder, settled
 from eager._core.functions import join
 from eager._core.sharded import layout_of
 from eager._core.tape import Tape
@@ -37,9 +37,17 @@ class _Taping(Derivation):
     def __init__(self, stacked: bool) -> None:
         super().__init__()
         self.stacked, self.tape = stacked, Tape()
+        self.lasting: set[int] = set()  # the ids of inputs that an enclosing loop keeps once for all of its trips
 
     def lends_stacks(self, tape: Any, operands: list[Value]) -> bool:
         return self.stacked and tape is self.tape
+
+
+def cheap_to_keep(operands: list[Value]) -> Indices:
+    """Those of a branch's operands that the backward pass of the loop around it can have at little cost."""
+    lasting = getattr(recorder(), "lasting", None)
+    is_index = [not x.ndim and x.dtype.kind in "iu" for x in operands]
+    return tuple(k for k, x in enumerate(operands) if lasting and (is_index[k] or id(x) in lasting))
 
 
 class Linearized:
@@ -47,16 +55,19 @@ class Linearized:
 
     The backward pass needs the inputs that are ``kept``, and the *residuals*, which ``forward`` gives after the Block's
     own results. It computes again views of most of a value, and in a loop's body whatever depends only on the inputs
-    from ``invariant`` on, or cheaply on those and the counter. If it is ``stacked``, loops inside it leave stacks among
-    the residuals.
+    from ``invariant`` on, or cheaply on those and the ``cheap`` ones. If it is ``stacked``, loops inside it leave
+    stacks among the residuals.
     """
 
-    def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int | None) -> None:
+    def __init__(self, block: Block, active: Marks, stacked: bool, invariant: int | None, cheap: Indices) -> None:
         self.block, tracing = block, _Taping(stacked)
         self._tape, self._level = tracing.tape, tracing.level
         try:
             with tracing:
                 inputs = list(map(tracing.input_like, block.inputs))
+                lasting = inputs[invariant:] if invariant is not None else [inputs[k] for k in cheap]
+                tracing.lasting = set(map(id, lasting))
+                del lasting
                 whole = self._record(tracing, inputs, active)
                 self._held = tracing.held(inputs)
                 recorded = tracing.block(inputs, self._held)
@@ -66,9 +77,9 @@ class Linearized:
             tracing.end()
         probed = dict(zip(_probes(block), whole.results[len(block.results) :], strict=True))
         if tails := [each.renumbered(probed.__getitem__) for each in tails_of(block)]:
-            saved, self._recover = recovery(recorded, tails, partial(_sources, recorded, invariant))
+            saved, self._recover = recovery(recorded, tails, partial(_sources, recorded, invariant, cheap))
         else:
-            saved = _sources(recorded, invariant, recorded.results, set())
+            saved = _sources(recorded, invariant, cheap, recorded.results, set())
             self._recover = recorded.between(saved, recorded.results)
         self.kept = [~slot for slot in saved if slot < 0]
         results = whole.results[: len(block.results)] + saved[len(self.kept) :]
@@ -157,8 +168,11 @@ def _probes(block: Block) -> list[int]:
     return [slot for each in tails_of(block) for slot in (*each.versions, *each.olds)]
 
 
-def linearized(stacked: bool, invariant: int | None, block: Block, active: Marks, _: Marks) -> tuple[Linearized, Marks]:
-    found = block.derived(("vjp", stacked, invariant, active), lambda: Linearized(block, active, stacked, invariant))
+def linearized(
+    stacked: bool, invariant: int | None, cheap: Indices, block: Block, active: Marks, _: Marks = ()
+) -> tuple[Linearized, Marks]:
+    key = ("vjp", stacked, invariant, cheap, active)
+    found = block.derived(key, lambda: Linearized(block, active, stacked, invariant, cheap))
     return found, found.tracked
 
 
@@ -167,12 +181,12 @@ def _is_cheap(primitive: Any) -> bool:
     return primitive in (viewing, gather, astype, as_number, window_start) or getattr(primitive, "name", "") in _CHEAP
 
 
-def _sources(block: Block, invariant: int | None, wanted: list[int], free: set[int]) -> list[int]:
+def _sources(block: Block, invariant: int | None, cheap: Indices, wanted: list[int], free: set[int]) -> list[int]:
     """The slots to save so that the ``wanted`` can be had again cheaply, with the inputs first. Some are ``free``."""
     first = len(block.inputs) if invariant is None else invariant
     steady = set(range(~(len(block.inputs) + len(block.constants) - 1), ~(first - 1)))
-    # These follow from steady values and a loop's counter, or are arrays that follow from those and from scalars.
-    counted, spread = set() if invariant is None else {~0}, set(free)
+    # These follow from steady values and cheap inputs, or are arrays that follow from those and from scalars.
+    counted, spread = {~k for k in cheap}, set(free)
     for i, (primitive, _, operands, kind, _) in enumerate(block.nodes):
         if steady.issuperset(operands) and primitive not in (push, pop) and not isinstance(primitive, Program):
             steady.add(i)
@@ -181,7 +195,21 @@ def _sources(block: Block, invariant: int | None, wanted: list[int], free: set[i
         elif _is_cheap(primitive) and kind.size > _TINY:
             is_free = all(x in steady or x in counted or x in spread or block.type_at(x).size == 1 for x in operands)
             spread |= {i} if is_free else set()
-    again, needed, saved = steady | counted | spread, set(wanted), []
+    again = steady | counted | spread
+    saved = _needed(block, wanted, again, free)
+    if not cheap:
+        return saved
+    # In a loop, what follows cheaply from those that are saved need not be.
+    at_hand = again | {*saved}
+    for i, (primitive, _, operands, _, _) in enumerate(block.nodes):
+        if _is_cheap(primitive) and i not in again and at_hand.issuperset(operands) and free.isdisjoint(operands):
+            again.add(i)
+            at_hand.add(i)
+    return _needed(block, wanted, again, free)
+
+
+def _needed(block: Block, wanted: list[int], again: set[int], free: set[int]) -> list[int]:
+    needed, saved = set(wanted), []
     for i in reversed(range(len(block.nodes))):
         primitive, _, operands, kind, _ = block.nodes[i]
         if i not in needed:

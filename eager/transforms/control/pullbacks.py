@@ -22,7 +22,7 @@ from eager.ir.tracing import derive
 from eager.primitives.elementwise import subtract
 from eager.transforms.control import splits
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
-from eager.transforms.control.linearizing import Indices, Linearized, linearized
+from eager.transforms.control.linearizing import Indices, Linearized, cheap_to_keep, linearized
 from eager.transforms.control.rewinding import with_shadow, worth_rewinding
 from eager.transforms.control.splits import Split
 
@@ -46,7 +46,7 @@ def _popped(stack: Value, kind: Value) -> tuple[Value, Value]:
 
 class _CallSplit(Split):
     def __init__(self, call: Call, active: Marks, stacked: bool) -> None:
-        self.passes, self.tracked = linearized(stacked, None, call.block, active, ())
+        self.passes, self.tracked = linearized(stacked, None, (), call.block, active)
         self.forward, self.kept = Call(self.passes.forward), self.passes.kept
 
     def backward(self, present: Indices, summed: Indices) -> tuple[Program, Indices]:
@@ -57,9 +57,9 @@ class _CallSplit(Split):
 class _CondSplit(Split):
     """Each branch gives its own residuals, and blanks for those of the others."""
 
-    def __init__(self, cond: Cond, active: Marks, stacked: bool) -> None:
+    def __init__(self, cond: Cond, active: Marks, stacked: bool, cheap: Indices = ()) -> None:
         self.cond, self.stacked = cond, stacked
-        self.sides: list[Linearized] = [linearized(stacked, None, each, active[1:], ())[0] for each in cond.blocks]
+        self.sides: list[Linearized] = [linearized(stacked, None, cheap, each, active[1:])[0] for each in cond.blocks]
         self.tracked = tuple(map(any, zip(*(side.tracked for side in self.sides), strict=True)))
         self.kept = [0, *sorted({k + 1 for side in self.sides for k in side.kept})]
         self.residuals = [(side, kind) for side in self.sides for kind in side.residuals]
@@ -104,7 +104,7 @@ class _LoopSplit(Split):
 
     def __init__(self, loop: While, active: Marks) -> None:
         self.loop, self.given, count = loop, active, loop.carried
-        (self.passes,), self.active, tracked = loop.spread(active, partial(linearized, True, count + 1))
+        (self.passes,), self.active, tracked = loop.spread(active, partial(linearized, True, count + 1, (0,)))
         self.tracked = tracked
         self.varying = [k for k in self.passes.kept if 0 < k <= count]
         # A count that is not saved keeps what is known of its range.
@@ -272,6 +272,8 @@ def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) ->
     has_stacks = isinstance(program, While) or (isinstance(program, Call) and program.scoped)
     if (has_stacks and not stacked) or (isinstance(program, Call) and program.recomputes):
         return _Recomputed(program, active, list(map(type_of, operands)))
+    if stacked and isinstance(program, Cond):
+        return _CondSplit(program, active, True, cheap_to_keep(operands[1:]))
     if stacked:
         return _stacking(program, active)
     return (_CondSplit if isinstance(program, Cond) else _CallSplit)(program, active, False)

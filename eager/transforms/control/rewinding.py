@@ -57,7 +57,11 @@ def _versions(block: Block, result: int) -> tuple[list[int], int]:
 def _reading(write: Node) -> tuple[Any, Any, tuple[int, ...]]:
     """The primitive, the parameters and the operands that give what a write overwrites."""
     primitive, params, operands, _, _ = write
-    return (viewing, params, operands[:1]) if isinstance(primitive, Update) else (gather, params, operands[:1] + operands[2:])
+    return (
+        (viewing, params, operands[:1])
+        if isinstance(primitive, Update)
+        else (gather, params, operands[:1] + operands[2:])
+    )
 
 
 def _overwritten(block: Block, write: Node) -> Value:
@@ -75,7 +79,9 @@ def _would_be_saved(block: Block, versions: list[int]) -> int:
         if primitive in (viewing, gather) or primitive.name in ("where", "astype"):
             sizes[i] = kind.size
         elif isinstance(primitive, Program):
-            saved |= {x: sizes[x] for x in own if isinstance(primitive, While) and x not in operands[: primitive.carried + 1]}
+            saved |= {
+                x: sizes[x] for x in own if isinstance(primitive, While) and x not in operands[: primitive.carried + 1]
+            }
         elif not (primitive.linear or primitive.name in _SAVE_NOTHING or not primitive.differentiable):
             is_scaling = primitive.name in ("multiply", "divide") and ~min(operands) >= len(block.inputs)
             saved |= {} if is_scaling else {x: sizes[x] for x in own}
@@ -83,7 +89,7 @@ def _would_be_saved(block: Block, versions: list[int]) -> int:
 
 
 def _traffic(block: Block, result: int) -> tuple[float, float]:
-    """The elements of an array that would be saved, and those that are written, which is endless if they cannot be undone."""
+    """How many of an array's elements would be saved, and how many are written: infinity if that cannot be undone."""
     chain, start = _versions(block, result)
     read: float = _would_be_saved(block, chain[start:])
     written: float = 0
@@ -151,7 +157,9 @@ def _shadowed(block: Block, result: int, as_input: int, as_result: int) -> Shado
         else:
             if i in chain:
                 reader, details, sources = _reading(node)
-                olds.append(added(reader, details, map(numbers.__getitem__, sources), _overwritten(block, node), fallible))
+                olds.append(
+                    added(reader, details, map(numbers.__getitem__, sources), _overwritten(block, node), fallible)
+                )
             numbers[i] = added(primitive, params, map(numbers.__getitem__, operands), own, fallible)
     inputs, results = block.inputs[:], [numbers[x] for x in block.results]
     inputs.insert(as_input, kind)

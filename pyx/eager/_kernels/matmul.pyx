@@ -8,9 +8,11 @@ from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull,
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, real, ufunc_loop
-from eager._core.memory cimport copy_into, packed_copy
+from eager._core.memory cimport copy_into, packed_copy, reusable
+from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport Path, whole
-from eager._core.value cimport abstract, alias, allocate, device_of, step_along
+from eager._core.shortcuts cimport is_plain_value
+from eager._core.value cimport abstract, alias, allocate, device_of, is_contiguous, step_along
 from eager._kernels.assign cimport led_by, own_axes_first, reshape, view, zero
 from eager._kernels.pointwise cimport conjugate
 
@@ -407,7 +409,7 @@ cdef class Matmul(Primitive):
             elif vectors == LEFT_VECTOR:
                 step.give(0, apply2(self, conjugate(right), grad, RIGHT_VECTOR, False))
             elif vectors == RIGHT_VECTOR:
-                step.give(0, outer(grad, conjugate(right)))
+                give_outer(step, 0, grad, conjugate(right))
             else:
                 step.give(0, scaled(grad, conjugate(right)))
         if step.wants(1):
@@ -421,7 +423,7 @@ cdef class Matmul(Primitive):
             elif vectors == RIGHT_VECTOR:
                 step.give(1, apply2(self, grad, conjugate(left), LEFT_VECTOR, False))
             elif vectors == LEFT_VECTOR:
-                step.give(1, outer(conjugate(left), grad))
+                give_outer(step, 1, conjugate(left), grad)
             else:
                 step.give(1, scaled(grad, conjugate(left)))
         return 0
@@ -429,6 +431,53 @@ cdef class Matmul(Primitive):
 
 cdef Value outer(Value column, Value row):
     return apply2(MATMUL, expanded(column, 1), expanded(row, 2), 0, False)
+
+
+cdef inline void add_rows(real* total, char** data, const Py_ssize_t* shape) noexcept nogil:
+    # The products pass through memory, so that no compiler fuses them with the sums.
+    cdef real products[256]
+    cdef real* row
+    cdef Py_ssize_t i, j, left, count
+    for i in range(shape[0]):
+        row, left = <real*>data[2], shape[1]
+        while left:
+            count = min(left, 256)
+            for j in range(count):
+                products[j] = (<real*>data[1])[i] * row[j]
+            for j in range(count):
+                total[j] += products[j]
+            total, row, left = total + count, row + count, left - count
+
+
+cdef cloned_void add_outer_rows(char** data, const Py_ssize_t* sizes) noexcept nogil:
+    if sizes[2] == 4:
+        add_rows(<float*>data[0], data, sizes)
+    else:
+        add_rows(<double*>data[0], data, sizes)
+
+
+cdef int add_outer(void* config, char** data) except -1 nogil:
+    add_outer_rows(data, <Py_ssize_t*>config)
+    return 0
+
+
+cdef int give_outer(Pull step, int index, Value column, Value row) except -1:
+    # A shortcut adds it to the cotangent so far, so that a second matrix is neither written nor read.
+    cdef PyObject* places[3]
+    cdef bint suits = column.ndim == row.ndim == 1 and column.type == row.type and row.type in (FLOAT32, FLOAT64)
+    if not (suits and step.has(index) and is_plain_value(column) and is_plain_value(row)):
+        return step.give(index, outer(column, row))
+    cdef Value total = step.take(index)
+    cdef Py_ssize_t[3] sizes = [column.size, row.size, itemsize(row.type)]
+    suits = total.ndim == 2 and total.type == row.type and is_plain_value(total) and is_contiguous(total)
+    if not (suits and is_only_owner(<PyObject*>total, 1) and not total.storage.sharers and reusable(total)):
+        step.give(index, total)
+        total = None
+        return step.give(index, outer(column, row))
+    column, row = packed_copy(column, row.type), packed_copy(row, row.type)
+    places[0], places[1], places[2] = <PyObject*>total, <PyObject*>column, <PyObject*>row
+    launch(add_outer, sizes, sizeof(sizes), places, 3, total.size)
+    return step.give(index, total)
 
 
 cdef Value scaled(Value number, Value vector):

@@ -1,9 +1,9 @@
 """The stacks on which a loop's forward pass leaves values for its backward pass.
 
-A stack is a number: where its top record ends in the thread's log. Each record starts with the number of the stack
-beneath it, and 0 is an endless stack of zeros. So ``push`` and ``pop`` are pure, each example of a ``vmap`` has a
-stack of its own, and since the number is a float the transforms follow it: the two are linear, and each other's
-transpose.
+A stack is a number: ``FLOOR`` plus where its top record ends in the thread's log, so that its low bits are that place.
+Each record starts with the number of the stack beneath it, and 0 is an endless stack of zeros. So ``push`` and ``pop``
+are pure, each example of a ``vmap`` has a stack of its own, and since the number is a float the transforms follow it:
+the two are linear, and each other's transpose.
 """
 
 cimport cython
@@ -20,6 +20,9 @@ from eager._core.value cimport WEAK, Value, abstract, allocate, is_contiguous
 from eager._kernels.assign cimport zero, zeros_like
 
 from eager._core.value import spec
+
+cdef double floor = 2.0**52
+FLOOR = floor
 
 cdef struct Records:
     Py_ssize_t count, nbytes
@@ -41,7 +44,7 @@ cdef int push_all(void* config, char** data) except -1 nogil:
         record = extend(log, 8 + records.nbytes)
         memcpy(record, data[0] + 8 * i, 8)
         copy_bytes(record + 8, data[1] + i * records.nbytes, records.nbytes)
-        (<double*>data[2])[i] = log.used
+        (<double*>data[2])[i] = floor + log.used
     return 0
 
 
@@ -57,6 +60,7 @@ cdef int pop_all(void* config, char** data) except -1 nogil:
             (<double*>data[1])[i] = 0
             memset(data[2] + i * records.nbytes, 0, records.nbytes)
             continue
+        end -= floor
         if not 8 + records.nbytes <= end <= log.used:
             with gil:
                 raise RuntimeError("a stack was read after its scope had ended")
