@@ -1,16 +1,20 @@
 """Plain Python loops and their gradients as machine code, beside Numba and JAX."""
 
 import math
-import time
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy
 
 import eager
 import eager.numpy
-from benchmarks.harness import duration, peer, race, report, verdict
+from benchmarks.harness import duration, peak_bytes, peer, race, report, verdict
 from eager.testing import assert_allclose
 
 
@@ -52,10 +56,39 @@ def programs(np: Any) -> dict[str, Callable[..., Any]]:
     return {"a recursive filter": envelope, "dynamic time warping": warping, "an N-body step": gravity}
 
 
-def _first_call(f: Callable[..., Any], *args: Any) -> float:
-    start = time.perf_counter()
-    f(*args)
-    return time.perf_counter() - start
+_FIRST_CALL = """
+import sys, time, numpy, {library}
+from benchmarks.machine import programs, samples
+f, x = list(programs({namespace}).values())[{number}], {convert}(samples()[{number}])
+f, start = {compiler}(f), time.perf_counter()
+f(x)
+print(time.perf_counter() - start)
+"""
+_OURS = {"library": "eager.numpy", "namespace": "eager.numpy", "convert": "eager.array", "compiler": "eager.jit"}
+_NUMBAS = {"library": "numba", "namespace": "numpy", "convert": "", "compiler": "numba.njit"}
+
+
+def samples() -> list[Any]:
+    rng = numpy.random.default_rng(0)
+    return [rng.standard_normal(shape) for shape in (200_000, 1000, (400, 3))]
+
+
+def _first_calls(number: int, folder: str) -> None:
+    """Each in a new process, which finds Python's bytecode cached, as an installed package has it."""
+
+    def seconds(names: dict[str, str], cache: str) -> float:
+        settings = {
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": folder,
+            "EAGER_CACHE_DIR": f"{folder}/{cache}",
+        }
+        command = [sys.executable, "-c", _FIRST_CALL.format(number=number, **names)]
+        return float(subprocess.check_output(command, env=os.environ | settings, cwd=Path(__file__).parents[1]))
+
+    times = {"eager": min(seconds(_OURS, f"{number}-{k}") for k in range(3))}
+    report("  its first call", times | {"Numba": min(seconds(_NUMBAS, "") for _ in range(3))}, "Numba", at_most=0.25)
+    again = min(seconds(_OURS, f"{number}-0") for _ in range(3))
+    verdict("  and in a second process", duration(again), "≤ 0.3 s", again <= 0.3)
 
 
 def _filter_by_scan(jax: Any) -> Callable[..., Any]:
@@ -66,26 +99,24 @@ def _filter_by_scan(jax: Any) -> Callable[..., Any]:
     return jax.jit(jax.grad(lambda x: jax.lax.scan(step, 0.0, x)[1].sum()))  # type: ignore[no-any-return]
 
 
-def _scalar_loops(numba: Any) -> None:
-    rng = numpy.random.default_rng(0)
-    data = [rng.standard_normal(shape) for shape in (200_000, 1000, (400, 3))]
-    for (name, f), g, x in zip(programs(eager.numpy).items(), programs(numpy).values(), data, strict=True):
+def _scalar_loops(numba: Any, folder: str) -> None:
+    rng = numpy.random.default_rng(1)
+    cases = zip(programs(eager.numpy).items(), programs(numpy).values(), samples(), strict=True)
+    for number, ((name, f), g, x) in enumerate(cases):
         ours, slopes, theirs, t = eager.jit(f, strict=True), eager.jit(eager.grad(f)), numba.njit(g), eager.array(x)
-        first, waited = _first_call(ours, t), _first_call(theirs, x)
         assert_allclose(ours(t), theirs(x), 1e-10)
         step = 1e-7 * rng.standard_normal(x.shape)
         assert_allclose((slopes(t) * step).sum(), (theirs(x + step) - theirs(x - step)) / 2, 1e-3)
         times = race({"eager": partial(ours, t), "slopes": partial(slopes, t), "Numba": partial(theirs, x)})
         report(name, times, "Numba", at_most=1.2)
         report("  its gradient, beside the forward pass", times | {"eager": times["slopes"]}, "Numba", at_most=5)
-        figure = f"{duration(first)} / {duration(waited)}, {first / waited:.2f} x Numba"
-        verdict("  its first call", figure, "≤ 0.25 x", first <= 0.25 * waited)
         if f.__name__ == "envelope" and (jax := peer("jax")):
             with jax.enable_x64():
                 scanned, own = _filter_by_scan(jax), jax.numpy.array(x)
                 assert_allclose(slopes(t), numpy.asarray(scanned(own)), 1e-9, 1e-12)
                 times = race({"eager": partial(slopes, t), "scan": lambda f=scanned, x=own: f(x).block_until_ready()})
             report("  its gradient, beside JAX's", times, "scan", at_most=1)
+        _first_calls(number, folder)
 
 
 def root(a: Any) -> Any:
@@ -145,8 +176,28 @@ def _fast_chain() -> None:
     report("a float32 chain of 4M under fast_math", times, "JAX", at_most=1)
 
 
+def _factored(a: Any) -> Any:
+    a = a.copy()
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[:j, j]) / a[j, j]
+        for j in range(i, len(a)):
+            a[i, j] -= a[i, :i] @ a[:i, j]
+    return eager.log(a.diagonal()).sum()
+
+
+def _undo_log(n: int = 400) -> None:
+    a = numpy.random.default_rng(0).uniform(size=(n, n)) + n * numpy.eye(n)
+    slopes, t = eager.jit(eager.grad(_factored)), eager.array(a)
+    peak = peak_bytes(partial(slopes, t))
+    assert_allclose(slopes(t), numpy.linalg.inv(a).T, 1e-9, 1e-15)
+    verdict(f"the gradient of LU at n = {n}, first call", f"{peak / 1e6:.1f} MB", "≤ 20 MB", peak <= 20e6)
+
+
 def machine_code() -> None:
+    _undo_log()  # before any other stacks, whose memory it could take over unseen
     if numba := peer("numba"):
-        _scalar_loops(numba)
+        with tempfile.TemporaryDirectory() as folder:
+            _scalar_loops(numba, folder)
         _mapped_loops(numba)
     _fast_chain()

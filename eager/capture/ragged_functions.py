@@ -19,6 +19,7 @@ from eager.capture.ragged import (
     Slice,
     Unsupported,
     aligned,
+    along,
     assign,
     define,
     lifted,
@@ -133,11 +134,23 @@ def _with_axis(x: Ragged, linear: Callable[[Tensor], Tensor], axis: int) -> Ragg
     return Ragged.of(linear(x.padded(False)), x.extent, axis)
 
 
+def _are_summed(matrix: Slice, vector: Tensor) -> bool:
+    """Whether their product had better be a masked sum, of which generated code makes only the part in the slice."""
+    fits = vector.shape == (matrix.line.shape[1 - matrix.axis],)
+    return fits and np.result_type(matrix.dtype, vector.dtype) in (np.float32, np.float64)
+
+
 def _matmul(a: Any, b: Any) -> Any:
     a, b = (x if isinstance(x, Ragged) else as_tensor(x) for x in (a, b))
     if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2):
         raise Unsupported
     free = [isinstance(x, Ragged) and x.ndim == 2 and x.axis == k for k, x in enumerate((a, b))]
+    for matrix, vector, is_free in ((a, b, free[0]), (b, a, free[1])):
+        if is_free and type(matrix) is Slice and isinstance(vector, Tensor) and _are_summed(matrix, vector):
+            axis = matrix.axis
+            terms = matrix.line * along(vector, 1 - axis, 2)
+            found = select(along(matrix.on_line()[1], axis, 2), terms, False).sum(1 - axis)
+            return Slice(found, 0, matrix.cut)
     if free[0] and not isinstance(b, Ragged):
         return _with_axis(a, lambda x: x @ b, 0)
     if free[1] and not isinstance(a, Ragged):

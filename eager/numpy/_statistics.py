@@ -164,7 +164,8 @@ def _even_bins(x: Any, edges: Any) -> Any:
     """Arithmetic finds the bin or its neighbour, which is quicker than a search."""
     x, last = hold(stop(operand(x))), edges.size - 2
     guess = (x - edges[0]) / (edges[-1] - edges[0]) * (last + 1)
-    guess = clip(cast(where((guess > 0) & (guess <= last + 1), guess, 0), np.int64), 0, last)
+    guess = where((guess > 0) & (guess <= last + 1), guess, 0)
+    guess = cast(clip(cast(guess, np.int32 if last < 2**30 else np.int64), 0, last), np.int64)  # which vectorises
     return clip(guess - cast(x < edges[guess], np.int64) + cast(x >= edges[guess + 1], np.int64), 0, last)
 
 
@@ -186,10 +187,11 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
         edges = _hidden_edges(x, np.histogram_bin_edges(np.zeros(0), bins).size - 1)
     else:
         edges = np.histogram_bin_edges(np.asarray(x), bins)
-    x = x.reshape(-1)
-    inside = (x >= edges[0]) & (x <= edges[-1])
+    x, terms = x.reshape(-1), terms.reshape(-1)
+    if np.ndim(bins) or range is not None:
+        terms = where((x >= edges[0]) & (x <= edges[-1]), terms, False)
     is_even = is_hidden and not np.ndim(bins) and x.dtype == edges.dtype == np.float64
     places = _even_bins(x, tensor(edges)) if is_even else searching.searchsorted(edges[1:-1], x, "right")
-    totals = _totals(places, where(inside, terms.reshape(-1), False), edges.size - 1)
+    totals = _totals(places, terms, edges.size - 1)
     totals = totals / np.diff(edges).astype(float) / totals.sum() if density else totals
     return totals, edges if isinstance(edges, Tensor) else searching.beside(terms, edges)

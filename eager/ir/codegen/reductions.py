@@ -13,10 +13,11 @@ from eager.ir.codegen import scalars as s
 from eager.ir.codegen.arrays import Array, Index, Lazy, Stored, scratch, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.elementwise import computed, converted
-from eager.ir.codegen.scalars import FLOAT, ZERO, Affine, Scalar
+from eager.ir.codegen.scalars import FLOAT, INT, ZERO, Affine, Scalar
 
 UNROLLED = 8  # terms of each result
 _PLAIN_TERM = 2  # operations; dearer terms are made in vectors before they are added in turn
+_ROWS_TOGETHER, _JOINED_TERM = 4, 12  # rows, and the most operations in one of their terms
 _IN_REGISTERS = 64  # totals
 _WORTH_SHARING = 2**19  # elements
 
@@ -45,7 +46,7 @@ class _Fold:
         self.source = converted(builder, source, self.dtype)
         # Where all outside a span is the identity, only what is inside need be read.
         self.span, self.inside = None, self.source
-        if isinstance(source, Lazy) and source.span is not None and len(shape) + source.span.axis in self.folded:
+        if isinstance(source, Lazy) and source.span is not None and len(shape) + source.span.axis in long:
             outside = value_of(source.outside)
             if outside is not None and outside.is_constant and outside.value == self.identity.value:
                 self.span, self.inside = source.span, converted(builder, source.inside, self.dtype)
@@ -106,9 +107,9 @@ class _Fold:
         """The fold of a part of a line, as ``add_up`` makes it: in lanes, and then what is left over in turn."""
         builder, axis = self.builder, self.folded[-1]
         whole, rest = count - count % SUM_LANES, scratch((), self.dtype)
-        low, high = self._limits(axis)
-        is_cut = count == self.source.shape[axis] and (low, high) != (ZERO, Affine(count))
-        own = self.inside if (low, high) == (ZERO, Affine(self.source.shape[axis])) else self.source
+        limits, length = self._limits(axis), self.source.shape[axis]
+        low, high = (ZERO, Affine(count)) if limits == (ZERO, Affine(length)) else (x - start for x in limits)
+        is_prefix = low == ZERO and (count == length or not high.terms)  # so that what counts needs no mask
 
         def term(array: Array, position: Affine) -> Scalar:
             return builder.element(array, self.index(positions | {axis: start + position}))  # type: ignore[no-any-return]
@@ -116,30 +117,29 @@ class _Fold:
         def in_lanes(array: Array, first: Affine) -> None:
             builder.sweep([SUM_LANES], lambda i: self._add_to(lanes, i, term(array, first + i[0])), width=SUM_LANES)
 
+        def within_lanes(position: Affine) -> Scalar:
+            return builder.fixed(s.smaller(s.larger(position.scalar(), s.constant(0, INT)), s.constant(whole, INT)))  # type: ignore[no-any-return]
+
         builder.store(rest, (), self.identity)
         if whole:
             lanes = scratch((SUM_LANES,), self.dtype)
             builder.sweep([SUM_LANES], lambda i: builder.store(lanes, i, self.identity), width=SUM_LANES)
-            if is_cut and low == ZERO:
-                end = builder.fixed(s.smaller(high.scalar(), s.constant(whole, s.INT)))
-                with builder.loop(high - (SUM_LANES - 1), SUM_LANES) as first:
+            if is_prefix:
+                with builder.loop(
+                    (high if count == length else s.of(within_lanes(high))) - (SUM_LANES - 1), SUM_LANES
+                ) as first:
                     in_lanes(self.inside, first)
-                last = s.bitwise("and", s.larger(end, s.constant(0, s.INT)), s.constant(-SUM_LANES, s.INT))
-                with builder.where(s.compare("<", last, end)):
-                    in_lanes(self.source, s.of(Scalar("same", s.INT, last, span=(0, whole - SUM_LANES))))
-            else:
-                with builder.loop(whole, SUM_LANES) as first:
-                    first = (
-                        s.of(Scalar("same", s.INT, first.scalar(), span=(0, whole - SUM_LANES)))
-                        if first.terms
-                        else first
+            if not is_prefix or high != Affine(count):
+                rounded = s.bitwise("and", within_lanes(high if is_prefix else low), s.constant(-SUM_LANES, INT))
+                edge = s.of(builder.fixed(rounded))
+                with builder.loop(s.of(within_lanes(high)) - edge, SUM_LANES) as first:
+                    in_lanes(
+                        self.source, s.of(Scalar("same", INT, (edge + first).scalar(), span=(0, whole - SUM_LANES)))
                     )
-                    in_lanes(own, first)
             builder.store(rest, (), self._across(lanes))
-        if is_cut and low == ZERO:
+        own, left = self.source, Affine(count - whole)
+        if is_prefix and high.highest() <= count:
             own, left = self.inside, high - whole
-        else:
-            left = Affine(count - whole)
         if count > whole and (own.calls or (own.cost > _PLAIN_TERM and not left.terms and count - whole >= UNROLLED)):
             staged = scratch((count - whole,), self.dtype)
             builder.sweep([left], lambda i: builder.store(staged, i, term(own, i[0] + whole)))
@@ -191,25 +191,40 @@ class _Fold:
         self.nest(self.kept, one, {}, shares=True)
 
     def across_rows(self, target: Stored) -> None:
-        builder, axis = self.builder, self.kept[-1]
+        builder, axis, last = self.builder, self.kept[-1], self.folded[-1]
         length = self.source.shape[axis]
         width = length if length <= _IN_REGISTERS and length.bit_count() == 1 else 0
+        start, stop = self._limits(axis)
+        # Totals that are in memory take several rows at each visit.
+        is_plain = self._limits(last) == (ZERO, Affine(self.source.shape[last])) and self.inside.cost <= _JOINED_TERM
+        together = _ROWS_TOGETHER if length > _IN_REGISTERS and is_plain else 1
+        groups, left = divmod(self.source.shape[last], together)
 
         def row(kept: dict[int, Affine]) -> None:
             totals = scratch((length,), self.dtype)
 
-            def add(positions: dict[int, Affine]) -> None:
-                def term(i: Index) -> None:
-                    self._add_to(totals, i, builder.element(self.inside, self.index(positions | {axis: i[0]})))
+            def add(positions: dict[int, Affine], count: int = 1) -> None:
+                def terms(i: Index) -> None:
+                    found = builder.load(totals, i)
+                    for k in range(count):
+                        index = self.index(positions | {axis: start + i[0], last: positions[last] + k})
+                        found = self.combined(found, builder.element(self.inside, index))
+                    builder.store(totals, i, found)
 
-                builder.sweep([length], term, width=width)
+                builder.sweep([stop - start], terms, width=width)
+
+            def add_rows(positions: dict[int, Affine]) -> None:
+                with builder.loop(groups) as group:
+                    add(positions | {last: group * together}, together)
+                if left:
+                    add(positions | {last: Affine(groups * together)}, left)
 
             def finish(i: Index) -> None:
-                builder.store(target, self.place(kept | {axis: i[0]}), self.finished(builder.load(totals, i)))
+                builder.store(target, self.place(kept | {axis: start + i[0]}), self.finished(builder.load(totals, i)))
 
             builder.sweep([length], lambda i: builder.store(totals, i, self.identity), width=width)
-            self.nest(self.folded, add, kept)
-            builder.sweep([length], finish, width=width)
+            self.nest(self.folded, add, kept) if together == 1 else self.nest(self.folded[:-1], add_rows, kept)
+            builder.sweep([stop - start], finish, width=width)
 
         self.nest(self.kept[:-1], row, {}, shares=True)
 
@@ -225,5 +240,7 @@ def reduced(builder: Builder, primitive: Any, source: Array, axes: int, result: 
     if source.size <= UNROLLED * result.size:
         return fold.unrolled()
     target = scratch(result.shape, result.dtype)
+    if fold.span is not None and len(source.shape) + fold.span.axis in fold.kept:
+        builder.write(target, uniform(fold.finished(fold.identity), result.shape, result.dtype))
     (fold.along_lines if fold.by_lines else fold.across_rows)(target)
     return target

@@ -62,7 +62,7 @@ class Simplifier:
         if primitive is conj.primitive:
             return operands[0]
         if primitive is scale.primitive:
-            return self._scaled(*operands, kind)
+            return self._scaled(operands[0], operands[1], kind)
         if primitive is add.primitive:
             return self._added(*operands)
         if primitive is subtract.primitive and (own := self._mask_of(operands[1])) and own.kept is None:

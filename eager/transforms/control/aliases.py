@@ -169,7 +169,7 @@ class Aliases:
         for number, k in enumerate(homes, 1):
             index = chosen(are_equal(identity, self.first[k].identity), number, index)
         writes = [partial(self.initial[k].__setitem__, ..., array) for k in homes]
-        recorded_branch(self.trip.carry.name, index, [lambda: None, *writes])
+        recorded_branch(self.trip.carry.name, as_value(index), [lambda: None, *writes])
 
     def finish(self, leaves: list[Any], identities: list[Value], control: Value, trips: Value) -> None:
         """After the loop: write home what it has kept, and tie its results to whatever they may be."""

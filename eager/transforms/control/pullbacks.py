@@ -13,9 +13,10 @@ from eager._core.recorder import type_of
 from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
-from eager._kernels.pointwise import keep_weak
+from eager._kernels.numbers import as_number
+from eager._kernels.pointwise import astype, keep_weak
 from eager._kernels.stacks import EMPTY, pop, push
-from eager.ir.block import Block, Marks, Program, strong
+from eager.ir.block import Block, Marks, Program, is_like, strong
 from eager.ir.interpreter import bind, interpret
 from eager.ir.programs import COUNT, Call, Cond, While
 from eager.ir.tracing import derive
@@ -133,6 +134,7 @@ class _LoopSplit(Split):
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
         loop, present, summed = self.backward_for(tuple(sorted(cotangents)), ())
         types, (trips, *stacks) = self.loop.body.inputs, saved[len(self.constants) :]
+        trips = trips if is_like(trips, COUNT) else as_number(astype(trips, params=COUNT.dtype))
         carries = [cotangents.pop(i) if i in cotangents else zeros_like(types[i + 1]) for i in present]
         carries += [totals.pop(k) if k in totals else zeros_like(types[k]) for k in summed]
         carries[:] = [trips, *carries, *stacks, trips, *saved[: len(self.constants)]]
@@ -177,7 +179,7 @@ class _RewoundSplit(Split):
         self.inner = _LoopSplit(own, (*active[: self.end], *[True] * len(roots), *active[self.end :]))
         self.kept = list(map(self._position, self.inner.kept))
         self.tracked = (*self.inner.tracked[: loop.carried], self.inner.tracked[-1])
-        types = self.inner.forward.block.inputs
+        types = self.inner.forward.blocks[0].inputs
         self.forward = Call(derive(types[: self.end] + types[self.end + len(roots) :], self._forward))
 
     def _position(self, k: int) -> int:

@@ -72,7 +72,7 @@ def _overwritten(block: Block, write: Node) -> Value:
 def _would_be_saved(block: Block, versions: list[int]) -> int:
     """About how many elements of these slots a tape would keep."""
     sizes = {slot: block.type_at(slot).size for slot in versions}
-    saved = {}
+    saved: dict[int, int] = {}
     for i, (primitive, _, operands, kind, _) in enumerate(block.nodes):
         if primitive is None or not (own := [x for x in operands if x in sizes]):
             continue
@@ -94,7 +94,7 @@ def _traffic(block: Block, result: int) -> tuple[float, float]:
     read: float = _would_be_saved(block, chain[start:])
     written: float = 0
     for node in (block.nodes[slot] for slot in chain[1:]):
-        program = block.nodes[node[2][0]][0] if node[0] is None else None
+        program: Any = block.nodes[node[2][0]][0] if node[0] is None else None
         if isinstance(node[0], Update) or node[0] in (scatter, scatter_add):
             written += _overwritten(block, node).size
         elif type(program) in (While, Cond) or (type(program) is Call and not (program.scoped or program.recomputes)):

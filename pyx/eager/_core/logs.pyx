@@ -20,7 +20,11 @@ cdef extern from *:
     char eager_logs[]
     void* eager_exchange(void**, void*) noexcept nogil
 
+cdef extern from "platform.h" nogil:
+    void eager_use_huge_pages(char* data, size_t nbytes)
+
 cdef enum:
+    HUGE_PAGES = 1 << 25
     LEAST_SPARE = 1 << 17
     MOST_SPARE = 1 << 26
 
@@ -60,6 +64,8 @@ cdef int enlarge(Log* log, Py_ssize_t nbytes) except -1 nogil:
     cdef char* data = <char*>PyMem_RawRealloc(log.data, capacity) if capacity > log.used else NULL
     if data == NULL:
         return out_of_memory()
+    if capacity >= HUGE_PAGES:     # from the start of its first page, so that it stays one mapping, which can be moved
+        eager_use_huge_pages(data - (<size_t>data & 4095), capacity + (<size_t>data & 4095))
     log.data, log.capacity = data, capacity
     return 0
 
