@@ -92,20 +92,27 @@ def _two_to(power: _Real, dtype: DType) -> _Real:
     return (power + int(power.bias)).shifted(power.digits).bits(dtype)
 
 
-def _reduced(x: _Real) -> tuple[_Real, _Real]:
-    """p and n, where exp(x) is (1 + p) * 2**n."""
+@cache
+def _exp_terms(count: int) -> list[float]:
+    """Of (exp(x) - 1 - x) / x**2 within ln(2) / 2 of 0, from its series by dropping Chebyshev's highest terms."""
+    series = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 18)])
+    shortened = series.convert([-0.35, 0.35], np.polynomial.Chebyshev).truncate(count)
+    return shortened.convert(kind=np.polynomial.Polynomial).coef.tolist()  # type: ignore[no-any-return]
+
+
+def _reduced(x: _Real, parts: int) -> tuple[_Real, _Real]:
+    """p and n, where exp(x) is (1 + p) * 2**n. With one of the ``parts`` of ln(2), the error grows with n."""
     count, power = _rounded(x * float(1 / _LN2))
-    for part in _in_parts(_LN2, x.digits - 11, 2):
+    for part in _in_parts(_LN2, x.digits - 11, parts):
         x = x + count * -part
-    terms = [1 / math.factorial(k) for k in range(2, 14 if x.dtype == FLOAT else 8)]
-    return _polynomial(x, terms) * (x * x) + x, power
+    return _polynomial(x, _exp_terms(10 if x.dtype == FLOAT else 5)) * (x * x) + x, power
 
 
 def _exp(x: _Real) -> _Real:
     limit = (x.bias + x.digits + 2) * math.log(2)
-    p, power = _reduced((above := x.unless(x < -limit, -limit)).unless(above > limit, limit))
+    p, power = _reduced((above := x.unless(x < -limit, -limit)).unless(above > limit, limit), 2)
     half = power.shifted(-1)  # in two factors, it reaches the subnormal numbers and infinity
-    return (p + 1) * _two_to(half, x.dtype) * _two_to(power - half, x.dtype)
+    return (p * (first := _two_to(half, x.dtype)) + first) * _two_to(power - half, x.dtype)
 
 
 def _log(x: _Real) -> _Real:
@@ -123,7 +130,7 @@ def _log(x: _Real) -> _Real:
 
 
 def _tanh(x: _Real) -> _Real:
-    p, power = _reduced(abs(x).unless(abs(x) > 20, 20) * 2)
+    p, power = _reduced(abs(x).unless(abs(x) > 20, 20) * 2, 1)
     less_one = p * (scale := _two_to(power, x.dtype)) + (scale - 1)
     return (less_one / (less_one + 2)).signed_like(x)
 

@@ -37,7 +37,7 @@ class Builder:
         self.body: list[Any] = []
         self.words: list[int] = list(SERVICES.values())
         self.kept: list[Any] = []
-        self.fast_math = fast_math
+        self.fast_math, self.polynomials = fast_math, 0
         self.is_shared_out = False  # the statements are inside a parallel loop, or must not be in one
         self.checked: dict[Any, Any] = {}  # what the statements so far have established
         self._elements: dict[Any, Element] | None = None  # of the innermost loop over elements
@@ -163,7 +163,7 @@ class Builder:
         if any(x.highest() <= 0 for x in limits):
             return True
         counters = [None if x == Affine(1) else s.counter(x) for x in limits]
-        born = serial()
+        born, polynomials = serial(), self.polynomials
         with self.block() as body, self.computing():
             emit(tuple(ZERO if x is None else s.of(x) for x in counters))
         if accepts is not None and not accepts(body):
@@ -171,8 +171,9 @@ class Builder:
         if not (order := _ordered([x for x in counters if x is not None], body)):
             self.body += body
             return True
+        nbytes = _VECTOR_BYTES * (1 + (self.polynomials > polynomials))  # whose steps wait for one another
         for k, counter in enumerate(reversed(order)):
-            body = [For(counter, body, width=1 if k else _width(counter, body, width), born=born)]
+            body = [For(counter, body, width=1 if k else _width(counter, body, width, nbytes), born=born)]
         body[0].parallel = self._is_worth_threads(body[0])
         self.body += body
         return True
@@ -309,7 +310,7 @@ def _ordered(counters: list[Scalar], body: list[Any]) -> list[Scalar]:
     return order
 
 
-def _width(counter: Scalar, body: list[Any], wanted: int) -> int:
+def _width(counter: Scalar, body: list[Any], wanted: int, nbytes: int) -> int:
     """How many trips to make abreast."""
     moves = _moves(body)
     calls = [x.dtype.itemsize for each in body if type(each) is Apply and not each.where for x in parts(each.target)]
@@ -320,4 +321,4 @@ def _width(counter: Scalar, body: list[Any], wanted: int) -> int:
     scattered += sum(any(y.serial > counter.serial and y.stop is None for y, _ in x.address.terms) for x, _ in moves)
     if counter.high < _UNROLLED - 1 or 2 * scattered > sum(abs(step) == size for step, size in steps):
         return 1
-    return wanted or _VECTOR_BYTES // max(4, *(size for _, size in moves))
+    return wanted or nbytes // max(4, *(size for _, size in moves))

@@ -28,6 +28,7 @@ def computed(builder: Builder, primitive: Pointwise, kinds: list[Value], operand
     given = [cast(x, dtype, builder.apply) for x, dtype in zip(operands, loop.dtypes, strict=False)]
     f = formula(primitive, loop.dtypes)
     if f is None and builder.fast_math and (approximate := approximations.TABLE.get((primitive.name, loop.dtypes[0]))):
+        builder.polynomials += 1
         return approximate(builder, loop, *given)
     # Given one exponent of 1/2 for all, NumPy takes a root.
     return (f and f(*given)) or builder.apply(loop, given, by_steps=primitive.name == "pow" and kinds[1].size > 1)

@@ -18,10 +18,9 @@ from eager.ir.codegen.nests import (
     Scope,
     Store,
     bodies,
-    everything,
 )
 from eager.ir.codegen.scalars import BOOL, Scalar, parts
-from eager.ir.codegen.scheduling import BETWEEN_POLLS
+from eager.ir.codegen.scheduling import BETWEEN_POLLS, room_for_trips
 from eager.ir.codegen.values import Module, Values
 
 ENTRY = "entry"
@@ -41,8 +40,8 @@ class Function(Values):
         super().__init__(module, body, born)
         self.name, self.exit = f"@f{len(module.functions)}", ""
         module.functions.append("")
+        self.top: tuple[str, str] | None = None  # in a loop that has its room: the stacks, and where it keeps their end
         self.real = ""  # parts that wait to be stored with the imaginary ones
-        self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
         self.fuel = self.slot("i64")
         self.prologue.append(f"store i64 {BETWEEN_POLLS}, ptr {self.fuel}")
 
@@ -229,6 +228,13 @@ class Function(Values):
         stop: Any = self.sum(loop.stop, "")[0] if loop.stop.terms else loop.stop.start
         if loop.parallel or loop.abreast:
             self.module.outline(self, loop, stop)
+        elif nbytes := room_for_trips(loop):  # with no call in it, LLVM keeps more of the loop in registers
+            start = self.reserve(nbytes)
+            self.top = self.field(0, "ptr"), self.slot("i64")
+            self.lines.append(f"store i64 {start}, ptr {self.top[1]}")
+            self.between(loop, 0, stop)
+            self.use_up_to(self.emit(f"load i64, ptr {self.top[1]}"))
+            self.top = None
         else:
             self.between(loop, 0, stop)
 
@@ -244,18 +250,28 @@ class Function(Values):
         """Of the stacks' Log: its data, how much is used, and its capacity."""
         return self.emit(f"load {kind}, ptr {self.moved('%log', 8 * number)}")
 
+    def reserve(self, nbytes: int) -> str:
+        """Make room for so many more bytes on the stacks, and give the place where they start."""
+        start, full, roomy = self.field(1), self.fresh(), self.fresh()
+        end = self.emit(f"add nsw i64 {start}, {nbytes}")
+        self.jump(self.emit(f"icmp sgt i64 {end}, {self.field(2)}"), full, roomy, full, SELDOM)
+        self.check(self.serve("enlarge", f"ptr %log, i64 {nbytes}"))
+        self.lines += [f"br label %{roomy}", f"{roomy}:"]
+        return start
+
+    def use_up_to(self, end: str) -> None:
+        self.lines.append(f"store i64 {end}, ptr {self.moved('%log', 8)}")
+
     def room_for(self, body: list[Any]) -> dict[Record, tuple[str, str]]:
         """The place and the end of each record that is pushed before anything else can use the stacks."""
         run = takewhile(lambda x: type(x) in (Let, Load, Store) or (type(x) is Record and x.pushes), body)
         records = [each for each in run if type(each) is Record]
         records = records if not any(bodies(x) for each in records for x in each.body) else records[:1]
-        nbytes, start, full, roomy = sum(x.buffer.nbytes for x in records), self.field(1), self.fresh(), self.fresh()
+        nbytes = sum(each.buffer.nbytes for each in records)
+        start = self.emit(f"load i64, ptr {self.top[1]}") if self.top else self.reserve(nbytes)
         end = self.emit(f"add nsw i64 {start}, {nbytes}")
-        self.jump(self.emit(f"icmp sgt i64 {end}, {self.field(2)}"), full, roomy, full, SELDOM)
-        self.check(self.serve("enlarge", f"ptr %log, i64 {nbytes}"))
-        self.lines += [f"br label %{roomy}", f"{roomy}:"]
-        self.lines.append(f"store i64 {end}, ptr {self.moved('%log', 8)}")
-        place, offset, found = self.moved(self.field(0, "ptr"), start), 0, {}
+        self.lines.append(f"store i64 {end}, ptr {self.top[1]}") if self.top else self.use_up_to(end)
+        place, offset, found = self.moved(self.top[0] if self.top else self.field(0, "ptr"), start), 0, {}
         for each in records:
             found[each] = self.moved(place, offset), self.emit(f"add nsw i64 {start}, {offset + each.buffer.nbytes}")
             offset += each.buffer.nbytes
@@ -267,7 +283,6 @@ class Function(Values):
         is_there, place = self.emit(f"icmp sge i64 {start}, 0"), self.moved(self.field(0, "ptr"), start)
         self.bases[statement.buffer] = self.emit(f"select i1 {is_there}, ptr {place}, ptr {self.base(statement.zeros)}")
         self.statements(statement.body)
-        self.saved_flags.update(x.target for x in statement.body if type(x) is Load and x.target.dtype == BOOL)
 
     def scope(self, statement: Scope) -> None:
         mark = self.field(1)

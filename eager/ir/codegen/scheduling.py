@@ -2,11 +2,26 @@
 
 from typing import Any
 
-from eager.ir.codegen.nests import Buffer, For, If, Load, Record, Run, Store, bodies, buffers_of, everything, work_of
+from eager.ir.codegen.nests import (
+    Buffer,
+    For,
+    If,
+    Leave,
+    Load,
+    Record,
+    Run,
+    Scope,
+    Store,
+    bodies,
+    buffers_of,
+    everything,
+    work_of,
+)
 
 MOMENT = 2**28  # operations that may run to their end unwatched
 BETWEEN_POLLS = 2**22
 LOCAL_BYTES = 512  # a buffer up to this size is a variable of its function, and may live in registers
+_MOST_RESERVED = 2**20  # bytes of the stacks, for trips that may not be made
 _ALIGNMENT = 64
 _MOST_ABREAST = 16
 _FEW_STATEMENTS = 100  # with more, there are not registers enough for so many
@@ -54,6 +69,20 @@ def obstacle_to_lanes(loop: For) -> str | None:
 def set_abreast(loop: For) -> None:
     if not obstacle_to_lanes(loop):
         loop.abreast = _MOST_ABREAST // (1 + (len(list(everything(loop.body))) > _FEW_STATEMENTS))
+
+
+def room_for_trips(loop: For) -> int:
+    """The bytes that a loop pushes, if that is not much and nothing else in it can use the stacks. Otherwise 0."""
+    records = [x for x in loop.body if type(x) is Record and x.pushes]
+    if not records or loop.polls or loop.width > 1:
+        return 0
+    inside = list(everything([x for x in loop.body if not (type(x) is If and x.fails)]))
+    if sum(type(x) is Record and x.pushes for x in inside) > len(records):
+        return 0
+    if any(type(x) in (Run, Scope, Leave) or (type(x) is For and (x.polls or x.abreast or x.parallel)) for x in inside):
+        return 0
+    nbytes = loop.trips * sum(each.buffer.nbytes for each in records)
+    return nbytes if nbytes <= (_MOST_RESERVED if loop.stop.terms else 2**40) else 0
 
 
 def may_fail(body: list[Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eager.ir.codegen.instructions import blended, instruction, literal, type_of
-from eager.ir.codegen.nests import Buffer, For, Load, Store
+from eager.ir.codegen.nests import Buffer, For, Load, Record, Scope, Store, everything
 from eager.ir.codegen.scalars import BOOL, INT, Affine, DType, Scalar
 from eager.ir.codegen.scheduling import arena_for
 
@@ -38,7 +38,7 @@ class Values:
         self.known: ChainMap[Any, tuple[str, bool]] = ChainMap()  # a name, and whether it is a vector's
         self.width, self.count = 1, 0
         self.counter: Any = None  # of the loop whose trips are abreast
-        self.saved_flags: set[Scalar] = set()
+        self.uses_stacks = any(type(x) in (Record, Scope) for x in everything(body))
         self.outside: Any = ()  # the values that its caller has computed
 
     def fresh(self) -> str:
@@ -95,7 +95,13 @@ class Values:
                 self.known.maps[-1][x] = self.parameters.setdefault(x, f"%{self.fresh()}"), False
             elif x.op in ("affine", "same"):
                 self.known[x] = self.sum(x.value, "") if x.op == "affine" else self.value(x.args[0])
-            elif x.op == "select" and x.args[0] in self.saved_flags and x.dtype.kind == "f" and self.width == 1:
+            elif (
+                self.uses_stacks
+                and self.width == 1
+                and x.op == "select"
+                and x.args[0].op == "variable"
+                and x.dtype.kind == "f"
+            ):
                 self.known[x] = self.value(blended(*x.args))
             else:
                 is_vector = any([self.value(each)[1] for each in x.args])  # noqa: C419
