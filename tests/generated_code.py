@@ -71,18 +71,20 @@ def check_same(f, *args):
 def verdict_on(run):
     """``run()`` gives a list of arrays, or the type of an error. It returns a verdict and those."""
     outcomes = []
-    for wanted in (False, True):
+    for wanted in (True, False):
         with with_code(wanted) as loaded, warnings.catch_warnings(action="ignore"):
             try:
                 outcomes.append(run())
             except Exception as error:
                 return f"it raises {type(error).__name__}: {error}", None
+        if wanted and not loaded:
+            return "not compiled", outcomes[0]
     first, second = outcomes
     if isinstance(first, type) or isinstance(second, type):
         agree = isinstance(first, type) and isinstance(second, type)  # examples may raise in another order
     else:
         agree = all(map(have_same_bits, first, second))
-    return ("compiled" if loaded else "not compiled") if agree else f"it gives other bits: {second} for {first}", second
+    return "compiled" if agree else f"it gives other bits: {first} for {second}", first
 
 
 def judged(text, seed):

@@ -152,6 +152,14 @@ def test_a_loop_of_no_trips_gives_the_callers_own_argument(mode):
     assert_array_equal(ours, theirs)
 
 
+def test_a_scan_of_no_steps_whose_body_writes_its_carry_gives_the_carry():
+    def step(carry, _):
+        carry += 1
+        return carry * 2, None
+
+    assert grad(lambda x: eager.scan(step, x.copy(), None, length=0)[0].sum())(eager.ones(3)).tolist() == [1, 1, 1]
+
+
 def test_a_write_that_would_reach_an_unmapped_tensor_raises_only_if_an_example_gets_there():
     start = eager.ones(2)
 

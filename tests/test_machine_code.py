@@ -161,6 +161,17 @@ def tables_and_repeated_indices(a, v):
 
 
 @program
+def stencils_in_three_dimensions(a, v):
+    u, w = a.reshape(10, 8, 20) * 1, np.zeros((10, 8, 20))
+    for _ in range(260):
+        w[1:-1, 1:-1, 1:-1] = 0.3 * (u[2:, 1:-1, 1:-1] + u[1:-1, :-2, 1:-1] * u[1:-1, 1:-1, 2:]) + v[:18]
+        u[1:] *= 0.5
+        u[:, 1:, :-1] -= 0.1 * w[:, :-1, 1:]
+        u[:-1, :, 2:] += np.sin(w[1:, :, :-2]).astype("float32")
+    return u
+
+
+@program
 def kernels_inside_a_loop(a, v):
     for _ in range(260):
         v = np.linalg.solve(a @ a.T + 40 * np.eye(40), np.sort(v).cumsum()) + a[v.argmax()]
@@ -232,7 +243,7 @@ def test_a_loop_gives_what_numpy_gives(f, order):
         numpy.testing.assert_allclose(x, y, 1e-7, 1e-9)
 
 
-@pytest.mark.parametrize("f", PROGRAMS[:6], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("f", PROGRAMS[:7], ids=lambda f: f.__name__)
 def test_its_gradient_is_the_tapes(f):
     def loss(a, v):
         return sum(np.sin(x).sum() for x in eager._core.trees.leaves(f(a * 1, v * 1)))
@@ -299,6 +310,40 @@ def test_examples_take_their_own_ways(f, count):
     check_same(grad(lambda shared, batch: (vmap(f, (0, None))(batch, shared) * shared[0]).sum()), shared, batch)
 
 
+@pytest.mark.parametrize("length", [40, 64, 2 * 8192 + 45])
+def test_a_sum_over_a_slice_reads_nothing_outside_it(length):
+    def sums(x, bounds):
+        low, high = bounds
+        return (
+            x[:, :high].sum(1),
+            x[0, low:].sum(),
+            x[:, low:].max(1),
+            (x[:, 0] @ x[:, low:]).sum(),
+            x[1, low:high].sum(),
+        )
+
+    for low, high in [(0, length), (1, 2), (31, 33), (length // 2, length - 1), (-3, length + 9), (length - 1, 0)]:
+        x = RNG.uniform(-1, 1, (9, length))
+        x[1, 1 : max(low, 1)] = x[2, high:] = numpy.nan
+        for found, expected in zip(check_same(sums, x, numpy.array([low, high])), sums(x, (low, high)), strict=False):
+            numpy.testing.assert_allclose(found, expected, 1e-9, 1e-12)
+
+
+def test_what_a_mask_hides_stays_out_of_a_gradient():
+    def loss(x, weights):
+        total = 0.0
+        for i in range(len(x)):
+            total += (np.sqrt(x[:i]) * weights[:i]).sum() + np.where(x > 0.5, np.log(x - 0.5), x * 0.0)[i]
+        return total
+
+    x, weights = RNG.uniform(0, 1, (2, 300))
+    x[-1], weights[-1], weights[7] = -1, numpy.nan, numpy.inf
+    for found, expected in zip(
+        check_same(grad(loss, (0, 1)), x, weights), grad(loss, (0, 1))(x, weights), strict=False
+    ):
+        numpy.testing.assert_allclose(found, expected, 1e-9, 1e-12)
+
+
 def test_the_number_of_threads_changes_nothing():
     x, before, found = eager.array(RNG.standard_normal((900, 1500))), eager.get_num_threads(), []
     f = jit(lambda x: [(x * x).sum(), np.exp(x).sum(0), (x + 1).sum(1), vmap(march)(x, x[::-1])])
@@ -317,6 +362,12 @@ def test_random_programs_have_the_same_bits(first):
         generated_code.judged(python_programs.Writer(seed).program(), seed) for seed in range(first, first + 15)
     ]
     assert set(verdicts) <= set(generated_code.FINE) and "compiled" in verdicts
+
+
+@pytest.mark.parametrize("first", [0, 7, 14])
+def test_random_loops_over_arrays_give_numpys_numbers_and_the_tapes_slopes(first):
+    verdicts = list(map(generated_code.KINDS["loops"], range(first, first + 7)))
+    assert set(verdicts) <= set(generated_code.FINE) and verdicts.count("compiled") >= 4
 
 
 def test_random_programs_with_transforms_inside_them_agree_with_numpy(full):

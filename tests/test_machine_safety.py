@@ -10,6 +10,7 @@ import time
 
 import pytest
 from generated_code import with_code
+from helpers import run_script
 
 import eager
 from eager import jit, vmap
@@ -190,6 +191,34 @@ def test_a_cache_that_cannot_be_written_or_that_others_can_is_not_used(tmp_path,
         monkeypatch.setenv("EAGER_CACHE_DIR", str(folder))
         assert machine._image(text)
     assert not list((tmp_path / "machine-code").iterdir())
+
+
+GUARDED = f"""
+import sys
+sys.path.insert(0, {os.path.dirname(__file__)!r})
+import eager, generated_code
+from eager.ir.codegen import indexing
+"""
+
+
+@pytest.mark.unsanitized
+def test_random_programs_stay_between_guard_pages(full):
+    run_script(
+        f"{GUARDED}assert set(map(generated_code.between_guard_pages, range({600 if full else 18}))) <= {{*generated_code.FINE}}",
+        timeout=900,
+    )
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("at_end", [False, True])
+def test_the_guard_pages_would_catch_a_wrong_address(at_end):
+    script = f"""{GUARDED}
+indexing._wrapped = lambda x, length: x
+indexing.check_range = lambda *_: None
+with generated_code.guard_pages({at_end}), generated_code.with_code(True):
+    eager.jit(lambda x, k: eager.fori_loop(0, 9, lambda _, s: s + x[k], 0.0))(eager.ones(99), eager.array({99 if at_end else -1}))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGSEGV
 
 
 def test_no_name_or_string_of_the_users_is_in_the_code():

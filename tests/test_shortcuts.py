@@ -40,3 +40,16 @@ def test_memory_that_numpy_shares_is_still_written_in_place():
         set_element(eager.asarray(array))
         eager.jit(add_in_place)(array)
     assert array.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_matrix_in_several_products_with_vectors_gets_the_general_routes_gradient(dtype):
+    def loss(a, x, y):
+        return (a @ x) @ y + eager.sin(y @ a).sum() + (a @ x[::-1]).sum()
+
+    rng = np.random.default_rng(0)
+    a, x, y = (rng.uniform(-1, 1, shape).astype(dtype) for shape in ((7, 300), 300, 7))
+    found = eager.grad(loss)(a, x, y)
+    with general_route():
+        assert found.tobytes() == eager.grad(loss)(a, x, y).tobytes()
+    np.testing.assert_allclose(found, np.outer(y, x + np.cos(y @ a)) + x[::-1], 1e-4, 1e-5)

@@ -97,7 +97,7 @@ def _exp_terms(count: int) -> list[float]:
     """Of (exp(x) - 1 - x) / x**2 within ln(2) / 2 of 0, from its series by dropping Chebyshev's highest terms."""
     series = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 18)])
     shortened = series.convert([-0.35, 0.35], np.polynomial.Chebyshev).truncate(count)
-    return shortened.convert(kind=np.polynomial.Polynomial).coef.tolist()  # type: ignore[no-any-return]
+    return list(map(float, shortened.convert(kind=np.polynomial.Polynomial).coef))
 
 
 def _reduced(x: _Real, parts: int) -> tuple[_Real, _Real]:
