@@ -203,10 +203,8 @@ from eager.ir.codegen import indexing
 
 @pytest.mark.unsanitized
 def test_random_programs_stay_between_guard_pages(full):
-    run_script(
-        f"{GUARDED}assert set(map(generated_code.between_guard_pages, range({600 if full else 18}))) <= {{*generated_code.FINE}}",
-        timeout=900,
-    )
+    verdicts = f"set(map(generated_code.between_guard_pages, range({600 if full else 18})))"
+    run_script(f"{GUARDED}assert {verdicts} <= set(generated_code.FINE)", timeout=900)
 
 
 @pytest.mark.unsanitized
@@ -216,7 +214,8 @@ def test_the_guard_pages_would_catch_a_wrong_address(at_end):
 indexing._wrapped = lambda x, length: x
 indexing.check_range = lambda *_: None
 with generated_code.guard_pages({at_end}), generated_code.with_code(True):
-    eager.jit(lambda x, k: eager.fori_loop(0, 9, lambda _, s: s + x[k], 0.0))(eager.ones(99), eager.array({99 if at_end else -1}))
+    f = eager.jit(lambda x, k: eager.fori_loop(0, 9, lambda _, s: s + x[k], 0.0))
+    f(eager.ones(99), eager.array({99 if at_end else -1}))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGSEGV
 
