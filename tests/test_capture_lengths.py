@@ -105,3 +105,19 @@ def test_a_histogram_of_hidden_data():
         return np.histogram(x, 5)[0], np.histogram(x, 3, weights=x * x)[0], np.histogram(x, 4, density=True)[1]
 
     check_values(counts, RANDOM.normal(size=(3, 50)))
+
+
+def test_a_slice_keeps_its_bounds_when_their_array_is_written():
+    def f(a, k):
+        rows, product = a[:k], a[k:] @ a[0]
+        k += 2
+        return rows.T.sum(), rows[:, 0].sum(), (rows @ a[1]).mean(), product[:].sum()
+
+    a = numpy.arange(36.0).reshape(12, 3)
+    numpy.testing.assert_allclose(eager.jit(f, strict=True)(eager.array(a), eager.array(3)), f(a, numpy.array(3)))
+
+
+@pytest.mark.parametrize("data", [[1e20, 1e20], [-1e308, 0, 1e308]])
+def test_a_histogram_whose_bins_would_have_no_width_is_refused(data):
+    with pytest.raises(ValueError, match="cannot be cut into 5 bins"):
+        jit(lambda x: np.histogram(x, 5)[0])(eager.array(data))

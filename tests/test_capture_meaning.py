@@ -270,3 +270,27 @@ def test_a_message_has_the_number_of_the_example_that_raises(transform):
 def test_grad_follows_math_whichever_way_an_argument_leads():
     slope = grad(lambda x, k: math.sin(x) if k > 0.5 else x * x)
     assert [slope(1.0, k) for k in (0.1, 0.1, 0.9)] == [2, 2, math.cos(1)]
+
+
+def test_a_function_with_a_custom_rule_keeps_it_in_a_branch_and_a_loop():
+    @eager.custom_vjp
+    def halved(x):
+        return x / 2 if x > 0 else x
+
+    halved.defvjp(lambda x: (halved(x), None), lambda _, g: (3 * g,))
+
+    def f(x):
+        while x > 1:
+            x = halved(x)
+        return halved(x) if x < 0 else x
+
+    values, slopes = eager.jit(eager.vmap(eager.value_and_grad(f)), strict=True)(eager.array([4.0, 0.5, -1.0]))
+    assert (values.tolist(), slopes.tolist()) == ([1, 0.5, -1], [9, 1, 3])
+
+
+def test_the_effects_of_a_function_with_a_custom_rule_happen_once_for_each_call():
+    calls = []
+    noted = eager.custom_jvp(lambda x: calls.append(1) or x)
+    with pytest.warns(eager.EagerWarning, match="appends"):
+        eager.vmap(lambda x: noted(x) if x > 0 else -x)(eager.array([1.0, -1.0, 2.0]))
+    assert len(calls) == 2

@@ -74,6 +74,13 @@ def test_pytests_own_asserts():
         vmap(checked, strict=True)(eager.array([1.0, -3.0]))
 
 
+first = lambda x: 1.0 if x > 0 else 2.0; second = lambda x: 3.0 if x > 0 else 4.0  # noqa: E702, E731  # fmt: skip
+
+
+def test_lambdas_in_statements_of_one_line_are_told_apart():
+    assert [eager.vmap(f)(eager.array([1, -1])).tolist() for f in (first, second)] == [[1, 2], [3, 4]]
+
+
 def test_lambdas_on_one_line_are_told_apart():
     pair = (lambda x: 1.0 if x > 0 else 2.0), (lambda x: 3.0 if x > 0 else 4.0)
     assert [vmap(f, strict=True)(eager.array([1, -1])).tolist() for f in pair] == [[1, 2], [3, 4]]

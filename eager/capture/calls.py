@@ -27,6 +27,7 @@ from eager.capture.state import current, is_foreign, state
 from eager.capture.steps import steps_of
 from eager.transforms.control import forms
 from eager.transforms.control.regions import is_hidden
+from eager.transforms.custom import has_rule_on_tensors
 
 _BUILT_IN = set(
     """bin bytes callable chr dict divmod enumerate filter frozenset hex id issubclass iter list map next object oct ord
@@ -227,7 +228,7 @@ def callee(f: Any) -> Any:
         return MethodType(callee(f.__func__), f.__self__)
     if (replacement := REPLACED.get(id(f))) is not None:
         return replacement
-    if id(f) in _FORMS:
+    if id(f) in _FORMS or has_rule_on_tensors(f):
         return f
     if f is type:
         return type_of

@@ -243,6 +243,7 @@ class Slice(Ragged):
 
     def __init__(self, line: Tensor, axis: int, cut: slice) -> None:
         size, step = line.shape[axis], 1 if cut.step is None else operator.index(cut.step)
+        cut = slice(snapshot(cut.start), snapshot(cut.stop), cut.step)  # a bound may be an array, and be written later
         self.line, self.cut, self.room, self.step = line, cut, size, step
         first, last = (None if is_hidden(x) else x for x in (cut.start, cut.stop))
         visible = slice(first, last, step).indices(size)

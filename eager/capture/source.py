@@ -114,11 +114,10 @@ def definition_of(code: CodeType, names: dict[str, Any]) -> tuple[Definition, st
     for text in _texts(code, names):
         if (tree := _parsed(text)) is None:
             continue
-        for statement in tree.body:
-            if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
-                # A notebook compiles each statement alone, and a call compiles otherwise if its module is imported.
-                parts = (tree, statement) if code.co_filename.endswith(".py") else (statement, tree)
-                is_its_text = any(code in _compiled(text, part, future_flags(code), asserts) for part in parts)
-                if is_its_text and (found := definition_in(statement, code)):
-                    return found
+        statements = [x for x in tree.body if _first_line(x) <= code.co_firstlineno <= (x.end_lineno or 0)]
+        # A notebook compiles each statement alone, and a call compiles otherwise if its module is imported.
+        parts = [tree, *statements] if code.co_filename.endswith(".py") else [*statements, tree]
+        is_its_text = statements and any(code in _compiled(text, part, future_flags(code), asserts) for part in parts)
+        if is_its_text and (found := definition_in(ast.Module(statements, []), code)):
+            return found
     return None

@@ -157,7 +157,9 @@ def _hidden_edges(x: Tensor, bins: int) -> Tensor:
     low, high = x.min(), x.max()
     low = checked(low, ~(isfinite(low) & isfinite(high)), ValueError, "histogram: the data's range is not finite")
     margin = cast(low == high, x.dtype) / 2
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=x.dtype)  # type: ignore[return-value]
+    edges: Any = np.linspace(low - margin, high + margin, bins + 1, dtype=x.dtype)
+    is_flat = ~(edges[:-1] < edges[1:]).all()
+    return checked(edges, is_flat, ValueError, f"histogram: the data's range cannot be cut into {bins} bins")
 
 
 def _even_bins(x: Any, edges: Any) -> Any:

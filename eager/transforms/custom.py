@@ -162,6 +162,11 @@ class _Custom:
         return described(self._kind, self._f)
 
 
+def has_rule_on_tensors(f: Any) -> bool:
+    """Whether it has a custom rule, and converts its own function as any of the user's is converted."""
+    return isinstance(f, _Custom) and not f._numpy
+
+
 class _CustomVjp(_Custom):
     _definer = "defvjp"
 
