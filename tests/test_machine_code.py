@@ -12,6 +12,7 @@ import eager
 import eager.numpy as np
 from eager import grad, jit, vmap
 from eager._core.functions import Function
+from eager.ir.codegen import machine
 from eager.primitives import activations, elementwise, helpers
 
 DTYPES = "bool int8 uint8 int32 int64 uint64 float32 float64 complex64 complex128".split()
@@ -342,6 +343,21 @@ def test_what_a_mask_hides_stays_out_of_a_gradient():
         check_same(grad(loss, (0, 1)), x, weights), grad(loss, (0, 1))(x, weights), strict=False
     ):
         numpy.testing.assert_allclose(found, expected, 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("has_masks", [False, True])
+def test_examples_take_their_own_ways_with_registers_for_masks_or_without(has_masks, monkeypatch):
+    def steps(x):
+        count = 0
+        while x > 1:
+            x = x / 3 if count % 2 or x > 50 else x - 1
+            count += 1
+        return count
+
+    monkeypatch.setattr(machine, "has_masks", lambda: has_masks)
+    for dtype in ("float32", "float64"):
+        x = RNG.uniform(0, 500, 99).astype(dtype)
+        assert check_same(vmap(steps), x)[0].tolist() == list(map(steps, x))
 
 
 def test_the_number_of_threads_changes_nothing():

@@ -196,7 +196,9 @@ cdef Block find_block(Py_ssize_t nbytes, bint zeroed) noexcept:
             block = cache[i]
             take_cached(i)
             return block
-    return Block(reserve(nbytes, zeroed), nbytes)
+    # Up to an eighth more, whose pages cost nothing until they are used, lets a size that grows slowly reuse it too.
+    cdef Py_ssize_t capacity = nbytes + nbytes // 8 if RECYCLED <= nbytes <= CACHE_BYTES // 8 else nbytes
+    return Block(reserve(capacity, zeroed), capacity)
 
 
 cdef int attach_allocation(Storage storage, Py_ssize_t nbytes, bint zeroed) except -1:
