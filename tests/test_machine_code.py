@@ -13,7 +13,7 @@ import eager.numpy as np
 from eager import grad, jit, vmap
 from eager._core.functions import Function
 from eager.ir.codegen import machine
-from eager.primitives import activations, elementwise, helpers
+from eager.primitives import activations, elementwise, helpers, special
 
 DTYPES = "bool int8 uint8 int32 int64 uint64 float32 float64 complex64 complex128".split()
 ROWS = list({x: 0 for each in (elementwise, helpers, activations) for x in vars(each).values() if type(x) is Function})
@@ -311,6 +311,22 @@ def test_examples_take_their_own_ways(f, count):
     check_same(grad(lambda shared, batch: (vmap(f, (0, None))(batch, shared) * shared[0]).sum()), shared, batch)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_an_elements_bits_do_not_depend_on_where_it_lies(dtype):
+    """Generated code calls a row's loop on other stretches than the kernel does."""
+    x = RNG.uniform(-3, 3, (3, 67)) + 1j * RNG.uniform(-3, 3, (3, 67))
+    x = eager.array((x if "complex" in dtype else x.real).astype(dtype))
+    apart, grids = eager.stack([x, x], -1)[..., 0], {n: list(x[:n]) for n in (1, 2, 3)}
+    rows = [x for x in vars(special).values() if type(x) is Function and x is not special.hazard_tail]
+    uneven = [
+        row.primitive.name
+        for row in accepted(ROWS + rows, grids)
+        if not have_same_bits(whole := row(*x[: (n := row.primitive.arity)]), row(*apart[:n]))
+        or not have_same_bits(whole, eager.concat([row(*x[:n, k : k + 1]) for k in range(67)]))
+    ]
+    assert not uneven
+
+
 @pytest.mark.parametrize("length", [40, 64, 2 * 8192 + 45])
 def test_a_sum_over_a_slice_reads_nothing_outside_it(length):
     def sums(x, bounds):
@@ -384,6 +400,11 @@ def test_random_programs_have_the_same_bits(first):
 def test_random_loops_over_arrays_give_numpys_numbers_and_the_tapes_slopes(first):
     verdicts = list(map(generated_code.KINDS["loops"], range(first, first + 7)))
     assert set(verdicts) <= set(generated_code.FINE) and verdicts.count("compiled") >= 4
+
+
+@pytest.mark.parametrize("seed", [101970, 102581, 104090, 107385, 108140, 110249, 200618])
+def test_random_programs_with_odd_layouts_or_complex_slopes_have_the_same_bits(seed):
+    assert generated_code.judged_nest(seed) == "compiled"
 
 
 def test_random_programs_with_transforms_inside_them_agree_with_numpy(full):

@@ -11,7 +11,7 @@ from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
 from eager.ir.block import Block, Node, Program
-from eager.ir.codegen.canonical import canonical, has_own_code
+from eager.ir.codegen.canonical import canonical, has_own_code, packed
 from eager.ir.codegen.ordering import with_products_sunk, without_repeats
 from eager.ir.outlining import outlined
 from eager.ir.programs import Call, ForEach, While
@@ -151,6 +151,27 @@ def with_native_parts(block: Block, fuses: bool = True, fast_math: bool = False)
     if all(i in apart or node[0] is None for i, node in enumerate(block.nodes)):
         return given
     return outlined(*_with_views_apart(block, apart), lambda part: Native(part, fast_math))
+
+
+def with_results_packed(block: Block, written: int) -> Block:
+    """Kernels leave a Native's results in C order too, since a later sum follows that order.
+
+    The first results are ``written`` to inputs. What leads to those lies as the inputs do, whatever makes it.
+    """
+    staying = {slot for each in block.results[:written] for slot in block.lineage(each, True)}
+    nodes: list[Node] = []
+    numbers: dict[int, int] = {}
+    waiting: list[int] = []  # a node's results stand together
+    for i, (primitive, params, operands, kind, fallible) in enumerate(block.nodes):
+        numbers[i] = len(nodes)
+        nodes.append((primitive, params, tuple(numbers.get(x, x) for x in operands), kind, fallible))
+        if primitive is None and isinstance(block.nodes[operands[0]][0], Native) and kind.size > 1 and i not in staying:
+            waiting.append(i)
+        while waiting and (i + 1 == len(block.nodes) or block.nodes[i + 1][0] is not None):
+            slot = waiting.pop()
+            nodes.append((packed, None, (numbers[slot],), block.type_at(slot), False))
+            numbers[slot] = len(nodes) - 1
+    return Block(block.inputs, block.constants, nodes, [numbers.get(slot, slot) for slot in block.results])
 
 
 def _in_parts(block: Block, fast_math: bool, room: list[int]) -> Block:

@@ -14,7 +14,16 @@ from eager._core.replay import Plan, Plans, Rehearsal
 from eager._core.value import Value
 from eager._kernels.fused import blank
 from eager.ir.block import Block, Program
-from eager.ir.codegen.choosing import Native, has_loop, nodes_in, obstacle_to, with_native_parts, within_limits
+from eager.ir.codegen.canonical import packed
+from eager.ir.codegen.choosing import (
+    Native,
+    has_loop,
+    nodes_in,
+    obstacle_to,
+    with_native_parts,
+    with_results_packed,
+    within_limits,
+)
 from eager.ir.interpreter import apply_node, interpret
 from eager.ir.planning.planner import make_plan
 from eager.ir.programs import ForEach
@@ -78,6 +87,7 @@ def tiered_plan(
     """As ``make_plan``."""
     block = prepared(block, inputs, fast_math)
     natives = [each for each in block.programs if isinstance(each, Native)]
+    block = with_results_packed(block, len(written)) if natives else block
     upgrade = partial(compiled_plan, block, donated, written, expendable)
     if natives and fast_math and (plan := upgrade(inputs)):
         return plan
@@ -126,7 +136,7 @@ class Examples:
                 return tuple(interpreted(primitive, operands))
             return apply_node(primitive, operands, params)
 
-        return interpret(self.native.block, operands, step)
+        return list(map(packed, interpret(self.native.block, operands, step)))
 
 
 def _listed(block: Block, inputs: list[Value], written: Sequence[int]) -> list[str]:

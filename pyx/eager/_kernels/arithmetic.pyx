@@ -138,6 +138,15 @@ cdef cloned_void clamp_integers(char** args, Sizes count, Sizes steps, void* siz
         clamp_all(<int64_t*>args[3], args, count[0], steps)
 
 
+cdef inline real rounded(real a, real b) noexcept nogil:
+    # A product that no compiler can fuse with the next sum, as it would in some loops and not in others.
+    return a * b + <real>0
+
+
+cdef inline real scaled(real a, real b) noexcept nogil:
+    return <real>0 if (a == 0) | (b == 0) else rounded(a, b)
+
+
 cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count, Sizes steps) noexcept nogil:
     cdef real* a
     cdef real* b
@@ -147,8 +156,8 @@ cdef inline void binary_pairs(int kind, real* out, char** args, Py_ssize_t count
         a = <real*>(args[0] + i * steps[0])
         b = <real*>(args[1] + i * steps[1])
         if kind == SCALE:
-            re = combine(SCALE, a[0], b[0]) - combine(SCALE, a[1], b[1])
-            im = combine(SCALE, a[0], b[1]) + combine(SCALE, a[1], b[0])
+            re = scaled(a[0], b[0]) - scaled(a[1], b[1]) + <real>0
+            im = scaled(a[0], b[1]) + scaled(a[1], b[0]) + <real>0
         else:
             re = combine(SHARE, a[1], b[1]) if a[0] == b[0] else combine(SHARE, a[0], b[0])
             im = 0
@@ -175,18 +184,19 @@ cdef inline void scale_pairs(real* out, char** args, Py_ssize_t count, Sizes ste
         a, b = <real*>rest[0], <real*>rest[1]
         if steps[1]:
             for i in range(part):
-                stage[2 * i] = a[2 * i] * b[2 * i] - a[2 * i + 1] * b[2 * i + 1]
-                stage[2 * i + 1] = a[2 * i] * b[2 * i + 1] + a[2 * i + 1] * b[2 * i]
+                stage[2 * i] = rounded(a[2 * i], b[2 * i]) - rounded(a[2 * i + 1], b[2 * i + 1])
+                stage[2 * i + 1] = rounded(a[2 * i], b[2 * i + 1]) + rounded(a[2 * i + 1], b[2 * i])
         else:
             for i in range(part):
-                stage[2 * i] = a[2 * i] * re - a[2 * i + 1] * im
-                stage[2 * i + 1] = a[2 * i] * im + a[2 * i + 1] * re
+                stage[2 * i] = rounded(a[2 * i], re) - rounded(a[2 * i + 1], im)
+                stage[2 * i + 1] = rounded(a[2 * i], im) + rounded(a[2 * i + 1], re)
         for i in range(2 * part):
             spoiled |= stage[i] != stage[i]
         if spoiled:
             binary_pairs(SCALE, out, rest, part, steps)
         else:
-            memcpy(rest[2], stage, part * size)
+            for i in range(2 * part):
+                (<real*>rest[2])[i] = stage[i] + <real>0    # so that both ways give a zero the same sign
         done += part
 
 
