@@ -120,3 +120,10 @@ def test_a_norm_does_not_keep_its_operand():
     x = eager.ones(50_000)
     assert peak_bytes(lambda: grad(f)(x)) < 10 * x.nbytes
     assert peak_bytes(lambda: eager.jvp(f, (x,), (x,))) < 10 * x.nbytes
+
+
+def test_a_root_that_a_factor_broadcasts_may_be_viewed_before_it_is_squared():
+    def f(s):
+        return eager.square((eager.array([[1.0], [2.0]]) * eager.sqrt(s)).reshape(-1)[1:]).sum()
+
+    assert eager.grad(f)(eager.array([0.0, 4.0])).tolist() == [4, 5]

@@ -10,6 +10,7 @@ from typing import Any
 from eager._core.dispatch import Primitive, recorder
 from eager._core.roots import Negation, Rearrangement, Root, Scaling, Source, Squaring
 from eager._core.value import Value
+from eager._core.views import broadcast
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import astype, keep_weak
 from eager.primitives import elementwise as rows
@@ -63,7 +64,8 @@ class _Root(Root):
                     factor = divide(1, other) if primitive is rows.divide.primitive else other
                     smooth = scale(scale(smooth, factor) if times == 2 else smooth, factor)
                 elif primitive is viewing:
-                    is_zero, smooth = primitive(is_zero, params=params), primitive(smooth, params=params)
+                    # A factor may have made it larger than the root.
+                    is_zero, smooth = (primitive(x, params=params) for x in (broadcast(is_zero, smooth.shape), smooth))
                 else:
                     smooth = primitive(smooth, params=params)
         if smooth.dtype != square.dtype:
