@@ -89,11 +89,15 @@ def check_range(builder: Builder, array: Array, params: tuple[Any, ...], line: A
         run_kernel(builder, within, params, [array], [spec(array.shape, array.dtype)], line or True)
 
 
+def _from_start(x: Scalar, length: int) -> Scalar:
+    return s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
+
+
 def _wrapped(x: Scalar, length: int) -> Scalar:
     """An index that has been checked, counted from the start."""
     if x.low >= 0 and x.high < length:
         return x
-    own = s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
+    own = _from_start(x, length)
     return Scalar("same", INT, own, span=(0, min(length - 1, x.high) if x.low >= 0 else length - 1))
 
 
@@ -114,7 +118,7 @@ def _checked(builder: Builder, index: Array, length: int, line: Any) -> Array:
         if not index.reads or (x.low >= -length and x.high < length):
             return _wrapped(x, length)
         # Another thread may have changed it since the check.
-        x = s.select(s.compare("<", x, s.constant(0, INT)), (s.of(x) + length).scalar(), x)
+        x = _from_start(x, length)
         return Scalar(
             "cast", INT, s.smaller(s.converted(x, _UNSIGNED), s.constant(length - 1, _UNSIGNED)), span=(0, length - 1)
         )

@@ -5,9 +5,8 @@ from typing import Any
 
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
-from eager._kernels.stacks import pop, push
-from eager.ir.block import Block, Node, Program
-from eager.ir.planning.lowering import key_of
+from eager.ir.block import Block, Node
+from eager.ir.planning.lowering import key_of, may_be_merged
 
 _SMALL_SHARE = 8  # an outer product's factors are so many times smaller
 _MOST_SUNK = 16  # operations in a chain that waits
@@ -20,8 +19,8 @@ def without_repeats(block: Block) -> Block:
     nodes: list[Node] = []
     for i, (primitive, params, slots, kind, fallible) in enumerate(block.nodes):
         operands = tuple([numbers.get(x, x) for x in slots])
-        is_own = primitive is push or primitive is pop or isinstance(primitive, Program)
-        numbers[i] = len(nodes) if is_own else seen.setdefault((primitive, params, operands), len(nodes))
+        key = (primitive, params, operands)
+        numbers[i] = seen.setdefault(key, len(nodes)) if may_be_merged(primitive) else len(nodes)
         if numbers[i] == len(nodes):
             nodes.append((primitive, params, operands, kind, fallible))
     return Block(block.inputs, block.constants, nodes, [numbers.get(x, x) for x in block.results])

@@ -43,6 +43,11 @@ def key_of(constant: Value) -> Any:
     return constant.dtype, constant.weak, constant.shape, constant.steps, peek(constant).tobytes()
 
 
+def may_be_merged(primitive: Any) -> bool:
+    """Whether two of its nodes with the same parameters and operands may become one."""
+    return not (primitive is push or primitive is pop or isinstance(primitive, Program))
+
+
 class Graph:
     """Nodes by slot, in an order in which they can run. ``inputs`` have the layouts that the plan is for.
 
@@ -101,7 +106,7 @@ class Graph:
     ) -> int:
         key = (primitive, (spec.shape, spec.dtype, spec.device) if kind is Kind.COPY else params, operands)
         slot = len(self.nodes)
-        if kind is not Kind.OTHER or not (primitive is push or primitive is pop or isinstance(primitive, Program)):
+        if kind is not Kind.OTHER or may_be_merged(primitive):
             slot = self._seen.setdefault(key, slot)
         if slot == len(self.nodes):
             self.nodes[slot] = Node(kind, primitive, params, operands, spec, fallible)

@@ -261,11 +261,10 @@ class _LanesSplit(Split):
 
 
 def _stacking(program: Any, active: Marks) -> Split:
-    """The split of a program for use inside a scope, which does not run it again."""
+    """The split of a loop or a call for use inside a scope, which does not run it again."""
     if isinstance(program, While):
         return program.derived(("split", active), lambda: _loop_split(program, active))
-    kind = _CondSplit if isinstance(program, Cond) else _CallSplit
-    return program.derived(("split", active), lambda: kind(program, active, True))  # type: ignore[no-any-return]
+    return program.derived(("split", active), lambda: _CallSplit(program, active, True))  # type: ignore[no-any-return]
 
 
 def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) -> Split:
