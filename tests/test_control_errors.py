@@ -416,6 +416,7 @@ ENDLESS = {
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the signal must reach a thread that is computing")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # Ctrl-C may come between opening the cache's file and `with`
 @pytest.mark.parametrize(("f", "size"), [(spin, 5), (spin, 50_000), (spin_inside, 50_000)])
 @pytest.mark.parametrize("stack", ENDLESS)
 def test_ctrl_c_stops_an_endless_loop_and_undoes_its_writes(stack, f, size):
