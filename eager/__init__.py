@@ -9,13 +9,15 @@
 [3.0, 12.0]
 
 Tensors      Tensor, Parameter and the functions of the Array API standard. ``np.*`` takes tensors too
-Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint
+Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint,
+             sparse_jacobian, sparse_hessian
 Batching     vmap
 Graph mode   fuse, jit
 Devices      devices, default_device, synchronize, Tensor.to_device, set_num_threads, get_num_threads
 Tools        save, load, profile, debug_nans, flatten, tree_map, EagerWarning
 
 eager.numpy        NumPy, with constructors that transforms can follow
+eager.scipy        SciPy, with derivatives
 eager.linalg       Linear algebra
 eager.fft          Fourier transforms
 eager.special      Special functions
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
     from eager import ops as ops
     from eager import optim as optim
     from eager import random as random
+    from eager import scipy as scipy
     from eager import special as special
     from eager import stats as stats
     from eager import testing as testing
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from eager.checkpoints import save as save
     from eager.graph.fuse import fuse as fuse
     from eager.graph.jit import jit as jit
+    from eager.sparsity import *
     from eager.transforms.checkpointing import *
     from eager.transforms.control.forms import *
     from eager.transforms.custom import *
@@ -98,6 +102,7 @@ else:
         "checkpoints": ["load", "save"],
         "graph.fuse": ["fuse"],
         "graph.jit": ["jit"],
+        "sparsity": ["sparse_hessian", "sparse_jacobian"],
         "transforms.checkpointing": ["checkpoint"],
         "transforms.control.forms": ["cond", "fori_loop", "scan", "switch", "while_loop"],
         "transforms.custom": ["custom_jvp", "custom_vjp"],
@@ -106,7 +111,7 @@ else:
         "transforms.nests": ["flatten", "tree_map"],
     }
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
-    _UNSTARRED = ("compat", "distributed", "numpy")  # `from eager import *` must not start MPI, or hide NumPy
+    _UNSTARRED = ("compat", "distributed", "numpy", "scipy")  # `from eager import *` must not start MPI, or hide NumPy
     _PRIVATE = ("TYPE_CHECKING", "api", "capture", "ir", "primitives", "transforms")
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})

@@ -31,22 +31,38 @@ from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
 from eager._kernels.transfer import on_device
 from eager.api.creation import ShapeLike, array, asarray, creator_for
+from eager.linalg import cholesky
+from eager.numpy._operands import checked
 from eager.ops.assignment import copy_all
-from eager.primitives.elementwise import add, cos, log, multiply, sqrt
+from eager.primitives.elementwise import add, cos, exp, log, log1p, multiply, sqrt
+from eager.primitives.helpers import expit
 from eager.primitives.sampling import below, for_each_example, note_first_draw
+from eager.primitives.variates import as_gamma_quantile, variates
 
 __all__ = [
     "Generator",
+    "beta",
+    "binomial",
+    "chisquare",
     "choice",
     "default_rng",
+    "dirichlet",
+    "exponential",
+    "gamma",
     "integers",
     "load_state_dict",
+    "lognormal",
+    "multivariate_normal",
     "normal",
     "permutation",
+    "poisson",
     "random",
     "seed",
     "shuffle",
+    "standard_exponential",
+    "standard_gamma",
     "standard_normal",
+    "standard_t",
     "state_dict",
     "uniform",
 ]
@@ -223,6 +239,94 @@ class Generator:
             size is None,
         )
 
+    def _parameters(self, operation: str, size: Size, **given: Any) -> tuple[tuple[int, ...], list[Any]]:
+        """The shape of a draw, and its parameters in float64."""
+        found = []
+        for name, each in given.items():
+            x: Any = hold(astype(_real(operation, name, each), params=np.dtype(np.float64)))
+            wrong, rule = (x < 0, "not be negative") if name in ("scale", "shape") else (x <= 0, "be positive")
+            found.append(checked(x, wrong, ValueError, f"{operation}: {name} must {rule}"))
+        return _shape(operation, size, *found), found
+
+    def _gamma(self, shape: tuple[int, ...], a: Any) -> Any:
+        return as_gamma_quantile(variates("standard_gamma", shape, np.float64, self._key(0), a), a)
+
+    def _log_gamma(self, shape: tuple[int, ...], a: Any) -> Any:
+        """The logarithm of such a draw, which for a small ``a`` would underflow."""
+        return log(self._gamma(shape, a + 1)) + log(1 - self.random(shape, device=a.device)) / a
+
+    def standard_gamma(self, shape: Any, size: Size = None) -> Tensor:
+        """Gamma floats of scale 1, differentiable in ``shape``."""
+        return self.gamma(shape, 1.0, size)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Size = None) -> Tensor:
+        """Gamma floats, differentiable in both parameters."""
+        lengths, (a, width) = self._parameters("gamma", size, shape=shape, scale=scale)
+        return _finished(self._gamma(lengths, a) * width, size)
+
+    def chisquare(self, df: Any, size: Size = None) -> Tensor:
+        """Chi-squared floats, differentiable in ``df``."""
+        shape, (n,) = self._parameters("chisquare", size, df=df)
+        return _finished(2 * self._gamma(shape, n / 2), size)
+
+    def beta(self, a: Any, b: Any, size: Size = None) -> Tensor:
+        """Beta floats, differentiable in both parameters."""
+        shape, (p, q) = self._parameters("beta", size, a=a, b=b)
+        return _finished(expit(self._log_gamma(shape, p) - self._log_gamma(shape, q)), size)
+
+    def dirichlet(self, alpha: Any, size: Size = None) -> Tensor:
+        """Vectors of shares that add up to 1, along a last axis, differentiable in the vector ``alpha``."""
+        _, (a,) = self._parameters("dirichlet", None, alpha=alpha)
+        if a.ndim != 1 or not a.size:
+            raise ValueError(f"dirichlet: alpha must be a vector with elements, not of shape {a.shape}")
+        logarithms = self._log_gamma((*_shape("dirichlet", size), len(a)), a)
+        weights = exp(logarithms - logarithms.max(-1, keepdims=True))
+        return _finished(weights / weights.sum(-1, keepdims=True), ())
+
+    def standard_t(self, df: Any, size: Size = None) -> Tensor:
+        """Floats of Student's distribution, differentiable in ``df``."""
+        shape, (n,) = self._parameters("standard_t", size, df=df)
+        spread = exp((log(n / 2) - self._log_gamma(shape, n / 2)) / 2)
+        return _finished(self.standard_normal(shape, device=n.device) * spread, size)
+
+    def standard_exponential(self, size: Size = None) -> Tensor:
+        """Exponential floats of mean 1."""
+        return self.exponential(1.0, size)
+
+    def exponential(self, scale: Any = 1.0, size: Size = None) -> Tensor:
+        """Exponential floats, differentiable in their mean ``scale``."""
+        shape, (mean,) = self._parameters("exponential", size, scale=scale)
+        return _finished(-log1p(-self.random(shape, device=device_numbered(_place(None, scale)))) * mean, size)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Tensor:
+        """The exponentials of normal floats, differentiable in the parameters of those."""
+        return _finished(exp(self.normal(mean, sigma, size)), size)
+
+    def multivariate_normal(self, mean: Any, cov: Any, size: Size = None) -> Tensor:
+        """Normal vectors along a last axis, differentiable in both parameters. ``cov`` may be semidefinite."""
+        centre, spread = (hold(_real("multivariate_normal", "a parameter", x)).astype(np.float64) for x in (mean, cov))
+        if centre.ndim != 1 or spread.shape != 2 * centre.shape:
+            raise ValueError(
+                f"multivariate_normal: shapes {centre.shape} and {spread.shape} are no vector and its matrix"
+            )
+        lopsided = abs(spread - spread.T) > 1e-6 * abs(spread).sum()
+        spread = checked((spread + spread.T) / 2, lopsided, ValueError, "multivariate_normal: cov must be symmetric")
+        # A few roundings' worth on the diagonal let a singular matrix be factored.
+        eye = array(np.eye(len(centre)), device=spread.device)
+        factor = cholesky(spread + eye * (spread * (8e-16 * len(centre)) + 1e-300))
+        return (
+            centre
+            + self.standard_normal((*_shape("multivariate_normal", size), len(centre)), device=spread.device) @ factor.T
+        )
+
+    def poisson(self, lam: Any = 1.0, size: Size = None) -> Tensor:
+        """Poisson counts of mean ``lam``."""
+        return _finished(variates("poisson", _shape("poisson", size, lam), _INDEX, self._key(0), lam), size)
+
+    def binomial(self, n: Any, p: Any, size: Size = None) -> Tensor:
+        """The counts of successes in ``n`` trials of probability ``p``."""
+        return _finished(variates("binomial", _shape("binomial", size, n, p), _INDEX, self._key(0), n, p), size)
+
     def integers(
         self,
         low: Any,
@@ -305,6 +409,10 @@ class Generator:
         return population[(*[slice(None)] * axis, picked)]
 
 
+def _finished(draw: Any, size: Size) -> Tensor:
+    return hold(operand(draw), size is None)
+
+
 def _integer_bound(bound: Any) -> Any:
     if type(bound) is int:
         return bound
@@ -368,6 +476,18 @@ integers = _default.integers
 permutation = _default.permutation
 shuffle = _default.shuffle
 choice = _default.choice
+beta = _default.beta
+binomial = _default.binomial
+chisquare = _default.chisquare
+dirichlet = _default.dirichlet
+exponential = _default.exponential
+gamma = _default.gamma
+lognormal = _default.lognormal
+multivariate_normal = _default.multivariate_normal
+poisson = _default.poisson
+standard_exponential = _default.standard_exponential
+standard_gamma = _default.standard_gamma
+standard_t = _default.standard_t
 state_dict = _default.state_dict
 load_state_dict = _default.load_state_dict
 

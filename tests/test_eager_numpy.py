@@ -87,8 +87,10 @@ def test_a_numpy_program_needs_only_the_import_changed(program):
 def test_other_names_are_numpys_own():
     for name in ("save", "float64", "ndarray", "testing", "pi", "newaxis", "errstate", "__version__"):
         assert getattr(enp, name) is getattr(numpy, name)
-    for path in ("random.mtrand", "polynomial.legendre", "lib.stride_tricks"):
+    for path in ("random.mtrand", "lib.stride_tricks"):
         assert importlib.import_module(f"eager.numpy.{path}") is importlib.import_module(f"numpy.{path}")
+    assert enp.polynomial.legendre.leggauss is numpy.polynomial.legendre.leggauss
+    assert enp.polynomial.Polynomial is numpy.polynomial.Polynomial
     assert importlib.import_module("eager.numpy.linalg").LinAlgError is numpy.linalg.LinAlgError
     names = {}
     exec("from eager.numpy import *", names)
@@ -288,3 +290,16 @@ def test_the_dispatcher_lists_every_module_of_the_table():
     modules = [found.name for found in pkgutil.iter_modules(enp.__path__)]
     rows = {name[1:] for name in modules if "@implements(" in Path(enp.__path__[0], f"{name}.py").read_text()}
     assert rows <= {name for names in _dispatch._TABLES.values() for name in names}
+
+
+@pytest.mark.parametrize("module", ["polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"])
+def test_polynomial_evaluators_take_tracked_coefficients(module):
+    ours, theirs = (importlib.import_module(f"{each}.polynomial.{module}") for each in ("eager.numpy", "numpy"))
+    prefix = next(name for name in theirs.__all__ if name.endswith("val2d")).removesuffix("val2d")
+    x, c = numpy.random.default_rng(0).random((2, 4, 3, 4))
+    calls = [("val", x[0], c), ("val", 0.3, c[0, 0, 0]), ("val", x[0, 0], c, False), ("val2d", *x[:2], c)]
+    for kind, *args in [*calls, ("grid2d", *x[0, :2], c[0]), ("val3d", *x[0], c), ("grid3d", *x[0], c)]:
+        arrays, rest = [x for x in args if x is not False], [x for x in args if x is False]
+        call = lambda *arrays: getattr(ours, prefix + kind)(*arrays, *rest)  # noqa: B023, E731
+        numpy.testing.assert_allclose(eager.jit(call)(*arrays), getattr(theirs, prefix + kind)(*args), 1e-11)
+        eager.testing.check_grads(call, arrays)

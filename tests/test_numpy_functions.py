@@ -104,7 +104,10 @@ ORDERED = calls("""
     sort_complex(v); partition(v, 2)[2]; partition(A, (0, -1), 0); median(v); median(A, 1); median(s)
     median(T, (0, 2), keepdims=True); nanmedian(holes(A), 1); nanmedian(holes(v)); angle(v - 1j * w, deg=True)
     clip(A, 1, None); clip(v, s, w + 1); clip(A, max=1.5); round(A, 1); unwrap(v * 9)
-    unwrap(A, 0.1, 0, period=1)
+    unwrap(A, 0.1, 0, period=1); quantile(v, 1 / (1 + s)); quantile(T, 1 / (1 + u), (0, 2), keepdims=True)
+    quantile(A, [0.0, 1.0], 1)
+    percentile(A, 30, 0, method="weibull"); percentile(v, [[10], [70]], method="nearest"); i0(A * 9 - 10)
+    quantile(v, 0.4, method="midpoint"); nanquantile(holes(A), [0.2, 0.9], 1); nanpercentile(holes(v), 45)
     pad(A, (1, 2), "linear_ramp", end_values=(s, 2)); pad(A, 1, "maximum"); pad(A, 2, "mean", stat_length=(1, 2))
     pad(v, 1, "median"); pad(A, 1, "minimum", stat_length=9); gradient(A, s, cumsum(e)); gradient(T, axis=(0, -1))
     gradient(v, cumsum(w), edge_order=2); interp(A * 3, cumsum(v), w); interp(s, [0, 1, 3], u); interp(v, [1], s[None])
@@ -310,7 +313,9 @@ def test_many_short_convolutions_match_a_loop():
         check_vmap(lambda a, v, mode=mode: np.convolve(a, v, mode), [INPUTS["v"], INPUTS["e"]], batch_size=9)
 
 
-@pytest.mark.parametrize("call", ["percentile(v, 50)", "histogram(v)", "pad(v, 1, lambda *_: None)"])
+@pytest.mark.parametrize(
+    "call", ["percentile(v, 50, method='inverted_cdf')", "histogram(v)", "pad(v, 1, lambda *_: None)"]
+)
 def test_what_cannot_carry_a_gradient_raises_and_names_itself(call):
     f, args = prepared(call)
     assert_same(f(*map(eager.array, args)), f(*args))

@@ -153,3 +153,35 @@ def test_a_bad_gradient_is_named_and_changes_nothing(last, error):
 def test_bad_settings_are_refused(make):
     with pytest.raises(ValueError):
         make(parameters())
+
+
+@pytest.mark.parametrize(("name", "options"), RULES)
+@pytest.mark.parametrize("rate", [0.05, lambda step: 0.1 / (1 + step)])
+def test_the_functional_form_takes_the_same_steps_and_changes_nothing(name, options, rate):
+    step = stepper(opt := getattr(optim, name)(parameters(), rate, **options))
+    for _ in range(4):
+        step()
+    rule = optim.Functional(getattr(optim, name), rate, **options)
+    gradient = eager.grad(lambda nest: sum(eager.sin(each).sum() for each in (*nest["w"], nest["b"])))
+
+    def trained(nest):
+        advance = lambda _, carry: rule.update(carry[0], gradient(carry[0]), carry[1])  # noqa: E731
+        return eager.fori_loop(0, 4, advance, (nest, rule.init(nest)))[0]
+
+    start = {"w": list(map(eager.array, START[:2])), "b": eager.array(START[2])}
+    for found in (trained(start), eager.jit(trained)(start), trained(eager.tree_map(np.array, start))):
+        assert_allclose([*found["w"], found["b"]], list(opt.parameters), rtol=1e-12)
+    assert type(found["w"][0]) is np.ndarray
+    rule.update(start, gradient(start), state := rule.init(start))
+    assert_allclose([*start["w"], start["b"]], START)
+    assert not eager.flatten(state)[0].any()
+
+
+def test_the_functional_form_is_differentiable_and_checks_its_nests():
+    sgd = optim.Functional(optim.SGD, 0.25, momentum=0.5)
+    assert eager.grad(lambda x: sgd.update(x, x * x, sgd.init(x))[0])(1.0) == 0.5
+    for grads, state in [([np.ones(3)], sgd.init([np.ones(2)])), ([], sgd.init([np.ones(2)])), ([np.ones(2)], {})]:
+        with pytest.raises(ValueError):
+            sgd.update([np.ones(2)], grads, state)
+    with pytest.raises(TypeError, match="real floats"):
+        sgd.init([np.arange(2)])

@@ -35,6 +35,8 @@ LAYERS = {
     "special": 5,
     "stats": 5,
     "numpy": 5,
+    "scipy": 6,
+    "sparsity": 6,
     "testing": 6,
     "nn": 6,
     "optim": 6,

@@ -50,7 +50,7 @@ def _refusal(caller: FrameType | None) -> TypeError:
     if (function := library_function(caller)) is not None:
         return TypeError(
             f"{function} would drop the gradient of its input, which it converts as np.asarray does; use the functions "
-            f"of eager.numpy, eager.special or eager.stats, write df.values @ x for df @ x, or give it a derivative "
+            f"of eager.numpy, eager.scipy or eager.special, write df.values @ x for df @ x, or give it a derivative "
             f"with eager.custom_vjp(numpy=True). {exits}"
         )
     return TypeError(
@@ -68,9 +68,26 @@ def _hidden_from(function: str, error: TypeError) -> TypeError:
     return TypeError(f"{function} converts its input as np.asarray does; {advice}. {error}")
 
 
+def leaves_to_us(caller: FrameType | None) -> bool:
+    """Whether an operator of SciPy's sparse arrays is converting its other operand.
+
+    It offers no hook, but calls that operand's own operator if it converts to an array of one object.
+    """
+    if caller is None or not caller.f_globals.get("__name__", "").startswith("scipy.sparse._"):
+        return False
+    function = library_function(caller) or ""
+    return function.endswith(("mul__", "div__", ".dot"))
+
+
+def _with_sparse(self: Tensor, name: str, left: Any, right: Any) -> Any:
+    return importlib.import_module("eager.scipy._sparse").operate(name, left, right)
+
+
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
+    if leaves_to_us(sys._getframe().f_back) and is_followed(operand(self)):
+        return np.array(None)
     if not traits.is_tracked(self):
         try:
             array = cell.share(self, "np.asarray")
@@ -145,5 +162,6 @@ add_attribute("__array_namespace__", _array_namespace)
 add_attribute("__array__", _array)
 add_attribute("__pandas_priority__", _PandasPriority())
 add_attribute("_labelled_like", _labelled_like)
+add_attribute("_with_sparse", _with_sparse)
 add_attribute("__dlpack__", _dlpack)
 add_attribute("__dlpack_device__", _dlpack_device)

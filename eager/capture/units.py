@@ -154,4 +154,5 @@ def cells_of(f: Any) -> dict[str, Any]:
 def converted(f: FunctionType, unit: Unit, checked: bool) -> FunctionType:
     made = instantiated(unit, unit.code(None, checked), f.__globals__, cells_of(f))
     made.__defaults__, made.__kwdefaults__ = f.__defaults__, f.__kwdefaults__
+    made.__dict__ = f.__dict__  # such as `terminal`, of an event for solve_ivp
     return made

@@ -5,10 +5,9 @@ So a function that we implement looks inside lists, and within a transform gives
 """
 
 import functools
-import importlib.util
+import importlib
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 from eager._core.calls import MirroredUfunc, Router, adopted, holds_tensor, mirrored
 from eager._core.convert import create
 from eager._core.dispatch import in_transform
+from eager._core.mirrors import forward_imports
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager.numpy._ufunc_rows import UFUNCS
@@ -114,7 +114,7 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
     def lookup(name: str) -> Any:
         if name[0] == "_" and name not in ("__all__", "_NoValue", *source.__all__):
             raise AttributeError(f"module 'eager.{module}' has no attribute {name!r}")
-        if source is np and name in _MIRRORED:
+        if source is np and name in (*_MIRRORED, "polynomial"):
             return importlib.import_module(f"eager.numpy.{name}")
         found = getattr(source, name)
         if source is np and name in ("c_", "fromiter", "isscalar", "r_", "vectorize"):
@@ -126,20 +126,10 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
     return lookup, lambda: [name for name in dir(source) if name[0] != "_"]
 
 
-class _Submodules:
-    """Makes ``import eager.numpy.polynomial``, and any other submodule but ours, import NumPy's."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("eager.numpy.") or name[12] == "_" or name[12:] in _MIRRORED:
-            return None
-        theirs = importlib.util.find_spec(name.removeprefix("eager."))
-        return theirs and ModuleSpec(name, self)  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(module.__name__.removeprefix("eager."))
+def _submodule(name: str) -> ModuleType:
+    if name.startswith("numpy.polynomial"):
+        return importlib.import_module("eager.numpy._series").mirror_of(name)  # type: ignore[no-any-return]
+    return importlib.import_module(name)
 
 
-sys.meta_path.insert(0, _Submodules())
+forward_imports("numpy", _submodule, _MIRRORED)

@@ -13,8 +13,9 @@ from eager.api import arithmetic
 from eager.api.arithmetic import where
 from eager.api.manipulation import concat
 from eager.api.rearranging import diff
-from eager.numpy._operands import at, cast, check_cast, scalar_if_0d, tensor, tensors, unless_weak
+from eager.numpy._operands import at, cast, check_cast, inexact, scalar_if_0d, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
+from eager.primitives import bessel
 from eager.primitives.elementwise import atan2, isfinite, isnan, sin, trunc
 from eager.primitives.helpers import from_parts
 
@@ -77,6 +78,14 @@ def real_if_close(a: Any, tol: float = 100) -> Tensor:
     if x.dtype.kind != "c":
         return x
     return x.real if (abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol)).all() else x
+
+
+@implements(np.i0)
+def i0(x: Any) -> Tensor:
+    if (points := inexact(tensor(x))).dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    found: Tensor = bessel.i0()(points)
+    return found
 
 
 @implements(np.sinc)

@@ -1,11 +1,14 @@
-"""NumPy's sorting, searching and medians."""
+"""NumPy's sorting, searching, medians and quantiles."""
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated, is_followed
 from eager._core.layout import as_shape, axis_index
@@ -13,10 +16,10 @@ from eager._core.tensor import Tensor
 from eager._core.views import permute
 from eager.api import ordering, reductions, searching
 from eager.api.arithmetic import where
-from eager.api.manipulation import stack, swapaxes
+from eager.api.manipulation import moveaxis, stack, swapaxes
 from eager.api.reductions import Axis
 from eager.numpy._operands import array_like, at, axes_or_all, cast, checked, inexact, tensor, tensors
-from eager.numpy._registry import implements
+from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import is_fortran
 from eager.primitives import partition as partial_order
 from eager.primitives.elementwise import isnan, maximum
@@ -143,6 +146,69 @@ def nanmedian(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepd
     pair = searching.take_along_axis(ordering.sort(rows), stack([maximum(count - 1, 0) // 2, count // 2], -1))
     low, high = pair[..., 0], pair[..., 1]
     return where(count % 2, low, _midway(low, high)).reshape(shape)[()]
+
+
+# For a method that interpolates, where in the sorted elements the quantile q lies: (n + 1 - a - b) q + a - 1.
+_PLOTTING_POSITIONS = {
+    "linear": (1, 1),
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (0.5, 0.5),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
+    "lower": np.floor,
+    "higher": np.ceil,
+    "nearest": np.rint,
+    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+}
+
+
+def _quantile(
+    skips_nan: bool,
+    whole: int,
+    a: Any,
+    q: Any,
+    axis: Axis = None,
+    *,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    if (plain := peeked((a, q))) and isinstance(plain[0], np.ndarray):  # NumPy need not sort them all
+        theirs: Any = getattr(np, "nan" * skips_nan + ("quantile" if whole == 1 else "percentile"))
+        return tensor(theirs(*plain, axis, method=method, keepdims=keepdims))[()]
+    x, shares = tensors(a, q)
+    if x.dtype.kind not in "fiu" or not x.size or (method not in _PLOTTING_POSITIONS and method not in _ROUNDINGS):
+        raise Unsupported(f"it has no rule for {x.size} elements of {x.dtype} by the method {method!r}")
+    message = f"{'Quantiles' if whole == 1 else 'Percentiles'} must be in the range [0, {whole}]"
+    shares = checked(shares, ~((shares >= 0) & (shares <= whole)), ValueError, message)
+    rows, shape = _rows(x, axis, keepdims)
+    valid = reductions.sum(rows == rows, -1, keepdims=True)
+    count, (alpha, beta) = valid if skips_nan else rows.shape[-1], _PLOTTING_POSITIONS.get(method, (1, 1))
+    places: Any = (count + 1 - alpha - beta) * (cast(shares, np.float64).reshape(-1) / whole) + (alpha - 1)
+    places = np.broadcast_to(_ROUNDINGS.get(method, np.positive)(places), (*rows.shape[:-1], shares.size))
+    last = np.maximum(count - 1, 0)
+    places = where(places < 0, 0, where(places > last, last, places))
+    below, ordered = np.floor(places).astype(np.int64), ordering.sort(rows)
+    if method in _ROUNDINGS and method != "midpoint":
+        found = searching.take_along_axis(ordered, below)
+    else:
+        below = np.minimum(below, np.maximum(last - 1, 0))  # so that the largest quantile has the slope on its left
+        low, high = (inexact(searching.take_along_axis(ordered, each)) for each in (below, np.minimum(below + 1, last)))
+        is_weak = isinstance(q, (int, float)) and not isinstance(q, np.generic)
+        share = cast(places - below, low.dtype if is_weak else np.promote_types(low.dtype, inexact(shares).dtype))
+        found = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    if rows.dtype.kind == "f" and not skips_nan:
+        found = where(valid < rows.shape[-1], math.nan, found)
+    return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))[()]
+
+
+implements(np.quantile)(partial(_quantile, False, 1))
+implements(np.percentile)(partial(_quantile, False, 100))
+implements(np.nanquantile)(partial(_quantile, True, 1))
+implements(np.nanpercentile)(partial(_quantile, True, 100))
 
 
 @implements(np.searchsorted)

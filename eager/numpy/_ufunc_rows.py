@@ -1,5 +1,6 @@
 """Our version of each ufunc: a row of the elementwise table, or a few of them put together."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -136,3 +137,10 @@ def row_of(ufunc: np.ufunc) -> Callable[..., Any] | None:
         if ufunc.__name__ in _UFUNCS:
             UFUNCS[ufunc] = _UFUNCS[ufunc.__name__]
     return UFUNCS.get(ufunc)
+
+
+def scipys_row(ufunc: np.ufunc, inputs: Any) -> Callable[..., Any] | None:
+    """The rule of ``eager.scipy.special`` for one of SciPy's ufuncs, if a derivative follows an input."""
+    if not (is_from_scipy(ufunc) and any(isinstance(x, Tensor) and traits.is_tracked(x) for x in inputs)):
+        return None
+    return importlib.import_module("eager.scipy._special").UFUNCS.get(ufunc.__name__)  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from eager.api.fallback import in_numpy
 from eager.api.operands import as_operand
 from eager.numpy import _ufunc_methods
 from eager.numpy._registry import Unsupported
-from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of
+from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of, scipys_row
 from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.foreign import call_with_ndarrays
 
@@ -124,6 +124,8 @@ def _any_call(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
             return NotImplemented
     row, reason = UFUNCS.get(ufunc) or row_of(ufunc), ""
     try:
+        if row is None and method == "__call__" and not kwargs and (theirs := scipys_row(ufunc, inputs)):
+            return theirs(*inputs)
         if row is not None and method == "__call__" and not kwargs:
             return row(*inputs)
         if row is not None:

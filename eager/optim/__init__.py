@@ -3,11 +3,12 @@
 from eager._core.exports import publish
 from eager.optim import clipping, rules, schedules
 from eager.optim.clipping import *
+from eager.optim.functional import Functional
 from eager.optim.optimizer import Optimizer
 from eager.optim.rules import *
 from eager.optim.schedules import *
 
-__all__ = ["Optimizer"]
+__all__ = ["Functional", "Optimizer"]
 __all__ += clipping.__all__
 __all__ += rules.__all__
 __all__ += schedules.__all__

@@ -17,13 +17,13 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest, unflatten
 from eager._core.value import Value, spec
 from eager._kernels.transfer import on_device
-from eager.primitives.hosted import Hosted
+from eager.primitives.hosted import OneAtATime
 from eager.transforms.boundary import ARRAYS
 
 _ARRAY = object()
 
 
-def _outside_transforms(f: Callable[..., Any], args: Any) -> Any:
+def outside_transforms(f: Callable[..., Any], args: Any) -> Any:
     """``f(*args)``, in which ``eager.numpy`` is NumPy."""
     explain_draws()  # it runs for each call and each example
     state = thread_state()
@@ -45,14 +45,10 @@ class _Call:
         self.specs: tuple[Value, ...] = ()
         self.ranks = [leaf.ndim for leaf in args.leaves if isinstance(leaf, Tensor)]
 
-    def examples(self, operands: Sequence[Any]) -> tuple[int, ...]:
-        """The leading axes that a ``vmap`` has given a recorded call."""
-        return np.broadcast_shapes(*[x.shape[: x.ndim - rank] for x, rank in zip(operands, self.ranks, strict=True)])
-
     def run(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         supply = iter(arrays)
         args = unflatten(self.outline, [np.array(next(supply)) if leaf is _ARRAY else leaf for leaf in self.args])
-        output = _outside_transforms(self.f, args)
+        output = outside_transforms(self.f, args)
         nest = Nest(output)
         found = nest.leaves
         if not found or not all(isinstance(leaf, ARRAYS) for leaf in found):
@@ -60,34 +56,18 @@ class _Call:
         self.output = nest.outline, [np.ndim(leaf) == 0 for leaf in found]
         return [np.asarray(leaf) for leaf in found]
 
-
-class _CallBack(Hosted):
-    def infer(self, operands: list[Value], call: _Call) -> tuple[Value, ...]:
-        return tuple(spec((*call.examples(operands), *each.shape), each.dtype) for each in call.specs)
-
-    def axes(self, operands: list[Value], call: _Call) -> Any:
-        return tuple("*" * rank for rank in call.ranks), tuple("*" * each.ndim for each in call.specs)
-
-    def on_host(self, arrays: Sequence[NDArray[Any]], call: _Call) -> list[Any]:
-        if examples := call.examples(arrays):
-            pairs = zip(arrays, call.ranks, strict=True)
-            batches = [np.broadcast_to(x, (*examples, *x.shape[x.ndim - rank :])) for x, rank in pairs]
-            results = [np.empty((*examples, *each.shape), each.dtype) for each in call.specs]
-            for index in np.ndindex(*examples):
-                for result, each in zip(results, self.on_host([x[index] for x in batches], call), strict=True):
-                    result[index] = each
-            return results
-        found = call.run(arrays)
-        got, recorded = ([(x.dtype.name, tuple(x.shape)) for x in each] for each in (found, call.specs))
+    def compute(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
+        found = self.run(arrays)
+        got, recorded = ([(x.dtype.name, tuple(x.shape)) for x in each] for each in (found, self.specs))
         if got != recorded:
             raise ValueError(
-                f"jit: {call.name} returned {got} where it returned {recorded} when it was recorded; the shapes and "
+                f"jit: {self.name} returned {got} where it returned {recorded} when it was recorded; the shapes and "
                 f"dtypes of its results must follow from those of its arguments"
             )
         return found
 
 
-_call_back = _CallBack("callback", differentiable=False, checks_data=True)
+call_back = OneAtATime("callback", differentiable=False, checks_data=True)
 
 
 def _recorded(call: _Call, values: list[Value], tracing: Any) -> list[Value]:
@@ -99,7 +79,7 @@ def _recorded(call: _Call, values: list[Value], tracing: Any) -> list[Value]:
         call.specs = tuple(spec(x.shape, x.dtype) for x in found)
         tracing.result_specs[key] = call
     call.specs, call.output = tracing.result_specs[key].specs, tracing.result_specs[key].output
-    results: Any = _call_back(*values, params=call)
+    results: Any = call_back(*values, params=call)
     return list(results)
 
 
@@ -127,7 +107,7 @@ def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
     nest = Nest(args, records.holds_tensors, numeric=False)
     tensors = [leaf for leaf in nest.leaves if isinstance(leaf, Tensor)]
     if not tensors:
-        return _outside_transforms(f, args)
+        return outside_transforms(f, args)
     call = _Call(f, nest)
     found = _results(call, [settled(operand(each)) for each in tensors])
     if all(traits.is_loose(each) or traits.is_scalar(each) for each in tensors):

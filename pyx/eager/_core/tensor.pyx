@@ -118,12 +118,19 @@ cdef Value of_doubles(int which, double a, double b):
     return result
 
 
+cdef object with_other(str name, object left, object right):
+    # For an operand that is no array. SciPy's sparse ones cannot take a tensor that a transform follows.
+    tensor, other = (left, right) if isinstance(left, Cell) else (right, left)
+    sparse = MODULES.get("scipy.sparse")
+    return tensor._with_sparse(name, left, right) if sparse is not None and sparse.issparse(other) else NotImplemented
+
+
 cdef object binary(int which, object left, object right):
     if defers(right):
         return NotImplemented
     cdef Value first = side(left), second = side(right)
     if first is None or second is None:
-        return NotImplemented
+        return with_other(NAMES[which], left, right)
     if (which <= DIVIDE or LESS <= which <= GREATER_EQUAL) and are_doubles(first, second):
         return new_root(of_doubles(which, as_double(first), as_double(second)), True)
     return finished(apply_binary(primitive(which), first, second, KEEP_WEAK))
@@ -152,7 +159,7 @@ cdef object product(object left, object right):
         return NotImplemented
     cdef Value first = side(left), second = side(right)
     if first is None or second is None:
-        return NotImplemented
+        return with_other("matmul", left, right)
     return finished(matmul(first, second))
 
 
