@@ -55,6 +55,7 @@ bench: build $(VENV)/extra-bench $(VENV)/extra-pocl
 
 reference: build
 	$(BIN)/python docs/reference.py
+	$(BIN)/python docs/scipy_table.py
 
 check-package: $(VENV)/extra-lint
 	bash .ci/check-package $(abspath $(BIN))/python

@@ -23,8 +23,9 @@ PREFACE = """\
 
 ## What is public
 
-The names on this page are public, with the attributes that the manual describes. So are `eager.numpy`, which has
-[NumPy's names](numpy.md), and the two faces in `eager.compat`, which have [MindSpore's and Paddle's](migration.md).
+The names on this page are public, with the attributes that the manual describes. So are `eager.numpy` and
+`eager.scipy`, which have [NumPy's names](numpy.md) and [SciPy's](scipy.md), and the two faces in `eager.compat`, which
+have [MindSpore's and Paddle's](migration.md).
 Later versions keep each name, accept every call that its signature accepts here, and open the pickles that name it.
 `tests/public_names.txt` is the list that the tests hold them to.
 

@@ -2,8 +2,10 @@
 
 import math
 import pickle
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -262,6 +264,21 @@ def test_a_solution_at_rest_has_accurate_derivatives(method):
     assert_allclose(grad(end)(0.0), (math.cos(180) + 9 * math.sin(180)) / 82, 1e-3)
 
 
+@modes
+def test_the_time_of_a_jump_has_no_derivative(derivative):
+    def dose(t, switch, rate):
+        return rate if t < switch else 0.0
+
+    calls = [
+        lambda *args: integrate.solve_ivp(lambda t, y: dose(t, *args), (0, 2), [0.0], rtol=1e-8).y[0, -1],
+        lambda *args: integrate.quad(dose, 0, 2, args)[0],
+    ]
+    for call in calls:
+        assert_allclose(derivative(lambda rate, call=call: call(1.0, rate))(3.0), 1, 1e-4)
+        with pytest.raises(TypeError, match="where the function jumps"):
+            derivative(lambda switch, call=call: call(switch, 3.0))(1.0)
+
+
 def test_a_very_stiff_equation():
     def last(package, k):
         def rate(t, y):
@@ -395,3 +412,8 @@ def test_tied_eigenvalues_have_a_sum_with_a_derivative():
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(6, 6))
     lowest = lambda k: sparse.linalg.eigsh(k * sparse.kronsum(line, line), 3, sigma=0)[0].sum()  # noqa: E731
     assert_allclose(grad(lowest)(2.0), lowest(1.0))
+
+
+def test_the_manuals_table_is_current():
+    page = runpy.run_path(str(Path(__file__).parent.parent / "docs/scipy_table.py"))
+    assert page["PAGE"].read_text() == page["page"](), "run `make reference`"

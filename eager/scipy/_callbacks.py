@@ -24,12 +24,13 @@ from eager._core.value import Value
 from eager.capture import entry
 from eager.capture.state import Abort, Taken, passed_on
 from eager.graph.jit import jit
-from eager.ir.block import Block, Derivable
+from eager.ir.block import Block, Derivable, Program
 from eager.ir.interpreter import interpret
 from eager.ir.programs import Call, Cond, While
 from eager.ir.tracing import derive
+from eager.primitives.helpers import stop
 from eager.scipy._host import Array, Like, array, computed, constant, numbers
-from eager.scipy._implicit import differentiated_later, may_vary
+from eager.scipy._implicit import change_of, differentiated_later, may_vary, refusing
 from eager.transforms.control.agreement import converted
 from eager.transforms.control.regions import Outside, Region, is_hidden, is_recording
 from eager.transforms.foreign import outside_transforms
@@ -111,6 +112,25 @@ def _with_constants_as_inputs(block: Block) -> tuple[Block, list[Value]]:
     return block.part(inputs, range(len(block.nodes)), block.results), [block.constants[k] for k in moved]
 
 
+def _switches(block: Block, count: int) -> list[int]:
+    """The inputs after the first so many that reach the result only by being compared with those, or rounded."""
+    smooth = {~k: {k} for k in range(len(block.inputs))}
+    rough: dict[int, set[int]] = {}
+    for i, (primitive, _, slots, kind, _) in enumerate(block.nodes):
+        if primitive is not stop:
+            own, rough[i] = (set().union(*[each.get(k, ()) for k in slots]) for each in (smooth, rough))
+            if (
+                primitive is None
+                or isinstance(primitive, Program)
+                or (primitive.differentiable and kind.dtype.kind in "fc")
+            ):
+                smooth[i] = own
+            elif min(own, default=count) < count:
+                rough[i] |= own
+    steady, jumping = (set().union(*[each.get(k, ()) for k in block.results]) for each in (smooth, rough))
+    return sorted(k for k in jumping - steady if k >= count)
+
+
 def _packed(pure: Pure, further: list[Array]) -> tuple[Pure, list[Array]]:
     """The same function, of one vector for each kind of array."""
     kinds: dict[Hashable, list[int]] = {}
@@ -154,6 +174,7 @@ class Callback:
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self.function, self.args, self.examples = function, args if isinstance(args, tuple) else (args,), examples
         self.has_effects = False
+        self._switches: list[Array] = []
         self.closes_over_tracked = False  # as far as the calls on plain values have shown
 
     def __call__(self, *arrays: Any) -> Any:
@@ -206,7 +227,10 @@ class Callback:
         self.has_effects = taken.effects
         block, constants = _with_constants_as_inputs(block)
         pure = _pure(_Recording(block, output.outline))
-        return pure, [hold(x, not x.ndim) for x in (*outside.values()[1], *constants)]
+        further = [hold(x, not x.ndim) for x in (*outside.values()[1], *constants)]
+        count = len(self.examples)
+        self._switches = [further[k - count] for k in pure.derived("switches", lambda: _switches(block, count))]
+        return pure, further
 
     def closed(self) -> tuple[Pure, list[Array]]:
         """``recorded``, or else the user's Python as a function of the tensors in ``args`` too."""
@@ -221,6 +245,16 @@ class Callback:
             return passed_on(self.function)(*own, *args)
 
         return Pure(call), [x for x in nest.leaves if isinstance(x, Tensor)]
+
+    def minding_jumps(self, name: str, integral: Array) -> Array:
+        """An integral of it, whose derivative raises if that is by where the function jumps, and would be 0."""
+        message = (
+            f"{name}: a tracked tensor only decides where the function jumps, as in `t < switch`, and such a jump has "
+            f"no derivative; end the integration there, and begin another"
+        )
+        for each in filter(may_vary, self._switches):
+            integral = integral + refusing(change_of(each.real.sum()), True, TypeError, message)
+        return integral
 
     def check_closed(self, name: str) -> None:
         if self.recorded is None and self.closes_over_tracked:

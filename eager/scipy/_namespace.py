@@ -160,6 +160,13 @@ class _Rule(NamedTuple):
         )
 
 
+def _refusing(function: Any, caller: str) -> Any:
+    """A solver might only compare what its function gives, and so lose a derivative in silence."""
+    if not callable(function) or hasattr(function, "shape"):  # such as a LinearOperator
+        return function
+    return functools.wraps(function)(lambda *args, **kwargs: exported(function(*args, **kwargs), caller))
+
+
 def routed(name: str, theirs: Any, ours: Callable[..., Any], calls_back: bool = False, always: bool = False) -> Any:
     """The function that chooses between SciPy's and the rule. One that runs ``always`` serves plain calls too."""
     rule = functools.cache(lambda: _Rule.of(theirs, ours))
@@ -170,7 +177,10 @@ def routed(name: str, theirs: Any, ours: Callable[..., Any], calls_back: bool = 
             try:
                 found = rule()(args, kwargs)
             except Unsupported as error:
-                return in_scipy(f"{name} ({error})", theirs, args, kwargs)
+                caller = f"{name} ({error})"
+                args = (*[_refusing(x, caller) for x in args[:1]], *args[1:])
+                kwargs = {key: _refusing(x, caller) if key in _FUNCTIONS else x for key, x in kwargs.items()}
+                return in_scipy(caller, theirs, args, kwargs)
             return imported(found) if held else found
         if calls_back:  # its `args` stay as they are
             return imported(theirs(*args, **kwargs)) if held else theirs(*args, **kwargs)
@@ -271,19 +281,8 @@ def _takes_function(theirs: Any) -> bool:
     return next(iter(inspect.signature(theirs).parameters), "") in _FUNCTIONS
 
 
-def _guarded(name: str, theirs: Any) -> Any:
-    """A solver without a rule. It might only compare what its function gives, and so lose a derivative in silence."""
-
-    def refusing(function: Any) -> Any:
-        if not callable(function):
-            return function
-        return functools.wraps(function)(lambda *args, **kwargs: exported(function(*args, **kwargs), name))
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        named = {key: refusing(x) if key in _FUNCTIONS else x for key, x in kwargs.items()}
-        return in_scipy(name, theirs, [*map(refusing, args[:1]), *args[1:]], named)
-
-    return routed(name, theirs, call, calls_back=True)
+def _no_rule(*args: Any, **kwargs: Any) -> Any:
+    raise Unsupported("it has no rule")
 
 
 def module_for(name: str) -> ModuleType:
@@ -295,6 +294,6 @@ def module_for(name: str) -> ModuleType:
         if make := rules_of(module).get(key):
             return make(f"{name}.{key}", theirs)
         is_solver = module in ("optimize", "integrate") and inspect.isfunction(theirs)
-        return _guarded(f"{name}.{key}", theirs) if is_solver and _takes_function(theirs) else theirs
+        return routed(f"{name}.{key}", theirs, _no_rule, True) if is_solver and _takes_function(theirs) else theirs
 
     return mirror_module(name, ours)

@@ -71,6 +71,7 @@ class _Equation:
         if self.varies() and len(times):
             y0 = self.shifted(self.start, self.y0, -change_of(self.start)) if may_vary(self.start) else self.y0
             found = following(values, self._change(np.where(failed, constant(self.start), still), y0))
+            found = self.rate.minding_jumps(self.name, found)
         if may_vary(times) and len(times):
             if self.rate.recorded is None:
                 found = np.stack(list(map(self.shifted, still, found, change_of(times))))

@@ -69,7 +69,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, **opti
         ends = low, np.where(failed, low, high)
         changes.append(_sensitivities.change(_sensitivities.Integral, "quad", pure, (), options, *ends, *parameters))
     if changes:
-        value = following(value, unless_failed("quad", sum(changes), failed))
+        value = following(value, function.minding_jumps("quad", unless_failed("quad", sum(changes), failed)))
         error = without_derivative("quad: its estimate of the error", error, value)
     return (value, error, *result[2:]) if full_output else (value, error)
 
