@@ -35,6 +35,7 @@ from eager.linalg import cholesky
 from eager.numpy._operands import checked
 from eager.ops.assignment import copy_all
 from eager.primitives.elementwise import add, cos, exp, log, log1p, multiply, sqrt
+from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import expit
 from eager.primitives.sampling import below, for_each_example, note_first_draw
 from eager.primitives.variates import as_gamma_quantile, variates
@@ -244,7 +245,7 @@ class Generator:
         found = []
         for name, each in given.items():
             x: Any = hold(astype(_real(operation, name, each), params=np.dtype(np.float64)))
-            wrong, rule = (x < 0, "not be negative") if name in ("scale", "shape") else (x <= 0, "be positive")
+            wrong, rule = (x <= 0, "be positive") if name in ("a", "b", "df") else (x < 0, "not be negative")
             found.append(checked(x, wrong, ValueError, f"{operation}: {name} must {rule}"))
         return _shape(operation, size, *found), found
 
@@ -312,19 +313,21 @@ class Generator:
         lopsided = abs(spread - spread.T) > 1e-6 * abs(spread).sum()
         spread = checked((spread + spread.T) / 2, lopsided, ValueError, "multivariate_normal: cov must be symmetric")
         # A few roundings' worth on the diagonal let a singular matrix be factored.
+        eps = float(np.finfo(np.promote_types(inexact_dtype([operand(cov)]), np.float32)).eps)
         eye = array(np.eye(len(centre)), device=spread.device)
-        factor = cholesky(spread + eye * (spread * (8e-16 * len(centre)) + 1e-300))
+        factor = cholesky(spread + eye * (spread * (4 * len(centre) * eps) + 1e-300))
         return (
             centre
             + self.standard_normal((*_shape("multivariate_normal", size), len(centre)), device=spread.device) @ factor.T
         )
 
     def poisson(self, lam: Any = 1.0, size: Size = None) -> Tensor:
-        """Poisson counts of mean ``lam``."""
+        """Poisson counts of mean ``lam``. They are integers, and have no derivative."""
         return _finished(variates("poisson", _shape("poisson", size, lam), _INDEX, self._key(0), lam), size)
 
     def binomial(self, n: Any, p: Any, size: Size = None) -> Tensor:
-        """The counts of successes in ``n`` trials of probability ``p``."""
+        """The counts of successes in ``n`` trials of probability ``p``. They have no derivative."""
+        n = int(n) if isinstance(n, float) else n
         return _finished(variates("binomial", _shape("binomial", size, n, p), _INDEX, self._key(0), n, p), size)
 
     def integers(

@@ -323,6 +323,10 @@ for name in ("expm", "sqrtm", "logm"):
     dense(f"{name}-repeated", lambda f, a: f(a), 2 * numpy.eye(3), noise=1e-12)
     dense(f"{name}-defective", lambda f, a: f(a), 2 * numpy.eye(3) + numpy.eye(3, k=1), noise=1e-12)
     dense(f"{name}-complex", lambda f, a, b: parts(f(a + 1j * b)), A, B)
+for k in range(3):
+    dense(
+        f"logm-negative-{k}", lambda f, a: parts(f(a)), B + numpy.diag([3, 2.5, 4, -2 - k]), noise=1e-12, hidden=False
+    )
 dense("eigvals", lambda f, a: (abs(f(a)) ** 3).sum(), A)
 dense("fractional_matrix_power", lambda f, a: f(a, 0.3).real, A)
 dense("lstsq", lambda f, a, b: f(a, b)[:2], noise(5, 3), noise(5))
@@ -450,7 +454,7 @@ def by_scipys_own(sp, x, k):
         m * x,
         (k * a) @ x,
         (a * k) @ x,
-        (k * m) @ x,
+        (m * k) @ x,
         (a / k) @ x,
         a @ np.outer(x, x),
         (a.todia() * k) @ x,
@@ -614,6 +618,14 @@ for mode in (*MODES, "grid-constant", "grid-wrap"):
         *(PICTURE, PLACES, 0.5),
         noise=1e-10,
     )
+case("ndimage.spline_filter1d-short", lambda sp, x: sp.ndimage.spline_filter1d(x, 5, mode="reflect"), V[:3])
+for mode in ("mirror", "reflect"):
+    case(f"ndimage.spline_filter1d-{mode}", lambda sp, x, k=mode: sp.ndimage.spline_filter1d(x, mode=k), SIGNAL.ravel())
+    case(
+        f"ndimage.map_coordinates-halves-{mode}",
+        lambda sp, x, k=mode: sp.ndimage.map_coordinates(x, [numpy.arange(-9, 9, 0.5)], order=0, mode=k),
+        V[:3],
+    )
 case("ndimage.shift", lambda sp, x, s: sp.ndimage.shift(x, s, mode="mirror"), IMAGE, [0.3, -1.2])
 case(
     "ndimage.affine_transform",
@@ -685,6 +697,11 @@ for kind in ("linear", "cubic"):
 for bc in ("not-a-knot", "natural", "clamped"):
     for n in (2, 3, 6):
         spline(f"CubicSpline-{bc}-{n}", lambda ip, x, y, bc=bc: ip.CubicSpline(x, y, bc_type=bc), KNOTS[:n], VALUES[:n])
+case(
+    "interpolate.interp1d-step",
+    lambda sp, y: sp.interpolate.interp1d([0, 0, 1, 1, 2], y)([0, 1, 1.5, 2]),
+    SIGNAL[0, :5],
+)
 spline("CubicSpline-given", lambda ip, y, d: ip.CubicSpline(KNOTS, y.T, 1, ((1, d), (2, d * d))), VALUES, [0.3, 1])
 for n in (2, 5):
     spline(

@@ -16,7 +16,7 @@ from benchmarks import sweep, table
 NO_OPERATIONS = """broadcast_shapes can_cast checkpoint custom_jvp custom_vjp debug_nans default_device devices
 elementwise_grad finfo flatten from_dlpack fuse get_num_threads grad hessian hvp iinfo isdtype jacfwd jacobian jacrev
 jit jvp load result_type save set_num_threads stop_gradient synchronize tree_map value_and_grad vjp vmap
-cond fori_loop scan switch while_loop"""
+cond fori_loop scan sparse_hessian sparse_jacobian switch while_loop"""
 
 
 @pytest.mark.parametrize("module", [eager, eager.linalg, eager.fft, eager.special], ids=lambda each: each.__name__)

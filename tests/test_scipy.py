@@ -1,5 +1,6 @@
 """What eager.scipy promises beyond the derivatives of its table: names, results, callbacks, and refusals."""
 
+import copy
 import math
 import pickle
 import runpy
@@ -173,6 +174,61 @@ def kinked(x, a):
     return x * x - a
 
 
+PLAIN_PROGRAMS = {
+    "a kink at the start": lambda sp: sp.optimize.minimize(lambda x: ((abs(x) - 1) ** 2).sum(), [0.0, 0.0]).x,
+    "a penalty": lambda sp: sp.optimize.minimize(lambda x: 1e10 if x[0] <= 0 else 5 * x[0] - np.log(x[0]), [0.9]).x,
+    "an infinite slope": lambda sp: sp.optimize.minimize(lambda x: 9 * x[0] - x[0] ** 0.5, [1.0], bounds=[(0, None)]).x,
+    "a log of its values": lambda sp: sp.optimize.minimize(lambda x: [x[0].item(), (x[0] - 2) ** 2][1], [0.0]).x,
+    "bounds once": lambda sp: sp.optimize.minimize(lambda x: (x[0] - 2) ** 2, [0], bounds=zip([0], [1], strict=True)).x,
+    "integers": lambda sp: sp.optimize.curve_fit(lambda x, a, c: a * x + c, [0, 1, 2], [1, 3, 6], [1, 0], 0.1)[1],
+    "a fit by its key": lambda sp: (
+        sp.stats.goodness_of_fit(sp.stats.norm, [1, 2, 3, 5], n_mc_samples=9, rng=1).statistic
+    ),
+    "a seed": lambda sp: (setattr(law := sp.stats.norm(), "random_state", 1), copy.deepcopy(law).rvs())[1],
+    "a scalar": lambda sp: (sp.sparse.csr_matrix(numpy.eye(2)) * (2.0 if sp is scipy else eager.array(2.0))).toarray(),
+}
+
+
+@pytest.mark.parametrize("program", PLAIN_PROGRAMS.values(), ids=PLAIN_PROGRAMS)
+def test_a_plain_program_gives_what_it_did(program):
+    assert_allclose(program(eager.scipy), program(scipy), 1e-3)
+
+
+def test_a_callback_that_takes_numbers_out_of_its_argument_is_noticed():
+    with pytest.warns(eager.EagerWarning, match="item"):
+        assert_allclose(
+            optimize.minimize(lambda x: (x[0].item() - 1) ** 2 + x[1] ** 2, [0.0, 1.0]).x, [1, 0], atol=1e-5
+        )
+    with pytest.raises(TypeError, match="item"):
+        grad(lambda a: optimize.brentq(lambda x: np.asarray(x).item() ** 3 + x - a, 0, 2))(1.0)
+
+
+def test_a_callback_keeps_its_effects_and_may_not_change_its_answers():
+    def end(k, latches):
+        seen = [0.0]
+
+        def rate(t, y):
+            seen[0] = max(seen[0], t)
+            return -k * y + latches * (seen[0] > 1)
+
+        found = integrate.solve_ivp(rate, (0, 3), [1.0], rtol=1e-8).y[0, -1]
+        assert seen == [3]
+        return found
+
+    assert_allclose(grad(end)(0.5, False), -3 * math.exp(-1.5), 1e-5)
+    with pytest.raises(RuntimeError, match="other results"):
+        grad(end)(0.5, True)
+
+
+def test_a_callback_may_close_over_many_tensors():
+    def found(x):
+        terms = list(x)
+        total = lambda t: sum(c * t**k for k, c in enumerate(terms))  # noqa: E731
+        return integrate.quad(total, 0, 1)[0] + optimize.brentq(lambda t: t - total(1), -99, 99)
+
+    assert_allclose(jit(grad(found), strict=True)(eager.ones(30)), 1 + 1 / np.arange(1, 31))
+
+
 def test_a_callback_may_branch_and_use_math():
     root = lambda a: optimize.brentq(kinked, -5, 5, (a,))  # noqa: E731
     expected = [1 / (math.e - 0.5), 0.25]
@@ -279,6 +335,48 @@ def test_the_time_of_a_jump_has_no_derivative(derivative):
             derivative(lambda switch, call=call: call(switch, 3.0))(1.0)
 
 
+def test_the_derivative_heeds_the_solvers_options_and_the_problems_scale():
+    def pulse(a):
+        return integrate.odeint(lambda y, t: a * np.exp(-(((t - 5) / 0.05) ** 2)), 0, [0, 5, 10], tcrit=[5])[-1, 0]
+
+    assert_allclose(grad(pulse)(0.5), pulse(1.0), 1e-5)
+    relative = lambda k: integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], "BDF", atol=0).y[0, -1]  # noqa: E731
+    assert_allclose(grad(relative)(1.0), -1 / math.e, 1e-5)
+    narrow = lambda k: integrate.quad(lambda x: 1 / (1 + (1e-6 * k * x) ** 2), -1, 1)[0]  # noqa: E731
+    assert_allclose(grad(narrow)(1e9), 2e-15 * (1e3 / (1 + 1e6) - math.atan(1e3)) * 1e3, 1e-6)
+    assert abs(grad(lambda c: integrate.quad(lambda x: 1e9 * np.exp(-((x - c) ** 2)), -9, 9)[0])(0.0)) < 1e-3
+
+
+def test_an_integral_whose_kink_or_pole_moves_refuses_what_it_would_get_wrong():
+    option = lambda k: integrate.quad(lambda x: np.maximum(x - k, 0) * np.exp(-x), 0, 30)[0]  # noqa: E731
+    assert_allclose(grad(option)(0.3), -math.exp(-0.3), 1e-6)
+    for derivative in (grad(grad(option)), grad(lambda k: integrate.quad(lambda x: k * (x < k), 0, 1)[0])):
+        with pytest.raises(ValueError, match="split the integral"):
+            derivative(0.3)
+
+
+def test_an_interpolant_keeps_its_first_state_and_takes_tracked_times():
+    def later(a):
+        y0 = np.array([a])
+        solution = integrate.solve_ivp(lambda t, y: -y * y, (0, 2), y0, dense_output=True, rtol=1e-8).sol
+        y0[:] = 5
+        return solution(1.0)[0]
+
+    assert_allclose(grad(later)(0.5), 4 / 9, 1e-5)
+    at = lambda t: integrate.solve_ivp(lambda t, y: -y, (0, 2), [1], dense_output=True, rtol=1e-8).sol(t)[0]  # noqa: E731
+    assert_allclose(grad(at)(1.0), -1 / math.e, 1e-5)
+
+
+@pytest.mark.parametrize("method", ["RK45", "BDF"])
+def test_a_solution_that_is_not_found_again_has_no_derivative(method):
+    def chaos(rho):
+        rate = lambda t, y: [10 * (y[1] - y[0]), y[0] * (rho - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]  # noqa: E731
+        return integrate.solve_ivp(rate, (0, 30), [1, 1, 1], method, numpy.arange(30)).y.sum()
+
+    with pytest.raises(RuntimeError, match="another solution"):
+        grad(chaos)(28.0)
+
+
 def test_a_very_stiff_equation():
     def last(package, k):
         def rate(t, y):
@@ -333,6 +431,7 @@ SINGULAR = {
     "jump": lambda a: optimize.brentq(lambda x: x - a + 5 * np.sign(x - 1), -9, 9),
     "flat minimum": lambda a: optimize.minimize(lambda x: (x[0] - 1) ** 4 + (a - 2) * x[0], [0.0], tol=1e-9).x[0],
     "valley": lambda a: optimize.least_squares(lambda x: x[0] * x[1] * np.arange(3.0) - a, [1.0, 2.0]).x[0],
+    "kink": lambda a: optimize.minimize_scalar(lambda x: np.maximum((x - a) ** 2, (x + 1) ** 2)).fun,
     "sqrtm": lambda a: linalg.sqrtm(np.diag(np.array([a - 2, 1])))[0, 0],
     "sylvester": lambda a: linalg.solve_sylvester(a * np.eye(2), -2 * np.eye(2), np.eye(2))[0, 0],
     "spsolve": lambda a: sparse.linalg.spsolve(
@@ -402,6 +501,32 @@ def test_a_sparse_gradient_is_never_dense_and_factors_once(monkeypatch):
 
     assert_allclose(grad(total)(eager.full(n, 3.0))[n // 2], -0.25)
     assert factored == [1]
+
+
+def test_sparse_operators_mean_what_scipys_do():
+    k = scipy.sparse.csr_matrix([[2.0, -1], [-1, 2]])
+
+    def program(p):
+        a = alias = k * p
+        a *= 2
+        return alias.sum() + ((scipy.sparse.csr_array(k) - a) * k).sum() + (k @ (p * np.ones(2))).sum() + a.sum(0).A1[0]
+
+    for stack in (jit(program), lambda p: jvp(program, (p,), (1.0,))[0]):
+        assert stack(1.5) == program(1.5)
+    with pytest.raises(TypeError, match=r"np\.matrix"):
+        grad(lambda p: ((p * k).todense() ** 2).sum())(1.0)
+
+
+def test_operators_and_preconditioners_within_a_transform():
+    k, b = scipy.sparse.csc_array([[2.0, -1], [0, 2]]), numpy.array([1.0, 3.0])
+
+    def total(p):
+        helper = sparse.linalg.LinearOperator((2, 2), sparse.linalg.spilu(k).solve)
+        own = sparse.linalg.LinearOperator((2, 2), lambda x: k @ x, lambda x: k.T @ x)
+        fixed = sparse.linalg.lsqr(own.T.T, b)[0].sum()
+        return sparse.linalg.gmres(p * own + own, b, rtol=0, atol=1e-12, M=helper)[0].sum() / fixed
+
+    assert_allclose(grad(total)(1.0), -0.25)
 
 
 def test_a_zero_that_is_tracked_stays_stored():

@@ -117,6 +117,22 @@ def test_tails_of_counts():
     check(lambda p: stats.binom(5000, p).logsf(4000), lambda p: mp.log(beta_tail(4001, 1000, p)), (0.1,))
 
 
+def test_parameters_at_the_ends_of_their_range_and_beyond():
+    slopes = [
+        (lambda p: stats.binom.cdf(0, 5, p), 0, -5),
+        (lambda p: stats.binom.pmf(4, 5, p), 1, -5),
+        (lambda p: stats.bernoulli.pmf(1, p), 0, 1),
+        (lambda p: stats.geom.logcdf(1, p), 1, 1),
+        (lambda p: stats.nbinom.sf(0, 3, p), 1, -3),
+        (lambda mu: stats.poisson.cdf(0, mu) + 3 * stats.poisson.pmf(1, mu), 0, 2),
+        (lambda kappa: stats.vonmises.logpdf(1, kappa), 0, np.cos(1)),
+        (lambda scale: stats.norm.logpdf(1, 0, scale), -1, np.nan),
+        (stats.norm.ppf, 1.5, np.nan),
+    ]
+    for f, x, slope in slopes:
+        assert_allclose([eager.grad(f)(float(x)), eager.jit(eager.grad(f))(float(x))], slope)
+
+
 def test_quantiles_far_out():
     for law, shape in [(stats.gamma, 2.5), (stats.t, 4.5), (stats.lognorm, 0.7)]:
         x = law.isf(1e-100, shape)

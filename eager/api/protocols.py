@@ -79,6 +79,13 @@ def leaves_to_us(caller: FrameType | None) -> bool:
     return function.endswith(("mul__", "div__", ".dot"))
 
 
+def _takes_operator(self: Tensor) -> bool:
+    """Whether such an operator is asking for this tensor, which it could not take as an array, or not as a scalar."""
+    caller = sys._getframe().f_back
+    caller = caller.f_back if caller is not None and caller.f_code is _array.__code__ else caller
+    return leaves_to_us(caller) and (not self.ndim or is_followed(operand(self)))
+
+
 def _with_sparse(self: Tensor, name: str, left: Any, right: Any) -> Any:
     return importlib.import_module("eager.scipy._sparse").operate(name, left, right)
 
@@ -86,7 +93,7 @@ def _with_sparse(self: Tensor, name: str, left: Any, right: Any) -> Any:
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
-    if leaves_to_us(sys._getframe().f_back) and is_followed(operand(self)):
+    if _takes_operator(self):
         return np.array(None)
     if not traits.is_tracked(self):
         try:
@@ -162,6 +169,7 @@ add_attribute("__array_namespace__", _array_namespace)
 add_attribute("__array__", _array)
 add_attribute("__pandas_priority__", _PandasPriority())
 add_attribute("_labelled_like", _labelled_like)
+add_attribute("_takes_operator", _takes_operator)
 add_attribute("_with_sparse", _with_sparse)
 add_attribute("__dlpack__", _dlpack)
 add_attribute("__dlpack_device__", _dlpack_device)

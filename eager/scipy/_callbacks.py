@@ -4,6 +4,7 @@ While a transform lets the data be seen, SciPy calls the user's Python. Otherwis
 that it closes over as further arguments, and SciPy calls that recording once there are data.
 """
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -22,7 +23,8 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest, leaves, unflatten
 from eager._core.value import Value
 from eager.capture import entry
-from eager.capture.state import Abort, Taken, passed_on
+from eager.capture.regions import Captured
+from eager.capture.state import Taken, Unwinding, passed_on
 from eager.graph.jit import jit
 from eager.ir.block import Block, Derivable, Program
 from eager.ir.interpreter import interpret
@@ -132,7 +134,9 @@ def _switches(block: Block, count: int) -> list[int]:
 
 
 def _packed(pure: Pure, further: list[Array]) -> tuple[Pure, list[Array]]:
-    """The same function, of one vector for each kind of array."""
+    """The same function, of one vector for each kind of array if those are many."""
+    if len(further) <= _MOST_APART:
+        return pure, further
     kinds: dict[Hashable, list[int]] = {}
     for k, x in enumerate(further):
         kinds.setdefault((x.dtype, may_vary(x)), []).append(k)
@@ -173,7 +177,7 @@ class Callback:
         if not callable(function):
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self.function, self.args, self.examples = function, args if isinstance(args, tuple) else (args,), examples
-        self.has_effects = False
+        self._first: Any = None  # call that SciPy made, and its result
         self._switches: list[Array] = []
         self.closes_over_tracked = False  # as far as the calls on plain values have shown
 
@@ -195,22 +199,30 @@ class Callback:
                 if may_be_recorded and is_hidden(each):
                     raise _Hidden
                 self.closes_over_tracked |= _is_tracked(each)
-            return numbers(found)
+            found = numbers(found)
+            self._first = self._first or (copy.deepcopy((arrays, found)) if inside else None)
+            return found
 
         return call
+
+    def has_changed(self) -> bool:
+        """Whether it keeps a state, by which it now answers SciPy's first call otherwise."""
+        if self.recorded is not None or self._first is None:
+            return False
+        return not np.allclose(self.for_scipy(False)(*self._first[0]), self._first[1], 1e-6, 0, equal_nan=True)
 
     @cached_property
     def recorded(self) -> tuple[Pure, list[Array]] | None:
         """As ``record``, with few further arguments."""
         found = self.record()
-        return found if found is None or len(found[1]) <= _MOST_APART else _packed(*found)
+        return found and _packed(*found)
 
-    def record(self) -> tuple[Pure, list[Array]] | None:
-        """The recording and its further arguments, or None if the function needs to see its data."""
-        region, taken = Region("a solver's callback"), Taken(0, True)
+    def record(self, kind: type[Region] = Captured) -> tuple[Pure, list[Array]] | None:
+        """The recording and its further arguments, or None if the function needs to see its data, or has effects."""
+        region = kind("a solver's callback")
         try:
             # A rule may take a gradient of it, and a Hessian for the Newton steps.
-            with taken, differentiated_later(2), region:
+            with Taken(0, True), differentiated_later(2), region.running_python(self.function):
                 inputs = [region.input_like(type_of(operand(x))) for x in self.examples]
                 given = [traits.standing_for_ndarray(hold(x, not x.ndim)) for x in inputs]
                 found = entry.call(self.function, (*given, *self.args), {})
@@ -218,13 +230,12 @@ class Callback:
                 results = [region.own(retain(operand(x))) for x in output.leaves]
             outside = Outside([region])
             block = region.block(inputs + list(map(region.input_of, outside.read)), results).pruned()
-        except (TypeError, Abort, Limit):  # a true error comes again when the Python is called
+        except (TypeError, Unwinding, Limit):  # a true error comes again when the Python is called
             return None
         finally:
             region.end()
         if outside.written:
             return None
-        self.has_effects = taken.effects
         block, constants = _with_constants_as_inputs(block)
         pure = _pure(_Recording(block, output.outline))
         further = [hold(x, not x.ndim) for x in (*outside.values()[1], *constants)]
@@ -256,12 +267,16 @@ class Callback:
             integral = integral + refusing(change_of(each.real.sum()), True, TypeError, message)
         return integral
 
-    def check_closed(self, name: str) -> None:
-        if self.recorded is None and self.closes_over_tracked:
+    def wholly_closed(self, name: str) -> tuple[Pure, list[Array]]:
+        """As ``closed``, with no tracked tensor left in the closure. For that, an effect may happen once more."""
+        if self.recorded is not None or not self.closes_over_tracked:
+            return self.closed()
+        if (found := self.record(Region)) is None:
             raise TypeError(
                 f"{name}: its function needs to see its arguments' numbers, so it cannot be recorded, and it closes "
                 f"over a tracked tensor. Pass that tensor in `args`, or keep to eager.numpy and eager.scipy"
             )
+        return _packed(*found)
 
 
 def _is_tracked(x: Any) -> bool:

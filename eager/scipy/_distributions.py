@@ -11,6 +11,7 @@ import numpy as np
 
 from eager.primitives import densities
 from eager.primitives.densities import LOG_ROOT_2PI
+from eager.primitives.helpers import scale
 from eager.primitives.tails import (
     log_beta_density,
     log_beta_tails,
@@ -29,12 +30,21 @@ _LOG_2, _LOG_PI = math.log(2), math.log(math.pi)
 _log_poisson = on_tensors(densities.poisson)
 
 
+class Certainty(NamedTuple):
+    """For counts: whether a parameter is at an end of its range, and ``pmf`` and ``sf`` in a form that holds there."""
+
+    is_at_end: Callable[..., Any]
+    mass: Callable[..., Array]
+    beyond: Callable[..., Array]
+
+
 class Law(NamedTuple):
     log_density: Callable[..., Array]
     tails: Callable[..., Tails] | None
     support: Any = (0, np.inf)  # or a function of the shapes
     is_valid: Callable[..., Any] | None = None  # by default, whether all shapes are positive
     is_open: bool = False  # the density is 0 at the ends of the support
+    certainty: Any = None
 
 
 def _from_upper(logsf: Array) -> Tails:
@@ -134,6 +144,12 @@ def _fisher(z: Array, m: Array, n: Array) -> Array:
     return xlogy(m / 2 - 1, z) + m / 2 * np.log(m / n) - (m + n) / 2 * np.log1p(m / n * z) - betaln(m / 2, n / 2)
 
 
+def _scaled_i0(kappa: Array) -> Array:
+    """``i0e``, without its kink at 0."""
+    small = np.minimum(kappa, 2)
+    return np.where(kappa < 1, UFUNCS["i0"](small) * np.exp(-small), UFUNCS["i0e"](kappa))
+
+
 def _always(*shapes: Array) -> Any:
     return np.isfinite(shapes[0])
 
@@ -154,7 +170,7 @@ CONTINUOUS = {
     "gumbel_r": Law(lambda z: -z - np.exp(-z), lambda z: _from_hazard(-z)[::-1], _LINE),
     "skewnorm": Law(lambda z, a: _LOG_2 - z * z / 2 - LOG_ROOT_2PI + log_ndtr(a * z), None, _LINE, _always),
     "vonmises": Law(
-        lambda z, kappa: -2 * kappa * np.sin(z / 2) ** 2 - np.log(2 * np.pi * UFUNCS["i0e"](kappa)),
+        lambda z, kappa: -2 * kappa * np.sin(z / 2) ** 2 - np.log(2 * np.pi * _scaled_i0(kappa)),
         *(None, _LINE, lambda kappa: kappa >= 0),
     ),
     "uniform": Law(np.zeros_like, lambda z: (np.log(z), np.log1p(-z)), _UNIT),
@@ -205,7 +221,7 @@ CONTINUOUS = {
     "pareto": Law(lambda z, b: np.log(b) - (b + 1) * np.log(z), lambda z, b: _from_upper(-b * np.log(z)), (1, np.inf)),
     "lomax": Law(lambda z, c: np.log(c) - (c + 1) * np.log1p(z), lambda z, c: _from_upper(-c * np.log1p(z))),
     "genpareto": Law(
-        lambda z, c: -(1 + c) * _log1p_over(c, z),
+        lambda z, c: scale(-1 - c, _log1p_over(c, z)),
         lambda z, c: _from_upper(-_log1p_over(c, z)),
         lambda c: (0, np.where(c < 0, -1 / c, np.inf)),
         _always,
@@ -256,3 +272,33 @@ DISCRETE = {
         lambda n, a, b: _is_count(n) & (a > 0) & (b > 0),
     ),
 }
+
+
+def _is_certain(*shapes: Array) -> Any:
+    return (shapes[-1] == 0) | (shapes[-1] == 1)
+
+
+def _trials(log_factor: Array, p: Array, successes: Array, failures: Array) -> Array:
+    return np.exp(np.minimum(log_factor, 700)) * p**successes * (1 - p) ** failures
+
+
+_CERTAINTIES = {
+    "poisson": Certainty(
+        lambda mu: mu == 0,
+        lambda k, mu: mu**k * np.exp(-mu - gammaln(k + 1)),
+        lambda k, mu: UFUNCS["gammainc"](k + 1, mu),
+    ),
+    "bernoulli": Certainty(_is_certain, lambda k, p: np.where(k == 1, p, 1 - p), lambda k, p: p),
+    "binom": Certainty(
+        _is_certain,
+        lambda k, n, p: _trials(_log_choices(n, k), p, k, n - k),
+        lambda k, n, p: UFUNCS["betainc"](k + 1, n - k, p),
+    ),
+    "nbinom": Certainty(
+        _is_certain,
+        lambda k, n, p: _trials(-betaln(n, k + 1) - np.log(n + k), p, n, k),
+        lambda k, n, p: UFUNCS["betaincc"](n, k + 1, p),
+    ),
+    "geom": Certainty(_is_certain, lambda k, p: p * (1 - p) ** (k - 1), lambda k, p: (1 - p) ** k),
+}
+DISCRETE = {name: law._replace(certainty=_CERTAINTIES.get(name)) for name, law in DISCRETE.items()}

@@ -47,7 +47,7 @@ def constant(x: Any) -> Array:
 def numbers(x: Any) -> Any:
     """``x`` with an ndarray for each tensor, whatever follows it. ``vmap`` and ``jit`` must give way for that."""
     if isinstance(x, Tensor):
-        return np.array(x.numpy())[()]
+        return np.array(constant(x).numpy())[()]
     return type(x)(map(numbers, x)) if type(x) in (list, tuple) else x
 
 

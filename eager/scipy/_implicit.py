@@ -14,7 +14,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Primitive, thread_state
+from eager._core.dispatch import Primitive, exit_count, thread_state
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager._kernels.assign import zeros_like
@@ -202,10 +202,21 @@ def _slopes(residual: Function, x: Array, elementwise: bool) -> Array:
     return constant(jvp(residual, (x,), (np.ones_like(x),))[1] if elementwise else jacobian(residual)(x))
 
 
-def at_root(name: str, residual: Function, x: Array, failed: Any, elementwise: bool = False) -> list[Array]:
-    """``newton_steps`` for a root that a solver has found: a vector, or an array of separate roots."""
+def _check_slopes(name: str, residual: Function, x: Array, predict: Function) -> None:
+    """A function that was written for floats may take the numbers out of its argument, and lose their derivatives."""
+    change = 1e-6 * (abs(x) + 1e-3) * np.random.default_rng(0).uniform(0.5, 1, x.shape)
+    found = constant(residual(x + change) - residual(x - change)) / 2
+    if (abs(predict(change) - found) > 1e-3 * abs(found).max()).any():
+        raise TypeError(f"{name}: its function computes with numbers that it takes out of its argument, as by item()")
+
+
+def at_root(name: str, residual: Function, x: Array, failed: Any, elementwise: bool = False) -> tuple[list[Array], Any]:
+    """``newton_steps`` for a root that a solver has found, and whether it is singular.
+
+    It is a vector, or an array of separate roots.
+    """
     if not may_vary(remainder := residual(x)):
-        return [x]
+        return [x], np.False_
     if not elementwise and x.size > MOST_UNKNOWNS:
         raise ValueError(f"{name}: a derivative takes a dense Jacobian, and so at most {MOST_UNKNOWNS} unknowns")
     apply, size = (np.multiply, abs) if elementwise else (np.matmul, np.linalg.norm)
@@ -218,7 +229,9 @@ def at_root(name: str, residual: Function, x: Array, failed: Any, elementwise: b
 
     # One true Newton step squares the solver's error. Near a singular root it also changes the Jacobian by a fair
     # part, and where the function only jumps across zero, the next step is no shorter.
-    first = _slopes(residual, x, elementwise)
+    exits, first = exit_count(), _slopes(residual, x, elementwise)
+    if exit_count() != exits and not is_hidden(first):
+        _check_slopes(name, residual, x, lambda change: apply(first, change))
     inverse, singular = inverted(first)
     step = np.where(singular | failed, 0, apply(inverse, constant(remainder))).astype(x.dtype)
     inverse, still = inverted(_slopes(residual, x - step, elementwise))
@@ -230,7 +243,7 @@ def at_root(name: str, residual: Function, x: Array, failed: Any, elementwise: b
     def guarded(change: Array) -> Array:
         return unless_failed(name, unless_singular(name, apply(inverse, change), singular & ~failed), failed)
 
-    return newton_steps(np.where(singular, x, x - step), residual, guarded, order(remainder))
+    return newton_steps(np.where(singular, x, x - step), residual, guarded, order(remainder)), singular
 
 
 def with_root(name: str, x: Array, steps: list[Array]) -> Array:

@@ -147,6 +147,8 @@ def _spline_through(x: Array, y: Array, k: int) -> Spline:
 
 def _line(knots: Array, x: Array, side: str) -> tuple[Array, Array]:
     """The two knots about each point, and their weights."""
+    if len(knots) == 1:
+        return np.zeros((*x.shape, 2), int), np.full((*x.shape, 2), 0.5)
     cells = np.searchsorted(knots[1:-1], x, side)  # type: ignore[call-overload]
     share = (x - knots[cells]) / (knots[cells + 1] - knots[cells])
     return np.stack([cells, cells + 1], -1), np.stack([1 - share, share], -1)
@@ -184,6 +186,8 @@ class _Interp1d(Followed):
     def _inside(self, x: Array, y: Array) -> Array:
         if self._spline is not None:
             return self._spline(x)
+        if self._kind == "linear" and y.ndim == 1 and y.dtype.kind == "f" and not self._extrapolates:
+            return np.interp(x, self.x, y)  # as in SciPy, which matters at repeated knots and beside NaN
         if self._kind == "linear":
             return weighted_sum(y, [_line(self.x, x, "left")])
         knots = {"previous": self.x[1:], "next": self.x[:-1]}.get(self._kind, self.x[1:] / 2 + self.x[:-1] / 2)

@@ -13,6 +13,7 @@ from eager.scipy._host import Array, array, constant, numbers
 from eager.scipy._namespace import is_plain
 from eager.scipy._patterns import consulted, pattern_of
 from eager.scipy._sparse import Sparse
+from eager.transforms.control.regions import Region
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import vjp
 from eager.transforms.vectorizing import vmap
@@ -94,7 +95,7 @@ def by_colouring(name: str, function: Callable[..., Any], sparsity: Any) -> Call
 
         if (x := array(x)).dtype.kind != "f":
             raise TypeError(f"{name}: the argument must hold real floats, not {x.dtype}")
-        pure, others = Callback(flat, (), constant(x)).record() or (Pure(flat), [])
+        pure, others = Callback(flat, (), constant(x)).record(Region) or (Pure(flat), [])
         if known is None and pure.block is None:
             flat(x.copy())  # if it fails here too, that is the error to show
             raise TypeError(f"{name}: the function cannot be recorded, so its pattern is unknown; pass sparsity=")

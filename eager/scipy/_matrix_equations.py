@@ -126,9 +126,12 @@ def sqrtm(A: Any) -> Array:
     return implicit("sqrtm", x, lambda x: x @ x - a, _sylvester("sqrtm", x, x), a)
 
 
-def _change_of_logarithm(change: Any, a: Any) -> Any:
+def _change_of_logarithm(change: Any, a: Any, logarithm: Any) -> Any:
     values = np.linalg.eigvals(a)
     _check_regular("logm", values, abs(values).max())
+    if a.dtype.kind == "c":  # turned so that rounding puts no eigenvalue on the other side of the branch cut
+        angles = np.linalg.eigvals(logarithm).imag
+        change, a = (x * np.exp(-0.5j * (angles.min() + angles.max())) for x in (change, a))
     factor = 0.01 * abs(values).min() / abs(change).max()
     return scipy.linalg.logm(np.block([[a, factor * change], [0 * a, a]]))[: len(a), len(a) :] / factor
 
@@ -137,21 +140,12 @@ def _change_of_logarithm(change: Any, a: Any) -> Any:
 def logm(A: Any) -> Array:
     (a,) = matrices(A)
     x = _principal(scipy.linalg.logm, a)
-
-    def inverse(change: Array) -> Array:
-        # On the branch cut, the adjoint's logarithm is not the logarithm's adjoint, but the transpose's is.
-
-        def backward(change: Array, a: Array) -> Array:
-            return _change_of_logarithm(change.conj(), a.T).conj()
-
-        return linear(_change_of_logarithm, backward, change, a)
-
-    return implicit("logm", x, lambda x: linalg.expm(x) - a, inverse, a)
+    return implicit("logm", x, lambda x: linalg.expm(x) - a, _inverse(_change_of_logarithm, a.astype(x.dtype), x), a)
 
 
 @rule("linalg")
 def fractional_matrix_power(A: Any, t: Any) -> Array:
-    if isinstance(t, (int, float)) and t == int(t):
+    if isinstance(t, (int, float, np.integer)) and t == int(t):
         return linalg.matrix_power(floats(A), int(t))
     return linalg.expm(t * logm(A))
 

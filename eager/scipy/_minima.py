@@ -1,7 +1,7 @@
 """``scipy.optimize``: minima and fits. A minimum is a root of the gradient, or lies on its bounds."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from eager.capture.entry import for_derivatives
 from eager.capture.state import passed_on
 from eager.numpy._registry import Unsupported
 from eager.scipy._callbacks import Callback, run_solver
-from eager.scipy._defaults import offered, quick_jacobian
+from eager.scipy._defaults import offered
 from eager.scipy._host import Array, array, constant, doubles, floats, numbers
 from eager.scipy._implicit import (
     at_root,
@@ -23,19 +23,21 @@ from eager.scipy._implicit import (
     may_vary,
     order,
     unless_failed,
+    unless_singular,
     with_root,
     without_derivative,
 )
 from eager.scipy._namespace import rule
 from eager.scipy._roots import as_tuple, completed, first_guess, is_concerned, optional
 from eager.transforms.jacobians import hessian, hvp, jacobian
-from eager.transforms.reverse import grad, value_and_grad
+from eager.transforms.reverse import grad
 
 Objective = Callable[[Array], Array]
 
 _ONE, _FLAG, _COUNT = ((), np.float64), ((), bool), ((), np.int64)
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _SECOND_DERIVATIVE = {"dogleg": "hess", "trust-exact": "hess", "trust-ncg": "hessp", "trust-krylov": "hessp"}
+_UNBOUNDED = ("cg", "bfgs", "newton-cg", *_SECOND_DERIVATIVE)  # they warn, and ignore bounds
 # Of the squared residual.
 _LOSSES: dict[str, Objective] = {
     "linear": lambda z: z,
@@ -58,9 +60,23 @@ def _minimum(name: str, objective: Objective, x: Array, least: Array, bounds: An
         low = (aim <= lower) & (abs(x - lower) <= 0.01 * (1 + abs(x)))
         held = low | ((aim >= upper) & (abs(x - upper) <= 0.01 * (1 + abs(x))))
         limit = np.where(held, np.where(low, *bounds), x)
-    steps = at_root(name, gradient if bounds is None else lambda x: np.where(held, x - limit, gradient(x)), x, failed)
-    # The value's error is the square of the point's, so its first derivative needs no Hessian.
-    value = objective(np.where(held, limit, steps[(len(steps) - 1) // 2]))
+
+    def residual(x: Array) -> Array:
+        return gradient(x) if bounds is None else np.where(held, x - limit, gradient(x))
+
+    steps, singular = at_root(name, residual, x, failed)
+    # The value's error is the square of the point's, so its first derivative needs no Hessian. It does need a gradient
+    # that vanishes, and at a kink that is no smaller than it is some way off.
+    here = constant(np.where(held, 0, gradient(x)))
+    size = np.linalg.norm(here)
+    away = np.where(singular & (size > 0), 0.03 * (np.linalg.norm(x) + 0.01) / size, 0) * here
+    aside = x - away if bounds is None else np.clip(x - away, lower, upper)
+    is_kink = (
+        singular
+        & (size > 0.1 * np.linalg.norm(constant(np.where(held, 0, gradient(aside)))))
+        & (size > 1e-7 * abs(least))
+    )
+    value = unless_singular(name, objective(np.where(held, limit, steps[(len(steps) - 1) // 2])), is_kink & ~failed)
     return with_root(name, x, steps), exact_to(name, following(least, unless_failed(name, value, failed)), order(value))
 
 
@@ -94,23 +110,21 @@ def minimize(fun: Any, x0: Any, args: Any = (), method: Any = None, jac: Any = N
         np.atleast_1d(first_guess(x0)),
         method.lower() if isinstance(method, str) else method,
     )
+    if isinstance(given := options.get("bounds"), Iterator):
+        given = options["bounds"] = list(given)
+    bounds = _limits(given, True)
     is_concern, has_pair, own = is_concerned(x0, args, options.get("bounds")), jac is True, fun
     if is_concern and options.get("constraints"):
         raise Unsupported("a minimum under constraints has no rule")
-    if jac is None and not callable(key) and key not in _WITHOUT_GRADIENT and start.ndim == 1:
-        inside = _within(start, _limits(options.get("bounds"), True))
-        if both := offered("minimize", value_and_grad, fun, (), inside, args):
-            own, jac = both, True
-            if key in _SECOND_DERIVATIVE and options.get("hess") is None and options.get("hessp") is None:
-
-                def scalar(x: Array, *args: Any) -> Array:
-                    return array(passed_on(fun)(x, *args)).reshape(())
-
-                options[_SECOND_DERIVATIVE[key]] = (hessian if _SECOND_DERIVATIVE[key] == "hess" else hvp)(scalar)
+    takes_ours = jac is None and not callable(key) and key not in _WITHOUT_GRADIENT and start.ndim == 1
+    if takes_ours and (both := offered("minimize", fun, _within(start, bounds), args, bounds and bounds[1], True)):
+        own, jac = both, True
+        if key in _SECOND_DERIVATIVE and options.get("hess") is None and options.get("hessp") is None:
+            options[_SECOND_DERIVATIVE[key]] = (hessian if _SECOND_DERIVATIVE[key] == "hess" else hvp)(both.followed)
     if not is_concern:
         return optimize.minimize(own, x0, args, method, jac, **options)
-    given, function = options.pop("bounds", None), Callback(fun, args)
-    bounds = _limits(given, True)
+    function = Callback(fun, args)
+    options.pop("bounds", None)
     callbacks = [
         Callback(own, args, start),
         optional(jac, args, start),
@@ -130,7 +144,7 @@ def minimize(fun: Any, x0: Any, args: Any = (), method: Any = None, jac: Any = N
     def objective(x: Array) -> Array:
         return array(function(x)[0] if has_pair else function(x)).reshape(())
 
-    x, least = _minimum("minimize", objective, x, least, bounds, ~success)
+    x, least = _minimum("minimize", objective, x, least, None if key in _UNBOUNDED else bounds, ~success)
     return completed(result, x=x, fun=least, success=success, status=status, nfev=count)
 
 
@@ -163,9 +177,10 @@ def least_squares(fun: Any, x0: Any, jac: Any = None, bounds: Any = None, **opti
         np.atleast_1d(first_guess(x0)),
     )
     fun, jac = (partial(each, **named) if named and callable(each) else each for each in (fun, jac))
+    limits = _limits(bounds, False)
     if jac is None and all(options.get(key) is None for key in ("diff_step", "jac_sparsity", "workers")):
-        jac = offered("least_squares", quick_jacobian, fun, (-1,), start, args)
-    jac, limits = jac or "2-point", _limits(bounds, False)
+        jac = offered("least_squares", fun, _within(start, limits), args, limits and limits[1])
+    jac = jac or "2-point"
     if not is_concerned(x0, args, bounds, options.get("f_scale"), *named.values()):
         return optimize.least_squares(
             fun, x0, jac, (-np.inf, np.inf) if bounds is None else bounds, args=args, **options
@@ -200,13 +215,12 @@ def _whitened(errors: Array, sigma: Any) -> Array:
 
 @rule("optimize", always=True)
 def curve_fit(f: Any, xdata: Any, ydata: Any, p0: Any = None, sigma: Any = None, **options: Any) -> Any:
-    is_concern, jac, bounds = (
-        is_concerned(xdata, ydata, p0, sigma, options.get("bounds")),
-        options.pop("jac", None),
-        options.pop("bounds", None),
-    )
+    jac, bounds = options.pop("jac", None), options.pop("bounds", None)
+    is_concern = is_concerned(xdata, ydata, p0, sigma, bounds)
     if options.get("nan_policy") == "omit":
         raise Unsupported("nan_policy='omit' has no rule")
+    if sigma is not None and np.size(sigma) == 1:  # beside a Jacobian, SciPy takes no scalar
+        sigma = np.reshape(sigma, ()) * np.ones(np.size(ydata))
     kinds = [each.kind for each in inspect.signature(f).parameters.values()] if p0 is None else []
     size = np.size(p0) if p0 is not None else sum(each <= inspect.Parameter.POSITIONAL_OR_KEYWORD for each in kinds) - 1
     limits, is_array = _limits(bounds, False), isinstance(xdata, (list, tuple, np.ndarray, Tensor))
@@ -219,11 +233,10 @@ def curve_fit(f: Any, xdata: Any, ydata: Any, p0: Any = None, sigma: Any = None,
 
     slopes = (lambda p, x: passed_on(jac)(x, *p)) if callable(jac) else jac
     if jac is None and size > 0 and not {"epsfcn", "diff_step", "jac_sparsity", "col_deriv"} & set(options):
-        inside = _within(start, limits)
-        slopes = offered("curve_fit", quick_jacobian, model, (-1,), inside, (points,))
+        slopes = offered("curve_fit", model, _within(start, limits), (points,), limits and limits[1])
 
     def fit(f: Any, slopes: Any, xdata: Any, ydata: Any, p0: Any, sigma: Any, bounds: Any, **options: Any) -> Any:
-        jac = (lambda _, *p: slopes(np.array(p))) if callable(slopes) else slopes
+        jac = (lambda _, *p: slopes(np.array(p, float))) if callable(slopes) else slopes
         return optimize.curve_fit(f, xdata, ydata, p0, sigma, bounds=bounds or (-np.inf, np.inf), jac=jac, **options)
 
     if not is_concern:
@@ -240,7 +253,7 @@ def curve_fit(f: Any, xdata: Any, ydata: Any, p0: Any = None, sigma: Any = None,
 
     def solve(model: Any, slopes: Any, *data: Any) -> Any:
         def function(_: Any, *p: Any) -> Any:
-            return model(np.array(p))
+            return model(np.array(p, float))
 
         names = [inspect.Parameter(f"p{i}", inspect.Parameter.POSITIONAL_ONLY) for i in range(size + 1)]
         function.__signature__ = inspect.Signature(names)  # type: ignore[attr-defined]  # it tells how many there are
@@ -261,7 +274,7 @@ def curve_fit(f: Any, xdata: Any, ydata: Any, p0: Any = None, sigma: Any = None,
         *(((size,), float), ((size, size), float)),
         in_the_open=options.get("full_output", False),
     )
-    p, _ = _minimum("curve_fit", cost, p, 0.0, limits, np.False_)
+    p, _ = _minimum("curve_fit", cost, p, array(0.0), limits, np.False_)
     if may_vary(p):
         covariance = _covariance(residual, p, covariance, options)
     if not options.get("full_output"):

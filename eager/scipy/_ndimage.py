@@ -11,8 +11,9 @@ from scipy import signal
 from eager._core.layout import axis_index
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, alike, array, floats, numbers
-from eager.scipy._namespace import is_followed_in, rule
+from eager.scipy._namespace import rule
 from eager.scipy._signal import along_last, convolved, extended
+from eager.transforms.control.regions import is_hidden
 
 # By ndimage's name for a mode, np.pad's.
 PADDINGS = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
@@ -136,8 +137,11 @@ def gaussian_filter(
     for axis, width, count, own, reach in zip(
         axes, *[for_each(len(axes), each) for each in (sigma, order, mode, radius)], strict=True
     ):
-        if (reach is not None and is_followed_in(width)) or numbers(width) > 1e-15:
-            x = gaussian_filter1d(x, width, axis, count, mode=own, cval=cval, truncate=truncate, radius=reach)
+        if is_hidden(width) or numbers(width) > 1e-15:
+            is_wide = width > 1e-15
+            own = {"mode": own, "cval": cval, "truncate": truncate, "radius": reach}
+            found = gaussian_filter1d(x, np.where(is_wide, width, 1), axis, count, **own)
+            x = np.where(is_wide, found, x) if is_hidden(width) else found
     return x
 
 

@@ -21,6 +21,7 @@ from eager.scipy._implicit import (
     may_vary,
     newton_steps,
     order,
+    refusing,
     unless_failed,
     unless_singular,
 )
@@ -40,7 +41,9 @@ class _Equation:
     """``y' = rate(t, y)`` from ``y0`` at the time ``start``, and the derivatives of its solution."""
 
     def __init__(self, name: str, rate: Callback, start: Array, y0: Array, method: Any, limits: Limits) -> None:
-        self.name, self.rate, self.start, self.y0, self.method, self.limits = name, rate, start, y0, method, limits
+        self.name, self.rate, self.method, self.limits = name, rate, method, limits
+        self.start, self.y0 = start.copy()[()], y0.copy()  # an interpolant needs them later
+        self.corners: Any = np.zeros(0)  # times that no step may cross
 
     def _explicit(self, probed: Any, end: Array, times: Array, y0: Array) -> tuple[Array, Array, Array]:
         pure, parameters = self.rate.closed()
@@ -69,9 +72,13 @@ class _Equation:
         """The ``values`` at times in the order of the solution, with their derivatives."""
         found, still = values, constant(times)
         if self.varies() and len(times):
+            has_changed = self.rate.has_changed()
             y0 = self.shifted(self.start, self.y0, -change_of(self.start)) if may_vary(self.start) else self.y0
-            found = following(values, self._change(np.where(failed, constant(self.start), still), y0))
+            moments = np.where(failed, constant(self.start), still)
+            found = following(values, self._change(moments, y0, np.where(failed, constant(y0), values)))
             found = self.rate.minding_jumps(self.name, found)
+            message = f"{self.name}: its function gives other results than it did at first, so it has no derivative"
+            found = refusing(found, has_changed, RuntimeError, message)
         if may_vary(times) and len(times):
             if self.rate.recorded is None:
                 found = np.stack(list(map(self.shifted, still, found, change_of(times))))
@@ -79,27 +86,27 @@ class _Equation:
                 found = vmap(self.shifted)(still, found, change_of(times))
         return unless_failed(self.name, found, failed)
 
-    def _change(self, times: Array, y0: Array) -> Array:
-        pure, parameters = self.rate.closed()
+    def _change(self, times: Array, y0: Array, values: Array) -> Array:
         if self.method in METHODS:
-            probed = tuple(k for k, x in enumerate(parameters) if may_vary(x))
+            probed = tuple(k for k, x in enumerate(self.rate.closed()[1]) if may_vary(x))
             states, reached, _ = self._explicit(probed, times[-1], times, y0)
+            strayed = _sensitivities.has_strayed(states, values, self.limits.atol)
+            states = refusing(states, strayed, RuntimeError, f"{self.name}: {_sensitivities.STRAYED}")
             return unless_failed(self.name, states, ~reached)
-        self.rate.check_closed(self.name)
+        pure, parameters = self.rate.wholly_closed(self.name)
         if any(x.dtype.kind == "c" for x in (y0, *parameters) if x is y0 or may_vary(x)):
             raise TypeError(
                 f"{self.name}: a complex equation has derivatives only with an explicit method, such as RK45"
             )
         rtol, atol, max_step = (numbers(x) for x in self.limits[:3])
         # LSODA finds these, and at loose tolerances it is less exact than Radau.
-        options = (
-            np.clip(np.min(rtol), 1e-13, 1e-7),
-            atol * min(1, 1e-7 / np.min(rtol)),
-            max_step * (max_step < np.inf) if np.isfinite(max_step) else 0.0,
-        )
+        share = min(1, 1e-7 / np.min(rtol))
+        options = (max(np.min(rtol) * share, 1e-13), atol * share, max_step if max_step < np.inf else 0.0, self.corners)
         moments = np.concatenate([self.start[None], times])
         shape = (len(times), y0.size)
-        return _sensitivities.change(_sensitivities.Flow, self.name, pure, shape, options, moments, y0, *parameters)
+        return _sensitivities.change(
+            _sensitivities.Flow, self.name, pure, shape, options, moments, values, y0, *parameters
+        )
 
     def at_event(self, event: Callback, t: Array, y: Array) -> tuple[Array, Array]:
         """The time and the state of an event, from those at the fixed time ``t``."""
@@ -141,7 +148,10 @@ class _Ends:
             "as in sol.y[:, -1]; pass t_eval for more"
         )
 
-    __array__ = __len__ = __getattr__ = __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name[0] == "_" else self._refuse()
+
+    __array__ = __len__ = __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = _refuse
 
 
 class _Interpolant:
@@ -149,9 +159,13 @@ class _Interpolant:
 
     def __init__(self, equation: _Equation, theirs: Any) -> None:
         self._equation, self._theirs = equation, theirs
-        self.ts, self.t_min, self.t_max = theirs.ts, theirs.t_min, theirs.t_max
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_theirs"), name)
 
     def __call__(self, t: Any) -> Array:
+        if not (may_vary(t) or self._equation.varies()):
+            return array(self._theirs(numbers(t)))
         times = doubles(t).reshape(-1)
         known = numbers(times)
         if ((known < self.t_min) | (known > self.t_max)).any():
@@ -235,7 +249,8 @@ def _from_hidden(equation: _Equation, span: Array, times: Array | None, events: 
     moments = span[:0] if times is None else np.where(np.isnan(states[:, 0]), stop, times)
     moments = np.concatenate([moments, np.where(has_fired | (times is not None), stop, span[1])[None]])
     moments = np.where(np.isnan(moments), constant(span[0]), moments)
-    known = np.concatenate([np.where(np.isnan(states), 0, states), last[None]])
+    last = np.where(np.isnan(last), constant(equation.y0), last)
+    known = np.concatenate([np.where(np.isnan(states), last, states), last[None]])
     followed = equation.followed(moments, known, failed)
     end, last, t_events, y_events = moments[-1], followed[-1], [], []
     for event, is_it in zip(events, fired, strict=True):
@@ -276,7 +291,7 @@ def _from_visible(
             states = np.concatenate([states[:-1], pairs[-1][1][None]])
         if pairs:
             result.t_events[k], result.y_events[k] = map(np.stack, zip(*pairs, strict=True))
-    if result.sol is not None and equation.varies() and result.status >= 0:
+    if result.sol is not None and result.status >= 0:
         result.sol = _Interpolant(equation, result.sol)
     result.t, result.y = moments, states.T
     return result
@@ -304,7 +319,7 @@ def solve_ivp(
     equation = _Equation("solve_ivp", rate, span[0], y0, name, _limits(*map(limits.get, _LIMITS)))
     if name in METHODS and events is None and not dense_output and _is_usual(span, times, limits) and rate.recorded:
         hidden = is_recording() or any(map(is_hidden, (span, times, y0, *rate.recorded[1])))
-        is_quicker = times is not None and equation.varies() and not rate.has_effects
+        is_quicker = times is not None and equation.varies()
         if (hidden or is_quicker) and (result := _in_our_loop(equation, span, times)):
             return result
 
@@ -363,5 +378,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), Dfun: Any = None, **optio
     )
     rtol, atol = (1.49012e-8 if options.get(key) is None else options[key] for key in ("rtol", "atol"))
     equation = _Equation("odeint", rate, times[0], y0, None, _limits(rtol, atol, options.get("hmax") or np.inf, None))
+    if options.get("tcrit") is not None:
+        equation.corners = np.ravel(options["tcrit"])
     states = equation.followed(times, values, ~succeeded)
     return (states, result[1]) if full_output else states

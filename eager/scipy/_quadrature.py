@@ -46,7 +46,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, **opti
         return real[0] + 1j * imag[0], real[1] + 1j * imag[1], *report
     low, high, function = doubles(a).reshape(()), doubles(b).reshape(()), Callback(func, args, np.float64(0))
     weighted = [low, high, options.get("wvar")] if options.get("weight") else []
-    options = {key: numbers(x) for key, x in options.items()}
+    options = {"epsabs": 1.49e-8, "epsrel": 1.49e-8} | {key: numbers(x) for key, x in options.items()}
 
     def solve(function: Any, low: Any, high: Any) -> Any:
         found = integrate.quad(function, low, high, (), True, **options)
@@ -64,9 +64,8 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, **opti
     changes = [refusing(change_of(x.sum()), True, TypeError, advice) for x in leaves(weighted) if may_vary(x)]
     changes += [sign * _beyond(function, x) for sign, x in ((-1, low), (1, high)) if may_vary(x) and not weighted]
     if order() and (function.closes_over_tracked or may_vary(*function.closed()[1])):
-        function.check_closed("quad")
-        pure, parameters = function.closed()
-        ends = low, np.where(failed, low, high)
+        pure, parameters = function.wholly_closed("quad")
+        ends = low, np.where(failed, low, high), value
         changes.append(_sensitivities.change(_sensitivities.Integral, "quad", pure, (), options, *ends, *parameters))
     if changes:
         value = following(value, function.minding_jumps("quad", unless_failed("quad", sum(changes), failed)))

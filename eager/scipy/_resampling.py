@@ -14,6 +14,7 @@ from eager.scipy._ndimage import PADDINGS, for_each, image
 from eager.scipy._signal import extended
 
 _MARGIN = 12  # by which SciPy pads in the modes for which its prefilter has no boundary condition
+_SHORT = 32  # on a longer axis, the error that SciPy's boundary conditions leave has died away
 _MIRRORING = ("mirror", "constant", "grid-constant", "wrap")  # those whose prefilter mirrors about the end samples
 
 
@@ -32,6 +33,8 @@ def weighted_sum(table: Array, taps: Sequence[tuple[Array, Array]]) -> Array:
 def spline_filter1d(input: Any, order: int = 3, axis: int = -1, *, mode: str = "mirror") -> Array:
     x = doubles(input)
     forward = partial(ndimage.spline_filter1d, order=order, axis=axis, output=x.dtype, mode=mode)
+    if x.shape[axis] <= _SHORT:
+        return np.moveaxis(np.moveaxis(x, axis, -1) @ forward(np.eye(x.shape[axis], dtype=x.dtype), axis=-1), -1, axis)
     weights = np.ones(x.shape[axis])
     weights[[0, -1]] = 0.5 if mode in _MIRRORING else 1  # in which it is symmetric
     weights = np.moveaxis(weights.reshape(-1, *[1] * (x.ndim - 1)), 0, axis)
@@ -49,6 +52,12 @@ def spline_filter(input: Any, order: int = 3, *, mode: str = "mirror") -> Array:
 def _taps(x: Array, length: int, order: int, mode: str) -> tuple[Array, Array]:
     if mode == "wrap" and length > 1:  # its first and last samples lie on each other
         x = np.where((x < 0) | (x > length - 1), np.where(x < 0, length - 1 - (-x) % (length - 1), x % (length - 1)), x)
+    elif not order and length > 1 and PADDINGS[mode] in ("reflect", "symmetric"):  # halves round up after folding
+        repeats = mode != "mirror"
+        turned = x % (period := 2 * (length - 1 + repeats))
+        x = np.where(
+            (turned >= length) | ((x < 0) & (turned > length - 1 + repeats)), period - repeats - turned, turned
+        )
     x = x + (order + 1) % 2 / 2
     cell = np.floor(constant(x))
     fraction, weights = (x - cell)[..., None], np.ones((*x.shape, 1))

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from eager._core.dispatch import in_transform
 from eager.scipy._callbacks import Callback, run_solver
-from eager.scipy._defaults import offered, quick_jacobian
+from eager.scipy._defaults import offered
 from eager.scipy._host import Array, array, constant, doubles
 from eager.scipy._implicit import at_root, may_vary, with_root, without_derivative
 from eager.scipy._namespace import is_followed_in, rule
@@ -57,7 +57,7 @@ def _of_one_variable(name: str, solve: Callable[..., Any], callbacks: list[Any],
     if report is None:
         report = optimize.RootResults.__new__(optimize.RootResults)
         report.update(converged=converged, iterations=iterations, function_calls=calls)
-    steps = at_root(name, lambda x: _first(callbacks[0](x[()])).reshape(()), x, ~converged, elementwise=True)
+    steps = at_root(name, lambda x: _first(callbacks[0](x[()])).reshape(()), x, ~converged, elementwise=True)[0]
     report.root = with_root(name, x, steps)
     return report
 
@@ -104,7 +104,7 @@ def newton(
         return (report.root, report) if full_output else report.root
     flags = (start.shape, bool)
     report, (x, converged, flat) = run_solver(solve, callbacks, data, tuple, (start.shape, start.dtype), flags, flags)
-    x = with_root("newton", x, at_root("newton", callbacks[0], x, ~converged | flat, elementwise=True))
+    x = with_root("newton", x, at_root("newton", callbacks[0], x, ~converged | flat, elementwise=True)[0])
     if not full_output:
         return x
     return (x, converged, flat) if report is None else report._replace(root=x)
@@ -136,7 +136,7 @@ def _system_root(name: str, residual: Callable[[Array], Array], x: Array, failed
             raise TypeError(f"{name}: {found.size} equations in {x.size} unknowns have no root; use least_squares")
         return found
 
-    steps = at_root(name, flat, x.reshape(-1), failed) if may_vary(residual(x)) else [x]
+    steps = at_root(name, flat, x.reshape(-1), failed)[0] if may_vary(residual(x)) else [x]
     return with_root(name, x, [each.reshape(x.shape) for each in steps])
 
 
@@ -145,7 +145,7 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
     args, is_minpack = as_tuple(args), method.lower() in ("hybr", "lm")
     start = first_guess(x0).reshape(-1) if is_minpack else first_guess(x0)
     if jac is None and is_minpack and not {"band", "eps", "col_deriv"} & set(options.get("options") or ()):
-        jac = offered("root", quick_jacobian, fun, (-1,), start, args)
+        jac = offered("root", fun, start, args)
     if not is_concerned(x0, args):
         return optimize.root(fun, start, args, method, jac, **options)
     callbacks = [Callback(fun, args, start), optional(jac, args, start)]
@@ -170,7 +170,7 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
 def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = 0, **options: Any) -> Any:
     args, start = as_tuple(args), first_guess(x0).reshape(-1)
     if fprime is None and not any(options.get(key) for key in ("band", "epsfcn", "col_deriv")):
-        fprime = offered("fsolve", quick_jacobian, func, (-1,), start, args)
+        fprime = offered("fsolve", func, start, args)
     if not is_concerned(x0, args):
         return optimize.fsolve(func, start, args, fprime, full_output, **options)
 

@@ -100,7 +100,7 @@ def solve(
     start, end = span[0], span[1]
     sense = np.where(end < start, -1.0, 1.0)
     aims = np.concatenate([times * sense, [np.inf]])
-    states = np.where((times == start)[:, None], y0, np.nan)
+    states = np.where((times == start)[:, None], y0, 0)
     moves = [_direction(still[k], k + 1) for k in probed or ()]
 
     def stages(t: Array, h: Array, y: Array, given: Sequence[Array]) -> Array:
@@ -163,7 +163,8 @@ def solve(
         )
     probe = None if probed is None else _direction(constant(y0), 0)
     counts = np.int64(0), np.int64(1 + (limits.first_step is None))
-    t, *_, calls, _ = while_loop(
+    t, *_, done, calls, _ = while_loop(
         lambda carry: carry[-1], step, (start, y0, probe, first, np.False_, *counts, start != end)
     )
-    return states, t == end, calls
+    is_known = (np.arange(len(times)) < done) | (times == start)
+    return np.where(is_known[:, None], states, np.nan), t == end, calls

@@ -19,7 +19,7 @@ def _along_last(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array]:
         return heights, (np.moveaxis(array(dx), axis, -1) if np.ndim(dx) else dx) * np.ones(
             heights.shape[-1] - 1, heights.real.dtype
         )
-    points = array(x)
+    points = floats(x)
     if points.ndim not in (1, heights.ndim):
         raise ValueError("If given, shape of x must be 1-D or the same as y.")
     points = points if points.ndim == 1 else np.moveaxis(points, axis, -1)

@@ -45,17 +45,17 @@ def _all_pole(x: Any, a: Any) -> Any:
     return signal.lfilter(np.ones(1, a.dtype), a, x)
 
 
-def _filtered(b: Array, a: Array, x: Array, state: Array) -> tuple[Array, Array]:
+def _filtered(b: Array, a: Array | None, x: Array, state: Array) -> tuple[Array, Array]:
     """Along the last axis. ``y`` solves ``convolve(a, y) = convolve(b, x) + state``; the rest is the next state."""
     n = x.shape[-1]
-    if len(a) == 1:
-        return b * x, state
+    driven = along_last(x, b) + _to_length(state, n + len(b) - 1)
+    if a is None:
+        return driven[..., :n], driven[..., n:]
     y, last = computed(
         lambda b, a, x, zi: signal.lfilter(b, a, x, zi=zi), [b, a, x, state], (x.shape, x.dtype), (state.shape, x.dtype)
     )
-    if not may_vary(b, a, x, state):
+    if not may_vary(driven, a):
         return y, last
-    driven = along_last(x, b) + _to_length(state, n + len(a) - 1)
 
     def backward(x: Array, a: Array) -> Array:
         return _all_pole(x[..., ::-1], a.conj())[..., ::-1]
@@ -69,13 +69,14 @@ def _filtered(b: Array, a: Array, x: Array, state: Array) -> tuple[Array, Array]
 
 @rule("signal")
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    is_recursive = np.size(a) > 1
     b, a, x, *state = _coefficients(b, a, x, *([] if zi is None else [zi]))
     x = np.moveaxis(x, axis, -1)
     shape = (*x.shape[:-1], len(a) - 1)
     if state and (state[0].ndim != x.ndim or state[0].shape[axis] != len(a) - 1):
         raise ValueError(f"Unexpected shape for zi: found {state[0].shape} for {len(a) - 1} delays along axis {axis}")
     first = np.broadcast_to(np.moveaxis(state[0], axis, -1), shape) if state else array(np.zeros(shape, x.dtype))
-    y, last = (np.moveaxis(each, -1, axis) for each in _filtered(b, a, x, first))
+    y, last = (np.moveaxis(each, -1, axis) for each in _filtered(b, a if is_recursive else None, x, first))
     return y if zi is None else (y, last)
 
 
@@ -117,7 +118,7 @@ def _both_ways(run: Callable[[Array], Array], x: Any, axis: int, padtype: str | 
         raise ValueError(
             f"Unknown value '{padtype}' given to padtype. padtype must be 'even', 'odd', 'constant', or None."
         )
-    x, edge = np.moveaxis(floats(x), axis, -1), 0 if padtype is None else padlen
+    x, edge = np.moveaxis(floats(x), axis, -1), 0 if padtype is None else max(padlen, 0)
     if (n := x.shape[-1]) <= edge:
         raise ValueError(f"The length of the input vector x must be greater than padlen, which is {edge}.")
     places = np.arange(-edge, n + edge)

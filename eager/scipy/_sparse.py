@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from eager._core import cell
 from eager._core.frames import library_function
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
@@ -38,6 +39,22 @@ def _summed(places: Any, values: Array, count: int) -> Array:
     total: Array = zeros_beside(values, (count, *values.shape[1:]), values.dtype)
     np.add.at(total, places, values)
     return total
+
+
+class _Matrix(Tensor):
+    """Where SciPy gives an ``np.matrix``. It refuses the operators that mean something else for that."""
+
+    def __mul__(self, other: Any) -> Any:
+        return self._refuse() if np.ndim(other) else cell.alias(super().__mul__(other), _Matrix)
+
+    __rmul__ = __mul__
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("a sparse matrix gave this in place of an np.matrix; write @ or np.multiply, or use csr_array")
+
+    __pow__ = _refuse
+    A = property(lambda self: cell.alias(self, Tensor))
+    A1 = property(lambda self: self.A.reshape(-1))
 
 
 class Sparse(Followed):
@@ -160,7 +177,11 @@ class Sparse(Followed):
         rows, columns, values = self.entries()
         return _summed(rows * self.shape[1] + columns, values, self.shape[0] * self.shape[1]).reshape(self.shape)
 
-    todense = toarray
+    def _dense(self, x: Array) -> Array:
+        return cell.alias(x, _Matrix) if self.is_matrix else x
+
+    def todense(self) -> Array:
+        return self._dense(self.toarray())
 
     def copy(self) -> "Sparse":
         return self._with(self.data.copy())
@@ -197,10 +218,10 @@ class Sparse(Followed):
             return values.sum()
         kept = 1 - axis_index("sum", axis, 2)
         found = _summed(places[kept], values, self.shape[kept])
-        return np.expand_dims(found, axis) if self.is_matrix else found
+        return self._dense(np.expand_dims(found, axis)) if self.is_matrix else found
 
     def mean(self, axis: int | None = None) -> Array:
-        return self.sum(axis) / (self.shape[0] * self.shape[1] if axis is None else self.shape[axis])
+        return (self / (self.shape[0] * self.shape[1] if axis is None else self.shape[axis])).sum(axis)
 
     def __getitem__(self, key: Any) -> Any:
         found = self.asformat("csr" if self.format in ("coo", "dia") else None).numbered(numbering := Numbering())[
@@ -238,18 +259,19 @@ class Sparse(Followed):
                 return self.copy()
             if not np.ndim(other):
                 raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
-            return self.toarray() + np.broadcast_to(array(other), self.shape)
+            return self._dense(self.toarray() + np.broadcast_to(array(other), self.shape))
         self._check_shape(other := Sparse.of(other))
         rows, columns, values = map(np.concatenate, zip(self.entries(), other.entries(), strict=True))
         return self.like(rows, columns, values, self.shape, self._compressed)
 
-    __radd__ = __add__
+    def __radd__(self, other: Any) -> Any:
+        return Sparse.of(other) + self if is_sparse(other) else self + other
 
     def __sub__(self, other: Any) -> Any:
         return self + (-other if is_sparse(other) or np.isscalar(other) else -array(other))
 
     def __rsub__(self, other: Any) -> Any:
-        return -self + other
+        return (-self).__radd__(other)
 
     def multiply(self, other: Any) -> "Sparse":
         if not is_sparse(other) and not np.ndim(other):
@@ -280,6 +302,18 @@ class Sparse(Followed):
         if is_sparse(other):
             raise TypeError("the quotient of two sparse arrays is dense; use toarray()")
         return self.multiply(1 / (other if isinstance(other, (int, float, complex)) else floats(other)))
+
+    def _scaled_in_place(self, function: Callable[[Any, Any], Any], factor: Any) -> Any:
+        if is_sparse(factor) or np.ndim(factor):
+            return NotImplemented
+        self.data = function(self.data, factor)
+        return self
+
+    def __imul__(self, other: Any) -> Any:
+        return self._scaled_in_place(operator.mul, other)
+
+    def __itruediv__(self, other: Any) -> Any:
+        return self._scaled_in_place(operator.truediv, other)
 
     def __matmul__(self, other: Any) -> Any:
         other = Sparse.of(other) if is_sparse(other) else array(other)

@@ -162,31 +162,53 @@ def spsolve_triangular(A: Any, b: Any, lower: bool = True, *, unit_diagonal: boo
 
 
 class _Operator(Followed):
-    """A LinearOperator that is made within a transform, which may follow what its function closes over."""
+    """A LinearOperator that is made within a transform, which may follow what its function closes over.
 
-    __array_ufunc__ = None
+    For all but products and sums, it gives way to SciPy's own.
+    """
 
-    def __init__(self, shape: Any, matvec: Any, rmatvec: Any = None, *, dtype: Any = None) -> None:
-        self.shape, self.matvec, self.rmatvec = tuple(shape), passed_on(matvec), rmatvec
-        self.dtype = np.dtype(array(self.matvec(array(np.zeros(shape[1])))).dtype if dtype is None else dtype)
+    title, kind, __array_ufunc__ = "scipy.sparse.linalg.LinearOperator", theirs.LinearOperator, None
+
+    def __init__(self, shape: Any, matvec: Any, rmatvec: Any = None, matmat: Any = None, dtype: Any = None) -> None:
+        self.shape, self.matvec, self._others = tuple(shape), passed_on(matvec), (rmatvec, matmat)
+        self.dtype = np.dtype(self._first_result().dtype if dtype is None else dtype)
+
+    def _first_result(self) -> Array:
+        try:
+            return array(self.matvec(array(np.zeros(self.shape[1]))))
+        except TypeError:  # a function of SciPy's that takes only ndarrays
+            return array(self.matvec(np.zeros(self.shape[1])))
 
     def in_scipy(self, caller: str) -> Any:
-        return theirs.LinearOperator(
-            self.shape, lambda x: exported(array(self.matvec(x)), caller), self.rmatvec, dtype=self.dtype
-        )
+        functions = [f and (lambda x, f=f: exported(array(f(x)), caller)) for f in (self.matvec, *self._others)]
+        return theirs.LinearOperator(self.shape, *functions, self.dtype)
 
-    def __matmul__(self, x: Any) -> Array:
-        x = array(x)
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name) if name[0] == "_" else getattr(self.in_scipy(f"LinearOperator.{name}"), name)
+
+    def __matmul__(self, x: Any) -> Any:
+        if isinstance(x, (_Operator, theirs.LinearOperator)):
+            return _Operator((self.shape[0], x.shape[1]), lambda v: self @ (x @ v))
+        if not (x := array(x)).ndim:
+            return _Operator(self.shape, lambda v: x * (self @ v))
         return array(self.matvec(x)).reshape(-1) if x.ndim == 1 else np.stack([self @ column for column in x.T], 1)
 
     __call__ = __mul__ = dot = matmat = __matmul__
 
+    def __rmul__(self, factor: Any) -> Any:
+        return NotImplemented if np.ndim(factor) else self @ factor
 
-def _operator(shape: Any, matvec: Any, rmatvec: Any = None, *, dtype: Any = None) -> Any:
-    return _Operator(shape, matvec, rmatvec, dtype=dtype)
+    def __neg__(self) -> Any:
+        return self @ -1
+
+    def __add__(self, other: Any) -> "_Operator":
+        return _Operator(self.shape, lambda v: self @ v + other @ v)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
 
 
-class_rule("sparse.linalg", "LinearOperator", _operator, calls_back=True)
+class_rule("sparse.linalg", "LinearOperator", _Operator, calls_back=True)
 
 
 class _Linear:
@@ -229,8 +251,11 @@ def _iterative(name: str, is_hermitian: bool) -> None:
         data, count = [*a.data, *(helper.data if helper else ())], len(a.data)
         # A derivative's right side has a scale of its own, and is of no interest to the user's callback.
         own = {key: x for key, x in options.items() if key not in ("atol", "callback", "callback_type")}
+        own["rtol"] = own.get("rtol", 1e-5) or 1e-10
 
-        def run(options: dict[str, Any], b: Any, start: Any, *data: Any, adjoint: bool = False) -> Any:
+        def run(
+            options: dict[str, Any], b: Any, start: Any, *data: Any, adjoint: bool = False, solver: Any = solver
+        ) -> Any:
             matrix, inverse = a.make(*data[:count]), helper and helper.make(*data[count:])
             if adjoint and not is_hermitian:
                 matrix, inverse = theirs.aslinearoperator(matrix).H, _adjoint_if_known(inverse)
@@ -238,6 +263,8 @@ def _iterative(name: str, is_hermitian: bool) -> None:
 
         def inverse(adjoint: bool, b: Any, *data: Any) -> Any:
             x, info = run(own, b / (size := abs(b).max()), None, *data, adjoint=adjoint)
+            if info:  # most of these break down on some right sides, such as a unit vector
+                x, info = run({"rtol": own["rtol"]}, b / size, None, *data, adjoint=adjoint, solver=theirs.gmres)
             if info:
                 raise RuntimeError(f"{name} did not converge for the derivative of its result; raise maxiter or rtol")
             return x * size
@@ -264,7 +291,7 @@ def _adjoint_if_known(preconditioner: Any) -> Any:
         return None
     try:
         (found := theirs.aslinearoperator(preconditioner).H).matvec(np.zeros(preconditioner.shape[0]))
-    except NotImplementedError:
+    except (NotImplementedError, TypeError):  # the second is what the adjoint of a LinearOperator raises
         return None
     return found
 
@@ -275,8 +302,11 @@ for _name in ("cg", "minres", "gmres", "lgmres", "bicgstab", "cgs", "gcrotmk", "
 
 def _change_of_pairs(a: Sparse, mass: Sparse, change: Any, *given: Any) -> Any:
     """Each column is a vector over its value. Its Jacobian is symmetric, and singular at a repeated value."""
-    matrix, weights, pairs = a.holding(given[0]), mass.holding(given[1]), given[2]
-    found = np.zeros_like(change)
+    size, weight = (abs(x).max() or 1 for x in given[:2])
+    matrix, weights, found = a.holding(given[0] / size), mass.holding(given[1] / weight), np.zeros_like(change)
+    # In these units the matrices' largest elements are 1.
+    units = np.r_[np.full(a.shape[0], weight**-0.5), size / weight][:, None]
+    pairs, change = given[2] / units, change * units * (weight / size)
     for k in np.flatnonzero(change.any(0)):
         border, gaps = -(weights @ pairs[:-1, k])[:, None], np.delete(pairs[-1], k) - pairs[-1, k]
         system = sparse.block_array([[matrix - pairs[-1, k] * weights, border], [border.T, None]], format="csc")
@@ -288,7 +318,7 @@ def _change_of_pairs(a: Sparse, mass: Sparse, change: Any, *given: Any) -> Any:
         _check_growth(
             "eigsh, at a repeated eigenvalue", system, found[:, k], change[:, k], np.finfo(found.dtype).eps ** -0.75
         )
-    return found
+    return found * units
 
 
 @rule("sparse.linalg")
@@ -323,7 +353,12 @@ def eigsh(
             moved, weighted = ((x @ pairs[:-1] + x.T @ pairs[:-1]) / 2 for x in (a, mass))
             return np.concatenate([moved - weighted * pairs[-1], (1 - (pairs[:-1] * weighted).sum(0))[None] / 2])
 
-        steps = newton_steps(pairs, residual, lambda x: linear(change, change, x, a.data, mass.data, pairs), count)
+        steps = newton_steps(
+            pairs,
+            residual,
+            lambda x: linear(change, change, x, a.data, mass.data, pairs),
+            count if return_eigenvectors else count // 2,
+        )
         rough = steps[count // 2][:-1]  # Rayleigh's quotient squares its error, so a first derivative needs no solve
         values = exact_to(
             "eigsh", following(values, (rough * (a @ rough)).sum(0) / (rough * (mass @ rough)).sum(0)), count

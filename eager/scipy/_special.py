@@ -279,7 +279,7 @@ _rows("sici", [lambda y, x: np.sinc(x / np.pi)], [lambda y, x: np.cos(x) / x])
 _ufunc("cbrt", lambda x: np.cbrt(floats(x)))
 _ufunc("exp2", lambda x: np.exp2(floats(x)))
 _ufunc("exp10", lambda x: 10 ** floats(x))
-_ufunc("huber", lambda d, r: np.where(array(d) < 0, np.inf, np.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)))[()])
+_row("huber", lambda y, d, r: np.maximum(abs(r) - d, 0), lambda y, d, r: np.clip(r, -d, d))
 rule("special", "sinc")(lambda x: np.sinc(floats(x)))
 
 

@@ -60,7 +60,7 @@ class _Piecewise(Followed):
             raise ValueError("Order of derivative cannot be negative")
         found = self._at(low + (x - low) % (high - low) if extrapolate == "periodic" else x, nu)
         known = ~np.isnan(x) if extrapolate else (x >= low) & (x <= high)
-        return placed(np.where(as_column(known, found, x.ndim), found, np.nan), x.ndim, self.axis)
+        return placed(found * np.where(as_column(known, found, x.ndim), 1, np.nan), x.ndim, self.axis)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
         (low, high), extrapolate = self._ends(), self.extrapolate if extrapolate is None else extrapolate
@@ -170,6 +170,7 @@ class Spline(_Piecewise):
         if nu > self.k:
             raise ValueError(f"Order of derivative (n = {nu}) must be <= order of spline (k = {self.k})")
         c = np.diff(self.c[: len(self.t) - self.k - 1], axis=0) / self._widths(1)[1:-1]
+        c = np.concatenate([c, np.zeros((self.k, *c.shape[1:]), c.dtype)])  # SciPy has one for each knot
         return Spline(self.t[1:-1], c, self.k - 1, self.extrapolate, self.axis).derivative(nu - 1)
 
     def antiderivative(self, nu: int = 1) -> "Spline":
@@ -182,6 +183,7 @@ class Spline(_Piecewise):
             np.concatenate([self.t[:1], self.t, self.t[-1:]]),
             self.extrapolate != "periodic" and self.extrapolate,
         )
+        c = np.concatenate([c, c[[-1] * (self.k + 2)]])
         return Spline(t, c, self.k + 1, extrapolate, self.axis).antiderivative(nu - 1)
 
 

@@ -18,6 +18,7 @@ from eager.scipy._host import Array, array, constant, doubles, numbers
 from eager.scipy._implicit import change_of, implicit, may_vary, refusing
 from eager.scipy._namespace import MAKERS, in_scipy, is_followed_in, routed
 from eager.special import gammaln, xlogy
+from eager.transforms.control.regions import is_hidden
 
 Methods = dict[str, Callable[..., Any]]
 
@@ -26,7 +27,7 @@ _COUNTS = {"binom": "n", "betabinom": "n"}
 
 
 class _Standard:
-    """A distribution with its parameters. Invalid ones are replaced by ``spare`` ones, and give NaN in the end."""
+    """A distribution with its parameters. Invalid ones give NaN."""
 
     def __init__(self, name: str, law: Law, theirs: Any, given: dict[str, Any]) -> None:
         self.name, self.law, self.theirs, self.is_discrete = name, law, theirs, name in DISCRETE
@@ -52,7 +53,39 @@ class _Standard:
         return np.where(outside, spare, z)
 
     def _checked(self, found: Array, z: Array) -> Array:
-        return np.where(self.valid & ~np.isnan(z), found, np.nan)[()]
+        return (found * np.where(self.valid & ~np.isnan(z), 1, np.nan))[
+            ()
+        ]  # a product, so that its derivative is NaN too
+
+    def _with_certainties(self, usual: Array, exact: Callable[[], Array]) -> Array:
+        """At an end of a count's parameter some probabilities are 0, whose logarithms have lost their derivatives."""
+        if self.law.certainty is None:
+            return usual
+        at_end = self.law.certainty.is_at_end(*self.shapes)
+        return array(np.where(at_end, exact(), usual))[()] if is_hidden(at_end) or at_end.any() else usual
+
+    def density(self, x: Any) -> Array:
+        def exact() -> Array:
+            k = constant(self._point(x))
+            outside = (k < self.low) | (k > self.high) | np.isinf(k) | (np.floor(k) != k)
+            return self._checked(
+                np.where(outside, 0, self.law.certainty.mass(self._inside(k, outside), *self.shapes)), k
+            )
+
+        return self._with_certainties(np.exp(self.log_density(x)), exact)
+
+    def tail(self, upper: bool, logarithm: bool, x: Any) -> Array:
+        z = np.floor(constant(self._point(x))) if self.is_discrete else self._point(x)
+
+        def exact() -> Array:
+            below, above = z < self.low, z >= self.high
+            beyond = self.law.certainty.beyond(self._inside(z, below | above), *self.shapes)
+            beyond = np.where(below, 1, np.where(above, 0, beyond))
+            found = beyond if upper else 1 - beyond
+            return self._checked(np.log(found) if logarithm else found, z)
+
+        found = self._checked(self._tails(z)[upper], z)
+        return self._with_certainties(found if logarithm else np.exp(found), exact)
 
     def log_density(self, x: Any) -> Array:
         z = self._point(x)
@@ -71,16 +104,16 @@ class _Standard:
         logcdf, logsf = self.law.tails(self._inside(z, below | above), *self.shapes)
         return np.where(below, -np.inf, np.where(above, 0, logcdf)), np.where(below, 0, np.where(above, -np.inf, logsf))
 
-    def log_tail(self, upper: bool, x: Any) -> Array:
-        z = np.floor(constant(self._point(x))) if self.is_discrete else self._point(x)
-        return self._checked(self._tails(z)[upper], z)
-
     def quantile(self, upper: bool, q: Any) -> Array:
         q, function = doubles(q), self.theirs.isf if upper else self.theirs.ppf
         z = Elementwise(f"scipy.stats.{self.name}", function).of(*map(constant, (q, *self.shapes)))
-        if not self.is_discrete and may_vary(q, *self.shapes):
-            z = self._followed_quantile(z, upper, q)
-        return self._checked(z * self.scale + self.loc, z)
+        moves = not self.is_discrete and may_vary(q, *self.shapes)
+        return self._checked((self._followed_quantile(z, upper, q) if moves else z) * self.scale + self.loc, z)
+
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        share = doubles(confidence)
+        share = checked(share, (share < 0) | (share > 1), ValueError, "alpha must be between 0 and 1 inclusive")
+        return self.quantile(False, (1 - share) / 2), self.quantile(False, (1 + share) / 2)
 
     def _followed_quantile(self, z: Array, upper: bool, q: Array) -> Array:
         """It is a root of the logarithm of the smaller tail, or at an end of the support it moves with that."""
@@ -119,20 +152,15 @@ def _methods(name: str, law: Law, theirs: Any) -> Methods:
         return call
 
     point, density = ("k", "pmf") if name in DISCRETE else ("x", "pdf")
-    logarithms: Methods = {density: _Standard.log_density}
-    found: Methods = {}
-    if law.tails is not None:
-        logarithms |= {"cdf": lambda own, x: own.log_tail(False, x), "sf": lambda own, x: own.log_tail(True, x)}
-        found["ppf"], found["isf"] = (
-            method("q", lambda own, q, upper=upper: own.quantile(upper, q)) for upper in (False, True)
-        )
-        found["median"] = method("", lambda own: own.quantile(False, 0.5))
-        found["interval"] = method(
-            "confidence", lambda own, c: tuple(own.quantile(False, (1 + k * doubles(c)) / 2) for k in (-1, 1))
-        )
-    for key, function in logarithms.items():
-        found[f"log{key}"] = method(point, function)
-        found[key] = method(point, lambda own, x, function=function: np.exp(function(own, x)))
+    found = {density: method(point, _Standard.density), f"log{density}": method(point, _Standard.log_density)}
+    if law.tails is None:
+        return found
+    for upper, tail, inverse in ((False, "cdf", "ppf"), (True, "sf", "isf")):
+        found[tail] = method(point, lambda own, x, upper=upper: own.tail(upper, False, x))
+        found[f"log{tail}"] = method(point, lambda own, x, upper=upper: own.tail(upper, True, x))
+        found[inverse] = method("q", lambda own, q, upper=upper: own.quantile(upper, q))
+    found["median"] = method("", lambda own: own.quantile(False, 0.5))
+    found["interval"] = method("confidence", _Standard.interval)
     return found
 
 
@@ -141,7 +169,7 @@ def _with_deep_tails(theirs: Callable[..., Any], own: Callable[..., Any]) -> Cal
 
     def call(*args: Any, **kwargs: Any) -> Any:
         found = theirs(*args, **kwargs)
-        if not (found < _UNDERFLOW).any():
+        if isinstance(found, np.ma.MaskedArray) or not (found < _UNDERFLOW).any():
             return found
         return np.where(found < _UNDERFLOW, numbers(own(*args, **kwargs)), found)[()]
 
@@ -153,11 +181,10 @@ class _Distribution:
     """One of SciPy's, with our ``methods`` in place of its own."""
 
     def __init__(self, title: str, theirs: Any, methods: Methods) -> None:
-        self._title, self._theirs, self._methods = title, theirs, methods
-        self.__doc__ = theirs.__doc__
+        vars(self).update(_title=title, _theirs=theirs, _methods=methods, __doc__=theirs.__doc__)
         for key, own in methods.items():
             plain = _with_deep_tails(getattr(theirs, key), own) if key in ("logcdf", "logsf") else getattr(theirs, key)
-            setattr(self, key, routed(f"{title}.{key}", plain, own))
+            vars(self)[key] = routed(f"{title}.{key}", plain, own)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -165,6 +192,15 @@ class _Distribution:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_theirs"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._theirs, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._theirs  # SciPy looks up its special cases by it
+
+    def __hash__(self) -> int:
+        return hash(self._theirs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "_Frozen":
         return _Frozen(self, args, kwargs)
@@ -216,8 +252,15 @@ class _Frozen:
 
         return method
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] == "_":
+            vars(self)[name] = value
+        else:
+            setattr(self._theirs, name, value)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return partial(self._distribution, *self._given[0], **self._given[1]), ()
+        state = None if self._is_followed else {"_theirs": self._theirs}
+        return partial(self._distribution, *self._given[0], **self._given[1]), (), state
 
 
 def _dirichlet(x: Any, alpha: Any) -> Array:
@@ -237,7 +280,7 @@ def _with_density(logarithm: Callable[..., Array]) -> Methods:
 
 
 def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    return array(ours.multivariate_normal.logpdf(x, mean, cov, allow_singular))[()]
+    return array(ours.multivariate_normal.logpdf(x, mean, getattr(cov, "covariance", cov), allow_singular))[()]
 
 
 def _of_table(name: str, title: str, theirs: Any) -> _Distribution:

@@ -154,6 +154,14 @@ def shortcuts_allowed():
     return not modes.general_route
 
 
+cdef Py_ssize_t exits = 0
+
+
+def exit_count():
+    """How often Python has taken the numbers out of a value that a derivative follows, on any thread."""
+    return exits
+
+
 def in_transform():
     """Whether this thread is inside ``grad``, ``jvp``, ``vmap``, ``fuse``, ``jit`` or one of their kin."""
     return thread_state().depth != 0 or recorder() is not None
@@ -309,6 +317,8 @@ cdef class Trace:
 
     def reveal(self, Wrapper value not None):
         """The data beneath a wrapper, for an explicit exit such as ``item()``."""
+        global exits
+        exits += 1
         return value.inner
 
     def follow_decomposition(self, primitive, list operands not None, params):

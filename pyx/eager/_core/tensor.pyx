@@ -375,6 +375,8 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
             raise BufferError(
                 f"a tensor that is sharded or on a device, here {self.device}, has no memory to share; use x.numpy()"
             )
+        if "scipy.sparse" in MODULES and self._takes_operator():
+            raise BufferError("NumPy goes on to __array__")
         PyObject_GetBuffer(share(self, "a buffer"), buffer, flags)
 
     def __richcmp__(self, other, int comparison):
