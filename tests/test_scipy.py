@@ -12,6 +12,7 @@ import numpy
 import pytest
 import scipy
 import scipy.sparse.linalg
+from devices import DEVICE
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
@@ -134,6 +135,15 @@ def test_float32_stays_float32():
     calls += [lambda x: linalg.sqrtm(x[:, :2] + np.eye(2, dtype=x.dtype)), lambda x: signal.convolve(x, x)]
     for call in calls:
         assert [each.dtype for each in jvp(call, (x,), (x,))] == [np.float32] * 2
+
+
+def test_tensors_on_a_device_give_results_there():
+    a, x = scipy.sparse.csr_array([[2.0, 1], [0, 3]]), numpy.array([0.3, 0.6])
+    spline = interpolate.CubicSpline([0, 1, 2], [1, 3, 2])
+    for call in (special.j0, stats.gamma(2).logsf, spline, lambda x: a @ x, lambda x: signal.lfilter([1], [1, 0.5], x)):
+        found = jvp(call, *[(eager.array(x, device=DEVICE),)] * 2)
+        assert [each.device for each in found] == [DEVICE] * 2
+        assert_allclose([each.numpy() for each in found], jvp(call, (x,), (x,)))
 
 
 def test_check_finite_is_heeded():
@@ -542,3 +552,19 @@ def test_tied_eigenvalues_have_a_sum_with_a_derivative():
 def test_the_manuals_table_is_current():
     page = runpy.run_path(str(Path(__file__).parent.parent / "docs/scipy_table.py"))
     assert page["PAGE"].read_text() == page["page"](), "run `make reference`"
+
+
+def test_a_network_may_be_the_right_hand_side():
+    net = eager.nn.Dense(2, 2, activation=eager.tanh, dtype=np.float64)
+    weights = net.trainable_params()
+
+    def loss(method):
+        rate = lambda t, y, options: options["gain"] * net(y)  # noqa: E731
+        return integrate.solve_ivp(rate, (0, 1), [1, 2], method, [1], args=({"gain": 2},), rtol=1e-9).y.sum()
+
+    slopes = grad(loss, None, weights=weights)
+    found = [slopes("RK45"), jit(slopes, strict=True)("RK45"), slopes("LSODA")]
+    weights[0][0, 1] += 1e-4
+    high = loss("RK45")
+    weights[0][0, 1] -= 2e-4
+    assert_allclose([each[0][0, 1] for each in found], (high - loss("RK45")) / 2e-4, 1e-3, 1e-4)

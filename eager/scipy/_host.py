@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
@@ -19,12 +20,19 @@ Like = tuple[Sequence[int], Any]  # a shape and a dtype
 
 
 def array(x: Any) -> Array:
-    return tensor(x)
+    """A tensor on the CPU, where every rule computes."""
+    found = tensor(x)
+    return found.to_device("cpu") if traits.spec_of(found).device else found
+
+
+def beside(model: Any, found: Any) -> Any:
+    """A result, on the device of an argument."""
+    return found.to_device(model.device) if isinstance(model, Tensor) and isinstance(found, Tensor) else found
 
 
 def floats(x: Any, least: Any = np.float32) -> Array:
     """A tensor of floating or complex numbers. Integers become float64."""
-    found = tensor(x)
+    found = array(x)
     return cast(found, np.promote_types(found.dtype if found.dtype.kind in "fc" else np.float64, least))
 
 
@@ -70,7 +78,7 @@ _computed: Any = OneAtATime("scipy", differentiable=False, checks_data=True)
 
 def computed(function: Callable[..., Any], arrays: Sequence[Any], *results: Like, calls_back: bool = False) -> Any:
     """``function`` of these as ndarrays, with no derivative. It gives one tensor, or a list for several ``results``."""
-    values = [stop(operand(tensor(x))) for x in arrays]
+    values = [stop(operand(array(x))) for x in arrays]
     routine = _Routine(function, tuple(x.ndim for x in values), tuple(spec(tuple(x), dtype) for x, dtype in results))
     primitive: Any = call_back if calls_back else _computed
     found = [hold(x, not x.ndim) for x in primitive(*values, params=routine)]
@@ -115,7 +123,7 @@ def linear(
 
     ``adjoint`` is its conjugate transpose. Neither is called for zeros.
     """
-    values = [operand(x), *[stop(operand(tensor(each))) for each in data]]
+    values = [operand(x), *[stop(operand(array(each))) for each in data]]
     call = _Map(function, tuple(each.ndim for each in values), (spec(x.shape, x.dtype),), adjoint)
     return hold((_linear_callback if calls_back else _linear)(*values, params=call))
 
@@ -128,7 +136,7 @@ class Numbering:
         self.count = 1  # number 0 stands for a zero
 
     def number(self, x: Any) -> Any:
-        self.parts.append((found := tensor(x)).reshape(-1))
+        self.parts.append((found := array(x)).reshape(-1))
         self.count += found.size
         return np.arange(self.count - found.size, self.count, dtype=np.float64).reshape(found.shape)
 

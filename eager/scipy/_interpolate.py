@@ -9,7 +9,7 @@ from scipy import interpolate
 
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
-from eager.scipy._host import Array, array, constant, doubles
+from eager.scipy._host import Array, array, beside, constant, doubles
 from eager.scipy._namespace import Followed, class_rule, exported, is_followed_in, rule
 from eager.scipy._resampling import weighted_sum
 from eager.scipy._splines import Pieces, Spline, as_column, hermite, placed, samples, solved, through
@@ -194,7 +194,7 @@ class _Interp1d(Followed):
         return y[np.searchsorted(knots, x, "right" if self._kind in ("previous", "nearest-up") else "left")]
 
     def __call__(self, x: Any) -> Array:
-        x, y = doubles(x), np.moveaxis(self.y, self.axis, 0)
+        given, x, y = x, doubles(x), np.moveaxis(self.y, self.axis, 0)
         below, above = x < self.x[0], x > self.x[-1]
         if self.bounds_error:
             x = checked(x, below | above, ValueError, "A value in x_new is outside the interpolation range.")
@@ -203,7 +203,7 @@ class _Interp1d(Followed):
             fills = {"previous": (np.nan, None), "next": (None, np.nan)}.get(self._kind, (None, None))
         for outside, fill in zip((below, above), fills if isinstance(fills, tuple) else (fills, fills), strict=True):
             found = found if fill is None else np.where(as_column(outside, y), doubles(fill), found)
-        return placed(found, x.ndim, self.axis)
+        return beside(given, placed(found, x.ndim, self.axis))
 
 
 def _as_interp1d(x: Any) -> _Interp1d:
@@ -271,10 +271,14 @@ class _OnGrid(Followed):
                     np.where(np.isnan(x), np.nan, 1)[..., None],
                 )
                 taps.append((places, weights) if method == "linear" else nearest)
-        found = weighted_sum(table, taps)
+        found = beside(xi, weighted_sum(table, taps))
+        outside = beside(xi, outside)
         if self.bounds_error:
             return checked(
-                found, outside | np.isnan(points).any(), ValueError, "One of the requested xi is out of bounds"
+                found,
+                outside | beside(xi, np.isnan(points).any()),
+                ValueError,
+                "One of the requested xi is out of bounds",
             )
         return found if self.fill_value is None else np.where(as_column(outside, table, count), self.fill_value, found)
 

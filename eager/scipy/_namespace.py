@@ -123,6 +123,23 @@ def in_scipy(name: str, theirs: Callable[..., Any], args: Any, kwargs: dict[str,
     return imported(theirs(*arrays, **{key: exported(each, name) for key, each in kwargs.items()}))
 
 
+def _moved(x: Any, device: str) -> Any:
+    if type(x) in (list, tuple) and _holdings(x):
+        return type(x)([_moved(each, device) for each in x])
+    if isinstance(x, dict):
+        x.update({key: _moved(each, device) for key, each in x.items()})
+    return x.to_device(device) if isinstance(x, Tensor) else x
+
+
+def _device_in(items: Any) -> str | None:
+    for each in items:
+        if isinstance(each, Tensor) and traits.spec_of(each).device:
+            return each.device
+        if type(each) in (list, tuple) and _holdings(each) and (found := _device_in(each)):
+            return found
+    return None
+
+
 def _is_permission(name: str) -> bool:
     return name.startswith("overwrite_") or name == "workers"
 
@@ -173,6 +190,8 @@ def routed(name: str, theirs: Any, ours: Callable[..., Any], calls_back: bool = 
 
     def call(*args: Any, **kwargs: Any) -> Any:
         held = _holdings((*args, *kwargs.values()) if kwargs else args)
+        if held == _FOLLOWED and not calls_back and not always and (device := _device_in((*args, *kwargs.values()))):
+            return _moved(call(*_moved(args, "cpu"), **_moved(kwargs, "cpu")), device)
         if held == _FOLLOWED or always or (calls_back and in_transform()):
             try:
                 found = rule()(args, kwargs)

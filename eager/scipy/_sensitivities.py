@@ -104,9 +104,7 @@ _solution: Any = _Solution("callback", checks_data=True)
 
 def change(kind: type[Problem], name: str, pure: Pure, shape: Any, options: Any, *operands: Any) -> Array:
     """Zeros that have the derivatives of a problem's solution."""
-    given = [
-        constant(x) if k < kind.fixed else array(x) if not hasattr(x, "dtype") else x for k, x in enumerate(operands)
-    ]
+    given = [constant(array(x)) if k < kind.fixed else array(x) for k, x in enumerate(operands)]
     (found,) = _solution(*map(operand, given), params=kind(name, pure, shape, given, options))
     return hold(found).reshape(shape)
 

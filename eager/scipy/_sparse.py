@@ -18,7 +18,7 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.protocols import leaves_to_us
 from eager.numpy._operands import zeros_beside
-from eager.scipy._host import Array, Numbering, array, floats, numbers
+from eager.scipy._host import Array, Numbering, array, beside, floats, numbers
 from eager.scipy._namespace import Followed, exported, is_plain
 
 FORMATS = ("csr", "csc", "coo", "dia")
@@ -275,7 +275,7 @@ class Sparse(Followed):
 
     def multiply(self, other: Any) -> "Sparse":
         if not is_sparse(other) and not np.ndim(other):
-            return self._with(self.data * other)
+            return self._with(self.data * (array(other) if isinstance(other, Tensor) else other))
         if not is_sparse(other):
             rows, columns, values = self.entries()
             factors = np.atleast_2d(array(other))
@@ -316,12 +316,13 @@ class Sparse(Followed):
         return self._scaled_in_place(operator.truediv, other)
 
     def __matmul__(self, other: Any) -> Any:
-        other = Sparse.of(other) if is_sparse(other) else array(other)
+        given, other = other, Sparse.of(other) if is_sparse(other) else array(other)
         if not 0 < other.ndim <= 2 or other.shape[0] != self.shape[1]:
             raise ValueError(f"matmul: dimension mismatch between shapes {self.shape} and {other.shape}")
         rows, columns, values = self.entries()
         if not isinstance(other, Sparse):
-            return _summed(rows, (values if other.ndim == 1 else values[:, None]) * other[columns], self.shape[0])
+            terms = (values if other.ndim == 1 else values[:, None]) * other[columns]
+            return beside(given, _summed(rows, terms, self.shape[0]))
         other = other.like(*other.entries(), other.shape, "csr")
         counts = np.diff(other.indptr)[columns]  # each entry meets one row of the other
         i = np.repeat(np.arange(len(rows)), counts)
@@ -330,7 +331,7 @@ class Sparse(Followed):
         return self.like(rows[i], other.entries()[1][j], values[i] * other.data[j], shape, self._compressed)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return Sparse.of(other) @ self if is_sparse(other) else (self.T @ array(other).T).T
+        return Sparse.of(other) @ self if is_sparse(other) else beside(other, (self.T @ array(other).T).T)
 
     def dot(self, other: Any) -> Any:
         return self @ other if is_sparse(other) or np.ndim(other) else self.multiply(other)

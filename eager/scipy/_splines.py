@@ -8,7 +8,7 @@ from scipy import interpolate, sparse
 
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
-from eager.scipy._host import Array, array, constant, doubles, numbers
+from eager.scipy._host import Array, array, beside, constant, doubles, numbers
 from eager.scipy._namespace import Followed
 from eager.scipy._resampling import weighted_sum
 from eager.scipy._sparse import Sparse
@@ -55,12 +55,17 @@ class _Piecewise(Followed):
         raise NotImplementedError
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
-        x, (low, high), extrapolate = doubles(x), self._ends(), self.extrapolate if extrapolate is None else extrapolate
+        given, x, (low, high), extrapolate = (
+            x,
+            doubles(x),
+            self._ends(),
+            self.extrapolate if extrapolate is None else extrapolate,
+        )
         if nu < 0:
             raise ValueError("Order of derivative cannot be negative")
         found = self._at(low + (x - low) % (high - low) if extrapolate == "periodic" else x, nu)
         known = ~np.isnan(x) if extrapolate else (x >= low) & (x <= high)
-        return placed(found * np.where(as_column(known, found, x.ndim), 1, np.nan), x.ndim, self.axis)
+        return beside(given, placed(found * np.where(as_column(known, found, x.ndim), 1, np.nan), x.ndim, self.axis))
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
         (low, high), extrapolate = self._ends(), self.extrapolate if extrapolate is None else extrapolate
