@@ -155,12 +155,12 @@ def test_a_rule_draws_random_numbers_as_its_vmap_says():
 
 
 def test_a_rule_may_call_any_ufunc_under_vmap_and_jit():
-    f = eager.custom_vjp(scipy.special.ber, numpy=True)
-    f.defvjp(lambda x: (f(x), x), lambda x, g: (g * scipy.special.berp(x),))
+    f = eager.custom_vjp(scipy.special.j0, numpy=True)
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (-g * scipy.special.j1(x),))
     x, slopes = sample((3,)), eager.vmap(eager.grad(f))
     jitted = eager.jit(slopes)
-    assert_allclose([slopes(x), jitted(x), jitted(2 * x)], [scipy.special.berp(each) for each in (x, x, 2 * x)])
-    with pytest.raises(TypeError, match="berp would drop"):
+    assert_allclose([slopes(x), jitted(x), jitted(2 * x)], [-scipy.special.j1(each) for each in (x, x, 2 * x)])
+    with pytest.raises(TypeError, match="j1 would drop"):
         eager.vmap(eager.hessian(f))(x)
 
 

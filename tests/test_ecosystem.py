@@ -103,9 +103,9 @@ def test_scipys_ufuncs_are_followed_with_their_keywords_or_name_themselves():
 
     np.testing.assert_allclose(f(eager.array(a)), f(a))
     check_grads(f, (a,))
-    np.testing.assert_array_equal(special.ber(eager.array(a)), special.ber(a))
-    with pytest.raises(TypeError, match=r"scipy\.special\.ber would drop"):
-        eager.grad(special.ber)(1.0)
+    np.testing.assert_array_equal(special.y1(eager.array(a)), special.y1(a))
+    with pytest.raises(TypeError, match=r"scipy\.special\.y1 would drop"):
+        eager.grad(special.y1)(1.0)
 
 
 TABLE = pd.DataFrame({"x": [1.0, 2.0, 3.0], "y": [2.0, 3.0, 5.0]}, index=[7, 8, 9])

@@ -124,8 +124,7 @@ def test_functions_distributions_and_splines_pickle():
         assert grad(lambda x: call(pickle.loads(pickle.dumps(each)), x))(0.5) == grad(lambda x: call(each, x))(0.5) > 0  # noqa: B023
 
 
-def test_scipys_own_ufuncs_and_polynomials_take_tracked_tensors():
-    assert_allclose(grad(scipy.special.j0)(1.0), -scipy.special.j1(1.0))
+def test_scipys_polynomial_objects_take_tracked_tensors():
     assert_allclose(grad(special.legendre(2))(0.5), 1.5)
 
 

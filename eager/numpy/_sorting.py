@@ -12,6 +12,7 @@ from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated, is_followed
 from eager._core.layout import as_shape, axis_index
+from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
 from eager._core.views import permute
 from eager.api import ordering, reductions, searching
@@ -176,6 +177,8 @@ def _quantile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> Tensor:
+    if not holds_tensor((a, q)):
+        raise Unsupported("only its output is a tensor")
     if (plain := peeked((a, q))) and isinstance(plain[0], np.ndarray):  # NumPy need not sort them all
         theirs: Any = getattr(np, "nan" * skips_nan + ("quantile" if whole == 1 else "percentile"))
         return tensor(theirs(*plain, axis, method=method, keepdims=keepdims))[()]

@@ -140,7 +140,8 @@ def row_of(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 
 def scipys_row(ufunc: np.ufunc, inputs: Any) -> Callable[..., Any] | None:
-    """The rule of ``eager.scipy.special`` for one of SciPy's ufuncs, if a derivative follows an input."""
-    if not (is_from_scipy(ufunc) and any(isinstance(x, Tensor) and traits.is_tracked(x) for x in inputs)):
+    """The rule of ``eager.scipy.special`` for a tracked input of a ufunc that SciPy's polynomial objects call."""
+    is_polynomial = ufunc.__name__.startswith("eval_") and is_from_scipy(ufunc)
+    if not (is_polynomial and any(isinstance(x, Tensor) and traits.is_tracked(x) for x in inputs)):
         return None
     return importlib.import_module("eager.scipy._special").UFUNCS.get(ufunc.__name__)  # type: ignore[no-any-return]

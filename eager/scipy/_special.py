@@ -20,7 +20,7 @@ from eager.transforms.forward import jvp
 
 Function = Callable[..., Array]
 
-UFUNCS: dict[str, Function] = {}  # by name; they serve SciPy's own ufuncs too
+UFUNCS: dict[str, Function] = {}  # by name
 
 _FIXED = "has no derivative by this argument, only by its last"
 _ROOT_PI = math.sqrt(math.pi)
