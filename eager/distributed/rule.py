@@ -23,7 +23,7 @@ from eager.distributed.paths import Parts, Range
 # What is pending in the result when each rank has a part of a contracted axis.
 _PENDING = {"matmul": "sum", "scatter_add": "sum", **{name: name for name in REDUCTIONS}}
 # Pointwise, and linear in all their operands together. The others say so in `linear`.
-_ADDITIVE = {"add", "subtract", "negative", "positive", "conj", "stop_gradient"}
+_ADDITIVE = {"add", "subtract", "negative", "positive", "conj", "stop_gradient", "anew"}
 
 Labels = list[Hashable]  # one for each axis, with None where it must be whole
 

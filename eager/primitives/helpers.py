@@ -50,4 +50,12 @@ class Identity(Primitive):
         return retain(operands[0])
 
 
+class _Anew(Identity):
+    """Its operand as another node, so that a plan does not take work on it for a repeat, and keep the first result."""
+
+    def vjp(self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Any) -> list[Value]:
+        return [cotangent]
+
+
 stop = Identity("stop_gradient", differentiable=False)
+anew = _Anew("anew", linear=1)

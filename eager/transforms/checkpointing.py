@@ -16,6 +16,7 @@ from eager._core.value import Value
 from eager._core.wrapper import Transformed
 from eager.ir.block import SEVERAL, Block, Node, Program
 from eager.ir.interpreter import bind, interpret
+from eager.primitives.helpers import anew
 from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.control.calls import record_checkpoint
 
@@ -37,7 +38,7 @@ class _Rerun(Accumulating):
         inputs: list[Any] = self.inputs.copy()
         try:
             for k in self.tracked:
-                inputs[k] = tape.watch(inputs[k])
+                inputs[k] = tape.watch(inputs[k] if recorder() is None else anew(inputs[k]))
             outputs = interpret(block, inputs.copy())
         finally:
             cell.finish(tape)

@@ -27,7 +27,7 @@ from eager.ir.interpreter import bind, interpret
 from eager.ir.programs import Call, ForEach, While
 from eager.ir.tracing import derive
 from eager.primitives.elementwise import multiply
-from eager.primitives.helpers import Identity, select, stop
+from eager.primitives.helpers import Identity, anew, select, stop
 
 _LEFT_VECTOR, _RIGHT_VECTOR = 1, 2  # in the parameter of a product
 _SMALL_PRODUCT, _SMALL_FOR_EACH, _LARGE_MATRIX = 2**9, 2**12, 2**17  # multiplications
@@ -44,6 +44,7 @@ _MOVING = {
     within,
     window_start,
     stop,
+    anew,
     push,
     pop,
 }

@@ -28,7 +28,7 @@ from eager.ir.codegen.scheduling import set_abreast
 from eager.ir.codegen.tasks import run_kernel
 from eager.ir.planning.lowering import Kind, Node
 from eager.ir.programs import Call, Cond, ForEach, While
-from eager.primitives.helpers import stop
+from eager.primitives.helpers import anew, stop
 
 _FLOOR_BITS = s.constant(np.float64(FLOOR).view(INT), INT)
 _LINK = 8  # the bytes before a record's value, which say where the one beneath it ends
@@ -344,6 +344,7 @@ _RULES: dict[Any, Any] = {
     window_start: _Lowering._window_start,
     as_number: lambda _, x: x,
     stop: lambda _, x: x,
+    anew: lambda _, x: x,
     packed: _Lowering._packed,
     "concat": _Lowering._join,
     "stack": _Lowering._join,
