@@ -225,16 +225,68 @@ def _mappable(path: str) -> Iterator[tuple[str, bytes]]:
             yield copy.name, start
 
 
-def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
-    """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file."""
-    where = device_numbered(device_number(device))
-    with _mappable(os.fspath(path)) as (source, start):
+def _read(path: str, device: Any) -> tuple[dict[str, list[str]], dict[str, Tensor]]:
+    """The keys of each entry of a safetensors file, and its tensors."""
+    with _mappable(path) as (source, start), _naming(path):
         try:
             with safe_open(source, "np") as stored:
                 names = stored.offset_keys()
                 paths, pairs = _notes(stored.metadata(), names)
-                tensors = {name: array(_entry(stored, name, name in pairs), device=where) for name in names}
-            return _nested(paths, tensors)
-        except (SafetensorError, ValueError) as error:
-            cause = _diagnosis(start, error) if isinstance(error, SafetensorError) else error
-            raise ValueError(f"load: cannot read {os.fspath(path)}: {cause}") from error
+                return paths, {name: array(_entry(stored, name, name in pairs), device=device) for name in names}
+        except SafetensorError as error:
+            raise ValueError(_diagnosis(start, error)) from error
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"load: cannot read {path}: {error}") from error
+
+
+def _homes(index: Path) -> dict[str, Path]:
+    """The shard of each entry that an index lists."""
+    try:
+        listed = json.loads(index.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is truncated, or no JSON: {error}") from error
+    shards = listed.get("weight_map") if isinstance(listed, dict) else None
+    if not isinstance(shards, dict) or not all(isinstance(each, str) for each in shards.values()):
+        raise ValueError("it has no 'weight_map' from the names of tensors to those of files")
+    for shard in dict.fromkeys(shards.values()):
+        # Only the name is judged. A shard may be a link that leads elsewhere, as in a cache of downloads.
+        if Path(shard).is_absolute() or ".." in Path(shard).parts:
+            raise ValueError(f"its shard {shard!r} is outside its folder")
+        if not (index.parent / shard).is_file():
+            raise FileNotFoundError(f"load: cannot read {index}: its shard {shard!r} is missing")
+    return {name: index.parent / shard for name, shard in shards.items()}
+
+
+def _read_shards(index: str, device: Any) -> tuple[dict[str, list[str]], dict[str, Tensor]]:
+    """As ``_read``, for all the files that an index names. Of an entry that two have, the index picks one."""
+    with _naming(index):
+        homes = _homes(Path(index))
+    paths: dict[str, list[str]] = {}
+    tensors: dict[str, Tensor] = {}
+    for shard in dict.fromkeys(homes.values()):
+        own_paths, own = _read(str(shard), device)
+        with _naming(index):
+            if absent := [name for name, home in homes.items() if home == shard and name not in own]:
+                raise ValueError(f"its shard {shard.name!r} has no entry {absent[0]!r}")
+            if repeated := [name for name in own if name in tensors and name not in homes]:
+                raise ValueError(f"two shards have the entry {repeated[0]!r}, and it lists neither")
+        paths |= {name: keys for name, keys in own_paths.items() if homes.get(name, shard) == shard}
+        tensors |= {name: tensor for name, tensor in own.items() if homes.get(name, shard) == shard}
+    return paths, tensors
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
+    """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file.
+
+    A name that ends in ``.index.json`` is the index of a checkpoint in several files, which are read as one.
+    """
+    name, where = os.fsdecode(path), device_numbered(device_number(device))
+    paths, tensors = (_read_shards if name.endswith(".index.json") else _read)(name, where)
+    with _naming(name):
+        return _nested(paths, tensors)

@@ -396,3 +396,55 @@ def test_a_load_whose_last_entry_is_bad_names_it_and_changes_nothing(part, fault
     with pytest.raises(TypeError if fault == "dtype" else ValueError, match=f"'{name}'"):
         run.parts[part].load_state_dict(state)
     assert_same_state(run.train(0), before)
+
+
+@pytest.fixture
+def index(tmp_path):
+    """A checkpoint in two shards, of which the second is a link to another folder and has an old copy of ``a``."""
+    folder = tmp_path / "model"
+    folder.mkdir()
+    eager.save(folder / "1.safetensors", {"a": eager.arange(3.0), "b": {"c": 1}})
+    eager.save(tmp_path / "blob", {"a": 0.0, "d": 2j, "unlisted": 5})
+    (folder / "2.safetensors").symlink_to("../blob")
+    shards = {"a": "1.safetensors", "d": "2.safetensors", "b/c": "1.safetensors"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    return folder / "model.safetensors.index.json"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_shards_of_an_index_load_as_one(index, encoding):
+    index.write_text(index.read_text(), encoding)
+    expected = {"a": np.arange(3.0), "b": {"c": 1}, "d": 2j, "unlisted": 5}
+    eager.testing.assert_allclose(eager.load(index), expected, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("shards", "error", "message"),
+    [
+        ({"a": "3.safetensors"}, FileNotFoundError, "'3.safetensors' is missing"),
+        ({"a": "../blob"}, ValueError, "'../blob' is outside"),
+        ({"a": "/blob"}, ValueError, "'/blob' is outside"),
+        ({"d": "1.safetensors"}, ValueError, "'1.safetensors' has no entry 'd'"),
+        ({"d": "2.safetensors", "b/c": "1.safetensors"}, ValueError, "two shards have the entry 'a'"),
+        ({"a": "model.safetensors.index.json"}, ValueError, "no safetensors file"),
+        ({"a": 1}, ValueError, "weight_map"),
+        (None, ValueError, "weight_map"),
+    ],
+)
+def test_a_bad_shard_is_refused_by_name(index, shards, error, message):
+    index.write_text(json.dumps({"weight_map": shards}))
+    with pytest.raises(error, match=f"cannot read .*index.json: .*{message}"):
+        eager.load(index)
+
+
+def test_a_truncated_index_is_refused(index):
+    index.write_text(index.read_text()[:-9])
+    with pytest.raises(ValueError, match=r"index\.json: it is truncated"):
+        eager.load(index)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, eager.jit], ids=["eager", "jit"])
+def test_a_lenient_load_reports_what_it_skipped(mode):
+    layer = eager.nn.Dense(1, 1)
+    skipped = mode(lambda x: layer.load_state_dict({"bias": x, "scale": x}, strict=False))(eager.ones(1, "f4"))
+    assert (skipped.missing_keys, skipped.unexpected_keys, layer.bias.item()) == (["weight"], ["scale"], 1)

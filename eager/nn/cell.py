@@ -4,7 +4,7 @@ import copy
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -88,6 +88,13 @@ def _note_assignment(cell: "Cell", name: str, held: Any, item: Any) -> None:
     if held is not None:
         _check_places(cell, mine | _parameters_among(_inside(name, held)), members)
     _remember(cell, _parameters_among(members) - {name})
+
+
+class Skipped(NamedTuple):
+    """The Parameters for which a state had no value, and its entries for which there was no Parameter."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Cell(Watched):
@@ -203,15 +210,18 @@ class Cell(Watched):
         found = dict(self.parameters_and_names())
         return dict(zip(found, map(hold, snapshot(list(found.values()))), strict=True))
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Skipped:
         """Write every Parameter from ``state``, or none. Each keeps its device and shards.
 
-        Without ``strict``, names that only one side has are passed over.
+        Without ``strict``, names that only one side has are passed over. The result lists them, as
+        ``missing_keys`` and ``unexpected_keys``.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}")
-        targets = {name: each for name, each in self.parameters_and_names() if strict or name in state}
+        own = dict(self.parameters_and_names())
+        targets = {name: each for name, each in own.items() if strict or name in state}
         copy_all("load_state_dict", targets, state if strict else {name: state[name] for name in targets})
+        return Skipped([name for name in own if name not in state], [name for name in state if name not in own])
 
     def _replaced(self, replace: Callable[[Tensor], Tensor], made: dict[int, "Cell"]) -> "Cell":
         """A shallow copy of the tree of Cells, with other tensors in it."""
