@@ -1,10 +1,14 @@
 """Layers, activations and losses: PyTorch's values and gradients, under each transform and on a device."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from devices import DEVICE, OTHER_VARIANT
+from helpers import peak_bytes
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import eager
 from eager import nn, ops
@@ -12,6 +16,8 @@ from eager.testing import assert_allclose
 
 IMAGE, ROWS, LABELS = (2, 4, 7, 6), (5, 3), np.array([0, 2, 1, 1, 0])
 PIXELS = np.random.default_rng(0).integers(0, 37, (2, 9, 8), np.uint8)
+LINE, VOLUME, HEADS, LONG = (2, 4, 9), (2, 2, 4, 5, 3), [(2, 3, 4, 5), (2, 3, 6, 5), (2, 3, 6, 2)], (1, 2, 150, 2)
+SEEN = np.random.default_rng(0).random((4, 6)) < [[0.7], [0], [0.5], [1]]  # one query sees no key
 
 
 def same_name(name, shapes=(ROWS,), **options):
@@ -20,6 +26,31 @@ def same_name(name, shapes=(ROWS,), **options):
 
 def conv(weight, bias=True, **options):
     return same_name("conv2d", [IMAGE, weight, *[weight[:1]] * bias], **options)
+
+
+def masked_attention(mask, shapes, **options):
+    return (
+        lambda *xs: ops.scaled_dot_product_attention(*xs, mask, **options),
+        lambda *xs: attention(*xs, torch.tensor(mask), **options),
+        shapes,
+    )
+
+
+def attention(*args, **options):
+    with sdpa_kernel(SDPBackend.MATH):  # the others have no second derivative
+        return F.scaled_dot_product_attention(*args, **options)
+
+
+def plain_attention(shapes, **options):
+    return partial(ops.scaled_dot_product_attention, **options), partial(attention, **options), shapes
+
+
+def with_labels(name, labels, shape, **options):
+    return (
+        lambda x: getattr(ops, name)(x, labels, **options),
+        lambda x: getattr(F, name)(x, torch.tensor(labels).long(), **options),
+        [shape],
+    )
 
 
 def batch_norm(training):
@@ -49,6 +80,27 @@ CASES = {
     "conv dilated": conv((3, 4, 2, 3), dilation=2, padding="same"),
     "conv grouped": conv((6, 2, 3, 3), groups=2, padding=1),
     "conv depthwise": conv((4, 1, 3, 3), groups=4, stride=2),
+    "conv1d": same_name("conv1d", [LINE, (6, 2, 3), (6,)], stride=2, padding=2, dilation=2, groups=2),
+    "conv1d of one": same_name("conv1d", [LINE[1:], (3, 4, 3)], padding="same"),
+    "conv3d": same_name("conv3d", [VOLUME, (3, 2, 2, 3, 2), (3,)], stride=(1, 2, 1), padding=(1, 0, 2)),
+    "transposed conv": same_name("conv_transpose2d", [IMAGE, (4, 3, 3, 2), (3,)], stride=2, padding=(1, 0)),
+    "transposed conv with more room": same_name(
+        "conv_transpose2d", [IMAGE, (4, 3, 2, 3)], stride=(3, 1), padding=1, output_padding=2, groups=2, dilation=(1, 3)
+    ),
+    "attention": plain_attention(HEADS, scale=0.3),
+    "attention causal": plain_attention(HEADS, is_causal=True),
+    "attention with a bias": plain_attention([*HEADS, (3, 1, 6)]),
+    "attention masked": masked_attention(SEEN, HEADS),
+    "attention grouped": plain_attention([(2, 6, 4, 5), (2, 2, 6, 5), (2, 3, 6, 2), (6, 4, 6)], enable_gqa=True),
+    "attention in blocks": plain_attention([LONG, (1, 1, 140, 2), (1, 1, 140, 3)], is_causal=True, enable_gqa=True),
+    "attention in blocks with a bias": plain_attention([LONG, LONG, LONG, (150, 150)]),
+    "nearest": same_name("interpolate", [IMAGE], scale_factor=(2, 1.6)),
+    "nearest-exact": same_name("interpolate", [LINE], size=4, mode="nearest-exact"),
+    "area": same_name("interpolate", [IMAGE], size=(3, 8), mode="area"),
+    "linear": same_name("interpolate", [LINE], scale_factor=1.7, mode="linear"),
+    "bilinear": same_name("interpolate", [IMAGE], size=(4, 9), mode="bilinear", align_corners=True),
+    "bicubic": same_name("interpolate", [IMAGE], scale_factor=1.3, mode="bicubic", recompute_scale_factor=True),
+    "trilinear": same_name("interpolate", [VOLUME], size=4, mode="trilinear"),
     "max pool": same_name("max_pool2d", [IMAGE], kernel_size=2),
     "max pool overlapping": same_name("max_pool2d", [IMAGE], kernel_size=3, stride=(2, 1), padding=1),
     "average pool": same_name("avg_pool2d", [IMAGE], kernel_size=(3, 2), stride=2, padding=1),
@@ -56,6 +108,10 @@ CASES = {
         lambda x, *own: ops.layer_norm(x, (7, 6), *own),
         lambda x, *own: F.layer_norm(x, (7, 6), *own),
         [IMAGE, (7, 6), (7, 6)],
+    ),
+    "rms norm": (lambda x, w: ops.rms_norm(x, (7, 6), w), lambda x, w: F.rms_norm(x, (7, 6), w), [IMAGE, (7, 6)]),
+    "group norm": (
+        lambda x, *own: ops.group_norm(x, 2, *own), lambda x, *own: F.group_norm(x, 2, *own), [IMAGE, (4,), (4,)]
     ),
     "batch norm": batch_norm(False),
     "batch norm training": batch_norm(True),
@@ -71,6 +127,9 @@ CASES = {
     ),
     "cross_entropy of one": (lambda x: ops.cross_entropy(x, 2), lambda x: F.cross_entropy(x, torch.tensor(2)), [(4,)]),
     "cross_entropy of probabilities": same_name("cross_entropy", [ROWS, ROWS], reduction="sum"),
+    "cross_entropy of padding": with_labels("cross_entropy", np.array([0, -100, 1, -100, 2]), ROWS),
+    "cross_entropy ignoring": with_labels("cross_entropy", PIXELS, (2, 37, 9, 8), reduction="none", ignore_index=3),
+    "nll_loss ignoring": with_labels("nll_loss", LABELS, ROWS, reduction="sum", ignore_index=1),
     "nll_loss": (lambda x: ops.nll_loss(x, LABELS), lambda x: F.nll_loss(x, torch.tensor(LABELS)), [ROWS]),
 }  # fmt: skip
 
@@ -204,6 +263,19 @@ def test_dropout_draws_afresh_in_training_only():
         (lambda: ops.cross_entropy(eager.ones(ROWS), [0, 1, 2, 3, 0]), IndexError, "from 0 to 2"),
         (lambda: ops.cross_entropy(eager.ones(ROWS), [0, 1, 2, -1, 0]), IndexError, "cross_entropy"),
         (lambda: ops.mse_loss(eager.ones((5, 1)), eager.ones(5)), ValueError, "shape"),
+        (lambda: ops.cross_entropy(eager.ones(2), -100, ignore_index=None), IndexError, "from 0 to 1"),
+        (lambda: ops.cross_entropy(eager.ones(2), eager.ones(2), ignore_index=0), ValueError, "integer labels"),
+        (lambda: ops.conv3d(eager.ones(VOLUME), eager.ones((1, 2, 1, 1, 1)), stride=(1, 2)), ValueError, "of 3"),
+        (lambda: nn.Conv1d(1, 1, 1, has_bias=False, bias=True), ValueError, "disagree"),
+        (lambda: nn.ConvTranspose2d(4, 1, 2, output_padding=1)(eager.ones(IMAGE)), ValueError, "output_padding"),
+        (lambda: nn.ConvTranspose2d(4, 1, 2, padding=4)(eager.ones(IMAGE)), ValueError, "no output"),
+        (lambda: ops.scaled_dot_product_attention(*inputs(HEADS), SEEN.astype(int)), TypeError, "booleans or floats"),
+        (lambda: ops.scaled_dot_product_attention(*inputs(HEADS), SEEN[:, :5]), ValueError, "broadcast"),
+        (lambda: ops.scaled_dot_product_attention(*inputs([(4, 2, 3), *[(2, 2, 3)] * 2])), ValueError, "enable_gqa"),
+        (lambda: ops.interpolate(eager.ones(IMAGE), 3, mode="linear"), ValueError, "1 further"),
+        (lambda: ops.interpolate(eager.ones(IMAGE), 3, 2.0), ValueError, "either"),
+        (lambda: ops.interpolate(eager.ones(IMAGE), 3, align_corners=True), ValueError, "align_corners"),
+        (lambda: ops.group_norm(eager.ones(IMAGE), 3), ValueError, "equal groups"),
         (lambda: nn.Dropout(2), ValueError, "between"),
         (lambda: nn.MSELoss("average"), ValueError, "reduction"),
     ],
@@ -242,3 +314,24 @@ def test_small_integers_do_not_wrap_around_in_activations_and_losses(dtype):
 
 def test_a_softmax_over_no_classes_is_empty():
     assert ops.softmax(eager.ones((2, 0))).shape == ops.log_softmax(eager.ones((2, 0))).shape == (2, 0)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, eager.jit], ids=["eager", "jit"])
+def test_a_batch_of_nothing_but_padding_has_no_gradient(mode):
+    loss, grad = mode(eager.value_and_grad(nn.CrossEntropyLoss(ignore_index=7)))(eager.ones(ROWS), eager.full(5, 7))
+    assert np.isnan(loss) and not grad.any()
+
+
+def test_rms_norm_of_huge_and_of_half_precision_numbers():
+    assert_allclose(ops.rms_norm(eager.array([1e30, -7e30], "f4"), 2), [0.2, -1.4])
+    x = eager.array([100, -700], "f2")
+    assert ops.rms_norm(x, 2).tolist() == np.array([0.2, -1.4], "f2").tolist() and x.tolist() == [100, -700]
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_causal"), [(lambda f: f, True), (eager.fuse, False), (eager.jit, False)], ids=["eager", "fuse", "jit"]
+)
+def test_attention_and_its_gradient_never_hold_all_scores(mode, is_causal):
+    x = eager.array(inputs([(4096, 4)])[0], "f4")
+    f = mode(eager.grad(lambda x: eager.sin(ops.scaled_dot_product_attention(x, x, x, is_causal=is_causal)).sum()))
+    assert peak_bytes(lambda: f(x)) < len(x) ** 2 * x.itemsize / 2

@@ -5,7 +5,7 @@ from typing import Any
 from eager import ops
 from eager._core.tensor import Tensor
 from eager.nn.cell import Cell
-from eager.ops.losses import REDUCTIONS
+from eager.ops.losses import IGNORED, REDUCTIONS
 
 __all__ = ["BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss", "NLLLoss", "SmoothL1Loss"]
 
@@ -36,13 +36,25 @@ class L1Loss(_Loss):
     _function = staticmethod(ops.l1_loss)
 
 
-class CrossEntropyLoss(_Loss):
+class _LabelledLoss(_Loss):
+    ignore_index: int | None = IGNORED  # for pickles that have none
+
+    def __init__(self, reduction: str = "mean", *, ignore_index: int | None = IGNORED) -> None:
+        super().__init__(reduction)
+        self.ignore_index = ignore_index
+
+    def construct(self, x: Any, target: Any) -> Tensor:
+        loss: Tensor = self._function(x, target, self.reduction, ignore_index=self.ignore_index)
+        return loss
+
+
+class CrossEntropyLoss(_LabelledLoss):
     """The cross-entropy of logits, by ``ops.cross_entropy``."""
 
     _function = staticmethod(ops.cross_entropy)
 
 
-class NLLLoss(_Loss):
+class NLLLoss(_LabelledLoss):
     """The negative log-probability of the target class, by ``ops.nll_loss``."""
 
     _function = staticmethod(ops.nll_loss)

@@ -188,9 +188,8 @@ def _windows(axes: Sequence[int], lengths: Sequence[int], x: Tensor) -> Tensor:
     for axis, length in zip(axes, lengths, strict=True):
         if not 0 <= length <= x.shape[axis]:
             raise ValueError(f"sliding_window_view: a window of {length} does not fit an axis of {x.shape[axis]}")
-        slides = Slide(1, 1, 1, 1, 0, 0), Slide(x.shape[axis], length, 1, 1, 0, 0)
-        rows = operand(manipulation.moveaxis(x, axis, -1)[..., None, :])
-        x = manipulation.moveaxis(hold(unfold(rows, params=slides))[..., 0, :, 0, :], -1, axis)
+        rows, slide = operand(manipulation.moveaxis(x, axis, -1)), Slide(x.shape[axis], length, 1, 1, 0, 0)
+        x = manipulation.moveaxis(hold(unfold(rows, params=(slide,))), -1, axis)
     return x
 
 

@@ -41,12 +41,18 @@ def real(operation: str, name: str, number: Any) -> float:
     return float(number)
 
 
+def per_axis(operation: str, name: str, numbers: Any, least: int, rank: int) -> tuple[int, ...]:
+    """One integer for all of ``rank`` axes, or one for each."""
+    listed = numbers if isinstance(numbers, (tuple, list)) else (numbers,) * rank
+    if len(listed) != rank:
+        several = "a pair" if rank == 2 else f"a sequence of {rank}"
+        raise ValueError(f"{operation}: {name} must be an integer or {several} of them, not {numbers!r}")
+    return tuple([count(operation, name, each, least) for each in listed])
+
+
 def pair(operation: str, name: str, numbers: Any, least: int) -> tuple[int, int]:
-    """One integer for both of an image's axes, or one for each."""
-    both = numbers if isinstance(numbers, (tuple, list)) else (numbers, numbers)
-    if len(both) != 2:
-        raise ValueError(f"{operation}: {name} must be an integer or a pair of them, not {numbers!r}")
-    return count(operation, name, both[0], least), count(operation, name, both[1], least)
+    first, second = per_axis(operation, name, numbers, least, 2)
+    return first, second
 
 
 def widened(operation: str, data: Any) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
-"""Convolution and pooling of images laid out as ``(..., channels, height, width)``."""
+"""Convolution and pooling of sequences, images and volumes, laid out as ``(..., channels, *lengths)``."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from eager._core.convert import operand, result
@@ -7,27 +9,37 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import reshape
 from eager.api.arithmetic import matmul
+from eager.api.creation import zeros
 from eager.api.operands import as_operand
-from eager.ops.arguments import count, pair, real_array
+from eager.ops.arguments import count, per_axis, real_array
 from eager.primitives.elementwise import add
-from eager.primitives.windows import Slide, Slides, pick_maxima, unfold
+from eager.primitives.windows import Slide, Slides, fold, pick_maxima, unfold
 
-__all__ = ["avg_pool2d", "conv2d", "max_pool2d"]
+__all__ = ["avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d"]
 
 Pair = int | tuple[int, int]
+PerAxis = int | Sequence[int]
+
+_AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
-def _slides(operation: str, x: Value, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Slides:
-    if x.ndim < 3:
-        raise ValueError(f"{operation}: x must have shape (..., channels, height, width), not {x.shape}")
+def _lengths(operation: str, x: Value, rank: int) -> tuple[int, ...]:
+    if x.ndim <= rank:
+        raise ValueError(f"{operation}: x must have shape (..., channels, {_AXES[rank]}), not {x.shape}")
+    return x.shape[-rank:]
+
+
+def _slides(operation: str, x: Value, rank: int, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Slides:
     if isinstance(padding, str) and padding not in ("same", "valid"):
-        raise ValueError(f'{operation}: padding must be an integer, a pair, "same" or "valid", not {padding!r}')
+        raise ValueError(
+            f'{operation}: padding must be an integer, one for each axis, "same" or "valid", not {padding!r}'
+        )
     settings = zip(
-        x.shape[-2:],
-        pair(operation, "kernel_size", size, 1),
-        pair(operation, "stride", stride, 1),
-        pair(operation, "dilation", dilation, 1),
-        (0, 0) if isinstance(padding, str) else pair(operation, "padding", padding, 0),
+        _lengths(operation, x, rank),
+        per_axis(operation, "kernel_size", size, 1, rank),
+        per_axis(operation, "stride", stride, 1, rank),
+        per_axis(operation, "dilation", dilation, 1, rank),
+        per_axis(operation, "padding", 0 if isinstance(padding, str) else padding, 0, rank),
         strict=True,
     )
     slides = []
@@ -41,7 +53,54 @@ def _slides(operation: str, x: Value, size: Any, stride: Any, padding: Any, dila
         slides.append(Slide(length, width, step, spacing, total // 2, total - total // 2))
     if any(each.windows < 1 or each.length < 1 for each in slides):
         raise ValueError(f"{operation}: a window of {tuple(each.size for each in slides)} does not fit shape {x.shape}")
-    return slides[0], slides[1]
+    return tuple(slides)
+
+
+def _biased(operation: str, y: Value, bias: Any, rank: int) -> Tensor:
+    if bias is None:
+        return result(y)
+    offsets, channels = operand(bias), y.shape[-rank - 1]
+    if offsets.shape != (channels,):
+        raise ValueError(f"{operation}: bias has shape {offsets.shape} where {(channels,)} is needed")
+    return result(add(y, reshape(offsets, (channels, *[1] * rank), None)))
+
+
+def _convolved(
+    rank: int, x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    name = f"conv{rank}d"
+    image, filters, groups = operand(x), operand(weight), count(name, "groups", groups, 1)
+    if filters.ndim != rank + 2:
+        raise ValueError(f"{name}: weight must have shape (out, channels / groups, {_AXES[rank]}), not {filters.shape}")
+    outputs, inputs, *size = filters.shape
+    slides = _slides(name, image, rank, size, stride, padding, dilation)
+    if image.shape[-rank - 1] != inputs * groups or outputs % groups:
+        raise ValueError(
+            f"{name}: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}"
+        )
+    lead, depth, grid = image.shape[: -rank - 1], inputs * math.prod(size), [each.windows for each in slides]
+    if not all(each.size == each.stride == 1 and each.padded == each.length for each in slides):
+        image = unfold(image, params=slides)
+    patches = reshape(image, (*lead, groups, depth, math.prod(grid)), None)
+    y = operand(matmul(reshape(filters, (groups, outputs // groups, depth), None), patches))
+    return _biased(name, reshape(y, (*lead, outputs, *grid), None), bias, rank)
+
+
+def conv1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As ``conv2d``, of ``(..., channels, length)``.
+
+    >>> eager.ops.conv1d(eager.array([[1.0, 2.0, 4.0]]), eager.array([[[-1.0, 1.0]]]))
+    Tensor([[1., 2.]])
+    """
+    return _convolved(1, x, weight, bias, stride, padding, dilation, groups)
 
 
 def conv2d(
@@ -60,29 +119,72 @@ def conv2d(
     >>> eager.ops.conv2d(eager.ones((1, 1, 2, 3)), eager.ones((1, 1, 2, 2)))
     Tensor([[[[4., 4.]]]])
     """
-    image, filters, groups = operand(x), operand(weight), count("conv2d", "groups", groups, 1)
-    if filters.ndim != 4:
-        raise ValueError(f"conv2d: weight must have shape (out, channels / groups, height, width), not {filters.shape}")
-    outputs, inputs, tall, wide = filters.shape
-    down, across = slides = _slides("conv2d", image, (tall, wide), stride, padding, dilation)
-    if image.shape[-3] != inputs * groups or outputs % groups:
+    return _convolved(2, x, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As ``conv2d``, of ``(..., channels, depth, height, width)``."""
+    return _convolved(3, x, weight, bias, stride, padding, dilation, groups)
+
+
+def _transposed_slide(windows: int, size: int, stride: int, dilation: int, border: int, extra: int) -> Slide:
+    if extra >= max(stride, dilation):
+        raise ValueError(f"conv_transpose2d: output_padding {extra} must be less than the stride or the dilation")
+    length = (windows - 1) * stride + dilation * (size - 1) + 1 - 2 * border + extra
+    if min(windows, size, length) < 1:
+        raise ValueError(f"conv_transpose2d: {windows} windows of {size} with a padding of {border} leave no output")
+    return Slide(length, size, stride, dilation, border, border)
+
+
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+) -> Tensor:
+    """The transpose of ``conv2d`` with the same ``weight``, whose shape is ``(channels, out / groups, height, width)``.
+
+    Images of several sizes convolve to the size of ``x``. The result is the smallest, enlarged by ``output_padding``.
+
+    >>> eager.ops.conv_transpose2d(eager.array([[[1.0, 2.0]]]), eager.ones((1, 1, 1, 2)), stride=2)
+    Tensor([[[1., 1., 2., 2.]]])
+    """
+    name = "conv_transpose2d"
+    image, filters, groups = operand(x), operand(weight), count(name, "groups", groups, 1)
+    grid, lead = _lengths(name, image, 2), image.shape[:-3]
+    if filters.ndim != 4 or filters.shape[0] != image.shape[-3] or filters.shape[0] % groups:
         raise ValueError(
-            f"conv2d: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}"
+            f"{name}: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}; "
+            f"it must be (channels, out / groups, height, width)"
         )
-    if bias is not None and as_operand(bias).shape != (outputs,):
-        raise ValueError(f"conv2d: bias has shape {as_operand(bias).shape} where {(outputs,)} is needed")
-    lead, depth = image.shape[:-3], inputs * tall * wide
-    if not all(each.size == each.stride == 1 and each.padded == each.length for each in slides):
-        image = unfold(image, params=slides)
-    patches = reshape(image, (*lead, groups, depth, down.windows * across.windows), None)
-    y = operand(matmul(reshape(filters, (groups, outputs // groups, depth), None), patches))
-    y = reshape(y, (*lead, outputs, down.windows, across.windows), None)
-    return result(y if bias is None else add(y, reshape(operand(bias), (outputs, 1, 1), None)))
+    inputs, outputs, *size = filters.shape
+    steps = per_axis(name, "stride", stride, 1, 2), per_axis(name, "dilation", dilation, 1, 2)
+    borders = per_axis(name, "padding", padding, 0, 2), per_axis(name, "output_padding", output_padding, 0, 2)
+    slides = tuple(map(_transposed_slide, grid, size, *steps, *borders))
+    rows = as_operand(weight).reshape(groups, inputs // groups, outputs * math.prod(size)).mT
+    patches = matmul(rows, reshape(image, (*lead, groups, inputs // groups, math.prod(grid)), None))
+    patches = patches.reshape(*lead, groups * outputs, *size, *grid)
+    if (room := tuple(each.windows for each in slides)) != grid:  # output_padding has made room for further windows
+        filled, patches = patches, zeros((*patches.shape[:-2], *room), patches.dtype, device=patches.device)
+        patches[..., : grid[0], : grid[1]] = filled
+    return _biased(name, fold(operand(patches), params=slides), bias, 2)
 
 
 def _pooling(operation: str, x: Any, size: Any, stride: Any, padding: Any) -> tuple[Value, Slides]:
     image = real_array(operation, "x", x)
-    slides = _slides(operation, image, size, size if stride is None else stride, padding)
+    slides = _slides(operation, image, 2, size, size if stride is None else stride, padding)
     if any(2 * each.before > each.size for each in slides):
         raise ValueError(f"{operation}: padding {padding} is more than half of the window {size}")
     return image, slides

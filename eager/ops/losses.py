@@ -1,15 +1,19 @@
 """Losses. ``reduction`` is ``"mean"``, ``"sum"`` or ``"none"``."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from eager._core.convert import operand, result
+from eager._core.dispatch import recorder
+from eager._core.host import peek
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
 from eager.ops.activations import log_softmax
-from eager.ops.arguments import real, widened
+from eager.ops.arguments import count, real, widened
 from eager.ops.entropy import labelled_entropy, surprise
 from eager.ops.precision import rounded_once
 from eager.primitives.activations import logistic_loss
@@ -19,6 +23,7 @@ from eager.primitives.helpers import scale
 __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss"]
 
 REDUCTIONS = ("mean", "sum", "none")
+IGNORED = -100  # the label with which PyTorch's programs mark padding
 
 
 def reduced(operation: str, losses: Tensor, reduction: str) -> Tensor:
@@ -75,13 +80,48 @@ def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
     return x if len(shape) < 3 else x.transpose(0, *range(2, len(shape)), 1)
 
 
-def nll_loss(log_probabilities: Any, labels: Any, reduction: str = "mean") -> Tensor:
-    """Minus the log-probability of each label. Classes are on axis 1, or on the only axis."""
-    x, labels = as_operand(log_probabilities), as_operand(labels)
-    return reduced("nll_loss", surprise("nll_loss", _classes_last("nll_loss", x, labels), labels), reduction)
+def _may_hold(labels: Tensor, label: int) -> bool:
+    """False if a quick look shows that ``label`` is not there. That saves a small network's step four operations."""
+    value = operand(labels)
+    return bool(value.level or value.device or recorder() is not None or label in peek(value))
 
 
-def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
+def _over_labels(
+    operation: str, losses_of: Callable[[Tensor], Tensor], labels: Tensor, reduction: str, ignore_index: int | None
+) -> Tensor:
+    """``losses_of(labels)`` reduced. Labels that equal ``ignore_index`` cost 0, and do not count in a mean."""
+    if ignore_index is not None:
+        ignore_index = count(operation, "ignore_index", ignore_index, -(2**63))
+    if ignore_index is None or labels.dtype.kind not in "iu" or not _may_hold(labels, ignore_index):
+        return reduced(operation, losses_of(labels), reduction)
+    counts = labels != ignore_index
+    found = reduced(operation, where(counts, losses_of(where(counts, labels, 0)), 0), reduction)
+    # A share of exactly 1 leaves the bits of the plain mean.
+    return found / counts.astype(found.dtype).mean() if reduction == "mean" else found
+
+
+def nll_loss(
+    log_probabilities: Any, labels: Any, reduction: str = "mean", *, ignore_index: int | None = IGNORED
+) -> Tensor:
+    """Minus the log-probability of each label. Classes are on axis 1, or on the only axis.
+
+    A label that equals ``ignore_index`` costs 0, and does not count in the mean. The mean of no labels is NaN.
+    """
+    labels = as_operand(labels)
+    x = _classes_last("nll_loss", as_operand(log_probabilities), labels)
+    return _over_labels("nll_loss", partial(surprise, "nll_loss", x), labels, reduction, ignore_index)
+
+
+def _entropies(logits: Tensor, target: Tensor) -> Tensor:
+    x, labels = operand(logits), operand(target)
+    if x.device or labels.device or labels.dtype.kind not in "iu" or not x.size:
+        return surprise("cross_entropy", log_softmax(logits), target)
+    if labels.dtype != np.int64:
+        labels = operand(target.astype(np.int64))
+    return result(labelled_entropy(x, labels))
+
+
+def cross_entropy(logits: Any, target: Any, reduction: str = "mean", *, ignore_index: int | None = IGNORED) -> Tensor:
     """``nll_loss`` of ``log_softmax(logits)``. ``target`` holds integer labels, or probabilities shaped as ``logits``.
 
     >>> eager.ops.cross_entropy(eager.zeros((1, 2)), eager.array([1]))
@@ -89,15 +129,12 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
     """
     (logits, wide), target = widened("cross_entropy", logits), as_operand(target)
     if wide is not logits:  # as a decorator it would cost a small network's step a fiftieth
-        return rounded_once(cross_entropy)(logits, target, reduction)
+        return rounded_once(cross_entropy)(logits, target, reduction, ignore_index=ignore_index)
     if target.dtype.kind == "f":
+        if ignore_index not in (IGNORED, None):
+            raise ValueError("cross_entropy: ignore_index needs integer labels, but the target holds probabilities")
         paired("cross_entropy", logits, target)
         axis = min(logits.ndim - 1, 1)
         return reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
     logits = _classes_last("cross_entropy", logits, target)
-    x, labels = operand(logits), operand(target)
-    if x.device or labels.device or labels.dtype.kind not in "iu" or not x.size:
-        return reduced("cross_entropy", surprise("cross_entropy", log_softmax(logits), target), reduction)
-    if labels.dtype != np.int64:
-        labels = operand(target.astype(np.int64))
-    return reduced("cross_entropy", result(labelled_entropy(x, labels)), reduction)
+    return _over_labels("cross_entropy", partial(_entropies, logits), target, reduction, ignore_index)

@@ -1,8 +1,10 @@
-"""Normalisation: by a window of channels, by a batch and by a layer."""
+"""Normalisation: by a window of channels, by a batch, by a group of channels and by a layer."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from eager._core.convert import result
 from eager._core.layout import as_shape, axis_index
@@ -17,7 +19,7 @@ from eager.primitives.elementwise import maximum, sqrt, square
 from eager.primitives.normalization import Response, Window
 from eager.transforms.reverse import stop_gradient
 
-__all__ = ["batch_norm", "layer_norm", "local_response_norm", "lrn", "lrn_grad"]
+__all__ = ["batch_norm", "group_norm", "layer_norm", "local_response_norm", "lrn", "lrn_grad", "rms_norm"]
 
 _Radius = int | tuple[int, int]
 
@@ -92,17 +94,33 @@ def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...]
 def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     deviation = x - mean
-    # Deviations sum to 0, so the largest bounds them all. The unit is 1 unless their squares come near overflowing.
-    unit = maximum(stop_gradient(deviation).max(axes, keepdims=True) * 2.0**-24, 1) if x.size else 1
-    deviation /= unit
-    variance = square(deviation).mean(axes, keepdims=True)
-    return deviation * (1 / sqrt(variance + eps / unit / unit)), mean, variance * unit * unit
+    # Deviations sum to 0, so the largest bounds them all.
+    y, variance = _by_mean_square(deviation, stop_gradient(deviation), axes, eps)
+    return y, mean, variance
+
+
+def _by_mean_square(x: Tensor, bound: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
+    """``x`` over the root of its mean square, and that mean. ``x`` is used up; ``bound``'s maximum is its scale."""
+    unit = maximum(bound.max(axes, keepdims=True) * 2.0**-24, 1) if x.size else 1  # 1, unless squares near overflowing
+    x /= unit
+    power = square(x).mean(axes, keepdims=True)
+    return x * (1 / sqrt(power + eps / unit / unit)), power * unit * unit
+
+
+def _by_batch(x: Tensor, weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """``x`` normalised, and the mean and the unbiased variance of each channel, as constants."""
+    samples = math.prod(x.shape[:1] + x.shape[2:])
+    if x.ndim < 2 or samples < 2:
+        raise ValueError(f"batch_norm: training needs more than one value for each channel, unlike shape {x.shape}")
+    y, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
+    y = _scaled("batch_norm", y, weight, bias, x.shape[1:2], x.ndim - 2)
+    return y, stop_gradient(mean), stop_gradient(variance) * (samples / (samples - 1))
 
 
 def batch_norm(
     x: Any,
-    running_mean: Tensor,
-    running_var: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
     weight: Any = None,
     bias: Any = None,
     training: bool = False,
@@ -112,9 +130,11 @@ def batch_norm(
     """Normalise each channel, on axis 1: by the running statistics, or in ``training`` by the batch's own.
 
     Training also updates the running ones in place. ``momentum`` is the share of the old value that is kept, so it
-    is 1 minus PyTorch's.
+    is 1 minus PyTorch's. With None for both, training keeps no statistics.
     """
     x, wide = widened("batch_norm", x)
+    if training and running_mean is None and running_var is None:
+        return _narrowed(_by_batch(wide, weight, bias, eps)[0], x)
     if not training:
         running_mean, running_var = as_operand(running_mean), as_operand(running_var)
     elif not isinstance(running_mean, Tensor) or not isinstance(running_var, Tensor):
@@ -130,12 +150,8 @@ def batch_norm(
         factor = _scaled("batch_norm", 1 / sqrt(running_var + eps), weight, None, channels)
         offset = _scaled("batch_norm", -running_mean * factor, None, bias, channels)
         return _narrowed(_scaled("batch_norm", wide, factor, offset, channels, trailing), x)
-    samples = x.shape[0] * math.prod(x.shape[2:])
-    if samples < 2:
-        raise ValueError(f"batch_norm: training needs more than one value for each channel, unlike shape {x.shape}")
-    y, mean, variance = _standardized(wide, (0, *range(2, x.ndim)), eps)
-    y = _scaled("batch_norm", y, weight, bias, channels, trailing)
-    olds, news = [running_mean, running_var], stop_gradient([mean, variance * (samples / (samples - 1))])
+    y, *news = _by_batch(wide, weight, bias, eps)
+    olds = [running_mean, running_var]
     blends = [momentum * old + (1 - momentum) * new.reshape(channels) for old, new in zip(olds, news, strict=True)]
     batch_assign(olds, [blend.astype(old.dtype, copy=False) for old, blend in zip(olds, blends, strict=True)])
     return _narrowed(y, x)
@@ -145,12 +161,46 @@ def _narrowed(y: Tensor, x: Tensor) -> Tensor:
     return y.astype(x.dtype, copy=False) if x.dtype.itemsize == 2 else y
 
 
+def _last_axes(operation: str, x: Tensor, normalized_shape: int | Sequence[int]) -> tuple[int, ...]:
+    shape: tuple[int, ...] = as_shape(operation, normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{operation}: shape {x.shape} does not end in {shape}")
+    return shape
+
+
 def layer_norm(
     x: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each example over its last axes, which have ``normalized_shape``."""
-    (x, wide), shape = widened("layer_norm", x), as_shape("layer_norm", normalized_shape)
-    if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm: shape {x.shape} does not end in {shape}")
+    x, wide = widened("layer_norm", x)
+    shape = _last_axes("layer_norm", x, normalized_shape)
     y = _standardized(wide, tuple(range(-len(shape), 0)), eps)[0]
     return _narrowed(_scaled("layer_norm", y, weight, bias, shape), x)
+
+
+def rms_norm(x: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None) -> Tensor:
+    """``x / sqrt(mean(x**2) + eps) * weight``, with the mean over the last axes, which have ``normalized_shape``.
+
+    ``eps`` defaults to the machine epsilon of float64 for that dtype, and of float32 otherwise.
+
+    >>> eager.ops.rms_norm(eager.array([1.0, -7.0]), 2)
+    Tensor([ 0.2, -1.4])
+    """
+    x, wide = widened("rms_norm", x)
+    shape = _last_axes("rms_norm", x, normalized_shape)
+    eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
+    y = _by_mean_square(wide.copy(), abs(stop_gradient(wide)), tuple(range(-len(shape), 0)), eps)[0]
+    return _narrowed(_scaled("rms_norm", y, weight, None, shape), x)
+
+
+def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+    """Normalise each example of ``(batch, channels, ...)`` over each of ``num_groups`` runs of its channels.
+
+    ``weight`` and ``bias`` have an entry for each channel.
+    """
+    (x, wide), groups = widened("group_norm", x), count("group_norm", "num_groups", num_groups, 1)
+    if x.ndim < 2 or x.shape[1] % groups:
+        raise ValueError(f"group_norm: shape {x.shape} does not have {groups} equal groups of channels on axis 1")
+    grouped = wide.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    y = _standardized(grouped, (2,), eps)[0].reshape(x.shape)
+    return _narrowed(_scaled("group_norm", y, weight, bias, x.shape[1:2], x.ndim - 2), x)

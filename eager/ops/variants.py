@@ -109,7 +109,7 @@ def weighted_nll(
     """``nll_loss`` with a weight for each class, and the total weight of the labels. A mean of no labels is 0."""
     counts = target != ignored
     labels = where(counts, target, 0)
-    losses = nll_loss(x, labels, "none")
+    losses = nll_loss(x, labels, "none", ignore_index=None)
     weights = counts.astype(x.dtype) if weight is None else where(counts, weight[labels], 0)
     losses = where(counts, losses * weights, 0)
     if smoothing:

@@ -1,6 +1,7 @@
-"""Sliding windows over the last two axes, from which convolution and pooling are made. Each has its transpose."""
+"""Sliding windows over the last axes, from which convolution and pooling are made. Each has its transpose."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Slide(NamedTuple):
         return (self.padded - self.dilation * (self.size - 1) - 1) // self.stride + 1
 
 
-Slides = tuple[Slide, Slide]
+Slides = tuple[Slide, ...]  # one for each of the last axes
 Labels = tuple[tuple[str, ...], str]
 
 
@@ -50,37 +51,46 @@ def _patches(slides: Slides) -> tuple[int, ...]:
     return (*[each.size for each in slides], *_grid(slides))
 
 
+def _offset(places: Iterable[int], steps: Iterable[int]) -> int:
+    return sum(place * step for place, step in zip(places, steps, strict=True))
+
+
 def _bordered(lead: tuple[int, ...], slides: Slides, model: Value) -> tuple[Value, Value]:
     """Zeros with room for the padding, and the part of them inside it."""
-    down, across = slides
-    whole = fresh((*lead, down.padded, across.padded), model.dtype, model.device)
+    whole = fresh((*lead, *[each.padded for each in slides]), model.dtype, model.device)
     write_into(whole, operand(0))
-    return whole, restrided(whole, (*lead, *_plane(slides)), whole.steps, down.before * across.padded + across.before)
+    start = _offset([each.before for each in slides], whole.steps[len(lead) :])
+    return whole, restrided(whole, (*lead, *_plane(slides)), whole.steps, start)
 
 
 def _windows_of(whole: Value, slides: Slides) -> Value:
     """A view in which elements repeat, so it must not leave the kernel."""
-    lead, steps = whole.steps[:-2], whole.steps[-2:]
+    rank = len(slides)
+    lead, steps = whole.steps[:-rank], whole.steps[-rank:]
     within = [step * each.dilation for step, each in zip(steps, slides, strict=True)]
     between = [step * each.stride for step, each in zip(steps, slides, strict=True)]
-    return restrided(whole, (*whole.shape[:-2], *_patches(slides)), (*lead, *within, *between))
+    return restrided(whole, (*whole.shape[:-rank], *_patches(slides)), (*lead, *within, *between))
 
 
 class Unfold(Primitive):
-    """From ``(height, width)`` to ``(window height, window width, rows of windows, columns of windows)``."""
+    """From ``(height, width)`` to ``(window height, window width, rows of windows, columns of windows)``.
+
+    With one slide, or with three, it does the same for as many axes.
+    """
 
     def infer(self, operands: list[Value], slides: Slides) -> Value:
-        return spec((*operands[0].shape[:-2], *_patches(slides)), operands[0].dtype)
+        return spec((*operands[0].shape[: -len(slides)], *_patches(slides)), operands[0].dtype)
 
     def axes(self, operands: list[Value], slides: Slides) -> Labels:
-        return ("**",), "****"
+        return ("*" * len(slides),), "**" * len(slides)
 
     def kernel(self, operands: list[Value], slides: Slides) -> Value:
         (whole,) = (x,) = operands
+        lead = x.shape[: -len(slides)]
         if any(each.before or each.after for each in slides):
-            whole, inside = _bordered(x.shape[:-2], slides, x)
+            whole, inside = _bordered(lead, slides, x)
             write_into(inside, x)
-        out = fresh((*x.shape[:-2], *_patches(slides)), x.dtype, x.device)
+        out = fresh((*lead, *_patches(slides)), x.dtype, x.device)
         write_into(out, _windows_of(whole, slides))
         return out
 
@@ -94,22 +104,23 @@ class Fold(Primitive):
     """The transpose of ``unfold``: windows are added up where they overlap."""
 
     def infer(self, operands: list[Value], slides: Slides) -> Value:
-        return spec((*operands[0].shape[:-4], *_plane(slides)), operands[0].dtype)
+        return spec((*operands[0].shape[: -2 * len(slides)], *_plane(slides)), operands[0].dtype)
 
     def axes(self, operands: list[Value], slides: Slides) -> Labels:
-        return ("****",), "**"
+        return ("**" * len(slides),), "*" * len(slides)
 
     def kernel(self, operands: list[Value], slides: Slides) -> Value:
         (patches,) = operands
-        whole, inside = _bordered(patches.shape[:-4], slides, patches)
+        lead = patches.shape[: -2 * len(slides)]
+        whole, inside = _bordered(lead, slides, patches)
         windows = _windows_of(whole, slides)
         # Places in a window that are less than a stride apart never meet, so they can be added at once.
         counts = [each.stride if each.dilation == 1 else 1 for each in slides]
         for corner in itertools.product(*[range(0, each.size, n) for each, n in zip(slides, counts, strict=True)]):
             sizes = [min(n, each.size - start) for each, n, start in zip(slides, counts, corner, strict=True)]
-            shape = (*patches.shape[:-4], *sizes, *_grid(slides))
+            shape = (*lead, *sizes, *_grid(slides))
             target, source = (
-                restrided(x, shape, x.steps, corner[0] * x.steps[-4] + corner[1] * x.steps[-3])
+                restrided(x, shape, x.steps, _offset(corner, x.steps[len(lead) : -len(slides)]))
                 for x in (windows, patches)
             )
             add_into(target, source)
@@ -122,7 +133,10 @@ class Fold(Primitive):
 
 
 class AtMaxima(Primitive):
-    """Moves its first operand from the place of each window's first maximum of the second to the window, or back."""
+    """Moves its first operand from the place of each window's first maximum of the second to the window, or back.
+
+    It takes two slides.
+    """
 
     spreads: bool
 

@@ -205,7 +205,7 @@ def _softmax_cross_entropy(x: Floats, target: Floats) -> tuple[Tensor, Tensor]:
 
 @op("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(x: Floats, target: Indices, *, is_grad: bool = False) -> Any:
-    return (eager.grad(ops.cross_entropy) if is_grad else ops.cross_entropy)(x, target)
+    return (eager.grad(ops.cross_entropy) if is_grad else ops.cross_entropy)(x, target, ignore_index=None)
 
 
 @op("NLLLoss")

@@ -11,6 +11,7 @@ from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape,
 from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_slopes import pull
 from eager.compat.mindspore._ops_table import earlier, op, row
+from eager.ops.resizing import linearly, preceding
 
 
 def padded(x: Tensor, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Any = 0) -> Tensor:
@@ -158,12 +159,7 @@ def _resized(x: Tensor, size: Sequence[int], linear: bool, align_corners: bool, 
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True), 2):
         steps = np.arange(new)
         places = steps * (old - 1) / max(new - 1, 1) if align_corners else (steps + half_pixel / 2) * old / new
-        if not linear:
-            x = eager.take(x, np.minimum(places + align_corners / 2, old - 1).astype(np.int64), axis=axis)
-            continue
-        places = np.clip(places - half_pixel / 2, 0, old - 1)
-        low, high = (eager.take(x, side(places).astype(np.int64), axis=axis) for side in (np.floor, np.ceil))
-        x = low + (high - low) * (places % 1).astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+        x = linearly(x, axis, places - half_pixel / 2) if linear else preceding(x, axis, places + align_corners / 2)
     return x
 
 

@@ -144,7 +144,7 @@ def _softmax_cross_entropy(logits: Any, labels: Any, *, sparse: bool = False, re
             "SoftmaxCrossEntropyWithLogits: logits must have shape (batch, classes), and sparse labels be integers"
         )
     if sparse:
-        return eager.ops.cross_entropy(logits, labels, reduction)
+        return eager.ops.cross_entropy(logits, labels, reduction, ignore_index=None)
     return reduced("SoftmaxCrossEntropyWithLogits", dense_cross_entropy(logits, labels.astype(logits.dtype)), reduction)
 
 
