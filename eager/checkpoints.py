@@ -281,12 +281,19 @@ def _read_shards(index: str, device: Any) -> tuple[dict[str, list[str]], dict[st
     return paths, tensors
 
 
+def _is_index(path: str) -> bool:
+    if not path.endswith(".index.json") or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:  # `save` takes any name, and writes 8 bytes of length before its JSON
+        return file.read(9)[4:] != b"\0\0\0\0{"
+
+
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
     """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file.
 
     A name that ends in ``.index.json`` is the index of a checkpoint in several files, which are read as one.
     """
     name, where = os.fsdecode(path), device_numbered(device_number(device))
-    paths, tensors = (_read_shards if name.endswith(".index.json") else _read)(name, where)
+    paths, tensors = (_read_shards if _is_index(name) else _read)(name, where)
     with _naming(name):
         return _nested(paths, tensors)

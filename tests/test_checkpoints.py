@@ -448,3 +448,8 @@ def test_a_lenient_load_reports_what_it_skipped(mode):
     layer = eager.nn.Dense(1, 1)
     skipped = mode(lambda x: layer.load_state_dict({"bias": x, "scale": x}, strict=False))(eager.ones(1, "f4"))
     assert (skipped.missing_keys, skipped.unexpected_keys, layer.bias.item()) == (["weight"], ["scale"], 1)
+
+
+def test_a_file_that_was_saved_under_the_name_of_an_index_loads(index):
+    eager.save(index, {"a": 1})
+    assert eager.load(index) == {"a": 1}

@@ -266,7 +266,7 @@ def test_dropout_draws_afresh_in_training_only():
         (lambda: ops.cross_entropy(eager.ones(2), -100, ignore_index=None), IndexError, "from 0 to 1"),
         (lambda: ops.cross_entropy(eager.ones(2), eager.ones(2), ignore_index=0), ValueError, "integer labels"),
         (lambda: ops.conv3d(eager.ones(VOLUME), eager.ones((1, 2, 1, 1, 1)), stride=(1, 2)), ValueError, "of 3"),
-        (lambda: nn.Conv1d(1, 1, 1, has_bias=False, bias=True), ValueError, "disagree"),
+        (lambda: nn.Conv2d(1, 1, 1, has_bias=False, bias=True), ValueError, "disagree"),
         (lambda: nn.ConvTranspose2d(4, 1, 2, output_padding=1)(eager.ones(IMAGE)), ValueError, "output_padding"),
         (lambda: nn.ConvTranspose2d(4, 1, 2, padding=4)(eager.ones(IMAGE)), ValueError, "no output"),
         (lambda: ops.scaled_dot_product_attention(*inputs(HEADS), SEEN.astype(int)), TypeError, "booleans or floats"),
@@ -276,6 +276,8 @@ def test_dropout_draws_afresh_in_training_only():
         (lambda: ops.interpolate(eager.ones(IMAGE), 3, 2.0), ValueError, "either"),
         (lambda: ops.interpolate(eager.ones(IMAGE), 3, align_corners=True), ValueError, "align_corners"),
         (lambda: ops.group_norm(eager.ones(IMAGE), 3), ValueError, "equal groups"),
+        (lambda: ops.batch_norm(eager.ones(ROWS), None, None), TypeError, "in training"),
+        (lambda: nn.Conv1d(2, 2, 3, 1, 0, 1, 1, True, "zeros"), TypeError, "positional"),  # PyTorch's padding_mode
         (lambda: nn.Dropout(2), ValueError, "between"),
         (lambda: nn.MSELoss("average"), ValueError, "reduction"),
     ],
@@ -335,3 +337,18 @@ def test_attention_and_its_gradient_never_hold_all_scores(mode, is_causal):
     x = eager.array(inputs([(4096, 4)])[0], "f4")
     f = mode(eager.grad(lambda x: eager.sin(ops.scaled_dot_product_attention(x, x, x, is_causal=is_causal)).sum()))
     assert peak_bytes(lambda: f(x)) < len(x) ** 2 * x.itemsize / 2
+
+
+def test_few_labels_among_much_padding_keep_their_digits_in_half_precision():
+    labels = np.r_[1, np.full(99_999, -100)]
+    loss, grad = eager.value_and_grad(ops.nll_loss)(eager.full((len(labels), 2), -1e-4, "f2"), labels)
+    assert (loss, grad[0, 1], loss.dtype) == (np.float16(1e-4), -1, np.float16)
+
+
+def test_interpolation_of_infinite_and_huge_numbers():
+    found = ops.interpolate(eager.array([[[-np.inf, 1]], [[-3e38, 3e38]]], "f4"), 4, mode="linear")
+    np.testing.assert_allclose(found[:, 0], [[-np.inf] * 3 + [1], [-3e38, -1.5e38, 1.5e38, 3e38]], 1e-6)
+
+
+def test_attention_over_an_empty_batch_of_keys():
+    assert ops.scaled_dot_product_attention(*inputs([(1, 3, 3), (0, 2, 3), (0, 2, 2)])).shape == (0, 3, 2)

@@ -175,3 +175,12 @@ def test_dropout_of_one_layer_warns():
 def test_bad_input_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call(eager.ones(STEPS, "f4"))
+
+
+@MODES
+def test_the_members_of_an_ensemble_count_their_batches(mode):
+    *members, alone = (nn.BatchNorm1d(2, momentum=None).set_train() for _ in range(3))
+    step = mode(eager.vmap(nn.CellList(members), in_axes=None))
+    for x in eager.random.standard_normal((3, *STEPS), "f4"):
+        assert_allclose(step(x)[1], alone(x), 1e-5, 1e-6)
+    assert_allclose(members[1].state_dict(), alone.state_dict(), 1e-5, 1e-6)

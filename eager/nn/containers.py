@@ -111,18 +111,20 @@ class CellList(_Sequence):
     def _as_ensemble(self, map_over: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """``map_over(f)`` maps ``f`` over the first axis of its first argument, and as the user asked over the rest."""
         members = [[each for _, each in cell._walk(Tensor)] for cell in self._alike()]
-        stacked = [stack(column) for column in zip(*members, strict=True)]
+        # With a further axis, since vmap would make a scalar of a tensor that has none, and that cannot be written.
+        stacked = [stack([each[None] for each in column]) for column in zip(*members, strict=True)]
         before = list(map(operand, stacked))
 
         def one(own: list[Tensor], _count: Any, *inputs: Any) -> Any:
-            stand_ins = dict(zip(map(id, members[0]), own, strict=True))
+            stand_ins = {id(model): each[0, ...] for model, each in zip(members[0], own, strict=True)}
             return _run_copy(self._cells[0]._replaced(lambda tensor: stand_ins[id(tensor)], {}), inputs, kwargs)
 
         output = map_over(one, stacked, len(self), *args)
         # Running statistics, for instance, go back to their members.
         written = [k for k, each in enumerate(stacked) if operand(each) is not before[k]]
         batch_assign(
-            [own[k] for own in members for k in written], [stacked[k][i] for i in range(len(self)) for k in written]
+            [own[k] for own in members for k in written],
+            [stacked[k][i, 0, ...] for i in range(len(self)) for k in written],
         )
         return output
 

@@ -54,20 +54,17 @@ class _Convolution(_Windowed):
         padding: PerAxis | str = 0,
         dilation: PerAxis = 1,
         groups: int = 1,
-        has_bias: bool = True,
+        bias: bool = True,
+        *,
         weight_init: Any = None,
         bias_init: Any = None,
         dtype: DTypeLike = np.float32,
-        *,
-        bias: bool | None = None,
     ) -> None:
         name = type(self).__name__
         self._set_up(in_channels, out_channels, kernel_size, stride, dilation, groups)
         self.padding = padding if padding in ("same", "valid") else per_axis(name, "padding", padding, 0, self._rank)
-        if bias and not has_bias:
-            raise ValueError(f"{name}: bias and has_bias are two names for one setting, and they disagree")
         shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
-        self._make(shape, weight_init, bias_init, has_bias if bias is None else bias, dtype, self.out_channels)
+        self._make(shape, weight_init, bias_init, bias, dtype, self.out_channels)
 
     def construct(self, x: Any) -> Tensor:
         y: Tensor = self._function(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
@@ -75,7 +72,7 @@ class _Convolution(_Windowed):
 
 
 class Conv1d(_Convolution):
-    """Convolution of ``(..., in_channels, length)``. ``bias`` is PyTorch's name for ``has_bias``."""
+    """Convolution of ``(..., in_channels, length)``."""
 
     _rank, _function = 1, staticmethod(ops.conv1d)
 
@@ -85,9 +82,32 @@ class Conv2d(_Convolution):
 
     _rank, _function = 2, staticmethod(ops.conv2d)
 
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Pair,
+        stride: Pair = 1,
+        padding: Pair | str = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        has_bias: bool = True,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: DTypeLike = np.float32,
+        *,
+        bias: bool | None = None,
+    ) -> None:
+        if bias and not has_bias:
+            raise ValueError("Conv2d: bias and has_bias are two names for one setting, and they disagree")
+        settings = kernel_size, stride, padding, dilation, groups, has_bias if bias is None else bias
+        super().__init__(
+            in_channels, out_channels, *settings, weight_init=weight_init, bias_init=bias_init, dtype=dtype
+        )
+
 
 class Conv3d(_Convolution):
-    """Convolution of ``(..., in_channels, depth, height, width)``. ``bias`` is PyTorch's name for ``has_bias``."""
+    """Convolution of ``(..., in_channels, depth, height, width)``."""
 
     _rank, _function = 3, staticmethod(ops.conv3d)
 

@@ -37,6 +37,7 @@ class L1Loss(_Loss):
 
 
 class _LabelledLoss(_Loss):
+    _shown = ("reduction", "ignore_index")
     ignore_index: int | None = IGNORED  # for pickles that have none
 
     def __init__(self, reduction: str = "mean", *, ignore_index: int | None = IGNORED) -> None:

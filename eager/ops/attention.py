@@ -29,7 +29,7 @@ _BLOCK = 128  # queries
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right``, where a head of ``right`` may serve a run of the heads of ``left``, without being copied."""
-    if min(left.ndim, right.ndim) < 3 or left.shape[-3] <= right.shape[-3]:
+    if min(left.ndim, right.ndim) < 3 or not 0 < right.shape[-3] < left.shape[-3]:
         return matmul(left, right)
     *lead, heads, rows, width = left.shape
     shared = right.shape[-3]

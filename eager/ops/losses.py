@@ -100,6 +100,7 @@ def _over_labels(
     return found / counts.astype(found.dtype).mean() if reduction == "mean" else found
 
 
+@rounded_once
 def nll_loss(
     log_probabilities: Any, labels: Any, reduction: str = "mean", *, ignore_index: int | None = IGNORED
 ) -> Tensor:

@@ -135,6 +135,8 @@ def batch_norm(
     x, wide = widened("batch_norm", x)
     if training and running_mean is None and running_var is None:
         return _narrowed(_by_batch(wide, weight, bias, eps)[0], x)
+    if running_mean is None or running_var is None:
+        raise TypeError("batch_norm: running_mean and running_var may be None only together, and in training")
     if not training:
         running_mean, running_var = as_operand(running_mean), as_operand(running_var)
     elif not isinstance(running_mean, Tensor) or not isinstance(running_var, Tensor):

@@ -11,6 +11,7 @@ from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
 from eager.ops.arguments import per_axis, real, widened
+from eager.primitives.helpers import scale
 
 __all__ = ["interpolate"]
 
@@ -33,7 +34,8 @@ def _along(weights: Places, x: Tensor, axis: int) -> Places:
 def linearly(x: Tensor, axis: int, places: Places) -> Tensor:
     places = np.clip(places, 0, x.shape[axis] - 1)
     low, high = preceding(x, axis, places), preceding(x, axis, np.ceil(places))
-    return low + (high - low) * _along(places % 1, x, axis)
+    mixed: Tensor = scale(low, _along(1 - places % 1, x, axis)) + scale(high, _along(places % 1, x, axis))
+    return mixed
 
 
 def _cubically(x: Tensor, axis: int, places: Places) -> Tensor:
