@@ -11,6 +11,7 @@ import pytest
 from helpers import assert_same, run_script, sample
 
 import eager
+from eager._core.caching import cached_property
 
 
 def in_threads(work, count=4):
@@ -167,3 +168,36 @@ def test_a_checkpoint_may_sum_terms_from_other_threads(wrapped):
         eager.testing.assert_allclose(
             eager.grad(total if wrapped == "inside" else eager.checkpoint(total))(x), expected
         )
+
+
+def test_cached_properties_that_use_each_other_do_not_deadlock():
+    both_inside = threading.Barrier(2, timeout=60)
+
+    class Nested:
+        def __init__(self, inner=None):
+            self.inner = inner
+
+        def ask(self, name):
+            if self.inner is None:
+                return 1
+            both_inside.wait()
+            return 1 + getattr(self.inner, name)
+
+        @cached_property
+        def first(self):
+            return self.ask("second")
+
+        @cached_property
+        def second(self):
+            return self.ask("first")
+
+    found = []
+    threads = [
+        threading.Thread(target=lambda name=name: found.append(getattr(Nested(Nested()), name)), daemon=True)
+        for name in ("first", "second")
+    ]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join(60)
+    assert found == [2, 2]

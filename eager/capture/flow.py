@@ -4,9 +4,9 @@ import ast
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from eager._core.caching import cached_property
 from eager.capture.source import Definition
 
 # How a list of statements ends. A loop's `else` is SKIPPED by those who broke out of the loop.

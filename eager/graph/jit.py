@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, update_wrapper
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 
 from eager._core import cell, traits
+from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder, thread_state
 from eager._core.hidden import Limit, PathLimit, SliceLimit, is_of_data

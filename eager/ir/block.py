@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
+from eager._core.caching import cached_property
 from eager._core.dispatch import Primitive
 from eager._core.path import Path, make_path
 from eager._core.recorder import new_type, type_of

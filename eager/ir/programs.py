@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
+from eager._core.caching import cached_property
 from eager._core.convert import operand
 from eager._core.dispatch import concrete
 from eager._core.host import peek

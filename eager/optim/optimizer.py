@@ -2,12 +2,12 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from eager._core import cell, traits
+from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder
 from eager._core.parameter import Parameter

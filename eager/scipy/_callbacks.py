@@ -8,12 +8,13 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from eager._core import records, traits
+from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, thread_state
 from eager._core.hidden import Limit

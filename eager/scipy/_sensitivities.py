@@ -5,12 +5,13 @@ That problem's derivatives come from a larger one again, so every order has the 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
+from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.value import Value, spec
 from eager.primitives.hosted import OneAtATime

@@ -6,13 +6,14 @@ Every operation gathers and sums those values, so a derivative is as sparse as t
 import operator
 import sys
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from eager._core import cell
+from eager._core.caching import cached_property
 from eager._core.frames import library_function
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor

@@ -2,13 +2,13 @@
 
 import itertools
 from collections import defaultdict
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 import eager
 from eager._core import cell, traits
+from eager._core.caching import cached_property
 from eager._core.convert import operand
 from eager._core.parameter import twin_of
 from eager._core.trees import tree_map

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from eager._core.caching import cached_property
 from eager.ir.codegen.nests import Buffer
 from eager.ir.codegen.scalars import ZERO, Affine, DType, Element, Scalar
 

@@ -1,9 +1,9 @@
 """A Native as one task of a plan, and what ``explain`` says of it."""
 
 import struct
-from functools import cached_property
 from typing import Any
 
+from eager._core.caching import cached_property
 from eager._core.native import launch_code
 from eager._core.value import Value, spec
 from eager._kernels.fused import blank

@@ -1,12 +1,12 @@
 """Some of a batch's examples, left where they are and reached by their row numbers."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.caching import cached_property
 from eager._core.host import borrow
 from eager._core.memory import retain
 from eager._core.path import Path, make_path
