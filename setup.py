@@ -14,6 +14,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("pyx")
+HEADERS = SOURCES / "eager" / "_core"
 JOBS = int(os.environ.get("EAGER_BUILD_JOBS") or os.cpu_count() or 1)
 
 # Dropping errno and trap semantics lets sqrt and selects vectorise; neither changes a result.
@@ -23,8 +24,8 @@ FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 # Integer arithmetic wraps, as NumPy's does. Python's own flags say so too, but CFLAGS replaces those.
 FLAGS += ["-fwrapv"]
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
-HOT_LOOPS = """arithmetic division entropy gufunc index infinities loops lrn mask matmul matrix_loops moves pooling
-program random reduce roots scan sort special squares""".split()
+HOT_LOOPS = """arithmetic contraction division entropy gufunc index infinities loops lrn mask matmul matrix_loops moves
+pooling program random reduce roots scan softmax sort special squares standardizing thin""".split()
 # Each small operation passes through these.
 HOT_CALLS = """assign cell dispatch functions indexing launch layout memory path pointwise slabs slopes storage tape
 tensor value""".split()
@@ -45,12 +46,12 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.relative_to(SOURCES).with_suffix("").parts),
         [str(source)],
-        include_dirs=[numpy.get_include(), str(SOURCES / "eager" / "_core")],
+        include_dirs=[numpy.get_include(), str(HEADERS), str(source.parent)],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        depends=[str(path) for path in SOURCES.rglob("*.h")],
+        depends=[str(path) for folder in {source.parent, HEADERS} for path in folder.glob("*.h")],
         extra_link_args=["-pthread", *OVERRIDES],
     )
 

@@ -12,6 +12,7 @@ from benchmarks import (
     graph,
     harness,
     large,
+    layers,
     machine,
     networks,
     science,
@@ -44,6 +45,11 @@ SECTIONS = {
     "alexnet": networks.alexnet_block,
     "exchange": networks.exchange,
     "resnet": networks.resnet,
+    "conv": layers.convolutions,
+    "functions": layers.functions,
+    "vision": layers.vision,
+    "sequences": layers.sequences,
+    "decoding": layers.decoding,
     "device": device.opencl,
     "mpi": sharding.mpi,
 }
@@ -62,4 +68,5 @@ def main(names: list[str]) -> None:
     print(f"\nMissed: {'; '.join(harness.misses)}" if harness.misses else "\nEvery target that ran was met.")
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

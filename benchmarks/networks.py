@@ -11,7 +11,7 @@ from eager import nn, ops, optim
 from eager.testing import assert_allclose
 
 
-def _stepper(opt: optim.Optimizer, loss: Callable[..., Any]) -> Callable[..., Any]:
+def stepper(opt: optim.Optimizer, loss: Callable[..., Any]) -> Callable[..., Any]:
     differentiated = eager.value_and_grad(loss, None, weights=opt.parameters)
 
     def step(*batch: Any) -> Any:
@@ -22,7 +22,7 @@ def _stepper(opt: optim.Optimizer, loss: Callable[..., Any]) -> Callable[..., An
     return step
 
 
-def _torch_stepper(opt: Any, loss: Callable[[], Any]) -> Callable[[], Any]:
+def torch_stepper(opt: Any, loss: Callable[[], Any]) -> Callable[[], Any]:
     def step() -> Any:
         opt.zero_grad()
         (value := loss()).backward()
@@ -81,7 +81,7 @@ def small_network() -> None:
 
     def ours(mode: Callable[..., Any]) -> Callable[[], Any]:
         net = fresh()
-        step = mode(_stepper(optim.Adam(net.trainable_params()), lambda x, labels: ops.cross_entropy(net(x), labels)))
+        step = mode(stepper(optim.Adam(net.trainable_params()), lambda x, labels: ops.cross_entropy(net(x), labels)))
         return lambda: step(*batch)
 
     layers = torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10)
@@ -92,7 +92,7 @@ def small_network() -> None:
         assert_allclose(net(one), model(their_one).numpy(), 1e-4, 1e-6)
         forward = race({"eager": lambda: net(one), "PyTorch": torch_variants(torch, lambda: model(their_one))})
     steps = {"eager": ours(lambda f: f), "jit": ours(eager.jit)}
-    steps["PyTorch"] = _torch_stepper(
+    steps["PyTorch"] = torch_stepper(
         torch.optim.Adam(model.parameters()),
         lambda: torch.nn.functional.cross_entropy(model(their_batch[0]), their_batch[1]),
     )
@@ -115,8 +115,8 @@ def alexnet_block() -> None:
     model = _with_weights_of(torch, net, torch.nn.Sequential(*layers, torch.nn.MaxPool2d(3, 2)))
     images = np.random.default_rng(0).standard_normal((32, 3, 227, 227), "f4")
     x, their_x = eager.array(images), torch.tensor(images)
-    ours = _stepper(optim.SGD(net.trainable_params(), 0.1), lambda: (net(x) ** 2).mean())
-    theirs = _torch_stepper(torch.optim.SGD(model.parameters(), 0.1), lambda: (model(their_x) ** 2).mean())
+    ours = stepper(optim.SGD(net.trainable_params(), 0.1), lambda: (net(x) ** 2).mean())
+    theirs = torch_stepper(torch.optim.SGD(model.parameters(), 0.1), lambda: (model(their_x) ** 2).mean())
     assert_allclose(*[[float(step()) for _ in range(3)] for step in (ours, theirs)], 1e-4)
     times = race({"eager": ours, "PyTorch": torch_variants(torch, theirs)})
     report("a step of AlexNet's first block, batch 32", times, "PyTorch", faster=2)

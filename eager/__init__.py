@@ -11,6 +11,7 @@
 Tensors      Tensor, Parameter and the functions of the Array API standard. ``np.*`` takes tensors too
 Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint,
              sparse_jacobian, sparse_hessian
+             enable_grad, no_grad, set_grad_enabled, Tensor.backward
 Batching     vmap
 Graph mode   fuse, jit
 Devices      devices, default_device, synchronize, Tensor.to_device, set_num_threads, get_num_threads
@@ -65,6 +66,7 @@ from eager.api.reductions import *
 from eager.api.searching import *
 from eager.primitives.elementwise import *
 from eager.transforms.forward import *
+from eager.transforms.imperative import *
 from eager.transforms.reverse import *
 from eager.transforms.vectorizing import *
 
@@ -72,6 +74,8 @@ __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
 if TYPE_CHECKING:
+    from ml_dtypes import bfloat16 as bfloat16
+
     from eager import compat as compat
     from eager import distributed as distributed
     from eager import fft as fft
@@ -99,6 +103,7 @@ if TYPE_CHECKING:
 else:
     # These names and the submodules load on first use, which keeps `import eager` fast.
     _ON_DEMAND = {
+        "api.bfloat16": ["bfloat16"],
         "checkpoints": ["load", "save"],
         "graph.fuse": ["fuse"],
         "graph.jit": ["jit"],

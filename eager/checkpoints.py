@@ -27,8 +27,9 @@ from safetensors.numpy import save_file
 
 from eager._core.convert import as_tensor
 from eager._core.device import device_number, device_numbered
-from eager._core.dispatch import plain
+from eager._core.dispatch import plain, unrecorded
 from eager._core.host import peek
+from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager.api.creation import array
 from eager.ops.assignment import snapshot
@@ -36,7 +37,7 @@ from eager.ops.assignment import snapshot
 __all__ = ["load", "save"]
 
 _VERSION = 1
-_DTYPES = {"BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
+_DTYPES = {"BF16", "BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive, such as torch.save or np.savez writes",
     b"\x93NUMPY": "a .npy file",
@@ -138,7 +139,8 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     if "__metadata__" in paths:
         raise ValueError("save: safetensors reserves the name '__metadata__'; rename that entry")
     tensors = {"/".join(keys): tensor for keys, tensor in found if tensor is not None}
-    values = snapshot(list(tensors.values()))
+    with unrecorded():
+        values = snapshot(list(tensors.values()))
     arrays = {
         name: np.asarray(peek(plain(value, "save")), order="C") for name, value in zip(tensors, values, strict=True)
     }
@@ -181,6 +183,8 @@ def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[s
 def _entry(stored: Any, name: str, paired: bool) -> NDArray[Any]:
     if (dtype := stored.get_slice(name).get_dtype()) not in _DTYPES:
         raise ValueError(f"entry {name!r} is {dtype}, which a tensor cannot hold")
+    if dtype == "BF16":
+        as_dtype("bfloat16")  # so that NumPy knows the name
     found: NDArray[Any] = stored.get_tensor(name)
     if paired and (dtype != "F64" or found.shape[-1:] != (2,)):
         raise ValueError(f"entry {name!r} is marked as complex128, but is {dtype} of shape {found.shape}")

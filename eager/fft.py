@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor, operand, result
+from eager._core.dtypes import is_complex, is_float, is_inexact
 from eager._core.exports import publish
 from eager._core.layout import as_dtype, axis_index
 from eager._core.tensor import Tensor
@@ -39,7 +40,7 @@ _WORTH_ONE_PASS = 1 << 17  # elements
 
 def _values(x: Any) -> Value:
     value = operand(x)
-    return value if value.dtype.kind in "fc" else as_type(value, np.dtype(np.float64))
+    return value if is_inexact(value.dtype) else as_type(value, np.dtype(np.float64))
 
 
 def _scaling(name: str, norm: Norm) -> str:
@@ -58,7 +59,7 @@ def _length(name: str, n: Any) -> int:
 
 def _along(name: str, primitive: Fourier, x: Value, n: int | None, axis: int, norm: Norm) -> Value:
     axis = axis_index(name, axis, x.ndim) - x.ndim
-    if primitive is fourier.rfft and x.dtype.kind == "c":
+    if primitive is fourier.rfft and is_complex(x.dtype):
         raise TypeError(f"{name}: takes real numbers, not {x.dtype}; use the complex transform, or pass x.real")
     if n is None:
         n = 2 * (x.shape[axis] - 1) if primitive is fourier.irfft else x.shape[axis]
@@ -159,7 +160,7 @@ def irfft2(x: Any, /, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = "backw
 
 
 def _frequencies(name: str, cycles: Any, n: int, d: Any, dtype: DTypeLike | None, device: str | None) -> Tensor:
-    if dtype is not None and as_dtype(dtype).kind != "f":
+    if dtype is not None and not is_float(as_dtype(dtype)):
         raise TypeError(f"{name}: dtype must be a real floating-point type, not {as_dtype(dtype)}")
     if not isinstance(d, Tensor):
         return array(cycles * (1.0 / (n * d)), dtype, device=device)

@@ -19,6 +19,7 @@ from eager._core import cell
 from eager._core.convert import as_tensor, convert, hold, operand
 from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import concrete, is_followed, recorder
+from eager._core.dtypes import float_info, is_bool, is_complex, is_exact
 from eager._core.exports import publish
 from eager._core.functions import fetch_and_add
 from eager._core.host import peek
@@ -126,7 +127,7 @@ def _known(parameter: Any) -> Any:
 
 def _real(operation: str, name: str, parameter: Any) -> Value:
     value = operand(parameter)
-    if value.dtype.kind == "c":
+    if is_complex(value.dtype):
         raise TypeError(f"{operation}: {name} must be real")
     return value
 
@@ -313,7 +314,7 @@ class Generator:
         lopsided = abs(spread - spread.T) > 1e-6 * abs(spread).sum()
         spread = checked((spread + spread.T) / 2, lopsided, ValueError, "multivariate_normal: cov must be symmetric")
         # A few roundings' worth on the diagonal let a singular matrix be factored.
-        eps = float(np.finfo(np.promote_types(inexact_dtype([operand(cov)]), np.float32)).eps)
+        eps = float(float_info(np.promote_types(inexact_dtype([operand(cov)]), np.float32)).eps)
         eye = array(np.eye(len(centre)), device=spread.device)
         factor = cholesky(spread + eye * (spread * (4 * len(centre) * eps) + 1e-300))
         return (
@@ -346,7 +347,7 @@ class Generator:
         if (drawn := kernels.integers(self._state, low, high, size, dtype, endpoint, device)) is not None:
             return drawn
         kind = as_dtype(dtype)
-        if kind.kind not in "biu":
+        if not is_exact(kind):
             raise TypeError(f"integers: dtype must be an integer type or bool, not {kind}")
         shape = _shape("integers", size, low, high)
         if type(high) is int and not endpoint:
@@ -419,7 +420,7 @@ def _finished(draw: Any, size: Size) -> Tensor:
 def _integer_bound(bound: Any) -> Any:
     if type(bound) is int:
         return bound
-    if operand(bound).dtype.kind not in "biu":
+    if not is_exact(operand(bound).dtype):
         raise TypeError("integers: low and high must be integers")
     return _known(bound)
 
@@ -427,7 +428,7 @@ def _integer_bound(bound: Any) -> Any:
 def _check_bounds(low: Any, high: Any, dtype: np.dtype[Any], endpoint: bool) -> None:
     if low is None or high is None:
         return
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = (0, 1) if is_bool(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     first, last = np.asarray(low).astype(object), np.asarray(high).astype(object) - (not endpoint)
     if np.any(first > last):
         raise ValueError("integers: the range from low to high is empty")

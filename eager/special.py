@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from eager._core.convert import operand, result
+from eager._core.dtypes import float_info, is_complex
 from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._kernels.reduce import axes_mask
@@ -103,7 +104,7 @@ def logsumexp(
     axes_mask("logsumexp", axis, x.ndim)
 
     terms, shift, peaks = _plain_terms(x, axis) if b is None else _weighted_terms(x, weights[0], axis)
-    if dtype.kind == "c":
+    if is_complex(dtype):
         total = terms.sum(axis, keepdims=keepdims)
         logarithm = log(abs(total) if return_sign else total)
     else:
@@ -112,10 +113,10 @@ def logsumexp(
         logarithm = log1p(rest + (lead - 1)) if b is None else _log_of_sum(lead, rest, return_sign)
     logarithm = logarithm + shift.reshape(logarithm.shape)
     if wide is not dtype:
-        logarithm = logarithm.astype(np.finfo(dtype).dtype if return_sign else dtype, copy=False)
+        logarithm = logarithm.astype(float_info(dtype).dtype if return_sign else dtype, copy=False)
     if not return_sign:
         return logarithm
-    total = total if dtype.kind == "c" else rest + lead
+    total = total if is_complex(dtype) else rest + lead
     return logarithm, (sign(total) if x.size else total - 1).astype(dtype, copy=False)
 
 

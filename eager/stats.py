@@ -18,6 +18,7 @@ import numpy as np
 
 from eager import linalg
 from eager._core.convert import operand, result
+from eager._core.dtypes import float_info, is_complex
 from eager._core.exports import publish
 from eager._core.tensor import Tensor
 from eager._core.value import Value
@@ -54,7 +55,7 @@ _Unrounded = tuple[Value, np.dtype[Any]]
 
 def _real_dtype(name: str, values: list[Value]) -> np.dtype[Any]:
     dtype = inexact_dtype(values)
-    if dtype.kind == "c":
+    if is_complex(dtype):
         raise TypeError(f"{name}: the arguments must be real, not {dtype}")
     return dtype
 
@@ -323,7 +324,7 @@ class _MultivariateNormal(_Continuous):
         deviations = points.reshape(shape) - centre.reshape(-1)
         rows = broadcast_to(deviations, (*shape[:-1], size)).reshape(-1, size)
         covariance = spread if spread.ndim else broadcast_to(spread, (size,))
-        log_density = (_semidefinite if allow_singular else _definite)(rows, covariance, float(np.finfo(dtype).eps))
+        log_density = (_semidefinite if allow_singular else _definite)(rows, covariance, float(float_info(dtype).eps))
         return operand(log_density.reshape([length for length in shape[:-1] if length != 1])), dtype
 
 

@@ -75,7 +75,7 @@ def load_weights(net: ResNet18, state: Mapping[str, Any]) -> None:
     net.load_state_dict({path: state[name] for path, name in names.items() if name in state})
 
 
-def torch_logits(state: Mapping[str, Any], x: Any) -> Any:
+def torch_logits(state: Mapping[str, Any], x: Any, training: bool = False) -> Any:
     """The same network in PyTorch. ``x`` and the values of ``state``, which has timm's names, are torch tensors."""
     from torch.nn import functional
 
@@ -83,7 +83,7 @@ def torch_logits(state: Mapping[str, Any], x: Any) -> Any:
         weight = state[f"{conv}.weight"]
         x = functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
         mean, variance = state[f"{norm}.running_mean"], state[f"{norm}.running_var"]
-        return functional.batch_norm(x, mean, variance, state[f"{norm}.weight"], state[f"{norm}.bias"])
+        return functional.batch_norm(x, mean, variance, state[f"{norm}.weight"], state[f"{norm}.bias"], training)
 
     x = functional.max_pool2d(normalized(x, "conv1", "bn1", 2).relu(), 3, stride=2, padding=1)
     for block in [f"layer{layer}.{i}" for layer in (1, 2, 3, 4) for i in (0, 1)]:

@@ -46,14 +46,15 @@ static inline T NAME(logaddexp2)(T a, T b) {
     return a == b ? a + 1 : (a > b ? a : b) + log1p(exp2(-fabs(a - b))) / LN2;
 }
 
-#if HALF
+#if HALF  // 1 for float16, and 2 for bfloat16
 static inline T NAME(nextafter)(T a, T b) {
     if (a != a || b != b) return a + b;
     if (a == b) return a;
-    if (a == 0) return copysign(0x1p-24f, b);
+    if (a == 0) return copysign(HALF == 2 ? 0x1p-133f : 0x1p-24f, b);
+    if (HALF == 2) return from_bfloat16_bits(bfloat16_bits(a) + ((a < b) == (a > 0) ? 1 : -1));
     ushort bits;
     vstore_half(a, 0, (half *)&bits);
-    return from_half_bits((a < b) == (a > 0) ? bits + 1 : bits - 1);
+    return from_float16_bits((a < b) == (a > 0) ? bits + 1 : bits - 1);
 }
 #else
 static inline T NAME(nextafter)(T a, T b) { return nextafter(a, b); }

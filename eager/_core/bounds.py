@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.dispatch import Wrapper, concrete, is_followed, recorder, settled
+from eager._core.dtypes import is_integer
 from eager._core.host import peek
 from eager._core.recorder import recorders
 from eager._core.value import Value
@@ -148,7 +149,7 @@ class _Expansion:
         if value.size != 1 or not _has_data(value):
             return self._atom(id(value))
         number = peek(concrete(value))
-        if value.dtype.kind in "iu":
+        if is_integer(value.dtype):
             return _combined([(number.item(), {_ONE: 1})])
         return self._atom(value.dtype, number.tobytes())
 
@@ -157,7 +158,7 @@ class _Expansion:
         name = "" if primitive is None else primitive.name
         if name.startswith("assign_") and params.covers_all:
             name = name.removeprefix("assign_")
-        if all(each.dtype.kind in "iu" for each in [value, *operands]):
+        if all(is_integer(each.dtype) for each in [value, *operands]):
             if name in _SIGNS:
                 return _combined(list(zip(_SIGNS[name], sums, strict=True)))
             if name == "multiply" and any(map(_is_constant, sums)):

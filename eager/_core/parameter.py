@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from eager._core.convert import operand
 from eager._core.device import device_numbered
+from eager._core.dispatch import unrecorded
 from eager._core.tensor import Tensor
 
 
@@ -17,6 +18,7 @@ class Parameter(Tensor):
 
     __module__ = "eager"
     __hash__ = object.__hash__
+    requires_grad = True  # so each has an attribute of its own, where a plain tensor has a property
     data: Any  # a property, from ``eager.api.parameter_data``
 
     def __init__(
@@ -26,7 +28,8 @@ class Parameter(Tensor):
             raise TypeError(f"Parameter: name must be a string or None, not {type(name).__name__}")
         if not isinstance(requires_grad, bool):
             raise TypeError(f"Parameter: requires_grad must be True or False, not {requires_grad!r}")
-        super().__init__(data, device=device)
+        with unrecorded():
+            super().__init__(data, device=device)
         self.name = name
         self.requires_grad = requires_grad
 
@@ -69,5 +72,6 @@ class ParameterTuple(tuple[Parameter, ...]):
         for i, each in enumerate(clones):
             each.name = f"{prefix}.{i if each.name is None else each.name}"
             if init != "same":
-                each.fill(init == "ones")
+                with unrecorded():
+                    each.fill(init == "ones")
         return type(self)(clones)

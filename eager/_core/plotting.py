@@ -8,6 +8,8 @@ import sys
 from numbers import Real
 from typing import Any
 
+from eager._core.dtypes import category_of
+
 
 class _RealScalar:
     pass
@@ -21,4 +23,4 @@ def apparent_class(scalar: Any) -> type:
     check = sys._getframe().f_back
     asker = check.f_back if check is not None and check.f_globals.get("__name__") == "abc" else None
     is_plotting = asker is not None and asker.f_globals.get("__name__", "").startswith(("matplotlib.", "mpl_toolkits."))
-    return _RealScalar if is_plotting and scalar.dtype.kind in "iuf" else type(scalar)
+    return _RealScalar if is_plotting and category_of(scalar.dtype) in "iuf" else type(scalar)

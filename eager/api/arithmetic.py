@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from eager._core import traits
 from eager._core.convert import as_tensor, create, hold, operand, result
+from eager._core.dtypes import category_of, is_float, is_integer
 from eager._core.functions import product
 from eager._core.layout import as_dtype
 from eager._core.parts import imag as imag
@@ -43,15 +44,15 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """``minimum(maximum(x, min), max)``; a bound of None is left out."""
     value = operand(x if isinstance(x, np.ndarray) else as_tensor(x))
-    if value.dtype.kind in "iu":
+    if is_integer(value.dtype):
         limits = np.iinfo(value.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
         if type(min) is int and type(max) is int and value.dtype.char in "Bil":
             return hold(between(value, operand(min), operand(max)), True)
-    if min is not None and max is not None and value.dtype.kind == "f":
+    if min is not None and max is not None and is_float(value.dtype):
         low, high = operand(min), operand(max)
-        if "c" not in (low.dtype.kind, high.dtype.kind):
+        if "c" not in (category_of(low.dtype), category_of(high.dtype)):
             return hold(between(value, low, high), True)
     if min is not None:
         value = maximum(value, operand(min))
@@ -63,13 +64,13 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """``x`` rounded to ``decimals`` places, halves to even."""
     value, decimals = operand(as_tensor(x)), operator.index(decimals)
-    if value.dtype.kind in "iu" and decimals >= 0:
+    if is_integer(value.dtype) and decimals >= 0:
         return hold(value, True)
     factor = 10.0 ** abs(decimals) if abs(decimals) <= 308 else np.inf
     if decimals == 0:
         return result(rint(value))
     rounded = rint(value * factor) / factor if decimals > 0 else rint(value / factor) * factor
-    return result(cast(rounded, params=value.dtype) if value.dtype.kind in "iu" else rounded)
+    return result(cast(rounded, params=value.dtype) if is_integer(value.dtype) else rounded)
 
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:

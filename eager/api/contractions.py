@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 from eager._core.convert import hold, operand, result
+from eager._core.dtypes import is_complex
 from eager._core.functions import product
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
@@ -63,4 +64,4 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
         a, b = _vectors(a, axis), _vectors(b, axis)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
-    return result(inner_products(conj(a) if a.dtype.kind == "c" else a, b))
+    return result(inner_products(conj(a) if is_complex(a.dtype) else a, b))

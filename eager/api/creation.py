@@ -17,6 +17,7 @@ from eager._core.convert import create, hold, operand
 from eager._core.creation import counted, filled, filled_like
 from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import is_differentiated, recorder, thread_state
+from eager._core.dtypes import common_dtype, is_half, is_integer
 from eager._core.layout import as_dtype, as_shape
 from eager._core.memory import fresh, retain
 from eager._core.tensor import Tensor
@@ -182,9 +183,9 @@ def _evenly_spaced(start: Any, stop: Any, step: Any, dtype: np.dtype[Any] | None
         return array(np.arange(start, stop, step, dtype=dtype), device=device)
     # NumPy rounds the first two elements to the dtype, and continues with their difference.
     first, second = np.array(
-        [start, start + step], dtype or np.result_type(*map(np.asarray, (start, stop, step)), np.int64)
+        [start, start + step], dtype or common_dtype(*map(np.asarray, (start, stop, step)), np.int64)
     )
-    wide = np.float32 if first.dtype == np.float16 else first.dtype
+    wide = np.float32 if is_half(first.dtype) else first.dtype
 
     def block(index: NDArray[Any]) -> Any:
         with np.errstate(over="ignore"):
@@ -248,7 +249,7 @@ def linspace(
     values = hold(operand(counts) * (span / max(intervals, 1)) + first)
     if endpoint and num > 1:
         values[-1] = last  # type: ignore[assignment]
-    if wanted is not None and wanted.kind in "iu":
+    if wanted is not None and is_integer(wanted):
         values = floor(values)
     if device is None and not any(isinstance(end, Tensor) for end in (start, stop)) and not values.is_dist():
         device = values.device if span.device else device_numbered(device_number(None))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core import cell, traits
+from eager._core.dtypes import is_integer
 from eager._core.tensor import Tensor
 from eager.api.methods import copy_of
 from eager.api.operands import as_operand
@@ -28,7 +29,7 @@ def _positions(key: Any, size: int) -> Any:
         return np.array(chosen, np.int64) if len(chosen) * _FEW <= size else None
     if isinstance(key, list) and all(isinstance(each, (int, np.integer)) for each in key):
         key = np.array(key)
-    if isinstance(key, (Tensor, np.ndarray)) and key.dtype.kind in "iu" and key.size * _FEW <= size:
+    if isinstance(key, (Tensor, np.ndarray)) and is_integer(key.dtype) and key.size * _FEW <= size:
         return key.astype(np.int64)
     return None
 

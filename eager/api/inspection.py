@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from eager._core import device as core
 from eager._core import traits
 from eager._core.device import Device
+from eager._core.dtypes import common_dtype, float_info, is_bfloat16
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager.api import placement
@@ -45,7 +46,7 @@ class finfo(_Limits):
     """The limits of a floating-point dtype or tensor, as Python numbers. A complex one has those of its parts."""
 
     def __init__(self, type: Any, /) -> None:
-        limits = np.finfo(as_dtype(_dtype_of(type)))
+        limits = float_info(as_dtype(_dtype_of(type)))
         self.dtype, self.bits, self.precision = limits.dtype, limits.bits, limits.precision
         self.eps, self.max, self.min = float(limits.eps), float(limits.max), float(limits.min)
         self.smallest_normal = self.tiny = float(limits.smallest_normal)
@@ -60,12 +61,20 @@ class iinfo(_Limits):
         self.dtype, self.bits, self.max, self.min = limits.dtype, limits.bits, limits.max, limits.min
 
 
+def _names_bfloat16(x: Any) -> bool:
+    return isinstance(x, (np.dtype, type)) and is_bfloat16(np.dtype(x))
+
+
 def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     """Whether ``dtype`` is ``kind``: a dtype, a name, or any of a tuple of these.
 
     The names are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating"
     and "numeric".
     """
+    if isinstance(kind, tuple):
+        return any([isdtype(dtype, each) for each in kind])  # noqa: C419  (each kind is checked)
+    if _names_bfloat16(dtype) or _names_bfloat16(kind):
+        return np.isdtype(np.float16, kind) if isinstance(kind, str) else np.dtype(dtype) == np.dtype(kind)
     return np.isdtype(dtype, kind)  # type: ignore[arg-type]
 
 
@@ -82,7 +91,7 @@ def _for_promotion(x: Any) -> Any:
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype that arithmetic on these tensors, dtypes and Python numbers gives."""
-    return np.result_type(*[_for_promotion(each) for each in arrays_and_dtypes])
+    return common_dtype(*[_for_promotion(each) for each in arrays_and_dtypes])
 
 
 def _has_float64(device: str | None) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from eager._core import traits
+from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.device import device_number
-from eager._core.dispatch import concrete
+from eager._core.dispatch import concrete, is_grad_enabled, unrecorded
 from eager._core.host import peek
 from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
@@ -37,7 +37,7 @@ def copy_of(self: Tensor) -> Tensor:
 def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
     """The tensor itself if it is on ``device``, and otherwise a copy there, through which gradients flow.
 
-    The copy of a Parameter is a Parameter of the same name.
+    The copy of a Parameter is a Parameter of the same name, unless ``enable_grad`` records it.
     """
     if stream is not None:
         raise ValueError(f"to_device: a device has one queue, so stream must be None, not {stream!r}")
@@ -47,7 +47,8 @@ def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
     if number == value.device:
         return self
     moved = hold(on_device(value, number), traits.is_scalar(self))
-    return moved if type(self) is Tensor else twin_of(self, moved)
+    is_recorded = is_grad_enabled() and cell.is_leaf(self)  # a Parameter would keep the gradient for itself
+    return moved if type(self) is Tensor or is_recorded else twin_of(self, moved)
 
 
 def is_dist(self: Tensor) -> bool:
@@ -100,7 +101,10 @@ def _to_integer(function: Callable[[Any], int]) -> Callable[[Tensor], int]:
 
 
 def _copy(self: Tensor) -> Tensor:
-    return copy_of(self) if type(self) is Tensor else twin_of(self, self)
+    if not cell.is_leaf(self):
+        return copy_of(self) if type(self) is Tensor else twin_of(self, self)
+    with unrecorded():
+        return twin_of(self, self) if type(self) is not Tensor else copy_of(self).requires_grad_()
 
 
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from eager._core import cell, traits
 from eager._core.calls import routed_method
 from eager._core.convert import as_tensor, create, operand
+from eager._core.dtypes import is_complex
 from eager._core.functions import accumulating_method, selecting_method
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.reduce import total
@@ -154,7 +155,7 @@ def fill(self: Tensor, value: Any) -> None:
 
 def conj(self: Tensor) -> Tensor:
     """The complex conjugate. A real tensor is returned as it is."""
-    return elementwise.conj(self) if self.dtype.kind == "c" else self
+    return elementwise.conj(self) if is_complex(self.dtype) else self
 
 
 def clip(self: Tensor, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:

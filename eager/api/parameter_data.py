@@ -3,11 +3,13 @@
 from typing import Any
 from weakref import WeakValueDictionary
 
-from eager._core import traits
-from eager._core.dispatch import recorder
+from eager._core import cell, traits
+from eager._core.convert import hold, operand
+from eager._core.dispatch import recorder, unrecorded
 from eager._core.functions import assign_with
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
+from eager._core.value import Value
 from eager._core.views import broadcast
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
@@ -25,13 +27,32 @@ def _key(parameter: Parameter) -> tuple[int, Any]:
     return id(parameter), active if active is not None and active.tracing else None
 
 
+class _Unrecorded(cell.Link):
+    """A Parameter's elements, which the standing tape sees neither read nor written."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.parameter = parameter
+
+    def read(self) -> Value:
+        with unrecorded():
+            return operand(self.parameter)
+
+    def write(self, value: Value) -> None:
+        with unrecorded():
+            self.parameter[...] = hold(value)
+
+
 def _read(self: Parameter) -> Tensor:
     """A view, or while it is differentiated a read-only copy that no gradient flows through.
 
     Setting it writes the Parameter, and leaves the old contents to what it gave before.
     """
     keep_python_under_jit()  # a transform around the recording may track the Parameter
-    if traits.is_tracked(self):
+    with unrecorded():
+        is_tracked = traits.is_tracked(self)
+    if not is_tracked and traits.is_tracked(self):
+        return cell.linked(_Unrecorded(self), self, traits.spec_of(self), traits.logical_strides(self))
+    if is_tracked:
         copy: Tensor = broadcast(stop_gradient(self), self.shape)
         return copy
     view: Tensor = _views.setdefault(_key(self), self[...]) if traits.is_root(self) else self[...]
@@ -39,6 +60,11 @@ def _read(self: Parameter) -> Tensor:
 
 
 def _write(self: Parameter, data: Any) -> None:
+    with unrecorded():
+        _assign(self, data)
+
+
+def _assign(self: Parameter, data: Any) -> None:
     keep_python_under_jit()
     view = _views.get(_key(self))
     if view is not None and data is view:  # the end of `p.data -= step`

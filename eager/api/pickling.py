@@ -7,7 +7,7 @@ from typing import Any
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import plain
+from eager._core.dispatch import plain, unrecorded
 from eager._core.host import peek
 from eager._core.tensor import Tensor
 
@@ -43,7 +43,8 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
     # Stored pickles name only public classes and the standard library, so they outlive any refactoring.
     if traits.is_scalar(self):
         return operator.getitem, (hold(operand(self)), ())
-    data = peek(plain(operand(self), "pickling")).copy()
+    with unrecorded():
+        data = peek(plain(operand(self), "pickling")).copy()
     state = (data, getattr(self, "__dict__", None), str(self.device), _sharding(self))
     return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 

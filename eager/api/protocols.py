@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import is_exact
 from eager._core.frames import library_function
 from eager._core.tensor import Tensor, add_attribute
 from eager.api import methods, numpy_methods, parameter_data  # noqa: F401  (they complete Tensor and Parameter)
@@ -105,7 +106,7 @@ def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = Non
         return np.array(array, dtype=dtype, copy=copy)
     caller = sys._getframe().f_back
     # Integers have no gradient to drop. pytest.approx only compares, but converts first and offers no hook.
-    if (dtype is not None and np.dtype(dtype).kind in "biu") or _is_approx(caller):
+    if (dtype is not None and is_exact(np.dtype(dtype))) or _is_approx(caller):
         return np.array(self.numpy(), dtype=dtype, copy=copy)
     raise _refusal(caller)
 

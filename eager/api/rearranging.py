@@ -9,6 +9,7 @@ import numpy as np
 from eager._core.convert import hold, operand
 from eager._core.creation import repeated
 from eager._core.dispatch import concrete
+from eager._core.dtypes import is_bool, is_exact
 from eager._core.functions import join
 from eager._core.host import borrow, peek
 from eager._core.layout import as_shape, axis_index
@@ -48,7 +49,7 @@ def tile(x: Any, repetitions: ShapeLike, /) -> Tensor:
 
 def _counts(repeats: Any) -> Any:
     counts = peek(concrete(operand(repeats)))
-    if counts.dtype.kind not in "iub" and counts.size:
+    if not is_exact(counts.dtype) and counts.size:
         raise TypeError(f"repeat: repeats must be integers, not {counts.dtype}")
     if counts.ndim > 1:
         raise ValueError(f"repeat: repeats must be a number or a vector, not of shape {counts.shape}")
@@ -158,7 +159,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         edge = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         parts = [operand(as_operand(each)) for each in (prepend, x, append) if each is not None]
         value = join([part if part.ndim else broadcast(part, edge) for part in parts], axis, False)
-    step, length = not_equal if value.dtype.kind == "b" else subtract, value.shape[axis]
+    step, length = not_equal if is_bool(value.dtype) else subtract, value.shape[axis]
     for last in range(length - 1, max(length - 1 - n, -1), -1):
         value = step(narrow(value, axis, 1, last + 1), narrow(value, axis, 0, last))
     return hold(value)

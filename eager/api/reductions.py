@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor, operand, result
+from eager._core.dtypes import is_complex, is_half, is_inexact
 from eager._core.functions import reduce
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
@@ -77,8 +78,8 @@ def _count(operation: str, x: Tensor, axis: Axis) -> int:
 
 def average(name: str, x: Tensor, axis: Axis, dtype: DTypeLike | None, keepdims: bool, less: float) -> Tensor:
     count = builtins.max(_count(name, x, axis) - less, 0)
-    wanted = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)
-    summed = sum(x, axis, np.float32 if wanted == np.float16 else wanted, keepdims=keepdims)
+    wanted = as_dtype(dtype) if dtype is not None else x.dtype if is_inexact(x.dtype) else np.dtype(np.float64)
+    summed = sum(x, axis, np.float32 if is_half(wanted) else wanted, keepdims=keepdims)
     return astype(summed / count, wanted, copy=False)
 
 
@@ -88,13 +89,13 @@ def mean(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdi
 
 
 def squared_magnitude(x: Tensor) -> Tensor:
-    return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
+    return square(real(x)) + square(imag(x)) if is_complex(x.dtype) else square(x)
 
 
 def floating(x: Any) -> Value:
     """The value of ``x``, in float64 if it holds integers."""
     value = operand(x)
-    return value if value.dtype.kind in "fc" else as_type(value, np.dtype(np.float64))
+    return value if is_inexact(value.dtype) else as_type(value, np.dtype(np.float64))
 
 
 def spread(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from eager._core import traits
 from eager._core.convert import hold, operand, result
 from eager._core.dispatch import concrete, is_differentiated
+from eager._core.dtypes import category_of
 from eager._core.host import borrow, peek
 from eager._core.layout import axis_index
 from eager._core.memory import packed, restrided
@@ -56,7 +57,7 @@ def _beside(x: Tensor, found: Value) -> Tensor:
 
 def _positions(operation: str, indices: Any, kinds: str) -> Value:
     value = operand(indices)
-    if value.dtype.kind not in kinds and (value.size or not isinstance(indices, (list, tuple, range))):
+    if category_of(value.dtype) not in kinds and (value.size or not isinstance(indices, (list, tuple, range))):
         raise TypeError(f"{operation}: the indices must be integers, not {value.dtype}")
     return value if value.dtype == _INDEX else cast(value, params=_INDEX)
 

@@ -237,7 +237,9 @@ def callee(f: Any) -> Any:
     if isinstance(f, partial):
         return f if f.func in _OURS else partial(callee(f.func), *f.args, **f.keywords)
     if isinstance(f, Forwarding) and kind.__call__ is Forwarding.__call__:
-        return callee(f.construct)  # type: ignore[attr-defined]
+        if (hooks := f._eager_hooks) is not None:
+            return lambda *args, **kwargs: hooks.run(f, f.construct, args, kwargs)
+        return callee(f.construct)
     return special(f, "__call__") or _of_others(f)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from eager._core import traits
 from eager._core.bounds import distance
 from eager._core.convert import as_tensor, hold, operand
+from eager._core.dtypes import category_of, is_integer
 from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number, within
 from eager.capture.effects import made, mutating
@@ -50,7 +51,7 @@ def _is_ragged(part: Any, size: int | None = None) -> bool:
 
 def _is_integer(part: Any) -> bool:
     if isinstance(part, (Tensor, np.integer)):
-        return part.ndim == 0 and part.dtype.kind in "iu"
+        return part.ndim == 0 and is_integer(part.dtype)
     return type(part) is int
 
 
@@ -97,7 +98,7 @@ def _leading_indices(parts: tuple[Any, ...]) -> int:
     vectors = [each for each in parts[:count] if isinstance(each, Ragged)]
     if any(type(each) is not slice or _is_ragged(each) for each in parts[count:]):
         raise Unsupported
-    if not vectors or any(each.ndim != 1 or each.dtype.kind not in "iu" for each in vectors):
+    if not vectors or any(each.ndim != 1 or not is_integer(each.dtype) for each in vectors):
         raise Unsupported
     return count
 
@@ -186,7 +187,7 @@ _OUTSIDE = (IndexError, "an index is out of bounds for a slice or a selection")
 def _of_numbers(x: Any, key: Tensor) -> Any:
     """An item of a list of Python numbers."""
     kinds = set(map(type, x))
-    if key.ndim or key.dtype.kind not in "iu" or kinds not in ({float}, {int}, {bool}):
+    if key.ndim or not is_integer(key.dtype) or kinds not in ({float}, {int}, {bool}):
         return x[key]
     if kinds == {int} and max(map(abs, x)) > LARGEST_HIDDEN:
         return x[key]
@@ -198,7 +199,7 @@ def item(x: Any, key: Any) -> Any:
     if type(key) is int and (type(x) is list or type(x) is tuple or type(x) is Tensor):
         return x[key]
     if isinstance(x, (Tensor, np.ndarray, Ragged)):
-        if type(x) is np.ndarray and x.dtype.kind in "biufc" and _has_hidden(key):
+        if type(x) is np.ndarray and category_of(x.dtype) in "biufc" and _has_hidden(key):
             current().needed = current().captured = True
             x = traits.standing_for_ndarray(as_tensor(x))
         parts = _parts(key)

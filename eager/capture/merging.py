@@ -14,6 +14,7 @@ import numpy as np
 
 from eager._core import records, traits
 from eager._core.convert import hold, operand
+from eager._core.dtypes import is_half, is_inexact, is_integer
 from eager._core.hidden import Limit, PathLimit
 from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
@@ -235,14 +236,14 @@ def _is_same(first: Any, second: Any) -> bool:
 def _keeps_its_meaning(number: Array, kind: Value, exact: bool) -> bool:
     """Whether a Python number computes in this dtype as it would have, or if not ``exact`` apart from rounding."""
     x = number.number
-    if type(x) is int and kind.dtype.kind in "fc" and abs(x) > 2**53:
+    if type(x) is int and is_inexact(kind.dtype) and abs(x) > 2**53:
         return False
     if kind.weak or not number.kind.weak or kind.dtype.name in ("bool", "int64", "float64", "complex128"):
         return True
-    if kind.dtype.kind in "iu":
+    if is_integer(kind.dtype):
         return kind.dtype.name == "int32" and (not exact if x is None else abs(x) < 2**31)
-    if x is None or kind.dtype.name == "float16":
-        return not exact and kind.dtype.name != "float16"
+    if x is None or is_half(kind.dtype):
+        return not exact and not is_half(kind.dtype)
     with np.errstate(all="ignore"):
         return bool(x != x or x == kind.dtype.type(x).item() or (not exact and 1e-37 < abs(x) < 1e38))
 

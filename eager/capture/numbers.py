@@ -11,6 +11,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
+from eager._core.dtypes import category_of, is_complex, is_float, is_integer
 from eager._core.hidden import IntegerLimit, PathLimit
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
@@ -38,7 +39,7 @@ _END: Any = object()
 
 def _is_opaque(x: Any) -> bool:
     """Whether it is a real number that ``float`` would refuse."""
-    if not isinstance(x, Tensor) or x.ndim or x.dtype.kind == "c" or not (traits.is_tracked(x) or is_hidden(x)):
+    if not isinstance(x, Tensor) or x.ndim or is_complex(x.dtype) or not (traits.is_tracked(x) or is_hidden(x)):
         return False
     current().needed = True
     return True
@@ -52,12 +53,12 @@ def _number(x: Any, dtype: Any) -> Tensor:
 
 
 def _whole(x: Tensor, rounding: Callable[[Any], Any]) -> Tensor:
-    if x.dtype.kind == "f" or x.dtype == np.uint64:
+    if is_float(x.dtype) or x.dtype == np.uint64:
         size = hold(stop(operand(_number(x, float))), True)
         forbid(
             operand(~e.less(abs(size), LARGEST_HIDDEN)), IntegerLimit, "a hidden int must be finite, and within 9e18"
         )
-        x = rounding(size) if x.dtype.kind == "f" else x
+        x = rounding(size) if is_float(x.dtype) else x
     current().captured = True
     return _number(x, np.int64)
 
@@ -72,7 +73,7 @@ def _to_int(native: Callable[..., Any], rounding: Callable[[Any], Any], *args: A
 
 
 def hidden_index(x: Any) -> Any:
-    if is_hidden(x) and x.ndim == 0 and x.dtype.kind in "iu":
+    if is_hidden(x) and x.ndim == 0 and is_integer(x.dtype):
         return _whole(x, e.trunc)
     return operator.index(x)
 
@@ -100,7 +101,9 @@ def item_of(x: Tensor, *index: Any) -> Any:
     current().needed = current().captured = True
     x = hold(stop(operand(x.reshape(()))), True)
     return (
-        _whole(x, e.trunc) if x.dtype.kind in "iu" else _number(x, {"b": bool, "f": float, "c": complex}[x.dtype.kind])
+        _whole(x, e.trunc)
+        if is_integer(x.dtype)
+        else _number(x, {"b": bool, "f": float, "c": complex}[category_of(x.dtype)])
     )
 
 
@@ -111,9 +114,15 @@ def _extreme(native: Any, beats: str, *args: Any, **options: Any) -> Any:
     key, items = options.get("key"), iterated(args[0]) if len(args) == 1 else args
     if key is None and isinstance(items, Tensor) and items.ndim == 1 and len(items) > _FEW and is_hidden(items):
         current().needed = True
-        known = select(e.isnan(items), items[0], items) if items.dtype.kind == "f" else items
+        known = select(e.isnan(items), items[0], items) if is_float(items.dtype) else items
         return items[known.argmax() if native is max else known.argmin()]
-    if key is None and isinstance(items, Ragged) and items.ndim == 1 and not options and items.dtype.kind in "iuf":
+    if (
+        key is None
+        and isinstance(items, Ragged)
+        and items.ndim == 1
+        and not options
+        and category_of(items.dtype) in "iuf"
+    ):
         forbid(operand(_len(items) == 0), ValueError, f"{native.__name__}() iterable argument is empty")
         known = call(np.where, (items != items, items[0], items), {})
         return items[known.argmax() if native is max else known.argmin()]
@@ -247,7 +256,9 @@ def _replacements() -> Iterator[tuple[Any, Callable[..., Any]]]:
         math.trunc: e.trunc,
     }
     yield from ((native, partial(_to_int, native, each)) for native, each in roundings.items())
-    yield from ((kind, partial(_scalar, kind)) for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf")
+    yield from (
+        (kind, partial(_scalar, kind)) for kind in np.sctypeDict.values() if category_of(np.dtype(kind)) in "biuf"
+    )
     yield from ((native, partial(_text, native)) for native in (str, repr, format, ascii))
     others: dict[Any, Any] = {
         float: _float,

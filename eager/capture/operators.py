@@ -12,6 +12,7 @@ import numpy as np
 from eager._core import traits
 from eager._core.convert import operand
 from eager._core.dispatch import thread_state
+from eager._core.dtypes import category_of, is_complex, is_float
 from eager._core.frames import users_line
 from eager._core.hidden import Limit, PathLimit, is_of_data
 from eager._core.tensor import Tensor
@@ -54,7 +55,7 @@ def _on_numbers(kind: str, a: Any, b: Any) -> Any:
             forbid(operand(b == 0), ZeroDivisionError, "float division by zero")
         return _OPERATORS[kind](a, b)
     found = a**b
-    if found.dtype.kind == "f":
+    if is_float(found.dtype):
         is_lost = ~isfinite(found) & isfinite(a) & isfinite(b)
         forbid(operand(is_lost), PathLimit, "a power of hidden Python numbers is complex, or too large")
     return found
@@ -77,7 +78,7 @@ def _on_doubtful(kind: str, *operands: Any) -> Any:
     for x in operands if found.dtype == np.float32 and kind != "USub" else ():
         if id(x) in current().doubtful:
             forbid(operand((abs(x) >= LARGEST_SINGLE) & isfinite(x)), PathLimit, f"{message}, too large for float32")
-    if found.dtype.kind not in "bi" or kind in _COMPARISONS:
+    if category_of(found.dtype) not in "bi" or kind in _COMPARISONS:
         return found
     if kind in ("Mult", "Pow", "LShift") + ("Add", "Sub") * (found.dtype == np.int32):
         a, b = (x * 1.0 for x in operands)
@@ -94,7 +95,7 @@ def _is_doubtful(*operands: Any) -> bool:
 
 
 def _is_real_scalar(x: Any) -> bool:
-    return type(x) in _NUMBERS or (type(x) is Tensor and x.ndim == 0 and x.dtype.kind != "c")
+    return type(x) in _NUMBERS or (type(x) is Tensor and x.ndim == 0 and not is_complex(x.dtype))
 
 
 def _in_order(kind: str, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:

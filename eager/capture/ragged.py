@@ -15,6 +15,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import as_tensor, hold, operand
+from eager._core.dtypes import is_integer
 from eager._core.hidden import PathLimit
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
@@ -267,7 +268,7 @@ class Slice(Ragged):
     def _bound(self, given: Any, visible: int) -> Any:
         if not is_hidden(given):
             return visible
-        if given.ndim or given.dtype.kind not in "iu" or given.dtype == np.uint64:
+        if given.ndim or not is_integer(given.dtype) or given.dtype == np.uint64:
             raise Unsupported
         bound = given.astype(np.int64)[()] if given.dtype != np.int64 or traits.spec_of(given).weak else given
         return clipped(select(bound < 0, bound + self.room, bound), -(self.step < 0), self.room - (self.step < 0))

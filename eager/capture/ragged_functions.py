@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.convert import as_tensor, operand
+from eager._core.dtypes import common_dtype, is_complex, is_half, is_inexact, is_integer
 from eager._core.functions import Function
 from eager._core.tensor import Tensor
 from eager.capture.ragged import (
@@ -48,9 +49,9 @@ def _across(x: Ragged, name: str, axes: tuple[int, ...], keepdims: bool, **optio
 
 
 def _extreme(x: Ragged, lowest: bool) -> Any:
-    if x.dtype.kind == "c":
+    if is_complex(x.dtype):
         raise Unsupported
-    if x.dtype.kind in "iu":
+    if is_integer(x.dtype):
         return int(np.iinfo(x.dtype).min if lowest else np.iinfo(x.dtype).max)
     return not lowest if x.dtype == bool else -math.inf if lowest else math.inf
 
@@ -78,9 +79,9 @@ def _count(x: Ragged, axis: Any) -> Any:
 
 
 def _mean(x: Ragged, axis: Any = None, *, keepdims: bool = False) -> Any:
-    if x.dtype == np.float16:
+    if is_half(x.dtype):
         raise Unsupported
-    total = _reduced("sum", x if x.dtype.kind in "fc" else lifted(operator.mul, x, 1.0), axis, keepdims=keepdims)
+    total = _reduced("sum", x if is_inexact(x.dtype) else lifted(operator.mul, x, 1.0), axis, keepdims=keepdims)
     return total / _count(x, axis)
 
 
@@ -137,7 +138,7 @@ def _with_axis(x: Ragged, linear: Callable[[Tensor], Tensor], axis: int) -> Ragg
 def _are_summed(matrix: Slice, vector: Tensor) -> bool:
     """Whether their product had better be a masked sum, of which generated code makes only the part in the slice."""
     fits = vector.shape == (matrix.line.shape[1 - matrix.axis],)
-    return fits and np.result_type(matrix.dtype, vector.dtype) in (np.float32, np.float64)
+    return fits and common_dtype(matrix.dtype, vector.dtype) in (np.float32, np.float64)
 
 
 def _matmul(a: Any, b: Any) -> Any:
@@ -160,7 +161,7 @@ def _matmul(a: Any, b: Any) -> Any:
     columns = b if b.ndim == 1 else _transposed(b) if isinstance(b, Ragged) else b.T
     if any(not isinstance(x, Ragged) and x.shape[-1] == 1 for x in (a, columns)):
         raise Unsupported  # which would broadcast
-    if a.ndim == b.ndim == 1 and np.result_type(a.dtype, b.dtype).kind in "fc":
+    if a.ndim == b.ndim == 1 and is_inexact(common_dtype(a.dtype, b.dtype)):
         return _reduced("sum", a * b)
     extent, _, parts = aligned([a, columns], keeps=False)
     valid = extent.valid(extent.capacity)

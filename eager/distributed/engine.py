@@ -8,6 +8,7 @@ import numpy as np
 
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Primitive, Trace, is_sole, recorder
+from eager._core.dtypes import is_complex
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.sharded import install, layout_of
@@ -161,7 +162,7 @@ def _run(primitive: Primitive, model: Value, task: Task, donate: bool, *pieces: 
         return astype(constant(primitive.identity(model.dtype), task.shape, model), params=model.dtype)
     if primitive is viewing and (task.idle or task.window):
         # The ranks' results are added up, and negative zero changes nothing, not even a zero's sign.
-        blank = hold(constant(complex(-0.0, -0.0) if model.dtype.kind == "c" else -0.0, task.shape, model))
+        blank = hold(constant(complex(-0.0, -0.0) if is_complex(model.dtype) else -0.0, task.shape, model))
         if not task.idle:
             parts = dict(task.window)
             place = [slice(*parts.get(axis, (None,))) for axis in range(-len(task.shape), 0)]

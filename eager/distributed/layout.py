@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eager._core.dtypes import category_of
 from eager.distributed.job import collectives
 from eager.distributed.mesh import ProcessMesh
 from eager.distributed.placements import Partial, Placement, Replicate, Shard
@@ -56,7 +57,9 @@ def layout_for(operation: str, mesh: Any, placements: Any, shape: Shape, dtype: 
                 raise ValueError(f"{operation}: the axis of {each} is out of range for shape {tuple(shape)}")
             splits.append(each.dim % len(shape) - len(shape))
         elif isinstance(each, Partial):
-            if dtype.kind not in {"avg": "fc", "any": "b", "all": "b"}.get(each.reduce_type, dtype.kind):
+            if category_of(dtype) not in {"avg": "fc", "any": "b", "all": "b"}.get(
+                each.reduce_type, category_of(dtype)
+            ):
                 raise TypeError(f"{operation}: a tensor of {dtype} cannot be {each}")
             splits.append(each.reduce_type)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import is_integer
 from eager.distributed.job import collectives
 
 
@@ -25,7 +26,7 @@ class ProcessMesh:
             raise ValueError(f"ProcessMesh: the lists of ranks must be equally long, unlike {mesh}") from None
         if ranks.ndim == 0 or ranks.size == 0:
             raise ValueError(f"ProcessMesh: expected a list of ranks with at least one in it, not {mesh!r}")
-        if ranks.dtype.kind not in "iu":
+        if not is_integer(ranks.dtype):
             raise TypeError(f"ProcessMesh: ranks must be integers, not {ranks.dtype}")
         ids: list[int] = ranks.ravel().tolist()
         if min(ids) < 0:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eager._core.dispatch import Primitive
+from eager._core.dtypes import is_half, is_inexact
 from eager._core.path import Path
 from eager._core.value import Value, spec
 from eager._kernels.assign import InPlace, accumulator, viewing
@@ -48,7 +49,7 @@ class Decision(NamedTuple):
     produced: Splits  # how the ranks' results then are
     final: Splits | None  # how the result is to be, or None if it is dense
     tasks: tuple[Task, ...]  # for the ranks that this process plays
-    widens: bool = False  # it is to run in float32, since partial results in float16 would round or overflow
+    widens: bool = False  # it is to run in float32, since partial results in halves would round or overflow
 
 
 def _path_in(params: Any) -> Path | None:
@@ -155,7 +156,7 @@ class _Problem:
             return ()
         for k in pending:
             own = self.operands[k].dtype
-            if own != dtype and not (own.kind in "fc" and np.can_cast(own, dtype)):
+            if own != dtype and not (is_inexact(own) and np.can_cast(own, dtype)):
                 return ()
         # A replicated operand becomes a partial sum only for a total that further sums will be added to.
         gathers_terms = self.writes or self.primitive is accumulator() or self.primitive.name == "scatter_add"
@@ -224,7 +225,7 @@ def decide(
         final = (None,) * mesh.ndim  # so that one rank alone can print a loss
     elif primitive is viewing:
         final = tuple(None if made == "sum" != own else made for own, made in zip(wanted[0], produced, strict=True))
-    widens = result.dtype == np.float16 and primitive.name in ("sum", "prod", "matmul")
+    widens = is_half(result.dtype) and (primitive.name in ("sum", "prod") or hasattr(primitive, "multilinear"))
     widens &= any(isinstance(each, str) for each in produced)
     if widens:
         final = tuple(None if isinstance(each, str) else each for each in produced)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from eager._core import cell, traits
 from eager._core.convert import create, hold, operand
-from eager._core.dispatch import dense, is_differentiated, thread_state
+from eager._core.dispatch import dense, is_differentiated, thread_state, unrecorded
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.tensor import Tensor
@@ -24,6 +24,7 @@ from eager.distributed.layout import Layout, Shape, checked, grid_of, layout_for
 from eager.distributed.mesh import ProcessMesh
 from eager.distributed.placements import Placement, Replicate, Shard
 from eager.distributed.resharding import assembled
+from eager.transforms.imperative import move_grad
 
 Placements = Sequence[Placement]
 
@@ -96,7 +97,9 @@ def shard_layer(
             shard_fn(name, each, mesh)
     for parameter in layer.get_parameters():
         # Moving even a sharded one tells jit that its recordings may hold a replaced parameter.
-        cell.relocate(parameter, operand(parameter if parameter.is_dist() else _moved(parameter, everywhere)))
+        with unrecorded():
+            cell.relocate(parameter, operand(parameter if parameter.is_dist() else _moved(parameter, everywhere)))
+        move_grad(parameter)
         parameter.name = dist_name(parameter.name)
     return layer
 

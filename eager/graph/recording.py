@@ -22,6 +22,7 @@ from eager.ir.interpreter import interpret
 from eager.ir.tracing import Tracing
 from eager.primitives.integers import guard_integers
 from eager.transforms.control.ties import unwatched
+from eager.transforms.imperative import as_at
 
 
 class StartOver(Unwinding):
@@ -96,7 +97,7 @@ class Recorded(Tracing):
         self._ending.enter_context(StackScope())
         swap_recorder(self.outer)
         try:
-            with unwatched():
+            with unwatched(), as_at(self.level):
                 values = interpret(block, [operand(source) for _, source in self.sources])
                 found = dict(zip(map(id, held), values, strict=True))
                 for root, final in finals:

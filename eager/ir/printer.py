@@ -6,6 +6,7 @@ from typing import Any
 
 from eager._core.device import device_numbered
 from eager._core.dispatch import concrete
+from eager._core.dtypes import category_of
 from eager._core.host import peek
 from eager._core.path import Path
 from eager._core.value import Value
@@ -17,7 +18,7 @@ _NUMBERS = {"b": "bool", "i": "int", "u": "int", "f": "float", "c": "complex"}
 
 def type_name(model: Value) -> str:
     if model.weak:
-        return _NUMBERS[model.dtype.kind]
+        return _NUMBERS[category_of(model.dtype)]
     return f"{model.dtype.name}{list(model.shape)}" + (f" on {device_numbered(model.device)}" if model.device else "")
 
 

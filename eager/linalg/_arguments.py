@@ -6,6 +6,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from eager._core.convert import operand
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._kernels.pointwise import astype
@@ -19,8 +20,8 @@ def inexact(name: str, x: Any) -> Value:
     value = operand(x)
     if value.dtype.char in "dfDF":
         return value
-    if value.dtype.kind == "f":
-        raise TypeError(f"{name}: float16 is not supported; convert to float32 with astype")
+    if is_float(value.dtype):
+        raise TypeError(f"{name}: {value.dtype} is not supported; convert to float32 with astype")
     return astype(value, params=_DOUBLE)
 
 

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 from eager._core.convert import as_tensor, operand, result
+from eager._core.dtypes import is_inexact
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import reshape
@@ -31,7 +32,7 @@ def _largest(sizes: Tensor, axis: Axis, keepdims: bool) -> Tensor:
 def _length(x: Any, axis: Axis, keepdims: bool) -> Tensor:
     """The 2-norm."""
     value = operand(x)
-    if value.dtype.kind not in "fc":
+    if not is_inexact(value.dtype):
         value = reductions.floating(x)
     return result(squares.norm.of(value, (axes_mask("norm", axis, value.ndim), bool(keepdims), False, 1.0)))
 

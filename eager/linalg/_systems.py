@@ -6,6 +6,7 @@ import numpy as np
 
 from eager._core.convert import operand, result
 from eager._core.dispatch import recorder
+from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import narrow, reshape
@@ -123,7 +124,7 @@ def _cutoff(name: str, a: Value, rtol: Any) -> tuple[Value, bool]:
         number = default if rtol is None else float(rtol)
         return operand(number), number > 100 * default
     value = operand(rtol)
-    if value.dtype.kind == "c":
+    if is_complex(value.dtype):
         raise TypeError(f"{name}: the tolerance must be real, not {value.dtype}")
     return stop(value), True
 

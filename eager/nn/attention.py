@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eager._core.dtypes import common_dtype
 from eager._core.functions import linear
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
@@ -119,7 +120,7 @@ class MultiheadAttention(Cell):
         inputs = [as_operand(each) for each in (query, key, value)]
         single = inputs[0].ndim == 2
         heads = [self._heads(x, which) for which, x in enumerate(self._batched(*inputs))]
-        dtype = np.result_type(*[each.dtype for each in heads])
+        dtype = common_dtype(*[each.dtype for each in heads])
         q, k, v = (widened(_NAME, each)[1] for each in heads)
         (batch, _, length, width), keys = q.shape, k.shape[2]
         masks, grid = [], (length, keys)

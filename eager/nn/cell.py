@@ -11,13 +11,15 @@ import numpy as np
 from eager._core import cell as tensors
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import in_transform, recorder
+from eager._core.dispatch import in_transform, recorder, unrecorded
 from eager._core.frames import warn
 from eager._core.parameter import Parameter, ParameterTuple
 from eager._core.tensor import Tensor
 from eager._core.trees import rebuild
 from eager.graph.attributes import Watched
+from eager.nn import hooks
 from eager.ops.assignment import copy_all, snapshot
+from eager.transforms.imperative import move_grad
 
 __all__ = ["Cell"]
 
@@ -196,19 +198,45 @@ class Cell(Watched):
         """The Parameters with ``requires_grad``."""
         return [each for each in self.get_parameters() if each.requires_grad]
 
+    def zero_grad(self) -> None:
+        """Set the ``grad`` of every Parameter to None."""
+        for each in self.get_parameters():
+            each.grad = None
+
+    def register_forward_pre_hook(self, hook: hooks.Hook) -> hooks.Handle:
+        """Call ``hook(cell, args)`` before ``construct``. What it returns, unless None, replaces the arguments.
+
+        The result has a method ``remove()``.
+        """
+        return hooks.register(self, hooks.BEFORE, hook)
+
+    def register_forward_hook(self, hook: hooks.Hook) -> hooks.Handle:
+        """Call ``hook(cell, args, output)`` after ``construct``. What it returns, unless None, replaces the output."""
+        return hooks.register(self, hooks.AFTER, hook)
+
+    def register_full_backward_hook(self, hook: hooks.Hook) -> hooks.Handle:
+        """Call ``hook(cell, grad_input, grad_output)`` when a backward pass has gone through this Cell.
+
+        Those are tuples, with None for what has no gradient. What it returns, unless None, replaces ``grad_input``.
+        """
+        return hooks.register(self, hooks.BACKWARD, hook)
+
     def to_device(self, device: str) -> Self:
         """Move every Parameter, and every other tensor that is an attribute, in place. They stay the same objects."""
         roots = list({id(root): root for _, each in self._walk(Tensor) for root in [traits.owner(each)]}.values())
-        moved = [operand(each.to_device(device)) for each in roots]  # all first, in case one does not fit
+        with unrecorded():
+            moved = [operand(each.to_device(device)) for each in roots]  # all first, in case one does not fit
         for root, value in zip(roots, moved, strict=True):
             if value.device != traits.spec_of(root).device:
                 tensors.relocate(root, value)
+                move_grad(root)
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of every Parameter, by its path. Later training does not change it."""
         found = dict(self.parameters_and_names())
-        return dict(zip(found, map(hold, snapshot(list(found.values()))), strict=True))
+        with unrecorded():
+            return dict(zip(found, map(hold, snapshot(list(found.values()))), strict=True))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Skipped:
         """Write every Parameter from ``state``, or none. Each keeps its device and shards.
@@ -220,7 +248,8 @@ class Cell(Watched):
             raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}")
         own = dict(self.parameters_and_names())
         targets = {name: each for name, each in own.items() if strict or name in state}
-        copy_all("load_state_dict", targets, state if strict else {name: state[name] for name in targets})
+        with unrecorded():
+            copy_all("load_state_dict", targets, state if strict else {name: state[name] for name in targets})
         return Skipped([name for name in own if name not in state], [name for name in state if name not in own])
 
     def _replaced(self, replace: Callable[[Tensor], Tensor], made: dict[int, "Cell"]) -> "Cell":

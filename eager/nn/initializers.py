@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager import random
+from eager._core.dtypes import is_float
 from eager._core.layout import as_dtype, as_shape
 from eager._core.tensor import Tensor
 from eager.api.creation import ShapeLike, asarray, full
@@ -22,7 +23,7 @@ DType = np.dtype[Any]
 
 
 def _drawn_in(dtype: DType) -> type:
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise TypeError(f"a random initializer needs a floating dtype, not {dtype}")
     return np.float64 if dtype == np.float64 else np.float32
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager import ops
+from eager._core.dtypes import common_dtype
 from eager._core.frames import warn
 from eager._core.functions import linear
 from eager._core.parameter import Parameter
@@ -127,7 +128,7 @@ class _Recurrent(Cell):
         initial = list(map(as_operand, given))
         if (found := [each.shape for each in initial]) != shapes:
             raise ValueError(f"{name}: the initial state has shapes {found} where {shapes} are needed")
-        dtype = np.result_type(*[each.dtype for each in (x, model, *initial)])
+        dtype = common_dtype(*[each.dtype for each in (x, model, *initial)])
         wide = np.promote_types(dtype, np.float32)
         x = x.astype(wide, copy=False)
         finals: list[State] = []

@@ -8,6 +8,7 @@ import numpy as np
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import concrete
+from eager._core.dtypes import category_of
 from eager._core.host import peek
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
@@ -125,7 +126,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     points, knots, heights = tensors(x, xp, fp)
     if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
         raise ValueError(f"interp: xp and fp must be vectors of one length, not {knots.shape} and {heights.shape}")
-    if "c" in (points.dtype.kind, knots.dtype.kind):
+    if "c" in (category_of(points.dtype), category_of(knots.dtype)):
         raise TypeError("interp: x and xp must be real")
     points, knots = cast(points, np.float64), cast(knots, np.float64)
     heights = cast(heights, np.promote_types(heights.dtype, np.float64))

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from eager._core import cell, traits
 from eager._core.calls import holds_tensor
 from eager._core.convert import create
+from eager._core.dtypes import category_of
 from eager._core.tensor import Tensor
 from eager.api import creation
 from eager.api.flags import in_fortran_order
@@ -17,7 +18,7 @@ from eager.numpy._registry import Unsupported, implements
 
 def _numeric(dtype: DTypeLike | None) -> np.dtype[Any] | None:
     found = None if dtype is None else np.dtype(dtype)
-    if found is not None and (found.kind not in "biufc" or found.char in "gG" or not found.isnative):
+    if found is not None and (category_of(found) not in "biufc" or found.char in "gG" or not found.isnative):
         raise Unsupported(f"no tensor has dtype {found}")
     return found
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.creation import filled_like
+from eager._core.dtypes import common_dtype
 from eager._core.layout import as_shape
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, creation, manipulation, rearranging
@@ -108,7 +109,7 @@ def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: _DType = None, axis: int = 0
 ) -> Tensor:
     first, last = tensors(start, stop)
-    wide = np.result_type(first.dtype, last.dtype, 1.0, *([] if dtype is None else [dtype]))
+    wide = common_dtype(first.dtype, last.dtype, 1.0, *([] if dtype is None else [dtype]))
     wide = np.promote_types(wide, np.float64) if dtype is None else wide
     first, last = cast(first, wide), cast(last, wide)
     first = checked(first, (first == 0) | (last == 0), ValueError, "geomspace: a geometric sequence has no zero")

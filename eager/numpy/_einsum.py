@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eager._core.dtypes import common_dtype
 from eager._core.functions import product, reduce
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
@@ -191,7 +192,7 @@ def einsum(
     if isinstance(optimize, (list, tuple)):
         optimize = tuple(tuple(each) if isinstance(each, list) else each for each in optimize)
     plan = _plan(subscripts, tuple([tuple(x.shape) for x in arrays]), optimize or False)
-    common = np.result_type(*[x.dtype for x in arrays]) if dtype is None else as_dtype(dtype)
+    common = common_dtype(*[x.dtype for x in arrays]) if dtype is None else as_dtype(dtype)
     for k, (diagonals, summed) in enumerate(plan.preparations):
         x = arrays[k]
         for axes in diagonals:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eager._core.dtypes import category_of, common_dtype, is_integer
 from eager._core.functions import join
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
@@ -29,7 +30,7 @@ def _pieces(operation: str, arrays: Any) -> list[Tensor]:
 def _join(operation: str, arrays: Any, axis: int, new_axis: bool, dtype: DTypeLike | None, casting: str) -> Tensor:
     if dtype is not None or casting != "same_kind":
         arrays = _pieces(operation, arrays)
-        dtype = np.result_type(*[x.dtype for x in arrays]) if dtype is None else dtype
+        dtype = common_dtype(*[x.dtype for x in arrays]) if dtype is None else dtype
         for x in arrays:
             check_cast(operation, x.dtype, dtype, casting)
         arrays = [cast(x, dtype) for x in arrays]
@@ -121,12 +122,12 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
     length = x.shape[axis]
     if type(obj) is int and -length <= obj < length:
         return _without(x, axis, [obj % length])
-    if isinstance(obj, Tensor) and obj.ndim == 0 and obj.dtype.kind in "iu":
+    if isinstance(obj, Tensor) and obj.ndim == 0 and is_integer(obj.dtype):
         # One position gives a shape that does not depend on it, so a transform may hide it.
         position, kept = tensors(np.arange(length), x)[0][obj], np.arange(length - 1)
         return x[at(axis, kept + (position <= kept))]
     places = np.asarray(obj := _positions(obj))
-    if places.dtype.kind == "i" and places.size and x.size >= _LONG_RUN:
+    if category_of(places.dtype) == "i" and places.size and x.size >= _LONG_RUN:
         if places.size * _LONG_RUN <= x.size and -length <= places.min() and places.max() < length:
             return _without(x, axis, np.unique(places.astype(np.intp) % length).tolist())
         keep = np.ones(length, bool)
@@ -148,7 +149,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
         new = new if places.ndim else moveaxis(new, 0, axis)
         count = new.shape[axis]
     new = broadcast(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    if places.size == 1 and places.dtype.kind in "iu" and -length <= (place := places.item()) <= length:
+    if places.size == 1 and is_integer(places.dtype) and -length <= (place := places.item()) <= length:
         return concatenate([x[at(axis, slice(place))], new, x[at(axis, slice(place, None))]], axis)
     order = np.insert(np.arange(length), obj, np.arange(length, length + count))
     return concatenate([x, new], axis)[at(axis, order)]

@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 
 from eager import linalg
 from eager._core.convert import as_tensor, result
+from eager._core.dtypes import is_complex, is_float
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api import reductions
@@ -62,11 +63,13 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
 
 @cache
 def _numpy_gives_real_eigenvalues() -> bool:
-    return np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
+    return is_float(np.linalg.eigvals(np.eye(1)).dtype)
 
 
 def _turns_real(a: Tensor, values: Tensor) -> bool:
-    return a.dtype.kind != "c" and _numpy_gives_real_eigenvalues() and known_to_hold(reductions.all(imag(values) == 0))
+    return (
+        not is_complex(a.dtype) and _numpy_gives_real_eigenvalues() and known_to_hold(reductions.all(imag(values) == 0))
+    )
 
 
 @implements(np.linalg.eig)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from eager._core import traits
 from eager._core.convert import convert, operand
+from eager._core.dtypes import is_inexact
 from eager._core.layout import as_dtype
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -65,7 +66,7 @@ def check_cast(operation: str, source: Any, dtype: DTypeLike, casting: Any) -> N
 
 def inexact(x: Tensor) -> Tensor:
     """Integers and booleans as float64."""
-    return x if x.dtype.kind in "fc" else astype(x, np.float64)
+    return x if is_inexact(x.dtype) else astype(x, np.float64)
 
 
 def scalar_if_0d(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_float, is_integer
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import reductions
@@ -31,7 +32,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
         for axis, width in given.items():
             pad_width[axis] = np.broadcast_to(width, 2)
     widths = np.asarray(pad_width)
-    if widths.dtype.kind not in "iu":
+    if not is_integer(widths.dtype):
         raise TypeError(f"pad: pad_width must hold integers, not {widths.dtype}")
     pairs: list[list[int]] = [[pad_width] * 2] * ndim if type(pad_width) is int else _pairs(widths, ndim).tolist()
     if any(width < 0 for pair in pairs for width in pair):
@@ -56,7 +57,7 @@ def _ramp(edge: Tensor, end: Tensor, axis: int, width: int) -> Tensor:
     start, stop = inexact(end), inexact(edge)
     steps = np.arange(width, dtype=stop.dtype).reshape(-1, *[1] * (edge.ndim - axis - 1))
     ramp = steps * ((stop - start) / max(width, 1)) + start
-    return cast(floor(ramp) if edge.dtype.kind in "iu" else ramp, edge.dtype)
+    return cast(floor(ramp) if is_integer(edge.dtype) else ramp, edge.dtype)
 
 
 def _statistic(mode: str, x: Tensor, axis: int, lengths: Any) -> list[Tensor]:
@@ -67,7 +68,7 @@ def _statistic(mode: str, x: Tensor, axis: int, lengths: Any) -> list[Tensor]:
     parts = [slice(length)] if first == last == length else [slice(first), slice(length - last, None)]
     found = [_STATISTICS[mode](x[at(axis, part)], axis, keepdims=True) for part in parts]
     return [
-        cast(rint(side) if x.dtype.kind in "iu" and side.dtype.kind == "f" else side, x.dtype)
+        cast(rint(side) if is_integer(x.dtype) and is_float(side.dtype) else side, x.dtype)
         for side in (found[0], found[-1])
     ]
 

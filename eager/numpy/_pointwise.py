@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor
 from eager._core.dispatch import inspector
+from eager._core.dtypes import float_info, is_complex, is_inexact, is_integer
 from eager._core.tensor import Tensor
 from eager.api import arithmetic
 from eager.api.arithmetic import where
@@ -68,21 +69,21 @@ def imag(val: Any) -> Tensor:
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Tensor:
     x = tensor(z)
-    radians = atan2(x.imag, x.real) if x.dtype.kind == "c" else atan2(0, x)
+    radians = atan2(x.imag, x.real) if is_complex(x.dtype) else atan2(0, x)
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.real_if_close)
 def real_if_close(a: Any, tol: float = 100) -> Tensor:
     x = tensor(a)
-    if x.dtype.kind != "c":
+    if not is_complex(x.dtype):
         return x
-    return x.real if (abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol)).all() else x
+    return x.real if (abs(x.imag) < (tol * float_info(x.dtype).eps if tol > 1 else tol)).all() else x
 
 
 @implements(np.i0)
 def i0(x: Any) -> Tensor:
-    if (points := inexact(tensor(x))).dtype.kind == "c":
+    if is_complex((points := inexact(tensor(x))).dtype):
         raise TypeError("i0 not supported for complex values")
     found: Tensor = bessel.i0()(points)
     return found
@@ -92,7 +93,7 @@ def i0(x: Any) -> Tensor:
 def sinc(x: Any) -> Tensor:
     angles = math.pi * tensor(x)
     # The derivatives of the quotient cancel near zero, where those of the series do not.
-    near = abs(angles) < (0.1 if np.finfo(angles.dtype).bits == 64 else 0.5)
+    near = abs(angles) < (0.1 if float_info(angles.dtype).bits == 64 else 0.5)
     far, squares = where(near, 1, angles), where(near, angles, 0) ** 2
     series = 1 - squares * (1 / 6 - squares * (1 / 120 - squares * (1 / 5040 - squares * (1 / 362880))))
     return scalar_if_0d(where(near, series, sin(far) / far))
@@ -102,15 +103,15 @@ def sinc(x: Any) -> Tensor:
 def nan_to_num(x: Any, copy: bool | None = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     given = tensor(x)
     found = given.copy()
-    if given.dtype.kind in "fc":
-        limits = np.finfo(given.dtype)
+    if is_inexact(given.dtype):
+        limits = float_info(given.dtype)
         fillers = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
         missing, above, below = (cast(each, limits.dtype) for each in tensors(given, *fillers)[1:])
 
         def finite(part: Tensor) -> Tensor:
             return where(isfinite(part), part, where(isnan(part), missing, where(part > 0, above, below)))
 
-        found = from_parts(finite(given.real), finite(given.imag)) if given.dtype.kind == "c" else finite(given)
+        found = from_parts(finite(given.real), finite(given.imag)) if is_complex(given.dtype) else finite(given)
     if not copy:
         given[...] = found
     return scalar_if_0d(found if copy else given)
@@ -120,7 +121,7 @@ def nan_to_num(x: Any, copy: bool | None = True, nan: Any = 0.0, posinf: Any = N
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
     x = tensor(p)
     steps, axis = diff(x, axis=axis), axis % max(x.ndim, 1)
-    whole = (steps[:0] * period).dtype.kind in "iu"
+    whole = is_integer((steps[:0] * period).dtype)
     half = period // 2 if whole else period / 2
     wrapped = (steps + half) % period - half
     if not whole or period % 2 == 0:  # a step of exactly half a period keeps its sign
@@ -132,7 +133,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
 
 def _signed_infinity(operation: str, x: Any, infinity: float) -> Tensor:
     values = tensor(x)
-    if values.dtype.kind == "c":
+    if is_complex(values.dtype):
         raise TypeError(f"{operation} is not defined for {values.dtype}")
     return values == infinity
 
@@ -161,7 +162,7 @@ def iscomplex(x: Any) -> Tensor:
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     x, y = tensors(a, b)
     first, second = unless_weak(a, x), unless_weak(b, y)
-    second = second if y.dtype.kind in "fc" else second * 1.0
+    second = second if is_inexact(y.dtype) else second * 1.0
     finite = isfinite(second)
     target = where(finite, second, 0) if inspector() else second  # inf - inf would stop debug_nans
     close: Tensor = ((abs(first - target) <= atol + rtol * abs(target)) & finite) | (first == second)

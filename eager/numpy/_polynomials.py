@@ -9,6 +9,7 @@ import numpy as np
 from eager import linalg
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import float_info, is_complex
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
@@ -121,7 +122,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
     zeros = with_ndim(tensor(seq_of_zeros), 1)
-    is_real = zeros.dtype.kind != "c"
+    is_real = not is_complex(zeros.dtype)
     if zeros.ndim == 2 and zeros.shape[0] == zeros.shape[1] != 0:
         zeros = np.linalg.eigvals(zeros)  # type: ignore[assignment]
     elif zeros.ndim != 1:
@@ -148,7 +149,7 @@ def roots(p: Any) -> Tensor:
         return at_zero
     companion = concat([(-nonzero[1:] / nonzero[0])[None], np.eye(degree - 1, degree, dtype=nonzero.dtype)])
     found = linalg.eigvals(companion)
-    is_real = nonzero.dtype.kind != "c" and known_to_hold((found.imag == 0).all())
+    is_real = not is_complex(nonzero.dtype) and known_to_hold((found.imag == 0).all())
     return concat([found.real if is_real else found, at_zero])
 
 
@@ -171,7 +172,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
         raise TypeError(f"polyfit: x of shape {points.shape} and y of shape {heights.shape} are not lists of points")
     if w is not None and weights.shape != points.shape:
         raise TypeError(f"polyfit: w of shape {weights.shape} does not fit x of shape {points.shape}")
-    rcond = len(points) * np.finfo(points.dtype).eps if rcond is None else rcond
+    rcond = len(points) * float_info(points.dtype).eps if rcond is None else rcond
     design, column = vander(points, count), (..., *[None] * (heights.ndim - 1))
     if w is not None:
         design, heights = design * weights[:, None], cast(heights * weights[column], heights.dtype)

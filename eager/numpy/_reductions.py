@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from eager._core.convert import as_tensor, operand
 from eager._core.dispatch import concrete
+from eager._core.dtypes import float_info, is_float, is_half, is_inexact
 from eager._core.host import peek
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
@@ -114,9 +115,9 @@ def _average(x: Tensor, mask: Tensor | None, axis: Axis, dtype: _DType, keepdims
     """The sum of the selected elements over their count, less ``less``."""
     if mask is None:
         return reductions.average("var", x, axis, dtype, keepdims, less)
-    wanted = as_dtype(dtype if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.float64)
-    wide = np.dtype(np.float32) if wanted == np.float16 else wanted
-    real = np.finfo(wide).dtype if wide.kind in "fc" else np.float64
+    wanted = as_dtype(dtype if dtype is not None else x.dtype if is_inexact(x.dtype) else np.float64)
+    wide = np.dtype(np.float32) if is_half(wanted) else wanted
+    real = float_info(wide).dtype if is_inexact(wide) else np.float64
     count = maximum(reductions.sum(mask, axis, real, keepdims=keepdims) - float(less), 0)
     x = arithmetic.where(mask, x, False)
     return cast(reductions.sum(x, axis, wide, keepdims=keepdims) / count, wanted)
@@ -152,7 +153,7 @@ def _spread(
         return reductions.spread(measure, a, axis, keepdims, less)
     x, mask = (tensor(a), None) if where is True else _with_mask("var", a, where)
     x = x if mean is None else tensors(a, mean)[0]
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and not is_float(np.dtype(dtype)):
         # NumPy rounds the mean, and then the variance, to such a dtype.
         deviation = x - (_average(x, mask, axis, dtype, True, 0) if mean is None else mean)
         found = _average(reductions.squared_magnitude(deviation), mask, axis, dtype, keepdims, less)
@@ -189,15 +190,15 @@ implements(getattr(np, "cumulative_prod", None))(ordering.cumulative_prod)
 
 def _nan_as(a: Any, filler: Any) -> Tensor:
     x = tensor(a)
-    return arithmetic.where(isnan(x), filler, x) if x.dtype.kind in "fc" else x
+    return arithmetic.where(isnan(x), filler, x) if is_inexact(x.dtype) else x
 
 
 def _numbers(operation: str, a: Any, dtype: _DType, where: Any) -> tuple[Tensor, Any]:
     """The tensor, and ``where`` without the places of its NaNs."""
     x, mask = (tensor(a), True) if where is True else _with_mask(operation, a, where)
-    if x.dtype.kind not in "fc":
+    if not is_inexact(x.dtype):
         return x, mask
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
+    if dtype is not None and not is_inexact(np.dtype(dtype)):
         raise TypeError(f"{operation}: dtype must be floating-point for {x.dtype} input, not {np.dtype(dtype)}")
     return x, x == x if mask is True else (x == x) & mask
 
@@ -234,7 +235,7 @@ def _nan_spread(
     x, mask = _numbers("nanvar", a, dtype, where)
     found = _spread(measure, x, axis, dtype, where=mask, **options)
     less = _correction(options.get("ddof", 0), options.get("correction"))
-    if not less or x.dtype.kind not in "fc":
+    if not less or not is_inexact(x.dtype):
         return found
     # Where var gives infinity for want of degrees of freedom, this gives NaN.
     too_few = reductions.sum(mask, axis, keepdims=options.get("keepdims", False)) <= less
@@ -247,12 +248,12 @@ nanstd = implements(np.nanstd)(partial(_nan_spread, norm))
 
 def _nan_extreme(largest: bool, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Tensor:
     x = tensor(a)
-    if initial is None and where is True and x.size and x.dtype.kind == "f" and is_at_hand(value := operand(x)):
+    if initial is None and where is True and x.size and is_float(x.dtype) and is_at_hand(value := operand(x)):
         skipping: Any = np.fmax if largest else np.fmin
         extremes = skipping.reduce(peek(concrete(value)), axis, keepdims=keepdims)
         return scalar_if_0d(beside(x, np.asarray(extremes, order="C")))
     found = _extreme(largest, _nan_as(x, -math.inf if largest else math.inf), axis, keepdims, initial, where)
-    if initial is not None or x.dtype.kind not in "fc":
+    if initial is not None or not is_inexact(x.dtype):
         return found
     return arithmetic.where(reductions.all(isnan(x), axis, keepdims=keepdims), math.nan, found)[()]
 

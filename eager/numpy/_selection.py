@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import is_exact, is_integer
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
@@ -37,7 +38,7 @@ def _within(operation: str, indices: Any, length: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"{operation}: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     places = array_like(indices)
-    if places.dtype.kind not in "iub" and (places.size or isinstance(indices, (Tensor, np.ndarray))):
+    if not is_exact(places.dtype) and (places.size or isinstance(indices, (Tensor, np.ndarray))):
         raise TypeError(f"{operation}: the indices must be integers, not {places.dtype}")
     places = places.astype(np.int64, copy=False)
     if mode == "raise" or length == 0:
@@ -55,7 +56,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 
 
 def _check_line_indices(operation: str, indices: Any) -> None:
-    if (dtype := operand(indices).dtype).kind not in "iu":
+    if not is_integer(dtype := operand(indices).dtype):
         raise IndexError(f"{operation}: the indices must be integers, not {dtype}")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import common_dtype
 from eager._core.mirrors import mirror_module
 from eager._core.results import holds_tensor
 from eager.numpy._operands import inexact, tensor
@@ -33,7 +34,7 @@ def _clenshaw(family: str, x: Any, c: Any, outer: bool) -> Any:
     c = c.reshape(*(c.shape or (1,)), *[1] * (x.ndim * outer))
     if not len(c):
         raise ValueError("Coefficient array is empty")
-    found, later = c[-1] + np.zeros(x.shape, np.result_type(x.dtype, c.dtype)), None
+    found, later = c[-1] + np.zeros(x.shape, common_dtype(x.dtype, c.dtype)), None
     for n in reversed(range(len(c) - 1)):
         rest = c[n] if later is None or family == "poly" else c[n] + RECURRENCES[family](n + 1, x)[1] * later
         found, later = rest + RECURRENCES[family](n, x)[0] * found, found

@@ -11,6 +11,7 @@ import numpy as np
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated, is_followed
+from eager._core.dtypes import category_of, is_complex, is_exact, is_float, is_half, is_inexact, is_integer
 from eager._core.layout import as_shape, axis_index
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -34,7 +35,7 @@ def _check_kind(name: str, kind: str, stable: bool | None, descending: bool | No
 
 def _mirrored(x: Tensor) -> Tensor:
     """Keys in the opposite order, in which NaN is still last, as NumPy has it either way. It is its own inverse."""
-    return ~x if x.dtype.kind in "biu" else -x
+    return ~x if is_exact(x.dtype) else -x
 
 
 @implements(np.sort)
@@ -68,7 +69,7 @@ def argsort(
 @implements(np.sort_complex)
 def sort_complex(a: Any) -> Tensor:
     x = ordering.sort(a)
-    return x if x.dtype.kind == "c" else cast(x, np.complex64 if x.dtype.char in "bhBH" else np.complex128)
+    return x if is_complex(x.dtype) else cast(x, np.complex64 if x.dtype.char in "bhBH" else np.complex128)
 
 
 @implements(np.lexsort)
@@ -93,7 +94,7 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     length, places = x.shape[axis_index("partition", axis, x.ndim)], np.asarray(kth)
     if kind != "introselect":
         raise ValueError(f"partition: kind must be 'introselect', not {kind!r}")
-    if places.dtype.kind not in "iu":
+    if not is_integer(places.dtype):
         raise TypeError(f"partition: kth must hold integers, not {places.dtype}")
     if places.ndim > 1 or (x.size and not all(-length <= place < length for place in places.flat)):
         raise ValueError(f"partition: kth {kth} is out of bounds for an axis of length {length}")
@@ -118,7 +119,7 @@ def _rows(x: Tensor, axis: Axis, keepdims: bool) -> tuple[Tensor, list[int]]:
 
 def _midway(low: Tensor, high: Tensor) -> Tensor:
     wide = np.promote_types(inexact(low).dtype, np.float32)
-    return cast((cast(low, wide) + high) / 2, np.float16 if low.dtype == np.float16 else None)
+    return cast((cast(low, wide) + high) / 2, low.dtype if is_half(low.dtype) else None)
 
 
 # `overwrite_input` only permits a write.
@@ -132,7 +133,7 @@ def median(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepdims
     middle = searching.take_along_axis(rows, order[..., half : half + 1])[..., 0]
     if not odd:
         middle = _midway(reductions.max(searching.take_along_axis(rows, order[..., :half]), -1), middle)
-    if rows.dtype.kind in "fc":
+    if is_inexact(rows.dtype):
         middle = where(reductions.any(isnan(rows), -1), math.nan, middle)
     return inexact(middle).reshape(shape)[()]
 
@@ -140,7 +141,7 @@ def median(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepdims
 @implements(np.nanmedian)
 def nanmedian(a: Any, axis: Axis = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
     x = tensor(a)
-    if x.size == 0 or x.dtype.kind not in "fc":
+    if x.size == 0 or not is_inexact(x.dtype):
         return median(x, axis, keepdims=keepdims)
     rows, shape = _rows(x, axis, keepdims)
     count = reductions.sum(rows == rows, -1)
@@ -183,7 +184,11 @@ def _quantile(
         theirs: Any = getattr(np, "nan" * skips_nan + ("quantile" if whole == 1 else "percentile"))
         return tensor(theirs(*plain, axis, method=method, keepdims=keepdims))[()]
     x, shares = tensors(a, q)
-    if x.dtype.kind not in "fiu" or not x.size or (method not in _PLOTTING_POSITIONS and method not in _ROUNDINGS):
+    if (
+        category_of(x.dtype) not in "fiu"
+        or not x.size
+        or (method not in _PLOTTING_POSITIONS and method not in _ROUNDINGS)
+    ):
         raise Unsupported(f"it has no rule for {x.size} elements of {x.dtype} by the method {method!r}")
     message = f"{'Quantiles' if whole == 1 else 'Percentiles'} must be in the range [0, {whole}]"
     shares = checked(shares, ~((shares >= 0) & (shares <= whole)), ValueError, message)
@@ -203,7 +208,7 @@ def _quantile(
         is_weak = isinstance(q, (int, float)) and not isinstance(q, np.generic)
         share = cast(places - below, low.dtype if is_weak else np.promote_types(low.dtype, inexact(shares).dtype))
         found = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    if rows.dtype.kind == "f" and not skips_nan:
+    if is_float(rows.dtype) and not skips_nan:
         found = where(valid < rows.shape[-1], math.nan, found)
     return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))[()]
 
@@ -222,7 +227,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Tens
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     keys, edges = tensors(x, bins)
-    if keys.dtype.kind == "c":
+    if is_complex(keys.dtype):
         raise TypeError("digitize: x may not be complex")
     if edges.ndim != 1:
         raise ValueError(f"digitize: bins must have one axis, not shape {edges.shape}")
@@ -264,7 +269,7 @@ def argwhere(a: Any) -> Tensor:
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
     flat, dims = tensor(indices), as_shape("unravel_index", shape)
-    if flat.dtype.kind not in "iub":
+    if not is_exact(flat.dtype):
         raise TypeError(f"unravel_index: the indices must be integers, not {flat.dtype}")
     flat, fortran = cast(flat, np.int64), is_fortran("unravel_index", flat, order, "CF")
     outside = (flat < 0) | (flat >= math.prod(dims))

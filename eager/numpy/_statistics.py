@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from eager._core.convert import hold, operand
+from eager._core.dtypes import common_dtype, is_complex, is_float, is_inexact, is_integer
 from eager._core.indexing import add_at
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -46,7 +47,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         found = reductions.mean(x, axis, keepdims=keepdims)
         return (found, zeros_beside(x, found.shape, found.dtype) + x.size / max(found.size, 1)) if returned else found
     x, w = tensors(a, weights)
-    dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind in "fc" else [np.float64]))
+    dtype = common_dtype(x.dtype, w.dtype, *([] if is_inexact(x.dtype) else [np.float64]))
     w = cast(_aligned(w, x, axis), dtype)
     total = reductions.sum(w, axis, keepdims=keepdims)
     total = checked(total, total == 0, ZeroDivisionError, "average: the weights sum to zero")
@@ -125,7 +126,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | N
         return c / c
     deviations = sqrt(diagonal(c).real)
     c = c / deviations[:, None] / deviations
-    return from_parts(_within_one(c.real), _within_one(c.imag)) if c.dtype.kind == "c" else _within_one(c)
+    return from_parts(_within_one(c.real), _within_one(c.imag)) if is_complex(c.dtype) else _within_one(c)
 
 
 def _totals(places: Any, weights: Tensor, length: int) -> Tensor:
@@ -137,14 +138,14 @@ def _totals(places: Any, weights: Tensor, length: int) -> Tensor:
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
     places = np.asarray(array_like(x))
-    if places.dtype.kind in "iu" and places.itemsize == 8 and places.max(initial=0) == 2**63 - 1:
+    if is_integer(places.dtype) and places.itemsize == 8 and places.max(initial=0) == 2**63 - 1:
         # NumPy's number of bins overflows, and it writes outside them.
         raise ValueError("bincount: 2**63 bins are too many")
     counts = np.bincount(places if places.size else places.astype(np.intp), minlength=minlength)
     if weights is None:
         return searching.beside(tensor(x), counts)
     terms = tensors(weights, x)[0]
-    if terms.dtype.kind == "c":
+    if is_complex(terms.dtype):
         raise TypeError("bincount: the weights must be real")
     if terms.shape != places.shape:
         raise ValueError(f"bincount: weights of shape {terms.shape} do not fit shape {places.shape}")
@@ -153,7 +154,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
 
 def _hidden_edges(x: Tensor, bins: int) -> Tensor:
     """NumPy's equal bins between the least and the greatest element."""
-    x = hold(stop(operand(x if x.dtype.kind == "f" else cast(x, float))))
+    x = hold(stop(operand(x if is_float(x.dtype) else cast(x, float))))
     low, high = x.min(), x.max()
     low = checked(low, ~(isfinite(low) & isfinite(high)), ValueError, "histogram: the data's range is not finite")
     margin = cast(low == high, x.dtype) / 2

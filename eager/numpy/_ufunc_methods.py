@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, is_followed, shortcuts_allowed
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.indexing import add_at
 from eager._core.tensor import Tensor
 from eager._core.traits import is_linked
@@ -50,10 +51,10 @@ _ASSOCIATIVE = {
 
 
 def _skipping_nan(extreme: Callable[..., Tensor], loser: float, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    if x.dtype.kind not in "fc":
+    if not is_inexact(x.dtype):
         return extreme(x, axes)
     missing = x != x
-    stand_in = complex(loser, loser) if x.dtype.kind == "c" else loser
+    stand_in = complex(loser, loser) if is_complex(x.dtype) else loser
     return choose(reductions.all(missing, axes), np.nan, extreme(choose(missing, stand_in, x), axes))
 
 

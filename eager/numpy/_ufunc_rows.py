@@ -9,6 +9,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import operand
+from eager._core.dtypes import float_info, is_half
 from eager._core.functions import Function
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, contractions, manipulation
@@ -54,7 +55,7 @@ def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     # One power of two cannot span the whole range. The largest step comes last, so that only it can round.
-    limits, steps = np.finfo(x.dtype), []
+    limits, steps = float_info(x.dtype), []
     for _ in range(3):
         steps.append(exponent.clip(limits.minexp, limits.maxexp - 1))
         exponent = exponent - steps[-1]
@@ -72,8 +73,8 @@ def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _spacing(x: Tensor) -> Tensor:
-    if x.dtype == np.float16:
-        raise Unsupported("float16 is not supported")
+    if is_half(x.dtype):
+        raise Unsupported(f"{x.dtype} is not supported")
     return rows.nextafter(x, choose(x < 0, -np.inf, np.inf).astype(x.dtype)) - x
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eager._core.dtypes import is_half
 from eager._core.host import borrow
 from eager._core.memory import resident
 from eager._core.value import Value
@@ -88,9 +89,9 @@ class Geometry:
     def element(self, name: str, argument: Argument, dtype: DType) -> None:
         """A constant, or an element on the CPU."""
         self._arguments.append(argument)
-        if dtype == np.float16:
+        if is_half(dtype):
             self._parameters.append(f"const ushort {name}_bits")
-            self._start.append(f"const float {name} = from_half_bits({name}_bits);")
+            self._start.append(f"const float {name} = from_{dtype.name}_bits({name}_bits);")
         else:
             self._parameters.append(f"const {c_type(dtype)} {name}")
 

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_bool, is_complex
 from eager._core.memory import fresh, packed, resident, restrided
 from eager._core.value import Value, operators
 from eager.opencl.driver import Argument, Driver, arrays, longs, source
@@ -42,7 +43,7 @@ def _product(driver: Driver, left: Layout, right: Layout, shape: tuple[int, ...]
         return partial(_on_whole_stacks, driver)
     axes = [*[Axis(1, (0, 0))] * (2 - len(axes)), *axes]
     strides = [longs(*(axis.steps[i] for axis in axes), *own[-2:]) for i, own in enumerate([lefts, rights])]
-    if driver.on_cpu and left.dtype.kind in "iuf":
+    if driver.on_cpu and category_of(left.dtype) in "iuf":
         return _by_panels(driver, left.dtype, m, n, k, axes, strides)
     return driver.fitted(partial(_by_tiles, driver, left.dtype, m, n, k, axes, strides))
 
@@ -67,7 +68,7 @@ def _by_tiles(
     large = dtype.itemsize <= 4 and min(m, n) >= 8 * side and tiles(8) >= driver.hardware.max_compute_units
     per, step = (8, max(step // 2, 1)) if large else (4, step)
     arguments = [*arrays(dtype, dtype, dtype), *longs(m, n, k, axes[1].length), *strides[0], *strides[1]]
-    kinds = {"COMPLEX": dtype.kind == "c", "BOOLEAN": dtype.kind == "b"}
+    kinds = {"COMPLEX": is_complex(dtype), "BOOLEAN": is_bool(dtype)}
     text, group = element_macros(dtype) + source("matmul"), side * side
     return driver.launch(
         text, "multiply_tiles", tiles(per) * group, arguments, group, SIDE=side, PER=per, STEP=step, **kinds

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eager._core.callback import on_arrays
+from eager._core.dtypes import float_info, is_float
 from eager._core.memory import fresh, resident, restrided, write_into
 from eager._core.value import Value
 from eager._kernels.random import bad_weights
@@ -22,7 +23,7 @@ _BITS, _LONG, _WEIGHT = np.dtype(np.uint64), np.dtype(np.int64), np.dtype(np.flo
 
 
 def _run(driver: Driver, dtype: DType, name: str, values: list[Value], count: int, *sizes: int) -> None:
-    digits = np.finfo(dtype).nmant + 1 if dtype.kind == "f" else 0
+    digits = float_info(dtype).nmant + 1 if is_float(dtype) else 0
     arguments = arrays(*[value.dtype for value in values]) + longs(count, *sizes)
     driver.launch(element_macros(dtype) + source("random"), name, count, arguments, DIGITS=digits)(*values)
 

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from eager._core.callback import on_arrays
+from eager._core.dtypes import category_of
 from eager._core.memory import packed, resident
 from eager._core.program import Program
 from eager._core.value import Value
@@ -62,7 +63,7 @@ def _prepare(driver: Driver, program: Program, operands: list[Value], space: Val
     if upload is not None:
         return partial(_after_upload, driver, program, upload, lead)
     call = elementwise(driver, listing, list(map(layout_of, operands)), space.shape, lead)
-    if any(loop and loop[0] == "pow" and dtypes[1].kind == "i" for loop, dtypes, _ in listing.steps):
+    if any(loop and loop[0] == "pow" and category_of(dtypes[1]) == "i" for loop, dtypes, _ in listing.steps):
         return partial(_integer_power, call)
     return call
 

@@ -3,14 +3,15 @@
 from typing import Any
 
 from eager._core.convert import as_tensor, operand, result
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.ops.arguments import widened
 from eager.ops.precision import rounded_once
+from eager.ops.probabilities import shifted, softmax_along
 from eager.primitives import activations
 from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, tanh
 from eager.primitives.special import expit, ndtr
-from eager.transforms.reverse import stop_gradient
 
 __all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
 
@@ -18,7 +19,7 @@ __all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu"
 def relu(x: Any) -> Tensor:
     """``maximum(x, 0)``, with a slope of 0 at 0."""
     value = operand(x)
-    return result(activations.relu(value) if value.dtype.kind in "fc" else maximum(value, False))
+    return result(activations.relu(value) if is_inexact(value.dtype) else maximum(value, False))
 
 
 @rounded_once
@@ -38,14 +39,14 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 def sigmoid(x: Any) -> Tensor:
     """``1 / (1 + exp(-x))``."""
     x = as_tensor(x)
-    y: Tensor = 1 / (1 + exp(-x)) if x.dtype.kind == "c" else expit(x)
+    y: Tensor = 1 / (1 + exp(-x)) if is_complex(x.dtype) else expit(x)
     return y
 
 
 def silu(x: Any) -> Tensor:
     """``x * sigmoid(x)``."""
     x = as_tensor(x)
-    y: Tensor = x * sigmoid(x) if x.dtype.kind == "c" else activations.silu(x)
+    y: Tensor = x * sigmoid(x) if is_complex(x.dtype) else activations.silu(x)
     return y
 
 
@@ -59,19 +60,11 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
     if not isinstance(approximate, bool):
         raise TypeError(f"gelu: approximate must be True or False, not {approximate!r}")
     x = as_tensor(x)
-    if x.dtype.kind == "c":
+    if is_complex(x.dtype):
         y: Tensor = x * (sigmoid(x * (activations.LINEAR + activations.CUBIC * x * x)) if approximate else ndtr(x))
     else:
         y = activations.tanh_gelu(x) if approximate else activations.gelu(x)
     return y
-
-
-def shifted(x: Tensor, axis: int) -> Tensor:
-    """``x`` less its maximum, which changes no softmax and keeps ``exp`` from overflowing."""
-    if not x.size:
-        return x
-    top: Tensor = stop_gradient(x).max(axis, keepdims=True)
-    return x - top
 
 
 def softmax(x: Any, axis: int = -1) -> Tensor:
@@ -81,8 +74,7 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     Tensor([0.5, 0.5])
     """
     x, wide = widened("softmax", x)
-    powers = exp(shifted(wide, axis))
-    return (powers / powers.sum(axis, keepdims=True)).astype(x.dtype, copy=False)
+    return softmax_along(wide, axis).astype(x.dtype, copy=False)
 
 
 def log_softmax(x: Any, axis: int = -1) -> Tensor:

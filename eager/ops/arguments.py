@@ -8,6 +8,7 @@ import numpy as np
 
 from eager._core.convert import operand
 from eager._core.dispatch import plain
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager.api.operands import as_operand
@@ -15,8 +16,8 @@ from eager.api.operands import as_operand
 
 def real_array(operation: str, name: str, data: Any) -> Value:
     value = operand(data)
-    if value.dtype.kind != "f":
-        raise TypeError(f"{operation}: {name} must be float16, float32 or float64, not {value.dtype}")
+    if not is_float(value.dtype):
+        raise TypeError(f"{operation}: {name} must be bfloat16, float16, float32 or float64, not {value.dtype}")
     return value
 
 
@@ -58,8 +59,8 @@ def pair(operation: str, name: str, numbers: Any, least: int) -> tuple[int, int]
 def widened(operation: str, data: Any) -> tuple[Tensor, Tensor]:
     """A floating-point tensor, and the same in at least float32."""
     x = as_operand(data)
-    if x.dtype.kind != "f":
-        raise TypeError(f"{operation}: x must be float16, float32 or float64, not {x.dtype}")
+    if not is_float(x.dtype):
+        raise TypeError(f"{operation}: x must be bfloat16, float16, float32 or float64, not {x.dtype}")
     return x, x.astype(np.float32) if x.dtype.itemsize == 2 else x
 
 

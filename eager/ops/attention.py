@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import category_of
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import matmul, where
 from eager.api.manipulation import concat
@@ -17,9 +18,8 @@ from eager.api.operands import as_operand
 from eager.ops.arguments import fraction, real, real_array
 from eager.ops.layers import dropout
 from eager.ops.precision import rounded_once
-from eager.primitives.elementwise import exp
+from eager.ops.probabilities import softmax_along
 from eager.transforms.checkpointing import checkpoint
-from eager.transforms.reverse import stop_gradient
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -43,12 +43,7 @@ def attention_weights(query: Tensor, key: Tensor, masks: Sequence[Tensor], dropo
     scores = _product(query, key.mT)
     for mask in masks:
         scores = where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(scores.dtype, copy=False)
-    if not scores.size:
-        return scores
-    top = stop_gradient(scores).max(-1, keepdims=True)
-    unattended = top == -np.inf
-    powers = exp(scores - where(unattended, 0, top))
-    return dropout(powers / (powers.sum(-1, keepdims=True) + unattended), dropout_p)
+    return dropout(softmax_along(scores, -1, masked=True), dropout_p)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, masks: Sequence[Tensor], dropout_p: float) -> Tensor:
@@ -102,7 +97,7 @@ def _scores_shape(enable_gqa: bool, query: Tensor, key: Tensor, value: Tensor) -
 
 def as_mask(operation: str, name: str, mask: Any) -> Tensor:
     found = as_operand(mask)
-    if found.dtype.kind not in "bf":  # a mask of 0 and 1 would be added to the scores, and hide nothing
+    if category_of(found.dtype) not in "bf":  # a mask of 0 and 1 would be added to the scores, and hide nothing
         raise TypeError(f"{operation}: {name} must hold booleans or floats, not {found.dtype}")
     return found
 

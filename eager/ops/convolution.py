@@ -8,12 +8,12 @@ from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import reshape
-from eager.api.arithmetic import matmul
 from eager.api.creation import zeros
 from eager.api.operands import as_operand
 from eager.ops.arguments import count, per_axis, real_array
 from eager.primitives.elementwise import add
-from eager.primitives.windows import Slide, Slides, fold, pick_maxima, unfold
+from eager.primitives.filters import convolve, convolve_back
+from eager.primitives.windows import Slide, Slides, pick_maxima, unfold
 
 __all__ = ["avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d"]
 
@@ -56,7 +56,17 @@ def _slides(operation: str, x: Value, rank: int, size: Any, stride: Any, padding
     return tuple(slides)
 
 
-def _biased(operation: str, y: Value, bias: Any, rank: int) -> Tensor:
+def _in_groups(x: Value, groups: int, rank: int) -> Value:
+    *lead, channels = x.shape[:-rank]
+    return reshape(x, (math.prod(lead), groups, channels // groups, *x.shape[-rank:]), None)
+
+
+def _split(weight: Value, groups: int) -> Value:
+    return reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]), None)
+
+
+def _biased(operation: str, y: Value, lead: tuple[int, ...], bias: Any, rank: int) -> Tensor:
+    y = reshape(y, (*lead, y.shape[1] * y.shape[2], *y.shape[3:]), None)
     if bias is None:
         return result(y)
     offsets, channels = operand(bias), y.shape[-rank - 1]
@@ -78,12 +88,8 @@ def _convolved(
         raise ValueError(
             f"{name}: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}"
         )
-    lead, depth, grid = image.shape[: -rank - 1], inputs * math.prod(size), [each.windows for each in slides]
-    if not all(each.size == each.stride == 1 and each.padded == each.length for each in slides):
-        image = unfold(image, params=slides)
-    patches = reshape(image, (*lead, groups, depth, math.prod(grid)), None)
-    y = operand(matmul(reshape(filters, (groups, outputs // groups, depth), None), patches))
-    return _biased(name, reshape(y, (*lead, outputs, *grid), None), bias, rank)
+    y = convolve(_in_groups(image, groups, rank), _split(filters, groups), params=slides)
+    return _biased(name, y, image.shape[: -rank - 1], bias, rank)
 
 
 def conv1d(
@@ -169,17 +175,16 @@ def conv_transpose2d(
             f"{name}: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}; "
             f"it must be (channels, out / groups, height, width)"
         )
-    inputs, outputs, *size = filters.shape
+    size = filters.shape[2:]
     steps = per_axis(name, "stride", stride, 1, 2), per_axis(name, "dilation", dilation, 1, 2)
     borders = per_axis(name, "padding", padding, 0, 2), per_axis(name, "output_padding", output_padding, 0, 2)
     slides = tuple(map(_transposed_slide, grid, size, *steps, *borders))
-    rows = as_operand(weight).reshape(groups, inputs // groups, outputs * math.prod(size)).mT
-    patches = matmul(rows, reshape(image, (*lead, groups, inputs // groups, math.prod(grid)), None))
-    patches = patches.reshape(*lead, groups * outputs, *size, *grid)
     if (room := tuple(each.windows for each in slides)) != grid:  # output_padding has made room for further windows
-        filled, patches = patches, zeros((*patches.shape[:-2], *room), patches.dtype, device=patches.device)
-        patches[..., : grid[0], : grid[1]] = filled
-    return _biased(name, fold(operand(patches), params=slides), bias, 2)
+        filled = zeros((*image.shape[:-2], *room), image.dtype, device=as_operand(x).device)
+        filled[..., : grid[0], : grid[1]] = x
+        image = operand(filled)
+    y = convolve_back(_in_groups(image, groups, 2), _split(filters, groups), params=slides)
+    return _biased(name, y, lead, bias, 2)
 
 
 def _pooling(operation: str, x: Any, size: Any, stride: Any, padding: Any) -> tuple[Value, Slides]:

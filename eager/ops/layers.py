@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_tensor
+from eager._core.dtypes import is_integer
 from eager._core.functions import linear
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
@@ -46,7 +47,7 @@ def _draws(generator: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> T
 def take_rows(operation: str, what: str, table: Tensor, ids: Any) -> Tensor:
     """``table[ids]``, in which a negative index is an error too."""
     ids = as_operand(ids)
-    if ids.dtype.kind not in "iu":
+    if not is_integer(ids.dtype):
         raise TypeError(f"{operation}: {what} must be integers, not {ids.dtype}")
     ids, length = ids.astype(np.int64, copy=False), len(table)
     try:

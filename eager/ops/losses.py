@@ -8,6 +8,7 @@ import numpy as np
 
 from eager._core.convert import operand, result
 from eager._core.dispatch import recorder
+from eager._core.dtypes import category_of, is_float, is_inexact, is_integer
 from eager._core.host import peek
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
@@ -36,9 +37,9 @@ def paired(operation: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
     x, target = as_operand(x), as_operand(target)
     if x.shape != target.shape:  # broadcasting (n, 1) against (n,) would quietly compare every pair
         raise ValueError(f"{operation}: the input has shape {x.shape}, but the target has shape {target.shape}")
-    if (x.dtype.kind in "bu" or x.dtype.char in "bh") and target.dtype.kind not in "fc":
+    if (category_of(x.dtype) in "bu" or x.dtype.char in "bh") and not is_inexact(target.dtype):
         x = x.astype(np.float64)  # a difference of small or unsigned integers, such as pixels, would wrap around
-    return x, target if target.dtype.kind in "fc" else target.astype(x.dtype)
+    return x, target if is_inexact(target.dtype) else target.astype(x.dtype)
 
 
 @rounded_once
@@ -92,7 +93,7 @@ def _over_labels(
     """``losses_of(labels)`` reduced. Labels that equal ``ignore_index`` cost 0, and do not count in a mean."""
     if ignore_index is not None:
         ignore_index = count(operation, "ignore_index", ignore_index, -(2**63))
-    if ignore_index is None or labels.dtype.kind not in "iu" or not _may_hold(labels, ignore_index):
+    if ignore_index is None or not is_integer(labels.dtype) or not _may_hold(labels, ignore_index):
         return reduced(operation, losses_of(labels), reduction)
     counts = labels != ignore_index
     found = reduced(operation, where(counts, losses_of(where(counts, labels, 0)), 0), reduction)
@@ -115,7 +116,7 @@ def nll_loss(
 
 def _entropies(logits: Tensor, target: Tensor) -> Tensor:
     x, labels = operand(logits), operand(target)
-    if x.device or labels.device or labels.dtype.kind not in "iu" or not x.size:
+    if x.device or labels.device or not is_integer(labels.dtype) or not x.size:
         return surprise("cross_entropy", log_softmax(logits), target)
     if labels.dtype != np.int64:
         labels = operand(target.astype(np.int64))
@@ -131,7 +132,7 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", *, ignore_i
     (logits, wide), target = widened("cross_entropy", logits), as_operand(target)
     if wide is not logits:  # as a decorator it would cost a small network's step a fiftieth
         return rounded_once(cross_entropy)(logits, target, reduction, ignore_index=ignore_index)
-    if target.dtype.kind == "f":
+    if is_float(target.dtype):
         if ignore_index not in (IGNORED, None):
             raise ValueError("cross_entropy: ignore_index needs integer labels, but the target holds probabilities")
         paired("cross_entropy", logits, target)

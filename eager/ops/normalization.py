@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from eager._core.convert import result
+from eager._core.dtypes import float_info
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
@@ -14,10 +13,10 @@ from eager._kernels.pointwise import astype
 from eager.api.operands import as_operand
 from eager.ops.arguments import count, real, real_array, widened
 from eager.ops.assignment import batch_assign
+from eager.ops.standardizing import Form, standardized
 from eager.primitives import normalization
-from eager.primitives.elementwise import maximum, sqrt, square
+from eager.primitives.elementwise import sqrt
 from eager.primitives.normalization import Response, Window
-from eager.transforms.reverse import stop_gradient
 
 __all__ = ["batch_norm", "group_norm", "layer_norm", "local_response_norm", "lrn", "lrn_grad", "rms_norm"]
 
@@ -81,30 +80,18 @@ def local_response_norm(
     return result(normalization.lrn(value, params=params))
 
 
-def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
+def _checked(name: str, weight: Any, bias: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
     weight, bias = (None if each is None else as_operand(each) for each in (weight, bias))
     for label, each in (("weight", weight), ("bias", bias)):
         if each is not None and each.shape != shape:
             raise ValueError(f"{name}: {label} has shape {each.shape} where {shape} is needed")
-    spread = (*shape, *[1] * trailing)
+    return weight, bias
+
+
+def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
+    (weight, bias), spread = _checked(name, weight, bias, shape), (*shape, *[1] * trailing)
     y = y if weight is None else y * weight.reshape(spread)
     return y if bias is None else y + bias.reshape(spread)
-
-
-def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    mean = x.mean(axes, keepdims=True)
-    deviation = x - mean
-    # Deviations sum to 0, so the largest bounds them all.
-    y, variance = _by_mean_square(deviation, stop_gradient(deviation), axes, eps)
-    return y, mean, variance
-
-
-def _by_mean_square(x: Tensor, bound: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
-    """``x`` over the root of its mean square, and that mean. ``x`` is used up; ``bound``'s maximum is its scale."""
-    unit = maximum(bound.max(axes, keepdims=True) * 2.0**-24, 1) if x.size else 1  # 1, unless squares near overflowing
-    x /= unit
-    power = square(x).mean(axes, keepdims=True)
-    return x * (1 / sqrt(power + eps / unit / unit)), power * unit * unit
 
 
 def _by_batch(x: Tensor, weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -112,9 +99,9 @@ def _by_batch(x: Tensor, weight: Any, bias: Any, eps: float) -> tuple[Tensor, Te
     samples = math.prod(x.shape[:1] + x.shape[2:])
     if x.ndim < 2 or samples < 2:
         raise ValueError(f"batch_norm: training needs more than one value for each channel, unlike shape {x.shape}")
-    y, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
-    y = _scaled("batch_norm", y, weight, bias, x.shape[1:2], x.ndim - 2)
-    return y, stop_gradient(mean), stop_gradient(variance) * (samples / (samples - 1))
+    shape, form = (*x.shape[:2], samples // len(x)), Form(True, True, eps)
+    y, mean, variance = standardized(x, shape, *_checked("batch_norm", weight, bias, x.shape[1:2]), form)
+    return y, mean, variance * (samples / (samples - 1))
 
 
 def batch_norm(
@@ -163,11 +150,12 @@ def _narrowed(y: Tensor, x: Tensor) -> Tensor:
     return y.astype(x.dtype, copy=False) if x.dtype.itemsize == 2 else y
 
 
-def _last_axes(operation: str, x: Tensor, normalized_shape: int | Sequence[int]) -> tuple[int, ...]:
-    shape: tuple[int, ...] = as_shape(operation, normalized_shape)
+def _by_layer(name: str, x: Tensor, last: int | Sequence[int], weight: Any, bias: Any, form: Form) -> Tensor:
+    shape: tuple[int, ...] = as_shape(name, last)
     if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(f"{operation}: shape {x.shape} does not end in {shape}")
-    return shape
+        raise ValueError(f"{name}: shape {x.shape} does not end in {shape}")
+    rows = (1, math.prod(x.shape[: -len(shape)]), math.prod(shape))
+    return standardized(x, rows, *_checked(name, weight, bias, shape), form)[0]
 
 
 def layer_norm(
@@ -175,9 +163,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalise each example over its last axes, which have ``normalized_shape``."""
     x, wide = widened("layer_norm", x)
-    shape = _last_axes("layer_norm", x, normalized_shape)
-    y = _standardized(wide, tuple(range(-len(shape), 0)), eps)[0]
-    return _narrowed(_scaled("layer_norm", y, weight, bias, shape), x)
+    return _narrowed(_by_layer("layer_norm", wide, normalized_shape, weight, bias, Form(True, False, eps)), x)
 
 
 def rms_norm(x: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None) -> Tensor:
@@ -189,10 +175,8 @@ def rms_norm(x: Any, normalized_shape: int | Sequence[int], weight: Any = None, 
     Tensor([ 0.2, -1.4])
     """
     x, wide = widened("rms_norm", x)
-    shape = _last_axes("rms_norm", x, normalized_shape)
-    eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
-    y = _by_mean_square(wide.copy(), abs(stop_gradient(wide)), tuple(range(-len(shape), 0)), eps)[0]
-    return _narrowed(_scaled("rms_norm", y, weight, None, shape), x)
+    eps = float(float_info(wide.dtype).eps) if eps is None else eps
+    return _narrowed(_by_layer("rms_norm", wide, normalized_shape, weight, None, Form(False, False, eps)), x)
 
 
 def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
@@ -203,6 +187,6 @@ def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, ep
     (x, wide), groups = widened("group_norm", x), count("group_norm", "num_groups", num_groups, 1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise ValueError(f"group_norm: shape {x.shape} does not have {groups} equal groups of channels on axis 1")
-    grouped = wide.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
-    y = _standardized(grouped, (2,), eps)[0].reshape(x.shape)
+    rows = (1, len(x) * groups, math.prod(x.shape[1:]) // groups)
+    y = standardized(wide, rows, None, None, Form(True, True, eps))[0]
     return _narrowed(_scaled("group_norm", y, weight, bias, x.shape[1:2], x.ndim - 2), x)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.creation import ones
@@ -136,7 +137,7 @@ def weighted_cross_entropy(
 ) -> Tensor:
     """``cross_entropy`` with a weight for each class, of labels that are mixed with the uniform distribution."""
     axis = min(x.ndim - 1, 1)
-    if target.dtype.kind != "f":
+    if not is_float(target.dtype):
         return weighted_nll(log_softmax(x, axis), target, weight, ignored, reduction, smoothing)[0]
     target = target * (1 - smoothing) + smoothing / x.shape[axis]
     if weight is not None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import operand
+from eager._core.dtypes import is_float
 from eager._core.parameter import Parameter
 from eager._core.results import deliver, holds_tensor
 from eager._core.trees import Nest, matching_leaves
@@ -37,7 +38,7 @@ class Functional:
     def _arrays(self, params: Any) -> tuple[Nest, list[Any]]:
         nest = Nest(params)
         arrays = list(map(as_operand, nest.leaves))
-        if wrong := [x.dtype for x in arrays if x.dtype.kind != "f"]:
+        if wrong := [x.dtype for x in arrays if not is_float(x.dtype)]:
             raise TypeError(f"Functional: a parameter is {wrong[0]}, and only real floats can be trained")
         return nest, arrays
 

@@ -9,7 +9,8 @@ import numpy as np
 from eager._core import cell, traits
 from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
-from eager._core.dispatch import swap_recorder
+from eager._core.dispatch import swap_recorder, unrecorded
+from eager._core.dtypes import is_float
 from eager._core.parameter import Parameter
 from eager._core.tape import brought
 from eager._core.tensor import Tensor
@@ -40,6 +41,7 @@ class _Group:
 
 class Optimizer:
     """The base of the optimizers. ``opt(grads)`` updates ``opt.parameters`` in place, from gradients in that order.
+    ``opt.step()`` does so from their ``grad``.
 
     ``params`` are Parameters, or groups such as ``{"params": [...], "lr": 0.1, "weight_decay": 0}`` that override
     the other arguments. ``learning_rate`` is a number, or a function of the number of steps taken so far. Frozen
@@ -72,7 +74,7 @@ class Optimizer:
         if not self.parameters or len(set(self.parameters)) < len(self.parameters):
             raise ValueError(f"{name}: params must hold at least one Parameter, and none twice")
         for each in self.parameters:
-            if each.requires_grad and each.dtype.kind != "f":
+            if each.requires_grad and not is_float(each.dtype):
                 raise TypeError(f"{name}: parameter {each.name!r} is {each.dtype}, and only real floats can be trained")
         names = [each.name and each.name.removesuffix(".dist") for each in self.parameters]
         self._keys = names if len({*names, None}) > len(names) else list(map(str, range(len(names))))
@@ -128,17 +130,35 @@ class Optimizer:
     def __call__(self, grads: Sequence[Any]) -> None:
         if not isinstance(grads, (tuple, list)):
             raise TypeError(f"{type(self).__name__}: expected a sequence of gradients, not {type(grads).__name__}")
-        if self._moves != cell.move_count():
-            self._follow_parameters()
-        # Schedules run outside the recording, so that they may branch on the step.
-        self._fused(grads, *[group.schedule(self._step[()]) + 0.0 for group in self._groups if group.schedule])
+        self._apply(grads, False)
+
+    def step(self) -> None:
+        """Update each parameter from its ``grad``, which ``backward()`` has filled. One that has none is left alone."""
+        grads = [each.grad for each in self.parameters]
+        if any(each is not None for each in grads):
+            self._apply(grads, True)
+
+    def zero_grad(self) -> None:
+        """Set each parameter's ``grad`` to None."""
+        for each in self.parameters:
+            each.grad = None
+
+    def _apply(self, grads: Sequence[Any], skips: bool) -> None:
+        with unrecorded():
+            if self._moves != cell.move_count():
+                self._follow_parameters()
+            # Schedules run outside the recording, so that they may branch on the step.
+            self._fused(grads, skips, *[each.schedule(self._step[()]) + 0.0 for each in self._groups if each.schedule])
 
     @cached_property
     def _fused(self) -> Callable[..., None]:
         return jit(self._update)
 
-    def _update(self, grads: Sequence[Any], *scheduled: Any) -> None:
-        name = type(self).__name__
+    def _update(self, grads: Sequence[Any], skips: bool, *scheduled: Any) -> None:
+        name, skipped = type(self).__name__, set()
+        if skips:
+            skipped = {each for each, grad in zip(self.parameters, grads, strict=True) if grad is None}
+            grads = [each if grad is None else grad for each, grad in zip(self.parameters, grads, strict=True)]
         if len(grads) == 2 and any(isinstance(each, (tuple, list)) for each in grads):
             raise TypeError(
                 f"{name}: expected a gradient for each parameter, not a nested pair. grad(f, weights=ws) "
@@ -161,7 +181,7 @@ class Optimizer:
             factors = self._factors(rate, self._step, **group.options)
             for parameter, (grad, state) in zip(group.members, rest, strict=False):
                 operand(parameter)  # binds it, so that jit notices if it is frozen or thawed
-                if parameter.requires_grad:
+                if parameter.requires_grad and parameter not in skipped:
                     wide = np.promote_types(parameter.dtype, np.float32)
                     value, grad, *numbers = (each.astype(wide, copy=False) for each in (parameter, grad, *factors))
                     parameter[...] = self._updated(value, grad, state, *numbers, **group.options)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import is_half
 from eager._core.value import Value, spec
 from eager._core.views import flip
 from eager.primitives.hosted import Hosted
@@ -44,7 +45,7 @@ class Convolve(Hosted):
         batch, (start, length), taps = np.broadcast_shapes(a.shape[:-1], b.shape[:-1]), span, b.shape[-1]
         found = np.zeros((*batch, length), a.dtype)
         # Many short rows are quicker tap by tap than row by row.
-        if taps * length < 2048 and taps * length < found.size and a.dtype != np.float16:
+        if taps * length < 2048 and taps * length < found.size and not is_half(a.dtype):
             for tap in range(taps):
                 low, high = max(tap - start, 0), min(a.shape[-1] + tap - start, length)
                 found[..., low:high] += a[..., low + start - tap : high + start - tap] * b[..., tap, None]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from eager._core.dtypes import is_complex
 from eager._core.functions import Function
 from eager._core.value import Value
 from eager._kernels.arithmetic import DIRECTION_LOOPS
@@ -38,7 +39,7 @@ class _Sign(Sloped):
     saves_result = True
 
     def jvp(self, operands: list[Value], result: Value, tangents: list[Any], params: Any) -> Value | None:
-        if result.dtype.kind != "c":
+        if not is_complex(result.dtype):
             return None
         return _scale(tangents[0] * abs(result) - result * result * conj(tangents[0]), 0.5 / abs(operands[0]))
 

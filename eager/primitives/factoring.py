@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.dispatch import is_differentiated, is_followed
+from eager._core.dtypes import is_complex, is_float
 from eager._core.functions import join
 from eager._core.tape import Tape, fit
 from eager._core.value import Value, spec
@@ -240,7 +241,7 @@ class Eigh(Diagonalization):
     def changes(self, factors: Any, change: Value, lower: bool) -> list[Value]:
         (values, vectors), inner = factors, self.coupling(factors, change, lower)
         moved = times(vectors, scale(inner, _inverse_gaps(values)))
-        if vectors.dtype.kind == "c":
+        if is_complex(vectors.dtype):
             n = vectors.shape[-1]
             row = constant(np.arange(n)[:, None] == (0 if lower else n - 1))
             # Dividing by a tiny entry would magnify rounding errors in losses that ignore the phase.
@@ -317,7 +318,7 @@ class SVD(Diagonalization):
         """A value of 0 also ties with itself, unless a real square matrix leaves its vectors no freedom."""
         u, s, vh = factors
         pairs, row = super().ties(factors), as_row(stop(s))
-        if u.shape[-2] == vh.shape[-1] and u.dtype.kind == "f":
+        if u.shape[-2] == vh.shape[-1] and is_float(u.dtype):
             return pairs
         return logical_or(pairs, logical_and(identity_mask(s.shape[-1]), less_equal(row, _noise(row))))
 

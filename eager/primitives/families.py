@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import category_of, common_dtype, is_complex, is_float, is_inexact
 from eager._core.functions import Function
 from eager._core.loops import InnerLoop
 from eager._core.value import Value
@@ -85,17 +86,17 @@ def _resolve_ufunc(name: str, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple
 
 
 def kind_in_promotion(x: Value) -> Kind:
-    return _PYTHON_KINDS.get(x.dtype.kind, x.dtype) if x.weak else x.dtype
+    return _PYTHON_KINDS.get(category_of(x.dtype), x.dtype) if x.weak else x.dtype
 
 
 def promoted(kinds: tuple[Kind, ...]) -> np.dtype[Any]:
-    return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
+    return common_dtype(*[kind() if isinstance(kind, type) else kind for kind in kinds])
 
 
 def inexact_dtype(values: Sequence[Value]) -> np.dtype[Any]:
     """The dtype that these promote to, or float64 in place of an integer one."""
     dtype = promoted(tuple(map(kind_in_promotion, values)))
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+    return dtype if is_inexact(dtype) else np.dtype(np.float64)
 
 
 def _resolve_own(
@@ -114,9 +115,9 @@ def _resolve_shared(
     name: str, on_complex: Callable[[np.dtype[Any]], InnerLoop] | None, kinds: tuple[Kind, ...]
 ) -> tuple[InnerLoop, np.dtype[Any]]:
     dtype = promoted(kinds)
-    if dtype.kind == "c":
+    if is_complex(dtype):
         if on_complex is None:
             raise refusal(name, kinds)
         return on_complex(dtype), dtype
     single, double = LOOPS[name]
-    return (single, dtype) if dtype.kind == "f" and dtype.itemsize < 8 else (double, np.dtype(np.float64))
+    return (single, dtype) if is_float(dtype) and dtype.itemsize < 8 else (double, np.dtype(np.float64))

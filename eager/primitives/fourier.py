@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from eager._core.convert import operand
 from eager._core.dispatch import Primitive
+from eager._core.dtypes import is_complex
 from eager._core.functions import join
 from eager._core.memory import fresh, restrided, write_into
 from eager._core.value import Value, spec
@@ -97,7 +98,7 @@ class Fourier(Hosted):
             back = _weighted(rfft(cotangent, params=opposite), signal, 1)
         else:
             back = (fft if self is ifft else ifft)(cotangent, params=opposite)
-        return [_resized(back if operands[0].dtype.kind == "c" else real_part(back), axis, operands[0].shape[axis])]
+        return [_resized(back if is_complex(operands[0].dtype) else real_part(back), axis, operands[0].shape[axis])]
 
 
 def _fresh_like(x: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import Any
 from eager._core.dispatch import Primitive
 from eager._core.functions import Function
 from eager._core.memory import retain
-from eager._core.value import Value, spec
+from eager._core.value import Value, spec_like
 from eager._kernels import arithmetic
 from eager.primitives.families import own_pointwise, shared_pointwise
 
@@ -41,7 +41,7 @@ turned = own_pointwise("turned", arithmetic.TURNED_LOOPS, 1j)
 
 class Identity(Primitive):
     def infer(self, operands: list[Value], params: Any) -> Value:
-        return spec(operands[0].shape, operands[0].dtype)
+        return spec_like(operands[0])
 
     def axes(self, operands: list[Value], params: Any) -> tuple[tuple[str, ...], str]:
         return ("",), ""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from eager._core.callback import Hosted
 from eager._core.convert import hold, operand
+from eager._core.dtypes import common_dtype
 from eager._core.value import Value, spec
 from eager.primitives.helpers import scale
 from eager.primitives.values import conjugate
@@ -64,7 +65,7 @@ class Elementwise(Hosted):
         return hold(found, not found.ndim)
 
     def infer(self, operands: list[Value], params: None) -> Value:
-        return spec(np.broadcast_shapes(*[x.shape for x in operands]), np.result_type(*[x.dtype for x in operands]))
+        return spec(np.broadcast_shapes(*[x.shape for x in operands]), common_dtype(*[x.dtype for x in operands]))
 
     def axes(self, operands: list[Value], params: None) -> tuple[tuple[str, ...], str]:
         return ("",) * len(operands), ""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import is_integer
 from eager._core.hidden import PathLimit
 from eager._core.host import peek
 from eager._core.value import Value
@@ -63,5 +64,5 @@ def guard_integers(primitive: Any, operands: list[Value], params: Any, result: A
     else:
         return
     for value, dtype in zip(operands, targets, strict=False):
-        if value.weak and value.dtype == np.int64 != dtype and dtype.kind in "iu" and is_followed(value):
+        if value.weak and value.dtype == np.int64 != dtype and is_integer(dtype) and is_followed(value):
             within(value, params=(int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), 2**63 - 1), False))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import category_of, is_complex
 from eager._kernels.gufunc import Gufunc, loops_of
 from eager._kernels.matrix_loops import triangular_loops
 
@@ -70,7 +71,7 @@ def _call(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
     integer, lengths = routines["integer"], []
     for each in arguments:
         if isinstance(each, np.ndarray):
-            each = each if each.dtype.kind != "i" else each.astype(integer, copy=False)
+            each = each if category_of(each.dtype) != "i" else each.astype(integer, copy=False)
             passed.append(each.ctypes.data_as(ctypes.c_void_p))
         elif isinstance(each, bytes):
             passed.append(each)
@@ -78,7 +79,7 @@ def _call(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
         else:
             passed.append(ctypes.byref(integer(each)))
     status = integer()
-    routines[("z" if dtype.kind == "c" else "d") + name](*passed, ctypes.byref(status), *lengths)
+    routines[("z" if is_complex(dtype) else "d") + name](*passed, ctypes.byref(status), *lengths)
     return int(status.value)
 
 

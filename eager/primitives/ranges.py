@@ -7,6 +7,7 @@ import numpy as np
 
 from eager._core.device import backend
 from eager._core.dispatch import Wrapper
+from eager._core.dtypes import float_info
 from eager._core.value import Value
 from eager._kernels.reduce import total
 from eager.primitives.elementwise import abs as magnitude
@@ -36,13 +37,13 @@ def peak(x: Value, axes: int) -> Value:
 
 def usable(size: Value) -> Value:
     """``size`` as something to divide by: at least a normal number, and 1 in place of 0, infinity and NaN."""
-    normal = maximum(size, float(np.finfo(size.dtype).smallest_normal))
+    normal = maximum(size, float(float_info(size.dtype).smallest_normal))
     return select(logical_and(greater(size, 0), less(size, math.inf)), normal, 1)
 
 
 def unit_near(size: Value) -> Value:
     """1 if squares of numbers of this size can be summed safely, and otherwise a power of two near it."""
-    size, bound = usable(size), 2.0 ** (np.finfo(size.dtype).maxexp // 4)
+    size, bound = usable(size), 2.0 ** (float_info(size.dtype).maxexp // 4)
     # The logarithm of the largest number rounds up to that of a power of two that is too large.
     power = exp2(floor(log2(usable(0.5 * size))))
     return select(logical_or(greater(size, bound), less(size, 1 / bound)), power, 1)

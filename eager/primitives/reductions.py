@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_bool, is_complex, is_integer
 from eager._core.functions import join
 from eager._core.value import Value
 from eager._core.views import broadcast, flip, narrow, permute, reshape
@@ -20,12 +21,12 @@ Params = tuple[int, bool, np.dtype[Any]]
 
 
 def _bound(dtype: np.dtype[Any], *, upper: bool) -> complex:
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return upper
-    if dtype.kind in "iu":
+    if is_integer(dtype):
         return np.iinfo(dtype).max if upper else np.iinfo(dtype).min
     infinity = math.inf if upper else -math.inf
-    return complex(infinity, infinity) if dtype.kind == "c" else infinity
+    return complex(infinity, infinity) if is_complex(dtype) else infinity
 
 
 def _winners(x: Value, extreme: Value, axes: int) -> tuple[Value, Value]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from eager._core.dispatch import Primitive, recorder
+from eager._core.dtypes import is_complex
 from eager._core.roots import Negation, Rearrangement, Root, Scaling, Source, Squaring
 from eager._core.value import Value
 from eager._core.views import broadcast
@@ -36,7 +37,7 @@ def _as_is(source: Source, is_zero: Value) -> Value:
 def _squared_magnitudes(source: Source, is_zero: Value) -> Value:
     # Only zeros are squared, so nothing overflows.
     zeros = [select(is_zero, x, 0.0) for x in source.operands]
-    first, *others = (imag(scale(scale(x, conj(x)), 1j)) if x.dtype.kind == "c" else scale(x, x) for x in zeros)
+    first, *others = (imag(scale(scale(x, conj(x)), 1j)) if is_complex(x.dtype) else scale(x, x) for x in zeros)
     return add(first, *others) if others else first
 
 

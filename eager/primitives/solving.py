@@ -7,6 +7,7 @@ import numpy as np
 
 from eager._core.convert import operand
 from eager._core.dispatch import in_transform
+from eager._core.dtypes import is_complex
 from eager._core.value import Value, spec
 from eager._core.views import reshape
 from eager._kernels.matmul import product_for
@@ -144,12 +145,12 @@ class LogDeterminant(OnMatrices):
 
     def jvp(self, operands: list[Value], result: Any, tangents: list[Any], params: None) -> tuple[Any, Value]:
         change = summed(scale(transposed(inverse_or_nan(operands[0])), tangents[0]), ROWS | COLUMNS)
-        turn = 1j * imaginary_part(change) * result[0] if change.dtype.kind == "c" else None
+        turn = 1j * imaginary_part(change) * result[0] if is_complex(change.dtype) else None
         return turn, real_part(change)
 
     def vjp(self, operands: list[Value], result: Any, cotangents: Any, wanted: Any, params: None) -> list[Any]:
         to_sign, weight = cotangents
-        if to_sign is not None and to_sign.dtype.kind == "c":
+        if to_sign is not None and is_complex(to_sign.dtype):
             turn = 1j * imaginary_part(to_sign * conjugate(result[0]))
             weight = turn if weight is None else weight + turn
         return [None if weight is None else scale(adjoint(inverse_or_nan(operands[0])), as_entry(weight))]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import float_info, is_complex, is_half
 from eager._core.host import borrow
 from eager._core.memory import packed, restrided, retain
 from eager._core.value import Value
@@ -16,7 +17,7 @@ _SINGLE = np.dtype(np.float32)
 
 @cache
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype
+    return float_info(dtype).dtype
 
 
 def as_type(x: Value, dtype: np.dtype[Any]) -> Value:
@@ -28,7 +29,7 @@ def real_part(x: Value) -> Value:
 
 
 def conjugate(x: Value) -> Value:
-    return conj(x) if x.dtype.kind == "c" else x
+    return conj(x) if is_complex(x.dtype) else x
 
 
 def constant(array: Any) -> Value:
@@ -36,7 +37,7 @@ def constant(array: Any) -> Value:
 
 
 def widened(x: Value) -> Value:
-    return astype(x, params=_SINGLE) if x.dtype.char == "e" else x
+    return astype(x, params=_SINGLE) if is_half(x.dtype) else x
 
 
 def whole_axis_labels(axis: int, count: int = 1) -> tuple[tuple[str, ...], str]:

@@ -17,6 +17,7 @@ from eager._core import records, traits
 from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, thread_state
+from eager._core.dtypes import is_inexact
 from eager._core.hidden import Limit
 from eager._core.memory import retain
 from eager._core.recorder import type_of
@@ -110,7 +111,7 @@ def _pure(recording: _Recording) -> Pure:
 def _with_constants_as_inputs(block: Block) -> tuple[Block, list[Value]]:
     """Whole numbers stay, since they are indices and powers. The others may differ at the next call."""
     count = len(block.inputs)
-    moved = [k for k, x in enumerate(block.constants) if x.ndim or x.dtype.kind in "fc"]
+    moved = [k for k, x in enumerate(block.constants) if x.ndim or is_inexact(x.dtype)]
     inputs = [~k for k in (*range(count), *(count + k for k in moved))]
     return block.part(inputs, range(len(block.nodes)), block.results), [block.constants[k] for k in moved]
 
@@ -125,7 +126,7 @@ def _switches(block: Block, count: int) -> list[int]:
             if (
                 primitive is None
                 or isinstance(primitive, Program)
-                or (primitive.differentiable and kind.dtype.kind in "fc")
+                or (primitive.differentiable and is_inexact(kind.dtype))
             ):
                 smooth[i] = own
             elif min(own, default=count) < count:

@@ -8,6 +8,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
+from eager._core.dtypes import is_inexact
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager.numpy._operands import cast, tensor
@@ -33,7 +34,7 @@ def beside(model: Any, found: Any) -> Any:
 def floats(x: Any, least: Any = np.float32) -> Array:
     """A tensor of floating or complex numbers. Integers become float64."""
     found = array(x)
-    return cast(found, np.promote_types(found.dtype if found.dtype.kind in "fc" else np.float64, least))
+    return cast(found, np.promote_types(found.dtype if is_inexact(found.dtype) else np.float64, least))
 
 
 def doubles(x: Any) -> Array:

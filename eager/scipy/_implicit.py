@@ -14,7 +14,8 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import Primitive, exit_count, thread_state
+from eager._core.dispatch import Primitive, exit_count, is_grad_enabled, thread_state
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager._kernels.assign import zeros_like
@@ -60,12 +61,12 @@ def order(*arrays: Any) -> int:
         while value.level > 1:
             own, value = own + value.trace.differentiates, value.inner
         found = max(found, own)
-    return max(found, state.depth - len(state.maps), 0) + _later.orders
+    return max(found, max(state.depth - len(state.maps), 0) + is_grad_enabled()) + _later.orders
 
 
 def may_vary(*arrays: Any) -> bool:
     """Whether a derivative may follow one of these. A recorded body cannot tell which it follows."""
-    tensors = [x for x in arrays if isinstance(x, Tensor) and x.dtype.kind in "fc"]
+    tensors = [x for x in arrays if isinstance(x, Tensor) and is_inexact(x.dtype)]
     return bool(order(*tensors)) and any(traits.is_tracked(x) or (in_region() and is_hidden(x)) for x in tensors)
 
 
@@ -139,7 +140,7 @@ def change_of(x: Any) -> Array:
 def following(value: Any, model: Array) -> Array:
     """The numbers of ``value`` with the derivatives of ``model``."""
     found = constant(value)
-    return found + change_of(model if found.dtype.kind == "c" else model.real).astype(found.dtype, copy=False)
+    return found + change_of(model if is_complex(found.dtype) else model.real).astype(found.dtype, copy=False)
 
 
 def refusing(x: Array, where: Any, error: type[Exception], message: str) -> Array:

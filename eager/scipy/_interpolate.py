@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from eager._core.dtypes import is_complex, is_float
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, array, beside, constant, doubles
@@ -76,7 +77,7 @@ def _monotone_end(widths: Array, secants: Array) -> Array:
 
 def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Pieces:
     x, y = samples(x, y, axis)
-    if y.dtype.kind == "c":
+    if is_complex(y.dtype):
         raise ValueError("`PchipInterpolator` only works with real values for `y`.")
     widths = as_column(np.diff(x), y)
     secants = np.diff(y, axis=0) / widths
@@ -186,7 +187,7 @@ class _Interp1d(Followed):
     def _inside(self, x: Array, y: Array) -> Array:
         if self._spline is not None:
             return self._spline(x)
-        if self._kind == "linear" and y.ndim == 1 and y.dtype.kind == "f" and not self._extrapolates:
+        if self._kind == "linear" and y.ndim == 1 and is_float(y.dtype) and not self._extrapolates:
             return np.interp(x, self.x, y)  # as in SciPy, which matters at repeated knots and beside NaN
         if self._kind == "linear":
             return weighted_sum(y, [_line(self.x, x, "left")])

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from eager._core.convert import operand
+from eager._core.dtypes import is_float
 from eager.capture.state import passed_on
 from eager.scipy._callbacks import Callback, Pure, apart
 from eager.scipy._host import Array, array, constant, numbers
@@ -87,13 +88,13 @@ def by_colouring(name: str, function: Callable[..., Any], sparsity: Any) -> Call
 
     def derived(x: Any, *args: Any, **kwargs: Any) -> Any:
         def flat(x: Array) -> Array:
-            if (y := array(passed_on(function)(x, *args, **kwargs))).dtype.kind != "f":
+            if not is_float((y := array(passed_on(function)(x, *args, **kwargs))).dtype):
                 raise ValueError(f"{name}: the function must give real floats, not {y.dtype}")
             if known is not None and known.pattern.shape != (y.size, x.size):
                 raise ValueError(f"{name}: sparsity has shape {known.pattern.shape} where {(y.size, x.size)} is needed")
             return y
 
-        if (x := array(x)).dtype.kind != "f":
+        if not is_float((x := array(x)).dtype):
             raise TypeError(f"{name}: the argument must hold real floats, not {x.dtype}")
         pure, others = Callback(flat, (), constant(x)).record(Region) or (Pure(flat), [])
         if known is None and pure.block is None:

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from eager import linalg
+from eager._core.dtypes import is_complex
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, Numbering, alike, array, computed, constant, floats, linear
@@ -18,7 +19,7 @@ _BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1), "upper triangular": (0, Non
 
 
 def adjoint(a: Array) -> Array:
-    return a.mT.conj() if a.dtype.kind == "c" else a.mT
+    return a.mT.conj() if is_complex(a.dtype) else a.mT
 
 
 def matrices(*given: Any) -> list[Array]:
@@ -38,7 +39,7 @@ def _mirrored(a: Array, lower: bool, conjugates: bool = True) -> Array:
 @rule("linalg")
 def solve(a: Any, b: Any, lower: bool = False, *, assume_a: str | None = None, transposed: bool = False) -> Array:
     a, b = np.atleast_2d(floats(a)), np.atleast_1d(floats(b))
-    if transposed and a.dtype.kind == "c":
+    if transposed and is_complex(a.dtype):
         raise Unsupported("a complex matrix cannot be transposed")
     if assume_a in ("pos", "positive definite"):
         return linalg.cho_solve((linalg.cholesky(_mirrored(a, lower)), True), b, check_finite=False)

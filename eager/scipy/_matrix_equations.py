@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from eager import linalg
+from eager._core.dtypes import is_complex
 from eager.scipy._host import Array, computed, constant, floats, linear, numbers
 from eager.scipy._implicit import implicit
 from eager.scipy._linalg import adjoint, matrices
@@ -109,10 +110,10 @@ def _principal(function: Callable[[Any], Any], a: Array) -> Array:
     """A function whose value at a real matrix may be complex. Hidden data cannot choose the dtype."""
     if not is_hidden(a):
         found = floats(function(numbers(a)))
-        return found.astype(np.promote_types(a.dtype, np.complex64) if found.dtype.kind == "c" else a.dtype)
+        return found.astype(np.promote_types(a.dtype, np.complex64) if is_complex(found.dtype) else a.dtype)
 
     def of_one_dtype(a: Any) -> Any:
-        if (found := function(a)).dtype.kind == "c" and a.dtype.kind != "c":
+        if is_complex((found := function(a)).dtype) and not is_complex(a.dtype):
             raise ValueError(f"{function.__name__}: the result is complex, so under vmap or jit the matrix must be")
         return found
 
@@ -129,7 +130,7 @@ def sqrtm(A: Any) -> Array:
 def _change_of_logarithm(change: Any, a: Any, logarithm: Any) -> Any:
     values = np.linalg.eigvals(a)
     _check_regular("logm", values, abs(values).max())
-    if a.dtype.kind == "c":  # turned so that rounding puts no eigenvalue on the other side of the branch cut
+    if is_complex(a.dtype):  # turned so that rounding puts no eigenvalue on the other side of the branch cut
         angles = np.linalg.eigvals(logarithm).imag
         change, a = (x * np.exp(-0.5j * (angles.min() + angles.max())) for x in (change, a))
     factor = 0.01 * abs(values).min() / abs(change).max()
@@ -155,7 +156,7 @@ def _by_exponentials(name: str, function: Callable[[Array], Array]) -> None:
     def of(A: Any) -> Array:
         a = floats(A)
         found = function(a if a.ndim else a.reshape(1, 1))
-        return found if a.dtype.kind == "c" else found.real
+        return found if is_complex(a.dtype) else found.real
 
 
 _by_exponentials("expm", linalg.expm)

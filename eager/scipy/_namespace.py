@@ -17,6 +17,7 @@ from eager._core import cell, traits
 from eager._core.calls import adopted, holds_tensor
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, recorder
+from eager._core.dtypes import is_inexact
 from eager._core.frames import library_called
 from eager._core.mirrors import mirror_module
 from eager._core.tensor import Tensor
@@ -147,7 +148,7 @@ def _is_permission(name: str) -> bool:
 def _finite(x: Any) -> Any:
     if type(x) is tuple:
         return tuple(map(_finite, x))
-    if not (isinstance(x, (Tensor, np.ndarray, list)) and (array := tensor(x)).dtype.kind in "fc"):
+    if not (isinstance(x, (Tensor, np.ndarray, list)) and is_inexact((array := tensor(x)).dtype)):
         return x
     return checked(array, ~np.isfinite(array), ValueError, "array must not contain infs or NaNs")
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import signal
 
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.layout import axis_index
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, alike, array, floats, numbers
@@ -21,7 +22,7 @@ PADDINGS |= {"grid-mirror": "symmetric", "grid-wrap": "wrap", "grid-constant": "
 
 
 def image(x: Any) -> Array:
-    if (found := array(x)).dtype.kind not in "fc":
+    if not is_inexact((found := array(x)).dtype):
         raise Unsupported("its result would be rounded to the input's integers; convert the input to floats")
     return found
 
@@ -58,7 +59,7 @@ def _filtered(
     weights = np.flip(weights).conj() if correlates else weights
     found = along_last(padded, weights, True) if len(axes) == 1 else convolved(padded, weights, len(axes), "valid")
     return np.moveaxis(found, last, axes).astype(
-        x.dtype if weights.dtype.kind != "c" else np.promote_types(x.dtype, np.complex64)
+        x.dtype if not is_complex(weights.dtype) else np.promote_types(x.dtype, np.complex64)
     )
 
 

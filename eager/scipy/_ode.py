@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate, optimize
 
+from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
 from eager.capture.state import passed_on
 from eager.numpy._operands import checked
@@ -94,7 +95,7 @@ class _Equation:
             states = refusing(states, strayed, RuntimeError, f"{self.name}: {_sensitivities.STRAYED}")
             return unless_failed(self.name, states, ~reached)
         pure, parameters = self.rate.wholly_closed(self.name)
-        if any(x.dtype.kind == "c" for x in (y0, *parameters) if x is y0 or may_vary(x)):
+        if any(is_complex(x.dtype) for x in (y0, *parameters) if x is y0 or may_vary(x)):
             raise TypeError(
                 f"{self.name}: a complex equation has derivatives only with an explicit method, such as RK45"
             )
@@ -178,7 +179,7 @@ class _Interpolant:
 def _rate_of(function: Any, args: Any, y0: Array, call: Callable[..., Any]) -> Callback:
     def rate(t: Any, y: Any, *args: Any) -> Array:
         found = array(call(passed_on(function), t, y, args))
-        if found.dtype.kind == "c" and y0.dtype.kind != "c":
+        if is_complex(found.dtype) and not is_complex(y0.dtype):
             raise TypeError("the derivative of a real state is complex; make y0 complex")
         return np.broadcast_to(found.reshape(-1), y0.shape).astype(y0.dtype)
 

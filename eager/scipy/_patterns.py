@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from eager._core.convert import hold, operand
+from eager._core.dtypes import is_inexact
 from eager._core.logs import StackScope
 from eager._core.value import Value
 from eager._kernels.assign import InPlace, update, viewing
@@ -175,7 +176,7 @@ class _Graph:
                     numbers[i] = self.step(node, list(map(block.type_at, slots)), own, read)
                 if needed is None or i in needed:
                     values[i] = primitive(*own, params=params)
-            if type(numbers[i]) is np.ndarray and kind.dtype.kind not in "fc":
+            if type(numbers[i]) is np.ndarray and not is_inexact(kind.dtype):
                 numbers[i] = None
         return [values[k] for k in block.results], [numbers[k] for k in block.results]
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from eager._core.dispatch import in_transform
+from eager._core.dtypes import is_inexact
 from eager.scipy._callbacks import Callback, run_solver
 from eager.scipy._defaults import offered
 from eager.scipy._host import Array, array, constant, doubles
@@ -36,9 +37,9 @@ def completed(result: Any, **fields: Any) -> Any:
     result = optimize.OptimizeResult() if result is None else result
     causes = [x for x in fields.values() if may_vary(x)]
     for key, value in result.items() if causes else ():
-        if key not in fields and isinstance(value, (np.ndarray, float)) and np.asarray(value).dtype.kind in "fc":
+        if key not in fields and isinstance(value, (np.ndarray, float)) and is_inexact(np.asarray(value).dtype):
             result[key] = without_derivative(f"the {key} of a solver's result", value, causes[0])
-    result.update({key: x for key, x in fields.items() if key not in result or x.dtype.kind in "fc"})
+    result.update({key: x for key, x in fields.items() if key not in result or is_inexact(x.dtype)})
     return result
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import integrate
 
+from eager._core.dtypes import is_complex
 from eager.api.creation import array as new_tensor
 from eager.api.creation import zeros
 from eager.scipy._host import Array, constant
@@ -56,7 +57,7 @@ def _tableau(method: str) -> _Tableau:
 
 
 def _mean_square(x: Array) -> Array:
-    return (abs(x) ** 2 if x.dtype.kind == "c" else x * x).sum(-1) / max(x.shape[-1], 1)
+    return (abs(x) ** 2 if is_complex(x.dtype) else x * x).sum(-1) / max(x.shape[-1], 1)
 
 
 def _first_step(rate: Rate, t: Array, y: Array, span: Array, scale: Array, exponent: float) -> Array:

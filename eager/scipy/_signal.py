@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import signal
 
 from eager._core.convert import hold, operand
+from eager._core.dtypes import is_exact
 from eager._core.value import Value, spec
 from eager._core.views import flip
 from eager.numpy._operands import checked
@@ -217,7 +218,7 @@ def convolved(a: Array, b: Array, rank: int, mode: str, method: str = "auto") ->
 def _pair(in1: Any, in2: Any) -> list[Array]:
     if np.ndim(in1) != np.ndim(in2):
         raise ValueError("in1 and in2 should have the same dimensionality")
-    if all(array(x).dtype.kind in "biu" for x in (in1, in2)):
+    if all(is_exact(array(x).dtype) for x in (in1, in2)):
         raise Unsupported("both arrays hold integers")
     return alike(in1, in2)
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg as theirs
 
+from eager._core.dtypes import category_of, is_inexact
 from eager.capture.state import passed_on
 from eager.numpy._registry import Unsupported
 from eager.scipy._callbacks import Callback, apart, bound
@@ -144,7 +145,7 @@ def splu(A: Any, **options: Any) -> Any:
     if is_followed_in(A):
         return _SuperLU(A, options)
     return _PlainSuperLU(
-        theirs.splu(A, **options), A.dtype if A.dtype.kind in "fc" else np.promote_types(A.dtype, np.float32)
+        theirs.splu(A, **options), A.dtype if is_inexact(A.dtype) else np.promote_types(A.dtype, np.float32)
     )
 
 
@@ -329,7 +330,7 @@ def eigsh(
         raise Unsupported("it has no rule for a LinearOperator")
     (a, _), size = _compressed(A), A.shape[0]
     mass, _ = _compressed(sparse.eye_array(size, dtype=a.dtype) if M is None else M)
-    if "c" in (a.dtype.kind, mass.dtype.kind) or k >= size:
+    if "c" in (category_of(a.dtype), category_of(mass.dtype)) or k >= size:
         raise Unsupported(
             "it has no rule for a complex matrix, or for all its eigenvalues; use eager.scipy.linalg.eigh"
         )

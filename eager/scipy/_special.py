@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from eager import special as ours
+from eager._core.dtypes import is_complex
 from eager.numpy._registry import Unsupported
 from eager.numpy._series import RECURRENCES
 from eager.primitives.hosted import Elementwise
@@ -51,7 +52,7 @@ def _row(name: str, *slopes: Function | str, real: bool = False, part: int | Non
         with np.errstate(all="ignore"):
             model = theirs(*[x if type(x) in (int, float) else np.ones(1, array(x).dtype) for x in inputs])
         dtype = (model if part is None else model[part]).dtype
-        if real and dtype.kind == "c":
+        if real and is_complex(dtype):
             raise Unsupported("it has no rule for complex numbers")
         *others, last = map(doubles, inputs)
         return primitive.of(*others, last.astype(np.promote_types(dtype, last.dtype))).astype(dtype, copy=False)

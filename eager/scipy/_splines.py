@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate, sparse
 
+from eager._core.dtypes import is_complex
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, array, beside, constant, doubles, numbers
@@ -23,7 +24,7 @@ def as_column(x: Array, model: Array, lead: int = 1) -> Array:
 def samples(x: Any, y: Any, axis: int, least: int = 2) -> tuple[Array, Array]:
     """Points that increase, and their values along the first axis."""
     x, y = doubles(x), np.moveaxis(doubles(y), axis, 0)
-    if x.ndim != 1 or len(x) < least or len(x) != len(y) or x.dtype.kind == "c":
+    if x.ndim != 1 or len(x) < least or len(x) != len(y) or is_complex(x.dtype):
         raise ValueError(f"x must be {least} or more real points, one for each value, not {x.shape} for {y.shape}")
     y = checked(y, ~np.isfinite(y), ValueError, "`y` must contain only finite values.")
     return checked(x, ~(np.diff(x) > 0), ValueError, "`x` must be strictly increasing sequence."), y

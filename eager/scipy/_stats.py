@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eager import stats as ours
+from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
 from eager.numpy._operands import checked
 from eager.primitives.hosted import Elementwise
@@ -36,7 +37,7 @@ class _Standard:
             given["n"] = refusing(doubles(given["n"]), True, TypeError, message)
         self.loc, self.scale = doubles(given.pop("loc", 0)), doubles(given.pop("scale", 1))
         self.shapes = list(map(doubles, given.values()))
-        if any(x.dtype.kind == "c" for x in (self.loc, self.scale, *self.shapes)):
+        if any(is_complex(x.dtype) for x in (self.loc, self.scale, *self.shapes)):
             raise TypeError(f"scipy.stats.{name}: the parameters must be real")
         conditions = [law.is_valid(*self.shapes)] if law.is_valid else [each > 0 for each in self.shapes]
         self.valid = reduce(operator.and_, conditions, self.scale > 0)

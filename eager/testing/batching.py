@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import is_inexact
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, unflatten
 from eager.api.creation import array
@@ -17,7 +18,7 @@ def _examples(x: NDArray[Any], size: int, generator: np.random.Generator) -> lis
     # Shuffled and, if floating, slightly shrunk: they differ, yet stay within any interval that holds x and 0.
     def variant(index: int) -> NDArray[Any]:
         shuffled = generator.permutation(x.ravel()).reshape(x.shape) if index else x
-        return np.array(shuffled * (1 - index / 64) if x.dtype.kind in "fc" else shuffled, dtype=x.dtype)
+        return np.array(shuffled * (1 - index / 64) if is_inexact(x.dtype) else shuffled, dtype=x.dtype)
 
     return [variant(index) for index in range(size)]
 

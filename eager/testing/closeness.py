@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import float_info, is_bfloat16, is_inexact
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, matching_leaves
 from eager.api.creation import array
 
 # By the bytes in one real number.
-_TOLERANCES = {2: 4e-3, 4: 1e-5, 8: 1e-9}
+_TOLERANCES = {1: 3e-2, 2: 4e-3, 4: 1e-5, 8: 1e-9}
 
 
 def to_numpy(x: Any) -> NDArray[Any]:
@@ -28,8 +29,8 @@ def placed_like(x: Tensor, model: Any) -> Tensor:
 
 
 def precision(*dtypes: np.dtype[Any]) -> int | None:
-    """The bytes in the narrowest real number among the dtypes; None if all of them are exact."""
-    return min((np.finfo(dtype).bits // 8 for dtype in dtypes if dtype.kind in "fc"), default=None)
+    """The bytes in the narrowest real number among the dtypes, or 1 for bfloat16; None if all of them are exact."""
+    return min((1 if is_bfloat16(x) else float_info(x).bits // 8 for x in dtypes if is_inexact(x)), default=None)
 
 
 def assert_allclose(
@@ -44,7 +45,7 @@ def assert_allclose(
     """Raise AssertionError unless the two arrays, or nests of arrays, have the same shape and close values.
 
     ``desired`` may also be a nested list for an array, or one number for all of its elements. Each tolerance
-    defaults to 4e-3, 1e-5 or 1e-9 by the narrower floating dtype, or to 0 for integers.
+    defaults to 3e-2, 4e-3, 1e-5 or 1e-9 by the narrower floating dtype, from bfloat16 up, or to 0 for integers.
     """
     __tracebackhide__ = True
     nest = Nest(actual)
@@ -61,6 +62,7 @@ def assert_allclose(
         if width is None and not rtol and not atol:
             np.testing.assert_array_equal(got, wanted, err_msg=err_msg)
             continue
+        got, wanted = (x.astype(np.float32) if is_bfloat16(x.dtype) else x for x in (got, wanted))
         default = 0.0 if width is None else _TOLERANCES[width]
         with np.errstate(all="ignore"):
             np.testing.assert_allclose(

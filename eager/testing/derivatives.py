@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.api.creation import array
@@ -18,12 +19,12 @@ Arrays = list[NDArray[Any]]
 Flat = Callable[..., list[Any]]
 
 # The step and the tolerance, by the bytes in one real number.
-_SETTINGS = {2: (3e-2, 1e-1), 4: (3e-3, 1e-2), 8: (1e-6, 1e-5)}
+_SETTINGS = {1: (0.125, 0.3), 2: (3e-2, 1e-1), 4: (3e-3, 1e-2), 8: (1e-6, 1e-5)}
 
 
 def _is_inexact(leaf: Any) -> bool:
     dtype = getattr(leaf, "dtype", None)
-    return isinstance(leaf, (float, complex)) or (dtype is not None and dtype.kind in "fc")
+    return isinstance(leaf, (float, complex)) or (dtype is not None and is_inexact(dtype))
 
 
 def check_grads(
@@ -93,7 +94,7 @@ class _Checker:
     def _directions(self, like: Arrays) -> Arrays:
         def draw(x: NDArray[Any]) -> NDArray[Any]:
             real, imaginary = self.generator.uniform(-1, 1, (2, *x.shape))
-            return np.array(real + 1j * imaginary if x.dtype.kind == "c" else real, dtype=x.dtype)
+            return np.array(real + 1j * imaginary if is_complex(x.dtype) else real, dtype=x.dtype)
 
         return [draw(x) for x in like]
 

@@ -8,6 +8,7 @@ from typing import Any, Self, overload
 from eager._core import records, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import is_inexact
 from eager._core.frames import warn
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, is_edited, leaves, matching_leaves, unflatten
@@ -84,7 +85,7 @@ class _Call:
         return found[0], found[1]
 
     def checked(self, what: str, given: Any, model: Value) -> Tensor:
-        if given is None or model.dtype.kind not in "fc":
+        if given is None or not is_inexact(model.dtype):
             return zeros_for(model)
         return hold(seed_for(f"{self.name}: {what}", given, model))
 

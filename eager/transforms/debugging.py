@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.dispatch import Primitive, inspecting, recorder
+from eager._core.dtypes import is_inexact
 from eager._core.frames import users_line
 from eager._core.host import peek
 from eager._core.memory import resident
@@ -31,7 +32,7 @@ class _Inspector:
 
     def after(self, primitive: Primitive, result: Any) -> None:
         for each in result if type(result) is tuple else (result,):
-            if not each.level and each.dtype.kind in "fc" and np.isnan(peek(resident(each, 0))).any():
+            if not each.level and is_inexact(each.dtype) and np.isnan(peek(resident(each, 0))).any():
                 name, line = self.pulled or (primitive.name, users_line())
                 raise FloatingPointError(
                     f"debug_nans: {'the gradient of ' * bool(self.pulled)}{name} gave NaN at {line}"

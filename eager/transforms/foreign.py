@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from eager._core import records, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete, is_captured, recorder, settled, swap_recorder, thread_state
+from eager._core.dispatch import concrete, is_captured, recorder, settled, swap_recorder, thread_state, unrecorded
 from eager._core.draws import explain_draws
 from eager._core.functions import join
 from eager._core.host import peek
@@ -29,7 +29,8 @@ def outside_transforms(f: Callable[..., Any], args: Any) -> Any:
     state = thread_state()
     outer, depth, state.depth = swap_recorder(None), state.depth, 0
     try:
-        return f(*args)
+        with unrecorded():
+            return f(*args)
     finally:
         swap_recorder(outer)
         state.depth = depth

@@ -5,6 +5,7 @@ from typing import Any
 
 from eager._core.convert import operand
 from eager._core.dispatch import Primitive, Trace
+from eager._core.dtypes import is_inexact
 from eager._core.memory import retain
 from eager._core.results import deliver
 from eager._core.tape import fit
@@ -42,7 +43,7 @@ class Forward(Trace):
             return self.follow_decomposition(primitive, operands, params)
         result = primitive(*primals, params=params, donate=linear and owns_primal)
         several = type(result) is tuple
-        if not several and result.dtype.kind not in "fc":
+        if not several and not is_inexact(result.dtype):
             return result
         if linear:
             change = _linear_tangent(primitive, primals, tangents, params, owns_tangent)
@@ -53,7 +54,7 @@ class Forward(Trace):
         return tuple(map(self._dual, result, change)) if several else self._dual(result, change)
 
     def _dual(self, primal: Value, tangent: Value | None) -> Value:
-        if primal.dtype.kind not in "fc":
+        if not is_inexact(primal.dtype):
             return primal
         # A zero tangent stays followed, so that what raises on a followed value is the same in both modes.
         return self.wrap(primal, zeros_like(primal) if tangent is None else fit(tangent, primal))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_tensor, operand
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
@@ -52,7 +53,7 @@ def _specs(name: str, nest: Nest) -> list[Value]:
 
 
 def _check_kinds(name: str, inputs: list[Value], outputs: list[Value]) -> None:
-    if any(x.dtype.kind == "c" for x in inputs) and any(y.dtype.kind == "c" for y in outputs):
+    if any(is_complex(x.dtype) for x in inputs) and any(is_complex(y.dtype) for y in outputs):
         raise TypeError(
             f"{name}: one matrix cannot hold the derivative of complex results by complex arguments; pass or return "
             f"the real and imaginary parts separately, or use jvp or vjp"
@@ -64,12 +65,12 @@ def _along_basis(linear: Callable[[list[Any]], list[Any]], models: list[Value], 
 
     A complex model has a second unit vector for each element, whose result is the imaginary part.
     """
-    widths = [x.size * (2 if x.dtype.kind == "c" else 1) for x in models]
+    widths = [x.size * (2 if is_complex(x.dtype) else 1) for x in models]
     ends = list(itertools.accumulate(widths, initial=0))
     basis = []
     for x, start in zip(models, ends, strict=False):
         rows = np.eye(ends[-1], x.size, -start, x.dtype)
-        if x.dtype.kind == "c":
+        if is_complex(x.dtype):
             rows += 1j * np.eye(ends[-1], x.size, -start - x.size, x.dtype)
         rows = rows.reshape(ends[-1], *x.shape)
         basis.append(as_tensor(rows) if tensors else rows)
@@ -81,7 +82,7 @@ def _along_basis(linear: Callable[[list[Any]], list[Any]], models: list[Value], 
     for x, start in zip(models, ends, strict=False):
         middle = start + x.size
         parts = [each[start:middle] for each in found]
-        if x.dtype.kind == "c":
+        if is_complex(x.dtype):
             parts = [part + 1j * each[middle : middle + x.size] for part, each in zip(parts, found, strict=True)]
         blocks.append([part.reshape((*x.shape, *part.shape[1:])) for part in parts])
     return blocks
@@ -118,7 +119,7 @@ def _reverse(name: str, call: _Call, inputs: list[Value]) -> tuple[Nest, Blocks]
 
     tall = sum(y.size for y in outputs) > max(4 * sum(x.size for x in inputs), 64)
     # A user's reverse rule need be neither linear nor differentiable, so it is only ever called.
-    if name == "jacrev" or not tall or uses.reverse_rules != before or any(y.dtype.kind not in "fc" for y in outputs):
+    if name == "jacrev" or not tall or uses.reverse_rules != before or any(not is_inexact(y.dtype) for y in outputs):
         return output, _along_basis(pull, outputs, tensors)
     # The pullback is linear, and its own pullback is forward mode: a pass for each input, and f is not run again.
     nothing = [np.zeros(y.shape, y.dtype) for y in outputs]
@@ -191,7 +192,7 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
         result, pullback = linearize(call.function, call.primals, call.others)
         output = Nest(result)
         outputs = _specs("elementwise_grad", output)
-        if any(y.dtype.kind == "c" for y in outputs):
+        if any(is_complex(y.dtype) for y in outputs):
             raise TypeError("elementwise_grad: the function must return real numbers; use vjp")
         return pick(pullback(output.rebuilt([np.ones(y.shape, y.dtype) for y in outputs])))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from eager._core import trees
 from eager._core.convert import as_tensor
+from eager._core.dtypes import is_complex, is_inexact
 from eager._core.functions import join
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -62,8 +63,8 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         parts = []
         for (start, stop), (shape, dtype, scalar) in zip(itertools.pairwise(ends), layout, strict=True):
             part = flat[start:stop].reshape(shape)
-            part = part.real if dtype.kind != "c" else part
-            part = part.astype(dtype if dtype.kind in "fc" else part.dtype)
+            part = part.real if not is_complex(dtype) else part
+            part = part.astype(dtype if is_inexact(dtype) else part.dtype)
             parts.append(part[()] if scalar else part)
         return trees.unflatten(outline, parts)
 

@@ -143,6 +143,8 @@ def _stopped(holder: Any) -> Any:
         if id(tensor) not in copies and _is_tracked(tensor):
             plain = stop_gradient(tensor)
             copies[id(tensor)] = plain if type(tensor) is Tensor else twin_of(tensor, plain)
+            if _is_tracked(copies[id(tensor)]):  # as any Parameter is, inside enable_grad
+                copies[id(tensor)].requires_grad = False
         return copies.get(id(tensor), tensor)
 
     if hasattr(type(holder), "_replaced"):

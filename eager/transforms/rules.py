@@ -12,6 +12,7 @@ from typing import Any
 from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Primitive, settled, thread_state
+from eager._core.dtypes import is_inexact
 from eager._core.functions import join, reduce
 from eager._core.memory import retain
 from eager._core.tape import Tape, fit
@@ -43,7 +44,7 @@ def zeros_for(model: Any) -> Tensor:
 
 def _transposed(linear: Callable[[Tensors], Any], models: Tensors) -> tuple[Tensors, Pullback]:
     """``linear`` gives ``(other results, linear results)``. This gives the former, and the latter's transpose."""
-    moving = [i for i, x in enumerate(models) if x.dtype.kind in "fc"]
+    moving = [i for i, x in enumerate(models) if is_inexact(x.dtype)]
     others: Tensors = []
 
     def at(*chosen: Tensor) -> Any:
@@ -179,4 +180,4 @@ def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) ->
         return [trace.part(node, i, x) for i, x in enumerate(found)]
     tangents = [hold(x.extra, True) if trace.owns(x) else zeros_for(x) for x in values]
     primals, slopes = map(beneath, rule.push(inputs, tangents))
-    return [trace.wrap(x, fit(t, x)) if x.dtype.kind in "fc" else x for x, t in zip(primals, slopes, strict=True)]
+    return [trace.wrap(x, fit(t, x)) if is_inexact(x.dtype) else x for x, t in zip(primals, slopes, strict=True)]

@@ -10,6 +10,7 @@ import numpy as np
 
 import eager
 from eager import nn
+from eager._core.dtypes import is_float
 from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat._bridge import dotted, unsupported
 from eager.compat.mindspore import _context, _graph, _integers
@@ -123,6 +124,8 @@ class Cell(nn.Cell):
 
     def __forward(self, *args: Any, **kwargs: Any) -> Any:
         construct = partial(_with_bprop, self) if self.bprop is not None else self.construct
+        if (hooks := self._eager_hooks) is not None:
+            construct = partial(lambda inner, *args, **kwargs: hooks.run(self, inner, args, kwargs), construct)
         if self.__hooks is None:
             return construct(*args, **kwargs)
         for hook in list(self.__hooks[0].values()):
@@ -287,11 +290,11 @@ class Cell(nn.Cell):
         self.register_forward_pre_hook(_to_float32)
         return self
 
-    def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+    def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> Any:
         """Call ``hook_fn(cell, inputs)`` before ``construct``. What it returns replaces the inputs."""
         return self.__hook(0, hook_fn)
 
-    def register_forward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+    def register_forward_hook(self, hook_fn: Callable[..., Any]) -> Any:
         """Call ``hook_fn(cell, inputs, output)`` after ``construct``. What it returns replaces the output."""
         return self.__hook(1, hook_fn)
 
@@ -305,7 +308,7 @@ class Cell(nn.Cell):
 
 
 def _to_float32(_cell: Cell, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(x.astype(np.float32) if isinstance(x, eager.Tensor) and x.dtype.kind == "f" else x for x in inputs)
+    return tuple(x.astype(np.float32) if isinstance(x, eager.Tensor) and is_float(x.dtype) else x for x in inputs)
 
 
 def _refusing(name: str) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ import eager
 from eager._core import cell, traits
 from eager._core.convert import operand
 from eager._core.device import defaulting_to
+from eager._core.dtypes import category_of, is_float, is_inexact
 from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
@@ -89,7 +90,7 @@ def _with_carriers(plain: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def joined(result: Any, carrier: Any) -> Any:
         if carrier is None:
             return lifted(result)
-        if result.dtype.kind in "fc":
+        if is_inexact(result.dtype):
             return snapshot(result + carrier.astype(result.dtype))
         return _integers.carrying(snapshot(result), carrier)
 
@@ -118,11 +119,11 @@ def _as_operand(x: Any) -> Any:
 def common_dtype(*operands: Any) -> DType:
     """The dtype in which tensors and Python numbers meet. The highest kind decides, and within it the tensors."""
     for kinds in ("fc", "iu", "b"):
-        strong = [x.dtype for x in operands if isinstance(x, _Plain) and x.dtype.kind in kinds]
-        weak = [x for x in operands if type(x) in DEFAULTS and DEFAULTS[type(x)].kind in kinds]
+        strong = [x.dtype for x in operands if isinstance(x, _Plain) and category_of(x.dtype) in kinds]
+        weak = [x for x in operands if type(x) in DEFAULTS and category_of(DEFAULTS[type(x)]) in kinds]
         if strong or weak:
             found = np.result_type(*(strong or [DEFAULTS[type(x)] for x in weak]), *weak)
-            return found if found.kind in kinds else DEFAULTS[int]
+            return found if category_of(found) in kinds else DEFAULTS[int]
     raise TypeError(f"expected tensors or numbers, not {', '.join(type(x).__name__ for x in operands)}")
 
 
@@ -143,7 +144,7 @@ def assign(kind: str, target: Any, value: Any) -> Any:
     if not isinstance(target, _Plain):
         raise TypeError(f"{kind}: the target must be a Parameter or a Tensor, not {type(target).__name__}")
     label = f"parameter {name!r}" if (name := getattr(target, "name", None)) else "a tensor"
-    if _integers.carrier_of(value) is not None and target.dtype.kind == "f":
+    if _integers.carrier_of(value) is not None and is_float(target.dtype):
         value = value.astype(target.dtype)
     given, view, value = value, writable(target), _as_operand(lowered(value))
     if not isinstance(value, (_Plain, *DEFAULTS)):

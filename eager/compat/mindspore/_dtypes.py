@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from eager._core import layout
+from eager._core.dtypes import category_of
 
 DType = np.dtype[Any]
 
@@ -72,7 +73,7 @@ def issubclass_(type_: Any, dtype: Any) -> bool:
 
 
 def _of_kinds(kinds: str) -> tuple[DType, ...]:
-    return tuple(DTYPES[name] for name in _SIZED if DTYPES[name].kind in kinds)
+    return tuple(DTYPES[name] for name in _SIZED if category_of(DTYPES[name]) in kinds)
 
 
 NAMES: dict[str, Any] = {

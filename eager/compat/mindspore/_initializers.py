@@ -9,6 +9,7 @@ import numpy as np
 
 import eager
 from eager import nn
+from eager._core.dtypes import is_exact
 from eager._core.layout import as_shape
 from eager.compat.mindspore._conventions import as_dtype, function, snapshot
 from eager.compat.mindspore._dtypes import DType
@@ -43,7 +44,7 @@ class _Ours(Initializer):
         self._maker = make
 
     def _make(self, shape: Shape, dtype: DType) -> eager.Tensor:
-        if dtype.kind in "biu" and not isinstance(self._maker, nn.Constant):
+        if is_exact(dtype) and not isinstance(self._maker, nn.Constant):
             return self._maker(shape, np.dtype(np.float32)).astype(dtype)
         return self._maker(shape, dtype)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 import eager
 from eager._core import traits
+from eager._core.dtypes import is_bool, is_exact, is_integer
 from eager._core.trees import leaves, unflatten
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _context
@@ -24,7 +25,7 @@ _MOST_TRIES = 256
 
 
 def is_whole(x: Any) -> bool:
-    return isinstance(x, eager.Tensor) and x.dtype.kind in "biu"
+    return isinstance(x, eager.Tensor) and is_exact(x.dtype)
 
 
 @contextmanager
@@ -90,10 +91,10 @@ def _repeated(plain: Callable[..., Any], arguments: Any, carriers: list[Any], le
     wide = next(each.dtype for each in carriers if each is not None)
 
     def widened(place: int, leaf: Any) -> Any:
-        if place not in left and is_whole(leaf) and (carriers[place] is not None or leaf.dtype.kind != "b"):
+        if place not in left and is_whole(leaf) and (carriers[place] is not None or not is_bool(leaf.dtype)):
             return leaf.astype(wide) if carriers[place] is None else leaf + carriers[place]
         is_dtype = isinstance(leaf, np.dtype) or (isinstance(leaf, type) and issubclass(leaf, np.generic))
-        return wide if is_dtype and np.dtype(leaf).kind in "iu" else eager.stop_gradient(leaf)
+        return wide if is_dtype and is_integer(np.dtype(leaf)) else eager.stop_gradient(leaf)
 
     args, kwargs = unflatten(arguments, itertools.starmap(widened, enumerate(leaves(arguments))))
     outer, _thread.repeating = _thread.repeating, True

@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 from eager._core import cell
+from eager._core.dtypes import is_exact, is_float
 from eager._core.trees import leaves, tree_map
 from eager.compat._bridge import numpy_call
 from eager.compat.mindspore import _integers, _ops
@@ -31,7 +32,7 @@ _AS_THEY_ARE = "asnumpy numpy tolist tobytes to_device is_dist put partition".sp
 
 
 def _floating(x: Any) -> Any:
-    return x.astype(np.float32) if isinstance(x, _Plain) and x.dtype.kind in "biu" else x
+    return x.astype(np.float32) if isinstance(x, _Plain) and is_exact(x.dtype) else x
 
 
 def _binary(name: str) -> Callable[..., Any]:
@@ -165,7 +166,7 @@ def _clip(x: Any, min: Any = None, max: Any = None, dtype: Any = None) -> Any:
 
 
 def _cumsum(x: Any, axis: Any = None, dtype: Any = None) -> Any:
-    narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4
+    narrow = is_exact(x.dtype) and x.dtype.itemsize < 4
     return x.cumsum(axis, as_dtype(dtype) if dtype is not None else np.int32 if narrow else x.dtype)
 
 
@@ -229,7 +230,7 @@ _ON_PLAIN: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "choose": lambda x, choices, mode="clip": x.choose(choices, mode=mode),
     "searchsorted": lambda x, v, side="left", sorter=None: x.searchsorted(v, side, sorter).astype(np.int32),
-    "fill": lambda x, value: eager.full(x.shape, np.nan if value is None and x.dtype.kind == "f" else value, x.dtype),
+    "fill": lambda x, value: eager.full(x.shape, np.nan if value is None and is_float(x.dtype) else value, x.dtype),
     "view": _Plain.reshape,
     "expand_as": lambda x, other: eager.broadcast_to(x, other.shape),
     "reshape_as": lambda x, other: x.reshape(other.shape),

@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 import eager.numpy
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted
@@ -130,7 +131,7 @@ def _elementwise(name: str) -> _Plain:
         weak = any(isinstance(each, Tensor) for each in args)
         given = promoted(*[each if weak and isinstance(each, (int, float)) else _tensor(each) for each in args])
         if name in ("gcd", "lcm"):
-            given = tuple(_tensor(each).astype(np.int32) if _tensor(each).dtype.kind == "f" else each for each in given)
+            given = tuple(_tensor(each).astype(np.int32) if is_float(_tensor(each).dtype) else each for each in given)
         # Integers become float32, where NumPy gives small ones float16.
         floats = not any(kinds[-1] in "?bhil" for kinds in ufunc.types)
         return _cast(ufunc(*(promoted(*given, 0.0)[:-1] if floats else given)), dtype)
@@ -163,7 +164,7 @@ def asarray(a: Any, dtype: Any = None) -> Any:
 
 def asfarray(a: Any, dtype: Any = np.float32) -> Any:
     """``asarray`` in a floating dtype, which is float32 if ``dtype`` is none."""
-    return asarray(a, dtype if dtype is not None and _dtype(dtype).kind == "f" else np.float32)
+    return asarray(a, dtype if dtype is not None and is_float(_dtype(dtype)) else np.float32)
 
 
 def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:

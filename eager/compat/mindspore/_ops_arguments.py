@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_inexact
 from eager._core.tensor import Tensor
 from eager.compat.mindspore._dtypes import as_dtype
 
@@ -18,7 +19,7 @@ Check = Callable[[str, Any], Any]
 def _tensor(kinds: str, words: str, label: str, x: Any) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"{label} must be a Tensor, not {type(x).__name__}")
-    if x.dtype.kind not in kinds:
+    if category_of(x.dtype) not in kinds:
         raise TypeError(f"{label} must hold {words}, not {x.dtype}")
     return x
 
@@ -28,7 +29,7 @@ _any_tensor = partial(_tensor, "biufc", "numbers")
 
 def _inexact(label: str, x: Any) -> Tensor:
     tensor = _any_tensor(label, x)
-    return tensor if tensor.dtype.kind in "fc" else tensor.astype(np.float32)
+    return tensor if is_inexact(tensor.dtype) else tensor.astype(np.float32)
 
 
 def _tensors(label: str, items: Any) -> list[Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
+from eager._core.dtypes import is_complex, is_float
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.compat.mindspore._conventions import promoted
@@ -35,8 +36,8 @@ rows(
         "Rank rank": lambda x: x.ndim,
         "Size size +numel": lambda x: x.size,
         "DType dtype": lambda x: x.dtype,
-        "+is_floating_point": lambda x: x.dtype.kind == "f",
-        "+is_complex": lambda x: x.dtype.kind == "c",
+        "+is_floating_point": lambda x: is_float(x.dtype),
+        "+is_complex": lambda x: is_complex(x.dtype),
         "Flatten": lambda x: x.reshape(x.shape[0] if x.ndim else 1, math.prod(x.shape[1:])),
         "+ravel": lambda x: x.reshape(-1),
         "+t": lambda x: ranked("t", x, 0, 1, 2).T,
@@ -189,7 +190,7 @@ def _transpose(x: Tensor, input_perm: Ints) -> Tensor:
 
 @op("ConjugateTranspose")
 def _conjugate_transpose(x: Tensor, perm: Ints) -> Any:
-    return eager.permute_dims(eager.conj(x) if x.dtype.kind == "c" else x, perm)
+    return eager.permute_dims(eager.conj(x) if is_complex(x.dtype) else x, perm)
 
 
 @op(".resize")

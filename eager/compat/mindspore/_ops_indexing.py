@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
+from eager._core.dtypes import float_info, is_float, is_integer
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
@@ -151,7 +152,7 @@ def _scattered(combine: Any, x: Tensor, index: Any, updates: Tensor) -> Tensor:
     x, updates = x.copy(), updates.astype(x.dtype, copy=False)
     if combine is None:
         x[index] = updates
-    elif combine is np.divide and x.dtype.kind in "iu":
+    elif combine is np.divide and is_integer(x.dtype):
         divisors = _scattered(np.multiply, eager.ones_like(x), index, updates)
         return (x - eager.fmod(x, divisors)) // divisors
     else:
@@ -248,7 +249,7 @@ for _name in ("add", "sub", "update"):
 
 
 def _limit(dtype: np.dtype[Any], sign: int) -> Any:
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    limits = float_info(dtype) if is_float(dtype) else np.iinfo(dtype)
     return limits.max if sign > 0 else limits.min
 
 

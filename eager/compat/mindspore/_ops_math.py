@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 from eager import linalg, optim, special
+from eager._core.dtypes import category_of, float_info, is_inexact
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
@@ -37,7 +38,7 @@ def binary(plain: Plain) -> Plain:
 
 
 def _is_float(*operands: Any) -> bool:
-    return any(isinstance(x, Tensor) and x.dtype.kind in "fc" for x in operands)
+    return any(isinstance(x, Tensor) and is_inexact(x.dtype) for x in operands)
 
 
 def _inexact_binary(plain: Plain) -> Plain:
@@ -90,8 +91,8 @@ rows(
         "LogicalNot +logical_not": eager.logical_not,
         "Invert +invert bitwise_not": eager.bitwise_invert,
         "FloatStatus": lambda x: eager.any(eager.logical_not(eager.isfinite(x))).astype(x.dtype).reshape(1),
-        "Eps": lambda x: eager.full_like(x, np.finfo(x.dtype).eps),
-        "+is_signed": lambda x: x.dtype.kind in "if",
+        "Eps": lambda x: eager.full_like(x, float_info(x.dtype).eps),
+        "+is_signed": lambda x: category_of(x.dtype) in "if",
         "+frac": lambda x: eager.fmod(x, 1),
     },
 )

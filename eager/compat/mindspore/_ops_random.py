@@ -10,6 +10,7 @@ import numpy as np
 
 import eager
 from eager import ops, random
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager.compat.mindspore import _integers
 from eager.compat.mindspore._conventions import promoted
@@ -62,7 +63,7 @@ def _uniform_int(shape: Shape, minval: int, maxval: int, *, seed: Count | None =
 
 @op("uniform")
 def _uniform(shape: Shape, minval: Any, maxval: Any, seed: Count | None = None, dtype: Kind = np.float32) -> Any:
-    if np.dtype(dtype).kind != "f":
+    if not is_float(np.dtype(dtype)):
         return _stream(seed).integers(minval, maxval, shape, dtype)
     noise, minval, maxval = promoted(_draw("random", shape, dtype, seed), minval, maxval)
     return noise * (maxval - minval) + minval
@@ -112,7 +113,7 @@ def _multinomial_primitive(
 
 def _dropped(x: Tensor, shape: tuple[int, ...], p: float, *seeds: int | None) -> tuple[Tensor, Tensor]:
     """``x`` dropped by one draw for each element of ``shape``, and where it was kept."""
-    factors = ops.dropout(eager.ones(shape, x.dtype if x.dtype.kind == "f" else float), p, generator=_stream(*seeds))
+    factors = ops.dropout(eager.ones(shape, x.dtype if is_float(x.dtype) else float), p, generator=_stream(*seeds))
     return (x * factors).astype(x.dtype, copy=False), eager.broadcast_to(factors != 0, x.shape)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 import eager
 from eager import linalg, special
+from eager._core.dtypes import is_bool
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.compat.mindspore import _context
@@ -69,7 +70,7 @@ def _reduce_sum(x: Tensor, axis: Ints | None = (), *, keep_dims: bool = False, s
 
 
 def _total_dtype(x: Tensor, dtype: Any) -> Any:
-    return dtype if dtype is not None else np.int64 if x.dtype.kind == "b" else x.dtype
+    return dtype if dtype is not None else np.int64 if is_bool(x.dtype) else x.dtype
 
 
 @op("sum")

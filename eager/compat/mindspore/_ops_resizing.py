@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
+from eager._core.dtypes import is_float
 from eager._core.tensor import Tensor
 from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape, ranked
 from eager.compat.mindspore._ops_math import numpy
@@ -165,7 +166,7 @@ def _resized(x: Tensor, size: Sequence[int], linear: bool, align_corners: bool, 
 
 def _resizing(name: str, linear: bool) -> None:
     def by_input(x: Tensor, size: Ints, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-        x = x.astype(np.float32) if linear and x.dtype.kind != "f" else x
+        x = x.astype(np.float32) if linear and not is_float(x.dtype) else x
         return _resized(ranked(name, x, 4), size, linear, align_corners, half_pixel_centers)
 
     def fixed(x: Tensor, *, size: Ints, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:

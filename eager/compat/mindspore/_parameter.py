@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import eager
+from eager._core.dtypes import is_inexact
 from eager._core.parameter import twin_of
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _methods
@@ -51,7 +52,7 @@ class Parameter(Tensor, eager.Parameter):
     def set_data(self, data: Any, slice_shape: bool = False) -> Self:
         """Write ``data``, which has the same shape and a dtype that can be cast up, or is a number."""
         if isinstance(data, (int, float)):
-            data = converted(data, self.dtype if self.dtype.kind in "fc" or isinstance(data, int) else None)
+            data = converted(data, self.dtype if is_inexact(self.dtype) or isinstance(data, int) else None)
             data = eager.broadcast_to(data, self.shape)
         if slice_shape and data.shape != self.shape:
             unsupported("set_data(slice_shape=True) with another shape")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import eager
+from eager._core.dtypes import is_integer
 from eager.api.reductions import spread
 from eager.compat.mindspore import _ops
 from eager.compat.mindspore._cell import Cell
@@ -139,7 +140,7 @@ def _paired(loss: Callable[..., Any]) -> Callable[..., Any]:
 
 @function
 def _softmax_cross_entropy(logits: Any, labels: Any, *, sparse: bool = False, reduction: str = "none") -> Any:
-    if logits.ndim != 2 or (sparse and labels.dtype.kind not in "iu"):
+    if logits.ndim != 2 or (sparse and not is_integer(labels.dtype)):
         raise (ValueError if logits.ndim != 2 else TypeError)(
             "SoftmaxCrossEntropyWithLogits: logits must have shape (batch, classes), and sparse labels be integers"
         )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import eager
 from eager._core import cell
+from eager._core.dtypes import category_of
 from eager._core.trees import leaves
 from eager.compat.mindspore import _context, _integers
 from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
@@ -31,7 +32,7 @@ def converted(data: Any, dtype: Any = None) -> eager.Tensor:
         data = np.asanyarray(data)
         if kind is None and python and data.dtype == np.float64:
             kind = DEFAULTS[float]
-        if kind is not None and data.dtype.kind in "biufc":
+        if kind is not None and category_of(data.dtype) in "biufc":
             # On the host, where integers wrap as MindSpore's do, and before a device without float64 sees it.
             with np.errstate(all="ignore"):
                 data = data.astype(kind, copy=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import eager
+from eager._core.dtypes import category_of
 from eager._core.trees import tree_map
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore._cell import Cell
@@ -209,7 +210,7 @@ def load_param_into_net(net: Any, parameter_dict: dict[str, Any], strict_load: b
             missing.append(each.name)
             continue
         source = lowered(converted(parameter_dict[keys[0]]))
-        alike = not strict_load and source.dtype.kind == each.dtype.kind
+        alike = not strict_load and category_of(source.dtype) == category_of(each.dtype)
         targets.append(each)
         sources.append(source.astype(each.dtype) if alike else source)
         used.add(keys[0])

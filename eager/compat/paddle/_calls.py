@@ -7,6 +7,7 @@ from typing import Any
 
 import eager
 from eager._core import traits
+from eager._core.dtypes import is_inexact
 from eager._core.trees import leaves, tree_map
 from eager.compat._bridge import lower
 from eager.compat.paddle import _context
@@ -52,7 +53,7 @@ def call(name: str, function: Function, args: Any, kwargs: dict[str, Any], *, re
         found = lifted(found if enabled else tree_map(_detached, found))
     if enabled and not getattr(function, "stops_gradient", False) and any(map(_is_trainable, given)):
         for each in leaves(found):
-            if isinstance(each, (Tensor, Value)) and each.dtype.kind in "fc":
+            if isinstance(each, (Tensor, Value)) and is_inexact(each.dtype):
                 each.stop_gradient = False
     return found
 

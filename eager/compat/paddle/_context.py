@@ -13,6 +13,7 @@ import numpy as np
 
 import eager
 from eager._core.device import device_number
+from eager._core.dtypes import is_float
 from eager._core.layout import as_dtype
 from eager.compat._bridge import unsupported
 
@@ -74,7 +75,7 @@ def dtype_of(dtype: Any = None) -> np.dtype[Any]:
 
 def set_default_dtype(d: Any) -> None:
     """Choose the dtype of new floating tensors."""
-    if d is None or dtype_of(d).kind != "f":
+    if d is None or not is_float(dtype_of(d)):
         raise TypeError(f"set_default_dtype: expected float16, float32 or float64, not {d!r}")
     settings.dtype = dtype_of(d)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import eager
 from eager import random
+from eager._core.dtypes import is_float
 from eager.api.creation import made_like
 from eager.compat._bridge import unsupported
 from eager.compat.paddle import _context
@@ -81,7 +82,7 @@ def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None) -> Any:
 
 def _drawn(draw: Any, shape: Any, dtype: Any, scale: Any = None, offset: Any = None) -> Any:
     kind = dtype_of(dtype)
-    if kind.kind != "f":
+    if not is_float(kind):
         raise TypeError(f"random numbers of this distribution need a floating dtype, not {kind}")
     found = draw(integers(shape), np.float64 if kind == np.float64 else np.float32)
     return (found if scale is None else found * scale + offset).astype(kind, copy=False)

@@ -6,6 +6,7 @@ import numpy as np
 
 import eager
 from eager import ops, special
+from eager._core.dtypes import is_float, is_integer
 from eager._core.layout import axis_index
 from eager.compat._bridge import unsupported
 from eager.compat.paddle._calls import Function, by_name
@@ -31,7 +32,7 @@ def local_response_norm(
     if data_format not in _CHANNEL_AXES:
         raise ValueError(f"local_response_norm: data_format must be one of {list(_CHANNEL_AXES)}, not {data_format!r}")
     x = tensor(x)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise TypeError(f"local_response_norm: expected a floating tensor, not {x.dtype}")
     if x.ndim < 3:
         raise ValueError(f"local_response_norm: expected at least 3 axes, not shape {list(x.shape)}")
@@ -184,7 +185,7 @@ def cross_entropy(
     if soft_label:
         _only("cross_entropy of soft labels", weight=(weight, None), use_softmax=(use_softmax, True))
         found = ops.cross_entropy(x, eager.moveaxis(label.astype(x.dtype), axis, place), reduction)
-    elif label.dtype.kind not in "iu":
+    elif not is_integer(label.dtype):
         raise TypeError(f"cross_entropy: labels must be integers, not {label.dtype}, unless soft_label=True")
     else:
         x = ops.log_softmax(x, place) if use_softmax else eager.log(x)

@@ -71,7 +71,7 @@ class Layer(Cell):
                 outputs = changed
         return outputs
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> _Hook:
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> Any:
         """Call ``hook(layer, inputs)`` before ``forward``. What it returns replaces the inputs."""
         return _Hook(self._before, hook)
 

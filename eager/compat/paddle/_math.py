@@ -6,6 +6,7 @@ import numpy as np
 
 import eager
 from eager import linalg, ops, special
+from eager._core.dtypes import is_exact, is_float
 from eager._core.layout import axis_index
 from eager.compat._bridge import unsupported
 from eager.compat.paddle._calls import Function, by_name
@@ -23,7 +24,7 @@ def _unary(function: Any, prepare: Function) -> Function:
 
 
 def _rounding(function: Any) -> Function:
-    return lambda x: function(x) if tensor(x).dtype.kind == "f" else tensor(x).copy()
+    return lambda x: function(x) if is_float(tensor(x).dtype) else tensor(x).copy()
 
 
 def _binary(function: Any, *, inexact: bool = False) -> Function:
@@ -122,7 +123,7 @@ def sum_(x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> 
     if isinstance(dtype, bool):  # PyTorch's order
         dtype, keepdim = None, dtype
     x = _cast(x, dtype)
-    kind = np.int64 if dtype is None and x.dtype.kind in "biu" else x.dtype
+    kind = np.int64 if dtype is None and is_exact(x.dtype) else x.dtype
     return eager.sum(x, _axes(x, axis), kind, keepdims=bool(keepdim))
 
 

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import eager
+from eager._core.dtypes import is_complex, is_float, is_integer
 from eager._core.parameter import twin_of
 from eager.compat._bridge import lower
 from eager.compat.paddle import _context, _creation, _math, _shapes
@@ -165,9 +166,9 @@ _SHARED: dict[str, Any] = {
     "dim": lambda self: self.ndim,
     "ndimension": lambda self: self.ndim,
     "element_size": lambda self: self.dtype.itemsize,
-    "is_floating_point": lambda self: self.dtype.kind == "f",
-    "is_integer": lambda self: self.dtype.kind in "iu",
-    "is_complex": lambda self: self.dtype.kind == "c",
+    "is_floating_point": lambda self: is_float(self.dtype),
+    "is_integer": lambda self: is_integer(self.dtype),
+    "is_complex": lambda self: is_complex(self.dtype),
 }
 
 for _name, _attribute in _SHARED.items():

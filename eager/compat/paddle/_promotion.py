@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import eager
+from eager._core.dtypes import category_of, common_dtype, is_inexact
 from eager.compat.paddle._context import dtype_of
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -13,7 +14,7 @@ _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 def _usual(kind: str) -> np.dtype[Any]:
     if kind in "fc":
-        return dtype_of() if kind == "f" else np.result_type(dtype_of(), np.complex64)
+        return dtype_of() if kind == "f" else common_dtype(dtype_of(), np.complex64)
     return np.dtype(np.bool_ if kind == "b" else np.int64)
 
 
@@ -29,7 +30,7 @@ def tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
         return eager.array(data, device=device)
     x = eager.array(data, device="cpu" if isinstance(data, (float, complex)) else device)
     if x.dtype in (np.float64, np.complex128) and not _holds_only_tensors(data):
-        return eager.array(data, _usual(x.dtype.kind), device=device)
+        return eager.array(data, _usual(category_of(x.dtype)), device=device)
     return x
 
 
@@ -42,12 +43,12 @@ def _holds_only_tensors(data: Any) -> bool:
 def floating(x: Any) -> Any:
     """``x``, in the default dtype if it holds integers."""
     x = tensor(x)
-    return x if x.dtype.kind in "fc" else x.astype(dtype_of())
+    return x if is_inexact(x.dtype) else x.astype(dtype_of())
 
 
 def _joined(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
-    low, high = sorted((first, second), key=lambda dtype: _RANKS[dtype.kind])
-    return high if low.kind not in "fc" and high.kind in "fc" else np.result_type(low, high)
+    low, high = sorted((first, second), key=lambda dtype: _RANKS[category_of(dtype)])
+    return high if not is_inexact(low) and is_inexact(high) else common_dtype(low, high)
 
 
 def promoted(*operands: Any, inexact: bool = False) -> list[Any]:
@@ -59,16 +60,16 @@ def promoted(*operands: Any, inexact: bool = False) -> list[Any]:
     groups = (
         [each.dtype for each in tensors if each.ndim],
         [each.dtype for each in tensors if not each.ndim],
-        [_usual(np.dtype(type(each)).kind) for each in numbers],
+        [_usual(category_of(np.dtype(type(each)))) for each in numbers],
     )
     dtype: Any = None
     for group in filter(None, groups):
         own = group[0]
         for each in group[1:]:
             own = _joined(own, each)
-        if dtype is None or _RANKS[own.kind] > _RANKS[dtype.kind]:
+        if dtype is None or _RANKS[category_of(own)] > _RANKS[category_of(dtype)]:
             dtype = own if dtype is None else _joined(dtype, own)
-    if inexact and dtype.kind not in "fc":
+    if inexact and not is_inexact(dtype):
         dtype = dtype_of()
     if not tensors:
         return [eager.array(each, dtype) for each in given]

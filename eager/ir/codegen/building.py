@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from eager._core.dtypes import is_complex
 from eager._core.loops import InnerLoop
 from eager._core.native import SERVICES
 from eager.ir.codegen import scalars as s
@@ -141,7 +142,7 @@ class Builder:
         if loop.addresses not in self._loops:
             self._loops[loop.addresses] = self.word(*loop.addresses, keeping=loop)
         dtype = loop.dtypes[-1]
-        target = Pair(*map(s.variable, [s.part_of(dtype)] * 2)) if dtype.kind == "c" else s.variable(dtype)
+        target = Pair(*map(s.variable, [s.part_of(dtype)] * 2)) if is_complex(dtype) else s.variable(dtype)
         self.body.append(Apply(self._loops[loop.addresses], list(operands), target, where, by_steps))
         return target
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_complex, is_float
 from eager._core.value import Value
 from eager._core.views import reshape
 from eager._kernels.assign import InPlace, full, update, viewing
@@ -92,8 +93,8 @@ def has_own_code(block: Block, node: Node, for_each: bool = False) -> bool:
         return not fallible
     if isinstance(primitive, Reduction):
         source = block.type_at(slots[0])
-        if primitive is total and result.dtype.kind == "f":  # which becomes an OrderedSum
-            return result.dtype in _REAL and source.dtype.kind != "c"
+        if primitive is total and is_float(result.dtype):  # which becomes an OrderedSum
+            return result.dtype in _REAL and not is_complex(source.dtype)
         return has_rule(primitive, source, result)
     joins = primitive.linear < 0 and primitive.name in ("concat", "stack")
     return (
@@ -153,7 +154,7 @@ def _rewritten(block: Block, steady: list[bool], for_each: bool, inputs: list[Va
         if not has_own_code(block, node, for_each):
             if not primitive.writes and not isinstance(primitive, Pointwise):
                 operands = [x if marked else in_order(x) for x, marked in zip(operands, marks, strict=True)]
-        elif primitive is total and node[3].dtype.kind == "f":
+        elif primitive is total and is_float(node[3].dtype):
             return _summed(operands[0], *params)
         elif primitive.name == "matmul":
             return _product(*operands, params, node[3])  # type: ignore[call-arg, arg-type]

@@ -5,8 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
+from eager._core.dtypes import is_complex, is_half
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
@@ -62,11 +61,11 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
     if any(each.device for each in kinds) or getattr(primitive, "distributes", False):
         return "it is on a device, or sharded"
     inner = primitive.loop_for(kinds[:-1]).dtypes if isinstance(primitive, Pointwise) else ()
-    if np.float16 in inner or any(each.dtype == np.float16 or each.weak > 1 for each in kinds):
-        return "it has float16, or an integer of more than 64 bits"
+    if any(map(is_half, inner)) or any(is_half(each.dtype) or each.weak > 1 for each in kinds):
+        return "it has float16 or bfloat16, or an integer of more than 64 bits"
     if isinstance(primitive, ForEach):
         terms = sum(x.size for x, summed in zip(primitive.types, primitive.summed, strict=True) if summed)
-        if any(x.dtype.kind == "c" for x in primitive.types if terms) or terms * primitive.size > _MOST_SUMMED:
+        if any(is_complex(x.dtype) for x in primitive.types if terms) or terms * primitive.size > _MOST_SUMMED:
             return "its examples add up large or complex gradients, which kernels do in less memory"
     if isinstance(primitive, Program):
         for_each = for_each or isinstance(primitive, ForEach)

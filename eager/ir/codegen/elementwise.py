@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from eager._core.dtypes import is_float
 from eager._core.value import Value
 from eager._kernels.pointwise import Pointwise
 from eager.ir.codegen import approximations
@@ -86,7 +87,7 @@ def adding_within_span(array: Array) -> Lazy | None:
     """The array, if to add it changes nothing outside a span."""
     if not isinstance(array, Lazy) or array.span is None or not isinstance(fill := value_of(array.outside), Scalar):
         return None
-    return array if fill.value == 0 and (fill.dtype.kind != "f" or math.copysign(1, fill.value) < 0) else None
+    return array if fill.value == 0 and (not is_float(fill.dtype) or math.copysign(1, fill.value) < 0) else None
 
 
 def _has_span(array: Array, span: Span) -> bool:

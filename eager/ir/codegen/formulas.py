@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_complex, is_float, is_integer
 from eager._core.loops import casting_loop
 from eager._kernels.pointwise import Pointwise
 from eager.ir.codegen import scalars as s
@@ -30,7 +31,7 @@ class _Inexact(Exception):
 
 
 def _magnitude(x: Scalar) -> Scalar:
-    return Scalar("fabs", x.dtype, x) if x.dtype.kind == "f" else s.larger(x, s.negative(x)) if x.low < 0 else x
+    return Scalar("fabs", x.dtype, x) if is_float(x.dtype) else s.larger(x, s.negative(x)) if x.low < 0 else x
 
 
 def _is_signed(x: Scalar) -> Scalar:
@@ -90,7 +91,7 @@ def _evaluated(tree: Any, names: dict[str, Scalar], dtype: DType) -> Scalar:
             raise _Inexact
         return names.get(tree) or constant(float(tree.rstrip("f")), dtype)
     if tree[0] == "call":
-        if (function := (_OF_FLOATS if dtype.kind == "f" else _OF_INTEGERS).get(tree[1])) is None or dtype == BOOL:
+        if (function := (_OF_FLOATS if is_float(dtype) else _OF_INTEGERS).get(tree[1])) is None or dtype == BOOL:
             raise _Inexact
         return function(*[_evaluated(each, names, dtype) for each in tree[2:]])  # type: ignore[no-any-return]
     sign, args = tree[0], [_evaluated(each, names, dtype) for each in tree[1:]]
@@ -102,7 +103,7 @@ def _evaluated(tree: Any, names: dict[str, Scalar], dtype: DType) -> Scalar:
         return s.negation(*args) if sign == "~" else s.bitwise({"&": "and", "|": "or", "^": "xor"}[sign], *args)
     if sign not in ("+", "-", "*", "/"):
         return s.compare(sign, *args)
-    if dtype == BOOL or (sign == "/" and dtype.kind != "f"):
+    if dtype == BOOL or (sign == "/" and not is_float(dtype)):
         raise _Inexact
     if sign == "/":
         return Scalar("divide", dtype, *args)
@@ -164,15 +165,15 @@ def _of_complex(name: str, dtype: DType) -> Formula | None:
 def formula(primitive: Pointwise, dtypes: tuple[DType, ...]) -> Formula | None:
     """For the loop with these dtypes, the result's last. The formula may give None for some operands."""
     name, dtype, text = primitive.name, dtypes[-2], primitive.expression
-    if complexes := [each for each in dtypes if each.kind == "c"]:
+    if complexes := [each for each in dtypes if is_complex(each)]:
         return _of_complex(name, complexes[0])
     if len(set(dtypes[name == "where" : -1])) > 1:
         return None
     if name == "pow":
-        return _power if dtype.kind == "f" else None
-    if name in ("maximum", "minimum") and dtype.kind == "f":
+        return _power if is_float(dtype) else None
+    if name in ("maximum", "minimum") and is_float(dtype):
         text = _extreme(name, dtype)
-    elif not text or (name in _OF_INTEGERS and dtype.kind in "iu"):
+    elif not text or (name in _OF_INTEGERS and is_integer(dtype)):
         text = f"{name}({', '.join(_NAMES[primitive.arity])})"
     tokens = _TOKEN.findall(text)[::-1]
     tree = _parsed(tokens)
@@ -190,14 +191,14 @@ def formula(primitive: Pointwise, dtypes: tuple[DType, ...]) -> Formula | None:
 def cast(x: Element, dtype: DType, apply: Callable[..., Element]) -> Element:
     """A conversion with the results of the CPU's. ``apply(loop, operands)`` calls an inner loop."""
     real = parts(x)[0]
-    if dtype.kind == "c":
+    if is_complex(dtype):
         imag = x.imag if isinstance(x, Pair) else constant(0, real.dtype)
         return Pair(converted(real, s.part_of(dtype)), converted(imag, s.part_of(dtype)))
     if dtype == BOOL and isinstance(x, Pair):
         return s.bitwise("or", converted(x.real, BOOL), converted(x.imag, BOOL))
-    if real.dtype.kind != "f" or dtype.kind not in "iu":
+    if not is_float(real.dtype) or not is_integer(dtype):
         return converted(real, dtype)
-    if dtype.kind == "u" or dtype.itemsize < 4:
+    if category_of(dtype) == "u" or dtype.itemsize < 4:
         return apply(casting_loop(real.dtype, dtype), [real])
     # What does not fit becomes whatever the processor makes of it.
     with np.errstate(all="ignore"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_integer
 from eager._core.host import peek
 from eager._core.replay import place_in_buffer
 from eager._core.value import Value
@@ -36,7 +37,7 @@ def _constant(builder: Builder, value: Value) -> Array:
     if not axes or not value.size:
         return uniform(s.literal(data.flat[0].item() if value.size else 0, dtype), shape, dtype)
     span = None
-    if dtype.kind in "iu" and value.size <= _MOST_EXAMINED:
+    if is_integer(dtype) and value.size <= _MOST_EXAMINED:
         span = int(data.min()), int(data.max())
         if (
             dtype == s.INT

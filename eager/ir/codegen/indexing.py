@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_float
 from eager._core.path import Path
 from eager._core.value import Value, spec
 from eager._kernels.numbers import within
@@ -47,7 +48,7 @@ def located(builder: Builder, array: Array, path: Path) -> Any:
 
 
 def _is_outside(x: Scalar, low: int, high: int) -> Scalar:
-    sign = "<" if x.dtype.kind == "f" else "<="
+    sign = "<" if is_float(x.dtype) else "<="
     ends = s.compare(sign, s.constant(low, x.dtype), x), s.compare(sign, x, s.constant(high, x.dtype))
     return s.negation(s.bitwise("and", *ends))
 

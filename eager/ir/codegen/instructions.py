@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_float
 from eager.ir.codegen import scalars as s
 from eager.ir.codegen.scalars import BOOL, DType, Scalar
 
@@ -33,23 +34,23 @@ def type_of(dtype: DType, width: int = 1) -> str:
         "i1"
         if dtype == BOOL
         else f"i{8 * dtype.itemsize}"
-        if dtype.kind != "f"
+        if not is_float(dtype)
         else {4: "float", 8: "double"}[dtype.itemsize]
     )
     return own if width == 1 else f"<{width} x {own}>"
 
 
 def literal(x: Scalar) -> str:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return "0x" + struct.pack(">d", x.value).hex()
     return str(x.value).lower()
 
 
 def _conversion(source: DType, target: DType) -> str:
-    grows, is_signed = target.itemsize > source.itemsize or source == BOOL, source.kind == "i"
-    if target.kind == "f":
-        return ("fpext" if grows else "fptrunc") if source.kind == "f" else "sitofp" if is_signed else "uitofp"
-    if source.kind == "f":
+    grows, is_signed = target.itemsize > source.itemsize or source == BOOL, category_of(source) == "i"
+    if is_float(target):
+        return ("fpext" if grows else "fptrunc") if is_float(source) else "sitofp" if is_signed else "uitofp"
+    if is_float(source):
         return "fptosi"
     return ("sext" if is_signed else "zext") if grows else "trunc" if target.itemsize < source.itemsize else "bitcast"
 
@@ -58,7 +59,7 @@ def instruction(x: Scalar, args: list[str], width: int, contracts: bool, declare
     """The right side of an assignment. An intrinsic that it calls is added to the ``declared``."""
     source, own, result = x.args[-1].dtype, type_of(x.args[-1].dtype, width), type_of(x.dtype, width)
     if x.op in _BINARY:
-        name = _BINARY[x.op]["fiu".index(source.kind.replace("b", "u"))]
+        name = _BINARY[x.op]["fiu".index(category_of(source).replace("b", "u"))]
         return f"{name}{' contract' * (contracts and name in _CONTRACTED)} {own} {args[0]}, {args[1]}"
     if x.op == "select":
         return f"select {type_of(BOOL, width)} {args[0]}, {own} {args[1]}, {own} {args[2]}"

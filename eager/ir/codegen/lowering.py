@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_integer
 from eager._core.value import Value, operators, spec
 from eager._kernels.assign import full, update, viewing
 from eager._kernels.index import gather, scatter, scatter_add
@@ -308,7 +309,7 @@ class _Lowering(Frame):
         builder.body += body
         found: list[Array] = [homes[k] for k in range(len(cond.types))]
         for k, column in enumerate(zip(*ends, strict=True)):
-            if cond.types[k].size == 1 and cond.types[k].dtype.kind in "iu":
+            if cond.types[k].size == 1 and is_integer(cond.types[k].dtype):
                 span = min(x.low for x in column), max(x.high for x in column)
                 found[k] = replace(homes[k], limits=span)
         return found

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_float, is_integer
 from eager._core.value import Value, operators, spec
 from eager._kernels.reduce import SUM_LANES, SUM_PIECE, Reduction, ordered_sum, total
 from eager.ir.codegen import scalars as s
@@ -25,10 +26,10 @@ _WORTH_SHARING = 2**19  # elements
 def has_rule(primitive: Any, source: Value, result: Value) -> bool:
     if primitive is ordered_sum:
         return True
-    if not isinstance(primitive, Reduction) or "c" in (source.dtype.kind, result.dtype.kind):
+    if not isinstance(primitive, Reduction) or "c" in (category_of(source.dtype), category_of(result.dtype)):
         return False
     if primitive.ufunc in (np.add, np.multiply):
-        return result.dtype.kind in "iu" and source.dtype.kind != "f"
+        return is_integer(result.dtype) and not is_float(source.dtype)
     return primitive is not total
 
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eager._core.dtypes import category_of, is_complex, is_float, is_integer
+
 DType = np.dtype[Any]
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
@@ -18,7 +20,7 @@ _MOST_TERMS = 6
 
 @cache
 def _limits(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -math.inf, math.inf
     return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
@@ -122,7 +124,7 @@ def of(x: Scalar) -> Affine:
 
 
 def constant(value: Any, dtype: DType) -> Scalar:
-    if dtype.kind in "iu":
+    if is_integer(dtype):
         least, most = _limits(dtype)
         value = (int(value) - least) % (most - least + 1) + least
     else:
@@ -147,7 +149,7 @@ def counter(stop: Affine) -> Scalar:
 
 
 def part_of(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
 
 
 def parts(x: Element) -> tuple[Scalar, ...]:
@@ -155,7 +157,7 @@ def parts(x: Element) -> tuple[Scalar, ...]:
 
 
 def literal(value: Any, dtype: DType) -> Element:
-    if dtype.kind != "c":
+    if not is_complex(dtype):
         return constant(value, dtype)
     return Pair(constant(value.real, part_of(dtype)), constant(value.imag, part_of(dtype)))
 
@@ -182,7 +184,7 @@ def compare(op: str, a: Scalar, b: Scalar) -> Scalar:
     """``op`` is one of C's signs."""
     if op in (">", ">="):
         return compare(op.replace(">", "<"), b, a)
-    if a is b and a.dtype.kind != "f":
+    if a is b and not is_float(a.dtype):
         return TRUE if op in ("<=", "==") else FALSE
     if a.is_bounded and b.is_bounded:
         low, high = a.low - b.high, a.high - b.low
@@ -220,14 +222,14 @@ def negation(a: Scalar) -> Scalar:
 
 
 def negative(a: Scalar) -> Scalar:
-    return Scalar("negative", a.dtype, a) if a.dtype.kind == "f" else arithmetic("subtract", constant(0, a.dtype), a)
+    return Scalar("negative", a.dtype, a) if is_float(a.dtype) else arithmetic("subtract", constant(0, a.dtype), a)
 
 
 def select(flag: Scalar, a: Scalar, b: Scalar) -> Scalar:
     if flag.is_constant or a is b:
         return a if flag.value else b
     low, high = min(a.low, b.low), max(a.high, b.high)
-    if flag.op in ("<", "<=") and a.dtype.kind != "f" and {*flag.args} == {a, b}:
+    if flag.op in ("<", "<=") and not is_float(a.dtype) and {*flag.args} == {a, b}:
         pick = min if flag.args[0] is a else max
         low, high = pick(a.low, b.low), pick(a.high, b.high)
     return Scalar("select", a.dtype, flag, a, b, span=(low, high))
@@ -247,10 +249,10 @@ def converted(a: Scalar, dtype: DType) -> Scalar:
         return a
     if dtype == BOOL:
         return compare("!=", a, constant(0, a.dtype))
-    if a.is_constant and (dtype.kind == "f" or a.dtype.kind != "f") and (dtype != np.float32 or abs(a.value) < 2**53):
+    if a.is_constant and (is_float(dtype) or not is_float(a.dtype)) and (dtype != np.float32 or abs(a.value) < 2**53):
         return constant(a.value, dtype)
-    is_known = a.dtype.kind != "f" and dtype != np.float32
-    span = (float(a.low), float(a.high)) if dtype.kind == "f" else (a.low, a.high)
+    is_known = not is_float(a.dtype) and dtype != np.float32
+    span = (float(a.low), float(a.high)) if is_float(dtype) else (a.low, a.high)
     return Scalar("cast", dtype, a, span=span if is_known else None)
 
 
@@ -269,7 +271,9 @@ def divided(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
                 "and", a, constant(b.value - 1, dtype)
             )
     is_zero = compare("==", b, zero)
-    negates = compare("==", b, constant(-1, dtype)) if dtype.kind == "i" else FALSE  # the least integer would trap
+    negates = (
+        compare("==", b, constant(-1, dtype)) if category_of(dtype) == "i" else FALSE
+    )  # the least integer would trap
     safe = select(bitwise("or", is_zero, negates), one, b)
     whole, left = Scalar("quotient", dtype, a, safe), Scalar("modulus", dtype, a, safe)
     if a.low < 0 or b.low < 0:

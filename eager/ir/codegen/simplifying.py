@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eager._core.convert import operand
+from eager._core.dtypes import is_float
 from eager._core.host import peek
 from eager._core.value import Value
 from eager._core.views import broadcast
@@ -41,7 +42,7 @@ class Simplifier:
         self._repeats: dict[int, tuple[Value, Value]] = {}  # the constant whose elements it has
 
     def apply(self, primitive: Any, operands: list[Value], params: Any, kind: Value) -> Any:
-        if kind.dtype.kind != "f" or kind.weak or kind.device:
+        if not is_float(kind.dtype) or kind.weak or kind.device:
             return apply_node(primitive, operands, params)
         if primitive is scatter_add or (isinstance(primitive, InPlace) and primitive.operation is add.primitive):
             operands[1] = self._addend(operands[1])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eager._core.dtypes import is_float
 from eager.ir.codegen.instructions import blended, instruction, literal, type_of
 from eager.ir.codegen.nests import Buffer, For, Load, Record, Scope, Store, everything
 from eager.ir.codegen.scalars import BOOL, INT, Affine, DType, Scalar
@@ -100,7 +101,7 @@ class Values:
                 and self.width == 1
                 and x.op == "select"
                 and x.args[0].op == "variable"
-                and x.dtype.kind == "f"
+                and is_float(x.dtype)
             ):
                 self.known[x] = self.value(blended(*x.args))
             else:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import as_numpy, hold, operand
+from eager._core.dtypes import is_exact
 from eager._core.edits import warn_of_lost_edits
 from eager._core.functions import join
 from eager._core.memory import retain
@@ -50,7 +51,7 @@ def _check_predicate(name: str, what: str, x: Any) -> None:
 def _integer(name: str, what: str, x: Any) -> Any:
     """A Python int, or the int64 value of one that is hidden."""
     if isinstance(x, (Tensor, np.ndarray, np.generic)):
-        if x.ndim or x.dtype.kind not in "biu":
+        if x.ndim or not is_exact(x.dtype):
             raise TypeError(f"{name}: {what} must be one integer, not {x.dtype} of shape {x.shape}")
         if not is_hidden(x):
             return int(x)

@@ -7,6 +7,7 @@ from typing import Any
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder, settled
+from eager._core.dtypes import is_integer
 from eager._core.functions import join
 from eager._core.sharded import layout_of
 from eager._core.tape import Tape
@@ -46,7 +47,7 @@ class _Taping(Derivation):
 def cheap_to_keep(operands: list[Value]) -> Indices:
     """Those of a branch's operands that the backward pass of the loop around it can have at little cost."""
     lasting = getattr(recorder(), "lasting", None)
-    is_index = [not x.ndim and x.dtype.kind in "iu" for x in operands]
+    is_index = [not x.ndim and is_integer(x.dtype) for x in operands]
     return tuple(k for k, x in enumerate(operands) if lasting and (is_index[k] or id(x) in lasting))
 
 

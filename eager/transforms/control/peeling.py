@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eager._core.convert import hold, operand
+from eager._core.dtypes import is_half, is_integer
 from eager._core.trees import Nest
 from eager._core.value import Value
 from eager._core.views import broadcast
@@ -17,7 +18,7 @@ from eager.transforms.control.regions import recorded_branch
 
 def would_show(first: Value, settled: Value) -> bool:
     """Whether a trip could compute otherwise with a number in the type that it settles on, beyond rounding."""
-    is_narrow = settled.dtype.name != "int64" if settled.dtype.kind in "iu" else settled.dtype.name == "float16"
+    is_narrow = settled.dtype.name != "int64" if is_integer(settled.dtype) else is_half(settled.dtype)
     return first.shape != settled.shape or (bool(first.weak) and is_narrow)
 
 

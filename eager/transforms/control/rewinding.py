@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from eager._core.dtypes import is_inexact
 from eager._core.recorder import type_of
 from eager._core.sharded import layout_of
 from eager._core.value import Value
@@ -110,7 +111,7 @@ def worth_rewinding(loop: While) -> list[int]:
     if isinstance(loop.body, Shadowed) or loop.body.shards:
         return []
     kinds = {i: loop.types[i] for i in loop.bases}
-    found = [i for i, x in kinds.items() if x.dtype.kind in "fc" and x.size >= _LEAST_READ and not layout_of(x)]
+    found = [i for i, x in kinds.items() if is_inexact(x.dtype) and x.size >= _LEAST_READ and not layout_of(x)]
     traffic = {i: _traffic(loop.body, i) for i in found}
     return [i for i, (read, written) in traffic.items() if written and read >= max(_MARGIN * written, _LEAST_READ)]
 

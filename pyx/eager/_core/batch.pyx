@@ -5,7 +5,7 @@ seen half done. The bytes are copied when one of the two sides is next written i
 """
 
 from eager._core.cell cimport Cell, check_writable, lock, path_of, read, root_of, wait_for_all
-from eager._core.dispatch cimport recorder
+from eager._core.dispatch cimport is_grad_enabled, recorder
 from eager._core.indexing cimport store
 from eager._core.shortcuts cimport is_direct, shortcuts_allowed
 from eager._core.value cimport Value, is_shared, same_shape
@@ -17,7 +17,7 @@ cdef inline bint can_rebind(object item) noexcept:
     cdef Cell cell = <Cell>item
     return (
         cell.root is None and is_direct(cell) and not (cell.scalar or cell.readonly or is_shared(cell.value))
-        and shortcuts_allowed()
+        and shortcuts_allowed() and not is_grad_enabled()
     )
 
 

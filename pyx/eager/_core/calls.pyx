@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 
 from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.convert cimport operand
-from eager._core.dispatch cimport apply1, inspector, items, recorder, thread_state
+from eager._core.dispatch cimport apply1, in_transform, inspector, items, recorder
 from eager._core.functions cimport apply_binary, update_with
 from eager._core.host cimport from_python, peek
 from eager._core.indexing cimport store
@@ -19,6 +19,7 @@ from eager._kernels.pointwise cimport Pointwise
 import numpy as np
 
 from eager._core import functions, tensor
+from eager._core.dtypes import category_of
 from eager._core.trees import tree_map
 
 cnp.import_array()
@@ -28,10 +29,6 @@ cdef object NO_VALUE = np._NoValue
 # Types that have no say of their own in a ufunc.
 cdef frozenset ordinary = frozenset({Tensor, np.ndarray, float, int, bool, complex, np.float64, np.float32, np.int64})
 ORDINARY = ordinary
-
-
-cdef inline bint in_transform() except -1:
-    return thread_state().depth != 0 or recorder() is not None
 
 
 cdef bint any_tensor(object sequence, int depth) except -1:
@@ -80,7 +77,7 @@ def adopted(found, arguments=(), str kinds not None="fc"):
 
 
 cdef object adopted_array(cnp.ndarray found, object arguments, str kinds):
-    if type_numbered(cnp.PyArray_TYPE(found)) < 0 or <Py_UCS4>found.descr.kind not in kinds:
+    if type_numbered(cnp.PyArray_TYPE(found)) < 0 or category_of(found.descr) not in kinds:
         return found
     memory = memory_of(found)
     if not (cnp.PyArray_ISNOTSWAPPED(found) and cnp.PyArray_ISWRITEABLE(found) and isinstance(memory, cnp.ndarray)):

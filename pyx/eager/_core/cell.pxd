@@ -38,6 +38,14 @@ cdef class Loan:
     cdef int close(self) except -1
 
 
+@cython.final
+cdef class Leaf:
+    # What `backward()` needs of a root. It is made on first use.
+    cdef public bint wanted     # `requires_grad`, unless the tensor has an attribute of that name
+    cdef public object grad
+    cdef Value node             # on the standing tape
+
+
 @cython.no_gc_clear
 cdef class Cell:
     # The state of a tensor: a root with a value, or a view with a root and a path.
@@ -45,6 +53,7 @@ cdef class Cell:
     cdef Cell root
     cdef Path path
     cdef Origin origin
+    cdef Leaf leaf
     cdef Py_ssize_t birth       # the newest level when it was made
     cdef void* writer           # the thread that is writing it
     cdef unsigned int writer_generation

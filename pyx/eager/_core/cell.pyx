@@ -8,11 +8,11 @@ from cpython.pythread cimport PyThread_get_thread_ident
 cimport eager._core.dispatch as dispatch
 cimport eager._core.pool as pool
 from eager._core.dispatch cimport (
-    Recorder, Trace, Wrapper, apply, apply_list, as_list, concrete, current, mixed_devices, plain, recorder,
-    thread_state,
+    STANDING, Recorder, Switch, Trace, Wrapper, apply, apply1, apply_list, as_list, concrete, current, gradient_switch,
+    is_differentiated, mixed_devices, plain, recorder, thread_state,
 )
 from eager._core.host cimport export
-from eager._core.layout cimport FLOAT64, MAX_DIMS, is_integer
+from eager._core.layout cimport FLOAT64, MAX_DIMS, is_inexact, is_integer
 from eager._core.memory cimport copy_into, in_c_order, packed_copy, retain
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
@@ -47,6 +47,7 @@ include "spares.pxi"
 include "links.pxi"
 include "leases.pxi"
 include "watchers.pxi"
+include "leaves.pxi"
 
 
 @cython.final
@@ -157,7 +158,11 @@ cdef Cell bound(Cell root):
     return <Cell>pair[1]
 
 
-cdef Value read_root(Cell root):
+cdef inline Value read_root(Cell root):
+    return as_read(root, value_in(root))
+
+
+cdef Value value_in(Cell root):
     if is_tied(root):
         watchers[<size_t><void*>root].reading()
     root = in_effect(root)
@@ -172,7 +177,7 @@ cdef Value read_root(Cell root):
             return entry.value
     if type(root.value) is Vacancy:
         refill(root)
-        return read_root(root)
+        return value_in(root)
     if is_linked(root):
         return read_link(root, VIEW, None, path_of(root))
     if root.origin is not None and root.origin.loan.stale and root.origin.loan.lender is not None:
@@ -331,7 +336,7 @@ cdef int write_slowly(Cell root, Primitive primitive, PyObject** operands, int c
             loan.written = True
             return 0
         (<object>lease).close()
-    base = read_root(root)
+    base = value_in(root)
     donate = is_only_owner(<PyObject*>base, 2) or is_shared(base)
     cdef bint mirrors = is_shared(root.value) and base is not root.value
     if mirrors or (younger and base is root.value):
@@ -383,6 +388,8 @@ cdef int write_alone(
         locked.held = locked is not root
     try:
         simple = is_direct(root)
+        if dispatch.observers or not simple:
+            prepare_write(root)
         for i in range(1, count):
             simple &= (<Value>operands[i]).data != NULL
         if not simple:
@@ -561,7 +568,8 @@ cdef int set_shape(Cell cell, Cell reshaped) except -1:
     global moves
     cdef Recorder active = recorder()
     cdef bint is_older = active is not None and cell.birth < active.level
-    if root_of(reshaped) is not root_of(cell) or cell.scalar or is_older or cell.views > (cell.root is None):
+    cdef bint is_bound = cell.scalar or is_older or cell.leaf is not None or cell.value.level == STANDING
+    if root_of(reshaped) is not root_of(cell) or is_bound or cell.views > (cell.root is None):
         raise AttributeError("this tensor's shape cannot be set in place; write x = x.reshape(shape)")
     if cell.root is not None:
         cell.path = reshaped.path
@@ -601,7 +609,7 @@ def move_count():
 
 def make_ancient(Cell root not None):
     """Count a root as older than every transform, as state that a module makes on first use must be."""
-    root.birth = SHARDED
+    root.birth = STANDING
 
 
 def follow_weight(Cell weight not None, Wrapper value not None):

@@ -15,6 +15,9 @@ cdef enum:
 cdef enum:
     RESULT = -1
 
+cdef enum:
+    STANDING = 2    # the level of the tape that `backward()` uses: above sharding, and beneath every transform
+
 
 cdef class Pull:
     # One recorded operation, as its reverse rule sees it.
@@ -121,6 +124,14 @@ cdef class ThreadState:
     cdef public object creator          # makes new tensors sharded, or None
 
 
+@cython.final
+cdef class Switch:
+    # What a block of `enable_grad` or `no_grad` does to the reading of tensors.
+    cdef readonly Trace tape            # the standing tape, if it records
+    cdef readonly Primitive stop        # otherwise this, unless None, stops the derivatives up to `level`
+    cdef readonly Py_ssize_t level
+
+
 # The newest level. A cell made now is inside every trace up to it.
 cdef Py_ssize_t newest_level
 
@@ -129,6 +140,9 @@ cdef int observers
 
 cpdef ThreadState thread_state()
 cpdef object inspector()
+cpdef Switch gradient_switch()
+cpdef bint is_grad_enabled() except -1
+cpdef bint in_transform() except -1
 cpdef bint is_profiled() except -1
 cpdef Recorder recorder()
 cpdef Recorder swap_recorder(Recorder new)

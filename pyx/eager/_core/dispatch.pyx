@@ -9,14 +9,15 @@ from eager._core.modes cimport Mode
 from eager._core.ownership cimport is_only_owner
 from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory
 
+from contextlib import nullcontext
 from threading import local
 from time import perf_counter
 
 cdef object threads = local()
-cdef Mode inspectors = Mode("inspector"), profiles = Mode("profile")
+cdef Mode inspectors = Mode("inspector"), profiles = Mode("profile"), switches = Mode("gradients")
 cdef int general_routes = 0
 
-newest_level = 1    # which sharded values have
+newest_level = STANDING
 
 
 @cython.final
@@ -39,6 +40,41 @@ cpdef ThreadState thread_state():
 cpdef object inspector():
     """What sees the result of each kernel here, or None."""
     return inspectors.get()
+
+
+@cython.final
+cdef class Switch:
+    """Makes the standing tape record, or not."""
+
+    def __cinit__(self, Trace tape=None, Primitive stop=None, level=None):
+        self.tape, self.stop, self.level = tape, stop, newest_level if level is None else level
+
+    def opened(self):
+        """Its block. Only one that records has to keep operations on the general route."""
+        return Observation(switches, self, self.tape is not None)
+
+
+cpdef Switch gradient_switch():
+    """The innermost open one, or None."""
+    return <Switch>switches.get() if switches.blocks else None
+
+
+def gradient_switches():
+    return switches.get_all()
+
+
+cpdef bint is_grad_enabled() except -1:
+    """Whether operations are being recorded for ``backward()``, as they are inside ``enable_grad``."""
+    cdef Switch switch = gradient_switch()
+    return switch is not None and switch.tape is not None
+
+
+def unrecorded():
+    """A block that the standing tape does not see. Unlike ``no_grad``, it leaves the transforms alone."""
+    return Switch().opened() if is_grad_enabled() else NO_BLOCK
+
+
+cdef object NO_BLOCK = nullcontext()
 
 
 cpdef bint is_profiled() except -1:
@@ -111,24 +147,26 @@ def is_followed(Value value not None):
 cdef class Observation:
     # A `with` block that keeps every operation on the general route, where a mode's value can see it.
     cdef Mode mode
-    cdef object value, setting
+    cdef readonly object value
+    cdef object setting
+    cdef bint observes
 
-    def __cinit__(self, Mode mode not None, value):
-        self.mode, self.value = mode, value
+    def __cinit__(self, Mode mode not None, value, bint observes=True):
+        self.mode, self.value, self.observes = mode, value, observes
 
     def __enter__(self):
         global observers
         if self.setting is not None:
             raise RuntimeError("this block is already open")
         self.setting = self.mode.set(self.value)
-        observers += 1
+        observers += self.observes
 
     def __exit__(self, *_exception):
         global observers
         if self.setting is not None:
             self.setting.close()
             self.setting = None
-            observers -= 1
+            observers -= self.observes
 
 
 def profiling(listener):
@@ -162,9 +200,9 @@ def exit_count():
     return exits
 
 
-def in_transform():
-    """Whether this thread is inside ``grad``, ``jvp``, ``vmap``, ``fuse``, ``jit`` or one of their kin."""
-    return thread_state().depth != 0 or recorder() is not None
+cpdef bint in_transform() except -1:
+    """Whether this thread is inside ``grad``, ``jvp``, ``vmap``, ``fuse``, ``jit``, ``enable_grad`` or their kin."""
+    return thread_state().depth != 0 or recorder() is not None or is_grad_enabled()
 
 
 cdef class Pull:

@@ -2,7 +2,7 @@
 
 cdef extern from *:
     """
-    static const unsigned char eager_itemsizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16};
+    static const unsigned char eager_itemsizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
     #define eager_itemsize(type) ((Py_ssize_t)eager_itemsizes[type])
     """
     Py_ssize_t itemsize "eager_itemsize"(int type) noexcept nogil
@@ -13,7 +13,7 @@ cdef enum:
 
 cdef enum:
     BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
-    FLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128
+    BFLOAT16, FLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128
     TYPE_COUNT
 
 
@@ -22,7 +22,11 @@ cdef inline bint is_integer(int type) noexcept nogil:
 
 
 cdef inline bint is_inexact(int type) noexcept nogil:
-    return type >= FLOAT16
+    return type >= BFLOAT16
+
+
+cdef inline bint is_half(int type) noexcept nogil:
+    return BFLOAT16 <= type <= FLOAT16
 
 
 cdef inline bint is_complex(int type) noexcept nogil:
@@ -33,7 +37,8 @@ cdef inline Py_ssize_t magnitude(Py_ssize_t n) noexcept nogil:
     return -n if n < 0 else n
 
 
-cdef tuple DTYPES
+# bfloat16's is None until a program has that dtype, since ml_dtypes takes longer to import than all of eager.
+cdef list DTYPES
 
 # The type with NumPy's type number, or -1 if tensors cannot hold it.
 cdef int type_numbered(int number) noexcept

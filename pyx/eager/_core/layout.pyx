@@ -6,16 +6,18 @@ from cpython.object cimport Py_TYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 
+import sys
+
 import numpy as np
 
 cnp.import_array()
 
-DTYPES = tuple([
-    np.dtype(name) for name in (
+DTYPES = [
+    name and np.dtype(name) for name in (
         "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-        "float16", "float32", "float64", "complex64", "complex128",
+        None, "float16", "float32", "float64", "complex64", "complex128",
     )
-])
+]
 
 cdef enum:
     NUMBERS = 24  # NumPy's built-in type numbers
@@ -23,21 +25,26 @@ cdef enum:
 cdef extern from "Python.h":
     PyTypeObject PyType_Type
 
-cdef dict by_class = {each: np.dtype(each) for each in (bool, int, float, complex, *[dtype.type for dtype in DTYPES])}
+cdef dict by_class = {each: np.dtype(each) for each in (bool, int, float, complex)}
 cdef int by_number[NUMBERS]
 cdef int promotions[TYPE_COUNT][TYPE_COUNT]
+cdef int bfloat16_number = -1
 
 
 cdef int fill_tables() except -1:
     cdef int i, j
+    cdef dict types = {dtype: i for i, dtype in enumerate(DTYPES) if dtype is not None}
+    by_class.update({dtype.type: dtype for dtype in types})
     for i in range(NUMBERS):
         by_number[i] = -1
     for character in "?bhilqBHILQefdFD":
-        dtype = np.dtype(character)
-        by_number[<int>dtype.num] = DTYPES.index(dtype)
-    for i in range(TYPE_COUNT):
-        for j in range(TYPE_COUNT):
-            promotions[i][j] = type_of(np.promote_types(DTYPES[i], DTYPES[j]))
+        by_number[<int>np.dtype(character).num] = types[np.dtype(character)]
+    for first, i in types.items():
+        for second, j in types.items():
+            promotions[i][j] = types[np.promote_types(first, second)]
+    for i in range(TYPE_COUNT):     # bfloat16 goes as float16 does, except with float16 itself
+        j = BFLOAT16 if i == BFLOAT16 else FLOAT32 if i == FLOAT16 else promotions[<int>FLOAT16][i]
+        promotions[<int>BFLOAT16][i] = promotions[i][<int>BFLOAT16] = BFLOAT16 if j == FLOAT16 else j
     return 0
 
 
@@ -61,21 +68,29 @@ class Shape(tuple):
 
 
 cdef int type_numbered(int number) noexcept:
-    return by_number[number] if 0 <= number < NUMBERS else -1
+    global bfloat16_number
+    if 0 <= number < NUMBERS:
+        return by_number[number]
+    if bfloat16_number < 0 and (scalar := getattr(sys.modules.get("ml_dtypes"), "bfloat16", None)) is not None:
+        DTYPES[<int>BFLOAT16] = np.dtype(scalar)
+        bfloat16_number = np.dtype(scalar).num
+    return BFLOAT16 if 0 <= number == bfloat16_number else -1
 
 
 cdef int type_of(object dtype) except -1:
     if dtype is None:
         return FLOAT64
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        from ml_dtypes import bfloat16 as dtype
     if not isinstance(dtype, cnp.dtype):
         dtype = by_class[dtype] if Py_TYPE(dtype) == &PyType_Type and dtype in by_class else np.dtype(dtype)
-    cdef int type = type_numbered((<cnp.dtype>dtype).type_num)
-    if type < 0:
+    cdef int code = type_numbered((<cnp.dtype>dtype).type_num)
+    if code < 0:
         raise TypeError(
-            f"a tensor cannot hold dtype {dtype}; use bool, an integer type, float16, float32, "
+            f"a tensor cannot hold dtype {dtype}; use bool, an integer type, bfloat16, float16, float32, "
             f"float64, complex64 or complex128"
         )
-    return type
+    return code
 
 
 def as_dtype(dtype):

@@ -25,6 +25,8 @@ cdef inline Link lease_of(Cell root):
 
 cdef inline bint is_undisturbed(Cell root) except -1:
     # Whether a leased stand-in may go to its lease, since `read_root` would find nothing to note or redirect.
+    if is_stopped(gradient_switch(), root.value):
+        return False
     return not root.watched and not root.origin.loan.stale and (<Wrapper>root.value).trace.alive
 
 

@@ -29,6 +29,15 @@ static inline const char *eager_instruction_set(void) {
 #endif
 }
 
+/* The floats in the widest vectors of `vectors.h` that this processor runs. */
+static inline int eager_most_lanes(void) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return 16;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
+#endif
+    return 4;
+}
+
 #define EAGER_TRACE_DOMAIN 0xEA6E   /* ours in tracemalloc */
 
 static inline void eager_use_huge_pages(char *data, size_t nbytes) {

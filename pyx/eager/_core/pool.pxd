@@ -18,6 +18,9 @@ cdef inline Py_ssize_t chunks_for(Py_ssize_t work) noexcept nogil:
     return 1 if work < 2 * CHUNK_WORK else min(work // CHUNK_WORK, MAX_CHUNKS)
 
 
+# How many floats the vectors of the kernels in `vectors.h` hold.
+cdef int lanes
+
 # The number of forks between the first process and this one.
 cdef unsigned int generation
 

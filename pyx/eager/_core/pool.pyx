@@ -10,6 +10,7 @@ include "quota.pxi"
 
 cdef extern from "platform.h" nogil:
     const char* eager_instruction_set()
+    int eager_most_lanes()
     Py_ssize_t eager_fetch_add(Py_ssize_t*, Py_ssize_t)
     Py_ssize_t eager_load(Py_ssize_t*)
 
@@ -106,6 +107,18 @@ pthread_atfork(NULL, NULL, reset)
 def instruction_set():
     """What the hand-written loops use on this processor."""
     return eager_instruction_set().decode()
+
+
+lanes = eager_most_lanes()
+
+
+def use_lanes(int count):
+    """Let tests and benchmarks run the kernels for narrower vectors, of 4 or 8 floats. Returns the last width."""
+    global lanes
+    if count not in (4, 8, 16):
+        raise ValueError(f"vectors hold 4, 8 or 16 floats, not {count}")
+    lanes, count = min(count, eager_most_lanes()), lanes
+    return count
 
 
 cdef int available_threads() noexcept nogil:

@@ -50,6 +50,8 @@ cdef void retire(PyObject* dead) noexcept:
         (<Cell>dead).root = (<Cell>dead).path = None
     if (<Cell>dead).origin is not None:
         (<Cell>dead).origin = None
+    if (<Cell>dead).leaf is not None:
+        (<Cell>dead).leaf = None
     if spare_count == SPARES:   # what it held was freed first
         free_tensor(dead)
         return

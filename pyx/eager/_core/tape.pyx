@@ -6,11 +6,13 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
+from libc.stdlib cimport qsort
 
 cimport eager._core.dispatch as dispatch
 cimport eager._core.sharded as sharded
 from eager._core.dispatch cimport (
-    DATA, RESULT, SHAPE, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, thread_state, wrap,
+    DATA, RESULT, SHAPE, STANDING, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, is_grad_enabled,
+    thread_state, wrap,
 )
 from eager._core.layout cimport MAX_DIMS, is_inexact, itemsize
 from eager._core.memory cimport retain_for_tape
@@ -49,6 +51,7 @@ cdef class Node(Value):
     cdef object layout          # how the result was sharded
     cdef Py_ssize_t number
     cdef int count
+    cdef int readers            # the passes that are in its rule, in any thread
     cdef PyObject** links       # each operand's node or NULL, then what was saved of each
     cdef PyObject* few[4]
     cdef PyObject* earlier      # the tape's list of the nodes that still hold something; not owned
@@ -96,9 +99,10 @@ cdef Node new_node(int count):
 
 @cython.final
 cdef class Tape(Trace):
-    """One call of ``grad`` or ``vjp``."""
+    """One call of ``grad`` or ``vjp``, or the standing tape."""
 
     cdef Py_ssize_t length
+    cdef Py_ssize_t lowest          # the standing tape's leaves count down, so that each is older than any node
     cdef PyObject* latest
     cdef public object diversion    # unless None, the tape's own thread calls it in place of recording an operation
     cdef public bint pulled_once    # its one backward pass follows at once, as in `grad`
@@ -142,6 +146,20 @@ cdef class Tape(Trace):
     def watch(self, Value value not None):
         """Start following ``value``. The wrapper's ``extra`` is the leaf to ask ``backward`` for."""
         return self.track(new_node(0), value)
+
+    def as_leaf(self, Value value not None, Node leaf, tensor):
+        """Follow a tensor's value from the leaf that it had last, if that still fits."""
+        if leaf is None or not is_alike(leaf, value):
+            leaf = <Node>self.track(new_node(0), value).extra
+            self.lowest -= 1
+            leaf.number, leaf.params = self.lowest, ref(tensor)
+        return wrap(self, value, leaf, 0)
+
+    def severed(self, Wrapper value not None):
+        """The same data, with a history that no backward pass may enter."""
+        cdef Node node = new_node(1)
+        node.params = SEVERED
+        return self.track(node, value.inner)
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         if donate and (<Value>operands[0]).level == self.level:
@@ -258,7 +276,7 @@ cdef class Tape(Trace):
         self.spare = self.length
         self.spare_end = self.length = self.length + SPARE
         self.track(node, abstract(NULL, 0, 0))
-        self.diversion = stretch
+        self.diversion, self.state = stretch, thread_state()
         if begins:
             self.produced = self.charged = 0
         return node
@@ -340,6 +358,7 @@ cdef class Sweep(Pull):
     # The state of one backward pass. It lives outside the nodes, so that passes may nest or run in threads.
     cdef Slot* slots
     cdef Py_ssize_t length
+    cdef Py_ssize_t* numbers    # unless NULL, only the nodes with these numbers have slots; in rising order
     cdef PyObject** parents
     cdef dict lines
 
@@ -349,10 +368,14 @@ cdef class Sweep(Pull):
             Py_XDECREF(self.slots[i].node)
             Py_XDECREF(self.slots[i].cotangent)
         PyMem_Free(self.slots)
+        PyMem_Free(self.numbers)
 
-    cdef object remove(self, Py_ssize_t number):
-        cotangent = <object>self.slots[number].cotangent
-        self.slots[number].cotangent = NULL
+    cdef inline Slot* slot_of(self, Node node) noexcept:
+        return self.slots + (node.number if self.numbers == NULL else position(self.numbers, self.length, node.number))
+
+    cdef object remove(self, Slot* slot):
+        cotangent = <object>slot.cotangent
+        slot.cotangent = NULL
         Py_XDECREF(<PyObject*>cotangent)
         return cotangent
 
@@ -367,11 +390,11 @@ cdef class Sweep(Pull):
             node = <Node>self.slots[number].node
             self.slots[number].node = NULL
             Py_XDECREF(<PyObject*>node)
-            cotangent = self.remove(number)
-            if node.params is SPENT:
-                raise RuntimeError("this tape has been consumed")
+            cotangent = self.remove(self.slots + number)
+            if node.params is SPENT or node.params is SEVERED:
+                raise RuntimeError("this tape has been consumed" if self.numbers == NULL else dead_end(node))
             if node.primitive is None:
-                whole = self.slots + (<Node>node.links[0]).number
+                whole = self.slot_of(<Node>node.links[0])
                 if whole.cotangent == NULL:
                     relink(&whole.node, <object>node.links[0])
                     relink(&whole.cotangent, {} if node.params[1] is None else [None] * node.params[1])
@@ -382,17 +405,21 @@ cdef class Sweep(Pull):
                 self.count = node.count
                 self.result = node.result
                 self.params = node.params
-                if dispatch.observers and inspector() is not None:
-                    with inspector().pulling(node.primitive, self.lines and self.lines.get(number)):
+                node.readers += 1
+                try:
+                    if dispatch.observers and inspector() is not None:
+                        with inspector().pulling(node.primitive, self.lines and self.lines.get(node.number)):
+                            node.primitive.pull(self, cotangent)
+                    else:
                         node.primitive.pull(self, cotangent)
-                else:
-                    node.primitive.pull(self, cotangent)
-            if consume:
+                finally:
+                    node.readers -= 1
+            if consume and not node.readers:
                 spend(node)
         return 0
 
     cdef int add_to(self, Node node, Value cotangent) except -1:
-        cdef Slot* slot = self.slots + node.number
+        cdef Slot* slot = self.slot_of(node)
         cdef bint owned
         if not same_shape(cotangent, node):
             return self.add_to(node, self.summed_to(cotangent, node.dims, node.ndim))
@@ -417,14 +444,14 @@ cdef class Sweep(Pull):
         return self.parents[index] != NULL
 
     cdef bint has(self, int index) noexcept:
-        return self.slots[(<Node>self.parents[index]).number].cotangent != NULL
+        return self.slot_of(<Node>self.parents[index]).cotangent != NULL
 
     cdef int give(self, int index, Value cotangent) except -1:
         return self.add_to(<Node>self.parents[index], cotangent)
 
     cdef Value take(self, int index):
         if self.has(index):
-            return <Value>self.remove((<Node>self.parents[index]).number)
+            return <Value>self.remove(self.slot_of(<Node>self.parents[index]))
         cdef Node node = <Node>self.parents[index]
         return zeros_like(node) if node.layout is None else sharded.engine.split_like(zeros_like(node), node.layout)
 
@@ -460,7 +487,7 @@ cdef class Accumulating(Primitive):
         return 0
 
 
-cdef object SPENT = object()
+cdef object SPENT = object(), SEVERED = object()
 cdef list started = []     # weakly, since a call may fail between making its tape and starting it
 
 
@@ -471,7 +498,10 @@ cdef inline bint is_alive(Tape tape) noexcept:
 def running_tapes():
     """The tapes of this thread's calls that have not returned, outermost first."""
     tapes = [each() for each in started[:]]
-    return [tape for tape in tapes if is_alive(tape) and (<Tape>tape).state is thread_state()]
+    tapes = [tape for tape in tapes if is_alive(tape) and (<Tape>tape).state is thread_state()]
+    # All threads share the standing tape, and one at a time may divert it.
+    is_free = is_grad_enabled() and (standing.diversion is None or standing.state is thread_state())
+    return [standing, *tapes] if is_free else tapes
 
 
 def brought(Value value not None, Value model not None, layout):
@@ -483,3 +513,6 @@ def fit(Value value not None, Value model not None):
     """A tangent, brought to the shape, dtype, device and sharding of ``model``."""
     value = placed(value, model.type, model.device)
     return conformed(value if same_shape(value, model) else broadcast(value, model.dims, model.ndim), layout_of(model))
+
+
+include "standing.pxi"

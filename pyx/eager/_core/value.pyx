@@ -8,13 +8,13 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 
 from eager._core.device cimport check_holds, device_storage
 from eager._core.layout cimport (
-    BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS, UINT8, UINT16,
-    UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
+    BFLOAT16, BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS,
+    UINT8, UINT16, UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
 )
 from eager._core.slabs cimport use_slabs
 from eager._core.storage cimport new_storage
 
-from struct import unpack
+from struct import pack, unpack
 
 # Name to elementwise function. The elementwise table fills it, so that rules can use operators.
 operators = {}
@@ -108,6 +108,13 @@ def spec(shape, dtype, int device=0):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int ndim = parse_dims("spec", shape, dims)
     return abstract(dims, ndim, type_of(dtype), device)
+
+
+def spec_like(Value model not None):
+    """An abstract value with the shape, dtype, device and weakness of ``model``."""
+    cdef Value value = Value.__new__(Value)
+    describe_as(value, model, 0)
+    return value
 
 
 cdef int describe_as(Value value, Value model, int skip) except -1:
@@ -252,6 +259,8 @@ cdef object item_at(const char* data, int type):
         return (<uint16_t*>data)[0]
     if type == UINT8:
         return (<uint8_t*>data)[0]
+    if type == BFLOAT16:
+        return unpack("=f", pack("=I", <uint32_t>(<uint16_t*>data)[0] << 16))[0]
     if type == FLOAT16:
         return unpack("=e", data[:2])[0]
     if type == COMPLEX64:

@@ -1,6 +1,8 @@
 """The few elementwise loops that NumPy has no ufunc for."""
 
-from eager._core.layout cimport BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize
+from eager._core.layout cimport (
+    BFLOAT16, BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize,
+)
 from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, ordered, real, word
 from libc.math cimport INFINITY, hypot, isinf, sqrt
 from libc.string cimport memcpy
@@ -406,7 +408,7 @@ COMPLEX_LOOPS = [
 ]
 QUOTIENT_LOOPS = [sized(<Loop>quotient, (each,) * 3, each) for each in (FLOAT32, FLOAT64)]
 TURNED_LOOPS = [sized(turned, (each, each), each) for each in (COMPLEX64, COMPLEX128)]
-WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT)]
+WHERE_LOOPS = [sized(<Loop>select, (BOOL, each, each, each), each) for each in range(TYPE_COUNT) if each != BFLOAT16]
 RELU_LOOPS = [sized(<Loop>relu, (each, each), each) for each in (FLOAT32, FLOAT64)]
 DIRECTION_LOOPS = [
     *[sized(<Loop>direction, (each, each), each) for each in (FLOAT32, FLOAT64)],

@@ -18,9 +18,9 @@ from libc.string cimport memcpy, memset
 
 from eager._core.device cimport backend
 from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT16, FLOAT64, MAX_DIMS, itemsize
+from eager._core.layout cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, itemsize
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, narrow_to_halves, real, ufunc_loop, widen_halves
-from eager._core.memory cimport copy_into
+from eager._core.memory cimport copy_into, packed_copy
 from eager._core.pool cimport chunk_start, chunks_for, parallel_for
 from eager._core.value cimport Value, abstract, allocate_ordered, same_shape, stride_order
 
@@ -366,6 +366,11 @@ cdef Value run(int mode, Value x, Value dy, int axis, before, after, double bias
     cdef PyObject* places[3]
     cdef int order[MAX_DIMS]
     cdef Plan plan
+    cdef Value wide
+    if x.type == BFLOAT16 and x.data != NULL and dy.data != NULL:
+        wide = packed_copy(x, FLOAT32)
+        wide = run(mode, wide, wide if dy is x else dy, axis, before, after, bias, alpha, beta)
+        return packed_copy(wide, BFLOAT16)
     if (
         x.data == NULL or dy.data == NULL or not same_shape(x, dy) or not FLOAT16 <= x.type <= FLOAT64
         or not -x.ndim <= axis < 0 or before < 0 or after < 0

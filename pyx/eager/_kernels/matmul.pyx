@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from eager._core.device cimport backend
 from eager._core.dispatch cimport DATA, NOTHING, RESULT, SHAPE, Primitive, Pull, apply2, expect
 from eager._core.launch cimport launch
-from eager._core.layout cimport FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, itemsize, merge_dims, promote
+from eager._core.layout cimport FLOAT32, FLOAT64, MAX_DIMS, TYPE_COUNT, is_half, itemsize, merge_dims, promote
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy, reusable
 from eager._core.ownership cimport is_only_owner
@@ -15,6 +15,7 @@ from eager._core.shortcuts cimport is_plain_value
 from eager._core.value cimport abstract, alias, allocate, device_of, is_contiguous, step_along
 from eager._kernels.assign cimport led_by, own_axes_first, reshape, view, zero
 from eager._kernels.pointwise cimport conjugate
+from eager._kernels.thin cimport THIN, thin_product
 
 import numpy as np
 
@@ -27,6 +28,8 @@ cdef enum:
 cdef enum:
     SMALL_PRODUCT = 64      # multiplications that take less time than a call of BLAS
     MANY = 8                # matrices in a batch
+    LARGE = 1 << 16         # elements of a matrix that is worth keeping in halves
+    PANEL = 1 << 19         # and how many of them are widened at a time
 
 cdef struct Product:
     Loop function
@@ -256,6 +259,54 @@ cdef int product_into(Value left, Value right, Value out) except -1:
     )
 
 
+cdef Value columns_of(Value matrix, Py_ssize_t start, Py_ssize_t count):
+    cdef Value part = alias(matrix, 2, start * matrix.strides[1])
+    part.dims[0], part.dims[1], part.size = matrix.dims[0], count, matrix.dims[0] * count
+    part.strides[0], part.strides[1] = matrix.strides[0], matrix.strides[1]
+    return part
+
+
+cdef Value widened(Value matrices, int type):
+    return matrices if matrices.type == type else packed_copy(matrices, type)
+
+
+cdef bint is_large(Value matrix, Value other) noexcept:
+    return matrix.size >= max(LARGE, other.size) and is_single(matrix) and not (matrix.device or other.device)
+
+
+cdef int multiply_by_halves(Value rows, Value matrix, Value out) except -1:
+    # The large matrix is never widened as a whole. `out` is float32 in C order, with a row for each of `rows`.
+    cdef Py_ssize_t width = out.dims[1], step = max(PANEL // matrix.dims[0], 64), start = 0
+    cdef Value panel, part
+    rows = rows_merged(packed_copy(rows, FLOAT32))
+    if rows.dims[0] <= THIN and (matrix.strides[0] == 1 or matrix.strides[1] == 1):
+        return thin_product(out, rows, matrix)
+    while start < width:
+        panel = columns_of(matrix, start, min(step, width - start))
+        panel = flipped(packed_copy(flipped(panel), FLOAT32)) if panel.strides[0] == 1 else packed_copy(panel, FLOAT32)
+        part = columns_of(out, start, panel.dims[1])
+        part = abstract(part.dims, 2, FLOAT32)
+        allocate(part)
+        product_into(rows, panel, part)
+        copy_into(columns_of(out, start, panel.dims[1]), part)
+        start += step
+    return 0
+
+
+cdef int mixed_product_into(Value left, Value right, Value out) except -1:
+    # As `product_into`, of operands that may be narrower than `out`.
+    cdef Value tall
+    if out.type == FLOAT32 and is_half(right.type) and is_large(right, left):
+        return multiply_by_halves(left, rows_merged(right), rows_merged(out))
+    if out.type == FLOAT32 and is_half(left.type) and is_large(left, right):
+        tall = flipped(out)
+        tall = abstract(tall.dims, tall.ndim, FLOAT32)
+        allocate(tall)
+        mixed_product_into(flipped(right), flipped(left), tall)
+        return copy_into(out, flipped(tall))
+    return product_into(widened(left, out.type), widened(right, out.type), out)
+
+
 cdef Value expanded(Value value, int position):
     # With a new unit axis that is last if `position` is 1, and the one before if it is 2.
     cdef Path path = whole(value.dims + value.ndim - (position - 1), position - 1)
@@ -373,14 +424,10 @@ cdef class Matmul(Primitive):
         allocate(result)
         if result.size == 0:
             return result
-        if result.type == FLOAT16:
+        if is_half(result.type):
             # NumPy's own float16 loop also sums in float32, but without BLAS.
             wide = abstract(result.dims, result.ndim, FLOAT32, result.device)
             allocate(wide)
-        if left.type != wide.type:
-            left = packed_copy(left, wide.type)
-        if right.type != wide.type:
-            right = packed_copy(right, wide.type)
         out = wide
         if vectors & RIGHT_VECTOR:
             right = with_unit_axis(right, right.ndim)
@@ -388,7 +435,7 @@ cdef class Matmul(Primitive):
         if vectors & LEFT_VECTOR:
             left = with_unit_axis(left, left.ndim - 1)
             out = with_unit_axis(out, out.ndim - 1)
-        product_into(left, right, out)
+        mixed_product_into(left, right, out)
         if wide is not result:
             copy_into(result, wide)
         return result

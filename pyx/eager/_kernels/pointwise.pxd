@@ -15,6 +15,8 @@ cdef class Signature:
     cdef int result
     cdef bint narrows           # a Python int goes into an integer type, where it may not fit
 
+    cdef int rounded            # a bit for each Python number that becomes bfloat16 first
+
 
 cdef class Pointwise(Primitive):
     cdef readonly int arity

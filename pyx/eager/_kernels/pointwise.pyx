@@ -6,10 +6,10 @@ from libc.stdint cimport int64_t
 
 from eager._core.dispatch cimport Pull, apply1, apply2, expect, items
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex, is_integer, itemsize,
-    merge_dims, type_of,
+    BFLOAT16, BOOL, COMPLEX128, DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex,
+    is_integer, itemsize, merge_dims, type_of,
 )
-from eager._core.loops cimport cast_loop
+from eager._core.loops cimport cast_loop, ufunc_loop
 from eager._core.memory cimport copy_into, reusable
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport (
@@ -17,6 +17,9 @@ from eager._core.value cimport (
     stride_order,
 )
 
+import numpy as np
+
+from eager._core.dtypes import common_dtype
 from eager._core.value import operators
 
 cdef enum:
@@ -71,6 +74,18 @@ cdef class Signature:
     pass
 
 
+cdef tuple resolve_bfloat16(Pointwise primitive, Signature signature, tuple arguments):
+    # It runs float32's loop. Where float16 would be the common type, Python's numbers and the result are rounded.
+    own, single = DTYPES[<int>BFLOAT16], DTYPES[<int>FLOAT32]
+    cdef bint stays = common_dtype(*[each() if isinstance(each, type) else each for each in arguments]) == own
+    loop, result = primitive.resolve(tuple([single if each is own else each for each in arguments]))
+    for i, each in enumerate(arguments if stays else ()):
+        signature.rounded |= (isinstance(each, type) and (<InnerLoop?>loop).types[i] == FLOAT32) << i
+    if stays and primitive.name == "nextafter":     # whose step is no float32's
+        loop = ufunc_loop(np.nextafter, (own,) * 3)
+    return loop, own if stays and result == single else result
+
+
 cdef Signature new_signature(Pointwise primitive, PyObject** operands):
     cdef Signature signature = Signature.__new__(Signature)
     cdef int arity = primitive.arity, i
@@ -78,7 +93,10 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
     cdef int registers[4]
     cdef InnerLoop loop
     arguments = tuple([resolver_argument(<Value>operands[i]) for i in range(arity)])
-    loop, result = primitive.resolve(arguments)
+    if any([(<Value>operands[i]).type == BFLOAT16 for i in range(arity)]):
+        loop, result = resolve_bfloat16(primitive, signature, arguments)
+    else:
+        loop, result = primitive.resolve(arguments)
     if loop is None or loop.arity != arity:
         raise TypeError(f"{primitive.name}: its loop does not take {arity} operands")
     loop.source = (primitive.name, primitive.expression)
@@ -96,9 +114,12 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
 cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1:
     cdef InnerLoop loop = signature.loop
     cdef int registers[4]
-    cdef int i
+    cdef int narrow, i
     for i in range(loop.arity):
-        registers[i] = program.converted(sources[i], loop.types[i])
+        narrow = program.converted(sources[i], BFLOAT16) if signature.rounded >> i & 1 else sources[i]
+        registers[i] = program.converted(narrow, loop.types[i])
+        if narrow != sources[i] and narrow != registers[i]:
+            program.release(narrow)
     if target < 0:
         target = program.temporary(signature.result)
     registers[loop.arity] = target

@@ -8,11 +8,11 @@ from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply1, as_list, expect
 from eager._core.host cimport borrow
 from eager._core.layout cimport (
-    BOOL, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, axis_index, is_complex,
-    is_inexact, itemsize, type_of,
+    BFLOAT16, BOOL, COMPLEX128, DTYPES, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, axis_index, is_complex,
+    is_half, is_inexact, itemsize, type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, Sizes, cloned_void, copy_tile, new_loop, ordered, real, ufunc_loop
-from eager._core.memory cimport copy_into
+from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
 from eager._core.program cimport new_program, sweep
 from eager._core.value cimport abstract, alias, allocate, allocate_ordered, same_shape, stride_order
@@ -202,14 +202,14 @@ cdef class Reduction(Primitive):
     cdef int accumulator_type(self, int result) noexcept:
         if self.ufunc is ADD and is_inexact(result):
             return COMPLEX128 if is_complex(result) else FLOAT64
-        return FLOAT32 if result == FLOAT16 else result
+        return FLOAT32 if is_half(result) else result
 
     cdef int emit_fold(self, Program program, int register, int result) except -1:
         cdef int wide = self.accumulator_type(result), source = program.code.types[register]
         cdef InnerLoop merge = ufunc_loop(self.ufunc, (DTYPES[wide],) * 3), fold = merge
         if self.ufunc is ADD and wide == FLOAT64:
             fold = merge = new_loop(<Loop>add_doubles, (FLOAT64, FLOAT64, FLOAT64), 1)
-            if result != FLOAT64 or source in (FLOAT16, FLOAT32):
+            if result != FLOAT64 or source == FLOAT32 or is_half(source):
                 fold = new_loop(<Loop>add_floats, (FLOAT64, FLOAT32, FLOAT64), 1)
         elif self.ufunc is ADD and wide == INT64 and source == BOOL:
             fold = new_loop(<Loop>add_flags, (INT64, BOOL, INT64), 1)
@@ -474,6 +474,8 @@ cdef class ArgReduction(Primitive):
         allocate(result)
         if result.size == 0:
             return result
+        if source.type == BFLOAT16 and not source.device:
+            source = packed_copy(source, FLOAT32)
         if source.device:
             backend(source.device).search(source, axes, self.largest, result)
             return result

@@ -6,7 +6,7 @@ from eager._core.cell cimport new_root
 from eager._core.convert cimport fitted, operand
 from eager._core.dispatch cimport Primitive, apply1, expect
 from eager._core.layout cimport (
-    DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, TYPE_COUNT, UINT8, UINT64, axis_index, is_inexact, itemsize, merge_dims,
+    DTYPES, FLOAT32, FLOAT64, INT64, TYPE_COUNT, UINT8, UINT64, axis_index, is_half, is_inexact, itemsize, merge_dims,
     type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, real, ufunc_loop
@@ -72,7 +72,7 @@ cdef void scan_panel(Panel* panel) noexcept nogil:
 
 
 cdef class Scan(Primitive):
-    """The running sums or products along its parameter, a negative axis. float16 is accumulated in float32.
+    """The running sums or products along its parameter, a negative axis. Halves are accumulated in float32.
 
     A subclass defines ``axes`` and ``on_device(x, axis)``.
     """
@@ -116,10 +116,10 @@ cdef class Scan(Primitive):
         expect(self, count, 1, 1)
         cdef Value x = <Value>operands[0]
         cdef int axis = axis_index(self.name, params, x.ndim), type = x.type
-        if type == FLOAT16:
+        if is_half(type):
             x = packed_copy(x, FLOAT32)
         x = self.on_device(x, params) if x.device else self.totals(x, axis)
-        return packed_copy(x, type) if type == FLOAT16 else x
+        return packed_copy(x, type) if is_half(type) else x
 
 
 def running(Scan primitive not None, x, axis, dtype, bint flattens):

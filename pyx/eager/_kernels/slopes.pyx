@@ -7,7 +7,7 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from eager._core.dispatch cimport (
     DATA, NOTHING, Primitive, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
 )
-from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT64, is_complex, is_inexact
+from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, is_complex, is_half, is_inexact
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport reusable
 from eager._core.ownership cimport is_only_owner
@@ -126,7 +126,7 @@ cdef Value evaluate(Slope slope, Value result, int type, PyObject** operands, in
         Py_XINCREF(registers[i])
     try:
         if slope.reads & 1:
-            registers[0] = owned(cast(result, type) if result.type == FLOAT16 else result)
+            registers[0] = owned(cast(result, type) if is_half(result.type) else result)
         for i in range(arity):
             if slope.reads & (2 << i):
                 registers[i + 1] = owned(widened(<Value>operands[i], type))
@@ -222,7 +222,7 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
     product.constants = inputs[count:]
     product.program = new_program(types, used, used + 1)
     for i in range(arity + 1):
-        if values[i] is not None and (<Value>values[i]).type == FLOAT16:
+        if values[i] is not None and is_half((<Value>values[i]).type):
             places[i], values[i] = product.program.converted(places[i], FLOAT32), abstract(NULL, 0, FLOAT32)
     for i in range(length):
         step = slope.steps + i
@@ -243,10 +243,10 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
         return None
     if signature.result == type:
         emit_call(product.program, signature, registers, used)
-    elif signature.result == FLOAT32 and type == FLOAT16:
+    elif signature.result == FLOAT32 and is_half(type):
         registers[0] = emit_call(product.program, signature, registers, -1)
         registers[1] = used
-        product.program.emit(cast_loop(FLOAT32, FLOAT16), registers)
+        product.program.emit(cast_loop(FLOAT32, type), registers)
     else:
         return None
     return product
@@ -302,9 +302,9 @@ cdef Value times_slope(
         value = times_slope_at_once(factor, donate, slope, result, operands, arity)
     if value is not None:
         return value
-    if type == FLOAT16 and slope.length:    # it is computed in float32, and rounded once
+    if is_half(type) and slope.length:    # it is computed in float32, and rounded once
         value = evaluate(slope, result, FLOAT32, operands, arity)
-        return cast(apply2(rule_primitive(SCALE), factor, value, None, False), FLOAT16)
+        return cast(apply2(rule_primitive(SCALE), factor, value, None, False), type)
     value = evaluate(slope, result, type, operands, arity)
     if reverse:
         value = conjugate(value)

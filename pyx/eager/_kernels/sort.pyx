@@ -9,11 +9,11 @@ from eager._core.cell cimport new_root
 from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, apply1, expect
 from eager._core.layout cimport (
-    BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, axis_index,
-    is_complex, is_inexact, itemsize,
+    BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64,
+    axis_index, is_complex, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, copy_tile
-from eager._core.memory cimport copy_into
+from eager._core.memory cimport copy_into, packed_copy
 from eager._core.value cimport abstract, allocate_ordered, stride_order
 from eager._kernels.assign cimport reshape, zero
 
@@ -311,6 +311,9 @@ cdef class Sorting(Primitive):
         cdef Lines lines
         if x.device:
             return self.on_device(x, params)
+        if x.type == BFLOAT16:
+            result = self.compute(packed_copy(x, FLOAT32), params=params)
+            return result if self.positions else packed_copy(result, BFLOAT16)
         stride_order(x, order)
         masked_last(order, x.ndim, axes)
         allocate_ordered(result, order)

@@ -8,7 +8,7 @@ from eager._core.loops cimport InnerLoop, Loop, cloned_void, new_loop, real
 cdef extern from * nogil:
     """
     #include <math.h>
-    #include "platform.h"
+    #include "floats.h"
 
     /* lgamma itself writes the sign to a global, which threads would race for. */
     extern double lgamma_r(double, int*);
@@ -77,7 +77,29 @@ cdef extern from * nogil:
     ON_BLOCKS(erfinv_slope, a[i], b[i])
     ON_BLOCKS(exp_of_square, a[i], b[i])
     ON_BLOCKS(ndtri_slope, a[i], b[i])
+
+    /* Networks spend much of their time in these, so for float32 they compute in float, on longer blocks. */
+    #define IN_FLOAT(name) \\
+        static EAGER_CLONED void floats_##name(char **args, const Py_ssize_t *count, const Py_ssize_t *steps, \\
+                                               void *unused) { \\
+            for (Py_ssize_t done = 0; done < *count; done += 32) { \\
+                const char *from = args[0] + done * steps[0]; \\
+                char *to = args[1] + done * steps[1]; \\
+                const int part = *count - done < 32 ? *count - done : 32; \\
+                const int is_whole = part == 32 && steps[0] == 4 && steps[1] == 4; \\
+                float x[32], y[32]; \\
+                if (!is_whole) for (int i = 0; i < 32; i++) x[i] = i < part ? *(float *)(from + i * steps[0]) : 0; \\
+                const float *source = is_whole ? (const float *)from : x; \\
+                for (int i = 0; i < 32; i++) y[i] = eager_##name(source[i]); \\
+                if (is_whole) for (int i = 0; i < 32; i++) ((float *)to)[i] = y[i]; \\
+                else for (int i = 0; i < part; i++) *(float *)(to + i * steps[1]) = y[i]; \\
+            } \\
+        }
+    IN_FLOAT(gelu)
+    IN_FLOAT(gelu_slope)
     """
+    void floats_gelu(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_gelu_slope(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
     enum: BLOCK
     void block_asinh_slope(double*, const double*)
     void block_erfcx(double*, const double*)
@@ -247,8 +269,8 @@ LOOPS = {
     "expit": block_loops(<void*>block_expit, 1, 12),
     "fast_gelu": block_loops(<void*>block_fast_gelu, 1, 12),
     "fast_gelu_slope": block_loops(<void*>block_fast_gelu_slope, 1, 12),
-    "gelu": block_loops(<void*>block_gelu, 1, 12),
-    "gelu_slope": block_loops(<void*>block_gelu_slope, 1, 12),
+    "gelu": both_loops(<Loop>floats_gelu, <Loop>unary_double_blocks, <void*>block_gelu, 1, 12),
+    "gelu_slope": both_loops(<Loop>floats_gelu_slope, <Loop>unary_double_blocks, <void*>block_gelu_slope, 1, 12),
     "mish": block_loops(<void*>block_mish, 1, 12),
     "mish_slope": block_loops(<void*>block_mish_slope, 1, 12),
     "normal_hazard": block_loops(<void*>block_normal_hazard, 1, 12),

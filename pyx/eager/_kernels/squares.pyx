@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from eager._core.dispatch cimport Primitive, as_list, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
-    COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_inexact, itemsize,
+    COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_half, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, real
 from eager._core.memory cimport copy_into
@@ -378,7 +378,7 @@ cdef class Squares(Primitive):
     """The sum of squared magnitudes over a divisor, or its ``root``, or the ``gradient`` of either.
 
     Its parameters are ``(axes mask, keepdims, centred, divisor)``. A subclass defines ``decompose``, which stands in
-    for the kernel on a device, with a second operand, for float16 and for complex numbers that are centred.
+    for the kernel on a device, with a second operand, for halves and for complex numbers that are centred.
     """
 
     has_kernel = True
@@ -417,7 +417,7 @@ cdef class Squares(Primitive):
         cdef Value result = self.deduce(operands, count, params), x = <Value>operands[0]
         cdef uint64_t axes = params[0]
         config.centred, config.divisor = params[2], params[3]
-        if count == 2 or x.device or x.type == FLOAT16 or (config.centred and is_complex(x.type)):
+        if count == 2 or x.device or is_half(x.type) or (config.centred and is_complex(x.type)):
             return self.decompose(as_list(operands, count), params)
         x = in_slabs(&config, x, axes, order)
         if result.ndim != x.ndim:

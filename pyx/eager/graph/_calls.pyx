@@ -11,7 +11,7 @@ cimport eager._core.sharded as sharded
 from eager._core.cell cimport Cell, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.device cimport default_number
-from eager._core.dispatch cimport Recorder, dense, force, inspector, items, put, recorder, thread_state
+from eager._core.dispatch cimport Recorder, dense, force, inspector, is_grad_enabled, items, put, recorder, thread_state
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
@@ -432,7 +432,7 @@ cdef inline bint needs_python(Replay replay) except -1:
     cdef Recorder active = recorder()
     if replay.draws and (thread_state().maps or (active is not None and active.captures)):
         return True
-    return replay.has_rules and (thread_state().depth or (active is not None and active.tracing))
+    return replay.has_rules and (thread_state().depth or is_grad_enabled() or (active is not None and active.tracing))
 
 
 class Finished(BaseException):

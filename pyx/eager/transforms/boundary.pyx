@@ -11,7 +11,8 @@ from eager._core.cell cimport (
 )
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.dispatch cimport (
-    Deferred, Primitive, Wrapper, apply_list, concrete, current, force, recorder, swap_recorder, thread_state, wrap,
+    STANDING, Deferred, Primitive, Wrapper, apply_list, concrete, current, force, gradient_switch, is_grad_enabled,
+    recorder, swap_recorder, thread_state, wrap,
 )
 from eager._core.host cimport peek, shareable
 from eager._core.indexing cimport store
@@ -20,7 +21,7 @@ from eager._core.memory cimport in_c_order, retain
 from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport Path
 from eager._core.sharded cimport layout_of
-from eager._core.shortcuts cimport shortcuts_allowed
+from eager._core.shortcuts cimport is_direct, shortcuts_allowed
 from eager._core.traits cimport is_on_shared_memory
 from eager._core.trees cimport is_edited
 from eager._core.value cimport LOOSE, abstract, extent, in_host_memory, is_contiguous, is_shared, same_shape

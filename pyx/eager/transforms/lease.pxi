@@ -281,6 +281,8 @@ cdef Lease new_lease(Trace trace, Cell argument, int axis):
         return None
     if root.watched and watcher_of(root) is not None:
         return None
+    if root.value.level == STANDING or is_grad_enabled() or (gradient_switch() is not None and not is_direct(root)):
+        return None     # what a read gives is not what the root holds
     if not may_lend(root.value, tracing):   # as for a root that is leased itself
         return None
     cdef Value value = read(root)

@@ -1,0 +1,3 @@
+from eager._core.value import Value
+
+def softmax_into(masked: bool, out: Value, x: Value, cotangent: Value | None = None) -> None: ...

@@ -1,0 +1,92 @@
+# Part of cell.pyx: what `enable_grad` and `no_grad` do to reads and writes.
+# A leaf holds plain data, and only what is read from it is on the tape. So to update one costs what it always does.
+
+
+@cython.final
+cdef class Leaf:
+    pass
+
+
+cpdef Leaf leaf_of(Cell root):
+    if root is None:
+        raise TypeError("expected a tensor")
+    if root.leaf is None:
+        root.leaf = Leaf.__new__(Leaf)
+    return root.leaf
+
+
+cpdef bint is_leaf(Cell root) except -1:
+    """Whether ``backward()`` gives it a gradient."""
+    if root is None or root.root is not None or not is_inexact(root.value.type):
+        return False
+    if type(root) is not tensor_class and (flag := getattr(root, "__dict__", {}).get("requires_grad")) is not None:
+        return flag
+    return root.leaf is not None and root.leaf.wanted
+
+
+def is_recorded(Cell cell not None):
+    """Whether it was computed from a leaf while the standing tape recorded."""
+    cdef Value value = owner_of(cell).value
+    while value.level > STANDING:
+        value = (<Wrapper>value).inner
+    return value.level == STANDING
+
+
+def become_root(Cell cell not None):
+    """Give a view its elements as its own, if no one could tell. Returns whether it is now a root."""
+    cdef Value value
+    if cell.root is not None and is_only_owner(<PyObject*>cell.root, 1) and is_direct(cell.root):
+        if not is_shared(cell.root.value):
+            value = retain(view(cell.root.value, cell.path))
+            cell.value, cell.root, cell.path = value, None, None
+    return cell.root is None and not is_linked(cell)
+
+
+cdef inline bint is_tracing(Py_ssize_t level) except -1:
+    # Whether this thread records a Block, which it began at that level or before.
+    cdef Recorder active = recorder()
+    return active is not None and active.tracing and active.level <= level
+
+
+cdef Value as_read(Cell root, Value value):
+    cdef Switch switch = gradient_switch()
+    cdef Leaf leaf
+    if switch is not None and switch.tape is not None:
+        if value.level > STANDING or not is_leaf(root) or is_tracing(dispatch.newest_level):
+            return value
+        leaf = leaf_of(root)
+        value = (<Wrapper>value).inner if value.level == STANDING else retain(value)
+        value = switch.tape.as_leaf(value, leaf.node, root)
+        leaf.node = (<Wrapper>value).extra
+        return value
+    if value.level == STANDING:
+        return (<Wrapper>value).inner
+    if value.data != NULL or not is_stopped(switch, value):
+        return value
+    return apply1(switch.stop, value, None) if is_differentiated(value) or is_tracing(switch.level) else value
+
+
+cdef inline bint is_stopped(Switch switch, Value value) noexcept:
+    # A transform that began inside `no_grad` has read its arguments there, and is left alone.
+    return switch is not None and switch.stop is not None and value.level <= switch.level and is_inexact(value.type)
+
+
+cdef int prepare_write(Cell root) except -1:
+    cdef Switch switch = gradient_switch()
+    if switch is not None and switch.tape is not None:
+        if is_leaf(root) and not is_tracing(dispatch.newest_level):
+            raise RuntimeError(
+                "a tensor that requires a gradient cannot be written inside enable_grad. To update it, write it "
+                "inside `with eager.no_grad():`; to differentiate the write, write to x.copy()"
+            )
+        return 0
+    if root.value.level == STANDING:
+        root.value = (<Wrapper>root.value).inner if is_leaf(root) else (<Wrapper>root.value).trace.severed(root.value)
+    cdef Entry entry = find_entry(root)
+    cdef Value value = root.value if entry is None or entry.value is None else entry.value
+    if value.data == NULL and is_stopped(switch, value):
+        if value.level > STANDING and is_differentiated(value):
+            raise RuntimeError("a tracked tensor cannot be written inside no_grad; write to the copy x.detach()")
+        if is_tracing(switch.level):
+            recorder().has_rules = True     # so that a derivative of the function comes here again
+    return 0
