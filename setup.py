@@ -38,6 +38,8 @@ GCC_GLUE += ["-freorder-blocks-and-partition", "-freorder-functions", "-falign-f
 # A module's set-up runs once, and tracing warnings through macros takes a third of the parser's time.
 GCC_FLAGS = ['-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("Og")))', "-ftrack-macro-expansion=0"]
 GCC_FLAGS += ["-Wno-misleading-indentation"]
+# Selects must stay selects to become vectors, and the long chains of neighbouring vectors must be interleaved.
+GCC_SPECIAL = ["-fno-thread-jumps", "-fschedule-insns", "-fsched-pressure"]
 
 gc.set_threshold(100_000)  # Cython would spend a quarter of its time collecting
 
@@ -70,6 +72,7 @@ class BuildExtensions(build_ext):
         for each in self.extensions:
             name = each.name.rpartition(".")[2]
             level = HOT if name in HOT_LOOPS else GCC_GLUE if is_gcc and name not in HOT_CALLS else ["-O2"]
+            level = level + GCC_SPECIAL if is_gcc and name in ("softmax", "special") else level
             each.extra_compile_args = [*level, *FLAGS, *GCC_FLAGS * is_gcc, *OVERRIDES]
         # setuptools compares only the times of files.
         flags, last = repr([HOT, GCC_GLUE, GCC_FLAGS, FLAGS, OVERRIDES]), Path(self.build_lib + ".flags")

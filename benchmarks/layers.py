@@ -2,9 +2,10 @@
 
 import copy
 import multiprocessing
-import resource
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def _mobilenet() -> dict[str, Any]:
     stages, images = [(24, 144, 1, 1), (144, 144, 3, 144), (144, 24, 1, 1)], _drawn(32, 24, 56, 56)
     x, their_x, functional = eager.array(images), torch.tensor(images), torch.nn.functional
     cells = [
-        nn.SequentialCell(nn.Conv2d(a, b, size, padding=size // 2, group=groups, has_bias=False), nn.BatchNorm2d(b))
+        nn.SequentialCell(nn.Conv2d(a, b, size, padding=size // 2, groups=groups, has_bias=False), nn.BatchNorm2d(b))
         for a, b, size, groups in stages
     ]
 
@@ -168,13 +169,17 @@ def _lstm() -> dict[str, Any]:
     return _steps(nn.LSTM(128, 256), lambda net: ((net(x)[0] - 0.5) ** 2).mean(), their_loss, "Adam")
 
 
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def _growth(made: Callable[[], dict[str, Any]], name: str) -> int:
-    """By how many bytes three steps raise the peak of this process's memory, on Linux."""
+    """How far three steps take this process's resident memory above what it was, in bytes."""
     step = made()[name]
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _resident("VmRSS")
     for _ in range(3):
         step()
-    return 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    return _resident("VmHWM") - before
 
 
 def _training(torch: Any, work: str, made: Callable[[], dict[str, Any]], most: dict[str, float]) -> None:
@@ -184,7 +189,7 @@ def _training(torch: Any, work: str, made: Callable[[], dict[str, Any]], most: d
     times = race({**steps, "PyTorch": torch_variants(torch, steps["PyTorch"])})
     report(work, times, "PyTorch", at_most=most.get("eager", 0))
     report("the same under jit", {**times, "eager": times["jit"]}, "PyTorch", at_most=most.get("jit", 0))
-    if "memory" in most:
+    if "memory" in most and Path("/proc/self/status").exists():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
             ours, theirs = pool.map(_growth, [made] * 2, ["eager", "PyTorch"])
         figure = f"{ours / 1e6:5.0f} MB / {theirs / 1e6:.0f} MB   {ours / theirs:5.2f} x PyTorch"

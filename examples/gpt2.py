@@ -138,7 +138,7 @@ def load_model(model: str, dtype: Any = eager.float32) -> tuple[GPT2, Any]:
     names = {path: published(path, each)[0] for path, each in net.parameters_and_names()}
     found = {path: published(path, stored[name])[1] for path, name in names.items() if name in stored}
     net.load_state_dict({path: each.astype(dtype) for path, each in found.items()})
-    return net, Tokenizer.from_str(find_file(model, "tokenizer.json").read_text(encoding="utf-8"))
+    return net, Tokenizer.from_str(find_file(model, "tokenizer.json").read_text(encoding="utf-8")).compile()
 
 
 def generate(net: GPT2, prompt: list[int], count: int, temperature: float) -> Iterator[tuple[int, Tensor]]:

@@ -80,8 +80,8 @@ def test_each_elementwise_function_is_float32s_rounded(name):
 def test_promotion_is_numpys(other):
     x = np.array([0.1, 7], bfloat16)
     for f in (np.multiply, np.equal):
-        expected = f(x, other)
-        assert (found := f(eager.array(x), other)).dtype == expected.dtype
+        found, expected = f(eager.array(x), other), f(x, other)
+        assert found.dtype == expected.dtype
         np.testing.assert_allclose(found.numpy().astype(complex), expected.astype(complex), 1e-6)
 
 

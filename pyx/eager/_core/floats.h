@@ -6,15 +6,14 @@
 
 #include "platform.h"
 
-/* factor * exp(x + little), for x <= 0. The power of two comes last and in two steps, so as to reach the subnormals. */
+/* factor * exp(x + little), for x <= 0 and a factor below 2^27.
+   The power of two comes last and in two steps, so as to reach the subnormals. */
 static inline float eager_times_exp(float factor, float x, float little) {
     const float within = x < -150 ? -150 : x, rounded = (within + little) * (float)M_LOG2E + 0x1.8p23f;
     const float k = rounded - 0x1.8p23f;
     const float r = (within - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f + little;
     const float series = 0.5f + r * (0.16666516f + r * (0.041666263f + r * (0.0083691833f + r * 0.0013946436f)));
-    const int32_t power = (int32_t)(eager_bits(rounded) - 0x4b400000), half = power >> 1;
-    const float near = factor + factor * (r + r * r * series);
-    return near * eager_from_bits((uint32_t)(half + 127) << 23) * eager_from_bits((uint32_t)(power - half + 127) << 23);
+    return (factor + factor * (r + r * r * series)) * eager_from_bits((eager_bits(rounded) + 227) << 23) * 0x1p-100f;
 }
 
 /* The normal probability beyond z, over exp(-z^2 / 2), for z up to 15: a fit in (z - 4) / (z + 4), to 1e-8. */
@@ -41,6 +40,44 @@ static inline float eager_gelu(float x) {
 static inline float eager_gelu_slope(float x) {
     const float z = fabsf(x) > 15 ? 15 : fabsf(x), tail = eager_times_bell(eager_normal_tail(z) - 0.39894228f * z, z);
     return x > 0 ? 1 - tail : tail;
+}
+
+static inline float eager_within_reach(float x) { return x < -2000 ? -2000 : x > 2000 ? 2000 : x; }
+
+/* x expit(u), for a u that has the sign of x, and whose size is `size + little`. */
+static inline float eager_gated(float x, float size, float little) {
+    const float small = eager_times_exp(1, -size, -little);
+    const float below = eager_times_exp(eager_within_reach(x), -size, -little);
+    return (x < 0 ? below : x) / (1 + small);
+}
+
+/* Its slope, where `rate` is x times the slope of u. */
+static inline float eager_gated_slope(float rate, float size, float little) {
+    const float small = eager_times_exp(1, -size, -little), below = eager_times_exp(1 + rate + small, -size, -little);
+    return (rate < 0 ? below : 1 + small + rate * small) / (1 + small * (2 + small));
+}
+
+static inline float eager_expit(float x) {
+    const float small = eager_times_exp(1, -fabsf(x), 0);
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+static inline float eager_silu(float x) { return eager_gated(x, fabsf(x), 0); }
+
+static inline float eager_silu_slope(float x) { return eager_gated_slope(eager_within_reach(x), fabsf(x), 0); }
+
+/* The exponential would magnify the rounding of its argument, so that is found in double. */
+static inline double eager_gelu_gate(double z) { return z * (1.5957691216057308 + 0.07135481627260025 * z * z); }
+
+static inline float eager_tanh_gelu(float x) {
+    const double size = eager_gelu_gate(fabsf(x) > 15 ? 15 : fabsf(x));
+    return eager_gated(x, size, size - (float)size);
+}
+
+static inline float eager_tanh_gelu_slope(float x) {
+    const float z = fabsf(x) > 15 ? 15 : fabsf(x);
+    const double size = eager_gelu_gate(z);
+    return eager_gated_slope(copysignf(z * (1.5957691f + 0.21406445f * z * z), x), size, size - (float)size);
 }
 
 #endif

@@ -1,6 +1,9 @@
 # distutils: include_dirs = opencl
 # distutils: depends = opencl/special.cl opencl/activations.cl
-"""Loops over the functions of ``special.cl`` and ``activations.cl``, which devices run too. They compute in double."""
+"""Loops over the functions of ``special.cl`` and ``activations.cl``, which devices run too.
+
+They compute in double, except for the commonest activations of float32, which are in ``floats.h``.
+"""
 
 from eager._core.layout cimport FLOAT32, FLOAT64
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, new_loop, real
@@ -56,8 +59,9 @@ cdef extern from * nogil:
     /* A function without branches runs on blocks of one length, so that every element meets the same instructions. */
     #define BLOCK 8
     #define ON_BLOCKS(name, ...) \\
-        static EAGER_CLONED void block_##name(double *restrict a, const double *restrict b) { \\
-            for (int i = 0; i < BLOCK; i++) a[i] = special_##name(__VA_ARGS__); \\
+        static EAGER_CLONED void block_##name(double *restrict a, const double *restrict b, int blocks) { \\
+            for (; blocks--; a += BLOCK, b += BLOCK) \\
+                _Pragma("GCC unroll 1") for (int i = 0; i < BLOCK; i++) a[i] = special_##name(__VA_ARGS__); \\
         }
     ON_BLOCKS(asinh_slope, a[i])
     ON_BLOCKS(erfcx, a[i])
@@ -82,43 +86,53 @@ cdef extern from * nogil:
     #define IN_FLOAT(name) \\
         static EAGER_CLONED void floats_##name(char **args, const Py_ssize_t *count, const Py_ssize_t *steps, \\
                                                void *unused) { \\
-            for (Py_ssize_t done = 0; done < *count; done += 32) { \\
+            for (Py_ssize_t done = 0; done < *count; done += 64) { \\
                 const char *from = args[0] + done * steps[0]; \\
                 char *to = args[1] + done * steps[1]; \\
-                const int part = *count - done < 32 ? *count - done : 32; \\
-                const int is_whole = part == 32 && steps[0] == 4 && steps[1] == 4; \\
-                float x[32], y[32]; \\
-                if (!is_whole) for (int i = 0; i < 32; i++) x[i] = i < part ? *(float *)(from + i * steps[0]) : 0; \\
+                const int part = *count - done < 64 ? *count - done : 64; \\
+                const int is_whole = part == 64 && steps[0] == 4 && steps[1] == 4; \\
+                float x[64], y[64]; \\
+                if (!is_whole) for (int i = 0; i < 64; i++) x[i] = i < part ? *(float *)(from + i * steps[0]) : 0; \\
                 const float *source = is_whole ? (const float *)from : x; \\
-                for (int i = 0; i < 32; i++) y[i] = eager_##name(source[i]); \\
-                if (is_whole) for (int i = 0; i < 32; i++) ((float *)to)[i] = y[i]; \\
+                for (int i = 0; i < 64; i++) y[i] = eager_##name(source[i]); \\
+                if (is_whole) for (int i = 0; i < 64; i++) ((float *)to)[i] = y[i]; \\
                 else for (int i = 0; i < part; i++) *(float *)(to + i * steps[1]) = y[i]; \\
             } \\
         }
     IN_FLOAT(gelu)
     IN_FLOAT(gelu_slope)
+    IN_FLOAT(expit)
+    IN_FLOAT(silu)
+    IN_FLOAT(silu_slope)
+    IN_FLOAT(tanh_gelu)
+    IN_FLOAT(tanh_gelu_slope)
     """
     void floats_gelu(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
     void floats_gelu_slope(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_expit(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_silu(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_silu_slope(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_tanh_gelu(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
+    void floats_tanh_gelu_slope(char**, const Py_ssize_t*, const Py_ssize_t*, void*)
     enum: BLOCK
-    void block_asinh_slope(double*, const double*)
-    void block_erfcx(double*, const double*)
-    void block_expit(double*, const double*)
-    void block_fast_gelu(double*, const double*)
-    void block_fast_gelu_slope(double*, const double*)
-    void block_gelu(double*, const double*)
-    void block_gelu_slope(double*, const double*)
-    void block_mish(double*, const double*)
-    void block_mish_slope(double*, const double*)
-    void block_normal_hazard(double*, const double*)
-    void block_silu(double*, const double*)
-    void block_silu_slope(double*, const double*)
-    void block_softsign(double*, const double*)
-    void block_tanh_gelu(double*, const double*)
-    void block_tanh_gelu_slope(double*, const double*)
-    void block_erfinv_slope(double*, const double*)
-    void block_exp_of_square(double*, const double*)
-    void block_ndtri_slope(double*, const double*)
+    void block_asinh_slope(double*, const double*, int)
+    void block_erfcx(double*, const double*, int)
+    void block_expit(double*, const double*, int)
+    void block_fast_gelu(double*, const double*, int)
+    void block_fast_gelu_slope(double*, const double*, int)
+    void block_gelu(double*, const double*, int)
+    void block_gelu_slope(double*, const double*, int)
+    void block_mish(double*, const double*, int)
+    void block_mish_slope(double*, const double*, int)
+    void block_normal_hazard(double*, const double*, int)
+    void block_silu(double*, const double*, int)
+    void block_silu_slope(double*, const double*, int)
+    void block_softsign(double*, const double*, int)
+    void block_tanh_gelu(double*, const double*, int)
+    void block_tanh_gelu_slope(double*, const double*, int)
+    void block_erfinv_slope(double*, const double*, int)
+    void block_exp_of_square(double*, const double*, int)
+    void block_ndtri_slope(double*, const double*, int)
     double special_entr(double)
     double special_erf(double)
     double special_erfc(double)
@@ -140,10 +154,13 @@ cdef extern from * nogil:
     double special_polygamma(double, double)
     double special_hazard_tail(double, double)
 
+cdef enum:
+    STAGE = 256     # elements: enough blocks for the processor to work on several at once
+
 ctypedef const Py_ssize_t* Sizes
 ctypedef double (*Unary)(double) noexcept nogil
 ctypedef double (*Binary)(double, double) noexcept nogil
-ctypedef void (*Blockwise)(double*, const double*) noexcept nogil
+ctypedef void (*Blockwise)(double*, const double*, int) noexcept nogil
 
 
 cdef inline void map_unary(real* out, char** args, Py_ssize_t count, Sizes steps, Unary function) noexcept nogil:
@@ -176,30 +193,32 @@ cdef void binary_double(char** args, Sizes count, Sizes steps, void* function) n
     map_binary(<double*>args[2], args, count[0], steps, <Binary>function)
 
 
-cdef inline void load_block(double* block, const real* source, Py_ssize_t step, Py_ssize_t count) noexcept nogil:
+cdef inline void load_blocks(double* blocks, const real* source, Py_ssize_t step, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
-    if count == BLOCK and step == sizeof(real):
-        for i in range(BLOCK):
-            block[i] = source[i]
+    if step == sizeof(real):
+        for i in range(count):
+            blocks[i] = source[i]
     else:
-        for i in range(BLOCK):
-            block[i] = (<real*>(<char*>source + min(i, count - 1) * step))[0]
+        for i in range(count):
+            blocks[i] = (<real*>(<char*>source + i * step))[0]
+    for i in range(count, (count + BLOCK - 1) // BLOCK * BLOCK):
+        blocks[i] = blocks[0]
 
 
 cdef inline void map_blocks(
     real* out, int arity, char** args, Py_ssize_t count, Sizes steps, Blockwise function
 ) noexcept nogil:
-    cdef double a[BLOCK]
-    cdef double b[BLOCK]
+    cdef double a[STAGE]
+    cdef double b[STAGE]
     cdef Py_ssize_t done = 0, part, i
     while done < count:
-        part, out = min(count - done, BLOCK), <real*>(args[arity] + done * steps[arity])
-        load_block(a, <real*>(args[0] + done * steps[0]), steps[0], part)
+        part, out = min(count - done, STAGE), <real*>(args[arity] + done * steps[arity])
+        load_blocks(a, <real*>(args[0] + done * steps[0]), steps[0], part)
         if arity == 2:
-            load_block(b, <real*>(args[1] + done * steps[1]), steps[1], part)
-        function(a, b)
-        if part == BLOCK and steps[arity] == sizeof(real):
-            for i in range(BLOCK):
+            load_blocks(b, <real*>(args[1] + done * steps[1]), steps[1], part)
+        function(a, b, (part + BLOCK - 1) // BLOCK)
+        if steps[arity] == sizeof(real):
+            for i in range(part):
                 out[i] = <real>a[i]
         else:
             for i in range(part):
@@ -242,6 +261,10 @@ cdef tuple block_loops(void* function, int arity, int cost):
     return both_loops(<Loop>binary_float_blocks, <Loop>binary_double_blocks, function, 2, cost)
 
 
+cdef tuple in_float(Loop on_floats, void* on_blocks):
+    return both_loops(on_floats, <Loop>unary_double_blocks, on_blocks, 1, 12)
+
+
 # Each function's loops for float32 and for float64.
 LOOPS = {
     "entr": loops(<void*>special_entr, 1, 12),
@@ -266,19 +289,19 @@ LOOPS = {
     "logistic_loss": loops(<void*>special_logistic_loss, 2, 24),
     "asinh_slope": block_loops(<void*>block_asinh_slope, 1, 6),
     "erfcx": block_loops(<void*>block_erfcx, 1, 12),
-    "expit": block_loops(<void*>block_expit, 1, 12),
+    "expit": in_float(<Loop>floats_expit, <void*>block_expit),
     "fast_gelu": block_loops(<void*>block_fast_gelu, 1, 12),
     "fast_gelu_slope": block_loops(<void*>block_fast_gelu_slope, 1, 12),
-    "gelu": both_loops(<Loop>floats_gelu, <Loop>unary_double_blocks, <void*>block_gelu, 1, 12),
-    "gelu_slope": both_loops(<Loop>floats_gelu_slope, <Loop>unary_double_blocks, <void*>block_gelu_slope, 1, 12),
+    "gelu": in_float(<Loop>floats_gelu, <void*>block_gelu),
+    "gelu_slope": in_float(<Loop>floats_gelu_slope, <void*>block_gelu_slope),
     "mish": block_loops(<void*>block_mish, 1, 12),
     "mish_slope": block_loops(<void*>block_mish_slope, 1, 12),
     "normal_hazard": block_loops(<void*>block_normal_hazard, 1, 12),
-    "silu": block_loops(<void*>block_silu, 1, 12),
-    "silu_slope": block_loops(<void*>block_silu_slope, 1, 12),
+    "silu": in_float(<Loop>floats_silu, <void*>block_silu),
+    "silu_slope": in_float(<Loop>floats_silu_slope, <void*>block_silu_slope),
     "softsign": block_loops(<void*>block_softsign, 1, 2),
-    "tanh_gelu": block_loops(<void*>block_tanh_gelu, 1, 12),
-    "tanh_gelu_slope": block_loops(<void*>block_tanh_gelu_slope, 1, 12),
+    "tanh_gelu": in_float(<Loop>floats_tanh_gelu, <void*>block_tanh_gelu),
+    "tanh_gelu_slope": in_float(<Loop>floats_tanh_gelu_slope, <void*>block_tanh_gelu_slope),
     "erfinv_slope": block_loops(<void*>block_erfinv_slope, 2, 12),
     "exp_of_square": block_loops(<void*>block_exp_of_square, 2, 6),
     "ndtri_slope": block_loops(<void*>block_ndtri_slope, 2, 12),

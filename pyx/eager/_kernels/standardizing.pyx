@@ -88,7 +88,7 @@ cdef inline void run_channel(Norm* n, char** data, Py_ssize_t problem, Py_ssize_
     cdef float* out = <float*>data[<int>OUT] + first
     cdef float* weight = <float*>data[<int>WEIGHT] + place
     cdef float* other = <float*>data[<int>OTHER] + (first if n.gradient else place)
-    cdef double shift = x[0] if n.centred else 0, share = 1.0 / (n.outer * inner), unit, factor, offset, slope
+    cdef double shift = x[0] if n.centred else 0, share = 1.0 / (n.outer * inner), factor, offset, slope
     cdef Sums s
     memset(&s, 0, sizeof(s))
     for a in range(n.outer):
@@ -128,10 +128,10 @@ cdef inline void run_channel(Norm* n, char** data, Py_ssize_t problem, Py_ssize_
                 out[i] = factor * (other[i] - offset - (x[i] - mean) * (scale * slope))
         else:
             for i in range(inner):
-                unit = (x[i] - mean) * scale
-                by[i] += other[i] * unit
+                by[i] += other[i] * ((x[i] - mean) * scale)
                 by[inner + i] += other[i]
-                out[i] = scale * (<double>other[i] * weight[i] - offset - unit * slope)
+            for i in range(inner):
+                out[i] = scale * (<double>other[i] * weight[i] - offset - (x[i] - mean) * (scale * slope))
         x, other, out = x + step, other + step, out + step
 
 

@@ -1,5 +1,4 @@
-"""A few rows times a large matrix, as in decoding a token. The time goes to reading the matrix, so it is read once, in
-the float type that it has."""
+"""A few rows times a large matrix of halves, as in decoding a token. The matrix is widened only in registers."""
 
 from cpython.object cimport PyObject
 from libc.string cimport memset
@@ -20,7 +19,7 @@ cdef extern from * nogil:
     #include "vectors.h"
     #define eager_use_lines(lanes, ...) EAGER_FOR_LANES(lanes, use_lines)(__VA_ARGS__)
     """
-    enum: EAGER_SINGLE, EAGER_UPPER, EAGER_HALF
+    enum: EAGER_UPPER, EAGER_HALF
     void eager_use_lines(int, bint, int, const char*, ptrdiff_t, int, const float*, ptrdiff_t, float*)
 
 cdef enum:
@@ -77,7 +76,7 @@ cdef int thin_product(Value out, Value rows, Value matrix) except -1:
     p.adds = matrix.strides[0] != 1
     p.lines, p.length = matrix.dims[not p.adds], matrix.dims[p.adds]
     p.rows, p.step, p.lanes = rows.dims[0], matrix.strides[not p.adds] * itemsize(matrix.type), pool.lanes
-    p.format = EAGER_SINGLE if matrix.type == FLOAT32 else EAGER_UPPER if matrix.type == BFLOAT16 else EAGER_HALF
+    p.format = EAGER_UPPER if matrix.type == BFLOAT16 else EAGER_HALF
     p.chunks = min(chunks_for(matrix.size), (p.lines + 3) // 4)
     if p.adds:
         p.chunks = min(p.chunks, MOST_PARTS, p.lines // 64 + 1)
