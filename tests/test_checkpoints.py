@@ -180,7 +180,7 @@ FOREIGN = {
     "npy": (lambda file: np.save(file, np.ones(3)), r"a \.npy file"),
     "text": (lambda file: file.write(b"weights, to follow\n"), "no safetensors file"),
     "lfs": (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
-    "bfloat16": (with_header({"w": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]}}, b"00"), "'w' is BF16"),
+    "float8": (with_header({"w": {"dtype": "F8_E5M2", "shape": [2], "data_offsets": [0, 2]}}, b"00"), "'w' is F8_E5M2"),
     "newer": (with_notes('{"version": 2}'), "version 2.*newer eager"),
     "no JSON": (with_notes("yes"), "metadata is damaged"),
     "no paths": (with_notes('{"version": 1}'), "metadata is damaged"),

@@ -418,6 +418,7 @@ def test_pyopencl_is_imported_on_first_use_and_a_missing_driver_says_what_to_ins
     """)
 
 
+@pytest.mark.unsanitized  # the driver's threads are compiling at the fork, which the sanitizer's allocator may not survive
 @pytest.mark.parametrize("use", ["x = eager.ones(9, 'f4', device='opencl') + 1", "x = eager.devices()"])
 def test_a_forked_child_gets_an_error_and_not_a_hang(use):
     run_script(f"""
@@ -426,7 +427,7 @@ def test_a_forked_child_gets_an_error_and_not_a_hang(use):
 
         warnings.simplefilter("ignore")
         {use}
-        if os.fork() == 0:
+        if (child := os.fork()) == 0:
             attempts = [lambda: eager.ones(2, "f4", device="opencl")]
             if isinstance(x, eager.Tensor):
                 attempts += [x.numpy, x.sum, lambda: x.__iadd__(1), eager.synchronize]
@@ -434,7 +435,7 @@ def test_a_forked_child_gets_an_error_and_not_a_hang(use):
                 with pytest.raises(RuntimeError, match="forked child"):
                     attempt()
             sys.exit(int(eager.ones(3).sum()))
-        assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3  # os.wait could take the driver's linker
         assert eager.ones(2, "f4", device="opencl").sum() == 2
     """)
 

@@ -36,7 +36,7 @@ def test_each_attribute_that_gives_the_numbers_without_their_gradient_is_a_liste
 
         try:
             eager.grad(f, None, weights=[p])()
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):
             return None
         return found[0]
 

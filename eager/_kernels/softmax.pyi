@@ -1,3 +1,6 @@
+from eager._core.dispatch import Primitive
 from eager._core.value import Value
+
+class FromResult(Primitive): ...
 
 def softmax_into(masked: bool, out: Value, x: Value, cotangent: Value | None = None) -> None: ...

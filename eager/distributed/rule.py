@@ -22,7 +22,8 @@ from eager.distributed.mesh import ProcessMesh
 from eager.distributed.paths import Parts, Range
 
 # What is pending in the result when each rank has a part of a contracted axis.
-_PENDING = {"matmul": "sum", "scatter_add": "sum", **{name: name for name in REDUCTIONS}}
+_PRODUCTS = ("matmul", "conv", "conv_transpose", "conv_weight_grad")
+_PENDING = {**dict.fromkeys([*_PRODUCTS, "scatter_add"], "sum"), **{name: name for name in REDUCTIONS}}
 # Pointwise, and linear in all their operands together. The others say so in `linear`.
 _ADDITIVE = {"add", "subtract", "negative", "positive", "conj", "stop_gradient", "anew"}
 
@@ -225,7 +226,7 @@ def decide(
         final = (None,) * mesh.ndim  # so that one rank alone can print a loss
     elif primitive is viewing:
         final = tuple(None if made == "sum" != own else made for own, made in zip(wanted[0], produced, strict=True))
-    widens = is_half(result.dtype) and (primitive.name in ("sum", "prod") or hasattr(primitive, "multilinear"))
+    widens = is_half(result.dtype) and primitive.name in ("sum", "prod", *_PRODUCTS)
     widens &= any(isinstance(each, str) for each in produced)
     if widens:
         final = tuple(None if isinstance(each, str) else each for each in produced)

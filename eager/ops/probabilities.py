@@ -11,7 +11,7 @@ from eager._core.layout import axis_index
 from eager._core.memory import fresh
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
-from eager._kernels.softmax import softmax_into
+from eager._kernels.softmax import FromResult, softmax_into
 from eager.api.arithmetic import where
 from eager.primitives.elementwise import exp
 from eager.primitives.helpers import scale
@@ -37,7 +37,7 @@ def _plainly(x: Tensor, axis: int, masked: bool) -> Tensor:
     return powers / powers.sum(axis, keepdims=True)
 
 
-class _OfRows(Primitive):
+class _OfRows:
     def infer(self, operands: list[Value], masked: bool) -> Value:
         first, last = operands[0].shape, operands[-1].shape
         return spec(first if first == last else np.broadcast_shapes(first, last), np.float32)
@@ -51,10 +51,8 @@ class _OfRows(Primitive):
         return out
 
 
-class _Softmax(_OfRows):
+class _Softmax(_OfRows, FromResult):
     """Of float32 on the CPU, along the last axis. Its Jacobian is symmetric, so one product serves both modes."""
-
-    saves_result = True
 
     def jvp(self, operands: list[Value], result: Value, tangents: list[Value], masked: bool) -> Value:
         return _product(result, tangents[0])
@@ -63,7 +61,7 @@ class _Softmax(_OfRows):
         return [_product(result, cotangent)]
 
 
-class _Product(_OfRows):
+class _Product(_OfRows, Primitive):
     """Of that Jacobian, from the softmax, and a vector."""
 
     def decompose(self, operands: list[Value], masked: bool) -> Value:

@@ -39,7 +39,8 @@ def pack(rehearsal: Rehearsal, elsewhere: list[int]) -> tuple[dict[int, Place], 
                 continue
             device = rehearsal.devices.get(buffer, 0)
             wanted = (device, -(-rehearsal.sizes[buffer] // _ALIGNMENT) * _ALIGNMENT)
-            fitting = [each for each in free if each[0] == device and each >= wanted and free[each]]
+            # A small buffer that lives long must not keep a large place from those that need it.
+            fitting = [each for each in free if wanted <= each <= (device, 8 * wanted[1]) and free[each]]
             # Where buffers grow little by little, as a triangle's rows do, each would need a place of its own.
             if not (fitting or device) and any(0.9 * wanted[1] < each[1] < wanted[1] and free[each] for each in free):
                 wanted = (device, wanted[1] + wanted[1] // (2 * _ALIGNMENT) * _ALIGNMENT)

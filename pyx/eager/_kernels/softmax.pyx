@@ -3,6 +3,7 @@
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 
+from eager._core.dispatch cimport DATA, NOTHING, RESULT, Primitive
 from eager._core.launch cimport launch
 from eager._core.layout cimport FLOAT32
 from eager._core.loops cimport cloned_void
@@ -117,3 +118,10 @@ def softmax_into(bint masked, Value out not None, Value x not None, Value cotang
         r.count = out.size // r.length
         r.chunks = min(chunks_for(3 * out.size), r.count)
         launch(run_all, &r, sizeof(r), places, 3, out.size)
+
+
+cdef class FromResult(Primitive):
+    """A primitive whose reverse rule needs its result alone."""
+
+    cdef int saves(self, int slot, unsigned long long active) except -1:
+        return DATA if slot == RESULT else NOTHING
