@@ -76,7 +76,7 @@ def lrn() -> None:
     for name in peers:
         report(work, times, name, faster=1 if name == "OpenVINO" else 0)
     for name in others:
-        report(name, {**times, "eager": times[name]}, "x.copy()", at_most=2.5)
+        report(name, {**times, "eager": times[name]}, "x.copy()", at_most=2 if name == "lrn_grad" else 2.5)
 
 
 def assign() -> None:

@@ -226,16 +226,67 @@ def test_a_leaf_is_written_only_outside_the_recording(write):
     assert w.tolist() != [3, 4]
 
 
-def test_a_write_that_was_not_recorded_is_reported():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.__setitem__(0, 0),
+        lambda y: y.__setitem__(y > 3, 0),
+        lambda y: y.__itruediv__(2),
+        lambda y: y.sort(),
+        eager.jit(lambda y: y[:1].fill(0)),
+    ],
+)
+def test_a_write_that_was_not_recorded_is_reported(write):
     x = leaf(1, 2)
     with eager.enable_grad():
-        partly, wholly = x * 2, x * 3
-    partly[0], wholly[...] = 0, 5
+        y = x * 2
+    write(y)
+    with eager.enable_grad(), pytest.raises(RuntimeError, match="written while recording was off"):
+        (y + x).sum().backward()
+    assert x.grad is None
+
+
+def test_data_is_swapped_and_restored_as_outside():
+    a, b = eager.Parameter([1.0]), eager.Parameter([2.0])
     with eager.enable_grad():
-        (wholly * x).sum().backward()
-        assert x.grad.tolist() == [5, 5]
-        with pytest.raises(RuntimeError, match="written while recording was off"):
-            partly.sum().backward()
+        a.data, b.data = b.data, a.data
+    assert (a.tolist(), b.tolist()) == ([2], [1])
+
+
+def test_a_jitted_training_step_works_while_it_records():
+    w = eager.Parameter([1.0, 2.0])
+    opt = optim.SGD([w], 0.25)
+    step = eager.jit(lambda: opt(eager.grad(lambda: (w * w).sum(), None, weights=[w])()))
+    with eager.enable_grad():
+        step()
+    step()
+    assert w.tolist() == [0.25, 0.5]
+
+
+def test_a_jit_that_gives_way_takes_and_updates_parameters():
+    w, v = eager.Parameter([1.0, 2.0]), eager.Parameter([1.0])
+
+    def f(w):
+        with eager.no_grad():
+            v[...] *= 2
+        return (w * w).sum() * max(w.tolist())
+
+    with eager.enable_grad(), warnings.catch_warnings(action="ignore", category=eager.EagerWarning):
+        eager.jit(f)(w).backward()
+    assert (w.grad.tolist(), v.tolist()) == ([4, 8], [2])
+
+
+def test_a_jitted_function_sees_the_mode_of_each_call():
+    x, f = leaf(1), eager.jit(lambda x: x * (2 + eager.is_grad_enabled() + (x + 1).requires_grad))
+    with eager.enable_grad():
+        inside = f(x).item()
+    assert (inside, f(x).item()) == (4, 2)
+
+
+def test_a_backward_rule_may_close_over_a_parameter():
+    w, f = eager.Parameter([3.0]), eager.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, g: (g * w,))
+    assert by_backward(lambda x: f(x).sum(), [1.0]).tolist() == [3]
 
 
 def test_housekeeping_works_while_it_records(tmp_path):
@@ -259,6 +310,22 @@ def half_stopped(x):
         factor = eager.exp(x)
         factor[0] += 1
     return (factor * x).sum()
+
+
+def through_a_view(x):
+    with eager.no_grad():
+        view = x[::-1]
+    return (view * x).sum()
+
+
+def passing_through(x):
+    y = x * 3
+    with eager.no_grad():
+        while y.max() > 100:
+            y = y / 2
+        if y.max() > 100:
+            y = y / y.max()
+    return (y * x).sum()
 
 
 def gives_way(x):
@@ -285,6 +352,9 @@ def gives_way(x):
 def test_no_grad_means_the_same_under_every_transform(derivative, size):
     x = eager.linspace(0, 1, size)
     assert_allclose(derivative(half_stopped, x), eager.exp(x) + (x == 0))
+    assert_allclose(derivative(through_a_view, x), x[::-1])
+    with warnings.catch_warnings(action="ignore", category=eager.EagerWarning):
+        assert_allclose(derivative(passing_through, x), 6 * x)
     assert_allclose(derivative(lambda x: (eager.no_grad(eager.exp)(x) * x).sum(), x), eager.exp(x))
 
 
@@ -338,6 +408,7 @@ def test_the_switch_serves_a_repl_a_block_and_a_decorator():
         decorated = eager.set_grad_enabled(False)(eager.is_grad_enabled)
         seen += [eager.is_grad_enabled(), decorated()]
     assert [*seen, eager.is_grad_enabled()] == [True, False, True, False, True, False, False]
+    eager.no_grad(lambda: eager.set_grad_enabled(True))()
     assert not eager._core.dispatch.gradient_switches()
 
 
@@ -408,6 +479,7 @@ def inside_no_grad(x):
         (lambda x: eager.vmap(lambda v: v.backward())(x), RuntimeError, "inside a transform"),
         (lambda x: eager.grad(inside_no_grad)(x), RuntimeError, "inside no_grad"),
         (lambda x: eager.grad(eager.jit(inside_no_grad))(x), RuntimeError, "inside no_grad"),
+        (eager.grad(lambda x: eager.set_grad_enabled(False)), RuntimeError, "inside a transform"),
         (lambda x: eager.set_grad_enabled(1), TypeError, "True or False"),
     ],
 )
@@ -453,3 +525,12 @@ def test_jit_follows_the_hooks_as_they_come_and_go():
     with net.register_forward_hook(lambda cell, args, y: y * 2 if y.sum() > 0 else y):
         assert call(x).tolist() == [2, 2]
     assert call(x).tolist() == [1, 1]
+
+
+def test_an_ensemble_needs_the_same_hooks_on_each_member():
+    nets = nn.CellList([nn.ReLU(), nn.ReLU()])
+    nets[1].register_forward_hook(hook := lambda cell, args, y: y * 2)
+    with pytest.raises(ValueError, match="hooks"):
+        eager.vmap(nets)(eager.ones(2))
+    nets[0].register_forward_hook(hook)
+    assert eager.vmap(nets)(eager.ones(2)).tolist() == [2, 2]

@@ -147,6 +147,22 @@ def test_values_and_gradients_are_float32s_under_every_transform(name, device):
             assert_allclose(found, expected, rtol=0.03, atol=0.03 * max(abs(expected).max().item(), 1))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_numpys_scalars_are_numbers(device):
+    x, half = eager.ones(3, bfloat16, device=device), bfloat16(2.5)
+    assert (x * half).tolist() == eager.jit(lambda x, k: eager.ones_like(x) * k)(x, half).tolist() == [2.5] * 3
+    assert eager.grad(lambda k: k * k)(half) == 5 and np.quantile(x, 0.5) == 1
+    assert len(np.unique(eager.array([np.nan, 1, np.nan], bfloat16))) == 2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_gradients_that_overlap_do_not_stall(device):
+    x, ids = eager.ones((1, 47, 47), bfloat16, device=device), np.zeros(1000, int)
+    assert eager.grad(lambda x: ops.embedding(ids, x).sum())(x[0]).max() == 1000
+    assert eager.grad(lambda x: ops.avg_pool2d(x, 24, 1).sum())(x).max() == 1
+    assert eager.grad(lambda x: ops.conv2d(x, eager.stop_gradient(x[None, :, :24, :24])).sum())(x).max() == 576
+
+
 def test_long_sums_do_not_stall():
     x = eager.ones(5000, bfloat16)
     assert {each.item() for each in (x.sum(), x @ x, x.cumsum()[-1])} == {4992} and x.mean() == 1

@@ -418,7 +418,7 @@ def test_pyopencl_is_imported_on_first_use_and_a_missing_driver_says_what_to_ins
     """)
 
 
-@pytest.mark.unsanitized  # the driver's threads are compiling at the fork, which the sanitizer's allocator may not survive
+@pytest.mark.unsanitized  # the driver is compiling at the fork, which the sanitizer's allocator may not survive
 @pytest.mark.parametrize("use", ["x = eager.ones(9, 'f4', device='opencl') + 1", "x = eager.devices()"])
 def test_a_forked_child_gets_an_error_and_not_a_hang(use):
     run_script(f"""

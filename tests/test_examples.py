@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 from PIL import Image
 
 import eager
@@ -96,3 +97,48 @@ def test_resnet18_explains_missing_and_incomplete_weights(tmp_path):
     assert re.search("error: .*model.safetensors", run("resnet18.py", "--weights", tmp_path).stderr)
     eager.save(tmp_path / "model.safetensors", {"fc.bias": eager.zeros(1000)})
     assert re.search("error: .*no value for .*conv1.weight", run("resnet18.py", "--weights", tmp_path).stderr)
+
+
+@pytest.fixture
+def tiny_gpt2(tmp_path):
+    """A folder like a published one, with random weights and a token for each word."""
+    example, words = runpy.run_path(str(EXAMPLES / "gpt2.py")), "the sea is wide and grey".split()
+    config = {
+        "model_type": "gpt2",
+        "n_embd": 16,
+        "n_head": 2,
+        "n_layer": 2,
+        "n_positions": 64,
+        "vocab_size": len(words),
+    }
+    rng, net = np.random.default_rng(0), example["GPT2"](config)
+    drawn = [
+        example["published"](path, rng.normal(0, 0.3, x.shape).astype("f4")) for path, x in net.state_dict().items()
+    ]
+    eager.save(tmp_path / "model.safetensors", {f"transformer.{name}": x for name, x in drawn})
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "the"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "text").write_text(" ".join(words * 200))
+    return tmp_path
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_gpt2_decodes_with_its_cache_as_pytorch_does_without(tiny_gpt2, dtype):
+    done = run("gpt2.py", "the sea", "--model", tiny_gpt2, "--tokens", "9", "--dtype", dtype, "--check")
+    assert done.returncode == 0, done.stderr
+    assert len(done.stdout.splitlines()[0].split()) == 11 and "difference from PyTorch's" in done.stdout
+
+
+def test_gpt2_explains_what_it_cannot_do(tiny_gpt2):
+    assert "from 1 to 64 tokens" in run("gpt2.py", "the sea", "--model", tiny_gpt2, "--tokens", "63").stderr
+    (tiny_gpt2 / "model.safetensors").unlink()
+    assert re.search("error: .*model.safetensors", run("gpt2.py", "--model", tiny_gpt2).stderr)
+
+
+def test_fine_tuning_lowers_the_held_out_loss(tiny_gpt2):
+    done = run("finetune.py", tiny_gpt2 / "text", "--model", tiny_gpt2, "--rate", "0.01", "--save", tiny_gpt2 / "new")
+    assert done.returncode == 0, done.stderr
+    before, after = map(float, re.search(r"loss (\S+) -> (\S+)", done.stdout).groups())
+    assert after < before / 2 and "wte.embedding_table" in eager.load(tiny_gpt2 / "new")

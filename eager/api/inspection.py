@@ -23,7 +23,9 @@ _STANDARD_DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float
 
 
 def _dtype_of(x: Any) -> Any:
-    return x.dtype if isinstance(x, (Tensor, np.ndarray)) else x
+    return (
+        x.dtype if isinstance(x, (Tensor, np.ndarray)) else as_dtype(x) if isinstance(x, str) and x == "bfloat16" else x
+    )
 
 
 class _Limits:

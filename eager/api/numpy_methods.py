@@ -19,6 +19,7 @@ from eager._core.calls import routed_method
 from eager._core.convert import as_tensor, create, operand
 from eager._core.dtypes import is_complex
 from eager._core.functions import accumulating_method, selecting_method
+from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.reduce import total
 from eager.api import arithmetic, habits, manipulation, ordering, reductions
@@ -215,7 +216,7 @@ def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
 @habits.refusing_lengths
 def view(self: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """A view of all of the tensor. Another ``dtype`` reinterprets its memory, which no transform can follow."""
-    if dtype is None or np.dtype(dtype) == self.dtype:
+    if dtype is None or as_dtype(dtype) == self.dtype:
         return self[()] if traits.is_scalar(self) else self[...]
     if is_elsewhere(self):
         raise ValueError("view: the bytes of a tensor that is sharded or on a device cannot be shared; use x.numpy()")

@@ -4,42 +4,27 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from eager._core import cell, traits
-from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder, unrecorded
 from eager._core.functions import assign_with
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
-from eager._core.value import Value
 from eager._core.views import broadcast
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
 from eager.primitives.elementwise import isfinite
+from eager.primitives.helpers import stop
 from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.reverse import stop_gradient
 
 # The view that `data` has given out since it was last set. It holds its Parameter, so the id in its key stays valid.
 _views: WeakValueDictionary[tuple[int, Any], Tensor] = WeakValueDictionary()
+_RECORDED = object()  # in the key of the one that `enable_grad` does not see
 
 
 def _key(parameter: Parameter) -> tuple[int, Any]:
     """Each recording of ``jit`` has its own view, since what it computes cannot be put in an older one."""
     active = recorder()
     return id(parameter), active if active is not None and active.tracing else None
-
-
-class _Unrecorded(cell.Link):
-    """A Parameter's elements, which the standing tape sees neither read nor written."""
-
-    def __init__(self, parameter: Parameter) -> None:
-        self.parameter = parameter
-
-    def read(self) -> Value:
-        with unrecorded():
-            return operand(self.parameter)
-
-    def write(self, value: Value) -> None:
-        with unrecorded():
-            self.parameter[...] = hold(value)
 
 
 def _read(self: Parameter) -> Tensor:
@@ -50,9 +35,9 @@ def _read(self: Parameter) -> Tensor:
     keep_python_under_jit()  # a transform around the recording may track the Parameter
     with unrecorded():
         is_tracked = traits.is_tracked(self)
-    if not is_tracked and traits.is_tracked(self):
-        return cell.linked(_Unrecorded(self), self, traits.spec_of(self), traits.logical_strides(self))
-    if is_tracked:
+    if not is_tracked and traits.is_tracked(self) and traits.is_root(self):
+        return _views.setdefault((id(self), _RECORDED), cell.detached(self, stop)[...])
+    if traits.is_tracked(self):
         copy: Tensor = broadcast(stop_gradient(self), self.shape)
         return copy
     view: Tensor = _views.setdefault(_key(self), self[...]) if traits.is_root(self) else self[...]
@@ -66,8 +51,8 @@ def _write(self: Parameter, data: Any) -> None:
 
 def _assign(self: Parameter, data: Any) -> None:
     keep_python_under_jit()
-    view = _views.get(_key(self))
-    if view is not None and data is view:  # the end of `p.data -= step`
+    views = {key: view for key in (_key(self), (id(self), _RECORDED)) if (view := _views.get(key)) is not None}
+    if any(data is view for view in views.values()):  # the end of `p.data -= step`
         return
     value = stop_gradient(as_operand(data))
     if value.shape != self.shape:
@@ -78,10 +63,10 @@ def _assign(self: Parameter, data: Any) -> None:
     if traits.is_tracked(self):
         # A zero of slope one: later uses still count towards the Parameter's gradient, at its new value.
         value = value + where(isfinite(self), self - stop_gradient(self), 0)
-    old = None if view is None else stop_gradient(self).copy()
+    old = stop_gradient(self).copy() if views else self
     assign_with("data", self, value, None)
-    if old is not None:
-        traits.redirect(_views.pop(_key(self)), old)
+    for key in views:
+        traits.redirect(_views.pop(key), old)
 
 
 Parameter.data = property(_read, _write)

@@ -22,6 +22,7 @@ from eager.ir.block import Block
 from eager.ir.folding import fold
 from eager.primitives.hosted import Hosted
 from eager.transforms.control.regions import Region
+from eager.transforms.imperative import stops_derivatives
 
 _DEFERRED = (ZeroDivisionError, NameError, KeyError, AssertionError)
 _OF_DATA = (IndexError, ArithmeticError, np.linalg.LinAlgError)
@@ -31,6 +32,8 @@ class Captured(Region):
     """``exact`` marks the trial of a loop that could be unrolled, whose results must not change by being rolled."""
 
     def __init__(self, name: str, *, is_loop: bool = False, exact: bool = False) -> None:
+        if stops_derivatives(current().level):  # it would stop those of the variables that only pass through, too
+            raise Abort("a branch or a loop on data is inside no_grad", "Use eager.stop_gradient in place of the block")
         super().__init__(name)
         outer = state.region
         self.in_loop: bool = is_loop or (outer is not None and outer.in_loop)

@@ -9,6 +9,7 @@ import numpy as np
 from eager._core import records, traits
 from eager._core.convert import operand
 from eager._core.dispatch import concrete, is_followed
+from eager._core.dtypes import Bfloat16Scalar
 from eager._core.edits import Edits, undo, warn_of_lost_edits
 from eager._core.frames import warn
 from eager._core.host import peek
@@ -19,7 +20,7 @@ from eager._core.trees import Branches, Nest, is_edited, is_intact, leaves
 from eager.graph._calls import is_opened
 from eager.graph.attributes import Watched, contents, differs
 
-_RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact)
+_RUN_TIME = (Tensor, np.ndarray, float, complex, np.inexact, Bfloat16Scalar)
 
 
 def _is_plain(item: Any) -> bool:

@@ -1,13 +1,13 @@
 """The recorder of ``jit``, and how it gives way to Python that needs data."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import recorder, settled, swap_recorder
+from eager._core.dispatch import recorder, settled, swap_recorder, unrecorded
 from eager._core.host import shareable
 from eager._core.logs import StackScope
 from eager._core.reach import arrays_within_reach
@@ -31,6 +31,11 @@ class StartOver(Unwinding):
 
 class WouldGiveWay(Unwinding):
     """A call would run as plain Python, for this cause, but none is being made."""
+
+
+def _writing(tensor: Tensor) -> AbstractContextManager[None]:
+    """Around a write that the function has already made to a stand-in, where a leaf could not refuse it."""
+    return unrecorded() if cell.is_leaf(traits.owner(tensor)) else nullcontext()
 
 
 class Recorded(Tracing):
@@ -102,7 +107,8 @@ class Recorded(Tracing):
                 found = dict(zip(map(id, held), values, strict=True))
                 for root, final in finals:
                     if final is not self.initial[id(root)]:
-                        cell.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
+                        with _writing(root):
+                            cell.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
         finally:
             swap_recorder(self)
         self.give_way(held, values)
@@ -110,5 +116,6 @@ class Recorded(Tracing):
     def write_back(self, cells: list[Tensor], stand_ins: list[Tensor], inputs: list[Value]) -> None:
         """Once the Python has ended, give the arguments what it wrote."""
         for argument, own, first in zip(cells, stand_ins, inputs, strict=False):
-            if not traits.is_scalar(own) and settled(operand(own)) is not settled(first):
-                argument[...] = hold(operand(own))
+            if not traits.is_scalar(own) and settled(cell.own_value(own)) is not settled(first):
+                with _writing(argument):
+                    argument[...] = hold(operand(own))

@@ -133,10 +133,12 @@ class CellList(_Sequence):
             found: dict[str, Any] = {}
             for path, each in cell.cells_and_names():
                 found[path] = (type(each).__name__, each.training)
+                if each._eager_hooks is not None:
+                    found[f"{path}.hooks".lstrip(".")] = [entry[1:] for entry in each._eager_hooks.entries]
                 for name, item in each._members():
                     if isinstance(item, Tensor):
                         found[f"{path}.{name}".lstrip(".")] = (tuple(item.shape), item.dtype.name)
-                    elif isinstance(item, (int, float, str, type(None))) and name != "_training":
+                    elif isinstance(item, (int, float, str, type(None))) and name not in ("_training", "_eager_hooks"):
                         found[f"{path}.{name}".lstrip(".")] = item
             return found
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from eager._core.callback import on_arrays
 from eager._core.convert import operand
-from eager._core.dispatch import Primitive, concrete, recorder
+from eager._core.dispatch import Primitive, concrete, recorder, unrecorded
 from eager._core.functions import join
 from eager._core.host import peek
 from eager._core.memory import fresh, retain
@@ -28,16 +28,22 @@ _ALIGNMENT = 64
 _MAPPED = "SharedParameters cannot hold a mapped value; publish outside vmap"
 
 
+def _exchange(dst: Any, src: Any) -> bool:
+    """``ops.batch_assign``, which ``enable_grad`` does not record."""
+    with unrecorded():
+        return batch_assign(dst, src)
+
+
 class BatchWrite(Cell):
     """Called as ``(dst, src)`` by a learner, it publishes ``src`` in ``dst`` through ``ops.batch_assign``."""
 
-    construct = staticmethod(batch_assign)
+    construct = staticmethod(_exchange)
 
 
 class BatchRead(Cell):
     """Called as ``(dst, src)`` by an actor, it copies ``src`` into ``dst`` at once through ``ops.batch_assign``."""
 
-    construct = staticmethod(batch_assign)
+    construct = staticmethod(_exchange)
 
 
 class _Access(Primitive):

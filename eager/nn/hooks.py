@@ -57,7 +57,10 @@ def _tapped(items: tuple[Any, ...], places: list[int], seen: Callable[[tuple[Any
         found = seen(tuple(given.get(i) for i in range(len(items))))
         return tuple(found[i] for i in places)
 
-    tap = custom_vjp(lambda *tensors: tensors).defvjp(lambda *tensors: (tensors, None), backward)
+    def backward_hook(*tensors: Tensor) -> tuple[Tensor, ...]:
+        return tensors
+
+    tap = custom_vjp(backward_hook).defvjp(lambda *tensors: (tensors, None), backward)
     new = dict(zip(places, tap(*[items[i] for i in places]), strict=True))
     return tuple(new.get(i, x) for i, x in enumerate(items))
 

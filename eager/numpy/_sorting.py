@@ -11,7 +11,7 @@ import numpy as np
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated, is_followed
-from eager._core.dtypes import category_of, is_complex, is_exact, is_float, is_half, is_inexact, is_integer
+from eager._core.dtypes import category_of, is_bfloat16, is_complex, is_exact, is_float, is_half, is_inexact, is_integer
 from eager._core.layout import as_shape, axis_index
 from eager._core.results import holds_tensor
 from eager._core.tensor import Tensor
@@ -303,8 +303,10 @@ def unique(
     x = tensor(ar)
     tracked = is_differentiated(operand(x))
     wanted: Any = (bool(return_index) or tracked, return_inverse, return_counts)
-    found = np.unique(x.numpy(), *wanted, axis=axis, equal_nan=equal_nan)  # type: ignore[call-overload]
+    elements = x.numpy().astype(np.float32) if is_bfloat16(x.dtype) else x.numpy()  # in which NumPy knows a NaN
+    found = np.unique(elements, *wanted, axis=axis, equal_nan=equal_nan)  # type: ignore[call-overload]
     values, *others = [searching.beside(x, each) for each in (found if any(wanted) else [found])]
+    values = values.astype(x.dtype, copy=False)
     if tracked:
         values, others = searching.take(x, others[0], axis), others[not return_index :]
     return (values, *others) if others else values

@@ -18,7 +18,7 @@ import numpy as np
 
 from eager._core.convert import operand
 from eager._core.dispatch import Primitive
-from eager._core.dtypes import is_float
+from eager._core.dtypes import is_float, is_half
 from eager._core.functions import product
 from eager._core.memory import fresh, packed, restrided, write_into
 from eager._core.value import Value, spec
@@ -54,7 +54,11 @@ def _contract(
         lead = _lead(x, slides)
         missing = [1] * (rank - len(lead))
         shape = [*missing, *lead, *[1 if axis[k] is None else axis[0] for axis in axes]]
-        views.append(restrided(x, shape, [*missing, *x.steps[: len(lead)], *[axis[k] or 0 for axis in axes]], start))
+        views.append(
+            restrided(
+                x, shape, [*missing, *x.steps[: len(lead)], *[(axis[0] > 1 and axis[k]) or 0 for axis in axes]], start
+            )
+        )
     contract(views[0], views[1], views[2], abreast)
 
 
@@ -124,6 +128,7 @@ class _Factor(Primitive):
         suits = is_float(model.dtype) and model.dtype.itemsize <= 4 and not (first.device or second.device)
         if suits and first.size and second.size and model.ndim + len(slides) < 60:
             return packed(self.fill(first, second, model.shape, slides), model.dtype)
+        first, second = (packed(each, _SINGLE) if is_half(each.dtype) else each for each in operands)
         return packed(reshape(self.plainly(first, second, slides), model.shape, None), model.dtype)
 
 
@@ -270,8 +275,7 @@ class _Correlate(_Factor):
         first, second = (broadcast(each, (*lead, *each.shape[-4:])) for each in (first, second))
         model = spec((*lead, 1, *first.shape[-3:-1], second.shape[-1]), first.dtype)
         found = product_for(model, first, second)
-        wide = np.promote_types(found.dtype, _SINGLE) if is_float(found.dtype) else found.dtype
-        return total(found, params=(axes_mask(self.name, -4, found.ndim), False, wide))
+        return total(found, params=(axes_mask(self.name, -4, found.ndim), False, found.dtype))
 
     def vjp(self, operands: list[Value], result: Any, w: Value, wanted: list[bool], slides: Slides) -> list[Any]:
         x, y = operands

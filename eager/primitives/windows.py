@@ -9,6 +9,7 @@ import numpy as np
 from eager._core.convert import operand
 from eager._core.device import backend
 from eager._core.dispatch import Primitive
+from eager._core.dtypes import is_half
 from eager._core.memory import fresh, packed, resident, restrided, write_into
 from eager._core.value import Value, spec
 from eager._kernels import pooling
@@ -111,6 +112,8 @@ class Fold(Primitive):
 
     def kernel(self, operands: list[Value], slides: Slides) -> Value:
         (patches,) = operands
+        if is_half(patches.dtype):  # the sums are rounded once
+            return packed(self.kernel([packed(patches, np.float32)], slides), patches.dtype)
         lead = patches.shape[: -2 * len(slides)]
         whole, inside = _bordered(lead, slides, patches)
         windows = _windows_of(whole, slides)

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from eager._core.convert import hold, operand
 from eager._core.dispatch import Trace
 from eager._core.hidden import HiddenData
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
-from eager._core.views import reshape
+from eager._core.views import narrow, reshape
 from eager._kernels.assign import InPlace
 from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import Pointwise, astype
@@ -102,7 +101,7 @@ class Batching(Trace):
             raise RuntimeError(
                 "this tensor was mapped by a vmap that has finished; return it from the function instead"
             )
-        first = retain(operand(hold(value.inner)[0, ...]))
+        first = retain(reshape(narrow(value.inner, -value.inner.ndim, 0, 1), value.shape, None))
         return as_number(first) if value.weak else first
 
     def admit(self) -> NoReturn:

@@ -9,7 +9,7 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete, settled
+from eager._core.dispatch import concrete, settled, unrecorded
 from eager._core.frames import warn
 from eager._core.host import peek, shareable
 from eager._core.memory import retain
@@ -34,14 +34,15 @@ def snapshot(x: Any) -> Any:
 def _states(arrays: list[Any]) -> _States:
     found = []
     for each in arrays:
-        with suppress(RuntimeError):  # it outlived its vmap
+        with suppress(RuntimeError), unrecorded():  # the error is of one that outlived its vmap
             found.append((each, retain(operand(each))))
     return found
 
 
 def _has_changed(array: Any, before: Value) -> bool:
     try:
-        now, before = settled(operand(array)), settled(before)
+        with unrecorded():
+            now, before = settled(operand(array)), settled(before)
     except RuntimeError:  # it outlived its vmap
         return False
     if now is before:

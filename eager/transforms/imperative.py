@@ -13,9 +13,10 @@ from eager._core.dispatch import Switch, gradient_switches, recorder, settled, t
 from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tape import brought, leaf_gradients, standing_tape
 from eager._core.tensor import Tensor, add_attribute
+from eager._core.value import Value
 from eager.capture.state import passed_on
 from eager.primitives.helpers import stop
-from eager.transforms.boundary import seed_for
+from eager.transforms.boundary import keep_python_under_jit, seed_for
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
@@ -31,10 +32,25 @@ def _refuse_recording(what: str) -> None:
         )
 
 
+def _refuse_transform(what: str, advice: str) -> None:
+    _refuse_recording(what)
+    if thread_state().depth:
+        raise RuntimeError(f"{what} cannot be called inside a transform; {advice}")
+
+
 def _block(enabled: bool) -> AbstractContextManager[None]:
     if enabled:
         _refuse_recording("enable_grad")
     return (Switch(standing_tape) if enabled else Switch(None, stop)).opened()
+
+
+def stops_derivatives(level: int) -> bool:
+    """Whether a ``no_grad`` block that began inside the transform of this level may be stopping a derivative."""
+    switch, state = dispatch.gradient_switch(), thread_state()
+    if switch is None or switch.stop is None or switch.level < level:
+        return False
+    keep_python_under_jit()
+    return state.depth > len(state.maps) or any(each.tape is not None for each in gradient_switches())
 
 
 def as_at(level: int) -> AbstractContextManager[None]:
@@ -47,11 +63,11 @@ def as_at(level: int) -> AbstractContextManager[None]:
 
 def _decorated(f: Any, enabled: bool) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        with _block(enabled):
+        with _Blocks(enabled):
             return passed_on(f)(*args, **kwargs)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        with _block(enabled):
+        with _Blocks(enabled):
             return await f(*args, **kwargs)
 
     def generated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -59,7 +75,7 @@ def _decorated(f: Any, enabled: bool) -> Any:
         resume, given = steps.send, None
         while True:  # the caller's own code, between two items, is outside the block
             try:
-                with _block(enabled):
+                with _Blocks(enabled):
                     item = resume(given)
             except StopIteration as end:
                 return end.value
@@ -75,9 +91,8 @@ def _decorated(f: Any, enabled: bool) -> Any:
 
 
 class _Blocks:
-    _enabled: bool
-
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
         self._open: list[AbstractContextManager[None]] = []
 
     def __enter__(self) -> None:
@@ -94,6 +109,11 @@ class _Blocks:
 
 
 class _Fixed(_Blocks):
+    _enabled: bool
+
+    def __init__(self, f: None = None) -> None:
+        super().__init__(self._enabled)
+
     def __new__(cls, f: Any = None) -> Any:
         return super().__new__(cls) if f is None else _decorated(f, cls._enabled)
 
@@ -143,8 +163,9 @@ class set_grad_enabled(_Blocks):
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):
             raise TypeError(f"set_grad_enabled: mode must be True or False, not {mode!r}")
-        super().__init__()
-        self._enabled, self._lasting = mode, _block(mode)
+        _refuse_transform("set_grad_enabled", "use `with eager.no_grad():` there")
+        super().__init__(mode)
+        self._lasting = _block(mode)
         last = _setting.get()
         is_replaced = last is not None and last._lasting.value is dispatch.gradient_switch()  # type: ignore[attr-defined]
         self._replaced, self._hidden = (last, last._hidden) if last and is_replaced else (None, last)
@@ -179,7 +200,15 @@ class set_grad_enabled(_Blocks):
 
 def is_grad_enabled() -> bool:
     """Whether operations are being recorded for ``backward()``."""
-    return dispatch.is_grad_enabled()
+    active: Any = recorder()
+    while active is not None and active.captures:
+        active = active.outer
+    keep_python_under_jit()  # so a recording serves only the calls for which this is False
+    return dispatch.is_grad_enabled() and not (active is not None and active.tracing)
+
+
+def _beside(root: Tensor, grad: Value) -> Tensor:
+    return hold(brought(grad, traits.spec_of(root), traits.layout_in(root)))
 
 
 def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> None:
@@ -187,9 +216,7 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> 
 
     Unless it is one real number, ``gradient`` is its cotangent. What was recorded is freed, without ``retain_graph``.
     """
-    _refuse_recording("backward()")
-    if thread_state().depth:
-        raise RuntimeError("backward() cannot be called inside a transform; return the loss, or use eager.grad there")
+    _refuse_transform("backward()", "return the loss, or use eager.grad there")
     if retain_graph not in (True, False, None):
         raise TypeError(f"backward: retain_graph must be True or False, not {retain_graph!r}")
     with _block(True):
@@ -209,7 +236,7 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> 
         for tensor, found in leaf_gradients(output, seed_for("backward: gradient", seed, output), not retain_graph):
             if not cell.is_leaf(tensor):  # it has been frozen since
                 continue
-            leaf, grad = cell.leaf_of(tensor), hold(found)
+            leaf, grad = cell.leaf_of(tensor), _beside(tensor, found)
             if leaf.grad is None:
                 leaf.grad = grad
             else:
@@ -242,12 +269,13 @@ def move_grad(root: Tensor) -> None:
     """Bring the gradient to where its tensor now is."""
     leaf = cell.leaf_of(root)
     if leaf.grad is not None:
-        leaf.grad = hold(brought(operand(leaf.grad), traits.spec_of(root), traits.layout_in(root)))
+        leaf.grad = _beside(root, operand(leaf.grad))
 
 
 def _requires_grad(self: Tensor) -> bool:
     """Whether ``backward()`` gives it a gradient, or passes through it."""
-    return cell.is_leaf(traits.owner(self)) or cell.is_recorded(self)
+    keep_python_under_jit()
+    return not cell.is_detached(self) and (cell.is_leaf(traits.owner(self)) or cell.is_recorded(self))
 
 
 def _set_requires_grad(self: Tensor, flag: bool) -> None:

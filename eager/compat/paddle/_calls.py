@@ -31,7 +31,7 @@ _ALIASES = {
 def _is_trainable(leaf: Any) -> bool:
     if isinstance(leaf, Value):
         return not leaf.stop_gradient
-    return isinstance(leaf, eager.Tensor) and getattr(leaf, "requires_grad", False)
+    return isinstance(leaf, eager.Tensor) and getattr(leaf, "__dict__", {}).get("requires_grad", False)
 
 
 def _detached(leaf: Any) -> Any:

@@ -22,7 +22,9 @@ from eager._core.value cimport ANCHORED, LOOSE, abstract, allocate, describe_as,
 from eager._kernels.assign cimport VIEW, view
 from eager._kernels.transfer cimport placed
 
+from eager._core.dispatch import unrecorded
 from eager._core.hidden import AS_NDARRAY, HiddenData
+from eager._core.tape import standing_tape
 from eager._core.value import operators
 
 
@@ -87,8 +89,10 @@ cdef Cell new_root(Value value, bint scalar):
 
 
 cdef Cell new_view(Cell base, Path path):
+    cdef Switch switch = gradient_switch()
+    cdef Cell root = root_of(base) if switch is None or switch.stop is None else root_for_view(root_of(base), switch)
     cdef Cell cell = new_tensor()
-    cell.root = root_of(base)
+    cell.root = root
     cell.root.views += 1
     if cell.root.tracked:
         tell_collector(cell)
@@ -366,7 +370,7 @@ cdef int write_alone(
     Cell root, Primitive primitive, PyObject** operands, int count, object params, int aliases
 ) except -1:
     cdef Value base
-    cdef bint simple, donate
+    cdef bint simple, donate, severs
     cdef int i
     cdef list downloads = None
     marked(root.value, root)
@@ -388,12 +392,15 @@ cdef int write_alone(
         locked.held = locked is not root
     try:
         simple = is_direct(root)
-        if dispatch.observers or not simple:
-            prepare_write(root)
+        severs = (dispatch.observers or not simple) and prepare_write(root)
         for i in range(1, count):
             simple &= (<Value>operands[i]).data != NULL
         if not simple:
-            return write_slowly(root, primitive, operands, count, params)
+            write_slowly(root, primitive, operands, count, params)
+            if severs:      # also if all of it was replaced, perhaps by what was read from it
+                base = (<Wrapper>root.value).inner if root.value.level == STANDING else retain(root.value)
+                root.value = standing_tape.severed(base) if base.level < STANDING else base
+            return 0
         base = root.value
         operands[0] = <PyObject*>base
         donate = is_only_owner(operands[0], 2 + aliases * (operands[0] == operands[1])) or is_shared(base)

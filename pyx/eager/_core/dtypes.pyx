@@ -74,3 +74,12 @@ def common_dtype(*dtypes_and_numbers):
         return np.result_type(np.float32, *others)
     found = np.result_type(np.float16, *others)
     return DTYPES[<int>BFLOAT16] if found == np.float16 else found
+
+
+class _IsBfloat16(type):
+    def __instancecheck__(cls, item):
+        return isinstance(item, cnp.generic) and is_bfloat16(item.dtype)
+
+
+class Bfloat16Scalar(metaclass=_IsBfloat16):
+    """For ``isinstance``: NumPy's scalars of bfloat16 are no ``np.number``."""

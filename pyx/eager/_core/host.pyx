@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 
-from eager._core.layout cimport DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
+from eager._core.layout cimport BFLOAT16, DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
 from eager._core.memory cimport packed_copy
 from eager._core.storage cimport Storage, foreign_storage, forget_snapshot, unlink
 from eager._core.value cimport abstract, allocate, extent, in_host_memory
@@ -100,6 +100,8 @@ cpdef Value borrow(object array):
 
 cdef Value from_numpy_scalar(object scalar):
     cdef Value value = abstract(NULL, 0, type_of(cnp.PyArray_DescrFromScalar(scalar)))
+    if value.type == BFLOAT16:      # for a dtype that is not its own, NumPy's call would store a pointer
+        return from_python(scalar, None)
     allocate(value)
     cnp.PyArray_ScalarAsCtype(scalar, value.data)
     return value

@@ -19,6 +19,8 @@ cpdef bint is_leaf(Cell root) except -1:
     """Whether ``backward()`` gives it a gradient."""
     if root is None or root.root is not None or not is_inexact(root.value.type):
         return False
+    if root.leaf is not None and root.leaf.stands_in:
+        return False
     if type(root) is not tensor_class and (flag := getattr(root, "__dict__", {}).get("requires_grad")) is not None:
         return flag
     return root.leaf is not None and root.leaf.wanted
@@ -71,7 +73,66 @@ cdef inline bint is_stopped(Switch switch, Value value) noexcept:
     return switch is not None and switch.stop is not None and value.level <= switch.level and is_inexact(value.type)
 
 
+@cython.final
+cdef class Detached(Link):
+    # Shows another root's elements as constants, and writes them out of the standing tape's sight.
+    cdef Cell target
+    cdef Primitive stop
+
+    def read(self):
+        with Switch(None, self.stop).opened():
+            return read(self.target)
+
+    cdef Value select(self, Primitive primitive, list others, object params):
+        with Switch(None, self.stop).opened():
+            if primitive is VIEW:
+                return read_along(self.target, params)
+            return read_through(self.target, primitive, others, params)
+
+    cdef int update(self, Primitive primitive, list others, object params) except -1:
+        with unrecorded():
+            rewrite(self.target, primitive, others, params)
+        return 0
+
+
+cpdef Cell detached(Cell root, Primitive stop):
+    """A root that shares the elements of this one, and through which no gradient flows."""
+    if root is None or root.root is not None or stop is None:
+        raise TypeError("only a root can be detached")
+    cdef Detached link = Detached.__new__(Detached)
+    link.target, link.stop = root, stop
+    cdef Cell twin = new_linked(link, root, root.value, root.value.type)
+    if root.origin is not None:
+        twin.origin.strides, twin.origin.interleaved = root.origin.strides, root.origin.interleaved
+    twin.for_ndarray = root.for_ndarray
+    return twin
+
+
+cpdef bint is_detached(Cell cell) except -1:
+    return cell is not None and is_linked(root_of(cell)) and type(root_of(cell).origin.link) is Detached
+
+
+cdef Cell root_for_view(Cell root, Switch switch):
+    # A view that is taken inside `no_grad` stays a constant afterwards.
+    cdef Cell owner = owner_of(root)
+    cdef Value value = value_held(in_effect(owner))
+    if is_detached(root) or not is_stopped(switch, value):
+        return root
+    cdef bint is_unknown = lease_of(owner) is not None or (is_tracing(switch.level) and recorder().captures)
+    if is_unknown or is_leaf(owner) or is_differentiated(value):
+        return detached(root, switch.stop)
+    if is_tracing(switch.level):
+        recorder().has_rules = True     # so that a derivative of the function comes here again
+    return root
+
+
+cdef Value value_held(Cell root):
+    cdef Entry entry = find_entry(root)
+    return root.value if entry is None or entry.value is None else entry.value
+
+
 cdef int prepare_write(Cell root) except -1:
+    # Returns whether the write cuts the root's history.
     cdef Switch switch = gradient_switch()
     if switch is not None and switch.tape is not None:
         if is_leaf(root) and not is_tracing(dispatch.newest_level):
@@ -80,13 +141,15 @@ cdef int prepare_write(Cell root) except -1:
                 "inside `with eager.no_grad():`; to differentiate the write, write to x.copy()"
             )
         return 0
+    cdef bint severs = root.value.level == STANDING and not is_leaf(root)
     if root.value.level == STANDING:
-        root.value = (<Wrapper>root.value).inner if is_leaf(root) else (<Wrapper>root.value).trace.severed(root.value)
-    cdef Entry entry = find_entry(root)
-    cdef Value value = root.value if entry is None or entry.value is None else entry.value
+        root.value = (<Wrapper>root.value).inner
+    if severs:
+        root.value = standing_tape.severed(root.value)
+    cdef Value value = value_held(root)
     if value.data == NULL and is_stopped(switch, value):
         if value.level > STANDING and is_differentiated(value):
             raise RuntimeError("a tracked tensor cannot be written inside no_grad; write to the copy x.detach()")
         if is_tracing(switch.level):
             recorder().has_rules = True     # so that a derivative of the function comes here again
-    return 0
+    return severs

@@ -7,9 +7,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifndef EAGER_AVX512
+#define EAGER_AVX512 1  /* A build with 0 lets a processor that has it time the code for AVX2. */
+#endif
+
 /* A function marked so is compiled once per instruction set, and the loader picks one. */
 #if !defined(__OPTIMIZE__)
 #define EAGER_CLONED
+#elif !EAGER_AVX512
+#define EAGER_CLONED __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
 #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
 #define EAGER_CLONED __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -21,7 +27,8 @@
 /* The widest of those that this processor runs. */
 static inline const char *eager_instruction_set(void) {
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-    return __builtin_cpu_supports("avx512f") ? "AVX-512" : __builtin_cpu_supports("avx2") ? "AVX2" : "SSE2";
+    if (EAGER_AVX512 && __builtin_cpu_supports("avx512f")) return "AVX-512";
+    return __builtin_cpu_supports("avx2") ? "AVX2" : "SSE2";
 #elif defined(__aarch64__)
     return "NEON";
 #else
@@ -32,7 +39,7 @@ static inline const char *eager_instruction_set(void) {
 /* The floats in the widest vectors of `vectors.h` that this processor runs. */
 static inline int eager_most_lanes(void) {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return 16;
+    if (EAGER_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return 16;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
 #endif
     return 4;

@@ -155,11 +155,11 @@ cdef class Tape(Trace):
             leaf.number, leaf.params = self.lowest, ref(tensor)
         return wrap(self, value, leaf, 0)
 
-    def severed(self, Wrapper value not None):
-        """The same data, with a history that no backward pass may enter."""
+    def severed(self, Value value not None):
+        """Follow ``value``, with a history that no backward pass may enter."""
         cdef Node node = new_node(1)
         node.params = SEVERED
-        return self.track(node, value.inner)
+        return self.track(node, value)
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate):
         if donate and (<Value>operands[0]).level == self.level:

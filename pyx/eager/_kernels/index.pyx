@@ -13,7 +13,7 @@ from eager._core.device cimport backend
 from eager._core.dispatch cimport Pull, apply_list, as_list, expect, items, recorder
 from eager._core.host cimport peek
 from eager._core.launch cimport launch
-from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, magnitude, merge_dims
+from eager._core.layout cimport FLOAT32, INT64, MAX_DIMS, TYPE_COUNT, is_half, magnitude, merge_dims
 from eager._core.logs cimport Reach, save_for_undo
 from eager._core.loops cimport InnerLoop, cloned_void, ufunc_loop
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, resident
@@ -28,7 +28,7 @@ from eager._core.value cimport (
 )
 from eager._kernels.assign cimport led_by, own_axes_first, reshape, writable, zero
 from eager._kernels.moves cimport ADD, READ, WRITE, Axis, Move, move_all
-from eager._kernels.pointwise cimport check_fits
+from eager._kernels.pointwise cimport cast, check_fits
 
 import numpy as np
 
@@ -40,6 +40,9 @@ cdef struct Bounds:
 
 cdef struct Runs:
     Py_ssize_t count, length
+
+cdef enum:
+    FEW_PICKS = 8
 
 cdef list add_loops = [None] * TYPE_COUNT
 
@@ -301,6 +304,9 @@ cdef class Gather(Primitive):
             for i in range(len(sources)):
                 sources[i] = led_by(sources[i], lead + rank if i else (<Value>cotangent).ndim, order, lead)
         params = step.params if kept == lead else (path, rank + lead - kept)
+        # An element that is picked often, as a common word's row is, would stop growing in a sum of halves.
+        if is_half(base.type) and len(params) == 2 and max([(<Value>each).size for each in sources[1:]]) > FEW_PICKS:
+            total, sources[0] = cast(total, FLOAT32), cast(sources[0], FLOAT32)
         cdef bint owned = is_only_owner(<PyObject*>total, 1)
         total = apply_list(SCATTER_ADD, [total, *sources], params, owned)
         return step.give(0, reshape(total, base.dims, base.ndim) if regrouped else total)

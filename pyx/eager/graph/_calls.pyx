@@ -26,7 +26,8 @@ from collections import Counter
 
 import numpy as np
 
-from eager._core.cell import watcher_of
+from eager._core.cell import is_leaf, watcher_of
+from eager._core.dtypes import is_inexact
 from eager._core.hidden import Limit
 from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.records import attributes, is_record
@@ -99,14 +100,14 @@ cdef class Arguments:
         if sharded.engine is not None and (layout := layout_in(cell)) is not None:
             self.note((layout, tuple(layout.mesh.dim_names)))
         if type(cell) is not TENSOR:
-            self.note((type(cell), getattr(cell, "name", None), getattr(cell, "requires_grad", None)))
+            self.note((type(cell), getattr(cell, "name", None), is_leaf(cell)))
         return 0
 
     cdef int add(self, object item, object name, int depth) except -1:
         if isinstance(item, Cell):
             self.saw_tensor = True
             return self.add_cell(<Cell>item)
-        if isinstance(item, (float, complex, cnp.inexact)):
+        if isinstance(item, (float, complex)) or (isinstance(item, cnp.generic) and is_inexact(item.dtype)):
             return self.add_cell(new_root(operand(item), True))
         if isinstance(item, cnp.ndarray):
             if self.arrays is None:
@@ -425,8 +426,12 @@ cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
     return None
 
 
-cdef inline bint needs_python(Replay replay) except -1:
+cdef inline bint needs_python(Replay replay, list cells) except -1:
     # Whether an outer transform would learn too little from the recorded operations.
+    if replay.written and dispatch.observers and is_grad_enabled():
+        for index in replay.written:
+            if is_leaf(owner_of(cells[index])):     # only the Python can tell if an optimizer writes it
+                return True
     if not (replay.has_rules or replay.draws):
         return False
     cdef Recorder active = recorder()
@@ -513,7 +518,7 @@ cdef class Compiled:
             replay = self.prepare(arguments, args, kwargs, True)
         except Finished as finished:
             return finished.args[1]
-        if replay.runs_python is not None or needs_python(replay):
+        if replay.runs_python is not None or needs_python(replay, arguments.cells):
             return self.unrecorded(args, kwargs)
         try:
             if replay.guard is None or not needs_guard(arguments.cells):

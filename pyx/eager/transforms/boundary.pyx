@@ -33,6 +33,7 @@ import numpy as np
 from eager._core.cell import Shelf, vacancy, watcher_of
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
+from eager._core.dtypes import Bfloat16Scalar
 from eager._core.edits import Edits, warn_of_lost_edits
 from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.reach import arrays_within_reach
@@ -48,7 +49,7 @@ cdef enum:
     LONGEST = 10000
     DEEPEST = 8
 
-ARRAYS = (Tensor, np.ndarray, int, float, complex, np.number, np.bool_)
+ARRAYS = (Tensor, np.ndarray, int, float, complex, np.number, np.bool_, Bfloat16Scalar)
 
 include "lease.pxi"
 
