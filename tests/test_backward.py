@@ -269,11 +269,12 @@ def test_a_jit_that_gives_way_takes_and_updates_parameters():
     def f(w):
         with eager.no_grad():
             v[...] *= 2
-        return (w * w).sum() * max(w.tolist())
+        return ((w * w).sum() + v * v) * max(w.tolist())
 
     with eager.enable_grad(), warnings.catch_warnings(action="ignore", category=eager.EagerWarning):
         eager.jit(f)(w).backward()
-    assert (w.grad.tolist(), v.tolist()) == ([4, 8], [2])
+        eager.jit(f)(w.detach()).backward()
+    assert (w.grad.tolist(), v.tolist(), v.grad.tolist()) == ([4, 8], [4], [8 + 16])
 
 
 def test_a_jitted_function_sees_the_mode_of_each_call():

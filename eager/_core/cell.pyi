@@ -39,7 +39,6 @@ def own_value(root: Tensor) -> Value: ...
 
 class Leaf:
     wanted: bool
-    stands_in: bool
     grad: Tensor | None
 
 def leaf_of(root: Tensor) -> Leaf: ...

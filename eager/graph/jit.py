@@ -103,7 +103,6 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
         fresh = cell.stand_in(value, None, traits.logical_strides(argument), traits.is_readonly(argument))
         return traits.standing_for_ndarray(fresh, traits.stands_for_ndarray(argument))
     twin: Tensor = twin_of(argument, value)
-    cell.leaf_of(twin).stands_in = True
     return twin
 
 

@@ -1,13 +1,13 @@
 """The recorder of ``jit``, and how it gives way to Python that needs data."""
 
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from eager._core import cell, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import recorder, settled, swap_recorder, unrecorded
+from eager._core.dispatch import is_grad_enabled, recorder, settled, swap_recorder
 from eager._core.host import shareable
 from eager._core.logs import StackScope
 from eager._core.reach import arrays_within_reach
@@ -31,11 +31,6 @@ class StartOver(Unwinding):
 
 class WouldGiveWay(Unwinding):
     """A call would run as plain Python, for this cause, but none is being made."""
-
-
-def _writing(tensor: Tensor) -> AbstractContextManager[None]:
-    """Around a write that the function has already made to a stand-in, where a leaf could not refuse it."""
-    return unrecorded() if cell.is_leaf(traits.owner(tensor)) else nullcontext()
 
 
 class Recorded(Tracing):
@@ -74,7 +69,7 @@ class Recorded(Tracing):
         why = cause()
         if not self.runs:
             raise WouldGiveWay(why)
-        if self._has_second_names():
+        if self._has_second_names() or self._hides_leaves():
             raise StartOver(why)
         self.fallback.announce(why)
         self.reason = f"{why.where}: {why.reason}"
@@ -93,6 +88,12 @@ class Recorded(Tracing):
         shared = [np.may_share_memory(x, y) for i, x in enumerate(arrays) for y in arrays[:i]]
         return any(shared) or not all(map(shareable, arrays))
 
+    def _hides_leaves(self) -> bool:
+        """Whether ``backward()`` would miss a read of a leaf: one that is an argument, or that has been written."""
+        written = [root for root, own in self.bindings() if cell.own_value(own) is not self.initial[id(root)]]
+        with as_at(self.level):
+            return is_grad_enabled() and any(cell.is_leaf(traits.owner(x)) for x in (*written, *self.call[3]))
+
     def _catch_up(self) -> None:
         """Compute what has been recorded, and make the writes to older tensors."""
         inputs = [own for own, _ in self.sources]
@@ -107,8 +108,7 @@ class Recorded(Tracing):
                 found = dict(zip(map(id, held), values, strict=True))
                 for root, final in finals:
                     if final is not self.initial[id(root)]:
-                        with _writing(root):
-                            cell.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
+                        cell.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
         finally:
             swap_recorder(self)
         self.give_way(held, values)
@@ -116,6 +116,5 @@ class Recorded(Tracing):
     def write_back(self, cells: list[Tensor], stand_ins: list[Tensor], inputs: list[Value]) -> None:
         """Once the Python has ended, give the arguments what it wrote."""
         for argument, own, first in zip(cells, stand_ins, inputs, strict=False):
-            if not traits.is_scalar(own) and settled(cell.own_value(own)) is not settled(first):
-                with _writing(argument):
-                    argument[...] = hold(operand(own))
+            if not traits.is_scalar(own) and settled(operand(own)) is not settled(first):
+                argument[...] = hold(operand(own))

@@ -83,7 +83,7 @@ class _Norm(Primitive):
         shapes = (own, (width,), own if self.gradient else (width,))
         given = [repeated_to(each, (*lead, *shape), _SINGLE) for each, shape in zip(operands, shapes, strict=True)]
         out, parts = fresh((*lead, *own), _SINGLE, 0), 1 if form.by_channel else kernels.parts_for(*own)
-        extra = fresh((*lead, parts, 2, width), float, 0) if self.gradient else fresh((*lead, own[1], 2), _SINGLE, 0)
+        extra = fresh((*lead, parts, 2, width) if self.gradient else (*lead, own[1], 2), _SINGLE, 0)
         if out.size:
             x = restrided(given[0], (math.prod(lead), *own), (math.prod(own), own[1] * own[2], own[2], 1))
             kernels.standardize(self.gradient, [x, *given[1:], out, extra], *form)

@@ -42,7 +42,6 @@ cdef class Loan:
 cdef class Leaf:
     # What `backward()` needs of a root. It is made on first use.
     cdef public bint wanted     # `requires_grad`, unless the tensor has an attribute of that name
-    cdef public bint stands_in  # for an argument of `jit`, which has the gradient in its place
     cdef public object grad
     cdef Value node             # on the standing tape
 

@@ -6,14 +6,22 @@
 
 #include "platform.h"
 
-/* factor * exp(x + little), for x <= 0 and a factor below 2^27.
-   The power of two comes last and in two steps, so as to reach the subnormals. */
-static inline float eager_times_exp(float factor, float x, float little) {
-    const float within = x < -150 ? -150 : x, rounded = (within + little) * (float)M_LOG2E + 0x1.8p23f;
-    const float k = rounded - 0x1.8p23f;
-    const float r = (within - k * 0x1.62e4p-1f) - k * 0x1.7f7d1cp-20f + little;
+/* Adding this rounds a small number to a whole one, and leaves that in the lowest bits. */
+#define EAGER_ROUNDER 0x1.8p23f
+
+/* factor * 2^k * exp(r), for a factor below 2^27, and a k from -226 to 0 that has had the rounder added. r is small, and
+   its reduction has used only the first 16 bits of log(2). The power of two comes last and in two steps, so as to
+   reach the subnormals. */
+static inline float eager_reduced_exp(float factor, float rounded, float r) {
+    r -= (rounded - EAGER_ROUNDER) * 0x1.7f7d1cp-20f;
     const float series = 0.5f + r * (0.16666516f + r * (0.041666263f + r * (0.0083691833f + r * 0.0013946436f)));
     return (factor + factor * (r + r * r * series)) * eager_from_bits((eager_bits(rounded) + 227) << 23) * 0x1p-100f;
+}
+
+/* factor * exp(x + little), for x <= 0. */
+static inline float eager_times_exp(float factor, float x, float little) {
+    const float within = x < -150 ? -150 : x, rounded = within * (float)M_LOG2E + EAGER_ROUNDER;
+    return eager_reduced_exp(factor, rounded, within - (rounded - EAGER_ROUNDER) * 0x1.62e4p-1f + little);
 }
 
 /* The normal probability beyond z, over exp(-z^2 / 2), for z up to 15: a fit in (z - 4) / (z + 4), to 1e-8. */
@@ -26,10 +34,10 @@ static inline float eager_normal_tail(float z) {
     return sum * share;
 }
 
-/* factor * exp(-z^2 / 2). The square of z's upper 12 bits is exact, and the rest is small. */
+/* factor * exp(-z^2 / 2), for z up to 15. The square is reduced before it is rounded. */
 static inline float eager_times_bell(float factor, float z) {
-    const float upper = eager_from_bits(eager_bits(z) & 0xfffff000);
-    return eager_times_exp(factor, -0.5f * upper * upper, -0.5f * (z - upper) * (z + upper));
+    const float half = -0.5f * z, rounded = half * (float)M_LOG2E * z + EAGER_ROUNDER;
+    return eager_reduced_exp(factor, rounded, fmaf(half, z, (rounded - EAGER_ROUNDER) * -0x1.62e4p-1f));
 }
 
 static inline float eager_gelu(float x) {
@@ -58,7 +66,7 @@ static inline float eager_gated_slope(float rate, float size, float little) {
 }
 
 static inline float eager_expit(float x) {
-    const float small = eager_times_exp(1, -fabsf(x), 0);
+    const float small = eager_times_exp(1, -fabsf(x), -0.0f);
     return (x < 0 ? small : 1) / (1 + small);
 }
 

@@ -19,8 +19,6 @@ cpdef bint is_leaf(Cell root) except -1:
     """Whether ``backward()`` gives it a gradient."""
     if root is None or root.root is not None or not is_inexact(root.value.type):
         return False
-    if root.leaf is not None and root.leaf.stands_in:
-        return False
     if type(root) is not tensor_class and (flag := getattr(root, "__dict__", {}).get("requires_grad")) is not None:
         return flag
     return root.leaf is not None and root.leaf.wanted

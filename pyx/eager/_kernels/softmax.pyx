@@ -83,7 +83,7 @@ cdef cloned_void run_rows(Rows* r, float** data, Py_ssize_t start, Py_ssize_t st
             blank = r.masked and common == -INFINITY
             common = 0 if blank else common
             for i in range(length):
-                out[i] = eager_times_exp(1, x[i] - common, 0)
+                out[i] = eager_times_exp(1, x[i] - common, -0.0)
             common = <float>1 / (total(out, length) + blank)
             for i in range(length):
                 out[i] *= common
