@@ -287,6 +287,14 @@ def test_a_data_parallel_convolutional_network_gathers_nothing():
     assert_allclose(found[1], found[0])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_layers_norm_leaves_its_rows_where_they_are(axis):
+    a, found = sample((3, 5, 4), "f4"), []
+    x = shard_tensor(a, LINE, [Shard(axis)])
+    assert not collectives(lambda: found.append(ops.layer_norm(x, 4)))
+    assert_allclose(found[0], ops.layer_norm(a, 4), atol=1e-6)
+
+
 def test_a_sharded_checkpoint_is_whole_and_loads_onto_any_mesh(tmp_path):
     folder = dist.job.collectives.exchange(tmp_path)[0]
     a = sample((5, 3), "f4")

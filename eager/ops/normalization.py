@@ -154,7 +154,7 @@ def _by_layer(name: str, x: Tensor, last: int | Sequence[int], weight: Any, bias
     shape: tuple[int, ...] = as_shape(name, last)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"{name}: shape {x.shape} does not end in {shape}")
-    rows = (1, math.prod(x.shape[: -len(shape)]), math.prod(shape))
+    rows = (*x.shape[: -len(shape)], 1, 1, math.prod(shape))
     return standardized(x, rows, *_checked(name, weight, bias, shape), form)[0]
 
 
@@ -187,6 +187,6 @@ def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, ep
     (x, wide), groups = widened("group_norm", x), count("group_norm", "num_groups", num_groups, 1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise ValueError(f"group_norm: shape {x.shape} does not have {groups} equal groups of channels on axis 1")
-    rows = (1, len(x) * groups, math.prod(x.shape[1:]) // groups)
+    rows = (len(x), 1, groups, math.prod(x.shape[1:]) // groups)
     y = standardized(wide, rows, None, None, Form(True, True, eps))[0]
     return _narrowed(_scaled("group_norm", y, weight, bias, x.shape[1:2], x.ndim - 2), x)

@@ -9,7 +9,7 @@ from eager._core import traits
 from eager._core.convert import hold, operand, result
 from eager._core.dispatch import Primitive
 from eager._core.dtypes import is_half
-from eager._core.memory import fresh, restrided, write_into
+from eager._core.memory import fresh, restrided
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager._core.views import broadcast, reshape
@@ -36,11 +36,9 @@ def _unit(x: Tensor, form: Form) -> tuple[Tensor, Any, Tensor, Tensor]:
     """``x`` standardized; the mean; the variance; and the factor that it was scaled by."""
     axes, mean = (-3, -1), x.mean((-3, -1), keepdims=True) if form.centred else 0
     x = x - mean
-    bound = (
-        stop_gradient(x) if form.centred else abs(stop_gradient(x))
-    )  # deviations sum to 0, so the largest bounds all
-    size = maximum(bound.max(axes, keepdims=True) * 2.0**-24, 1) if x.size else 1  # 1, unless squares near overflowing
-    del bound
+    # Deviations sum to 0, so the largest bounds them all. The size is 1, unless squares are near overflowing.
+    bound = (stop_gradient(x) if form.centred else abs(stop_gradient(x))).max(axes, keepdims=True) if x.size else 0
+    size = maximum(bound * 2.0**-24, 1) if x.size else 1
     x /= size
     power = square(x).mean(axes, keepdims=True)
     factor = 1 / sqrt(power + form.eps / size / size)
@@ -56,6 +54,15 @@ def _plainly(x: Tensor, weight: Tensor | None, bias: Tensor | None, form: Form) 
     y = y if weight is None else y * _spread(weight, form)
     mean, variance = (stop_gradient(each)[..., 0, :, 0] for each in (mean if form.centred else 0 * variance, variance))
     return y if bias is None else y + _spread(bias, form), mean, variance
+
+
+def _plain_gradient(x: Tensor, weight: Tensor, cotangent: Tensor, form: Form) -> tuple[Tensor, Any, Tensor]:
+    unit, _, _, factor = _unit(x, form)
+    weighted, others = scale(cotangent, _spread(weight, form)), (-3, -1) if form.by_channel else (-3, -2)
+    level = weighted.mean((-3, -1), keepdims=True) if form.centred else 0
+    along = scale(weighted, unit).mean((-3, -1), keepdims=True)
+    by_x = scale(weighted - level - scale(unit, along), factor)
+    return by_x, scale(cotangent, unit).sum(others), cotangent.sum(others)
 
 
 class _Norm(Primitive):
@@ -78,43 +85,25 @@ class _Norm(Primitive):
         return ("***", "*", "***" if self.gradient else "*"), "***"
 
     def kernel(self, operands: list[Value], form: Form) -> tuple[Value, ...]:
-        lead, (x, weight, _) = self._lead(operands), operands
-        own, width = x.shape[-3:], weight.shape[-1]
-        shapes = (own, (width,), own if self.gradient else (width,))
-        given = [repeated_to(each, (*lead, *shape), _SINGLE) for each, shape in zip(operands, shapes, strict=True)]
-        out, parts = fresh((*lead, *own), _SINGLE, 0), 1 if form.by_channel else kernels.parts_for(*own)
-        extra = fresh((*lead, parts, 2, width) if self.gradient else (*lead, own[1], 2), _SINGLE, 0)
+        model, extra, _ = self.infer(operands, form)
+        lead, own, weights = model.shape[:-3], model.shape[-3:], operands[1].shape[-1:]
+        shapes = (own, weights, own if self.gradient else weights)
+        x, *others = (repeated_to(x, (*lead, *shape), _SINGLE) for x, shape in zip(operands, shapes, strict=True))
+        in_parts = self.gradient and not form.by_channel
+        room = (*lead, kernels.parts_for(*own), *weights) if in_parts else extra.shape
+        out, *extras = (fresh(shape, _SINGLE, 0) for shape in (model.shape, room, room))
         if out.size:
-            x = restrided(given[0], (math.prod(lead), *own), (math.prod(own), own[1] * own[2], own[2], 1))
-            kernels.standardize(self.gradient, [x, *given[1:], out, extra], *form)
-        if self.gradient:
-            extra = total.compute(extra, params=(axes_mask(self.name, -3, extra.ndim), False, extra.dtype))
-        shape, (*steps, along) = (*lead, width if self.gradient else own[1]), extra.steps
-        steps, apart = ([*steps[:-1], along], steps[-1]) if self.gradient else (steps, along)
-        return out, *(_copied(restrided(extra, shape, steps, k * apart)) for k in range(2))
+            x = restrided(x, (math.prod(lead), *own), (math.prod(own), own[1] * own[2], own[2], 1))
+            kernels.standardize(self.gradient, [x, *others, out, *extras], *form)
+        if in_parts:
+            extras = [total.compute(x, params=(axes_mask(self.name, -2, x.ndim), False, _SINGLE)) for x in extras]
+        return out, *extras
 
     def decompose(self, operands: list[Value], form: Form) -> tuple[Value, ...]:
         x, weight, other = map(hold, operands)
-        if self.gradient:
-            unit, _, _, factor = _unit(x, form)
-            g, axes = scale(other, _spread(weight, form)), (-3, -1) if form.by_channel else (-3, -2)
-            g = (
-                g
-                - (g.mean((-3, -1), keepdims=True) if form.centred else 0)
-                - scale(unit, scale(g, unit).mean((-3, -1), keepdims=True))
-            )
-            found = scale(g, factor), scale(other, unit).sum(axes), other.sum(axes)
-        else:
-            found = _plainly(x, weight, other, form)
-        return tuple(
-            broadcast(operand(each), model.shape) for each, model in zip(found, self.infer(operands, form), strict=True)
-        )
-
-
-def _copied(x: Value) -> Value:
-    out = fresh(x.shape, _SINGLE, 0)
-    write_into(out, x)
-    return out
+        found = (_plain_gradient if self.gradient else _plainly)(x, weight, other, form)
+        models = self.infer(operands, form)
+        return tuple(broadcast(operand(each), model.shape) for each, model in zip(found, models, strict=True))
 
 
 class _Standardize(_Norm):
@@ -133,26 +122,34 @@ class _Gradient(_Norm):
 _standardize, _gradient = _Standardize("standardize"), _Gradient("standardize_grad")
 
 
-def _suits_kernel(x: Tensor) -> bool:
-    return x.dtype == _SINGLE and x.device == "cpu" and traits.layout_in(x) is None
+def _suits_kernel(x: Tensor | None) -> bool:
+    return x is None or (x.dtype == _SINGLE and x.device == "cpu" and traits.layout_in(x) is None)
+
+
+def _flat(x: Tensor | None) -> Tensor | None:
+    return None if x is None else (x.astype(_SINGLE) if is_half(x.dtype) else x).reshape(-1)
+
+
+def _or_filled(x: Tensor | None, length: int, number: float) -> Value:
+    return constant(np.full(length, number, _SINGLE)) if x is None else operand(x)
 
 
 def standardized(x: Tensor, shape: tuple[int, ...], weight: Any, bias: Any, form: Form) -> tuple[Tensor, Any, Any]:
-    """``x`` scaled as if it had this ``shape``, and each channel's mean and variance, as constants."""
-    weight, bias = (
-        each if each is None else (each.astype(_SINGLE) if is_half(each.dtype) else each).reshape(-1)
-        for each in (weight, bias)
-    )
-    fits = isinstance(form.eps, (int, float)) and all(
-        _suits_kernel(each) for each in (x, weight, bias) if each is not None
-    )
-    if not (fits and x.size and (shape[0] == 1 or shape[2] >= _SHORTEST_RUN)):
+    """``x`` scaled as if it had this ``shape``, and each channel's mean and variance, as constants.
+
+    If the outer axis is 1, any axes before it hold further channels. Apart, they keep their shards.
+    """
+    weight, bias, (*lead, outer, channels, inner) = _flat(weight), _flat(bias), shape
+    fits = isinstance(form.eps, (int, float)) and all(map(_suits_kernel, (x, weight, bias)))
+    if not (fits and x.size and (outer == 1 or inner >= _SHORTEST_RUN)):
         y, mean, variance = _plainly(x.reshape(shape), weight, bias, form)
         return y.reshape(x.shape), mean, variance
-    width = shape[1 if form.by_channel else 2]
-    given = [
-        constant(np.full(width, usual, _SINGLE)) if each is None else operand(each)
-        for each, usual in ((weight, 1), (bias, -0.0))
-    ]
-    found: Any = _standardize(reshape(operand(x), shape, None), *given, params=form)
+    channels *= math.prod(lead)
+    width = channels if form.by_channel else inner
+    given = (
+        reshape(operand(x), (outer, channels, inner), None),
+        _or_filled(weight, width, 1),
+        _or_filled(bias, width, -0.0),
+    )
+    found: Any = _standardize(*given, params=form)
     return result(reshape(found[0], x.shape, None)), result(stop(found[1])), result(stop(found[2]))

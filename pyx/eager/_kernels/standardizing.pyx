@@ -20,7 +20,7 @@ cdef enum:
     LONGEST_IN_FLOAT = 1 << 13
 
 cdef enum:
-    X, WEIGHT, OTHER, OUT, EXTRA
+    X, WEIGHT, OTHER, OUT, FIRST, SECOND
 
 cdef enum:
     # The sums of d = x - guess, and of g = the cotangent times the weight if that differs within a channel.
@@ -89,7 +89,7 @@ cdef inline bint is_unwanted(Norm* n, const float* dy) noexcept nogil:
 
 
 cdef inline bint run_channel(
-    Norm* n, float** data, Py_ssize_t problem, Py_ssize_t channel, float* by, real guess
+    Norm* n, float** data, Py_ssize_t problem, Py_ssize_t channel, Py_ssize_t part, real guess
 ) noexcept nogil:
     # False, with nothing written, if float will not do.
     cdef Py_ssize_t inner = n.inner, step = n.channels * inner, first = problem * n.outer * step + channel * inner
@@ -98,6 +98,10 @@ cdef inline bint run_channel(
     cdef float* out = data[<int>OUT] + first
     cdef float* weight = data[<int>WEIGHT] + place
     cdef float* other = data[<int>OTHER] + (first if n.gradient else place)
+    # Where its two further results go.
+    cdef Py_ssize_t own = part * inner if n.gradient and not n.by_channel else problem * n.channels + channel
+    cdef float* first_extra = data[<int>FIRST] + own
+    cdef float* second_extra = data[<int>SECOND] + own
     cdef bint by_channel = real is double and n.by_channel
     cdef real sums[4 * LANES]
     memset(sums, 0, sizeof(sums))
@@ -119,8 +123,7 @@ cdef inline bint run_channel(
         return False
     cdef real scale = wide, rest = excess, factor = wide * weight[0], offset = other[0], slope = along * share * wide
     if not n.gradient:
-        data[<int>EXTRA][2 * (problem * n.channels + channel)] = guess + excess
-        data[<int>EXTRA][2 * (problem * n.channels + channel) + 1] = variance
+        first_extra[0], second_extra[0] = guess + excess, variance
         for _a in range(n.outer):
             if by_channel:
                 for i in range(inner):
@@ -133,18 +136,20 @@ cdef inline bint run_channel(
     if not isfinite(along) and is_unwanted(n, other):   # zero beats NaN, as in every derivative
         for a in range(n.outer):
             memset(out + a * step, 0, 4 * inner)
+        if by_channel:
+            first_extra[0] = second_extra[0] = 0
         return True
     offset = g * share if n.centred else 0
     if by_channel:
-        by[channel], by[n.channels + channel] = along, g
+        first_extra[0], second_extra[0] = along, g
     for _a in range(n.outer):
         if by_channel:
             for i in range(inner):
                 out[i] = factor * (other[i] - offset - (x[i] - (guess + rest)) * slope)
         else:
             for i in range(inner):
-                by[i] += other[i] * ((x[i] - guess - rest) * scale)
-                by[inner + i] += other[i]
+                first_extra[i] += other[i] * ((x[i] - guess - rest) * scale)
+                second_extra[i] += other[i]
             for i in range(inner):
                 out[i] = scale * (<real>other[i] * weight[i] - offset - (x[i] - guess - rest) * slope)
         x, other, out = x + step, other + step, out + step
@@ -153,18 +158,13 @@ cdef inline bint run_channel(
 
 cdef cloned_void run_part(Norm* n, float** data, Py_ssize_t number) noexcept nogil:
     cdef Py_ssize_t problem = number // n.parts, part = number % n.parts, channel
-    cdef float* by = data[<int>EXTRA]
     cdef bint may_be_float = not n.by_channel and n.outer == 1 and LANES <= n.inner <= LONGEST_IN_FLOAT
-    if n.gradient and n.by_channel:
-        by += problem * 2 * n.channels
-    elif n.gradient:
-        by += number * 2 * n.inner
-        memset(by, 0, 8 * n.inner)
+    if n.gradient and not n.by_channel:
+        memset(data[<int>FIRST] + number * n.inner, 0, 4 * n.inner)
+        memset(data[<int>SECOND] + number * n.inner, 0, 4 * n.inner)
     for channel in range(chunk_start(n.channels, n.parts, part), chunk_start(n.channels, n.parts, part + 1)):
-        if n.gradient and n.by_channel:
-            by[channel] = by[n.channels + channel] = 0
-        if not (may_be_float and run_channel(n, data, problem, channel, by, <float>0)):
-            run_channel(n, data, problem, channel, by, <double>0)
+        if not (may_be_float and run_channel(n, data, problem, channel, number, <float>0)):
+            run_channel(n, data, problem, channel, number, <double>0)
 
 
 cdef int run_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
@@ -188,11 +188,11 @@ def parts_for(Py_ssize_t outer, Py_ssize_t channels, Py_ssize_t inner):
 def standardize(bint gradient, list values not None, bint centred, bint by_channel, double eps):
     """The weight and the bias have an element for each problem and each channel, or else each inner place.
 
-    ``values`` are x, the weight, the bias, room for the result, and room for each channel's mean and variance. For the
-    ``gradient`` the third is the cotangent, and the last gets the weight's cotangent and the bias's: for
-    each problem, and if they are not ``by_channel`` for each part.
+    ``values`` are x, the weight, the bias, and room for the result, each channel's mean and its variance. For the
+    ``gradient`` the third is the cotangent, and the last two get the weight's and the bias's: for each problem, and if
+    they are not ``by_channel`` for each part.
     """
-    cdef PyObject* places[5]
+    cdef PyObject* places[6]
     cdef Norm n
     cdef Value x = <Value?>values[0], each
     cdef int i
@@ -201,12 +201,12 @@ def standardize(bint gradient, list values not None, bint centred, bint by_chann
     n.chunks = min(chunks_for(3 * x.size), n.problems * n.parts)
     n.eps, n.centred, n.by_channel, n.gradient = eps, centred, by_channel, gradient
     weights = n.problems * (n.channels if by_channel else n.inner)
-    extra = 2 * (weights * n.parts if gradient and not by_channel else n.problems * n.channels)
-    sizes = (x.size, weights, x.size if gradient else weights, x.size, extra)
+    extra = weights * n.parts if gradient and not by_channel else n.problems * n.channels
+    sizes = (x.size, weights, x.size if gradient else weights, x.size, extra, extra)
     for i, (each, size) in enumerate(zip(values, sizes, strict=True)):
         if each is None or not (in_host_memory(each) and is_contiguous(each) and 0 < each.size == size):
             raise ValueError("a norm takes values on the CPU, in C order and of fitting sizes")
         if each.type != FLOAT32:
             raise TypeError(f"a norm cannot take {each.dtype}")
         places[i] = <PyObject*>each
-    launch(run_all, &n, sizeof(n), places, 5, x.size)
+    launch(run_all, &n, sizeof(n), places, 6, x.size)
