@@ -361,6 +361,25 @@ def test_what_a_mask_hides_stays_out_of_a_gradient():
         numpy.testing.assert_allclose(found, expected, 1e-9, 1e-12)
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: grad(f, 1)], ids=["value", "grad"])
+@pytest.mark.parametrize("size", [3, 38])
+@pytest.mark.parametrize(("axis", "stack"), [(None, ()), (0, (2,)), (0, ())], ids=["shared", "stacked", "own"])
+def test_a_mapped_solve_has_the_same_bits_wherever_its_matrix_comes_from(axis, stack, size, transform):
+    def settle(a, b):
+        trips = 0
+        while b.sum() * trips < 1 and trips < 3:
+            b, trips = np.linalg.solve(a, b), trips + 1
+        return (b * b).sum()
+
+    rng = numpy.random.default_rng(size)
+    a = eager.array(rng.normal(size=(4,) * (axis == 0) + (size, size)) + 9 * numpy.eye(size))
+    b = eager.array(rng.normal(size=(4, *stack, size, 1)))
+    verdict, found = generated_code.verdict_on(lambda: [jit(vmap(transform(settle), (axis, 0)))(a, b).numpy()])
+    assert verdict in (["compiled"] if axis == 0 and not stack else generated_code.FINE)
+    expected = [transform(settle)(a if axis is None else a[i], b[i]) for i in range(4)]
+    numpy.testing.assert_allclose(found[0], expected, 1e-9, 1e-12)
+
+
 @pytest.mark.parametrize("has_masks", [False, True])
 def test_examples_take_their_own_ways_with_registers_for_masks_or_without(has_masks, monkeypatch):
     def steps(x):

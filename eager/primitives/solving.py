@@ -71,9 +71,14 @@ class Solve(OnMatrices):
     def axes(self, operands: list[Value], system: System) -> tuple[tuple[str, ...], str]:
         return ("**", "*k", "**", "*")[: len(operands)], "*k"
 
+    def regroups(self, operands: list[Value], system: System) -> bool:
+        """Whether a batch of right sides would be solved as more columns of one, which can change the last bits."""
+        a, is_on_host = operands[0], len(operands) > 2 or (system.adjoint and system.lower is None)
+        return a.size == a.shape[-1] ** 2 and (is_on_host or a.shape[-1] > _WORTH_SHARING)
+
     def in_loops(self, operands: list[Value], results: list[Value], system: System) -> bool:
         a, b = operands[0], operands[1]
-        if len(operands) > 2 or (b.ndim > 2 and _WORTH_SHARING**2 < a.size == a.shape[-1] ** 2):
+        if len(operands) > 2 or (b.ndim > 2 and self.regroups(operands, system)):
             return False
         adjoint, lower, unit, finite = system
         if lower is None:

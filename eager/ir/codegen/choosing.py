@@ -9,12 +9,13 @@ from eager._core.dtypes import is_complex, is_half
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
-from eager.ir.block import Block, Node, Program
+from eager.ir.block import Block, Marks, Node, Program
 from eager.ir.codegen.canonical import canonical, has_own_code, packed
 from eager.ir.codegen.ordering import with_products_sunk, without_repeats
 from eager.ir.outlining import outlined
 from eager.ir.programs import Call, ForEach, While
 from eager.primitives.hosted import Hosted
+from eager.primitives.solving import Solve
 
 _MOST_BULK, _MOST_OUTSIDE_LOOPS = 6000, 1500  # each unit takes LLVM about a quarter of a millisecond
 _OF_AN_ARRAY, _OF_A_PART = 6, 100  # the bulk of an operation on arrays, and of a Native itself
@@ -55,6 +56,22 @@ def has_loop(primitive: Any) -> bool:
     return any(isinstance(x, (While, ForEach)) for x in (primitive, *inside))
 
 
+def _shares_a_solve(block: Block, mapped: Marks, forced: Marks) -> tuple[bool, Marks]:
+    """Whether a batch would group a solve's right sides otherwise than an example, and the results that are mapped."""
+    varying, shares = {~k for k, mark in enumerate(mapped) if mark}, False
+    results: dict[int, Marks] = {}
+    for i, (primitive, params, operands, _, _) in enumerate(block.nodes):
+        marks = tuple(slot in varying for slot in operands)
+        if isinstance(primitive, Program):
+            found, _, results[i] = primitive.spread(marks, _shares_a_solve)
+            shares = shares or any(found)
+        elif isinstance(primitive, Solve) and primitive.regroups(kinds := list(map(block.type_at, operands)), params):
+            shares = shares or (kinds[1].ndim > 2 if marks[0] else marks[1])
+        if results[operands[0]][params] if primitive is None and operands[0] in results else any(marks):
+            varying.add(i)
+    return shares, tuple(mark or slot in varying for slot, mark in zip(block.results, forced, strict=True))
+
+
 def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None:
     primitive, _, slots, result, _ = node
     kinds = [*map(block.type_at, slots), *(primitive.types if isinstance(primitive, Program) else [result])]
@@ -67,6 +84,9 @@ def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None
         terms = sum(x.size for x, summed in zip(primitive.types, primitive.summed, strict=True) if summed)
         if any(is_complex(x.dtype) for x in primitive.types if terms) or terms * primitive.size > _MOST_SUMMED:
             return "its examples add up large or complex gradients, which kernels do in less memory"
+        solves = any(isinstance(each, Solve) for each in primitive.block.primitives)
+        if solves and _shares_a_solve(primitive.block, primitive.mapped, (False,) * len(primitive.types))[0]:
+            return "its examples solve with one matrix for many right sides, which is better done for all at once"
     if isinstance(primitive, Program):
         for_each = for_each or isinstance(primitive, ForEach)
         return next(
