@@ -15,7 +15,16 @@ from eager._core.exports import PUBLIC
 from eager._core.functions import Function
 
 PAGE = Path(__file__).with_suffix(".md")
-BASES = (eager.Tensor, eager.nn.Cell, eager.optim.Optimizer, eager.distributed.Placement, str, tuple, UserWarning)
+BASES = (
+    eager.Tensor,
+    eager.nn.Cell,
+    eager.optim.Optimizer,
+    eager.distributed.Placement,
+    str,
+    tuple,
+    UserWarning,
+    TypeError,
+)
 PREFACE = """\
 # API reference
 
@@ -74,7 +83,7 @@ def base_of(item: Any) -> type | None:
 def call_of(item: Any) -> inspect.Signature | str:
     """The signature of a function or a constructor, and nothing for the rest."""
     is_called = is_ours(item) and (isinstance(item, type) or inspect.isroutine(item))
-    made_by_us = item is eager.Device or item is eager.EagerWarning
+    made_by_us = item is eager.Device or (isinstance(item, type) and issubclass(item, Exception))
     return signature(item) if is_called and not made_by_us else ""
 
 

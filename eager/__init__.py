@@ -11,7 +11,7 @@
 Tensors      Tensor, Parameter and the functions of the Array API standard. ``np.*`` takes tensors too
 Derivatives  grad, value_and_grad, vjp, jvp, jacobian, hessian, hvp, custom_vjp, custom_jvp, checkpoint,
              sparse_jacobian, sparse_hessian
-             enable_grad, no_grad, set_grad_enabled, Tensor.backward
+             enable_grad, no_grad, set_grad_enabled, Tensor.backward, gradients
 Batching     vmap
 Graph mode   fuse, jit
 Devices      devices, default_device, synchronize, Tensor.to_device, set_num_threads, get_num_threads
@@ -29,6 +29,7 @@ eager.nn           Layers and losses
 eager.optim        Optimizers
 eager.distributed  Sharded tensors
 eager.testing      Checks of derivatives and of batching
+eager.extend       For libraries that are built on eager
 eager.compat       Runs MindSpore and Paddle programs
 
 The package's other modules are private.
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
 
     from eager import compat as compat
     from eager import distributed as distributed
+    from eager import extend as extend
     from eager import fft as fft
     from eager import linalg as linalg
     from eager import nn as nn
@@ -116,8 +118,9 @@ else:
         "transforms.nests": ["flatten", "tree_map"],
     }
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
-    _UNSTARRED = ("compat", "distributed", "numpy", "scipy")  # `from eager import *` must not start MPI, or hide NumPy
-    _PRIVATE = ("TYPE_CHECKING", "api", "capture", "ir", "primitives", "transforms")
+    # `from eager import *` must not start MPI, or hide NumPy.
+    _UNSTARRED = ("compat", "distributed", "extend", "numpy", "scipy")
+    _PRIVATE = ("TYPE_CHECKING", "api", "capture", "formats", "ir", "primitives", "transforms")
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
     __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @

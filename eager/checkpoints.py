@@ -1,7 +1,7 @@
-"""Dicts of tensors in safetensors files.
+"""Dicts of tensors in safetensors files, and through ``eager/formats`` in MindSpore's and Paddle's.
 
-The file holds one plain entry for each tensor, so any reader of the format can open it. What the format cannot say
-goes into its metadata, under ``eager``, as JSON:
+A safetensors file holds one plain entry for each tensor, so any reader of the format can open it. What the format
+cannot say goes into its metadata, under ``eager``, as JSON:
 ``{"version": 1, "paths": {entry: [key, ...]}, "complex128": [entry], "empty": [entry]}``.
 ``paths`` gives the place of each entry of a nested dict, whose name joins those keys with ``/``, and the order of all.
 A complex128 tensor is stored as float64 with a last axis of 2. ``empty`` lists the paths that are empty dicts.
@@ -14,8 +14,9 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,16 @@ from eager._core.dispatch import plain, unrecorded
 from eager._core.host import peek
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
+from eager._core.trees import leaves
+from eager._core.value import Value
 from eager.api.creation import array
 from eager.ops.assignment import snapshot
 
 __all__ = ["load", "save"]
 
 _VERSION = 1
+_FORMATS = ("safetensors", "mindspore", "paddle")
+_SUFFIXES = {".ckpt": "mindspore", ".pdparams": "paddle", ".pdopt": "paddle"}
 _DTYPES = {"BF16", "BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive, such as torch.save or np.savez writes",
@@ -83,25 +88,27 @@ def _is_replaceable(path: Path) -> bool:
     return True
 
 
-def _write(path: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
-    if _is_replaceable(path):
-        _replace(path.resolve(), arrays, metadata)
-        return
-    content = serialized(arrays, metadata)
-    try:
-        path.write_bytes(content)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(path)) from error
+def _write(path: Path, content: Callable[[], list[bytes]], fill: Callable[[Path], None] | None = None) -> None:
+    """``fill`` writes the same ``content`` into a regular file, without holding it in memory."""
+
+    def streamed(file: Path) -> None:
+        try:
+            with file.open("wb") as stream:
+                stream.writelines(content())
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, str(path)) from error
+
+    _replace(path.resolve(), fill or streamed) if _is_replaceable(path) else streamed(path)
 
 
-def _replace(target: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
+def _replace(target: Path, fill: Callable[[Path], None]) -> None:
     # A name's limit is in bytes, of which a character may take four.
     draft = target.with_name(f".{target.name[:24]}.{secrets.token_hex(6)}.tmp")
     try:
         draft.touch(exist_ok=False)
         mode = draft.stat().st_mode  # which the umask gives, where safetensors may choose its own
         try:
-            save_file(arrays, draft, metadata)
+            fill(draft)
         except SafetensorError as error:
             raise OSError(f"save: cannot write {target}: {error}") from error
         shutil.copymode(target, draft) if target.exists() else draft.chmod(mode)
@@ -125,13 +132,39 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+def _on_host(value: Value) -> NDArray[Any]:
+    return np.asarray(peek(plain(value, "save")), order="C")
+
+
+def _checked(operation: str, format: Any) -> str:
+    if format not in _FORMATS:
+        raise ValueError(f"{operation}: format must be one of {_FORMATS}, not {format!r}")
+    return str(format)
+
+
+def save(path: str | os.PathLike[str], state: Any, *, format: str = "safetensors") -> None:
     """Write a dict of tensors, which may hold further dicts, as a safetensors file.
 
     An old file at ``path``, or where it links to, is replaced only by a complete new one. A pipe or a device is written
     to. Sharded tensors are saved whole; if there is one, every rank must make this call, and rank 0 writes.
+
+    With ``format="mindspore"`` it writes a flat dict of tensors and strings as a ``.ckpt`` file. With ``"paddle"`` it
+    writes tensors and plain values in any containers, as ``paddle.save`` does.
     """
-    target, found = Path(path), list(_leaves(state))
+    if _checked("save", format) == "safetensors":
+        _save_safetensors(Path(path), state)
+        return
+    with unrecorded():
+        tensors = [each for each in leaves(state) if isinstance(each, Tensor)]
+        values = dict(zip(map(id, tensors), snapshot(tensors), strict=True))
+        content = import_module(f"eager.formats.{format}").encoded(
+            state, lambda x: _on_host(values[id(x)] if id(x) in values else snapshot([as_tensor(x)])[0])
+        )
+    _once(tensors, lambda: _write(Path(path), lambda: content))
+
+
+def _save_safetensors(target: Path, state: Mapping[str, Any]) -> None:
+    found = list(_leaves(state))
     paths = {"/".join(keys): keys for keys, _ in found}
     for name, uses in Counter("/".join(keys) for keys, _ in found).items():
         if uses > 1:
@@ -141,22 +174,26 @@ def save(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
     tensors = {"/".join(keys): tensor for keys, tensor in found if tensor is not None}
     with unrecorded():
         values = snapshot(list(tensors.values()))
-    arrays = {
-        name: np.asarray(peek(plain(value, "save")), order="C") for name, value in zip(tensors, values, strict=True)
-    }
+    arrays = dict(zip(tensors, map(_on_host, values), strict=True))
     pairs = [name for name, each in arrays.items() if each.dtype == np.complex128]
     arrays.update({name: arrays[name][..., None].view(np.float64) for name in pairs})
     empty = [name for name in paths if name not in tensors]
     metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs, "empty": empty})}
-    if not any(each.is_dist() for each in tensors.values()):
-        _write(target, arrays, metadata)
+    writers = lambda: [serialized(arrays, metadata)], lambda draft: save_file(arrays, draft, metadata)
+    _once(list(tensors.values()), lambda: _write(target, *writers))
+
+
+def _once(tensors: list[Tensor], write: Callable[[], None]) -> None:
+    """Write, on rank 0 alone if a tensor is sharded. Every rank then raises if that fails."""
+    if not any(each.is_dist() for each in tensors):
+        write()
         return
     from eager.distributed.job import collectives
 
     failure = None
     try:
         if collectives.rank == 0:
-            _write(target, arrays, metadata)
+            write()
     except OSError as error:
         failure = error
     if (failure := collectives.exchange(failure)[0]) is not None:
@@ -203,15 +240,17 @@ def _nested(paths: dict[str, list[str]], tensors: dict[str, Tensor]) -> dict[str
     return state
 
 
-def _diagnosis(start: bytes, error: SafetensorError) -> str:
-    """Why a file that begins with ``start`` could not be opened."""
-    if not start:
-        return "it is empty"
-    for signature, kind in _SIGNATURES.items():
-        # A safetensors file begins with 8 bytes of length, which may look like a signature, and then its JSON.
-        if start.startswith(signature) and start[8:9] != b"{":
-            return f"it is no safetensors file, but {kind}"
-    return f"it is truncated, or no safetensors file: {error}"
+def _is_safetensors(start: bytes) -> bool:
+    """Such a file begins with 8 bytes of length, and then its JSON."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def _recognised(start: bytes, expected: str) -> str | None:
+    """Why a file that begins with ``start`` is not what is ``expected``, if that is plain."""
+    kinds = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
+    if not start or (kinds and not _is_safetensors(start)):
+        return f"it is no {expected}, but {kinds[0]}" if start else "it is empty"
+    return None
 
 
 @contextmanager
@@ -230,15 +269,23 @@ def _mappable(path: str) -> Iterator[tuple[str, bytes]]:
 
 
 def _read(path: str, device: Any) -> tuple[dict[str, list[str]], dict[str, Tensor]]:
+    with _mappable(path) as (source, start):
+        return _read_safetensors(path, source, start, device)
+
+
+def _read_safetensors(
+    path: str, source: str, start: bytes, device: Any
+) -> tuple[dict[str, list[str]], dict[str, Tensor]]:
     """The keys of each entry of a safetensors file, and its tensors."""
-    with _mappable(path) as (source, start), _naming(path):
+    with _naming(path):
         try:
             with safe_open(source, "np") as stored:
                 names = stored.offset_keys()
                 paths, pairs = _notes(stored.metadata(), names)
                 return paths, {name: array(_entry(stored, name, name in pairs), device=device) for name in names}
         except SafetensorError as error:
-            raise ValueError(_diagnosis(start, error)) from error
+            reason = _recognised(start, "safetensors file") or f"it is truncated, or no safetensors file: {error}"
+            raise ValueError(reason) from error
 
 
 @contextmanager
@@ -288,16 +335,34 @@ def _read_shards(index: str, device: Any) -> tuple[dict[str, list[str]], dict[st
 def _is_index(path: str) -> bool:
     if not path.endswith(".index.json") or not os.path.isfile(path):
         return False
-    with open(path, "rb") as file:  # `save` takes any name, and writes 8 bytes of length before its JSON
-        return file.read(9)[4:] != b"\0\0\0\0{"
+    with open(path, "rb") as file:  # `save` takes any name
+        return not _is_safetensors(file.read(9))
 
 
-def load(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Any]:
+def _read_foreign(format: str, source: str, start: bytes, device: Any) -> Any:
+    reason = _recognised(start, "MindSpore checkpoint" if format == "mindspore" else "file of paddle.save")
+    if reason is not None and not (format == "paddle" and reason.endswith("a pickle")):
+        raise ValueError(reason)
+    with open(source, "rb") as file:
+        return import_module(f"eager.formats.{format}").decoded(file, lambda x: array(x, device=device))
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None, format: str | None = None) -> Any:
     """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file.
 
-    A name that ends in ``.index.json`` is the index of a checkpoint in several files, which are read as one.
+    A name that ends in ``.index.json`` is the index of a checkpoint in several files, which are read as one. A file
+    that is no safetensors file is read in the ``format`` of ``save`` that is given, or that its name shows: ``.ckpt``
+    is MindSpore's, and ``.pdparams`` and ``.pdopt`` are Paddle's.
     """
     name, where = os.fsdecode(path), device_numbered(device_number(device))
-    paths, tensors = (_read_shards if _is_index(name) else _read)(name, where)
+    format = _checked("load", _SUFFIXES.get(Path(name).suffix, "safetensors") if format is None else format)
+    if _is_index(name):
+        paths, tensors = _read_shards(name, where)
+    else:
+        with _mappable(name) as (source, start):
+            if format != "safetensors" and not _is_safetensors(start):
+                with _naming(name):
+                    return _read_foreign(format, source, start, where)
+            paths, tensors = _read_safetensors(name, source, start, where)
     with _naming(name):
         return _nested(paths, tensors)

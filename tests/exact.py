@@ -11,7 +11,6 @@ import scipy.special
 import eager
 from eager import ops
 from eager._core.functions import Function
-from eager.ops import variants
 from eager.primitives import activations, elementwise, helpers, special
 
 # Operands
@@ -274,16 +273,16 @@ EXACT = {
     "sharpened_softplus": Row(lambda x: x if x > 10 else softplus(2 * x) / 2),
     "gelu": Row(lambda x: x * ndtr(x), slopes=(lambda x: ndtr(x) + x * density(x),), cancels=0),
     "tanh_gelu": Row(lambda x: x * expit(mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3))),
-    "fast_gelu": Row(lambda x: x * expit(mp.mpf("1.702") * x)),
+    "quick_gelu": Row(lambda x: x * expit(mp.mpf("1.702") * x)),
     "mish": Row(lambda x: x * mp.tanh(softplus(x))),
     "softsign": Row(lambda x: x / (1 + abs(x))),
-    "tanh_shrink": Row(lambda x: x - mp.tanh(x), cancels=2),
-    "hard_tanh": Row(lambda x: min(max(x, -1), 2)),
+    "tanhshrink": Row(lambda x: x - mp.tanh(x), cancels=2),
+    "hardtanh": Row(lambda x: min(max(x, -1), 2)),
     "relu6": Row(lambda x: min(max(x, 0), 6)),
-    "hard_sigmoid": Row(lambda x: min(max(x + 3, 0), 6) / 6),
-    "hard_swish": Row(lambda x: x * min(max(x + 3, 0), 6) / 6),
-    "hard_shrink": Row(lambda x: x * (abs(x) > 0.5)),
-    "soft_shrink": Row(lambda x: mp.sign(x) * max(abs(x) - 0.5, 0)),
+    "hardsigmoid": Row(lambda x: min(max(x + 3, 0), 6) / 6),
+    "hardswish": Row(lambda x: x * min(max(x + 3, 0), 6) / 6),
+    "hardshrink": Row(lambda x: x * (abs(x) > 0.5)),
+    "softshrink": Row(lambda x: mp.sign(x) * max(abs(x) - 0.5, 0)),
     # The first of two classes, whose other logit is 0
     "softmax": Row(expit),
     "log_softmax": Row(lambda x: -softplus(-x)),
@@ -307,14 +306,6 @@ def _with_zero(x):
     return eager.stack([x, eager.zeros_like(x)], axis=-1)
 
 
-def _functions_of(module):
-    return {
-        name: each
-        for name, each in vars(module).items()
-        if name[0] != "_" and callable(each) and getattr(each, "__module__", None) == module.__name__
-    }
-
-
 # Found by looking, so that a new row fails the test until EXACT has it.
 FUNCTIONS = {
     **{
@@ -324,32 +315,31 @@ FUNCTIONS = {
         if isinstance(row, Function)
     },
     **{name: getattr(ops, name) for name in [*ops.activations.__all__, *ops.losses.__all__]},
-    **_functions_of(variants),
-    "celu": lambda x: variants.celu(x, 2.0),
-    "sharpened_softplus": lambda x: variants.sharpened_softplus(x, 2, 20),
-    "hard_tanh": lambda x: variants.hard_tanh(x, -1, 2),
-    "hard_shrink": lambda x: variants.hard_shrink(x, 0.5),
-    "soft_shrink": lambda x: variants.soft_shrink(x, 0.5),
+    "relu6": lambda x: ops.hardtanh(x, 0, 6),
+    "celu": lambda x: ops.celu(x, 2.0),
+    "sharpened_softplus": lambda x: ops.softplus(x, 2, 20),
+    "hardtanh": lambda x: ops.hardtanh(x, -1, 2),
+    "hardshrink": lambda x: ops.hardshrink(x, 0.5),
+    "softshrink": lambda x: ops.softshrink(x, 0.5),
     "softmax": lambda x: ops.softmax(_with_zero(x))[:, 0],
     "log_softmax": lambda x: ops.log_softmax(_with_zero(x))[:, 0],
     "cross_entropy": lambda x: ops.cross_entropy(_with_zero(x), np.zeros(len(x), int), "none"),
     "mse_loss": lambda a, b: ops.mse_loss(a, b, "none"),
     "l1_loss": lambda a, b: ops.l1_loss(a, b, "none"),
     "smooth_l1_loss": lambda a, b: ops.smooth_l1_loss(a, b, 0.5, "none"),
-    "huber_loss": lambda a, b: variants.huber_loss(a, b, 0.5, "none"),
+    "huber_loss": lambda a, b: ops.huber_loss(a, b, 0.5, "none"),
     "binary_cross_entropy_with_logits": lambda x, t: ops.binary_cross_entropy_with_logits(x, t, "none"),
-    "weighted_logistic_loss": lambda x, t: variants.weighted_logistic_loss(x, t, None, 0.25, "none"),
-    "soft_margin_loss": lambda x, sign: variants.soft_margin_loss(x, sign, "none"),
-    "kl_div": lambda x, p: variants.kl_div(x, p, "none"),
-    "binary_cross_entropy": lambda x, t: variants.binary_cross_entropy(x, t, None, "none"),
+    "weighted_logistic_loss": lambda x, t: ops.binary_cross_entropy_with_logits(x, t, "none", pos_weight=0.25),
+    "soft_margin_loss": lambda x, sign: ops.soft_margin_loss(x, sign, "none"),
+    "kl_div": lambda x, p: ops.kl_div(x, p, "none"),
+    "binary_cross_entropy": lambda x, t: ops.binary_cross_entropy(x, t, "none"),
 }
 
 LEFT_OUT = {
     "takes only integers": "bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift",
     "only moves numbers": "where imag complex turned nll_loss",
     "is compared as another's value or slope": "logistic_loss digamma_rise exp_of_square hazard_tail erfinv_slope "
-    "ndtri_slope",
-    "is not elementwise": "unpadded_avg_pool2d weighted_nll dense_cross_entropy weighted_cross_entropy",
+    "ndtri_slope fast_gelu tanh_shrink",
 }
 
 

@@ -31,7 +31,7 @@ import eager
 from eager.numpy._dispatch import implementation
 from eager.numpy._registry import IMPLEMENTATIONS
 
-MODULES = "ops linalg fft special stats random nn optim testing distributed".split()
+MODULES = "ops linalg fft special stats random nn optim testing distributed extend".split()
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
 SECONDS = 10 if SANITIZED else 2  # of processor time for one call, so that a busy machine is not taken for a hang
 SPARE_BYTES = 2**30

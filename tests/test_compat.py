@@ -30,7 +30,7 @@ def test_nothing_is_aliased_until_asked_and_never_over_the_real_package():
         compat.install()
         import mindspore.nn, paddle.distributed
         assert mindspore.nn is nn and paddle.distributed is compat.paddle.distributed
-        for statement in ["import mindspore.dataset", "from paddle.nn import Nothing", "mindspore.ops.Nothing"]:
+        for statement in ["import mindspore.mint", "from paddle.nn import Nothing", "mindspore.ops.Nothing"]:
             with pytest.raises((ImportError, AttributeError), match="eager does not provide"):
                 exec(statement)
         assert not hasattr(paddle, "nothing")

@@ -110,7 +110,7 @@ OPERATORS = spread(
         "PReLU G.PReLUGrad": {"weight": V},
         "NLLLoss": {"target": ROWS, "labels": ROWS, "weight": V},
         "nll_loss SparseSoftmaxCrossEntropyWithLogits InTopK": {"target": ROWS, "y": ROWS},
-        "interpolate": {"size": (3, 3)},
+        "interpolate Upsample": {"size": (3, 3)},
         "BatchToSpaceND SpaceToBatchND": {"block_shape": (1, 1)},
         "Padding": {"x": X[:, :1]},
         "PadV3": {"paddings": (1, 1)},
@@ -121,6 +121,7 @@ OPERATORS = spread(
         "Assert": {"condition": True},
         "SplitV": {"size_splits": (1, -1), "split_dim": 0, "num_split": 2},
         "Range": {"limit": 3, "delta": 1},
+        "group_norm": {"num_groups": 2},
     }
 )
 RANDOM = ("rand", "drop", "normal", "uniform", "shuffle", "bernoulli", "multinomial")
@@ -170,10 +171,11 @@ def test_every_mindspore_operator_runs_and_agrees_with_graph_mode():
 
 def test_every_mindspore_layer_without_parameters_runs():
     def check(name, layer):
-        row = inspect.getclosurevars(layer.construct).nonlocals["row"]
+        row = layer._row
         inputs = required(row)
         found = inspect.signature(row).parameters.values()
         settings = [each.name for each in found if each.kind is each.KEYWORD_ONLY and each.default is each.empty]
+        settings += ["size"] * (name == "Upsample")
 
         def call(*given):
             return layer(**dict(zip(settings, given[len(inputs) :], strict=True)))(*given[: len(inputs)])
@@ -241,6 +243,11 @@ PADDLE = spread(
         "view": {"shape_or_dtype": [4]},
         "randint randint_like": {"low": 3},
         "local_response_norm": {"size": 3},
+        "interpolate": {"size": 3},
+        "batch_norm": {"running_mean": V, "running_var": V},
+        "group_norm": {"num_groups": 2},
+        "pad": {"pad": [1, 0]},
+        "scaled_dot_product_attention": {"value": IMAGE},
         "nll_loss cross_entropy": {"label": ROWS},
     }
 )

@@ -12,7 +12,6 @@ from devices import DEVICE
 
 import eager
 from eager import ops, special
-from eager.ops import variants
 
 FLOATS = [np.float16, np.float32, np.float64]
 SMOOTH = {
@@ -20,11 +19,11 @@ SMOOTH = {
     "silu": (ops.silu, torch.nn.functional.silu),
     "softplus": (ops.softplus, torch.nn.functional.softplus),
     "gelu": (ops.gelu, torch.nn.functional.gelu),
-    "tanh_gelu": (variants.tanh_gelu, lambda x: torch.nn.functional.gelu(x, approximate="tanh")),
-    "fast_gelu": (variants.fast_gelu, lambda x: x * torch.sigmoid(1.702 * x)),
-    "mish": (variants.mish, lambda x: x * torch.tanh(torch.log1p(torch.exp(x)))),
-    "softsign": (variants.softsign, lambda x: x / (1 + x.detach().sign() * x)),
-    "tanh_shrink": (variants.tanh_shrink, torch.nn.functional.tanhshrink),
+    "tanh_gelu": (lambda x: ops.gelu(x, True), lambda x: torch.nn.functional.gelu(x, approximate="tanh")),
+    "quick_gelu": (ops.quick_gelu, lambda x: x * torch.sigmoid(1.702 * x)),
+    "mish": (ops.mish, lambda x: x * torch.tanh(torch.log1p(torch.exp(x)))),
+    "softsign": (ops.softsign, lambda x: x / (1 + x.detach().sign() * x)),
+    "tanhshrink": (ops.tanhshrink, torch.nn.functional.tanhshrink),
     "asinh": (eager.asinh, torch.asinh),
 }
 
@@ -64,7 +63,7 @@ def test_activations_keep_their_digits_in_the_tail():
     assert ops.gelu(np.float32(-7)).item() == pytest.approx(-8.958688e-12, rel=2e-7, abs=0)
 
 
-@pytest.mark.parametrize("name", ["silu", "softplus", "gelu", "tanh_gelu", "fast_gelu", "mish"])
+@pytest.mark.parametrize("name", ["silu", "softplus", "gelu", "tanh_gelu", "quick_gelu", "mish"])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rectifiers_have_their_limits_at_infinity(name, dtype):
     f, x = SMOOTH[name][0], eager.array([-np.inf, np.inf, np.nan], dtype)
@@ -110,7 +109,7 @@ def test_the_logistic_loss_of_an_infinite_logit_is_its_limit(dtype, weight):
     x, target = eager.array([-np.inf, np.inf] * 2, dtype), eager.array([0, 1, 1, 0], dtype)
 
     def loss(x):
-        return variants.weighted_logistic_loss(x, target, None, weight, "none")
+        return ops.binary_cross_entropy_with_logits(x, target, "none", pos_weight=weight)
 
     assert loss(x).tolist() == [0, 0, np.inf, np.inf]
     assert reverse(loss)(x).tolist() == [0, 0, -1, 1]

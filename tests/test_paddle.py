@@ -177,18 +177,18 @@ ERRORS = {
     "paddle.ones([-2])": (ValueError, "negative"),
     "paddle.rand([2], 'int32')": (TypeError, "floating"),
     "paddle.to_tensor(None)": (TypeError, "None"),
-    "paddle.ones([1], 'bfloat16')": (NotImplementedError, "eager does not provide"),
+    "paddle.ones([1], 'float8_e5m2')": (NotImplementedError, "eager does not provide"),
     "paddle.sum(m, colour=1)": (TypeError, "eager does not provide"),
-    "paddle.vision": (AttributeError, "eager does not provide paddle.vision"),
+    "paddle.audio": (AttributeError, "eager does not provide paddle.audio"),
     "m.to_sparse_coo": (AttributeError, "eager does not provide"),
-    "F.max_pool2d(c[None], 2, ceil_mode=True)": (NotImplementedError, "ceil_mode"),
-    "F.max_pool2d(c[None], 2, padding=[1, 0, 1, 0])": (NotImplementedError, "each side"),
+    "F.avg_pool2d(c[None], 2, divisor_override=3)": (NotImplementedError, "divisor_override"),
+    "nn.Conv2D(1, 1, 1, padding_mode='reflect')": (NotImplementedError, "padding_mode"),
     "setattr(nn.Linear(2, 3), 'weight', m)": (TypeError, "set_value"),
     "paddle.scatter(m, 1, i[None], m)": (TypeError, "index must be"),
     "F.local_response_norm(m, 3)": (ValueError, "at least 3 axes"),
     "F.local_response_norm(c, 3, data_format='CHW')": (ValueError, "data_format"),
     "F.local_response_norm(c.astype('int32'), 3)": (TypeError, "floating"),
-    "paddle.ParamAttr(learning_rate=0.1)": (NotImplementedError, "learning_rate"),
+    "paddle.set_device('npu')": (NotImplementedError, 'set_device."cpu"'),
     "paddle.set_default_dtype('int32')": (TypeError, "float32"),
     "dist.shard_tensor(m, MESH, [dist.Shard(2)])": (ValueError, "out of range"),
     "dist.unshard_dtensor(m)": (ValueError, "not sharded"),
@@ -299,8 +299,6 @@ def test_transforms_follow_paddles_functions_and_its_ways_to_stop_a_gradient():
     assert_allclose(eager.grad(loss)(x), 2 * M + 1, rtol=1e-6)
     assert_allclose(eager.vmap(lambda row: paddle.var(row))(x), M.var(1, ddof=1), rtol=1e-5)
     assert_allclose(eager.jit(lambda x: x.unsqueeze(0).mean(1, True))(x), M.mean(0)[None, None], rtol=1e-6)
-    with pytest.raises(NotImplementedError, match=r"eager\.grad"):
-        x.sum().backward()
 
 
 class Net(nn.Layer):

@@ -144,7 +144,7 @@ def test_the_reference_is_current():
 
 
 def test_dir_shows_only_public_names():
-    unlisted = {"eager": {"compat", "distributed", "numpy", "scipy"}, "eager.compat": {"mindspore", "paddle"}}
+    unlisted = {"eager": {"compat", "distributed", "extend", "numpy", "scipy"}, "eager.compat": {"mindspore", "paddle"}}
     for module in map(importlib.import_module, PUBLIC):
         assert dir(module) == sorted({*module.__all__, *unlisted.get(module.__name__, ())})
         assert not any(name.startswith("_") for name in dir(module))

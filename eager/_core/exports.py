@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-SUBMODULES = ("ops", "random", "linalg", "fft", "special", "stats", "nn", "optim", "distributed", "testing", "compat")
+SUBMODULES = tuple("ops random linalg fft special stats nn optim distributed testing extend compat".split())
 PUBLIC = ("eager", *(f"eager.{name}" for name in SUBMODULES))
 
 

@@ -1,13 +1,16 @@
 """Faces that run MindSpore and Paddle programs: ``eager.compat.mindspore`` and ``eager.compat.paddle``."""
 
-from eager._core.exports import publish
-from eager.compat._imports import install, uninstall
+from eager.compat._imports import FACES, install, uninstall
 
 __all__ = ["install", "uninstall"]
-__dir__ = publish(globals(), "mindspore", "paddle")
+install.__module__ = uninstall.__module__ = __name__
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *FACES]
 
 
 def __getattr__(name: str) -> object:
-    if name not in ("mindspore", "paddle"):
+    if name not in FACES:
         raise AttributeError(f"module 'eager.compat' has no attribute {name!r}")
     return __import__(f"{__name__}.{name}", fromlist=["*"])

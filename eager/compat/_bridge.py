@@ -9,14 +9,16 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from eager._core import cell
-from eager._core.tensor import Tensor
-from eager._core.trees import tree_map
+import numpy as np
+from numpy.typing import NDArray
+
+from eager import Tensor
+from eager.extend import map_leaves, view_as
 
 
 def lower(tree: Any) -> Any:
     """``tree`` with each tensor as a plain view of itself, through which writes and gradients pass."""
-    return tree_map(lambda leaf: cell.alias(leaf, Tensor) if _has_a_face(leaf) else leaf, tree)
+    return map_leaves(lambda leaf: view_as(leaf, Tensor) if _has_a_face(leaf) else leaf, tree)
 
 
 def _has_a_face(leaf: Any) -> bool:
@@ -29,6 +31,11 @@ def numpy_call(lift: Callable[[Any], Any], x: Tensor, function: Any, types: Any,
     return lift(found) if kwargs.get("out") is None or found is NotImplemented else kwargs["out"]
 
 
+def on_host(x: Any) -> NDArray[Any]:
+    """An ndarray of its own with the elements of a tensor, an array or a list."""
+    return x.numpy() if isinstance(x, Tensor) else np.array(x)
+
+
 def dotted(*parts: str) -> str:
     return ".".join(filter(None, parts))
 
@@ -36,6 +43,10 @@ def dotted(*parts: str) -> str:
 def unsupported(what: str) -> NoReturn:
     """Refuse an argument or a setting that would change results."""
     raise NotImplementedError(f"eager does not provide {what}")
+
+
+def refuse_target(target: str, cpu: str, opencl: str) -> NoReturn:
+    unsupported(f"the {target} target. Run on the CPU with {cpu}, or on any vendor's GPU through OpenCL with {opencl}")
 
 
 def lacking(path: str) -> Callable[[str], NoReturn]:

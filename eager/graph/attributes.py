@@ -252,6 +252,12 @@ def _current_watch() -> _Watch | None:
 class Watched(Forwarding):
     """The base of Cell, which tells recordings of its attributes."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not issubclass(cls.__base__ or object, Watched) and cls.__new__ is Forwarding.__new__:
+            # After a mixin, Python allocates it as it does any object, and refuses to copy it by our `__new__`.
+            cls.__new__ = lambda kind, *args, **kwargs: object.__new__(kind)  # type: ignore[method-assign]
+
     def __setattr__(self, name: str, item: Any) -> None:
         if _watches and (watch := _current_watch()):
             watch.write(self, name, item)

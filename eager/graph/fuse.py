@@ -90,16 +90,14 @@ class _DryRun(_Fusion):
 
 
 class Region(Scope):
-    """Records this thread's operations until it ends. Inside another recording it does nothing.
-
-    Without ``fusing`` its plans still drop dead work and reuse buffers, but each operation is a kernel.
-    """
+    """Records this thread's operations until it ends. Inside another recording it does nothing."""
 
     def __init__(self, fusing: bool = True) -> None:
         super().__init__(_Fusion if fusing else _Unfused)
+        self._merge = fusing
 
     def __call__(self, f: Callable[..., Any]) -> "_Fused":
-        return fuse(f)  # as `@fuse()`
+        return fuse(f, merge=self._merge)  # type: ignore[call-overload, no-any-return]  # as `@fuse()`
 
 
 class _Fused(Explainable):
@@ -153,21 +151,24 @@ def _with_tensors(argument: Any) -> Any:
 
 
 @overload
-def fuse() -> Region: ...
+def fuse(*, merge: bool = True) -> Region: ...
 @overload
 def fuse(f: Callable[..., Any]) -> _Fused: ...
-def fuse(f: Callable[..., Any] | None = None) -> _Fused | Region:
+def fuse(f: Callable[..., Any] | None = None, *, merge: bool = True) -> _Fused | Region:
     """``f`` with its operations fused, or with no argument a context manager that fuses its block.
 
     The Python runs on every call, so branches, prints and changed state all behave as they do without it.
     Operations are recorded, and run when a value is read or the region ends. ``explain(*args)`` on the result
-    lists the kernels.
+    lists the kernels. A block with ``merge=False`` still drops dead work and reuses buffers, but runs a kernel for each
+    operation.
 
     >>> eager.fuse(lambda x: (x * x + 1).sum())(eager.arange(3.0))
     Tensor(8.)
     """
     if f is None:
-        return Region()
+        return Region(merge)
+    if not merge:
+        raise TypeError("fuse: merge=False is for a block, as in `with eager.fuse(merge=False):`")
     if not callable(f):
         raise TypeError(f"fuse: expected a function, not {type(f).__name__}")
     return _Fused(f)

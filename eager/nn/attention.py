@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core.dtypes import common_dtype
 from eager._core.functions import linear
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
@@ -16,8 +14,8 @@ from eager.api.operands import as_operand
 from eager.nn.cell import Cell
 from eager.nn.initializers import initializer
 from eager.nn.layers import Dense
-from eager.ops.arguments import count, fraction, widened
-from eager.ops.attention import as_mask, attended, attention_weights
+from eager.ops.arguments import count, fraction
+from eager.ops.attention import as_mask, multi_head_attention
 
 __all__ = ["MultiheadAttention"]
 
@@ -25,7 +23,7 @@ _NAME = "MultiheadAttention"
 
 
 def _allowed(name: str, mask: Any, layouts: dict[tuple[int, ...], tuple[int, ...]]) -> Tensor:
-    """A mask that is True where attention is forbidden, as one for ``attended``. Each shape has its layout there."""
+    """A mask of what is hidden as one of what is seen, in the layout that is listed for its shape."""
     found = as_mask(_NAME, name, mask)
     if found.shape not in layouts:
         raise ValueError(f"{_NAME}: {name} has shape {found.shape} where {' or '.join(map(str, layouts))} is needed")
@@ -92,13 +90,13 @@ class MultiheadAttention(Cell):
             )
         return found
 
-    def _heads(self, x: Tensor, which: int) -> Tensor:
-        """The projection of the query, the key or the value, as ``(batch, heads, length, width)``."""
+    def _projected(self, x: Tensor, which: int) -> Tensor:
+        """The projection of the query, the key or the value."""
         rows = slice(which * self.embed_dim, (which + 1) * self.embed_dim)
         packed, bias = self.in_proj_weight, self.in_proj_bias
         weight = getattr(self, f"{'qkv'[which]}_proj_weight") if packed is None else packed[rows]
         y: Tensor = linear(x, weight, None if bias is None else bias[rows])
-        return y.reshape(*x.shape[:2], self.num_heads, self.embed_dim // self.num_heads).transpose(0, 2, 1, 3)
+        return y
 
     def construct(
         self,
@@ -119,10 +117,8 @@ class MultiheadAttention(Cell):
         """
         inputs = [as_operand(each) for each in (query, key, value)]
         single = inputs[0].ndim == 2
-        heads = [self._heads(x, which) for which, x in enumerate(self._batched(*inputs))]
-        dtype = common_dtype(*[each.dtype for each in heads])
-        q, k, v = (widened(_NAME, each)[1] for each in heads)
-        (batch, _, length, width), keys = q.shape, k.shape[2]
+        q, k, v = (self._projected(x, which) for which, x in enumerate(self._batched(*inputs)))
+        (batch, length, _), keys = q.shape, k.shape[1]
         masks, grid = [], (length, keys)
         if key_padding_mask is not None:
             shape = (keys,) if single else (batch, keys)
@@ -130,15 +126,9 @@ class MultiheadAttention(Cell):
         if attn_mask is not None:
             stacked, by_head = (batch * self.num_heads, *grid), (batch, self.num_heads, *grid)
             masks.append(_allowed("attn_mask", attn_mask, {grid: grid, stacked: by_head}))
-        q, dropout, weights = q * (1 / math.sqrt(width)), self.dropout if self.training else 0.0, None
-        if need_weights:
-            causal = [as_operand(np.tri(*grid, dtype=bool))] if is_causal else []
-            weights = attention_weights(q, k, masks + causal, dropout)
-            y = weights @ v
-            weights = (weights.mean(1) if average_attn_weights else weights).astype(dtype, copy=False)
-        else:
-            y = attended(q, k, v, masks, dropout, is_causal)
-        y = self.out_proj(y.astype(dtype, copy=False).transpose(0, 2, 1, 3).reshape(batch, length, self.embed_dim))
+        dropout = self.dropout if self.training else 0.0
+        y, weights = multi_head_attention(q, k, v, self.num_heads, masks, dropout, is_causal, need_weights=need_weights)
+        y, weights = self.out_proj(y), weights.mean(1) if weights is not None and average_attn_weights else weights
         if single:
             return y[0], None if weights is None else weights[0]
         return y if self.batch_first else y.transpose(1, 0, 2), weights

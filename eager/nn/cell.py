@@ -130,7 +130,12 @@ class Cell(Watched):
         if held is not item and (isinstance(held, _HOLDERS) or isinstance(item, _CONTAINERS) or id(self) in _places):
             _note_assignment(self, name, held, item)
         super().__setattr__(name, item)
-        name_after(name, item)
+        if self._names(item):
+            name_after(name, item)
+
+    def _names(self, item: Any) -> bool:
+        """Whether the Parameters in a new attribute are named after it."""
+        return True
 
     @property
     def training(self) -> bool:

@@ -158,7 +158,8 @@ class MaxPool2d(_Pool):
     """Each window's maximum. ``stride`` defaults to ``kernel_size``."""
 
     def construct(self, x: Any) -> Tensor:
-        return ops.max_pool2d(x, self.kernel_size, self.stride, self.padding)
+        y: Tensor = ops.max_pool2d(x, self.kernel_size, self.stride, self.padding)
+        return y
 
 
 class AvgPool2d(_Pool):

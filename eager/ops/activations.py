@@ -6,14 +6,19 @@ from eager._core.convert import as_tensor, operand, result
 from eager._core.dtypes import is_complex, is_inexact
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
-from eager.ops.arguments import widened
+from eager.ops.arguments import real, widened
 from eager.ops.precision import rounded_once
 from eager.ops.probabilities import shifted, softmax_along
 from eager.primitives import activations
-from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, tanh
+from eager.primitives.elementwise import exp, expm1, log, logaddexp, maximum, sign, tanh
+from eager.primitives.helpers import scale
 from eager.primitives.special import expit, ndtr
 
-__all__ = ["elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
+__all__ = [
+    "celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_softmax", "mish",
+    "quick_gelu", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "softshrink", "softsign", "tanh",
+    "tanhshrink",
+]  # fmt: skip
 
 
 def relu(x: Any) -> Tensor:
@@ -50,9 +55,85 @@ def silu(x: Any) -> Tensor:
     return y
 
 
-def softplus(x: Any) -> Tensor:
-    """``log(1 + exp(x))``, without overflow."""
-    return logaddexp(as_tensor(x), 0)
+def softplus(x: Any, beta: float = 1.0, threshold: float | None = None) -> Tensor:
+    """``log(1 + exp(beta * x)) / beta``, without overflow. It is ``x`` where ``beta * x`` is above ``threshold``."""
+    if threshold is None and real("softplus", "beta", beta) == 1:
+        return logaddexp(as_tensor(x), 0)
+    return _sharpened(as_tensor(x), beta, threshold)
+
+
+@rounded_once
+def _sharpened(x: Tensor, beta: float, threshold: float | None) -> Tensor:
+    y = softplus(x * beta) / beta
+    return y if threshold is None else where(x * beta > threshold, x, y)
+
+
+@rounded_once
+def selu(x: Any) -> Tensor:
+    """``elu``, with the two constants that keep a mean of 0 and a variance of 1."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@rounded_once
+def celu(x: Any, alpha: float = 1.0) -> Tensor:
+    """``x`` where it is positive, and ``alpha * (exp(x / alpha) - 1)`` elsewhere."""
+    if real("celu", "alpha", alpha) == 0:
+        raise ValueError("celu: alpha must not be 0")
+    x = as_tensor(x)
+    return where(x > 0, x, alpha * expm1(x / alpha))
+
+
+def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """``clip``, with no gradient at the bounds."""
+    x = as_tensor(x)
+    return where(x <= min_val, min_val, where(x >= max_val, max_val, x))
+
+
+@rounded_once
+def hardsigmoid(x: Any) -> Tensor:
+    """``clip(x + 3, 0, 6) / 6``."""
+    return hardtanh(as_tensor(x) + 3, 0, 6) / 6
+
+
+@rounded_once
+def hardswish(x: Any) -> Tensor:
+    """``x * hardsigmoid(x)``."""
+    return scale(as_tensor(x), hardsigmoid(x))
+
+
+def hardshrink(x: Any, lambd: float = 0.5) -> Tensor:
+    """0 within ``lambd`` of 0, and ``x`` elsewhere."""
+    x = as_tensor(x)
+    return where(abs(x) <= lambd, 0, x)
+
+
+@rounded_once
+def softshrink(x: Any, lambd: float = 0.5) -> Tensor:
+    """``x`` moved towards 0 by ``lambd``, and no further than 0."""
+    if real("softshrink", "lambd", lambd) < 0:
+        raise ValueError(f"softshrink: lambd must be at least 0, not {lambd}")
+    x = as_tensor(x)
+    return where(abs(x) <= lambd, 0, x - lambd * sign(x))
+
+
+def tanhshrink(x: Any) -> Tensor:
+    """``x - tanh(x)``."""
+    return activations.tanh_shrink(as_tensor(x))
+
+
+def softsign(x: Any) -> Tensor:
+    """``x / (1 + abs(x))``."""
+    return activations.softsign(as_tensor(x))
+
+
+def mish(x: Any) -> Tensor:
+    """``x * tanh(softplus(x))``."""
+    return activations.mish(as_tensor(x))
+
+
+def quick_gelu(x: Any) -> Tensor:
+    """``x * sigmoid(1.702 * x)``, which is near ``gelu``."""
+    return activations.fast_gelu(as_tensor(x))
 
 
 def gelu(x: Any, approximate: bool = False) -> Tensor:

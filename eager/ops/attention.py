@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.dtypes import category_of
+from eager._core.dtypes import category_of, common_dtype
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import matmul, where
 from eager.api.manipulation import concat
 from eager.api.operands import as_operand
-from eager.ops.arguments import fraction, real, real_array
+from eager.ops.arguments import count, fraction, real, real_array, widened
 from eager.ops.layers import dropout
 from eager.ops.precision import rounded_once
 from eager.ops.probabilities import softmax_along
 from eager.transforms.checkpointing import checkpoint
 
-__all__ = ["scaled_dot_product_attention"]
+__all__ = ["multi_head_attention", "scaled_dot_product_attention"]
 
 _NAME = "scaled_dot_product_attention"
 _BLOCK = 128  # queries
@@ -38,7 +38,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return spread
 
 
-def attention_weights(query: Tensor, key: Tensor, masks: Sequence[Tensor], dropout_p: float) -> Tensor:
+def _weights(query: Tensor, key: Tensor, masks: Sequence[Tensor], dropout_p: float) -> Tensor:
     """The softmax of each query's scores, or zeros if the masks leave it no key. ``query`` is already scaled."""
     scores = _product(query, key.mT)
     for mask in masks:
@@ -47,7 +47,7 @@ def attention_weights(query: Tensor, key: Tensor, masks: Sequence[Tensor], dropo
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, masks: Sequence[Tensor], dropout_p: float) -> Tensor:
-    return _product(attention_weights(query, key, masks, dropout_p), value)
+    return _product(_weights(query, key, masks, dropout_p), value)
 
 
 def _part(mask: Tensor, start: int, stop: int, keys: int) -> Tensor:
@@ -55,7 +55,7 @@ def _part(mask: Tensor, start: int, stop: int, keys: int) -> Tensor:
     return mask[..., slice(None) if mask.shape[-2] == 1 else slice(start, stop), :keys]
 
 
-def attended(
+def _attended(
     query: Tensor, key: Tensor, value: Tensor, masks: Sequence[Tensor], dropout_p: float, is_causal: bool
 ) -> Tensor:
     """Attention with checked arguments. ``query`` is already scaled, and each mask has at least two axes."""
@@ -135,4 +135,37 @@ def scaled_dot_product_attention(
     shape, dropout_p = _scores_shape(enable_gqa, *arrays), fraction(_NAME, "dropout_p", dropout_p)
     masks = [] if attn_mask is None else [_fitted(as_mask(_NAME, "attn_mask", attn_mask), shape)]
     factor = 1 / math.sqrt(max(arrays[0].shape[-1], 1)) if scale is None else real(_NAME, "scale", scale)
-    return rounded_once(lambda q, k, v: attended(q * factor, k, v, masks, dropout_p, is_causal))(*arrays)
+    return rounded_once(lambda q, k, v: _attended(q * factor, k, v, masks, dropout_p, is_causal))(*arrays)
+
+
+def multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    num_heads: int,
+    masks: Sequence[Any] = (),
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """``scaled_dot_product_attention`` in each of ``num_heads`` equal parts of ``(batch, length, width)``.
+
+    It gives the parts' results joined again, and if they are needed the weights, ``(batch, heads, queries, keys)``.
+    Each of the ``masks`` is an ``attn_mask`` for that shape.
+    """
+    name, arrays = "multi_head_attention", [as_operand(each) for each in (query, key, value)]
+    heads, dtype = count(name, "num_heads", num_heads, 1), common_dtype(*[each.dtype for each in arrays])
+    if any(each.ndim != 3 or each.shape[2] % heads for each in arrays):
+        raise ValueError(f"{name}: shapes {[x.shape for x in arrays]} are not (batch, length, a multiple of {heads})")
+    q, k, v = (widened(name, x)[1].reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2) for x in arrays)
+    shape, dropout_p = _scores_shape(False, q, k, v), fraction(name, "dropout_p", dropout_p)
+    fitted = [_fitted(as_mask(name, "a mask", each), shape) for each in masks]
+    q, weights = q * (1 / math.sqrt(max(q.shape[-1], 1))), None
+    if need_weights:
+        causal = [as_operand(np.tri(*shape[-2:], dtype=bool))] if is_causal else []
+        weights = _weights(q, k, fitted + causal, dropout_p)
+        y, weights = weights @ v, weights.astype(dtype, copy=False)
+    else:
+        y = _attended(q, k, v, fitted, dropout_p, is_causal)
+    return y.astype(dtype, copy=False).swapaxes(1, 2).reshape(len(y), shape[-2], arrays[2].shape[2]), weights

@@ -1,4 +1,4 @@
-"""Convolution and pooling of sequences, images and volumes, laid out as ``(..., channels, *lengths)``."""
+"""Convolution of sequences, images and volumes, laid out as ``(..., channels, *lengths)``."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from eager._core.value import Value
 from eager._core.views import reshape
 from eager.api.creation import zeros
 from eager.api.operands import as_operand
-from eager.ops.arguments import count, per_axis, real_array
+from eager.ops.arguments import count, per_axis
 from eager.primitives.elementwise import add
 from eager.primitives.filters import convolve, convolve_back
-from eager.primitives.windows import Slide, Slides, pick_maxima, unfold
+from eager.primitives.windows import Slide, Slides
 
-__all__ = ["avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "max_pool2d"]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d"]
 
 Pair = int | tuple[int, int]
 PerAxis = int | Sequence[int]
@@ -29,7 +29,7 @@ def _lengths(operation: str, x: Value, rank: int) -> tuple[int, ...]:
     return x.shape[-rank:]
 
 
-def _slides(operation: str, x: Value, rank: int, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Slides:
+def slides_over(operation: str, x: Value, rank: int, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Slides:
     if isinstance(padding, str) and padding not in ("same", "valid"):
         raise ValueError(
             f'{operation}: padding must be an integer, one for each axis, "same" or "valid", not {padding!r}'
@@ -83,7 +83,7 @@ def _convolved(
     if filters.ndim != rank + 2:
         raise ValueError(f"{name}: weight must have shape (out, channels / groups, {_AXES[rank]}), not {filters.shape}")
     outputs, inputs, *size = filters.shape
-    slides = _slides(name, image, rank, size, stride, padding, dilation)
+    slides = slides_over(name, image, rank, size, stride, padding, dilation)
     if image.shape[-rank - 1] != inputs * groups or outputs % groups:
         raise ValueError(
             f"{name}: a weight of shape {filters.shape} in {groups} group(s) does not fit shape {image.shape}"
@@ -185,28 +185,3 @@ def conv_transpose2d(
         image = operand(filled)
     y = convolve_back(_in_groups(image, groups, 2), _split(filters, groups), params=slides)
     return _biased(name, y, lead, bias, 2)
-
-
-def _pooling(operation: str, x: Any, size: Any, stride: Any, padding: Any) -> tuple[Value, Slides]:
-    image = real_array(operation, "x", x)
-    slides = _slides(operation, image, 2, size, size if stride is None else stride, padding)
-    if any(2 * each.before > each.size for each in slides):
-        raise ValueError(f"{operation}: padding {padding} is more than half of the window {size}")
-    return image, slides
-
-
-def max_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair | str = 0) -> Tensor:
-    """Each window's maximum. ``stride`` defaults to ``kernel_size``. The first of equal maxima gets the gradient."""
-    image, slides = _pooling("max_pool2d", x, kernel_size, stride, padding)
-    return result(pick_maxima(image, image, params=slides))
-
-
-def avg_pool2d(x: Any, kernel_size: Pair, stride: Pair | None = None, padding: Pair | str = 0) -> Tensor:
-    """Each window's mean, in which the padding counts as zeros. ``stride`` defaults to ``kernel_size``."""
-    image, slides = _pooling("avg_pool2d", x, kernel_size, stride, padding)
-    return result(unfold(image, params=slides)).mean((-4, -3))
-
-
-def sum_pool2d(x: Any, kernel_size: Pair, stride: Pair | None, padding: Pair | str) -> Tensor:
-    image, slides = _pooling("avg_pool2d", x, kernel_size, stride, padding)
-    return result(unfold(image, params=slides)).sum((-4, -3))

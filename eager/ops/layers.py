@@ -14,9 +14,11 @@ from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.creation import made_like
 from eager.api.operands import as_operand
-from eager.ops.arguments import fraction
+from eager.api.ordering import argsort
+from eager.api.searching import take_along_axis
+from eager.ops.arguments import count, fraction
 
-__all__ = ["dense", "dropout", "embedding", "flatten"]
+__all__ = ["dense", "dropout", "embedding", "flatten", "topk"]
 
 
 def dense(x: Any, weight: Tensor, bias: Any = None) -> Tensor:
@@ -69,3 +71,13 @@ def flatten(x: Any, start_dim: int = 1, end_dim: int = -1) -> Tensor:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     flat: Tensor = x.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
     return flat
+
+
+def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The ``k`` largest or smallest elements along ``axis``, in order, and their indices. Of equals the first wins."""
+    x = as_operand(x)
+    axis = axis_index("topk", axis, x.ndim)
+    if count("topk", "k", k, 0) > x.shape[axis]:
+        raise ValueError(f"topk: cannot take {k} of the {x.shape[axis]} elements along axis {axis}")
+    order = argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))].copy()
+    return take_along_axis(x, order, axis=axis), order

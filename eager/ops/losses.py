@@ -13,15 +13,20 @@ from eager._core.host import peek
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
 from eager.api.operands import as_operand
-from eager.ops.activations import log_softmax
-from eager.ops.arguments import count, real, widened
+from eager.ops.activations import log_softmax, softplus
+from eager.ops.arguments import count, fraction, real, widened
 from eager.ops.entropy import labelled_entropy, surprise
+from eager.ops.layers import take_rows
 from eager.ops.precision import rounded_once
 from eager.primitives.activations import logistic_loss
-from eager.primitives.elementwise import square
+from eager.primitives.elementwise import log, square
 from eager.primitives.helpers import scale
+from eager.primitives.special import xlogy
 
-__all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss"]
+__all__ = [
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "huber_loss", "kl_div", "l1_loss",
+    "mse_loss", "nll_loss", "smooth_l1_loss", "soft_margin_loss",
+]  # fmt: skip
 
 REDUCTIONS = ("mean", "sum", "none")
 IGNORED = -100  # the label with which PyTorch's programs mark padding
@@ -68,10 +73,57 @@ def smooth_l1_loss(x: Any, target: Any, beta: float = 1.0, reduction: str = "mea
 
 
 @rounded_once
-def binary_cross_entropy_with_logits(logits: Any, target: Any, reduction: str = "mean") -> Tensor:
-    """The cross-entropy of ``sigmoid(logits)`` against probabilities, without overflow."""
+def huber_loss(x: Any, target: Any, delta: float = 1.0, reduction: str = "mean") -> Tensor:
+    """``delta`` times ``smooth_l1_loss``: half the squared difference, up to a difference of ``delta``."""
+    return delta * smooth_l1_loss(x, target, delta, reduction)
+
+
+@rounded_once
+def soft_margin_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """``log(1 + exp(-x * target))``, for a target of 1 or -1."""
+    x, target = paired("soft_margin_loss", x, target)
+    return reduced("soft_margin_loss", softplus(-x * target), reduction)
+
+
+@rounded_once
+def kl_div(x: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """``target * (log(target) - x)`` where the target is positive, and 0 elsewhere. ``x`` holds log-probabilities.
+
+    The reduction ``"batchmean"`` divides the sum by the length of the first axis.
+    """
+    x, target = paired("kl_div", x, target)
+    losses = where(target <= 0, 0, xlogy(target, target) - target * x)
+    return losses.sum() / (x.shape or (1,))[0] if reduction == "batchmean" else reduced("kl_div", losses, reduction)
+
+
+def _weighted(losses: Tensor, weight: Any) -> Tensor:
+    if weight is None:
+        return losses
+    return losses * (weight if isinstance(weight, (int, float)) else as_operand(weight))  # a number widens nothing
+
+
+@rounded_once
+def binary_cross_entropy(x: Any, target: Any, reduction: str = "mean", *, weight: Any = None) -> Tensor:
+    """The cross-entropy of probabilities, times ``weight``. It adds 1e-12 to each before it takes the logarithm."""
+    x, target = paired("binary_cross_entropy", x, target)
+    losses = -(target * log(x + 1e-12) + (1 - target) * log(1 - x + 1e-12))
+    return reduced("binary_cross_entropy", _weighted(losses, weight), reduction)
+
+
+@rounded_once
+def binary_cross_entropy_with_logits(
+    logits: Any, target: Any, reduction: str = "mean", *, weight: Any = None, pos_weight: Any = None
+) -> Tensor:
+    """The cross-entropy of ``sigmoid(logits)`` against probabilities, without overflow.
+
+    ``weight`` multiplies each element's loss, and ``pos_weight`` the part of it that the positive class causes.
+    """
     logits, target = paired("binary_cross_entropy_with_logits", logits, target)
-    return reduced("binary_cross_entropy_with_logits", logistic_loss(logits, target), reduction)
+    if pos_weight is None:
+        losses = logistic_loss(logits, target)
+    else:
+        losses = scale(1 - target, softplus(logits)) + scale(_weighted(target, pos_weight), softplus(-logits))
+    return reduced("binary_cross_entropy_with_logits", _weighted(losses, weight), reduction)
 
 
 def _classes_last(operation: str, x: Tensor, labels: Tensor) -> Tensor:
@@ -87,31 +139,63 @@ def _may_hold(labels: Tensor, label: int) -> bool:
     return bool(value.level or value.device or recorder() is not None or label in peek(value))
 
 
+def _class_weights(operation: str, weight: Any, classes: int) -> Any:
+    found = None if weight is None else as_operand(weight)
+    if found is not None and found.shape != (classes,):
+        raise ValueError(f"{operation}: weight has shape {found.shape}, but there are {classes} classes")
+    return found
+
+
 def _over_labels(
-    operation: str, losses_of: Callable[[Tensor], Tensor], labels: Tensor, reduction: str, ignore_index: int | None
+    operation: str,
+    losses_of: Callable[[Tensor], Tensor],
+    labels: Tensor,
+    reduction: str,
+    ignore_index: int | None,
+    weight: Any = None,
 ) -> Tensor:
-    """``losses_of(labels)`` reduced. Labels that equal ``ignore_index`` cost 0, and do not count in a mean."""
+    """``losses_of(labels)`` reduced. A label of ``ignore_index`` costs 0, and a mean counts the others' weights."""
     if ignore_index is not None:
         ignore_index = count(operation, "ignore_index", ignore_index, -(2**63))
     if ignore_index is None or not is_integer(labels.dtype) or not _may_hold(labels, ignore_index):
-        return reduced(operation, losses_of(labels), reduction)
-    counts = labels != ignore_index
-    found = reduced(operation, where(counts, losses_of(where(counts, labels, 0)), 0), reduction)
+        found, shares = reduced(operation, losses_of(labels), reduction), None
+    else:
+        shares = labels != ignore_index
+        labels = where(shares, labels, 0)
+        found = reduced(operation, where(shares, losses_of(labels), 0), reduction)
+    if weight is not None:
+        shares = where(True if shares is None else shares, take_rows(operation, "labels", weight, labels), 0)
     # A share of exactly 1 leaves the bits of the plain mean.
-    return found / counts.astype(found.dtype).mean() if reduction == "mean" else found
+    return found if shares is None or reduction != "mean" else found / shares.astype(found.dtype).mean()
+
+
+def _smoothed(x: Tensor, weight: Any, smoothing: float, labels: Tensor) -> Tensor:
+    x = _weighted(x, weight)
+    losses = surprise("nll_loss", x, labels)
+    return (1 - smoothing) * losses - smoothing * x.mean(-1) if smoothing else losses
 
 
 @rounded_once
 def nll_loss(
-    log_probabilities: Any, labels: Any, reduction: str = "mean", *, ignore_index: int | None = IGNORED
+    log_probabilities: Any,
+    labels: Any,
+    reduction: str = "mean",
+    *,
+    ignore_index: int | None = IGNORED,
+    weight: Any = None,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """Minus the log-probability of each label. Classes are on axis 1, or on the only axis.
 
     A label that equals ``ignore_index`` costs 0, and does not count in the mean. The mean of no labels is NaN.
+    ``weight`` has a factor for each class, and a mean divides by those of the labels. ``label_smoothing`` is the share
+    of each label that is spread evenly over the classes.
     """
     labels = as_operand(labels)
     x = _classes_last("nll_loss", as_operand(log_probabilities), labels)
-    return _over_labels("nll_loss", partial(surprise, "nll_loss", x), labels, reduction, ignore_index)
+    weight = _class_weights("nll_loss", weight, x.shape[-1])
+    losses_of = partial(_smoothed, x, weight, fraction("nll_loss", "label_smoothing", label_smoothing))
+    return _over_labels("nll_loss", losses_of, labels, reduction, ignore_index, weight)
 
 
 def _entropies(logits: Tensor, target: Tensor) -> Tensor:
@@ -123,20 +207,43 @@ def _entropies(logits: Tensor, target: Tensor) -> Tensor:
     return result(labelled_entropy(x, labels))
 
 
-def cross_entropy(logits: Any, target: Any, reduction: str = "mean", *, ignore_index: int | None = IGNORED) -> Tensor:
+def cross_entropy(
+    logits: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    ignore_index: int | None = IGNORED,
+    weight: Any = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
     """``nll_loss`` of ``log_softmax(logits)``. ``target`` holds integer labels, or probabilities shaped as ``logits``.
 
     >>> eager.ops.cross_entropy(eager.zeros((1, 2)), eager.array([1]))
     Tensor(0.69314718)
     """
     (logits, wide), target = widened("cross_entropy", logits), as_operand(target)
-    if wide is not logits:  # as a decorator it would cost a small network's step a fiftieth
-        return rounded_once(cross_entropy)(logits, target, reduction, ignore_index=ignore_index)
-    if is_float(target.dtype):
-        if ignore_index not in (IGNORED, None):
-            raise ValueError("cross_entropy: ignore_index needs integer labels, but the target holds probabilities")
-        paired("cross_entropy", logits, target)
-        axis = min(logits.ndim - 1, 1)
-        return reduced("cross_entropy", -scale(target, log_softmax(logits, axis)).sum(axis), reduction)
-    logits = _classes_last("cross_entropy", logits, target)
-    return _over_labels("cross_entropy", partial(_entropies, logits), target, reduction, ignore_index)
+    if wide is logits and weight is None and label_smoothing == 0 and not is_float(target.dtype):
+        logits = _classes_last("cross_entropy", logits, target)
+        return _over_labels("cross_entropy", partial(_entropies, logits), target, reduction, ignore_index)
+    return _general_cross_entropy(logits, target, reduction, ignore_index, weight, label_smoothing)
+
+
+@rounded_once  # which on the common case would cost a small network's step a fiftieth
+def _general_cross_entropy(
+    logits: Tensor, target: Tensor, reduction: str, ignore_index: int | None, weight: Any, smoothing: float
+) -> Tensor:
+    axis, smoothing = min(logits.ndim - 1, 1), fraction("cross_entropy", "label_smoothing", smoothing)
+    if not is_float(target.dtype):
+        if weight is None and not smoothing:
+            return cross_entropy(logits, target, reduction, ignore_index=ignore_index)
+        x = log_softmax(logits, axis)
+        return nll_loss(x, target, reduction, ignore_index=ignore_index, weight=weight, label_smoothing=smoothing)
+    if ignore_index not in (IGNORED, None):
+        raise ValueError("cross_entropy: ignore_index needs integer labels, but the target holds probabilities")
+    paired("cross_entropy", logits, target)
+    x = log_softmax(logits, axis)
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / x.shape[axis]
+    if (weight := _class_weights("cross_entropy", weight, x.shape[axis])) is not None:
+        target = target * weight.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return reduced("cross_entropy", -scale(target, x).sum(axis), reduction)

@@ -94,14 +94,14 @@ def _scaled(name: str, y: Tensor, weight: Any, bias: Any, shape: tuple[int, ...]
     return y if bias is None else y + bias.reshape(spread)
 
 
-def _by_batch(x: Tensor, weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """``x`` normalised, and the mean and the unbiased variance of each channel, as constants."""
+def _by_batch(x: Tensor, weight: Any, bias: Any, eps: float, unbiased: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """``x`` normalised, and the mean and the variance of each channel, as constants."""
     samples = math.prod(x.shape[:1] + x.shape[2:])
-    if x.ndim < 2 or samples < 2:
+    if x.ndim < 2 or samples < 1 + bool(unbiased):
         raise ValueError(f"batch_norm: training needs more than one value for each channel, unlike shape {x.shape}")
     shape, form = (*x.shape[:2], samples // len(x)), Form(True, True, eps)
     y, mean, variance = standardized(x, shape, *_checked("batch_norm", weight, bias, x.shape[1:2]), form)
-    return y, mean, variance * (samples / (samples - 1))
+    return y, mean, variance * (samples / (samples - 1)) if unbiased else variance
 
 
 def batch_norm(
@@ -113,15 +113,18 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.9,
     eps: float = 1e-5,
+    *,
+    unbiased: bool = True,
 ) -> Tensor:
     """Normalise each channel, on axis 1: by the running statistics, or in ``training`` by the batch's own.
 
     Training also updates the running ones in place. ``momentum`` is the share of the old value that is kept, so it
-    is 1 minus PyTorch's. With None for both, training keeps no statistics.
+    is 1 minus PyTorch's. With None for both, training keeps no statistics. Without ``unbiased``, the variance that is
+    kept is the one by which the batch was normalised.
     """
     x, wide = widened("batch_norm", x)
     if training and running_mean is None and running_var is None:
-        return _narrowed(_by_batch(wide, weight, bias, eps)[0], x)
+        return _narrowed(_by_batch(wide, weight, bias, eps, unbiased)[0], x)
     if running_mean is None or running_var is None:
         raise TypeError("batch_norm: running_mean and running_var may be None only together, and in training")
     if not training:
@@ -139,7 +142,7 @@ def batch_norm(
         factor = _scaled("batch_norm", 1 / sqrt(running_var + eps), weight, None, channels)
         offset = _scaled("batch_norm", -running_mean * factor, None, bias, channels)
         return _narrowed(_scaled("batch_norm", wide, factor, offset, channels, trailing), x)
-    y, *news = _by_batch(wide, weight, bias, eps)
+    y, *news = _by_batch(wide, weight, bias, eps, unbiased)
     olds = [running_mean, running_var]
     blends = [momentum * old + (1 - momentum) * new.reshape(channels) for old, new in zip(olds, news, strict=True)]
     batch_assign(olds, [blend.astype(old.dtype, copy=False) for old, blend in zip(olds, blends, strict=True)])

@@ -11,15 +11,16 @@ from eager._core import cell, dispatch, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Switch, gradient_switches, recorder, settled, thread_state, unrecorded
 from eager._core.dtypes import is_complex, is_inexact
-from eager._core.tape import brought, leaf_gradients, standing_tape
+from eager._core.tape import brought, gradients_at, leaf_gradients, standing_tape
 from eager._core.tensor import Tensor, add_attribute
+from eager._core.trees import leaves, matching_leaves, unflatten
 from eager._core.value import Value
 from eager.capture.state import passed_on
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import keep_python_under_jit, seed_for
 from eager.transforms.reverse import stop_gradient
 
-__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = ["enable_grad", "gradients", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -211,6 +212,49 @@ def _beside(root: Tensor, grad: Value) -> Tensor:
     return hold(brought(grad, traits.spec_of(root), traits.layout_in(root)))
 
 
+def _seed(operation: str, name: str, given: Any, output: Value) -> Value:
+    if given is None and (output.size != 1 or is_complex(output.dtype)):
+        raise ValueError(
+            f"{operation}: a {output.dtype} tensor of shape {output.shape} is not one real number; sum it, or pass its "
+            f"cotangent as {name}="
+        )
+    return seed_for(f"{operation}: {name}", Tensor(1.0).reshape(output.shape) if given is None else given, output)
+
+
+def gradients(
+    outputs: Any, inputs: Any, cotangents: Any = None, *, retain_graph: bool = False, create_graph: bool = False
+) -> Any:
+    """What ``backward()`` would find for ``inputs``, or None for one that it would not reach. No ``grad`` changes.
+
+    Each argument is a tensor or a nest of them. An input is a leaf or a recorded result, and no view. With
+    ``create_graph`` the gradients are recorded in turn, and the graph is kept.
+
+    >>> x = eager.array(2.0).requires_grad_()
+    >>> with eager.enable_grad():
+    ...     y = x**3
+    >>> slope = eager.gradients(y, x, create_graph=True)
+    >>> slope.item(), eager.gradients(slope, x).item()
+    (12.0, 12.0)
+    """
+    _refuse_transform("gradients", "use eager.grad there")
+    ends, starts = leaves(outputs), leaves(inputs)
+    if not all(isinstance(each, Tensor) for each in (*ends, *starts)):
+        raise TypeError("gradients: outputs and inputs must be tensors, or tuples, lists or dicts of them")
+    given = [None] * len(ends) if cotangents is None else matching_leaves("gradients: cotangents", cotangents, outputs)
+    with _block(True):
+        if any(not traits.is_root(each) and traits.is_tracked(each) for each in starts):
+            raise ValueError("gradients: an input is a view, which has no gradient of its own; compute from a copy()")
+        values, wanted = ([settled(operand(each)) for each in tensors] for tensors in (ends, starts))
+    with _block(True) if create_graph else unrecorded():
+        pairs = [(x, _seed("gradients", "cotangents", seed, x)) for x, seed in zip(values, given, strict=True)]
+        pairs = [pair for pair in pairs if standing_tape.owns(pair[0])]
+        followed = list(filter(standing_tape.owns, wanted))
+        consume = not (retain_graph or create_graph)
+        found = iter(gradients_at([x for x, _ in pairs], [x for _, x in pairs], followed, consume, create_graph))
+        slopes = [next(found) if standing_tape.owns(each) else None for each in wanted]
+        return unflatten(inputs, [None if each is None else hold(each) for each in slopes])
+
+
 def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> None:
     """Add its gradient to the ``grad`` of each tensor with ``requires_grad`` that it was computed from.
 
@@ -226,14 +270,8 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> 
             "backward: this tensor was not recorded. Compute it inside `with eager.enable_grad():`, or after "
             "eager.set_grad_enabled(True), from Parameters or from tensors on which requires_grad_() was called"
         )
-    if gradient is None and (self.size != 1 or is_complex(self.dtype)):
-        raise ValueError(
-            f"backward: a {self.dtype} tensor of shape {self.shape} is not one real number; sum it, or pass its "
-            f"cotangent as gradient="
-        )
     with unrecorded():
-        seed = Tensor(1.0).reshape(self.shape) if gradient is None else gradient
-        for tensor, found in leaf_gradients(output, seed_for("backward: gradient", seed, output), not retain_graph):
+        for tensor, found in leaf_gradients(output, _seed("backward", "gradient", gradient, output), not retain_graph):
             if not cell.is_leaf(tensor):  # it has been frozen since
                 continue
             leaf, grad = cell.leaf_of(tensor), _beside(tensor, found)

@@ -10,15 +10,26 @@ import numpy as np
 
 import eager
 from eager import nn
-from eager._core.dtypes import is_float
-from eager._core.trees import leaves, tree_map, unflatten
 from eager.compat._bridge import dotted, unsupported
+from eager.compat._checks import check_inputs
 from eager.compat.mindspore import _context, _graph, _integers
-from eager.compat.mindspore._conventions import as_dtype, lifted_like, lowered, settle, snapshot
+from eager.compat.mindspore._conventions import (
+    Precision,
+    as_dtype,
+    cast,
+    in_precision,
+    lifted,
+    lifted_like,
+    lowered,
+    settle,
+    snapshot,
+)
 from eager.compat.mindspore._parameter import Parameter
 from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import Placeholder
-from eager.graph.attributes import Watched
+from eager.extend import leaves, map_leaves, unflatten
+
+_PRECISIONS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 
 
 class HookHandle:
@@ -101,6 +112,7 @@ class Cell(nn.Cell):
 
     _auto_prefix = True
     _holds_plain_cells = False
+    _precision: Precision | None = None
     _declared: tuple[Any, ...] | None = None
     _listed: Mapping[str, list[str]] = MappingProxyType({})  # the names with which each ParameterTuple's members came
     __hooks: tuple[dict[HookHandle, Any], dict[HookHandle, Any]] | None = None
@@ -115,17 +127,19 @@ class Cell(nn.Cell):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._declared is not None:
-            _graph.check_inputs("set_inputs", self._declared, args)
+            check_inputs("set_inputs", self._declared, args)
         if self._holds_plain_cells:
             # The layers of ``eager.nn`` move nothing themselves.
             _settle_all(self)
-            args, kwargs = tree_map(_on_target, (args, kwargs))
+            args, kwargs = map_leaves(_on_target, (args, kwargs))
         return _graph.run(self.__forward, args, kwargs, _graph.in_graph_mode())
 
     def __forward(self, *args: Any, **kwargs: Any) -> Any:
         construct = partial(_with_bprop, self) if self.bprop is not None else self.construct
-        if (hooks := self._eager_hooks) is not None:
-            construct = partial(lambda inner, *args, **kwargs: hooks.run(self, inner, args, kwargs), construct)
+        if self._precision is not None:
+            construct = partial(in_precision, self._precision, construct)
+        if self._eager_hooks is not None:
+            construct = partial(self.__with_eagers_hooks, construct)
         if self.__hooks is None:
             return construct(*args, **kwargs)
         for hook in list(self.__hooks[0].values()):
@@ -136,6 +150,12 @@ class Cell(nn.Cell):
             if (found := hook(self, args, output)) is not None:
                 output = found
         return output
+
+    def __with_eagers_hooks(self, construct: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def inner(*args: Any, **kwargs: Any) -> Any:
+            return _graph.run(construct, args, kwargs, False)
+
+        return _graph.as_face(self._eager_hooks.run(self, inner, args, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -151,12 +171,12 @@ class Cell(nn.Cell):
                 held.set_data(item)
                 return
         self._note(item)
-        if self._auto_prefix or not isinstance(item, nn.Cell):
-            super().__setattr__(name, item)
-        else:
-            Watched.__setattr__(self, name, item)
+        super().__setattr__(name, item)
         if isinstance(item, eager.ParameterTuple):
             self.__list(name, item)
+
+    def _names(self, item: Any) -> bool:
+        return self._auto_prefix or not isinstance(item, nn.Cell)
 
     def __list(self, name: str, members: Any) -> None:
         """Let the members go by their names, unless one of those is another Parameter's path already."""
@@ -270,12 +290,10 @@ class Cell(nn.Cell):
         self.jit_config_dict = dict(jit_config.jit_config_dict)
 
     def add_flags(self, **flags: Any) -> Self:
-        """Set attributes for MindSpore's compiler. Those that ask for another precision are refused."""
-        if flags.get("fp32") and not vars(self).get("fp32"):
-            self.to_float(np.float32)
-        for name in ("fp16", "bf16"):
+        """Set attributes for MindSpore's compiler. ``fp16``, ``bf16`` and ``fp32`` act as ``to_float`` does."""
+        for name, dtype in _PRECISIONS.items():
             if flags.get(name):
-                unsupported(f"mixed precision ({name})")
+                self._precision = Precision(as_dtype(dtype))
         for name, value in flags.items():
             setattr(self, name, value)
         return self
@@ -284,11 +302,10 @@ class Cell(nn.Cell):
         return self.apply(lambda each: Cell.add_flags(each, **flags))
 
     def to_float(self, dst_type: Any) -> Self:
-        """Cast the floating inputs to float32, on every call. Another precision is refused."""
-        if as_dtype(dst_type) != np.float32:
-            unsupported(f"mixed precision (to_float({as_dtype(dst_type)}))")
-        self.register_forward_pre_hook(_to_float32)
-        return self
+        """Cast the floating inputs and Parameters on every call, here and below. The Parameters keep their dtype."""
+        if as_dtype(dst_type).name not in _PRECISIONS.values():
+            raise ValueError(f"to_float: expected one of {list(_PRECISIONS.values())}, not {as_dtype(dst_type)}")
+        return self.add_flags_recursive(**{name: as_dtype(dst_type).name == each for name, each in _PRECISIONS.items()})
 
     def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> Any:
         """Call ``hook_fn(cell, inputs)`` before ``construct``. What it returns replaces the inputs."""
@@ -297,6 +314,15 @@ class Cell(nn.Cell):
     def register_forward_hook(self, hook_fn: Callable[..., Any]) -> Any:
         """Call ``hook_fn(cell, inputs, output)`` after ``construct``. What it returns replaces the output."""
         return self.__hook(1, hook_fn)
+
+    def register_backward_hook(self, hook_fn: Callable[..., Any]) -> Any:
+        """Call ``hook_fn(cell, grad_input, grad_output)`` in a backward pass. Its result replaces ``grad_input``."""
+
+        def hook(cell: Cell, *grads: Any) -> Any:
+            found = lowered(hook_fn(cell, *lifted(grads)))
+            return (found,) if isinstance(found, eager.Tensor) else found
+
+        return self.register_full_backward_hook(hook if callable(hook_fn) else hook_fn)
 
     def __hook(self, stage: int, hook: Callable[..., Any]) -> HookHandle:
         if not callable(hook):
@@ -308,14 +334,15 @@ class Cell(nn.Cell):
 
 
 def _to_float32(_cell: Cell, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(x.astype(np.float32) if isinstance(x, eager.Tensor) and is_float(x.dtype) else x for x in inputs)
+    """The hook that pickles of a Cell in float32 may name."""
+    return tuple(cast(inputs, np.float32))
 
 
 def _refusing(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: unsupported(f"mindspore.nn.Cell.{name}")
 
 
-for _name in "compile compile_and_run recompute register_backward_hook set_auto_parallel set_boost shard".split():
+for _name in "compile compile_and_run recompute set_auto_parallel set_boost shard".split():
     setattr(Cell, _name, _refusing(_name))
 
 

@@ -3,8 +3,8 @@
 import warnings
 from typing import Any
 
-from eager._core.device import device_number, device_numbered
-from eager.compat._bridge import unsupported
+import eager
+from eager.compat._bridge import refuse_target, unsupported
 
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
 STRICT, COMPATIBLE, LAX = 0, 1, 2
@@ -71,18 +71,13 @@ _ONLY_DEFAULT = """device_id ascend_config gpu_config env_config_path enable_aut
 _ALONE = {"parallel_mode": "stand_alone", "device_num": 1, "global_rank": 0, "gradients_mean": False}
 
 settings: dict[str, Any] = {key: default for key, (default, _) in _KEYS.items()}
-_device = 0
+_device = "cpu"
 _warned = False
 
 
-def target() -> int:
-    """The number of the device that the face computes on."""
-    return _device
-
-
 def device() -> str:
-    """The name of that device, as ``eager`` takes it."""
-    return device_numbered(_device)
+    """``eager``'s name for the device that the face computes on."""
+    return _device
 
 
 def _check(key: str, value: Any) -> None:
@@ -96,27 +91,28 @@ def _check(key: str, value: Any) -> None:
     least = int(key == "max_call_depth")
     if kinds is int and isinstance(value, int) and value < least:
         raise ValueError(f"set_context: {key} must be at least {least}, not {value}")
-    if (key in _ONLY_DEFAULT and value != default) or (key == "device_target" and value not in ("CPU", "GPU")):
+    if key == "device_target" and value not in ("CPU", "GPU"):
+        refuse_target(str(value), 'device_target="CPU"', 'device_target="GPU"')
+    if key in _ONLY_DEFAULT and value != default:
         unsupported(f"the context setting {key}={value!r}")
 
 
-def _find(device_target: str) -> int:
+def _find(device_target: str) -> str:
     global _warned
     if device_target == "CPU":
-        return 0
-    number = device_number("opencl")
-    found = device_numbered(number)
+        return "cpu"
+    found = eager.empty(0, device="opencl").device
     if found.kind != "gpu" and not _warned:
         _warned = True
         message = f'device_target="GPU": no OpenCL driver offers a GPU, so eager computes on {found} ({found.name})'
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return number
+    return found
 
 
 def set_context(**kwargs: Any) -> None:
     """Change the settings given, or none of them. ``device_target="GPU"`` is the best OpenCL device."""
     global _device
-    for key, value in kwargs.items():
+    for key, value in sorted(kwargs.items(), key=lambda pair: pair[0] != "device_target"):  # which explains the others
         _check(key, value)
     if "device_target" in kwargs:
         _device = _find(kwargs["device_target"])

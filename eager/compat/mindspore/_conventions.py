@@ -1,22 +1,20 @@
-"""MindSpore's conventions at the edge of a call into ``eager``: the device, promotion and assignment."""
+"""MindSpore's conventions at the edge of a call into ``eager``: the device, precision, promotion and assignment."""
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
 import eager
-from eager._core import cell, traits
-from eager._core.convert import operand
-from eager._core.device import defaulting_to
-from eager._core.dtypes import category_of, is_float, is_inexact
-from eager._core.trees import leaves, tree_map, unflatten
+from eager.compat._checks import DType, category_of, is_float, is_inexact
 from eager.compat.mindspore import _context, _integers
-from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
+from eager.compat.mindspore._dtypes import DEFAULTS, as_dtype
 from eager.compat.mindspore._tensor import Tensor, converted
+from eager.extend import is_scalar, is_tracked, leaves, map_leaves, move, owner, unflatten, view_as
 
 __all__ = ["as_dtype", "assign", "function", "lifted", "lowered", "promoted", "settle", "writable"]
 
@@ -27,18 +25,18 @@ _WRITES = {"assign": eager.ops.assign, "assignadd": eager.ops.assign_add, "assig
 
 def settle(x: eager.Tensor) -> None:
     """Move a tensor to the context's device in place, if it is the face's or a Parameter, and nothing forbids it."""
-    root = traits.owner(x)
+    root = owner(x)
     if root.device == _context.device() or not issubclass(type(root), (Tensor, eager.Parameter)):
         return
-    with _moving, suppress(ValueError):  # a transform or jit is following it
-        if root.device != _context.device() and not traits.is_on_shared_memory(root):
-            cell.relocate(root, operand(cell.alias(root, _Plain).to_device(_context.device())))
+    with _moving:
+        if root.device != _context.device():
+            move(root, _context.device())
 
 
 def writable(x: eager.Tensor) -> eager.Tensor:
     """A plain view of ``x`` that writes reach, which may therefore be on another device than the context's."""
     settle(x)
-    return x if type(x) is _Plain else cell.alias(x, _Plain)
+    return x if type(x) is _Plain else view_as(x, _Plain)
 
 
 def _lowered(leaf: Any) -> Any:
@@ -46,12 +44,12 @@ def _lowered(leaf: Any) -> Any:
         return leaf
     if leaf.device != _context.device():
         return writable(leaf).to_device(_context.device())
-    return leaf if type(leaf) is _Plain else cell.alias(leaf, _Plain)
+    return leaf if type(leaf) is _Plain else view_as(leaf, _Plain)
 
 
 def lowered(tree: Any) -> Any:
     """``tree`` with each tensor as a plain one on the context's device: a view, or a copy if it cannot be moved."""
-    return tree_map(_lowered, tree)
+    return map_leaves(_lowered, tree)
 
 
 def snapshot(x: eager.Tensor) -> Any:
@@ -65,16 +63,16 @@ def snapshot(x: eager.Tensor) -> Any:
 
 def lifted(tree: Any) -> Any:
     """``tree`` with each plain tensor as a face tensor that no later write to another one changes."""
-    return tree_map(lambda leaf: snapshot(leaf) if type(leaf) is _Plain else leaf, tree)
+    return map_leaves(lambda leaf: snapshot(leaf) if type(leaf) is _Plain else leaf, tree)
 
 
 def lifted_like(model: Any, x: Any) -> Any:
     """The plain tensor ``x`` for user code that expects ``model``: writes reach ``x``, and a Parameter stays one."""
     if type(x) is not _Plain:
         return x
-    if traits.is_scalar(x):
+    if is_scalar(x):
         return snapshot(x)
-    view = cell.alias(x, type(model) if issubclass(type(model), Tensor) else Tensor)
+    view = view_as(x, type(model) if issubclass(type(model), Tensor) else Tensor)
     vars(view).update(getattr(model, "__dict__", {}))
     return view
 
@@ -97,12 +95,47 @@ def _with_carriers(plain: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return unflatten(output, map(joined, leaves(output), _integers.carried(plain, before, carriers, leaves(output))))
 
 
-def function(plain: Callable[..., Any]) -> Callable[..., Any]:
+@dataclass(frozen=True)
+class Precision:
+    """The floating dtypes in which a Cell works. None leaves one as it is."""
+
+    inside: Any = None  # of its inputs, and of each Parameter that an operator reads
+    products: Any = None  # of matrix products and convolutions, whose results are float32
+    result: Any = None
+
+
+_precision: ContextVar[Precision | None] = ContextVar("precision", default=None)
+
+
+def cast(tree: Any, dtype: Any, kind: type[eager.Tensor] = _Plain) -> Any:
+    """``tree`` with its floating tensors of this class in ``dtype``, unless that is None."""
+
+    def one(x: Any) -> Any:
+        return (
+            snapshot(lowered(x).astype(dtype)) if isinstance(x, kind) and is_float(x.dtype) and x.dtype != dtype else x
+        )
+
+    return tree if dtype is None else map_leaves(one, tree)
+
+
+def in_precision(precision: Precision, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = _precision.set(precision)
+    try:
+        return cast(f(*cast(args, precision.inside), **cast(kwargs, precision.inside)), precision.result)
+    finally:
+        _precision.reset(token)
+
+
+def function(plain: Callable[..., Any], is_product: bool = False) -> Callable[..., Any]:
     """``plain`` as a function of the face: it gets lowered arguments, and makes tensors on the context's device."""
 
     @wraps(plain, updated=())
     def lifting(*args: Any, **kwargs: Any) -> Any:
-        with defaulting_to(_context.target()):
+        if (precision := _precision.get()) is not None:
+            if is_product and precision.products is not None:
+                return in_precision(Precision(precision.products, None, np.float32), lifting, *args, **kwargs)
+            args, kwargs = cast((args, kwargs), precision.inside, eager.Parameter)
+        with eager.default_device(_context.device()):
             if _integers.users:
                 return _with_carriers(plain, args, kwargs)
             return lifted(plain(*lowered(args), **lowered(kwargs)) if kwargs else plain(*lowered(args)))
@@ -122,7 +155,7 @@ def common_dtype(*operands: Any) -> DType:
         strong = [x.dtype for x in operands if isinstance(x, _Plain) and category_of(x.dtype) in kinds]
         weak = [x for x in operands if type(x) in DEFAULTS and category_of(DEFAULTS[type(x)]) in kinds]
         if strong or weak:
-            found = np.result_type(*(strong or [DEFAULTS[type(x)] for x in weak]), *weak)
+            found = eager.result_type(*(strong or [DEFAULTS[type(x)] for x in weak]), *weak)
             return found if category_of(found) in kinds else DEFAULTS[int]
     raise TypeError(f"expected tensors or numbers, not {', '.join(type(x).__name__ for x in operands)}")
 
@@ -161,7 +194,7 @@ def assign(kind: str, target: Any, value: Any) -> Any:
     if isinstance(target, eager.Parameter):
         # As in MindSpore, what is read from a Parameter counts towards its own gradient, whatever was written.
         value = eager.stop_gradient(value)
-        if write is eager.ops.assign and traits.is_tracked(view):
+        if write is eager.ops.assign and is_tracked(view):
             value = value + _integers.only_slope(view)
     made = snapshot(write(view, value))
     if _integers.users and _integers.is_whole(view):

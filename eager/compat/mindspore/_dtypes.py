@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import layout
-from eager._core.dtypes import category_of
+from eager.compat import _checks
+from eager.compat._checks import DType, category_of
 
-DType = np.dtype[Any]
-
-_SIZED = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128".split()
+_SIZED = (
+    "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 bfloat16 complex64 complex128".split()
+)
 _ALIASES = {
     "bool_": "bool",
     "byte": "int8",
@@ -26,7 +26,7 @@ _ALIASES = {
     "int_": "int64",
     "float_": "float32",
 }
-DTYPES: dict[str, DType] = {name: np.dtype(_ALIASES.get(name, name)) for name in [*_SIZED, *_ALIASES]}
+DTYPES: dict[str, DType] = {name: _checks.as_dtype(_ALIASES.get(name, name)) for name in [*_SIZED, *_ALIASES]}
 
 # What a Python number becomes.
 DEFAULTS: dict[type, DType] = {
@@ -43,7 +43,7 @@ def as_dtype(dtype: Any) -> DType:
         raise TypeError("expected a dtype such as mindspore.float32, not None")
     if isinstance(dtype, type) and dtype in DEFAULTS:
         return DEFAULTS[dtype]
-    return layout.as_dtype(dtype.lower() if isinstance(dtype, str) and len(dtype) > 3 else dtype)
+    return _checks.as_dtype(dtype.lower() if isinstance(dtype, str) and len(dtype) > 3 else dtype)
 
 
 def dtype_to_nptype(type_: Any) -> type:
@@ -59,7 +59,7 @@ def dtype_to_pytype(type_: Any) -> type:
 
 def pytype_to_dtype(obj: Any) -> DType:
     """The dtype for a Python or NumPy type. ``float`` gives float64."""
-    return layout.as_dtype(obj)
+    return _checks.as_dtype(obj)
 
 
 def get_py_obj_dtype(obj: Any) -> DType:

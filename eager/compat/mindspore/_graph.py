@@ -6,11 +6,10 @@ from functools import partial, wraps
 from typing import Any
 
 import eager
-from eager._core.dispatch import recorder
-from eager._core.trees import leaves, tree_map
+from eager.compat._checks import check_inputs
 from eager.compat.mindspore import _context
 from eager.compat.mindspore._conventions import lifted_like, snapshot
-from eager.graph.fuse import Region
+from eager.extend import in_graph, leaves, map_leaves
 
 
 def as_face(tree: Any) -> Any:
@@ -18,7 +17,7 @@ def as_face(tree: Any) -> Any:
     if isinstance(tree, (tuple, list, dict)) and any(type(leaf) is eager.Tensor for leaf in leaves(tree)):
         if type(tree) is tuple:
             return tuple(map(as_face, tree))
-        return tree_map(as_face, tree)
+        return map_leaves(as_face, tree)
     return lifted_like(None, tree)
 
 
@@ -27,30 +26,16 @@ def in_graph_mode() -> bool:
 
 
 def region(graph: bool) -> AbstractContextManager[Any]:
-    return Region(fusing=_context.settings["enable_graph_kernel"]) if graph else nullcontext()
+    return eager.fuse(merge=_context.settings["enable_graph_kernel"]) if graph else nullcontext()
 
 
 def run(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], graph: bool) -> Any:
     """Call ``f``. As a ``graph`` that no other encloses, it returns snapshots, even of Parameters."""
     args, kwargs = as_face(args), as_face(kwargs)
-    if not graph or recorder() is not None:
+    if not graph or in_graph():
         return as_face(f(*args, **kwargs))
     with region(graph):
-        return tree_map(lambda leaf: snapshot(leaf) if isinstance(leaf, eager.Tensor) else leaf, f(*args, **kwargs))
-
-
-def check_inputs(what: str, declared: Any, args: Any) -> None:
-    """Raise unless ``args`` have the shapes and dtypes of the ``declared`` tensors and placeholders."""
-    if len(declared) != len(args):
-        raise ValueError(f"{what} declares {len(declared)} inputs, but the call has {len(args)}")
-    for i, (model, x) in enumerate(zip(declared, args, strict=True)):
-        if not hasattr(model, "dtype"):
-            continue
-        if not isinstance(x, eager.Tensor) or x.dtype != model.dtype:
-            raise TypeError(f"{what} declares input {i} as {model.dtype}, but it is {getattr(x, 'dtype', type(x))}")
-        lengths = x.shape if model.shape is None else model.shape
-        if len(lengths) != x.ndim or any(own not in (None, -1, n) for own, n in zip(lengths, x.shape, strict=True)):
-            raise ValueError(f"{what} declares input {i} with shape {model.shape}, but it has shape {x.shape}")
+        return map_leaves(lambda leaf: snapshot(leaf) if isinstance(leaf, eager.Tensor) else leaf, f(*args, **kwargs))
 
 
 class JitConfig:

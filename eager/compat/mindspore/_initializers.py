@@ -9,10 +9,9 @@ import numpy as np
 
 import eager
 from eager import nn
-from eager._core.dtypes import is_exact
-from eager._core.layout import as_shape
+from eager.compat._checks import DType, integers, is_exact
+from eager.compat.mindspore import _dataset
 from eager.compat.mindspore._conventions import as_dtype, function, snapshot
-from eager.compat.mindspore._dtypes import DType
 from eager.compat.mindspore._tensor import converted
 
 Shape = tuple[int, ...]
@@ -118,7 +117,7 @@ def _made(init: Initializer, shape: Shape, dtype: DType) -> eager.Tensor:
 def initializer(init: Any, shape: Any = None, dtype: Any = np.float32) -> Any:
     """A tensor from a name such as ``"normal"``, an Initializer or a number, or a copy of a Tensor of that shape."""
     if isinstance(init, (eager.Tensor, np.ndarray)):
-        if shape is not None and as_shape("initializer", shape) != init.shape:
+        if shape is not None and integers("initializer: shape", shape) != init.shape:
             raise ValueError(f"initializer: the initial value has shape {init.shape} where {shape} is needed")
         return snapshot(converted(init))
     if isinstance(init, str):
@@ -131,14 +130,14 @@ def initializer(init: Any, shape: Any = None, dtype: Any = np.float32) -> Any:
         raise TypeError(f"initializer: expected a name, an Initializer, a number or a Tensor, not {init!r}")
     if shape is None:
         raise TypeError("initializer: a shape is needed, unless init is a Tensor")
-    return _made(init, as_shape("initializer", shape), as_dtype(dtype))
+    return _made(init, integers("initializer: shape", shape), as_dtype(dtype))
 
 
 _seed: int | None = None
 
 
 def set_seed(seed: int) -> None:
-    """Seed ``eager.random``, which initializers and random operators draw from, and NumPy's global generator."""
+    """Seed ``eager.random``, which initializers and random operators draw from, the data sets, and NumPy."""
     global _seed
     if not isinstance(seed, int) or isinstance(seed, bool):
         raise TypeError(f"set_seed: expected an int, not {type(seed).__name__}")
@@ -146,6 +145,7 @@ def set_seed(seed: int) -> None:
         raise ValueError(f"set_seed: the seed must be from 0 to 2**32 - 1, not {seed}")
     eager.random.seed(seed)
     np.random.seed(seed)
+    _dataset.config.set_seed(seed)
     _seed = seed
 
 

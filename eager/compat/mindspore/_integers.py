@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core import traits
-from eager._core.dtypes import is_bool, is_exact, is_integer
-from eager._core.trees import leaves, unflatten
 from eager.compat._bridge import unsupported
+from eager.compat._checks import is_bool, is_exact, is_integer
 from eager.compat.mindspore import _context
+from eager.extend import is_tracked, leaves, unflatten
 
 # The running calls that differentiate an integer. While there is none, operations look for no carriers.
 users: list[object] = []
@@ -42,17 +41,17 @@ def differentiating(tensors: Any) -> Iterator[None]:
 
 def carrier_of(x: Any) -> Any:
     carrier = getattr(x, "_carrier", None) if isinstance(x, eager.Tensor) else None
-    return carrier if carrier is not None and traits.is_tracked(carrier) else None
+    return carrier if carrier is not None and is_tracked(carrier) else None
 
 
 def is_followed(x: Any) -> bool:
-    return isinstance(x, eager.Tensor) and (traits.is_tracked(x) or carrier_of(x) is not None)
+    return isinstance(x, eager.Tensor) and (is_tracked(x) or carrier_of(x) is not None)
 
 
 def new_carrier(x: eager.Tensor) -> eager.Tensor:
     """Zeros to differentiate in place of ``x``, which an outer transform follows if it follows ``x``."""
     found = carrier_of(x)
-    wide = np.float32 if _context.target() else np.float64
+    wide = np.float64 if _context.device() == "cpu" else np.float32
     return eager.zeros(x.shape, wide, device=_context.device()) if found is None else found.copy()
 
 
@@ -124,7 +123,7 @@ def carried(plain: Callable[..., Any], arguments: Any, carriers: list[Any], resu
 
 
 def _slope(again: Any, result: Any) -> Any:
-    if not isinstance(again, eager.Tensor) or not traits.is_tracked(again):
+    if not isinstance(again, eager.Tensor) or not is_tracked(again):
         return None
     if again.shape != result.shape:
         unsupported("integer gradients through an operation whose shape depends on the dtype")

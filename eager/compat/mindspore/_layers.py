@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core.layout import axis_index
 from eager.compat._bridge import unsupported
+from eager.compat._checks import axis_index, flag, fraction, integer, integers, real
+from eager.compat._tables import also, by_name
 from eager.compat.mindspore import _initializers, _ops
 from eager.compat.mindspore._cell import Cell
-from eager.compat.mindspore._conventions import as_dtype, function, promoted, writable
+from eager.compat.mindspore._conventions import as_dtype, function, promoted, snapshot, writable
 from eager.compat.mindspore._initializers import initializer
-from eager.compat.mindspore._ops_arguments import check_for, ranked
+from eager.compat.mindspore._ops_arguments import ranked
 from eager.compat.mindspore._parameter import Parameter
 from eager.compat.mindspore._stateless import get_activation
-from eager.ops.arguments import count, fraction, pair, real
 
 
 def _flag(layer: Cell, name: str, value: Any) -> bool:
-    return bool(check_for(bool)(f"{layer.cls_name}: {name}", value))
+    return flag(f"{layer.cls_name}: {name}", value)
 
 
 def _channels_last(layer: Cell, data_format: str) -> bool:
@@ -40,7 +40,7 @@ class _Affine(Cell):
         self.bias = _started(bias_init, shape[:1], shape, dtype) if has_bias else None
 
 
-_dense = function(lambda x, weight, bias: eager.ops.dense(*promoted(x, weight, bias)))
+_dense = function(lambda x, weight, bias: eager.ops.dense(*promoted(x, weight, bias)), is_product=True)
 
 
 class Dense(_Affine):
@@ -58,8 +58,8 @@ class Dense(_Affine):
         activation: Any = None,
         dtype: Any = np.float32,
     ) -> None:
-        self.in_channels = count("Dense", "in_channels", in_channels, 1)
-        self.out_channels = count("Dense", "out_channels", out_channels, 1)
+        self.in_channels = integer("Dense: in_channels", in_channels, 1)
+        self.out_channels = integer("Dense: out_channels", out_channels, 1)
         self._make((self.out_channels, self.in_channels), weight_init, bias_init, has_bias, dtype)
         self.activation = get_activation(activation) if isinstance(activation, str) else activation
         if self.activation is not None and not callable(self.activation):
@@ -70,10 +70,26 @@ class Dense(_Affine):
         return y if self.activation is None else self.activation(y)
 
 
-class Conv2d(_Affine):
-    """Convolution of images. By default it has no bias, and pads so that a stride of 1 keeps their size."""
-
+class _Convolution(_Affine):
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "pad_mode", "padding", "group", "has_bias")
+
+    def _set_up(self, rank: int, in_channels: int, out_channels: int, *window: Any) -> None:
+        name, (kernel_size, stride, self.pad_mode, self.padding, dilation, group) = self.cls_name, window
+        self.in_channels, self.out_channels, self.group = integers(
+            f"{name}: a count", (in_channels, out_channels, group), 1
+        )
+        self.kernel_size, self.stride, self.dilation = (
+            integers(f"{name}: kernel_size, stride and dilation", each, 1, rank)
+            for each in (kernel_size, stride, dilation)
+        )
+        if in_channels % group or out_channels % group:
+            raise ValueError(f"{name}: {group} groups do not divide {in_channels} and {out_channels} channels")
+        if self.pad_mode not in ("same", "valid", "pad") or (self.pad_mode != "pad" and np.any(self.padding)):
+            raise ValueError(f'{name}: pad_mode must be "same", "valid" or "pad", and only "pad" takes a padding')
+
+
+class Conv2d(_Convolution):
+    """Convolution of images. By default it has no bias, and pads so that a stride of 1 keeps their size."""
 
     def __init__(
         self,
@@ -91,16 +107,8 @@ class Conv2d(_Affine):
         data_format: str = "NCHW",
         dtype: Any = np.float32,
     ) -> None:
-        name = self.cls_name
-        self.in_channels = count(name, "in_channels", in_channels, 1)
-        self.out_channels = count(name, "out_channels", out_channels, 1)
-        self.kernel_size, self.stride = pair(name, "kernel_size", kernel_size, 1), pair(name, "stride", stride, 1)
-        self.dilation, self.group = pair(name, "dilation", dilation, 1), count(name, "group", group, 1)
-        self.pad_mode, self.padding, self.data_format = pad_mode, padding, data_format
-        if in_channels % group or out_channels % group:
-            raise ValueError(f"{name}: {group} groups do not divide {in_channels} and {out_channels} channels")
-        if pad_mode not in ("same", "valid", "pad") or (pad_mode != "pad" and np.any(padding)):
-            raise ValueError(f'{name}: pad_mode must be "same", "valid" or "pad", and only "pad" takes a padding')
+        self._set_up(2, in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group)
+        self.data_format = data_format
         self.conv2d = _ops.CLASSES["Conv2D"](
             out_channels, self.kernel_size, 1, pad_mode, padding, self.stride, self.dilation, group, data_format
         )
@@ -150,6 +158,8 @@ class Conv1d(Conv2d):
 class Conv2dTranspose(Conv2d):
     """The transpose of a ``Conv2d`` from ``out_channels`` to ``in_channels``, whose weight it has."""
 
+    output_padding: tuple[int, ...] = (0, 0)
+
     def __init__(
         self,
         in_channels: int,
@@ -166,8 +176,9 @@ class Conv2dTranspose(Conv2d):
         bias_init: Any = None,
         dtype: Any = np.float32,
     ) -> None:
-        if np.any(output_padding):
-            unsupported("Conv2dTranspose with output_padding")
+        self.output_padding = integers("Conv2dTranspose: output_padding", output_padding, 0, 2)
+        if any(self.output_padding) and pad_mode != "pad":
+            raise ValueError('Conv2dTranspose: output_padding needs pad_mode="pad"')
         window = kernel_size, stride, pad_mode, padding, dilation, group
         super().__init__(out_channels, in_channels, *window, False, weight_init, dtype=dtype)
         self.in_channels, self.out_channels, self.has_bias = (
@@ -187,7 +198,35 @@ class Conv2dTranspose(Conv2d):
         ):
             overhang = spacing * (size - 1) + 1 - step
             lengths.append(n * step + {"same": 0, "valid": max(overhang, 0), "pad": overhang - pad}[self.pad_mode])
-        return self.conv2d(x, self.weight, (len(x), self.out_channels, *lengths))
+        return self.conv2d(x, self.weight, (len(x), self.out_channels, *np.add(lengths, self.output_padding).tolist()))
+
+
+class Conv3d(_Convolution):
+    """``Conv2d`` for volumes. ``padding`` is one amount, or one for each of the six sides."""
+
+    @also(data_format="NCDHW")
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        *,
+        dtype: Any = np.float32,
+    ) -> None:
+        self._set_up(3, in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group)
+        self._make((out_channels, in_channels // group, *self.kernel_size), weight_init, bias_init, has_bias, dtype)
+
+    def construct(self, x: Any) -> Any:
+        window = self.stride, self.pad_mode, self.padding, self.dilation, self.group
+        return _ops.FUNCTIONS["conv3d"](x, self.weight, self.bias, *window)
 
 
 @function
@@ -216,8 +255,8 @@ class BatchNorm2d(Cell):
         data_format: str = "NCHW",
         dtype: Any = np.float32,
     ) -> None:
-        self.num_features = count(self.cls_name, "num_features", num_features, 1)
-        self.eps, self.momentum = real(self.cls_name, "eps", eps), fraction(self.cls_name, "momentum", momentum)
+        self.num_features = integer(f"{self.cls_name}: num_features", num_features, 1)
+        self.eps, self.momentum = real(f"{self.cls_name}: eps", eps), fraction(f"{self.cls_name}: momentum", momentum)
         if use_batch_statistics is not None:
             _flag(self, "use_batch_statistics", use_batch_statistics)
         self.use_batch_statistics, self._last = use_batch_statistics, _channels_last(self, data_format)
@@ -232,7 +271,7 @@ class BatchNorm2d(Cell):
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
         moving = self.moving_mean, self.moving_variance
         x = x.swapaxes(1, -1) if self._last else x
-        y, updated = _batch_norm(x, *moving, self.gamma, self.beta, training, self.momentum, self.eps)
+        y, updated = _batch_norm(x, *map(snapshot, moving), self.gamma, self.beta, training, self.momentum, self.eps)
         if training:
             eager.ops.batch_assign(list(map(writable, moving)), updated)
         return y.swapaxes(1, -1) if self._last else y
@@ -270,7 +309,7 @@ class LayerNorm(Cell):
     ) -> None:
         if not isinstance(normalized_shape, (tuple, list)):
             raise TypeError(f"LayerNorm: normalized_shape must be a tuple or a list, not {normalized_shape!r}")
-        self.normalized_shape, self.epsilon = tuple(normalized_shape), real("LayerNorm", "epsilon", epsilon)
+        self.normalized_shape, self.epsilon = tuple(normalized_shape), real("LayerNorm: epsilon", epsilon)
         self.begin_norm_axis, self.begin_params_axis = begin_norm_axis, begin_params_axis
         self.gamma = Parameter(initializer(gamma_init, normalized_shape, dtype))
         self.beta = Parameter(initializer(beta_init, normalized_shape, dtype))
@@ -297,8 +336,8 @@ class GroupNorm(Cell):
         beta_init: Any = "zeros",
         dtype: Any = np.float32,
     ) -> None:
-        self.num_groups = count("GroupNorm", "num_groups", num_groups, 1)
-        self.num_channels, self.eps = count("GroupNorm", "num_channels", num_channels, 1), real("GroupNorm", "eps", eps)
+        self.num_groups = integer("GroupNorm: num_groups", num_groups, 1)
+        self.num_channels, self.eps = integer("GroupNorm: num_channels", num_channels, 1), real("GroupNorm: eps", eps)
         if num_channels % num_groups:
             raise ValueError(f"GroupNorm: {num_groups} groups do not divide {num_channels} channels")
         self.gamma = Parameter(initializer(gamma_init, num_channels, dtype), requires_grad=affine)
@@ -307,9 +346,7 @@ class GroupNorm(Cell):
     def construct(self, x: Any) -> Any:
         if x.shape[1:2] != (self.num_channels,):
             raise ValueError(f"GroupNorm: shape {x.shape} does not have {self.num_channels} channels on axis 1")
-        groups, spread = x.reshape(len(x), self.num_groups, -1), (-1, *[1] * (x.ndim - 2))
-        y = _standardized(groups, groups.shape[2:], eps=self.eps).reshape(x.shape)
-        return y * self.gamma.reshape(spread) + self.beta.reshape(spread)
+        return _ops.FUNCTIONS["group_norm"](x, self.num_groups, self.gamma, self.beta, self.eps)
 
 
 _dropout = function(eager.ops.dropout)
@@ -322,12 +359,12 @@ class Dropout(Cell):
 
     def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Any = np.float32) -> None:
         as_dtype(dtype)  # the result has the input's, in MindSpore too
-        self.keep_prob, self.p = fraction("Dropout", "keep_prob", keep_prob), p
+        self.keep_prob, self.p = fraction("Dropout: keep_prob", keep_prob), p
         if self._dropped() == 1:
             raise ValueError("Dropout: keep_prob must be above 0, and p below 1")
 
     def _dropped(self) -> float:
-        return 1 - self.keep_prob if self.p is None else fraction("Dropout", "p", self.p)
+        return 1 - self.keep_prob if self.p is None else fraction("Dropout: p", self.p)
 
     def construct(self, x: Any) -> Any:
         return _dropout(x, self._dropped(), self.training)
@@ -340,7 +377,7 @@ class Dropout2d(Cell):
     _function = "dropout2d"
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = fraction(self.cls_name, "p", p)
+        self.p = fraction(f"{self.cls_name}: p", p)
 
     def construct(self, x: Any) -> Any:
         return _ops.FUNCTIONS[self._function](x, self.p, self.training)
@@ -357,7 +394,7 @@ class PReLU(Cell):
 
     def __init__(self, channel: int = 1, w: Any = 0.25, dtype: Any = np.float32) -> None:
         values = np.array(w) if isinstance(w, list) else w
-        self.w = Parameter(initializer(values, count("PReLU", "channel", channel, 1), dtype).astype(dtype))
+        self.w = Parameter(initializer(values, integer("PReLU: channel", channel, 1), dtype).astype(dtype))
 
     def construct(self, x: Any) -> Any:
         return _ops.FUNCTIONS["prelu"](x, self.w.astype(x.dtype))
@@ -380,8 +417,8 @@ class Embedding(Cell):
         dtype: Any = np.float32,
         padding_idx: int | None = None,
     ) -> None:
-        self.vocab_size = count("Embedding", "vocab_size", vocab_size, 1)
-        self.embedding_size = count("Embedding", "embedding_size", embedding_size, 1)
+        self.vocab_size = integer("Embedding: vocab_size", vocab_size, 1)
+        self.embedding_size = integer("Embedding: embedding_size", embedding_size, 1)
         self.use_one_hot, self.padding_idx = _flag(self, "use_one_hot", use_one_hot), padding_idx
         self.embedding_table = Parameter(initializer(embedding_table, (vocab_size, embedding_size), dtype))
         if padding_idx is not None:
@@ -466,10 +503,7 @@ class AvgPool1d(AvgPool2d):
     """``AvgPool2d`` along the last axis of ``(batch, channels, length)``."""
 
 
-NAMES: dict[str, Any] = {
-    each.__name__: each
-    for each in (
-        *(Dense, Conv1d, Conv2d, BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm, GroupNorm, Dropout, Embedding),
-        *(Conv2dTranspose, Dropout2d, Dropout3d, PReLU, MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d),
-    )
+NAMES = {
+    **by_name(Dense, Conv1d, Conv2d, Conv3d, Conv2dTranspose, Embedding, PReLU, Dropout, Dropout2d, Dropout3d),
+    **by_name(BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm, GroupNorm, MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d),
 }

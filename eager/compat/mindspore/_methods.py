@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core import cell
-from eager._core.dtypes import is_exact, is_float
-from eager._core.trees import leaves, tree_map
 from eager.compat._bridge import numpy_call
+from eager.compat._checks import is_exact, is_float
 from eager.compat.mindspore import _integers, _ops
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted, snapshot, writable
 from eager.compat.mindspore._tensor import Tensor, converted
+from eager.extend import leaves, map_leaves, view_as
 
 _Plain = eager.Tensor
 _OPERANDS = (_Plain, int, float, complex, np.ndarray, np.generic, list, tuple)
@@ -73,7 +72,7 @@ _indexed = function(operator.getitem)
 
 
 def _part(view: eager.Tensor, key: Any) -> Any:
-    return tree_map(lambda leaf: leaf.to_device(view.device) if isinstance(leaf, _Plain) else leaf, lowered(key))
+    return map_leaves(lambda leaf: leaf.to_device(view.device) if isinstance(leaf, _Plain) else leaf, lowered(key))
 
 
 def _is_basic(key: Any) -> bool:
@@ -84,7 +83,7 @@ def _getitem(self: Any, key: Any) -> Any:
     found = _indexed(self, key)
     if found.ndim and _is_basic(key):
         # The nearest and the farthest serve `x[i][j][k] = v`, and keep no long chain of tensors alive.
-        found._sources = [view[key] for view in (cell.alias(self, _Plain), *getattr(self, "_sources", ())[-1:])]
+        found._sources = [view[key] for view in (view_as(self, _Plain), *getattr(self, "_sources", ())[-1:])]
     return found
 
 
@@ -102,11 +101,11 @@ def _setitem(self: Any, key: Any, data: Any) -> None:
 
 
 def _number(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda self: convert(cell.alias(self, _Plain).reshape(()) if self.size == 1 else cell.alias(self, _Plain))
+    return lambda self: convert(view_as(self, _Plain).reshape(()) if self.size == 1 else view_as(self, _Plain))
 
 
 def dtype_label(dtype: np.dtype[Any]) -> str:
-    return dtype.name.capitalize().replace("Uint", "UInt")
+    return dtype.name.capitalize().replace("Uint", "UInt").replace("Bf", "BF")
 
 
 def _repr(self: Any) -> str:
@@ -179,7 +178,7 @@ def _flatten(x: Any, order: str = "C", *, start_dim: int = 0, end_dim: int = -1)
 def _astype(x: Any, dtype: Any, copy: bool = True, *, device: str | None = None) -> Any:
     dtype = as_dtype(np.float64 if dtype is float else dtype)
     if device is not None:
-        return snapshot(cell.alias(x, _Plain).astype(dtype, device=device))
+        return snapshot(view_as(x, _Plain).astype(dtype, device=device))
     return x if not copy and x.dtype == dtype else _cast(x, dtype)
 
 
@@ -187,7 +186,7 @@ _cast = function(_Plain.astype)
 
 
 def _item(self: Any, index: Any = None) -> Any:
-    view = cell.alias(self, _Plain)
+    view = view_as(self, _Plain)
     return (view if index is None else view[index] if isinstance(index, tuple) else view.ravel()[index]).item()
 
 
@@ -250,7 +249,7 @@ _AS_GIVEN: dict[str, Any] = {
     **{f"__{convert.__name__}__": _number(convert) for convert in (int, float, complex, operator.index)},
     "__round__": lambda self, digits=None: self.round(digits or 0),
     "__repr__": _repr,
-    "__str__": lambda self: str(cell.alias(self, _Plain)),
+    "__str__": lambda self: str(view_as(self, _Plain)),
     "astype": _astype,
     "to": lambda x, dtype: _astype(x, dtype),
     "type_as": lambda x, other: _astype(x, other.dtype),

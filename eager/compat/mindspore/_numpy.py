@@ -8,12 +8,12 @@ import numpy as np
 
 import eager
 import eager.numpy
-from eager._core.dtypes import is_float
-from eager._core.tensor import Tensor
-from eager._core.trees import leaves, tree_map
+from eager import Tensor
+from eager.compat._checks import is_float
 from eager.compat.mindspore._conventions import as_dtype, function, lifted, lowered, promoted
 from eager.compat.mindspore._dtypes import DTYPES
 from eager.compat.mindspore._ops import FUNCTIONS
+from eager.extend import leaves, map_leaves
 
 _Plain = Callable[..., Any]
 _numpy: Any = eager.numpy
@@ -74,7 +74,7 @@ def _narrowed(found: Any, kept: set[np.dtype[Any]]) -> Any:
         dtype = array.dtype if array.dtype in kept else _NARROWER.get(array.dtype, array.dtype)
         return array.astype(dtype, copy=False) if isinstance(array, Tensor) else eager.array(array.astype(dtype))
 
-    return tree_map(narrow, found)
+    return map_leaves(narrow, found)
 
 
 def _argument(x: Any) -> Any:
@@ -116,7 +116,7 @@ def _tensor(x: Any) -> Any:
 
 
 def _cast(found: Any, dtype: Any) -> Any:
-    return found if dtype is None else tree_map(lambda each: each.astype(_dtype(dtype), copy=False), found)
+    return found if dtype is None else map_leaves(lambda each: each.astype(_dtype(dtype), copy=False), found)
 
 
 def _elementwise(name: str) -> _Plain:

@@ -1,6 +1,5 @@
 """The kinds of argument that operators take. An annotation names the kind, and so checks and converts the argument."""
 
-import numbers
 from collections.abc import Callable
 from functools import partial
 from types import NoneType
@@ -8,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from eager._core.dtypes import category_of, is_inexact
-from eager._core.tensor import Tensor
+from eager import Tensor
+from eager.compat._checks import category_of, choice, flag, fraction, integer, integers, is_inexact, real
 from eager.compat.mindspore._dtypes import as_dtype
 
 # Takes the words that name the argument in an error, and the argument.
@@ -57,22 +56,8 @@ def same_shape(operation: str, *tensors: Tensor) -> None:
         raise ValueError(f"{operation}: shapes {' and '.join(str(each.shape) for each in tensors)} must be equal")
 
 
-def _integer(label: str, n: Any, least: int | None = None) -> int:
-    n = n.item() if isinstance(n, Tensor) and n.size == 1 else n
-    if isinstance(n, bool) or not isinstance(n, numbers.Integral):
-        raise TypeError(f"{label} must be an integer, not {n!r}")
-    if least is not None and n < least:
-        raise ValueError(f"{label} must be at least {least}, not {n}")
-    return int(n)
-
-
-def _integers(label: str, items: Any, least: int | None = None) -> tuple[int, ...]:
-    items = items.tolist() if isinstance(items, Tensor) else items
-    return tuple(_integer(label, n, least) for n in (items if isinstance(items, (tuple, list)) else [items]))
-
-
 def _pair(label: str, items: Any) -> tuple[int, ...]:
-    found = _integers(label, items, 1)
+    found = integers(label, items, 1)
     if len(found) == 4 and (1, 1) in (found[:2], found[::3]):
         return found[2:] if found[:2] == (1, 1) else found[1:3]
     if len(found) not in (1, 2):
@@ -80,47 +65,22 @@ def _pair(label: str, items: Any) -> tuple[int, ...]:
     return found[0], found[-1]
 
 
-def _real(label: str, x: Any) -> float:
-    if isinstance(x, bool) or not isinstance(x, numbers.Real):
-        raise TypeError(f"{label} must be a float, not {x!r}")
-    return float(x)
-
-
-def _fraction(label: str, x: Any) -> float:
-    if not 0 <= _real(label, x) <= 1:
-        raise ValueError(f"{label} must be between 0 and 1, not {x}")
-    return float(x)
-
-
-def _flag(label: str, x: Any) -> bool:
-    if not isinstance(x, (bool, np.bool_)):
-        raise TypeError(f"{label} must be True or False, not {x!r}")
-    return bool(x)
-
-
-def _choice(options: tuple[str, ...], label: str, word: Any) -> str:
-    for option in options:
-        if isinstance(word, str) and word.lower() == option.lower():
-            return option
-    raise (ValueError if isinstance(word, str) else TypeError)(f"{label} must be one of {options}, not {word!r}")
-
-
 Floats = Annotated[Tensor, partial(_tensor, "f", "floats")]
 Indices = Annotated[Tensor, partial(_tensor, "iu", "integers")]
 Mask = Annotated[Tensor, partial(_tensor, "b", "booleans")]
 Inexact = Annotated[Tensor, _inexact]  # integers become float32
 Tensors = Annotated[list[Tensor], _tensors]
-Count = Annotated[int, partial(_integer, least=0)]
-Positive = Annotated[int, partial(_integer, least=1)]
-Ints = Annotated[tuple[int, ...], _integers]
-Shape = Annotated[tuple[int, ...], partial(_integers, least=0)]
+Count = Annotated[int, partial(integer, least=0)]
+Positive = Annotated[int, partial(integer, least=1)]
+Ints = Annotated[tuple[int, ...], integers]
+Shape = Annotated[tuple[int, ...], partial(integers, least=0)]
 Pair = Annotated[Any, _pair]
-Fraction = Annotated[float, _fraction]
+Fraction = Annotated[float, fraction]
 Kind = Annotated[Any, lambda label, dtype: as_dtype(dtype)]
 Reduction = Literal["mean", "sum", "none"]
 Format = Literal["NCHW", "NHWC"]
 
-_BUILT_IN: dict[Any, Check] = {Tensor: _any_tensor, int: _integer, float: _real, bool: _flag}
+_BUILT_IN: dict[Any, Check] = {Tensor: _any_tensor, int: integer, float: real, bool: flag}
 
 
 def check_for(annotation: Any) -> Check:
@@ -129,7 +89,7 @@ def check_for(annotation: Any) -> Check:
         check: Check = parts[1]
         return check
     if get_origin(annotation) is Literal:
-        return partial(_choice, parts)
+        return partial(choice, parts)
     if NoneType in parts:
         inner = check_for(parts[0])
         return lambda label, x: None if x is None else inner(label, x)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager._core.dtypes import is_complex, is_float
-from eager._core.layout import axis_index
-from eager._core.tensor import Tensor
+from eager import Tensor
+from eager.compat._checks import axis_index, is_complex, is_float
+from eager.compat._spellings import numpy
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import (
     Count,
@@ -22,7 +22,7 @@ from eager.compat.mindspore._ops_arguments import (
     ranked,
     same_shape,
 )
-from eager.compat.mindspore._ops_math import numpy, unary
+from eager.compat.mindspore._ops_math import unary
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
 from eager.compat.mindspore._tensor import converted
 

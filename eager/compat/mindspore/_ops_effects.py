@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import eager
-from eager._core.tensor import Tensor
-from eager.compat.mindspore._conventions import assign
+from eager import Tensor, optim
+from eager.compat.mindspore._conventions import assign, function, lifted, lowered
 from eager.compat.mindspore._ops_arguments import Floats, same_shape
 from eager.compat.mindspore._ops_table import CLASSES, FUNCTIONS, Plain, Primitive, op
-from eager.optim import variants
 
 
 def _as_is(class_name: str, function_names: str, plain: Plain) -> None:
@@ -56,6 +55,37 @@ def constexpr(
     return fn if get_instance else lambda: fn
 
 
+class InsertGradientOf(Primitive):
+    """Gives its input, whose gradient goes through ``f``. What that returns, unless None, replaces the gradient."""
+
+    def __init__(self, f: Plain) -> None:
+        super().__init__(type(self).__name__)
+        self.f = f
+
+    def _seen(self, grad: Any) -> Any:
+        return self.f(grad)
+
+    def _backward(self, _: None, grad: Tensor) -> tuple[Any]:
+        found = lowered(self._seen(lifted(grad)))
+        return (grad if found is None else found[0] if isinstance(found, tuple) else found,)
+
+    def __call__(self, x: Any) -> Any:
+        return function(eager.custom_vjp(lambda x: x).defvjp(lambda x: (x, None), self._backward))(x)
+
+
+class HookBackward(InsertGradientOf):
+    """As ``InsertGradientOf``, but the hook gets the gradient in a tuple."""
+
+    def __init__(self, hook_fn: Plain) -> None:
+        super().__init__(hook_fn)
+
+    def _seen(self, grad: Any) -> Any:
+        return self.f((grad,))
+
+
+CLASSES.update(InsertGradientOf=InsertGradientOf, HookBackward=HookBackward)
+
+
 @op("Assert")
 def _assert(condition: Any, data: Any, *, summarize: int = 3) -> None:
     if not condition:
@@ -89,8 +119,7 @@ def _momentum(
     use_locking: bool = False,
     gradient_scale: float = 1.0,
 ) -> Tensor:
-    same_shape("ApplyMomentum", variable, accumulation, gradient)
-    variants.momentum_step(variable, accumulation, gradient * gradient_scale, learning_rate, momentum, use_nesterov)
+    optim.sgd_step(variable, gradient * gradient_scale, learning_rate, accumulation, momentum, use_nesterov)
     return variable
 
 
@@ -110,9 +139,8 @@ def _adam(
     use_locking: bool = False,
     use_nesterov: bool = False,
 ) -> tuple[Tensor, ...]:
-    same_shape("Adam", var, m, v, gradient)
-    variants.folded_adam_step(
-        var, (m, v), gradient, lr, (beta1, beta2), (beta1_power, beta2_power), epsilon, use_nesterov
+    optim.adam_step(
+        var, gradient, lr, (m, v), (beta1, beta2), (beta1_power, beta2_power), epsilon, nesterov=use_nesterov
     )
     return var, m, v
 
@@ -131,6 +159,5 @@ def _adam_weight_decay(
     *,
     use_locking: bool = False,
 ) -> tuple[Tensor, ...]:
-    same_shape("AdamWeightDecay", var, m, v, gradient)
-    variants.uncorrected_adamw_step(var, (m, v), gradient, lr, (beta1, beta2), epsilon, decay)
+    optim.adam_step(var, gradient, lr, (m, v), (beta1, beta2), eps=epsilon, shrink=decay)
     return var, m, v

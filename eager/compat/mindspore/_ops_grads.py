@@ -1,24 +1,21 @@
-"""The ``G.*Grad`` operators that are not beside their forward ones. Each takes its slope from ``eager``'s rules."""
+"""The ``G.*Grad`` operators that are not beside their forward ones. Given its input, one takes ``eager``'s slope."""
 
 import math
 from functools import partial
 from typing import Any, Literal
 
 import eager
-from eager import ops
-from eager._core.convert import operand, result
-from eager._core.tensor import Tensor
-from eager.api.arithmetic import where
+from eager import Tensor, ops, where
+from eager.compat._spellings import numpy
 from eager.compat.mindspore import _ops_losses as losses
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Indices, Inexact, Ints, Mask, Reduction, Shape
 from eager.compat.mindspore._ops_indexing import scatter_elements, slices, strided_index
-from eager.compat.mindspore._ops_math import logit, numpy
+from eager.compat.mindspore._ops_math import logit
 from eager.compat.mindspore._ops_reductions import cdist, l2_normalize, masked_select
 from eager.compat.mindspore._ops_resizing import mirror_pad
 from eager.compat.mindspore._ops_slopes import pull
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
-from eager.ops import variants
 
 
 def _input_first(forward: Plain) -> Plain:
@@ -42,16 +39,9 @@ def _input_and_output(forward: Plain) -> Plain:
     return call
 
 
-def _at_output(function: Any, y: Tensor, dy: Tensor) -> Tensor:
-    """``dy`` through the rule of an elementwise function whose slope reads its result alone."""
-    y, dy = promoted(y, dy)
-    slope = function.primitive.jvp([operand(y)], operand(y), [operand(dy)], None)
-    return result(slope).astype(y.dtype, copy=False)
-
-
 def _output_first(rule: Plain) -> Plain:
     def call(y: Inexact, dy: Inexact) -> Any:
-        return rule(y, dy)
+        return rule(*promoted(y, dy))
 
     return call
 
@@ -64,34 +54,33 @@ rows(
     _input_second,
     {
         "G.ReluGrad G.ReLUGrad": ops.relu,  # its output is positive where its input is, so either serves
-        "G.ReLU6Grad": variants.relu6,
-        "G.HSigmoidGrad": variants.hard_sigmoid,
-        "G.HSwishGrad": variants.hard_swish,
+        "G.ReLU6Grad": losses.relu6,
+        "G.HSigmoidGrad": ops.hardsigmoid,
+        "G.HSwishGrad": ops.hardswish,
         "G.SoftplusGrad": ops.softplus,
         "G.SiLUGrad": ops.silu,
-        "G.FastGeLUGrad G.FastGeluGrad": variants.fast_gelu,
+        "G.FastGeLUGrad G.FastGeluGrad": ops.quick_gelu,
     },
 )
-rows(_input_and_output, {"G.GeLUGrad G.GeluGrad": variants.tanh_gelu})
+rows(_input_and_output, {"G.GeLUGrad G.GeluGrad": losses.tanh_gelu})
 rows(
     _output_first,
     {
-        "G.TanhGrad": partial(_at_output, eager.tanh),
-        "G.SigmoidGrad": lambda y, dy: _at_output(eager.exp, y, dy * (1 - y)),  # the exp of log_expit
-        "G.SqrtGrad": partial(_at_output, eager.sqrt),
-        "G.ReciprocalGrad G.InvGrad": partial(_at_output, eager.reciprocal),
-        "G.RsqrtGrad": lambda y, dy: _at_output(eager.sqrt, 1 / y, _at_output(eager.reciprocal, y, dy)),
+        "G.TanhGrad": lambda y, dy: dy * ((1 - y) * (1 + y)),
+        "G.SigmoidGrad": lambda y, dy: dy * (1 - y) * y,
+        "G.SqrtGrad": lambda y, dy: dy / (2 * y),
+        "G.ReciprocalGrad G.InvGrad": lambda y, dy: -dy * y * y,
+        "G.RsqrtGrad": lambda y, dy: -0.5 * dy * y * y * y,
         "G.AsinhGrad": lambda y, dy: dy / pull(eager.sinh, y, eager.ones_like(y)),
         "G.AcoshGrad": lambda y, dy: dy / pull(eager.cosh, y, eager.ones_like(y)),
-        # The Jacobian is symmetric, so the forward rule of exp(log_softmax(x)) serves.
-        "G.SoftmaxGrad": lambda y, dy: _at_output(eager.exp, y, dy - eager.sum(y * dy, -1, keepdims=True)),
+        "G.SoftmaxGrad": lambda y, dy: y * (dy - eager.sum(y * dy, -1, keepdims=True)),
     },
 )
 
 
 @op("G.EluGrad")
 def _elu_grad(dy: Floats, y: Floats) -> Tensor:
-    return where(y > 0, dy, _at_output(eager.exp, y + 1, dy))
+    return where(y > 0, dy, dy * (y + 1))
 
 
 @op("G.LogSoftmaxGrad")

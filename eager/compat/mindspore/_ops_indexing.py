@@ -5,18 +5,12 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager._core.dtypes import float_info, is_float, is_integer
-from eager._core.layout import axis_index
-from eager._core.tensor import Tensor
-from eager.api.arithmetic import where
+from eager import Tensor, where
+from eager.compat._checks import axis_index, is_float, is_integer
+from eager.compat._spellings import along, numpy
 from eager.compat.mindspore._conventions import common_dtype, promoted
 from eager.compat.mindspore._ops_arguments import Count, Indices, Ints, Mask, Positive, Shape, same_dtype
-from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_table import Plain, op, row
-
-
-def _along(axis: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, index)
 
 
 @op("Select select where")
@@ -50,7 +44,7 @@ def _slice(x: Tensor, begin: Ints, size: Ints) -> Tensor:
 @op("+narrow")
 def _narrow(x: Tensor, axis: int, start: Count, length: Count) -> Tensor:
     axis = axis_index("narrow", axis, x.ndim)
-    return x[_along(axis, slices(x.shape[axis : axis + 1], (start,), (length,))[0])]
+    return x[along(axis, slices(x.shape[axis : axis + 1], (start,), (length,))[0])]
 
 
 def strided_index(begin: tuple[int, ...], end: tuple[int, ...], strides: tuple[int, ...], *masks: int) -> Any:
@@ -88,7 +82,7 @@ def _copy_slices(x: Tensor, value: Tensor, begin: Ints, end: Ints, strides: Ints
 
 
 def _zero_outside(x: Tensor, indices: Tensor, axis: int, known: Tensor) -> Tensor:
-    found = x[_along(axis, where(known, indices, 0))]
+    found = x[along(axis, where(known, indices, 0))]
     return where(known.reshape(*known.shape, *[1] * (x.ndim - axis - 1)) if known.ndim else known, found, False)
 
 
@@ -112,7 +106,7 @@ def _embedding_lookup(x: Tensor, indices: Indices, offset: int) -> Tensor:
 
 @op("+index_select")
 def _index_select(x: Tensor, axis: int, indices: Indices) -> Tensor:
-    return x[_along(axis_index("index_select", axis, x.ndim), indices)]
+    return x[along(axis_index("index_select", axis, x.ndim), indices)]
 
 
 @op(".take")
@@ -233,7 +227,7 @@ def _index_add_method(x: Tensor, axis: int, indices: Indices, source: Tensor, *,
 @op("IndexFill +index_fill")
 def _index_fill(x: Tensor, axis: int, indices: Indices, value: Any) -> Tensor:
     x = x.copy()
-    x[_along(axis_index("index_fill", axis, x.ndim), indices)] = value
+    x[along(axis_index("index_fill", axis, x.ndim), indices)] = value
     return x
 
 
@@ -249,7 +243,7 @@ for _name in ("add", "sub", "update"):
 
 
 def _limit(dtype: np.dtype[Any], sign: int) -> Any:
-    limits = float_info(dtype) if is_float(dtype) else np.iinfo(dtype)
+    limits = eager.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
     return limits.max if sign > 0 else limits.min
 
 

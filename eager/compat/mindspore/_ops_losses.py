@@ -1,17 +1,18 @@
 """Activations and losses."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 import eager
-from eager import ops, special
-from eager._core.tensor import Tensor
-from eager.api.arithmetic import where
-from eager.compat.mindspore._ops_arguments import Floats, Fraction, Indices, Ints, Kind, Reduction, ranked, same_shape
+from eager import Tensor, ops, special, where
+from eager.compat._checks import is_float
+from eager.compat._spellings import over_labels
+from eager.compat.mindspore._integers import only_slope
+from eager.compat.mindspore._ops_arguments import Floats, Fraction, Indices, Ints, Kind, Reduction, ranked
 from eager.compat.mindspore._ops_slopes import widened
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
-from eager.ops import variants
 
 
 def _of_floats(plain: Plain) -> Plain:
@@ -26,32 +27,34 @@ def _relu(x: Tensor) -> Tensor:
     return ops.relu(x)
 
 
+def relu6(x: Tensor) -> Any:
+    """Its slope is 1 at 6."""
+    return where(x > 6, 6, ops.relu(x))
+
+
+tanh_gelu = partial(ops.gelu, approximate=True)
 rows(
     _of_floats,
     {
-        "ReLU6 relu6": variants.relu6,
+        "ReLU6 relu6": relu6,
         "Sigmoid +sigmoid": special.expit,
         "logsigmoid": special.log_expit,
-        "HSigmoid hardsigmoid": variants.hard_sigmoid,
-        "HSwish hardswish": variants.hard_swish,
-        "GeLU Gelu": variants.tanh_gelu,
-        "FastGeLU FastGelu fast_gelu": variants.fast_gelu,
+        "HSigmoid hardsigmoid": ops.hardsigmoid,
+        "HSwish hardswish": ops.hardswish,
+        "GeLU Gelu": tanh_gelu,
+        "FastGeLU FastGelu fast_gelu": ops.quick_gelu,
         "SiLU silu": ops.silu,
         "Softplus": ops.softplus,
-        "Softsign softsign": variants.softsign,
-        "Mish mish": variants.mish,
+        "Softsign softsign": ops.softsign,
+        "Mish mish": ops.mish,
+        "tanhshrink": ops.tanhshrink,
     },
 )
 
 
-@op("tanhshrink")
-def _tanh_shrink(x: Floats) -> Tensor:
-    return variants.tanh_shrink(x)
-
-
 @op("SeLU selu")
 def _selu(x: Tensor) -> Tensor:
-    return variants.selu(widened(x)).astype(x.dtype, copy=False)
+    return ops.selu(widened(x)).astype(x.dtype, copy=False)
 
 
 @op("gelu")
@@ -61,7 +64,7 @@ def _gelu(x: Floats, approximate: Literal["none", "tanh"] = "none") -> Any:
 
 @op("softplus")
 def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Tensor:
-    return variants.sharpened_softplus(x, beta, threshold)
+    return ops.softplus(x, beta, threshold)
 
 
 @op("Elu elu")
@@ -71,9 +74,7 @@ def _elu(x: Floats, *, alpha: float = 1.0) -> Tensor:
 
 @op("CeLU celu")
 def _celu(x: Floats, *, alpha: float = 1.0) -> Tensor:
-    if alpha == 0:
-        raise ValueError("CeLU: alpha must not be 0")
-    return variants.celu(x, alpha)
+    return ops.celu(x, alpha)
 
 
 @op("leaky_relu")
@@ -91,19 +92,17 @@ def prelu(x: Floats, weight: Floats) -> Any:
 
 @op("hardtanh")
 def _hardtanh(x: Floats, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
-    return variants.hard_tanh(x, min_val, max_val)
+    return ops.hardtanh(x, min_val, max_val)
 
 
 @op("HShrink +hardshrink")
 def hard_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
-    return variants.hard_shrink(x, lambd)
+    return ops.hardshrink(x, lambd)
 
 
 @op("SoftShrink softshrink +soft_shrink")
 def soft_shrink(x: Floats, *, lambd: float = 0.5) -> Tensor:
-    if lambd < 0:
-        raise ValueError(f"SoftShrink: lambd must be at least 0, not {lambd}")
-    return variants.soft_shrink(x, lambd)
+    return ops.softshrink(x, lambd)
 
 
 @op("threshold")
@@ -156,27 +155,24 @@ def smooth_l1_loss(x: Floats, target: Floats, *, beta: float = 1.0, reduction: R
 
 @op("huber_loss")
 def _huber_loss(x: Floats, target: Floats, reduction: Reduction = "mean", delta: float = 1.0) -> Tensor:
-    return variants.huber_loss(x, target, delta, reduction)
+    return ops.huber_loss(x, target, delta, reduction)
 
 
 @op("SoftMarginLoss soft_margin_loss")
 def soft_margin_loss(x: Floats, target: Floats, *, reduction: Reduction = "mean") -> Tensor:
-    same_shape("SoftMarginLoss", x, target)
-    return variants.soft_margin_loss(x, target, reduction)
+    return ops.soft_margin_loss(x, target, reduction)
 
 
 @op("KLDivLoss kl_div")
 def kl_div(x: Floats, target: Floats, *, reduction: Literal["mean", "sum", "none", "batchmean"] = "mean") -> Tensor:
-    same_shape("KLDivLoss", x, target)
-    return variants.kl_div(x, target, reduction)
+    return ops.kl_div(x, target, reduction)
 
 
 @op("BinaryCrossEntropy binary_cross_entropy")
 def binary_cross_entropy(
     x: Floats, target: Floats, weight: Floats | None = None, *, reduction: Reduction = "mean"
 ) -> Tensor:
-    same_shape("BinaryCrossEntropy", x, target)
-    return variants.binary_cross_entropy(x, target, weight, reduction)
+    return ops.binary_cross_entropy(x, target, reduction, weight=weight)
 
 
 @op("SigmoidCrossEntropyWithLogits")
@@ -193,14 +189,21 @@ def _bce_with_logits(
     *,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    return variants.weighted_logistic_loss(x, target, weight, pos_weight, reduction)
+    return ops.binary_cross_entropy_with_logits(x, target, reduction, weight=weight, pos_weight=pos_weight)
+
+
+def dense_cross_entropy(x: Tensor, target: Tensor) -> Any:
+    """Each row's loss, with the gradient ``softmax(x) - target`` whatever the labels sum to."""
+    wide, labels = widened(x), eager.stop_gradient(widened(target))
+    found = ops.cross_entropy(wide, labels, "none") + (1 - labels.sum(-1)) * only_slope(special.logsumexp(wide, -1))
+    return found.astype(eager.result_type(x, target), copy=False)
 
 
 @op("SoftmaxCrossEntropyWithLogits")
 def _softmax_cross_entropy(x: Floats, target: Floats) -> tuple[Tensor, Tensor]:
     """The losses, and their gradient."""
     x, target = eager.broadcast_arrays(ranked("SoftmaxCrossEntropyWithLogits", x, 2), target)
-    return variants.dense_cross_entropy(x, target), ops.softmax(x) - target
+    return dense_cross_entropy(x, target), ops.softmax(x) - target
 
 
 @op("SparseSoftmaxCrossEntropyWithLogits")
@@ -212,7 +215,7 @@ def _sparse_cross_entropy(x: Floats, target: Indices, *, is_grad: bool = False) 
 def nll_loss(
     x: Floats, target: Indices, weight: Floats, *, reduction: Reduction = "mean", ignore_index: int = -100
 ) -> Any:
-    return variants.weighted_nll(x, target, weight, ignore_index, reduction, 0)
+    return over_labels(ops.nll_loss, x, target, weight, ignore_index, reduction)
 
 
 @op("nll_loss")
@@ -224,7 +227,7 @@ def _nll_loss_function(
     reduction: Reduction = "mean",
     label_smoothing: Fraction = 0.0,
 ) -> Any:
-    return variants.weighted_nll(x, target, weight, ignore_index, reduction, label_smoothing)[0]
+    return over_labels(ops.nll_loss, x, target, weight, ignore_index, reduction, label_smoothing=label_smoothing)[0]
 
 
 @op("cross_entropy")
@@ -236,7 +239,11 @@ def _cross_entropy(
     reduction: Reduction = "mean",
     label_smoothing: Fraction = 0.0,
 ) -> Any:
-    return variants.weighted_cross_entropy(x, target, weight, ignore_index, reduction, label_smoothing)
+    if is_float(target.dtype):
+        return ops.cross_entropy(x, target, reduction, weight=weight, label_smoothing=label_smoothing)
+    return over_labels(ops.cross_entropy, x, target, weight, ignore_index, reduction, label_smoothing=label_smoothing)[
+        0
+    ]
 
 
 row("dense", lambda x, weight, bias=None: ops.dense(x, weight, bias))

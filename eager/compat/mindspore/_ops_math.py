@@ -7,16 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager import linalg, optim, special
-from eager._core.dtypes import category_of, float_info, is_inexact
-from eager._core.layout import axis_index
-from eager._core.tensor import Tensor
-from eager.api.arithmetic import where
+from eager import Tensor, linalg, optim, special, where
+from eager.compat._checks import axis_index, category_of, is_inexact
+from eager.compat._spellings import numpy
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Floats, Inexact, Ints, Tensors, ranked, same_dtype, same_shape
 from eager.compat.mindspore._ops_table import Plain, op, row, rows
-
-numpy: Any = np  # its functions give tensors for tensors
 
 
 def unary(plain: Plain) -> Plain:
@@ -91,7 +87,7 @@ rows(
         "LogicalNot +logical_not": eager.logical_not,
         "Invert +invert bitwise_not": eager.bitwise_invert,
         "FloatStatus": lambda x: eager.any(eager.logical_not(eager.isfinite(x))).astype(x.dtype).reshape(1),
-        "Eps": lambda x: eager.full_like(x, float_info(x.dtype).eps),
+        "Eps": lambda x: eager.full_like(x, eager.finfo(x.dtype).eps),
         "+is_signed": lambda x: category_of(x.dtype) in "if",
         "+frac": lambda x: eager.fmod(x, 1),
     },

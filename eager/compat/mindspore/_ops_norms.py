@@ -3,13 +3,12 @@
 from typing import Any, Literal
 
 import eager
-from eager import ops
-from eager._core.layout import axis_index
-from eager._core.tensor import Tensor
+from eager import Tensor, ops
+from eager.compat._checks import axis_index
 from eager.compat.mindspore._integers import only_slope
 from eager.compat.mindspore._ops_arguments import Count, Floats, Format, Fraction, ranked, same_dtype
 from eager.compat.mindspore._ops_slopes import pull, widened
-from eager.compat.mindspore._ops_table import op
+from eager.compat.mindspore._ops_table import op, row
 
 
 def _channel_axis(operation: str, x: Tensor, data_format: str) -> int:
@@ -60,7 +59,7 @@ def _lrn_grad(
     return ops.lrn_grad(dy, ranked("LRNGrad", x, 4), depth_radius, bias, alpha, beta)
 
 
-@op("batch_norm", writes="running_mean running_var")
+@op("batch_norm", writes="running_mean running_var", when="training")
 def _batch_norm_function(
     x: Floats,
     running_mean: Floats,
@@ -74,7 +73,7 @@ def _batch_norm_function(
     return ops.batch_norm(x, running_mean, running_var, weight, bias, training, 1 - momentum, eps)
 
 
-@op("BatchNorm", writes="mean variance")
+@op("BatchNorm", writes="mean variance", when="is_training")
 def _batch_norm(
     x: Floats,
     scale: Floats,
@@ -176,3 +175,14 @@ def _layer_norm_grad(
 ) -> Any:
     axes = _layer_axes(x, gamma, begin_norm_axis, begin_params_axis)
     return _normalisation_gradients(dy, x, gamma, mean, variance, axes, epsilon, False)
+
+
+@op("RmsNorm rms_norm")
+def _rms_norm(x: Floats, gamma: Floats, *, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """The result, and the reciprocal of each root."""
+    squares = eager.square(widened(x)).mean(tuple(range(-gamma.ndim, 0)), keepdims=True)
+    return ops.rms_norm(x, gamma.shape, gamma, epsilon), 1 / eager.sqrt(squares + epsilon)
+
+
+row("layer_norm", ops.layer_norm)
+row("group_norm", ops.group_norm)

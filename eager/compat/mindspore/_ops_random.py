@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager import ops, random
-from eager._core.dtypes import is_float
-from eager._core.tensor import Tensor
+from eager import Tensor, ops, random
+from eager.compat._checks import is_float
 from eager.compat.mindspore import _integers
 from eager.compat.mindspore._conventions import promoted
 from eager.compat.mindspore._ops_arguments import Count, Floats, Fraction, Kind, Positive, Shape, check_for, ranked

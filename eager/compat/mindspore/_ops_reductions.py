@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager import linalg, special
-from eager._core.dtypes import is_bool
-from eager._core.layout import axis_index
-from eager._core.tensor import Tensor
+from eager import Tensor, linalg, ops, special
+from eager.compat._checks import axis_index, is_bool
+from eager.compat._spellings import along, numpy
 from eager.compat.mindspore import _context
 from eager.compat.mindspore._ops_arguments import (
     Count,
@@ -22,10 +21,8 @@ from eager.compat.mindspore._ops_arguments import (
     same_dtype,
     same_shape,
 )
-from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_slopes import widened
 from eager.compat.mindspore._ops_table import Plain, earlier, op, row, rows
-from eager.ops import directions
 
 
 def _axes(x: Tensor, axis: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -193,7 +190,7 @@ def _euclidean_norm(x: Tensor, axes: Ints | None, *, keep_dims: bool = False) ->
 def _renorm(x: Inexact, *, p: float, axis: int, maxnorm: float) -> Tensor:
     others = tuple(i for i in range(x.ndim) if i != axis_index("renorm", axis, x.ndim))
     norms = linalg.vector_norm(x, axis=others, keepdims=True, ord=p)
-    shortened = directions.normalize(x, others, p, maxnorm) * maxnorm
+    shortened = ops.normalize(widened(x), p, others, maxnorm) * maxnorm
     return eager.where(norms > maxnorm, shortened.astype(x.dtype, copy=False), x)
 
 
@@ -209,7 +206,7 @@ def _norm(x: Inexact, ord: Any = None, axis: Any = None, keep_dims: bool = False
 
 @op("L2Normalize")
 def l2_normalize(x: Floats, *, axis: Ints = (0,), epsilon: float = 1e-4) -> Tensor:
-    return directions.normalize(x, axis, 2, max(epsilon, 0) ** 0.5).astype(x.dtype, copy=False)
+    return ops.normalize(x, 2, axis, max(epsilon, 0) ** 0.5)
 
 
 @op("L2Loss")
@@ -229,7 +226,7 @@ def _running(name: str, plain: Plain) -> None:
     def primitive(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Any:
         axis = axis_index(name, axis, x.ndim)
         totals = plain(eager.flip(x, axis) if reverse else x, axis=axis, include_initial=exclusive)
-        totals = totals[(*[slice(None)] * axis, slice(x.shape[axis]))].astype(x.dtype, copy=False)
+        totals = totals[along(axis, slice(x.shape[axis]))].astype(x.dtype, copy=False)
         return eager.flip(totals, axis) if reverse else totals
 
     def call(x: Tensor, axis: int | None = None, dtype: Kind | None = None) -> Any:
@@ -260,11 +257,8 @@ def _argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
 @op("+topk")
 def _topk(x: Tensor, k: Count, axis: int | None = None, largest: bool = True, sorted: bool = True) -> Any:
     # ``sorted=False`` only permits another order.
-    axis = axis_index("TopK", -1 if axis is None else axis, x.ndim)
-    if k > x.shape[axis]:
-        raise ValueError(f"TopK: cannot take {k} along axis {axis} of shape {x.shape}")
-    order = eager.argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))]
-    return eager.take_along_axis(x, order, axis=axis), order.astype(np.int32)
+    values, order = ops.topk(x, k, -1 if axis is None else axis, largest)
+    return values, order.astype(np.int32)
 
 
 @op("TopK +top_k")
@@ -288,7 +282,7 @@ def _median(x: Tensor, axis: int = -1, keep_dims: bool = False) -> tuple[Tensor,
     """The lower of the middle two, and its index."""
     axis = axis_index("median", axis, x.ndim)
     middle = (x.shape[axis] - 1) // 2
-    index = eager.argsort(x, axis)[(*[slice(None)] * axis, slice(middle, middle + 1))]
+    index = eager.argsort(x, axis)[along(axis, slice(middle, middle + 1))]
     values = eager.take_along_axis(x, index, axis=axis)
     return (values, index) if keep_dims else (values.squeeze(axis), index.squeeze(axis))
 
@@ -374,8 +368,7 @@ def cdist(x: Floats, y: Floats, *, p: float = 2.0) -> Tensor:
 
 @op("cosine_similarity")
 def _cosine_similarity(x: Floats, y: Floats, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    x, y = eager.broadcast_arrays(x, y)
-    return directions.cosine_similarity(x, y, axis, eps).astype(eager.result_type(x, y), copy=False)
+    return ops.cosine_similarity(x, y, axis, eps)
 
 
 @op("+bincount")

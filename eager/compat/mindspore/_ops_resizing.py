@@ -6,28 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 import eager
-from eager._core.dtypes import is_float
-from eager._core.tensor import Tensor
+from eager import Tensor, ops
+from eager.compat._checks import is_float
+from eager.compat._spellings import padded
 from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape, ranked
-from eager.compat.mindspore._ops_math import numpy
 from eager.compat.mindspore._ops_slopes import pull
 from eager.compat.mindspore._ops_table import earlier, op, row
-from eager.ops.resizing import linearly, preceding
-
-
-def padded(x: Tensor, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Any = 0) -> Tensor:
-    """``x`` with its last axes padded by a (before, after) pair each. A negative amount crops."""
-    if len(pairs) > x.ndim or any(len(pair) != 2 for pair in pairs):
-        raise ValueError(f"pad: {pairs} is not a pair for each of some axes of shape {x.shape}")
-    pairs = [*[(0, 0)] * (x.ndim - len(pairs)), *pairs]
-    widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
-    if mode in ("reflect", "symmetric") and any(
-        max(pair) > n - (mode == "reflect") for pair, n in zip(widths, x.shape, strict=True)
-    ):
-        raise ValueError(f"pad: shape {x.shape} is too small to be mirrored by {pairs}")
-    if any(map(any, widths)):
-        x = numpy.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
-    return x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
 
 
 def _every_axis(x: Tensor, paddings: Any) -> Any:
@@ -73,7 +57,7 @@ def _pad_v3(
         raise ValueError(f"pad: mode {mode!r} takes no value")
     sides = (paddings[::2], paddings[1::2]) if paddings_contiguous else (paddings[:half], paddings[half:])
     value = 0 if constant_value is None else constant_value
-    return padded(x, list(zip(*sides, strict=True))[::-1], "wrap" if mode == "circular" else mode, value)
+    return padded(x, list(zip(*sides, strict=True))[::-1], mode, value)
 
 
 @op("pad")
@@ -103,18 +87,8 @@ def _space_to_depth(x: Tensor, *, block_size: Positive) -> Tensor:
     return eager.reshape(blocks.transpose(0, 3, 5, 1, 2, 4), (batch, -1, height // n, width // n))
 
 
-@op("pixel_shuffle")
-def _pixel_shuffle(x: Tensor, upscale_factor: Positive) -> Tensor:
-    (*lead, _, height, width), n = x.shape, upscale_factor
-    blocks = eager.moveaxis(eager.reshape(x, (*lead, -1, n, n, height, width)), (-4, -3), (-3, -1))
-    return eager.reshape(blocks, (*lead, -1, height * n, width * n))
-
-
-@op("pixel_unshuffle")
-def _pixel_unshuffle(x: Tensor, downscale_factor: Positive) -> Tensor:
-    (*lead, channels, height, width), n = x.shape, downscale_factor
-    blocks = eager.moveaxis(eager.reshape(x, (*lead, channels, height // n, n, width // n, n)), (-3, -1), (-4, -3))
-    return eager.reshape(blocks, (*lead, -1, height // n, width // n))
+row("pixel_shuffle", ops.pixel_shuffle)
+row("pixel_unshuffle", ops.pixel_unshuffle)
 
 
 def _blocks(block: tuple[int, ...], pairs: Any) -> tuple[int, ...]:
@@ -160,7 +134,8 @@ def _resized(x: Tensor, size: Sequence[int], linear: bool, align_corners: bool, 
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True), 2):
         steps = np.arange(new)
         places = steps * (old - 1) / max(new - 1, 1) if align_corners else (steps + half_pixel / 2) * old / new
-        x = linearly(x, axis, places - half_pixel / 2) if linear else preceding(x, axis, places + align_corners / 2)
+        places = places - half_pixel / 2 if linear else places + align_corners / 2
+        x = ops.resample(x, places, axis, "linear" if linear else "previous")
     return x
 
 
@@ -214,11 +189,11 @@ def _interpolate(
     x: Floats,
     size: Ints | None = None,
     scale_factor: Any = None,
-    mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear"] = "nearest",
+    mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"] = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Tensor:
-    linear = mode.endswith("linear")
+    linear = mode.endswith(("linear", "cubic"))
     if (size is None) == (scale_factor is None) or (align_corners is not None and not linear):
         raise ValueError("interpolate: give either size or scale_factor, and align_corners only with a linear mode")
     if size is None:
@@ -227,6 +202,8 @@ def _interpolate(
             raise ValueError(f"interpolate: {lengths} are no whole lengths; give size or recompute_scale_factor=True")
         size = tuple(map(int, lengths))
     size = size * (x.ndim - 2) if len(size) == 1 else size
+    if mode in ("bicubic", "area"):
+        return ops.interpolate(x, size, None, mode, align_corners)
     return _resized(x, size, linear, bool(align_corners), mode != "nearest" and not align_corners)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core.dtypes import is_half, is_inexact
-from eager._core.tensor import Tensor
+from eager import Tensor
+from eager.compat._checks import is_inexact
 from eager.compat.mindspore._ops_table import Plain
 
 
@@ -21,7 +21,7 @@ def pull(f: Plain, x: Any, dy: Any) -> Any:
 
 
 def widened(x: Tensor) -> Tensor:
-    return x.astype(np.float32) if is_half(x.dtype) else x if is_inexact(x.dtype) else x.astype(np.float64)
+    return x.astype(np.promote_types(x.dtype, np.float32) if is_inexact(x.dtype) else np.float64, copy=False)
 
 
 def _cotangent(dy: Any, y: Any) -> Any:

@@ -12,14 +12,13 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from eager._core.convert import operand
-from eager._core.tensor import Tensor
-from eager._core.trees import tree_map
+from eager import Tensor
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore._conventions import function, lowered, snapshot, writable
 from eager.compat.mindspore._integers import carrier_of, carrying, follow_write
 from eager.compat.mindspore._ops_arguments import check_for
 from eager.compat.mindspore._tensor import converted
+from eager.extend import map_leaves
 
 Plain = Callable[..., Any]
 _Plain = TypeVar("_Plain", bound=Plain)
@@ -49,6 +48,7 @@ _SYNONYMS = [
     ("kernel_size", "ksize"),
     ("pad_mode", "padding"),
 ]
+_PRODUCTS = set("Conv2D Conv2DTranspose conv1d conv2d conv3d conv_transpose2d MatMul BatchMatMul +matmul dense".split())
 _SEEDS = [("seed", "seed2"), ("Seed0", "Seed1")]
 
 
@@ -136,17 +136,19 @@ def _as_tensor(leaf: Any) -> Any:
 
 
 class Row:
-    """Binds and checks the arguments of ``plain``, which may write the inputs named in ``writes``."""
+    """Binds and checks the arguments of ``plain``, which writes the inputs named in ``writes``: always, or ``when`` a
+    flag is set.
+    """
 
-    def __init__(self, plain: Plain, writes: str) -> None:
+    def __init__(self, plain: Plain, writes: str = "", when: str = "", is_product: bool = False) -> None:
         found = inspect.signature(plain).parameters
-        self.plain, self.writes = plain, writes.split()
+        self.plain, self.writes, self.when = plain, writes.split(), when
         self.gathers = any(each.kind is each.VAR_POSITIONAL for each in found.values())
         self.inputs = [name for name, each in found.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         self.attributes = [name for name, each in found.items() if each.kind is each.KEYWORD_ONLY]
         self.defaults = {name: each.default for name, each in found.items() if each.default is not each.empty}
         self.checks = {name: check_for(each.annotation) for name, each in found.items()}
-        self.run = function(self._checked)
+        self.run = function(self._checked, is_product)
 
     def bind(self, label: str, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(names):
@@ -179,7 +181,7 @@ class Row:
         given = self.check(label, given)
         leading = [given.pop(name) for name in self.inputs] if rest else []
         try:
-            return tree_map(_as_tensor, self.plain(*leading, *rest, **given))
+            return map_leaves(_as_tensor, self.plain(*leading, *rest, **given))
         except IndexError as error:
             if isinstance(error, ValueError):
                 raise
@@ -189,18 +191,16 @@ class Row:
         names = self.inputs + self.attributes if attributes is None else self.inputs
         cut = len(self.inputs) if self.gathers else len(args)
         given = self.bind(label, names, args[:cut], kwargs) | (attributes or {})
-        if not self.writes:
+        if not self.writes or (self.when and not given.get(self.when)):
             return self.run(label, given, args[cut:])
         # A tensor that cannot move to the context's device is lowered to a copy, so the row writes one of its own.
         targets = {name: given[name] for name in self.writes if isinstance(given[name], Tensor)}
         copies = {name: carrying(snapshot(lowered(x)), carrier_of(x)) for name, x in targets.items()}
-        before = {name: operand(copy) for name, copy in copies.items()}
         found = self.run(label, given | copies, args[cut:])
         for name, copy in copies.items():
-            if operand(copy) is not before[name]:
-                view = writable(targets[name])
-                view[...] = lowered(copy).to_device(view.device)
-                follow_write(targets[name], found)  # a row that can write integers returns its target
+            view = writable(targets[name])
+            view[...] = lowered(copy).to_device(view.device)
+            follow_write(targets[name], found)  # a row that can write integers returns its target
         return found
 
 
@@ -236,8 +236,8 @@ def _as_function(name: str, made: Row) -> Plain:
     return call
 
 
-def row(names: str, plain: Plain, writes: str = "") -> None:
-    made = Row(plain, writes)
+def row(names: str, plain: Plain, writes: str = "", when: str = "") -> None:
+    made = Row(plain, writes, when, not _PRODUCTS.isdisjoint(names.split()))
     for spelling in names.split():
         name = spelling.removeprefix("G.").lstrip("+.")
         if name[0].isupper():
@@ -250,11 +250,11 @@ def row(names: str, plain: Plain, writes: str = "") -> None:
             table[name] = _as_function(name, made)
 
 
-def op(names: str, writes: str = "") -> Callable[[_Plain], _Plain]:
+def op(names: str, writes: str = "", when: str = "") -> Callable[[_Plain], _Plain]:
     """``row`` as a decorator."""
 
     def register(plain: _Plain) -> _Plain:
-        row(names, plain, writes)
+        row(names, plain, writes, when)
         return plain
 
     return register
@@ -268,7 +268,7 @@ def rows(adapt: Callable[[Plain], Plain], table: dict[str, Plain]) -> None:
 
 def earlier(name: str, plain: Plain) -> None:
     """Give a function its signature before 2.0 as well, for the calls that its own does not fit."""
-    new, old = FUNCTIONS[name], Row(plain, "")
+    new, old = FUNCTIONS[name], Row(plain)
 
     @wraps(new)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -1,23 +1,24 @@
-"""MindSpore's optimizers and schedules: its arguments and groups, translated for the rules in ``eager.optim``."""
+"""MindSpore's optimizers and schedules. Their state is Parameters, and a rule is a step of ``eager.optim``."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 import eager
 from eager import optim
-from eager._core import cell
-from eager.compat._bridge import unsupported
+from eager.compat._bridge import lower, unsupported
+from eager.compat._checks import flag, is_float, within
+from eager.compat._spellings import decayed, update
+from eager.compat._tables import ANY, also, by_name
 from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._composite import HyperMap
 from eager.compat.mindspore._conventions import function, lowered, settle, snapshot
 from eager.compat.mindspore._parameter import Parameter, ParameterTuple
 from eager.compat.mindspore._tensor import converted
-from eager.optim.variants import DampenedSGD, FoldedAdam, UncorrectedAdamW
+from eager.extend import copy_as, view_as
 
 _GROUP_KEYS = ("params", "lr", "weight_decay", "order_params", "grad_centralization")
 
@@ -34,13 +35,19 @@ def _as_rate(rate: Any) -> Any:
     rates = np.array(rate.numpy() if isinstance(rate, eager.Tensor) else rate, float)
     if rates.ndim > 1:
         raise ValueError(f"learning_rate must have at most one axis, unlike shape {rates.shape}")
-    return partial(operator.getitem, eager.array(rates, device="cpu")) if rates.size != 1 else rates.item()
+    if rates.size == 1:
+        return within("learning_rate", rates.item())
+    return partial(operator.getitem, eager.array(rates, device="cpu"))
 
 
-def _as_parameter(view_of: eager.Tensor, kind: type[Any], name: str | None, requires_grad: bool) -> Any:
-    view = cell.alias(view_of, kind)
-    view.name, view.requires_grad = name, requires_grad
-    return view
+def _state(data: eager.Tensor, name: str, is_optional: bool = False) -> Any:
+    made = view_as(data, Parameter)  # a view, which stays on its device whatever the target is
+    made.name, made.requires_grad, made._is_optional = name, False, is_optional
+    return made
+
+
+def _number(value: Any, name: str, is_optional: bool = False) -> Any:
+    return _state(eager.array(value, device="cpu"), name, is_optional)
 
 
 class Optimizer(Cell):
@@ -49,49 +56,38 @@ class Optimizer(Cell):
     A subclass of a program's own defines ``construct``, in which ``get_lr()`` counts the step.
     """
 
-    _rule: ClassVar[Any] = optim.Optimizer
+    _rule: Any = None
     _spares_norms = True  # without groups, Parameters named "beta" or "gamma" do not decay
-    _slots: ClassVar[dict[str, str]] = {}  # each attribute that shows state, and that state's name in the rule
+    _slots: dict[str, str]  # the attribute that holds each of the rule's tensors for every Parameter
 
-    def __init__(
-        self, learning_rate: Any, parameters: Any, weight_decay: float = 0.0, loss_scale: float = 1.0, **options: Any
-    ) -> None:
+    def __init__(self, learning_rate: Any, parameters: Any, weight_decay: float = 0.0, loss_scale: float = 1.0) -> None:
         super().__init__(auto_prefix=False)
         if not loss_scale > 0:
             raise ValueError(f"{self.cls_name}: loss_scale must be positive, not {loss_scale}")
         self.loss_scale, self.reciprocal_scale, self.weight_decay = loss_scale, 1 / loss_scale, weight_decay
-        rows = self._rows(parameters, _as_rate(learning_rate), weight_decay)
-        self.parameters = ParameterTuple(each for each, _, _ in rows)
-        if len(set(self.parameters)) < len(rows):
+        members, rates, decays = zip(*self._rows(parameters, _as_rate(learning_rate), weight_decay), strict=True)
+        self.parameters, self.hyper_map = ParameterTuple(members), HyperMap()
+        if len(set(members)) < len(members):
             raise ValueError(f"{self.cls_name}: a Parameter is given twice")
-        self.is_group_lr = self.is_group and any(rate != rows[0][1] for _, rate, _ in rows)
-        self.dynamic_lr, self.hyper_map = any(callable(rate) for _, rate, _ in rows), HyperMap()
-        self.decay_flags = tuple(callable(decay) or decay > 0 for _, _, decay in rows)
-        self._decays = tuple(_as_rate(decay) if callable(decay) else decay for _, _, decay in rows)
-        # Plain views, so that the rule computes under eager's conventions.
-        groups = [
-            {
-                "params": [_as_parameter(each, eager.Parameter, each.name, each.requires_grad) for each, _, _ in run],
-                "lr": rate,
-                "weight_decay": 0.0 if callable(decay) else decay,
-            }
-            for (rate, decay), run in groupby(rows, lambda row: row[1:])
-        ]
-        self._engine = self._rule(groups, groups[0]["lr"], weight_decay=0.0, **options)
-        self._tie()
+        self._decays = tuple(_as_rate(x) if callable(x) else within("weight_decay", x) for x in decays)
+        self.decay_flags = tuple(callable(each) or each > 0 for each in self._decays)
+        self._set_rates(rates)
 
-    def _tie(self) -> None:
-        """Make the rule's parameters views of ours, and its groups share a fixed rate. Copying undoes both."""
-        views = [_as_parameter(each, eager.Parameter, each.name, each.requires_grad) for each in self.parameters]
-        self._engine.parameters, supply = tuple(views), iter(views)
-        for group in self._engine._groups:
-            group.members = [next(supply) for _ in group.members]
-            if not self.is_group_lr:
-                group.rate = self._engine._groups[0].rate
+    def _set_rates(self, rates: Any) -> None:
+        self._rates, self._slots = rates, {}
+        self.is_group_lr, self.dynamic_lr = any(each != rates[0] for each in rates), any(map(callable, rates))
+        self.global_step = _number([0], "global_step")
+        if not self.is_group_lr and not self.dynamic_lr:
+            self.learning_rate = _number(rates[0], "learning_rate")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._tie()
+    def _keep(self, slot: str, attribute: str, prefix: str = "", fill: int = 0, is_optional: bool = False) -> None:
+        """Make a tensor for each Parameter, which the rule gets as ``slot``."""
+        names = [each.name and each.name.removesuffix(".dist") for each in self.parameters]
+        keys = names if len({*names, None}) > len(names) else range(len(names))
+        made = [eager.full_like(x, fill, np.promote_types(x.dtype, np.float32)) for x in lower(self.parameters)]
+        kept = [_state(x, f"{prefix or attribute}.{key}", is_optional) for x, key in zip(made, keys, strict=True)]
+        setattr(self, attribute, ParameterTuple(copy_as(x, Parameter, x) for x in kept))
+        self._slots[slot] = attribute
 
     def _rows(self, parameters: Any, rate: Any, decay: float) -> list[tuple[Any, Any, float]]:
         """Each Parameter in order, with its learning rate and its weight decay."""
@@ -120,91 +116,97 @@ class Optimizer(Cell):
             raise ValueError(f"{self.cls_name}: params must not be empty, and order_params must list all of them")
         return rows if order is None else sorted(rows, key=lambda row: order[row[0]])
 
-    def _state(self) -> dict[str, Any]:
-        """The rule's tensors as frozen Parameters, through which they can be read and written."""
-        engine = vars(self).get("_engine")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        engine = state.pop("_engine", None)
+        vars(self).update(state)
         if engine is None:
-            return {}
-        found = {"global_step": _as_parameter(engine._step[None], Parameter, "global_step", False)}
-        if not self.is_group_lr and engine._groups[0].schedule is None:
-            found["learning_rate"] = _as_parameter(engine._groups[0].rate, Parameter, "learning_rate", False)
-        for label, slot in self._slots.items():
-            pairs = [pair for pair in zip(engine._keys, engine._state, strict=True) if slot in pair[1]]
-            found[label] = ParameterTuple(
-                _as_parameter(state[slot], Parameter, f"{label}.{key}", False) for key, state in pairs
-            )
-        return found
+            return
+        # A pickle of the first release holds an optimizer of `eager.optim`, whose fields become Parameters.
+        fields = engine.__getstate__()
+        groups = fields["_groups"]
+        self._set_rates([schedule or rate.item() for members, _, schedule, rate in groups for _ in members])
+        self._start(**{key: value for key, value in groups[0][1].items() if key != "weight_decay"})
+        self.global_step.set_data(fields["_step"].item())
+        for i, kept in enumerate(fields["_state"]):
+            for slot, value in kept.items():
+                getattr(self, self._slots[slot])[i].set_data(value)
 
-    def _attributes(self) -> Iterator[tuple[str, Any]]:
-        return iter([*super()._attributes(), *self._state().items()])
+    def _start(self, *args: Any, **options: Any) -> None:
+        """Take the rule's options, and make its state."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("global_step", "learning_rate", *self._slots) and name in (state := self._state()):
-            return state[name]
         raise AttributeError(f"eager does not provide mindspore.nn.{self.cls_name}.{name}")
 
-    def __setattr__(self, name: str, item: Any) -> None:
-        if name in ("global_step", "learning_rate") and "_engine" in vars(self):
-            getattr(self, name).set_data(item)
-        else:
-            super().__setattr__(name, item)
+    def _now(self, settings: Any) -> list[Any]:
+        """Each setting at this step, of which some may be schedules."""
+        found = {each: each(lower(self.global_step)[0]) for each in set(settings) if callable(each)}
+        return [found.get(each, each) for each in settings]
+
+    def _current_rates(self) -> list[Any]:
+        return (
+            self._now(self._rates) if self.is_group_lr or self.dynamic_lr else [self.learning_rate] * len(self._rates)
+        )
 
     def get_lr(self) -> Any:
         """The learning rate of this step, or with different rates one for each Parameter."""
-        engine, rates = self._engine, []
-        for group in engine._groups:
-            rate = group.rate if group.schedule is None else group.schedule(engine.step_count)
-            rates += [snapshot(converted(rate, np.float32))] * len(group.members)
-        if self._rule is optim.Optimizer:
-            engine._step += 1
+        rates = [
+            snapshot(converted(each, np.float32)) for each in self._current_rates()[: None if self.is_group_lr else 1]
+        ]
+        if self._rule is None:
+            lower(self.global_step)[...] += 1
         return tuple(rates) if self.is_group_lr else rates[0]
+
+    def get_weight_decay(self) -> tuple[Any, ...]:
+        """Each Parameter's weight decay at this step."""
+        return tuple(snapshot(each) if isinstance(each, eager.Tensor) else each for each in self._now(self._decays))
 
     def decay_weight(self, gradients: Any) -> tuple[Any, ...]:
         """The gradients, not yet unscaled, with each Parameter's weight decay added."""
         rows = zip(gradients, self.parameters, self.get_weight_decay(), self.decay_flags, strict=True)
         return tuple(grad + each * (decay * self.loss_scale) if flag else grad for grad, each, decay, flag in rows)
 
-    def get_weight_decay(self) -> tuple[Any, ...]:
-        """Each Parameter's weight decay at this step."""
-        return tuple(snapshot(each(self._engine.step_count)) if callable(each) else each for each in self._decays)
-
-    def _with_scheduled_decay(self, gradients: tuple[Any, ...]) -> list[Any]:
-        """Apply the decays that the rule lacks, since its own are fixed."""
-        found, decays, rates = list(gradients), self.get_weight_decay(), self.get_lr()
-        for i, each in enumerate(self.parameters):
-            if not callable(self._decays[i]) or not each.requires_grad:
-                continue
-            if self._rule is UncorrectedAdamW:
-                each -= (each * ((rates[i] if self.is_group_lr else rates) * decays[i])).astype(each.dtype)
-            else:
-                found[i] = found[i] + each * decays[i]
-        return found
-
     def scale_grad(self, gradients: Any) -> tuple[Any, ...]:
         """The gradients divided by ``loss_scale``."""
         return tuple(gradients if self.loss_scale == 1 else (each * self.reciprocal_scale for each in gradients))
 
+    def _shared(self) -> dict[str, Any]:
+        """The arguments of the rule that are the same for every Parameter. It may advance what counts the steps."""
+        raise NotImplementedError(f"{self.cls_name} must define construct")
+
     def construct(self, gradients: Any) -> Any:
         if not isinstance(gradients, (tuple, list)) or not all(isinstance(each, eager.Tensor) for each in gradients):
             raise TypeError(f"{self.cls_name}: expected a tuple of Tensors, one for each of its parameters")
-        if len(gradients) != len(self.parameters):
-            raise ValueError(f"{self.cls_name}: {len(self.parameters)} parameters have {len(gradients)} gradients")
-        for each, view in zip(self.parameters, self._engine.parameters, strict=True):
-            settle(each)
-            view.requires_grad = each.requires_grad
-        gradients = self.scale_grad(gradients)
-        if any(map(callable, self._decays)):
-            gradients = self._with_scheduled_decay(gradients)
-        pairs = zip(lowered(gradients), self.parameters, strict=True)
-        self._engine([grad.astype(each.dtype, copy=False).to_device(each.device) for grad, each in pairs])
+        if (shapes := [x.shape for x in gradients]) != (wanted := [x.shape for x in self.parameters]):
+            raise ValueError(f"{self.cls_name}: parameters of shapes {wanted} have gradients of shapes {shapes}")
+        rows, rates, decays = [], self._current_rates(), self._now(self._decays)
+        for i, (value, grad) in enumerate(zip(self.parameters, lowered(self.scale_grad(gradients)), strict=True)):
+            if not value.requires_grad:
+                continue
+            if not is_float(value.dtype):
+                raise TypeError(
+                    f"{self.cls_name}: {value.name!r} is {value.dtype}, and only real floats can be trained"
+                )
+            row = {"value": value, **{slot: getattr(self, name)[i] for slot, name in self._slots.items()}}
+            for each in row.values():
+                settle(each)
+            decay = decays[i] if self.decay_flags[i] else None
+            rows.append(row | {"grad": grad.to_device(value.device), "rate": rates[i], "decay": decay})
+        update(self, type(self)._rule, self._shared(), rows)
+        lower(self.global_step)[...] += 1
         return True
+
+
+def _descend(value: Any, grad: Any, rate: Any, decay: Any, share: Any = None, stat: Any = None, **options: Any) -> None:
+    grad = decayed(value, grad, decay)
+    optim.sgd_step(value, grad if share is None else grad * share, rate, **options)
+    if stat is not None:
+        stat[...] = 0
 
 
 class Momentum(Optimizer):
     """``v = momentum * v + g; p -= learning_rate * v``."""
 
-    _rule = optim.SGD
-    _slots: ClassVar = {"moments": "velocity"}
+    _rule = _descend
 
     def __init__(
         self,
@@ -215,15 +217,21 @@ class Momentum(Optimizer):
         loss_scale: float = 1.0,
         use_nesterov: bool = False,
     ) -> None:
-        nesterov = use_nesterov and momentum > 0
-        super().__init__(learning_rate, params, weight_decay, loss_scale, momentum=momentum, nesterov=nesterov)
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self._start(momentum, use_nesterov)
+
+    def _start(self, momentum: float, nesterov: bool) -> None:
+        self.momentum, self.use_nesterov = _number(within("momentum", momentum), "momentum", True), bool(nesterov)
+        self._keep("velocity", "moments", is_optional=not momentum)
+
+    def _shared(self) -> dict[str, Any]:
+        return {"momentum": self.momentum, "nesterov": self.use_nesterov}
 
 
 class SGD(Optimizer):
-    """``Momentum`` with ``dampening``, in which every Parameter decays."""
+    """``Momentum`` in which every Parameter decays. After one step, ``v`` takes ``1 - dampening`` of a gradient."""
 
-    _rule, _spares_norms = DampenedSGD, False
-    _slots: ClassVar = {"accum": "velocity"}
+    _rule, _spares_norms = _descend, False
 
     def __init__(
         self,
@@ -235,18 +243,60 @@ class SGD(Optimizer):
         nesterov: bool = False,
         loss_scale: float = 1.0,
     ) -> None:
-        if nesterov and dampening:
-            raise ValueError("SGD: nesterov needs a dampening of 0")
-        options = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        super().__init__(learning_rate, params, weight_decay, loss_scale, **options)
+        if nesterov and (dampening or not momentum):
+            raise ValueError("SGD: nesterov needs a momentum, and a dampening of 0")
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self._start(momentum, dampening, nesterov)
+
+    def _start(self, momentum: float, dampening: float, nesterov: bool) -> None:
+        self.momentum = _number(within("momentum", momentum), "momentum", True)
+        self.dampening, self.nesterov = within("dampening", dampening) * bool(momentum), bool(nesterov)
+        self._keep("velocity", "accum", is_optional=not momentum)
+        self._keep("stat", "stat", fill=1, is_optional=True)  # by which MindSpore knows the first step
+
+    def _shared(self) -> dict[str, Any]:
+        shared = {"momentum": self.momentum, "nesterov": self.nesterov}
+        return shared | ({"share": 1 - self.dampening * (lower(self.global_step)[0] > 0)} if self.dampening else {})
+
+
+def _adam(value: Any, grad: Any, rate: Any, decay: Any, decouples: bool, **options: Any) -> None:
+    moments = [options.pop(name) for name in ("moment1", "moment2", "vhat") if name in options]
+    grad, shrink = (grad, decay) if decouples else (decayed(value, grad, decay), None)
+    optim.adam_step(value, grad, rate, moments, shrink=shrink, **options)
+
+
+class AdamWeightDecay(Optimizer):
+    """Adam without bias correction, in which ``weight_decay`` shrinks the Parameter directly."""
+
+    _rule = _adam
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay)
+        self._start(beta1, beta2, eps)
+
+    def _start(self, beta1: float, beta2: float, eps: float) -> None:
+        self.beta1, self.beta2, self.eps = within("beta1", beta1, 1), within("beta2", beta2, 1), within("eps", eps)
+        self._keep("moment1", "moments1", "adam_m")
+        self._keep("moment2", "moments2", "adam_v")
+
+    def _shared(self) -> dict[str, Any]:
+        return {"betas": (self.beta1, self.beta2), "eps": self.eps, "decouples": True}
 
 
 class Adam(Optimizer):
     """Adam with the bias correction in its step size, so that ``eps`` is added to the uncorrected root."""
 
-    _rule = FoldedAdam
-    _slots: ClassVar = {"moment1": "moment1", "moment2": "moment2", "vhat": "vhat"}
+    _rule = _adam
 
+    @also(use_lazy=ANY, use_offload=ANY)  # there are no sparse gradients, and one place to compute the step
     def __init__(
         self,
         params: Any,
@@ -259,30 +309,23 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
         loss_scale: float = 1.0,
         use_amsgrad: bool = False,
-        *,
-        use_lazy: bool = False,  # it acts only on sparse gradients, and there are none
-        use_offload: bool = False,  # a place to compute the same step
     ) -> None:
-        options = {"beta1": beta1, "beta2": beta2, "eps": eps, "nesterov": use_nesterov, "amsgrad": use_amsgrad}
-        super().__init__(learning_rate, params, weight_decay, loss_scale, **options)
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self._start(beta1, beta2, eps, use_nesterov, use_amsgrad)
 
+    def _start(self, beta1: float, beta2: float, eps: float, nesterov: bool, amsgrad: bool) -> None:
+        self.beta1, self.beta2, self.eps = within("beta1", beta1, 1), within("beta2", beta2, 1), within("eps", eps)
+        self.use_nesterov = bool(nesterov) and not amsgrad
+        self.beta1_power, self.beta2_power = (_number(1.0, f"beta{i}_power", True) for i in (1, 2))
+        for name in ("moment1", "moment2", "vhat")[: 2 + flag("Adam: use_amsgrad", amsgrad)]:
+            self._keep(name, name)
 
-class AdamWeightDecay(Optimizer):
-    """Adam without bias correction, in which ``weight_decay`` shrinks the Parameter directly."""
-
-    _rule = UncorrectedAdamW
-    _slots: ClassVar = {"moments1": "moment1", "moments2": "moment2"}
-
-    def __init__(
-        self,
-        params: Any,
-        learning_rate: Any = 1e-3,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        eps: float = 1e-6,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(learning_rate, params, weight_decay, beta1=beta1, beta2=beta2, eps=eps)
+    def _shared(self) -> dict[str, Any]:
+        betas, powers = (self.beta1, self.beta2), (self.beta1_power, self.beta2_power)
+        for beta, power in zip(betas, lower(powers), strict=True):
+            # A checkpoint without the powers leaves them at 1, and has the count.
+            power[...] = beta * eager.where(power == 1, beta ** lower(self.global_step)[0], power)
+        return {"betas": betas, "powers": powers, "eps": self.eps, "nesterov": self.use_nesterov, "decouples": False}
 
 
 class LearningRateSchedule(Cell):
@@ -309,7 +352,5 @@ class WarmUpLR(LearningRateSchedule):
         self._schedule = optim.LinearDecay(0.0, warmup_steps, learning_rate)
 
 
-NAMES: dict[str, Any] = {each.__name__: each for each in (Optimizer, Momentum, SGD, Adam, AdamWeightDecay)}
-SCHEDULES: dict[str, Any] = {
-    each.__name__: each for each in (LearningRateSchedule, ExponentialDecayLR, CosineDecayLR, WarmUpLR)
-}
+NAMES = by_name(Optimizer, Momentum, SGD, Adam, AdamWeightDecay)
+SCHEDULES = by_name(LearningRateSchedule, ExponentialDecayLR, CosineDecayLR, WarmUpLR)

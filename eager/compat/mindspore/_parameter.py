@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import eager
-from eager._core.dtypes import is_inexact
-from eager._core.parameter import twin_of
 from eager.compat._bridge import unsupported
+from eager.compat._checks import is_inexact
 from eager.compat.mindspore import _methods
 from eager.compat.mindspore._conventions import assign, snapshot
 from eager.compat.mindspore._initializers import initializer
 from eager.compat.mindspore._integers import carrier_of, carrying, is_followed
 from eager.compat.mindspore._tensor import Tensor, converted
+from eager.extend import copy_as
 
 
 class Parameter(Tensor, eager.Parameter):
     """A named, trainable tensor holding a copy of ``default_input``. Unlike on a Tensor, ``+=`` writes it in place."""
 
     __module__ = "eager.compat.mindspore"
+    _is_optional = False  # a checkpoint that lacks it has lost nothing
 
     def __init__(
         self,
@@ -63,12 +64,10 @@ class Parameter(Tensor, eager.Parameter):
         """An independent Parameter of the same name, with the same values or with those of an initializer."""
         if isinstance(init, str) and init == "same":
             return copy.copy(self)
-        twin: Self = twin_of(self, initializer(init, self.shape, self.dtype))
-        return twin
+        return copy_as(initializer(init, self.shape, self.dtype), type(self), self)
 
     def copy(self, order: str | None = "C") -> Self:
-        twin: Self = twin_of(self, super().copy(order))
-        return twin
+        return copy_as(super().copy(order), type(self), self)
 
     def __repr__(self) -> str:
         dtype = _methods.dtype_label(self.dtype)
@@ -95,7 +94,7 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
         parameter.set_data(found)
         if parameter is self and not is_followed(other):
             return self
-        updated = carrying(twin_of(found, found, _Updated), carrier_of(found))
+        updated = carrying(copy_as(found, _Updated, found), carrier_of(found))
         updated.parameter = parameter
         return updated
 
@@ -120,7 +119,7 @@ class ParameterTuple(eager.ParameterTuple):
 
     def clone(self, prefix: str, init: Any = "same") -> Self:
         """Clones named ``<prefix>.<name>``."""
-        clones = [twin_of(each, each, Parameter).clone(init) for each in self]
+        clones = [copy_as(each, Parameter, each).clone(init) for each in self]
         for i, each in enumerate(clones):
             each.name = f"{prefix}.{i if each.name is None else each.name}"
         return type(self)(clones)

@@ -3,9 +3,9 @@
 from typing import Any
 
 import eager
-from eager._core import traits
 from eager.compat.mindspore import _integers
 from eager.compat.mindspore._conventions import lifted_like, lowered, snapshot
+from eager.extend import is_tracked
 
 
 def followed(x: eager.Tensor) -> Any:
@@ -27,7 +27,7 @@ def derivative(model: eager.Tensor, found: eager.Tensor) -> Any:
     if not _integers.is_whole(model):
         return snapshot(lowered(found))
     made = snapshot(lowered(found.round().astype(model.dtype)))
-    if traits.is_tracked(found):
+    if is_tracked(found):
         made._carrier = _integers.only_slope(found)
     return made
 

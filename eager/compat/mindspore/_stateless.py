@@ -3,25 +3,24 @@
 A row is a function whose keyword-only parameters are the arguments of its Cell's constructor, in order.
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import eager
-from eager._core.dtypes import is_integer
-from eager.api.reductions import spread
+from eager.compat._checks import is_integer
+from eager.compat._spellings import reduced
+from eager.compat._tables import Configured, class_of
 from eager.compat.mindspore import _ops
 from eager.compat.mindspore._cell import Cell
 from eager.compat.mindspore._conventions import function, promoted
 from eager.compat.mindspore._ops_arguments import ranked
+from eager.compat.mindspore._ops_losses import dense_cross_entropy
 from eager.compat.mindspore._tensor import Tensor
-from eager.ops.losses import REDUCTIONS, reduced
-from eager.ops.variants import dense_cross_entropy
-from eager.primitives.squares import norm
 
 _F, _P = _ops.FUNCTIONS, _ops.CLASSES
+REDUCTIONS = ("mean", "sum", "none")
 
 
 def _check_reduction(name: str, reduction: Any) -> None:
@@ -41,29 +40,16 @@ class LossBase(Cell):
         return reduced(self.cls_name, x * weights, self.reduction)
 
 
-def _cell(name: str, row: Callable[..., Any], base: type[Cell]) -> type:
-    found = inspect.signature(row).parameters.values()
-    settings = inspect.Signature(
-        [p.replace(kind=p.POSITIONAL_OR_KEYWORD, annotation=p.empty) for p in found if p.kind is p.KEYWORD_ONLY]
-    )
+class _Fixed(Cell, Configured):
+    construct = Configured._run
 
-    def __init__(self: Cell, *args: Any, **kwargs: Any) -> None:
-        try:
-            bound = settings.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{name}{settings}: {error}") from None
-        bound.apply_defaults()
-        if "reduction" in bound.arguments:
-            _check_reduction(name, bound.arguments["reduction"])
-        if name in _P and set(bound.arguments) == set(_P[name].row.attributes):
-            _P[name](**bound.arguments)  # its checks
-        vars(self).update(bound.arguments)
-
-    def construct(self: Cell, *inputs: Any, **named: Any) -> Any:
-        return row(*inputs, **named, **{key: getattr(self, key) for key in settings.parameters})
-
-    body = {"__init__": __init__, "construct": construct, "_shown": tuple(settings.parameters)}
-    return type(name, (base,), {**body, "__doc__": f"MindSpore's ``nn.{name}{settings}``."})
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        Configured.__init__(self, *args, **kwargs)
+        name, options = self.cls_name, self._options()
+        if "reduction" in options:
+            _check_reduction(name, options["reduction"])
+        if name in _P and set(options) == set(_P[name].row.attributes):
+            _P[name](**options)  # its checks
 
 
 def _of_operator(name: str) -> Callable[..., Any]:
@@ -97,6 +83,18 @@ def _padding(mode: str, rank: int) -> Callable[..., Any]:
     return lambda x, *, padding: _F["pad"](x, (padding,) * (2 * rank) if isinstance(padding, int) else padding, mode)
 
 
+def _upsample(
+    x: Any,
+    *,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Any:
+    return _F["interpolate"](x, size, scale_factor, mode, align_corners, recompute_scale_factor)
+
+
 _LAYERS: dict[str, Callable[..., Any]] = {
     **_ACTIVATIONS,
     **{
@@ -118,6 +116,7 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "Norm": lambda x, *, axis=(), keep_dims=False: _P["EuclideanNorm"](keep_dims)(x, None if axis == () else axis),
     "Roll": lambda x, *, shift, axis: _P["Roll"](shift, axis)(x),
     "Identity": lambda x: x,
+    "Upsample": _upsample,
     "Flatten": lambda x, *, start_dim=1, end_dim=-1: (
         x.reshape(-1, 1) if x.ndim == 1 and start_dim == 1 else x.flatten(start_dim=start_dim, end_dim=end_dim)
     ),
@@ -162,7 +161,7 @@ def _cross_entropy(
 
 
 _mse, _l1, _smooth_l1 = _paired(eager.ops.mse_loss), _paired(eager.ops.l1_loss), _paired(eager.ops.smooth_l1_loss)
-_rmse = _paired(lambda x, target: spread(norm, x - target, None, False, 0, centred=False))
+_rmse = _paired(lambda x, target: eager.linalg.vector_norm((x - target) / x.size**0.5))
 
 _LOSSES: dict[str, Callable[..., Any]] = {
     "MSELoss": lambda logits, labels, *, reduction="mean": _mse(logits, labels, reduction),
@@ -188,8 +187,9 @@ _LOSSES: dict[str, Callable[..., Any]] = {
     ](logits, labels, weight, pos_weight, reduction),
 }
 
-LAYERS: dict[str, Any] = {name: _cell(name, row, Cell) for name, row in _LAYERS.items()}
-LOSSES: dict[str, Any] = {name: _cell(name, row, LossBase) for name, row in _LOSSES.items()} | {"LossBase": LossBase}
+LAYERS: dict[str, Any] = {name: class_of(name, row, _Fixed) for name, row in _LAYERS.items()}
+LOSSES: dict[str, Any] = {name: class_of(name, row, _Fixed, LossBase) for name, row in _LOSSES.items()}
+LOSSES["LossBase"] = LossBase
 
 
 def get_activation(name: str | None) -> Any:

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import eager
-from eager._core import cell
-from eager._core.dtypes import category_of
-from eager._core.trees import leaves
+from eager.compat._checks import DType, category_of
 from eager.compat.mindspore import _context, _integers
-from eager.compat.mindspore._dtypes import DEFAULTS, DType, as_dtype
+from eager.compat.mindspore._dtypes import DEFAULTS, as_dtype
+from eager.extend import leaves, view_as
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Tensor(eager.Tensor, metaclass=_Kind):
         """A tensor on the memory of ``array``. It stays on the CPU, and a device computes on copies of it."""
         if not isinstance(array, np.ndarray):
             raise TypeError(f"from_numpy: expected an ndarray, not {type(array).__name__}")
-        return cell.alias(eager.asarray(array, device="cpu"), Tensor)
+        return view_as(eager.asarray(array, device="cpu"), Tensor)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"eager does not provide mindspore.{type(self).__name__}.{name}")

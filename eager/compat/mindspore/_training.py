@@ -1,18 +1,14 @@
-"""The Cells that join a network to its loss and its optimizer, and checkpoints."""
+"""The Cells that join a network to its loss and its optimizer."""
 
-import os
-from collections.abc import Callable
 from typing import Any
 
 import eager
-from eager._core.dtypes import category_of
-from eager._core.trees import tree_map
-from eager.compat._bridge import unsupported
+from eager.compat._tables import by_name
 from eager.compat.mindspore._cell import Cell
-from eager.compat.mindspore._conventions import assign, lowered
-from eager.compat.mindspore._parameter import Parameter, ParameterTuple
-from eager.compat.mindspore._tensor import converted
+from eager.compat.mindspore._conventions import assign
+from eager.compat.mindspore._parameter import ParameterTuple
 from eager.compat.mindspore._transforms import GradOperation, jvp, pulled, vjp_along
+from eager.extend import map_leaves
 
 
 class WithLossCell(Cell):
@@ -86,7 +82,7 @@ class TrainOneStepCell(Cell):
 
     def construct(self, *inputs: Any) -> Any:
         loss, backward = pulled(self.network, inputs, {}, (), self.weights, False)
-        grads = self.grad_reducer(backward(tree_map(lambda _: self.sens, loss))[1])
+        grads = self.grad_reducer(backward(map_leaves(lambda _: self.sens, loss))[1])
         del backward  # what the tape saved would make the update copy the Parameters
         self.optimizer(grads)
         if self.return_grad:
@@ -129,97 +125,6 @@ class Vjp(Jvp):
         return vjp_along(self.fn, args[:-1], args[-1])
 
 
-def _file(name: Any) -> str:
-    path: str = os.fspath(name)
-    return path if path.endswith(".ckpt") else f"{path}.ckpt"
-
-
-def save_checkpoint(
-    save_obj: Any,
-    ckpt_file_name: Any,
-    integrated_save: bool = True,  # sharded tensors are always saved whole
-    async_save: bool = False,  # the file is complete on return either way
-    append_dict: dict[str, Any] | None = None,
-    enc_key: Any = None,
-    enc_mode: str = "AES-GCM",
-    choice_func: Callable[[str], bool] | None = None,
-) -> None:
-    """Write a Cell's Parameters, a dict, or a list of ``{"name": ..., "data": ...}``, through ``eager.save``."""
-    if enc_key is not None or not integrated_save:
-        unsupported("checkpoints that are encrypted or saved in slices")
-    entries: list[tuple[Any, Any]]
-    if isinstance(save_obj, eager.nn.Cell):
-        entries = [(each.name, each) for each in save_obj.get_parameters()]
-    elif isinstance(save_obj, dict):
-        entries = list(save_obj.items())
-    elif isinstance(save_obj, list):
-        entries = [(each["name"], each["data"]) if isinstance(each, dict) else (each.name, each) for each in save_obj]
-    else:
-        raise TypeError(f"save_checkpoint: expected a Cell, a list or a dict, not {type(save_obj).__name__}")
-    entries = [entry for entry in entries if choice_func is None or choice_func(entry[0])]
-    entries += (append_dict or {}).items()
-    names = [name for name, _ in entries]
-    if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise ValueError(f"save_checkpoint: more than one entry is named {twice}; rename the Parameters")
-    state = {name: each if isinstance(each, eager.Tensor) else converted(each) for name, each in entries}
-    eager.save(_file(ckpt_file_name), state)
-
-
-def load_checkpoint(
-    ckpt_file_name: Any,
-    net: Any = None,
-    strict_load: bool = False,
-    filter_prefix: Any = None,
-    dec_key: Any = None,
-    dec_mode: str = "AES-GCM",
-    specify_prefix: Any = None,
-    choice_func: Callable[[str], bool] | None = None,
-) -> dict[str, Any]:
-    """The Parameters that ``save_checkpoint`` wrote, by name. With a ``net``, they are loaded into it too."""
-    if dec_key is not None:
-        unsupported("encrypted checkpoints")
-    if not os.path.isfile(ckpt_file_name):
-        raise ValueError(f"load_checkpoint: there is no file {os.fspath(ckpt_file_name)!r}")
-    wanted = (
-        ("",) if specify_prefix is None else (specify_prefix,) if isinstance(specify_prefix, str) else specify_prefix
-    )
-    unwanted = (filter_prefix,) if isinstance(filter_prefix, str) else filter_prefix or ()
-    found = {
-        name: Parameter(each, name)
-        for name, each in eager.load(ckpt_file_name, device="cpu").items()
-        if name.startswith(tuple(wanted)) and not name.startswith(tuple(unwanted))
-        if choice_func is None or choice_func(name)
-    }
-    if net is not None:
-        load_param_into_net(net, found, strict_load)
-    return found
-
-
-def load_param_into_net(net: Any, parameter_dict: dict[str, Any], strict_load: bool = False) -> tuple[Any, Any]:
-    """Write the Parameters that the dict names, all or none, and list the net's and the dict's that are left over.
-
-    Without ``strict_load``, a name also matches the one entry that ends in it, and dtypes of one kind are converted.
-    """
-    if not isinstance(net, eager.nn.Cell) or not isinstance(parameter_dict, dict):
-        raise TypeError("load_param_into_net: expected a Cell and a dict of Parameters")
-    parameters, targets, sources, used, missing = net.get_parameters(), [], [], set(), []
-    unclaimed = [] if strict_load else sorted(parameter_dict.keys() - {each.name for each in parameters})
-    for each in parameters:
-        keys = [each.name] if each.name in parameter_dict else [k for k in unclaimed if k.endswith(f".{each.name}")]
-        if len(keys) != 1:
-            missing.append(each.name)
-            continue
-        source = lowered(converted(parameter_dict[keys[0]]))
-        alike = not strict_load and category_of(source.dtype) == category_of(each.dtype)
-        targets.append(each)
-        sources.append(source.astype(each.dtype) if alike else source)
-        used.add(keys[0])
-    eager.ops.batch_assign(targets, sources)
-    return missing, [key for key in parameter_dict if key not in used]
-
-
-NAMES: dict[str, Any] = {
-    each.__name__: each
-    for each in (WithLossCell, WithEvalCell, WithGradCell, ForwardValueAndGrad, TrainOneStepCell, Jvp, Vjp)
-} | {"ParameterUpdate": ParameterUpdate}
-CHECKPOINTS: dict[str, Any] = {each.__name__: each for each in (save_checkpoint, load_checkpoint, load_param_into_net)}
+NAMES = by_name(
+    WithLossCell, WithEvalCell, WithGradCell, ForwardValueAndGrad, TrainOneStepCell, ParameterUpdate, Jvp, Vjp
+)

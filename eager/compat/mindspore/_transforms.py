@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core import cell
-from eager._core.trees import leaves, matching_leaves, tree_map, unflatten
 from eager.compat._bridge import unsupported
 from eager.compat.mindspore import _graph, _integers
 from eager.compat.mindspore._conventions import lifted, lifted_like, lowered, settle, snapshot
 from eager.compat.mindspore._ops_table import OutOfRange
 from eager.compat.mindspore._standins import derivative, followed, restored, seed_like
 from eager.compat.mindspore._tensor import converted
-from eager.transforms.reverse import weighted_vjp
+from eager.extend import (
+    flat_vjp,
+    leaves,
+    map_leaves,
+    matching_leaves,
+    unflatten,
+    view_as,
+)
 
 _Plain = eager.Tensor
 
@@ -53,7 +58,7 @@ def _detached(tree: Any) -> Any:
 
 
 def _snapshots(tree: Any) -> Any:
-    return tree_map(lambda leaf: snapshot(leaf) if _is_tensor(leaf) else leaf, tree)
+    return map_leaves(lambda leaf: snapshot(leaf) if _is_tensor(leaf) else leaf, tree)
 
 
 def _with_values(output: Any, values: Sequence[Any]) -> Any:
@@ -66,7 +71,7 @@ def _with_values(output: Any, values: Sequence[Any]) -> Any:
         value = next(supply)
         return restored(leaf, value) if _integers.is_whole(leaf) else snapshot(value)
 
-    return tree_map(delivered, output)
+    return map_leaves(delivered, output)
 
 
 def pulled(
@@ -85,7 +90,7 @@ def pulled(
 
     def plain(*stand_ins: Any) -> list[Any]:
         supply = map(restored, inputs, stand_ins)
-        given = dict(zip(positions, tree_map(lambda x: next(supply) if _is_tensor(x) else x, chosen), strict=True))
+        given = dict(zip(positions, map_leaves(lambda x: next(supply) if _is_tensor(x) else x, chosen), strict=True))
         before = [_integers.carrier_of(each) for each in whole]
         try:
             for each, carrier in zip(whole, stand_ins[len(inputs) :], strict=True):
@@ -100,7 +105,7 @@ def pulled(
 
     with _integers.differentiating([*inputs, *whole]):
         real = [each for each in weights if not _integers.is_whole(each)]
-        values, pullback = weighted_vjp(plain, list(map(followed, [*inputs, *whole])), real)
+        values, pullback = flat_vjp(plain, list(map(followed, [*inputs, *whole])), real)
     aux, output = kept.pop(), _with_values(kept.pop(), values)
 
     def backward(sens: Any, last: bool = True) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -110,7 +115,7 @@ def pulled(
         given = [1] * len(models) if sens is None else matching_leaves("sens", sens, output)
         seeds = map(seed_like, values, [seed for seed, model in zip(given, models, strict=True) if _is_tensor(model)])
         by_primal, by_weight = map(iter, pullback(list(seeds), last))
-        by_input = tree_map(lambda x: derivative(x, next(by_primal)) if _is_tensor(x) else None, tuple(chosen))
+        by_input = map_leaves(lambda x: derivative(x, next(by_primal)) if _is_tensor(x) else None, tuple(chosen))
         return by_input, tuple(derivative(x, next(by_primal if _integers.is_whole(x) else by_weight)) for x in weights)
 
     return ((output, *aux) if has_aux else output), backward
@@ -280,7 +285,7 @@ def jvp(fn: Callable[..., Any], inputs: Any, v: Any, has_aux: bool = False) -> t
         if has_aux:
             output, aux = _split_aux(output)
             kept.append(_detached(aux[0] if len(aux) == 1 else aux))
-        kept.append(tree_map(lambda leaf: snapshot(leaf if _is_tensor(leaf) else converted(leaf)), output))
+        kept.append(map_leaves(lambda leaf: snapshot(leaf if _is_tensor(leaf) else converted(leaf)), output))
         return list(map(followed, leaves(kept[-1])))
 
     with _graph.region(_graph.in_graph_mode()), _integers.differentiating(models):
@@ -339,8 +344,8 @@ def _map(fn: Callable[..., Any], in_axes: Any, out_axes: Any, args: tuple[Any, .
         for i, carrier in zip(carried, stand_ins[len(mapped) :], strict=True):
             entered[i]._carrier = carrier
         output = fn(*unflatten(args, entered), **kwargs)
-        output = tree_map(lambda leaf: leaf if _is_tensor(leaf) else converted(leaf), output)
-        return [lowered(output), *([tree_map(followed, output)] if counting else [])]
+        output = map_leaves(lambda leaf: leaf if _is_tensor(leaf) else converted(leaf), output)
+        return [lowered(output), *([map_leaves(followed, output)] if counting else [])]
 
     places = [0 if i in columns else axes[i] for i in mapped] + [axes[i] for i in carried]
     results = out_axes[0] if isinstance(out_axes, (tuple, list)) and len(out_axes) == 1 else out_axes
@@ -357,7 +362,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         each = _for_each(in_axes, args)
 
         def member(own: Any, *rest: Any) -> Any:
-            return one([cell.alias(x, _Plain) for x in own], *rest)
+            return one([view_as(x, _Plain) for x in own], *rest)
 
         return _map(member, (0, 0, *each), out_axes, (members, converted(range(count)), *args), {})
 

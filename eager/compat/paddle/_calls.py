@@ -6,13 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import eager
-from eager._core import traits
-from eager._core.dtypes import is_inexact
-from eager._core.trees import leaves, tree_map
-from eager.compat._bridge import lower
+from eager.compat._checks import is_inexact
 from eager.compat.paddle import _context
 from eager.compat.paddle._graph import Value, record
-from eager.compat.paddle._tensor import Tensor, lifted
+from eager.compat.paddle._tensor import Tensor, computed, put
+from eager.extend import leaves
 
 Function = Callable[..., Any]
 
@@ -28,33 +26,18 @@ _ALIASES = {
 }
 
 
-def _is_trainable(leaf: Any) -> bool:
-    if isinstance(leaf, Value):
-        return not leaf.stop_gradient
-    return isinstance(leaf, eager.Tensor) and getattr(leaf, "__dict__", {}).get("requires_grad", False)
-
-
-def _detached(leaf: Any) -> Any:
-    return eager.stop_gradient(leaf) if isinstance(leaf, eager.Tensor) and traits.is_tracked(leaf) else leaf
-
-
 def call(name: str, function: Function, args: Any, kwargs: dict[str, Any], *, records: bool) -> Any:
     """Paddle's result of ``function``: Values if it ``records`` or is given one, and otherwise Tensors."""
-    given, enabled = leaves((args, kwargs)), _context.thread.grad_enabled
-    if records or any(isinstance(each, Value) for each in given):
-        found = record(name, function, args, kwargs)
-    else:
-        args, kwargs = lower((args, kwargs))
+    given = leaves((args, kwargs))
+    if not records and not any(isinstance(each, Value) for each in given):
         if _context.settings.device == "cpu":
-            found = function(*args, **kwargs)
-        else:
-            with _context.under(_context.settings):
-                found = function(*args, **kwargs)
-        found = lifted(found if enabled else tree_map(_detached, found))
-    if enabled and not getattr(function, "stops_gradient", False) and any(map(_is_trainable, given)):
+            return computed(function, args, kwargs)
+        with _context.under(_context.settings):
+            return computed(function, args, kwargs)
+    found, flows = record(name, function, args, kwargs), not getattr(function, "stops_gradient", False)
+    if flows and _context.thread.grad_enabled and not all(getattr(each, "stop_gradient", True) for each in given):
         for each in leaves(found):
-            if isinstance(each, (Tensor, Value)) and is_inexact(each.dtype):
-                each.stop_gradient = False
+            each.stop_gradient = not is_inexact(each.dtype)
     return found
 
 
@@ -65,7 +48,7 @@ def write(target: Any, value: Any) -> Any:
     if target.shape != value.shape or target.dtype != value.dtype:
         raise ValueError(f"cannot write {value.dtype}{list(value.shape)} into {target.dtype}{list(target.shape)}")
     if not isinstance(target, Value):
-        lower(target)[...] = lower(value)
+        put(target, ..., value)
     elif target.persistable:
         raise TypeError(f"a static program cannot write the parameter {target.name!r}; use set_value between runs")
     else:
@@ -105,11 +88,6 @@ def operation(name: str, function: Function, *, method: bool = False) -> Functio
 
 def operations(table: dict[str, Function]) -> dict[str, Function]:
     return {name: operation(name, function) for name, function in table.items()}
-
-
-def by_name(*functions: Function) -> dict[str, Function]:
-    """A table of functions. A trailing underscore only keeps a built-in from being hidden."""
-    return {each.__name__.rstrip("_"): each for each in functions}
 
 
 def marked(**marks: Any) -> Callable[[Function], Function]:

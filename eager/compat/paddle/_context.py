@@ -4,7 +4,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core.device import device_number
-from eager._core.dtypes import is_float
-from eager._core.layout import as_dtype
-from eager.compat._bridge import unsupported
+from eager.compat._bridge import refuse_target, unsupported
+from eager.compat._checks import as_dtype, is_float
+from eager.extend import in_transform
 
 
 @dataclass
@@ -68,7 +67,7 @@ def dtype_of(dtype: Any = None) -> np.dtype[Any]:
     """The dtype of that name, or the default one."""
     if dtype is None:
         return (thread.recorded or settings).dtype
-    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8")):
+    if isinstance(dtype, str) and dtype.startswith("float8"):
         unsupported(f"the dtype {dtype}")
     return as_dtype(dtype)
 
@@ -120,6 +119,11 @@ def _gradients(enabled: bool) -> Iterator[None]:
         yield
     finally:
         thread.grad_enabled = outer
+
+
+def recording() -> AbstractContextManager[None]:
+    """The block around one of Paddle's operations. Inside a transform, only that transform takes derivatives."""
+    return eager.enable_grad() if thread.grad_enabled and not in_transform() else nullcontext()
 
 
 def no_grad(func: Any = None) -> Any:
@@ -187,8 +191,8 @@ class CUDAPlace(Place):
 
 
 def place_of(device: str) -> Place:
-    number = device_number(device)
-    return CUDAPlace(number - 1) if number else CPUPlace()
+    found = eager.empty(0, device=device).device
+    return CPUPlace() if found == "cpu" else CUDAPlace(int(found.partition(":")[2]))
 
 
 _warned: set[str] = set()
@@ -198,10 +202,11 @@ def device_of(place: Any) -> Any:
     """``eager``'s device for a Place or for Paddle's name of one."""
     name = place.name if isinstance(place, Place) else place
     found = re.fullmatch(r"(?:gpu|cuda)(?::(\d+))?", name) if isinstance(name, str) else None
+    if isinstance(name, str) and name.startswith(("npu", "ascend", "xpu")):
+        refuse_target(name, 'paddle.set_device("cpu")', 'paddle.set_device("gpu")')
     if name is None or found is None:
         return name
-    number = device_number(f"opencl:{found[1] or 0}")
-    device: Any = eager.devices()[number]
+    device = eager.empty(0, device=f"opencl:{found[1] or 0}").device
     if device.kind != "gpu" and str(device) not in _warned:
         _warned.add(str(device))
         warnings.warn(f"{name} is the OpenCL device {device!r}, which is no GPU", RuntimeWarning, stacklevel=3)

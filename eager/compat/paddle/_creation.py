@@ -2,30 +2,33 @@
 
 import inspect
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import eager
 from eager import random
-from eager._core.dtypes import is_float
-from eager.api.creation import made_like
 from eager.compat._bridge import unsupported
+from eager.compat._checks import is_float
+from eager.compat._tables import by_name
 from eager.compat.paddle import _context
-from eager.compat.paddle._calls import Function, by_name, call, marked, operation, write
+from eager.compat.paddle._calls import Function, call, marked, operation, write
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._graph import Value
 from eager.compat.paddle._promotion import integer, integers, promoted, tensor
+from eager.extend import in_transform
 
 
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Any:
     """A copy of ``data``. Python's floats take the default dtype, and arrays keep theirs."""
     args = (data, dtype, _context.device_of(place))
-    found = call("to_tensor", _copied, args, {}, records=_context.settings.static)
-    # Not through a Tensor's setter, which would cut this copy off from an enclosing `eager.grad`.
-    vars(found).update(
-        {"stop_gradient": stop_gradient} if isinstance(found, Value) else {"requires_grad": not stop_gradient}
-    )
+    with _context.set_grad_enabled(
+        _context.thread.grad_enabled and in_transform()
+    ):  # an enclosing `eager.grad` goes on
+        found = call("to_tensor", _copied, args, {}, records=_context.settings.static)
+    if isinstance(found, Value) or not stop_gradient:
+        found.stop_gradient = stop_gradient
     return found
 
 
@@ -145,11 +148,13 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _drawn_like(draw: Function, x: Any, dtype: Any) -> Any:
-    def make(shape: Any, dtype: Any, device: str) -> Any:
-        with eager.default_device(device):
-            return draw(shape, dtype)
-
-    return made_like(make, tensor(x), dtype, None)
+    x = tensor(x)
+    make = partial(draw, x.shape, x.dtype if dtype is None else dtype)
+    with eager.default_device(x.device):
+        if not x.is_dist():
+            return make()
+        whole = [eager.distributed.Replicate() if each.is_partial() else each for each in x.placements]
+        return eager.distributed.dtensor_from_fn(make, x.process_mesh, whole)
 
 
 def rand_like(x: Any, dtype: Any = None) -> Any:

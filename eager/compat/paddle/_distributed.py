@@ -1,19 +1,19 @@
 """``paddle.distributed``: ``eager.distributed`` with Paddle's tensors, and in static mode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import eager
 from eager import distributed
-from eager._core.parameter import twin_of
 from eager.compat._bridge import lower, unsupported
+from eager.compat._tables import ANY, also, by_name
 from eager.compat.paddle import _context, _graph
 from eager.compat.paddle._calls import call
 from eager.compat.paddle._layer import Layer
+from eager.compat.paddle._optimizers import Optimizer
 from eager.compat.paddle._promotion import tensor
 from eager.compat.paddle._tensor import EagerParamBase, lifted
-from eager.distributed.layout import checked
-from eager.distributed.tensors import dist_name
+from eager.extend import copy_as, in_transform, leaves, map_leaves
 
 
 class ReduceType:
@@ -31,7 +31,7 @@ def _as_parameter(model: Any, found: Any, name: str | None) -> Any:
     if isinstance(model, _graph.Parameter):
         return _graph.Parameter(found._output, name or model.name, model.trainable, model._variable)
     if isinstance(model, eager.Parameter) and isinstance(found, eager.Tensor):
-        found = twin_of(model, found, EagerParamBase)
+        found = copy_as(found, EagerParamBase, model)
         found.name = name
     return found
 
@@ -44,9 +44,13 @@ def shard_tensor(
     data: Any, mesh: Any, placements: Any, dtype: Any = None, place: Any = None, stop_gradient: bool | None = None
 ) -> Any:
     """A copy of ``data`` spread over ``mesh``. A parameter gives a parameter named ``<name>.dist``."""
-    found = _run("shard_tensor", _sharded, data, mesh, placements, dtype, _context.device_of(place))
+    is_leaf = getattr(data, "is_leaf", False) and not in_transform()  # which gives a leaf
+    with _context.set_grad_enabled(_context.thread.grad_enabled and not is_leaf):
+        found = _run("shard_tensor", _sharded, data, mesh, placements, dtype, _context.device_of(place))
     if isinstance(data, (eager.Parameter, _graph.Parameter)):
-        found = _as_parameter(data, found, dist_name(data.name))
+        found = _as_parameter(data, found, data.name and f"{data.name.removesuffix('.dist')}.dist")
+    elif is_leaf:
+        found.stop_gradient = data.stop_gradient
     if stop_gradient is not None:
         found.stop_gradient = stop_gradient
     return found
@@ -54,7 +58,6 @@ def shard_tensor(
 
 def dtensor_from_fn(fn: Callable[..., Any], mesh: Any, placements: Any, *args: Any, **kwargs: Any) -> Any:
     """``fn(*args, **kwargs)``, sharded. Shapes are global."""
-    checked("dtensor_from_fn", mesh, placements)
     if _context.settings.static:
         return shard_tensor(fn(*args, **kwargs), mesh, placements)
     return lifted(distributed.dtensor_from_fn(fn, mesh, placements, *args, **kwargs))
@@ -64,7 +67,11 @@ def dtensor_from_local(local_tensor: Any, mesh: Any, placements: Any) -> Any:
     """The sharded tensor of which ``local_tensor`` is each rank's piece."""
     if _context.settings.static or isinstance(local_tensor, _graph.Value):
         unsupported("dtensor_from_local in static mode")
-    return lifted(distributed.dtensor_from_local(lower(local_tensor), mesh, placements))
+    if not getattr(local_tensor, "is_leaf", True) and _context.thread.grad_enabled:
+        unsupported("a gradient through dtensor_from_local; pass x.detach(), or use shard_tensor on the whole")
+    found = lifted(distributed.dtensor_from_local(lower(local_tensor), mesh, placements))
+    found.stop_gradient = getattr(local_tensor, "stop_gradient", True) or not local_tensor.is_leaf
+    return found
 
 
 def reshard(dist_tensor: Any, mesh: Any, placements: Any) -> Any:
@@ -103,6 +110,60 @@ def _as_tuple(inputs: Any) -> Any:
     return tuple(inputs) if isinstance(inputs, list) else inputs
 
 
+class ShardingStage1:
+    """For ``shard_optimizer``: it splits a parameter's state along an axis of the mesh that has copies of it."""
+
+    def __init__(self, sharding_mesh_dim: int | str, mesh: Any = None) -> None:
+        self._along, self._mesh = sharding_mesh_dim, mesh
+
+    def __call__(self, key: str, param: Any, accumulator: Any) -> Any:
+        mesh = param.process_mesh or self._mesh
+        if mesh is None or "beta" in key:
+            return accumulator
+        placements = param.placements or [distributed.Replicate()] * mesh.ndim
+        along = mesh.dim_names.index(self._along) if isinstance(self._along, str) else self._along
+        free = [axis for axis in range(param.ndim) if not any(each.is_shard(axis) for each in placements)]
+        if free and placements[along].is_replicated():
+            placements[along] = distributed.Shard(free[0])
+        return shard_tensor(accumulator, mesh, placements)
+
+
+@also(gradient_accumulation_steps=ANY)  # gradients add up between steps either way
+def shard_optimizer(optimizer: Any, shard_fn: Callable[[str, Any, Any], Any] | None = None) -> Any:
+    """The optimizer. Its state is sharded as its parameters are, or as ``shard_fn(name, param, state)`` returns it."""
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"shard_optimizer: expected an optimizer of paddle.optimizer, not {type(optimizer).__name__}")
+    optimizer._place_with(shard_fn)
+    return optimizer
+
+
+class shard_dataloader:
+    """A loader whose batches are on a mesh, and are cut along the axis ``shard_dims`` of it."""
+
+    @also(input_keys=None, is_dataset_splitted=False, dense_tensor_idx=None)
+    def __init__(self, dataloader: Any, meshes: Any, *, shard_dims: int | str | None = None) -> None:
+        mesh, *others = leaves(meshes)
+        if others or isinstance(shard_dims, (list, tuple)):
+            unsupported("shard_dataloader with a mesh, or an axis of it, for each input")
+        along = mesh.dim_names.index(shard_dims) if isinstance(shard_dims, str) else shard_dims
+        self._loader, self._mesh = dataloader, mesh
+        self._placements = [] if along is None else [*[distributed.Replicate()] * along, distributed.Shard(0)]
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        def placed(x: Any) -> Any:
+            return shard_tensor(x, self._mesh, self._placements) if isinstance(x, eager.Tensor) else x
+
+        return (map_leaves(placed, batch) for batch in self._loader)
+
+    __call__ = __iter__
+
+
 _SAME = "ProcessMesh Placement Replicate Shard Partial DistAttr get_rank get_world_size"
-_OWN = (ReduceType, shard_tensor, dtensor_from_fn, dtensor_from_local, reshard, unshard_dtensor, shard_layer)
-NAMES = {name: getattr(distributed, name) for name in _SAME.split()} | {each.__name__: each for each in _OWN}
+NAMES = {
+    **{name: getattr(distributed, name) for name in _SAME.split()},
+    **by_name(ReduceType, shard_tensor, dtensor_from_fn, dtensor_from_local, reshard, unshard_dtensor),
+    **by_name(shard_layer, shard_optimizer, shard_dataloader, ShardingStage1),
+}

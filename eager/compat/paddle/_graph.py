@@ -9,20 +9,22 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 import eager
-from eager._core import traits
-from eager._core.convert import hold
-from eager._core.dispatch import swap_recorder
-from eager._core.trees import leaves, tree_map, unflatten
-from eager._core.value import spec
 from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
 from eager.compat.paddle._tensor import Size, fitting, unique_name
-from eager.ir.tracing import Tracing
+from eager.extend import (
+    NeedsData,
+    Spec,
+    eval_shape,
+    leaves,
+    map_leaves,
+    unflatten,
+)
 
 # The lengths to try for an axis of unknown length: two that most reshapes and splits divide, and one that cuts a slice
 # short. An axis of a result is unknown if it differs between those that the call accepts.
@@ -77,18 +79,11 @@ class Node:
     number: int = field(default_factory=lambda: next(_numbers))
 
 
-class Type(NamedTuple):
-    shape: tuple[int, ...]  # with -1 for a length that only a feed tells
-    dtype: np.dtype[Any]
-    device: int = 0
-    layout: Any = None
-
-
 @dataclass(frozen=True)
 class Output:
     node: Node
     position: int
-    type: Type
+    type: Spec  # with -1 for a length that only a feed tells
 
 
 class Value:
@@ -129,14 +124,14 @@ class Value:
 
     @property
     def process_mesh(self) -> Any:
-        return self._output.type.layout and self._output.type.layout.mesh
+        return self._output.type.process_mesh
 
     @property
     def placements(self) -> Any:
-        return self._output.type.layout and self._output.type.layout.placements(self.ndim)
+        return self._output.type.placements and list(self._output.type.placements)
 
     def is_dist(self) -> bool:
-        return self._output.type.layout is not None
+        return self.process_mesh is not None
 
     def dist_attr(self) -> Any:
         """The mesh, and the mesh axis that shards each axis; None if the value is dense."""
@@ -192,36 +187,22 @@ class Parameter(Value):
         self._variable.stored = eager.array(fitting("set_value", self, value).numpy())
 
 
-class _Checking(Tracing):
-    def __init__(self, name: str) -> None:
-        super().__init__(captures=False)
-        self.name = name
-
-    def refuse(self, value: object) -> NoReturn:
-        unsupported(f"{self.name} in static mode with these arguments: its shape or its checks need a tensor's data")
-
-
-def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, lengths: list[int]) -> tuple[Any, list[Type]]:
+def _rehearsed(name: str, function: Callable[..., Any], arguments: Any, lengths: list[int]) -> tuple[Any, list[Spec]]:
     """The results of a call, without data, and their types if the unknown lengths are these."""
-    checking, supply = _Checking(name), iter(lengths)
+    supply = iter(lengths)
 
-    def placeholder(leaf: Any) -> Any:
+    def known(leaf: Any) -> Any:
         if not isinstance(leaf, Output):
             return lower(leaf)
-        shape, dtype, device, layout = leaf.type
-        shape = tuple(next(supply) if length < 0 else length for length in shape)
-        return hold(checking.placeholder(spec(shape, dtype, device), layout))
+        return replace(leaf.type, shape=tuple(next(supply) if n < 0 else n for n in leaf.type.shape))
 
-    outer = swap_recorder(checking)
+    args, kwargs = map_leaves(known, arguments)
     try:
-        args, kwargs = tree_map(placeholder, arguments)
         with _context.under(_context.settings):
-            results = function(*args, **kwargs)
-        types = [Type(tuple(x.shape), x.dtype, traits.spec_of(x).device, traits.layout_in(x)) for x in leaves(results)]
-        return results, types
-    finally:
-        swap_recorder(outer)
-        checking.end()
+            results = eval_shape(function, *args, **kwargs)
+    except NeedsData:
+        unsupported(f"{name} in static mode with these arguments: its shape or its checks need a tensor's data")
+    return results, leaves(results)
 
 
 def _implied_lengths(arguments: Any) -> list[int]:
@@ -237,13 +218,13 @@ def _is_array(leaf: Any) -> bool:
     return isinstance(leaf, (Output, eager.Tensor, np.ndarray))
 
 
-def _inferred(name: str, function: Callable[..., Any], arguments: Any) -> tuple[Any, list[Type]]:
+def _inferred(name: str, function: Callable[..., Any], arguments: Any) -> tuple[Any, list[Spec]]:
     shapes = [list(each.type.shape) for each in leaves(arguments) if isinstance(each, Output)]
     count, errors = sum(shape.count(-1) for shape in shapes), []
     if not count:
         return _rehearsed(name, function, arguments, [])
 
-    def accepted(trials: list[list[int]]) -> Iterator[tuple[list[int], Any, list[Type]]]:
+    def accepted(trials: list[list[int]]) -> Iterator[tuple[list[int], Any, list[Spec]]]:
         for lengths in trials:
             try:
                 yield lengths, *_rehearsed(name, function, arguments, lengths)
@@ -265,10 +246,10 @@ def _inferred(name: str, function: Callable[..., Any], arguments: Any) -> tuple[
     return results, types
 
 
-def _merged(own: Type, other: Type) -> Type:
+def _merged(own: Spec, other: Spec) -> Spec:
     if len(own.shape) != len(other.shape):  # a length of 1 was squeezed out
         return own
-    return own._replace(shape=tuple(a if a == b else -1 for a, b in zip(own.shape, other.shape, strict=True)))
+    return replace(own, shape=tuple(a if a == b else -1 for a, b in zip(own.shape, other.shape, strict=True)))
 
 
 def _kept(leaf: Any) -> Any:
@@ -281,7 +262,7 @@ def _kept(leaf: Any) -> Any:
 
 def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """The Values that a call will give. A function's ``outline`` stands in for it if NumPy would do its work."""
-    arguments = tree_map(_kept, (args, kwargs))
+    arguments = map_leaves(_kept, (args, kwargs))
     results, types = _inferred(name, getattr(function, "outline", function), arguments)
     node = Node(function, arguments)
     return unflatten(results, [Value(Output(node, i, each)) for i, each in enumerate(types)])

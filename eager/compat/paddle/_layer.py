@@ -10,11 +10,10 @@ from textwrap import indent
 from typing import Any, Self
 
 import eager
-from eager.compat._bridge import dotted, lower, unsupported
+from eager.compat._bridge import dotted, unsupported
 from eager.compat.paddle import _context, _graph
 from eager.compat.paddle._parameters import attributes_of, create_parameter
-from eager.compat.paddle._tensor import fitting, lifted, unique_name
-from eager.graph.attributes import Watched
+from eager.compat.paddle._tensor import fitting, lifted, put, unique_name
 from eager.nn import Cell
 
 _PARAMETERS: Any = (eager.Parameter, _graph.Parameter)
@@ -35,9 +34,10 @@ class Layer(Cell):
 
     __module__ = "eager.compat.paddle.nn"
     _training = True
+    _static: Any = None  # what `jit.to_static` has put around `forward`
 
     def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
-        scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", type(self).__name__).lower()
         self._full_name, self._dtype = unique_name(scope), _context.dtype_of(dtype).name
         self._created = {"w": 0, "b": 0}
         self._buffers: dict[str, bool] = {}  # whether each is in the state_dict
@@ -49,7 +49,10 @@ class Layer(Cell):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() first")
         if isinstance(vars(self).get(name), _PARAMETERS) and not isinstance(item, (type(None), *_PARAMETERS)):
             raise TypeError(f"cannot replace the parameter {name!r} with a {type(item).__name__}; use set_value")
-        Watched.__setattr__(self, name, item)  # unlike a Cell, it leaves parameters their names
+        super().__setattr__(name, item)
+
+    def _names(self, item: Any) -> bool:
+        return False
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -65,7 +68,9 @@ class Layer(Cell):
         for hook in list(vars(self).get("_before", ())):
             if (changed := hook.function(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
-        outputs = self.forward(*inputs, **kwargs)
+        outputs = (
+            self.forward(*inputs, **kwargs) if self._static is None else self._static(self.forward, inputs, kwargs)
+        )
         for hook in list(vars(self).get("_after", ())):
             if (changed := hook.function(self, inputs, outputs)) is not None:
                 outputs = changed
@@ -78,6 +83,10 @@ class Layer(Cell):
     def register_forward_post_hook(self, hook: Callable[..., Any]) -> _Hook:
         """Call ``hook(layer, inputs, outputs)`` after ``forward``. What it returns replaces the outputs."""
         return _Hook(self._after, hook)
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        for each in self.parameters():
+            each.clear_gradient(set_to_zero)
 
     def full_name(self) -> str:
         return self._full_name
@@ -176,7 +185,7 @@ class Layer(Cell):
             if isinstance(targets[key], _graph.Value):
                 targets[key].set_value(value)
             else:
-                lower(targets[key])[...] = value
+                put(targets[key], ..., value)
         return missing, [key for key in state_dict if key not in targets]
 
     set_dict = load_dict = set_state_dict

@@ -4,21 +4,16 @@ import inspect
 import math
 from typing import Any
 
-from eager.compat._bridge import unsupported
+from eager.compat import _checks
+from eager.compat._tables import ANY, Configured, also, by_name, class_of, settings_of
 from eager.compat.paddle import _functional, _shapes
 from eager.compat.paddle._calls import Function, operation, operations
 from eager.compat.paddle._context import in_dynamic_mode
 from eager.compat.paddle._layer import Layer, LayerList, ParameterList, Sequential
-from eager.compat.paddle._parameters import Constant, Normal
+from eager.compat.paddle._parameters import Constant, Normal, ParamAttr
 from eager.compat.paddle._promotion import integers
 
 FUNCTIONAL = operations(_functional.FUNCTIONS)
-
-
-def _positive(layer: str, **lengths: Any) -> None:
-    for name, length in lengths.items():
-        if min(integers(length), default=0) < 1:
-            raise ValueError(f"{layer}: {name} must be positive, not {length}")
 
 
 class Linear(Layer):
@@ -53,7 +48,7 @@ class Embedding(Layer):
         name: Any = None,
     ) -> None:
         super().__init__()
-        _positive("Embedding", num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        _checks.integers("Embedding: num_embeddings and embedding_dim", (num_embeddings, embedding_dim), 1)
         self._padding_idx, self._sparse, self.name = padding_idx, sparse, name
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None and in_dynamic_mode():
@@ -63,7 +58,89 @@ class Embedding(Layer):
         return FUNCTIONAL["embedding"](x, self.weight, self._padding_idx, sparse=self._sparse)
 
 
-class LayerNorm(Layer):
+def _filters(layer: Layer, rank: int, inputs: int, outputs: int, kernel_size: Any, groups: int) -> list[int]:
+    name = type(layer).__name__
+    _checks.integers(f"{name}: the channels and the groups", (inputs, outputs, groups), 1)
+    if inputs % groups or outputs % groups:
+        raise ValueError(f"{name}: {groups} groups do not divide {inputs} and {outputs} channels")
+    return [outputs, inputs // groups, *_checks.integers(f"{name}: kernel_size", kernel_size, 1, rank)]
+
+
+class Conv2D(Layer):
+    """A convolution, with a weight of shape ``(out_channels, in_channels / groups, height, width)``."""
+
+    _rank = 2
+
+    @also(padding_mode="zeros", device=None, dtype=None)
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._options = (stride, padding, dilation, groups, data_format)
+        shape = _filters(self, self._rank, in_channels, out_channels, kernel_size, groups)
+        initial = Normal(0.0, math.sqrt(2 / (groups * math.prod(shape[1:]))))
+        self.weight = self.create_parameter(shape, weight_attr, default_initializer=initial)
+        self.bias = self.create_parameter([out_channels], bias and bias_attr, is_bias=True)
+
+    def forward(self, x: Any) -> Any:
+        return FUNCTIONAL[f"conv{self._rank}d"](x, self.weight, self.bias, *self._options)
+
+
+class Conv1D(Conv2D):
+    _rank = 1
+
+
+class Conv3D(Conv2D):
+    _rank = 3
+
+
+class Conv2DTranspose(Layer):
+    """The transpose of a ``Conv2D`` from ``out_channels`` to ``in_channels``, whose weight it has."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__()
+        self._options, self._data_format = (stride, padding, output_padding, dilation, groups), data_format
+        self.weight = self.create_parameter(
+            _filters(self, 2, out_channels, in_channels, kernel_size, groups), weight_attr
+        )
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+
+    def forward(self, x: Any) -> Any:
+        return FUNCTIONAL["conv2d_transpose"](x, self.weight, self.bias, *self._options, data_format=self._data_format)
+
+
+class _Scaling(Layer):
+    def _make(self, size: int, weight_attr: Any, bias_attr: Any) -> None:
+        self.weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
+        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
+
+
+class LayerNorm(_Scaling):
     """Normalises each example over its last axes. Its parameters are flat."""
 
     def __init__(
@@ -77,47 +154,73 @@ class LayerNorm(Layer):
     ) -> None:
         super().__init__()
         self._normalized_shape, self._epsilon, self.name = integers(normalized_shape), epsilon, name
-        size = math.prod(self._normalized_shape)
-        self.weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
-        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
+        self._make(math.prod(self._normalized_shape), weight_attr, bias_attr)
 
     def forward(self, input: Any) -> Any:
         return FUNCTIONAL["layer_norm"](input, self._normalized_shape, self.weight, self.bias, self._epsilon)
 
 
-class Conv2D(Layer):
-    """A convolution, with a weight of shape ``(out_channels, in_channels / groups, height, width)``."""
+class GroupNorm(_Scaling):
+    """Normalises each example within each group of channels."""
 
+    @also(affine=True, name=ANY)
     def __init__(
         self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        *,
-        padding_mode: str = "zeros",
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
         weight_attr: Any = None,
         bias_attr: Any = None,
         data_format: str = "NCHW",
     ) -> None:
         super().__init__()
-        if padding_mode != "zeros":
-            unsupported(f"paddle.nn.Conv2D with padding_mode={padding_mode!r}")
-        _positive("Conv2D", in_channels=in_channels, out_channels=out_channels, kernel_size=kernel_size, groups=groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(f"Conv2D: {groups} groups do not divide {in_channels} and {out_channels} channels")
-        self._options = (stride, padding, dilation, groups, data_format)
-        kernel = (kernel_size,) * 2 if isinstance(kernel_size, int) else integers(kernel_size)
-        initial = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(kernel))))
-        shape = [out_channels, in_channels // groups, *kernel]
-        self.weight = self.create_parameter(shape, weight_attr, default_initializer=initial)
-        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+        self._num_groups, self._epsilon, self._data_format = num_groups, epsilon, data_format
+        self._make(num_channels, weight_attr, bias_attr)
 
-    def forward(self, x: Any) -> Any:
-        return FUNCTIONAL["conv2d"](x, self.weight, self.bias, *self._options)
+    def forward(self, input: Any) -> Any:
+        return FUNCTIONAL["group_norm"](
+            input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
+        )
+
+
+class BatchNorm2D(_Scaling):
+    """Normalises each channel. In training it uses the batch's statistics, and updates its running ones."""
+
+    _ranks: tuple[int, ...] = (4,)
+
+    @also(name=ANY)
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+    ) -> None:
+        super().__init__()
+        self._momentum, self._epsilon, self._data_format = momentum, epsilon, data_format
+        self._use_global_stats = use_global_stats
+        self._make(num_features, weight_attr, bias_attr)
+        self._mean, self._variance = (
+            self.create_parameter([num_features], ParamAttr(initializer=Constant(start), trainable=False))
+            for start in (0, 1)
+        )
+
+    def forward(self, input: Any) -> Any:
+        if input.ndim not in self._ranks:
+            raise ValueError(f"{type(self).__name__}: expected a rank in {self._ranks}, not shape {list(input.shape)}")
+        options = (self.training, self._momentum, self._epsilon, self._data_format, self._use_global_stats)
+        return FUNCTIONAL["batch_norm"](input, self._mean, self._variance, self.weight, self.bias, *options)
+
+
+class BatchNorm1D(BatchNorm2D):
+    _ranks = (2, 3)
+
+
+class BatchNorm3D(BatchNorm2D):
+    _ranks = (5,)
 
 
 class Identity(Layer):
@@ -127,29 +230,25 @@ class Identity(Layer):
         return input
 
 
-def _layer_of(name: str, function: Function, inputs: int = 1) -> type[Layer]:
-    """A Layer that is built with the arguments of ``function`` after its ``inputs``."""
-    parameters = list(inspect.signature(function).parameters.values())[inputs:]
-    trains = any(each.name == "training" for each in parameters)
-    signature = inspect.Signature([each for each in parameters if each.name not in ("training", "dtype")])
+class _Fixed(Layer, Configured):
+    _trains = False  # its function takes `training`
 
-    def __init__(self: Any, *args: Any, name: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, name: str | None = None, **kwargs: Any) -> None:
         Layer.__init__(self)
-        if len(args) == len(signature.parameters) + 1 and isinstance(args[-1], (str, type(None))):
+        if len(args) == len(self._shown) + 1 and isinstance(args[-1], (str, type(None))):
             args, name = args[:-1], args[-1]
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}{signature}: {error}") from None
-        bound.apply_defaults()
-        vars(self).update(bound.arguments, name=name)
+        self.name = name
+        Configured.__init__(self, *args, **kwargs)
 
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        options = {key: getattr(self, key) for key in signature.parameters}
-        return function(*args, **kwargs, **options, **({"training": self.training} if trains else {}))
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self._run(*inputs, **kwargs, **({"training": self.training} if self._trains else {}))
 
-    members = {"__init__": __init__, "forward": forward, "_shown": tuple(signature.parameters)}
-    return type(name, (Layer,), {**members, "__doc__": f"``{function.__name__}`` as a Layer."})
+
+def _layer_of(name: str, function: Function, inputs: int = 1) -> Any:
+    """A Layer that is built with the arguments of ``function`` after its ``inputs``."""
+    made = class_of(name, function, _Fixed, settings=settings_of(function, inputs, ("training", "dtype")))
+    made._trains = "training" in inspect.signature(function).parameters
+    return made
 
 
 _ROWS = {
@@ -170,10 +269,18 @@ _ROWS = {
     "LocalResponseNorm": "local_response_norm",
     "MaxPool2D": "max_pool2d",
     "AvgPool2D": "avg_pool2d",
+    "AdaptiveAvgPool2D": "adaptive_avg_pool2d",
+    "Upsample": "interpolate",
+    "Hardswish": "hardswish",
+    "Mish": "mish",
+    "Softsign": "softsign",
+    "SELU": "selu",
 }
 _LOSSES = {
     "MSELoss": "mse_loss",
     "L1Loss": "l1_loss",
+    "BCELoss": "binary_cross_entropy",
+    "KLDivLoss": "kl_div",
     "SmoothL1Loss": "smooth_l1_loss",
     "NLLLoss": "nll_loss",
     "CrossEntropyLoss": "cross_entropy",
@@ -187,14 +294,12 @@ _dropout = operation(
     ),
 )
 _flatten = operation("flatten", lambda x, start_axis=1, stop_axis=-1: _shapes.flatten(x, start_axis, stop_axis))
-_WRITTEN = (Layer, LayerList, ParameterList, Sequential, Linear, Embedding, LayerNorm, Conv2D, Identity)
 
-LAYERS: dict[str, type[Layer]] = {
-    **{each.__name__: each for each in _WRITTEN},
+LAYERS: dict[str, Any] = {
+    **by_name(Layer, LayerList, ParameterList, Sequential, Identity, Linear, Embedding, LayerNorm, GroupNorm),
+    **by_name(Conv1D, Conv2D, Conv3D, Conv2DTranspose, BatchNorm1D, BatchNorm2D, BatchNorm3D),
     **{name: _layer_of(name, FUNCTIONAL[function]) for name, function in _ROWS.items()},
     **{name: _layer_of(name, FUNCTIONAL[function], 2) for name, function in _LOSSES.items()},
     "Dropout": _layer_of("Dropout", _dropout),
     "Flatten": _layer_of("Flatten", _flatten),
 }
-for _each in LAYERS.values():
-    _each.__module__ = Layer.__module__  # where a pickle finds it

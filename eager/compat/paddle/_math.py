@@ -6,10 +6,10 @@ import numpy as np
 
 import eager
 from eager import linalg, ops, special
-from eager._core.dtypes import is_exact, is_float
-from eager._core.layout import axis_index
 from eager.compat._bridge import unsupported
-from eager.compat.paddle._calls import Function, by_name
+from eager.compat._checks import is_exact, is_float
+from eager.compat._tables import by_name
+from eager.compat.paddle._calls import Function
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
 
@@ -181,11 +181,7 @@ class TopK(NamedTuple):
 
 
 def topk(x: Any, k: Any, axis: Any = None, largest: bool = True, sorted: bool = True) -> TopK:
-    axis, k = axis_index("topk", -1 if axis is None else axis, x.ndim), integer(k)
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"topk: cannot take {k} of the {x.shape[axis]} elements along axis {axis}")
-    order = eager.argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))].copy()
-    return TopK(eager.take_along_axis(x, order, axis=axis), order)
+    return TopK(*ops.topk(x, integer(k), -1 if axis is None else axis, largest))
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:

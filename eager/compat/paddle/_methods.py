@@ -4,13 +4,12 @@ import operator
 from typing import Any
 
 import eager
-from eager._core.dtypes import is_complex, is_float, is_integer
-from eager._core.parameter import twin_of
-from eager.compat._bridge import lower
+from eager.compat._checks import is_complex, is_float, is_integer
 from eager.compat.paddle import _context, _creation, _math, _shapes
 from eager.compat.paddle._calls import Function, call, operation, write
 from eager.compat.paddle._graph import Value
-from eager.compat.paddle._tensor import Tensor
+from eager.compat.paddle._tensor import Tensor, put
+from eager.extend import copy_as
 
 _TABLE = {**_math.FUNCTIONS, **_shapes.FUNCTIONS, "astype": _shapes.cast, "detach": _shapes.detach}
 # A call with one of these is spelled as on an ndarray, as `eager` and NumPy spell theirs, and means the same.
@@ -108,7 +107,7 @@ def _setitem(self: Any, key: Any, value: Any) -> None:
     if isinstance(self, Value) or isinstance(value, Value):
         write(self, _run("item assignment", _with_item, self, key, value))
     else:
-        lower(self)[lower(key)] = lower(value)
+        put(self, key, value)
 
 
 def _fill(self: Any, value: Any) -> Any:
@@ -134,7 +133,9 @@ def _to(self: Any, *args: Any, device: Any = None, dtype: Any = None) -> Any:
     moved = _run("to", eager.Tensor.to_device, found, _context.device_of(device))
     if isinstance(found, Value):
         return moved
-    return found if moved.device == found.device else twin_of(found, moved)
+    if moved.device == found.device:
+        return found
+    return copy_as(moved, type(found), found) if isinstance(found, eager.Parameter) else moved
 
 
 def _property(name: str) -> property:
@@ -149,7 +150,7 @@ _SHARED: dict[str, Any] = {
     **{f"__r{sign}__": _operator(name, reflected=True) for sign, name in _OPERATORS.items()},
     **{f"__i{sign}__": _augmented(name) for sign, name in _OPERATORS.items()},
     **{f"__{sign}__": _eagers(f"__{sign}__") for sign in ("neg", "pos", "abs", "invert", "divmod", "rdivmod")},
-    **{name: _eagers(name) for name in ("copy", "ravel", "swapaxes")},
+    **{name: _eagers(name) for name in "copy ravel swapaxes choose compress conjugate to_device".split()},
     **{name: _property(name) for name in ("T", "mT", "real", "imag")},
     "__getitem__": lambda self, key: _run("indexing", operator.getitem, self, key),
     "__setitem__": _setitem,

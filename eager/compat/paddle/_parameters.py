@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager.compat._bridge import lower, unsupported
+from eager.compat._bridge import lower
+from eager.compat._tables import by_name
 from eager.compat.paddle import _context, _graph
 from eager.compat.paddle._creation import full, gaussian, uniform
 from eager.compat.paddle._promotion import integers
@@ -141,17 +142,15 @@ class KaimingUniform(_Kaiming):
 
 @dataclass
 class ParamAttr:
-    """A parameter's name, its initializer, and whether it is trained."""
+    """A parameter's name, its initializer, and how it is trained. ``learning_rate`` multiplies the optimizer's."""
 
     name: str | None = None
     initializer: Initializer | None = None
     learning_rate: float = 1.0
     regularizer: Any = None
     trainable: bool = True
-
-    def __post_init__(self) -> None:
-        if self.learning_rate != 1.0 or self.regularizer is not None:
-            unsupported("ParamAttr's learning_rate and regularizer; give eager.optim a group of parameters")
+    do_model_average: bool = True  # it matters only to an optimizer that the face lacks
+    need_clip: bool = True
 
 
 def attributes_of(attr: Any) -> ParamAttr:
@@ -182,7 +181,10 @@ def create_parameter(
     name = attr.name or name or f"{unique_name('create_parameter')}.{'b' if is_bias else 'w'}_0"
     if not _context.settings.static:
         with _context.under(_context.settings):
-            return EagerParamBase(lower(initializer.draw(dims, kind)), name, bool(attr.trainable))
+            made = EagerParamBase(lower(initializer.draw(dims, kind)), name, bool(attr.trainable))
+        made.optimize_attr, made.regularizer = {"learning_rate": attr.learning_rate}, attr.regularizer
+        made.need_clip = attr.need_clip
+        return made
     output = _graph.record("create_parameter", initializer.draw, (dims, kind), {})._output
     output.node.persistent = True
     parameter = _graph.Parameter(output, name, attr.trainable, output.node)
@@ -191,14 +193,7 @@ def create_parameter(
     return parameter
 
 
-INITIALIZERS = (
-    Initializer,
-    Constant,
-    Normal,
-    Uniform,
-    Assign,
-    XavierNormal,
-    XavierUniform,
-    KaimingNormal,
-    KaimingUniform,
-)
+INITIALIZERS = {
+    **by_name(Initializer, Constant, Normal, Uniform, Assign, calculate_gain),
+    **by_name(XavierNormal, XavierUniform, KaimingNormal, KaimingUniform),
+}

@@ -7,17 +7,25 @@ import numpy as np
 
 import eager
 from eager.compat.paddle import (
+    _autograd,
+    _callbacks,
     _context,
     _creation,
     _distributed,
     _graph,
+    _io,
     _layers,
     _math,
     _methods,
+    _model,
+    _optimizers,
     _parameters,
+    _schedules,
+    _sequences,
     _shapes,
     _static,
     _tensor,
+    _vision,
 )
 from eager.compat.paddle._calls import operations
 
@@ -28,7 +36,7 @@ def _from(source: Any, names: str) -> Names:
     return {name: source[name] if isinstance(source, dict) else getattr(source, name) for name in names.split()}
 
 
-_DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+_DTYPES = "bool uint8 int8 int16 int32 int64 bfloat16 float16 float32 float64 complex64 complex128"
 _FUNCTIONS = {
     **operations(_math.FUNCTIONS | _math.NOT_METHODS | _shapes.FUNCTIONS | _shapes.NOT_METHODS),
     **_creation.NAMES,
@@ -48,16 +56,33 @@ _PROGRAMS = _from(_static, "Program program_guard default_main_program default_s
 _MODES = {"in_dygraph_mode": _context.in_dynamic_mode, "in_pir_mode": lambda: _context.settings.static}
 _PIR = {"Value": _graph.Value, "Program": _graph.Program}
 _CORE = {**_PLACES, **_from(_DEVICE, "is_compiled_with_cuda"), "Place": _context.Place}
+_NN = {**_layers.LAYERS, **_sequences.NAMES, **_optimizers.CLIPPING}
+_HOMES = {
+    "io": _io.NAMES,
+    "optimizer": _optimizers.NAMES,
+    "optimizer.lr": _schedules.NAMES,
+    "regularizer": _optimizers.REGULARIZERS,
+    "callbacks": _callbacks.CALLBACKS,
+    "metric": _callbacks.METRICS,
+    "vision.transforms": _vision.TRANSFORMS,
+    "vision.datasets": _vision.DATASETS,
+    "vision.models": _vision.MODELS,
+}
+for _path, _names in {"nn": _NN, **_HOMES}.items():
+    for _each in _names.values():
+        _each.__module__ = f"eager.compat.paddle.{_path}"  # so that pickles name nothing private
 
 # Paths that share their names are listed together.
 _TABLE: dict[str, Names] = {
     "": {
-        **{name: np.dtype(name) for name in _DTYPES.split()},
+        **{name: _context.dtype_of(name) for name in _DTYPES.split()},
         **_from(eager, "inf nan pi e newaxis finfo iinfo"),
         **_from(_context, "enable_static disable_static set_grad_enabled enable_grad"),
         **_FUNCTIONS,
         **_DEVICE,
         **_FRAMEWORK,
+        **_from(_autograd, "grad save load"),
+        **_from(_model, "Model summary"),
         "Tensor": _tensor.Tensor,
         "Size": _tensor.Size,
         "dtype": np.dtype,
@@ -69,11 +94,21 @@ _TABLE: dict[str, Names] = {
     "linalg": {**_from(_FUNCTIONS, "norm matmul"), **operations(_math.LINALG)},
     "device": _DEVICE,
     "framework": _FRAMEWORK | _MODES,
-    "nn nn.layer nn.layer.activation nn.layer.common nn.layer.container nn.layer.conv nn.layer.layers": _layers.LAYERS,
-    "nn.layer.loss nn.layer.norm nn.layer.pooling": _layers.LAYERS,
+    "nn nn.layer nn.layer.activation nn.layer.common nn.layer.container nn.layer.conv nn.layer.layers": _NN,
+    "nn.layer.loss nn.layer.norm nn.layer.pooling nn.layer.rnn nn.layer.transformer": _NN,
     "nn.functional nn.functional.activation nn.functional.common nn.functional.norm": _layers.FUNCTIONAL,
-    "nn.initializer": {each.__name__: each for each in (*_parameters.INITIALIZERS, _parameters.calculate_gain)},
-    "static": {**_PROGRAMS, **_from(_static, "data Executor"), "create_parameter": _parameters.create_parameter},
+    "nn.initializer": _parameters.INITIALIZERS,
+    "nn.clip": _optimizers.CLIPPING,
+    "autograd": {"grad": _autograd.grad, **_from(_context, "no_grad enable_grad set_grad_enabled")},
+    "jit": {"to_static": _autograd.to_static},
+    "vision": {**_vision.TRANSFORMS, **_vision.DATASETS, **_vision.MODELS},
+    **_HOMES,
+    "static": {
+        **_PROGRAMS,
+        **_from(_static, "data Executor"),
+        **_from(_FUNCTIONS, "create_parameter"),
+        **_from(_autograd, "InputSpec"),
+    },
     "pir base.libpaddle.pir": _PIR,
     "base": {**_PROGRAMS, **_PLACES, **_from(_DEVICE, "is_compiled_with_cuda"), "Executor": _static.Executor},
     "base.core base.libpaddle framework.core": _CORE,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core.dtypes import category_of, common_dtype, is_inexact
+from eager.compat._checks import category_of, is_inexact
 from eager.compat.paddle._context import dtype_of
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -14,7 +14,7 @@ _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 def _usual(kind: str) -> np.dtype[Any]:
     if kind in "fc":
-        return dtype_of() if kind == "f" else common_dtype(dtype_of(), np.complex64)
+        return dtype_of() if kind == "f" else eager.result_type(dtype_of(), np.complex64)
     return np.dtype(np.bool_ if kind == "b" else np.int64)
 
 
@@ -48,7 +48,7 @@ def floating(x: Any) -> Any:
 
 def _joined(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
     low, high = sorted((first, second), key=lambda dtype: _RANKS[category_of(dtype)])
-    return high if not is_inexact(low) and is_inexact(high) else common_dtype(low, high)
+    return high if not is_inexact(low) and is_inexact(high) else eager.result_type(low, high)
 
 
 def promoted(*operands: Any, inexact: bool = False) -> list[Any]:

@@ -8,9 +8,10 @@ import numpy as np
 
 import eager
 from eager import ops
-from eager._core.layout import axis_index
 from eager.compat._bridge import unsupported
-from eager.compat.paddle._calls import Function, by_name, marked
+from eager.compat._checks import axis_index
+from eager.compat._tables import by_name
+from eager.compat.paddle._calls import Function, marked
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._promotion import integer, integers, promoted, tensor
 

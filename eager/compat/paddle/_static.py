@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 import eager
-from eager._core.device import device_number
-from eager._core.trees import leaves, tree_map
 from eager.compat._bridge import lower, unsupported
 from eager.compat.paddle import _context
-from eager.compat.paddle._graph import Node, Output, Program, Type, Value, programs
+from eager.compat.paddle._graph import Node, Output, Program, Value, programs
 from eager.compat.paddle._promotion import integer
 from eager.compat.paddle._tensor import lifted
+from eager.extend import Spec, leaves, map_leaves
 
 
 def default_main_program() -> Program:
@@ -55,12 +54,12 @@ def data(name: str, shape: Any, dtype: Any = None, lod_level: int = 0) -> Value:
     dims = tuple(-1 if length is None else integer(length) for length in shape)
     if any(length < -1 for length in dims):
         raise ValueError(f"static.data: the lengths in {shape} must be None, -1 or at least 0")
-    own = Type(dims, _context.dtype_of(dtype), device_number(_context.settings.device))
+    own = Spec(dims, _context.dtype_of(dtype), _context.settings.device)
     value = programs["main"]._inputs[name] = Value(Output(Node(None, feed=(name, own)), 0, own), name)
     return value
 
 
-def _fed(name: str, wanted: Type, feed: Mapping[str, Any]) -> Any:
+def _fed(name: str, wanted: Spec, feed: Mapping[str, Any]) -> Any:
     if name not in feed:
         raise ValueError(f"Executor.run: the fetched values need the input {name!r}, but feed has only {list(feed)}")
     given = lower(feed[name])
@@ -93,7 +92,7 @@ def _called(node: Node, known: dict[Node, list[Any]], device: str, for_test: boo
         found = known[leaf.node][leaf.position] if isinstance(leaf, Output) else lower(leaf)
         return found.to_device(device) if isinstance(found, eager.Tensor) else found
 
-    args, kwargs = tree_map(operand, node.arguments)
+    args, kwargs = map_leaves(operand, node.arguments)
     if for_test and "training" in (signature := inspect.signature(node.function)).parameters:
         args, kwargs = (), signature.bind(*args, **kwargs).arguments | {"training": False}
     with _context.under(replace(node.settings, device=device)):

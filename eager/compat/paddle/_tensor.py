@@ -1,23 +1,36 @@
 """Paddle's Tensor and Parameter. ``_methods.py`` gives them their operators and most of their methods."""
 
 import itertools
+import warnings
 from collections import defaultdict
-from typing import Any, NoReturn
+from collections.abc import Callable
+from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
 import eager
-from eager._core import cell, traits
-from eager._core.caching import cached_property
-from eager._core.convert import operand
-from eager._core.parameter import twin_of
-from eager._core.trees import tree_map
 from eager.compat._bridge import lower, numpy_call, unsupported
+from eager.compat._checks import is_inexact
 from eager.compat.paddle import _context
 from eager.compat.paddle._promotion import floating, tensor
-from eager.ir.folding import is_withheld
+from eager.extend import (
+    copy_as,
+    has_data,
+    in_transform,
+    is_scalar,
+    is_tracked,
+    leaves,
+    map_leaves,
+    owner,
+    unrecorded,
+    view_as,
+)
 
 _counters: defaultdict[str, Any] = defaultdict(itertools.count)
+_GRAD: Any = eager.Tensor.grad
+_OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.power, np.remainder, np.matmul}
 
 
 def unique_name(key: str) -> str:
@@ -62,9 +75,9 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
     """An ``eager`` tensor with Paddle's methods. Any ``eager`` tensor counts as an instance."""
 
     __module__ = "eager.compat.paddle"
-    requires_grad = False
     persistable = False
-    grad = None
+    _is_stopped = False  # it was computed from a leaf, or is a view of one, and yet is a constant
+    _leaf: Any = None  # for a view that wants a gradient, zeros that are added to it wherever it is used
 
     def __init__(self, value: Any = (), place: Any = None) -> None:
         device = _context.device_of(place)
@@ -75,9 +88,17 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"eager does not provide paddle.Tensor.{name}")
 
-    @cached_property
+    @property
     def name(self) -> Any:
-        return unique_name("generated_tensor")
+        return (
+            vars(self)["name"]
+            if "name" in vars(self)
+            else vars(self).setdefault("name", unique_name("generated_tensor"))
+        )
+
+    @name.setter
+    def name(self, name: Any) -> None:
+        vars(self)["name"] = name
 
     @property
     def shape(self) -> Any:
@@ -89,20 +110,60 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     @property
     def stop_gradient(self) -> bool:
-        return not (self.requires_grad or traits.is_tracked(self))
+        if vars(self).get("requires_grad") or self._leaf is not None:
+            return False
+        return self._is_stopped or not (is_tracked(self) or lower(self).requires_grad)
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        if stop and traits.is_tracked(self):
-            if not traits.is_root(self) or isinstance(self, eager.Parameter):
+        if stop and is_tracked(self) and in_transform():
+            if owner(self) is not self or isinstance(self, eager.Parameter):
                 unsupported("stop_gradient = True on a view or a parameter inside a transform; use detach()")
             lower(self)[...] = eager.stop_gradient(lower(self))
-        self.requires_grad = not stop
+        if stop:
+            vars(self).update(requires_grad=False, _leaf=None)
+            stopped(self)
+        elif owner(self) is self or in_transform():
+            # `eager` takes a tensor with this flag for a leaf.
+            self._is_stopped = False
+            vars(self)["requires_grad"] = self.is_leaf or isinstance(self, eager.Parameter)
+        elif self.stop_gradient:
+            self._leaf = eager.full_like(eager.stop_gradient(lower(self)), -0.0).requires_grad_(is_inexact(self.dtype))
+
+    @property
+    def requires_grad(self) -> bool:
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        self.stop_gradient = not flag
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.stop_gradient or self._leaf is not None or bool(vars(self).get("requires_grad"))
+
+    @property
+    def grad(self) -> Any:
+        """The sum of what ``backward()`` has found for it, or None."""
+        return lifted(_GRAD.__get__(holder_of(self)), fresh=False)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        _GRAD.__set__(holder_of(self), lower(grad))
+
+    def gradient(self) -> Any:
+        return None if self.grad is None else self.grad.numpy()
+
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        grad = _GRAD.__get__(holder_of(self))
+        self.grad = eager.zeros_like(grad) if set_to_zero and grad is not None else None
+
+    clear_grad = clear_gradient
 
     @property
     def data(self) -> Any:
         """A view, or inside a transform a copy that no gradient flows through. Setting it is ``set_value``."""
-        return self.detach() if traits.is_tracked(self) else lifted(lower(self), fresh=False)
+        return self.detach() if is_tracked(self) else stopped(lifted(lower(self), fresh=False))
 
     @data.setter
     def data(self, value: Any) -> None:
@@ -118,13 +179,17 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
     def is_dense(self) -> bool:
         return not self.is_dist()
 
-    def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Not provided: gradients come from ``eager.grad``."""
-        unsupported("Tensor.backward(); use eager.grad(loss_function, None, weights=layer.parameters())()")
+    def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:
+        """Add its gradient to the ``grad`` of each leaf that it was computed from. The default seed is ones."""
+        if self.stop_gradient:
+            warnings.warn("backward: this tensor has stop_gradient=True, so no gradient changes", stacklevel=2)
+        else:
+            end, seed = ending(self, grad_tensor)
+            end.backward(seed, retain_graph)
 
     def set_value(self, value: Any) -> None:
         """Write ``value``, which must have this shape and dtype, in place."""
-        lower(self)[...] = eager.stop_gradient(fitting("set_value", self, value))
+        put(self, ..., eager.stop_gradient(fitting("set_value", self, value)))
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""
@@ -145,7 +210,7 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     def __repr__(self) -> str:
         try:
-            if is_withheld(operand(self)):
+            if not has_data(self):
                 return repr(lower(self))
             data = np.array2string(self.numpy(), separator=", ", prefix=" " * 7)
         except (TypeError, RuntimeError):  # it is tracked, or its transform has ended
@@ -163,19 +228,25 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         # `np.sqrt(2) * x` arrives here, and NumPy's scalars are as weak in Paddle as Python's.
-        given = [each.item() if isinstance(each, (np.floating, np.signedinteger)) else lower(each) for each in inputs]
-        found = lower(self).__array_ufunc__(ufunc, method, *given, **kwargs)
+        given = [each.item() if isinstance(each, (np.floating, np.signedinteger)) else each for each in inputs]
+        if ufunc in _OPERATORS and method == "__call__" and not kwargs:
+            return computed(partial(lower(self).__array_ufunc__, ufunc, method), given, {})
+        found = lower(self).__array_ufunc__(ufunc, method, *lower(given), **kwargs)
         return found if "out" in kwargs else lifted(found)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return numpy_call(lifted, self, function, types, args, kwargs)
 
 
-class EagerParamBase(Tensor, eager.Parameter):  # type: ignore[override]
+class EagerParamBase(Tensor, eager.Parameter):
     """A trainable tensor, which ``eager.grad`` takes among its ``weights``. ``create_parameter`` makes one."""
 
     __module__ = "eager.compat.paddle.base.framework"
     persistable = True
+    requires_grad = True  # a plain flag, which `weights=` and `jit` read
+    optimize_attr: Any = MappingProxyType({"learning_rate": 1.0})
+    regularizer: Any = None
+    need_clip = True
 
     def __init__(self, data: Any, name: str | None = None, trainable: bool = True) -> None:
         eager.Parameter.__init__(self, data, name or unique_name("param"), trainable, device=data.device)
@@ -198,11 +269,73 @@ def lifted(tree: Any, *, fresh: bool = True) -> Any:
     def lift(x: Any) -> Any:
         if type(x) is not eager.Tensor:
             return x
-        return (
-            twin_of(x, x, Tensor) if traits.is_scalar(x) or (fresh and traits.owner(x) is x) else cell.alias(x, Tensor)
-        )
+        return copy_as(x, Tensor) if is_scalar(x) or (fresh and owner(x) is x) else view_as(x, Tensor)
 
-    return tree_map(lift, tree)
+    return map_leaves(lift, tree)
+
+
+def stopped(x: Any) -> Any:
+    """``x``, marked as a constant if a gradient would otherwise flow through it."""
+    if issubclass(type(x), Tensor) and not in_transform():
+        x._is_stopped = lower(x).requires_grad
+    return x
+
+
+def holder_of(x: Any) -> Any:
+    """The tensor whose gradient is that of ``x``."""
+    return x if getattr(x, "_leaf", None) is None else x._leaf
+
+
+def _entered(x: Any) -> Any:
+    """A plain tensor for an operation to read."""
+    if not issubclass(type(x), Tensor):
+        return lower(x)
+    plain = view_as(x, eager.Tensor)
+    if x._is_stopped:
+        with eager.no_grad():
+            plain = plain[...]
+    return plain if x._leaf is None or not eager.is_grad_enabled() else plain + x._leaf
+
+
+def _linked(found: Any, inputs: Any) -> Any:
+    """``eager`` does not follow a result such as that of ``floor``. In Paddle it has a gradient, of zero."""
+    if not isinstance(found, eager.Tensor) or not is_inexact(found.dtype) or is_tracked(found):
+        return found
+    tracked = [x.real.sum() for x in leaves(inputs) if isinstance(x, eager.Tensor) and is_tracked(x)]
+    return eager.where(False, eager.stack(tracked).sum().astype(found.dtype), found) if tracked else found
+
+
+def computed(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Paddle's result of a function of plain tensors, recorded for ``backward()`` unless that is turned off."""
+    with _context.recording():
+        args, kwargs = map_leaves(_entered, (args, kwargs))
+        found = function(*args, **kwargs)
+        if _context.thread.grad_enabled:
+            is_linked = getattr(function, "stops_gradient", False) or not eager.is_grad_enabled()
+            return lifted(found if is_linked else _linked(found, (args, kwargs)))
+    found = map_leaves(lambda x: eager.stop_gradient(x) if isinstance(x, eager.Tensor) and is_tracked(x) else x, found)
+    return map_leaves(stopped, lifted(found))
+
+
+def put(target: Any, key: Any, value: Any) -> None:
+    """``target[key] = value``. To write a leaf is to update it, and no gradient flows through that."""
+    root, is_stopped = owner(target), getattr(target, "_is_stopped", False)
+    is_leaf = isinstance(root, eager.Parameter) or getattr(root, "__dict__", {}).get("requires_grad")
+    if is_leaf or holder_of(target) is not target or (is_stopped and root is not target):
+        with unrecorded():
+            lower(target)[lower(key)] = lower(value)
+        return
+    with _context.recording():
+        if is_stopped:
+            lower(target)[...], target._is_stopped = eager.stop_gradient(lower(target)), False
+        lower(target)[lower(key)] = map_leaves(_entered, value)
+
+
+def ending(output: Any, seed: Any) -> tuple[Any, Any]:
+    """Where a backward pass from ``output`` starts, and its cotangent."""
+    with eager.enable_grad():
+        end = _entered(output)
+        return end, eager.ones(end.shape, end.dtype, device=end.device) if seed is None else _entered(seed)
 
 
 def fitting(operation: str, target: Any, value: Any) -> Any:

@@ -35,18 +35,30 @@ cdef str dead_end(Node node):
     )
 
 
-cdef Sweep sweep_from(Node last):
-    # With a slot for each node that can be reached, so that its cost does not depend on what else was recorded.
-    cdef Sweep sweep = Sweep.__new__(Sweep)
-    cdef list reached = [last]
-    cdef set seen = {last.number}
+cdef list reached_from(list outputs):
     cdef Node node
+    cdef list reached = list({node.number: node for node in map(node_of, outputs)}.values())
+    cdef set seen = {node.number for node in reached}
     cdef Py_ssize_t i
     for node in reached:
         for i in range(node.count):
             if node.links[i] != NULL and (<Node>node.links[i]).number not in seen:
                 seen.add((<Node>node.links[i]).number)
                 reached.append(<Node>node.links[i])
+    return reached
+
+
+def node_of(Wrapper value not None):
+    if value.trace is not standing:
+        raise ValueError("this value is not on the standing tape")
+    return value.extra
+
+
+cdef Sweep sweep_over(list reached):
+    # With a slot for each node that can be reached, so that its cost does not depend on what else was recorded.
+    cdef Sweep sweep = Sweep.__new__(Sweep)
+    cdef Node node
+    cdef Py_ssize_t i
     sweep.slots = <Slot*>PyMem_Calloc(len(reached), sizeof(Slot))
     sweep.numbers = <Py_ssize_t*>PyMem_Calloc(len(reached), sizeof(Py_ssize_t))
     if sweep.slots == NULL or sweep.numbers == NULL:
@@ -63,9 +75,7 @@ def leaf_gradients(Wrapper output not None, Value cotangent not None, bint consu
     cdef Node leaf
     cdef Py_ssize_t i
     cdef list found = []
-    if output.trace is not standing:
-        raise ValueError("this value is not on the standing tape")
-    cdef Sweep sweep = sweep_from(<Node>output.extra)
+    cdef Sweep sweep = sweep_over(reached_from([output]))
     sweep.add_to(<Node>output.extra, cotangent)
     sweep.run(consume)
     for i in range(sweep.length):
@@ -73,4 +83,78 @@ def leaf_gradients(Wrapper output not None, Value cotangent not None, bint consu
             leaf = <Node>sweep.slots[i].node
             if (tensor := leaf.params()) is not None:
                 found.append((tensor, conformed(<Value>sweep.slots[i].cotangent, leaf.layout)))
+    return found
+
+
+@cython.final
+cdef class Route:
+    # The part of a graph that leads to some nodes, whose cotangents are wanted.
+    cdef dict found         # by the numbers of those nodes
+    cdef set leading        # the numbers of the nodes that come from them
+    cdef bint is_recorded   # the pass is itself recorded
+    cdef list operands      # what `follow` has given the rule that is running
+
+    cdef int plan(self, list reached) except -1:
+        cdef Node node
+        cdef int i
+        by_number = {node.number: node for node in reached}
+        self.leading = set()
+        for number in sorted(by_number):
+            node = by_number[number]
+            if node.params is SPENT or node.params is SEVERED:      # no one knows what it came from
+                if number > min(self.found):
+                    self.leading.add(number)
+            for i in range(node.count):
+                if node.links[i] != NULL:
+                    parent = (<Node>node.links[i]).number
+                    if parent in self.found or parent in self.leading:
+                        self.leading.add(number)
+        return 0
+
+    cdef bint passes(self, Node node, object cotangent) except -1:
+        if node.number in self.found:
+            self.found[node.number] = cotangent
+        return node.number in self.leading
+
+    cdef int follow(self, Node node, Pull step) except -1:
+        # Gives a rule what was saved as values on the tape. Each of several results gets a second node.
+        cdef int i
+        if node.params is CONNECTED:
+            raise NotImplementedError(
+                "gradients: create_graph cannot go through jit, checkpoint, a custom rule or a recorded loop; take "
+                "the inner derivative with eager.grad"
+            )
+        self.operands = as_list(step.operands, node.count)
+        for i in range(node.count):
+            if node.links[i] != NULL and step.operands[i] != node.links[i]:
+                self.operands[i] = wrap(standing, <Value>step.operands[i], <Node>node.links[i], 0)
+        step.operands = items(self.operands)
+        if type(node.result) is tuple:
+            count = len(node.result)
+            step.result = tuple([standing.part(node, i, node.result[i], count) for i in range(count)])
+        elif node.result is not None:
+            step.result = wrap(standing, <Value>node.result, node, 0)
+        return 0
+
+
+def gradients_at(list outputs not None, list cotangents not None, list inputs not None, bint consume, bint recorded):
+    """The cotangent of each input, or None. Only the operations between the inputs and the outputs are visited."""
+    cdef list reached = reached_from(outputs), nodes = list(map(node_of, inputs)), found = []
+    cdef Route route = Route.__new__(Route)
+    cdef Node node
+    if not reached or not nodes:
+        return [None] * len(nodes)
+    route.found, route.is_recorded = {node.number: None for node in nodes}, recorded
+    route.plan(reached)
+    cdef Sweep sweep = sweep_over(reached)
+    sweep.route = route
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        sweep.add_to(<Node>node_of(output), <Value?>cotangent)
+    sweep.run(consume)
+    for node in reached:
+        if not node.count and sweep.slot_of(node).cotangent != NULL:
+            route.passes(node, <object>sweep.slot_of(node).cotangent)
+    for node in nodes:
+        cotangent = route.found[node.number]
+        found.append(None if cotangent is None else conformed(<Value>cotangent, node.layout))
     return found

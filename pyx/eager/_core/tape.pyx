@@ -12,7 +12,7 @@ cimport eager._core.dispatch as dispatch
 cimport eager._core.sharded as sharded
 from eager._core.dispatch cimport (
     DATA, RESULT, SHAPE, STANDING, Primitive, Pull, Trace, Wrapper, apply, apply2, as_list, inspector, is_grad_enabled,
-    thread_state, wrap,
+    items, thread_state, wrap,
 )
 from eager._core.layout cimport MAX_DIMS, is_inexact, itemsize
 from eager._core.memory cimport retain_for_tape
@@ -298,7 +298,7 @@ cdef class Tape(Trace):
             node.few = filled.few
         else:
             node.links, filled.links = filled.links, filled.few
-        node.primitive, node.count, filled.count = rule, filled.count, 0
+        node.primitive, node.params, node.count, filled.count = rule, CONNECTED, filled.count, 0
 
     cpdef index_in(self, Node node, value):
         """Which part of a node the value is, or None."""
@@ -361,6 +361,7 @@ cdef class Sweep(Pull):
     cdef Py_ssize_t* numbers    # unless NULL, only the nodes with these numbers have slots; in rising order
     cdef PyObject** parents
     cdef dict lines
+    cdef Route route            # unless None, the pass goes only to some nodes of the standing tape
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -388,6 +389,8 @@ cdef class Sweep(Pull):
                 continue
             PyErr_CheckSignals()
             node = <Node>self.slots[number].node
+            if self.route is not None and not self.route.passes(node, <object>self.slots[number].cotangent):
+                continue
             self.slots[number].node = NULL
             Py_XDECREF(<PyObject*>node)
             cotangent = self.remove(self.slots + number)
@@ -398,6 +401,8 @@ cdef class Sweep(Pull):
                 if whole.cotangent == NULL:
                     relink(&whole.node, <object>node.links[0])
                     relink(&whole.cotangent, {} if node.params[1] is None else [None] * node.params[1])
+                if self.numbers != NULL and node.params[1] and (<list>whole.cotangent)[node.params[0]] is not None:
+                    cotangent = add(cotangent, (<list>whole.cotangent)[node.params[0]], False)  # see `Route.follow`
                 (<object>whole.cotangent)[node.params[0]] = cotangent
             else:
                 self.parents = node.links
@@ -405,6 +410,8 @@ cdef class Sweep(Pull):
                 self.count = node.count
                 self.result = node.result
                 self.params = node.params
+                if self.route is not None and self.route.is_recorded:
+                    self.route.follow(node, self)
                 node.readers += 1
                 try:
                     if dispatch.observers and inspector() is not None:
@@ -487,7 +494,7 @@ cdef class Accumulating(Primitive):
         return 0
 
 
-cdef object SPENT = object(), SEVERED = object()
+cdef object SPENT = object(), SEVERED = object(), CONNECTED = object()
 cdef list started = []     # weakly, since a call may fail between making its tape and starting it
 
 
