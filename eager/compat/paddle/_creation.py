@@ -16,7 +16,7 @@ from eager.compat.paddle import _context
 from eager.compat.paddle._calls import Function, call, marked, operation, write
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._graph import Value
-from eager.compat.paddle._promotion import integer, integers, promoted, tensor
+from eager.compat.paddle._promotion import constant, integer, integers, promoted, tensor
 from eager.extend import in_transform
 
 
@@ -51,7 +51,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     if dtype is None and isinstance(fill_value, (bool, complex)):
         dtype = tensor(fill_value).dtype
     value = fill_value.reshape(()) if isinstance(fill_value, eager.Tensor) else fill_value
-    return eager.full(integers(shape), value, dtype_of(dtype))
+    return eager.full(integers(shape), constant(value), dtype_of(dtype))
 
 
 def _bounds(start: Any, end: Any, step: Any, dtype: Any) -> tuple[Any, ...]:
@@ -144,7 +144,7 @@ def _like(make: Any) -> Function:
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return eager.full_like(tensor(x), fill_value, dtype=None if dtype is None else dtype_of(dtype))
+    return eager.full_like(tensor(x), constant(fill_value), dtype=None if dtype is None else dtype_of(dtype))
 
 
 def _drawn_like(draw: Function, x: Any, dtype: Any) -> Any:

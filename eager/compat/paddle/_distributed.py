@@ -63,12 +63,19 @@ def dtensor_from_fn(fn: Callable[..., Any], mesh: Any, placements: Any, *args: A
     return lifted(distributed.dtensor_from_fn(fn, mesh, placements, *args, **kwargs))
 
 
+_dead_end = eager.custom_vjp(lambda whole, piece: whole).defvjp(
+    lambda whole, piece: (whole, None),
+    lambda *_: unsupported("a gradient through dtensor_from_local; pass x.detach(), or use shard_tensor on the whole"),
+)
+
+
 def dtensor_from_local(local_tensor: Any, mesh: Any, placements: Any) -> Any:
     """The sharded tensor of which ``local_tensor`` is each rank's piece."""
     if _context.settings.static or isinstance(local_tensor, _graph.Value):
         unsupported("dtensor_from_local in static mode")
-    if not getattr(local_tensor, "is_leaf", True) and _context.thread.grad_enabled:
-        unsupported("a gradient through dtensor_from_local; pass x.detach(), or use shard_tensor on the whole")
+    if not getattr(local_tensor, "is_leaf", True) and _context.thread.grad_enabled and not in_transform():
+        whole = dtensor_from_local(local_tensor.detach(), mesh, placements)
+        return _run("dtensor_from_local", _dead_end, whole, local_tensor)
     found = lifted(distributed.dtensor_from_local(lower(local_tensor), mesh, placements))
     found.stop_gradient = getattr(local_tensor, "stop_gradient", True) or not local_tensor.is_leaf
     return found

@@ -6,14 +6,15 @@ import numpy as np
 
 import eager
 from eager import ops, special
+from eager.compat._bridge import unsupported
 from eager.compat._checks import axis_index, choice, is_float, is_integer
 from eager.compat._spellings import convolved, in_pairs, over_labels, padded
 from eager.compat._tables import by_name, only
 from eager.compat.paddle._calls import Function
 from eager.compat.paddle._context import dtype_of
 from eager.compat.paddle._math import matmul, norm
-from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
-from eager.extend import map_leaves
+from eager.compat.paddle._promotion import constant, floating, integer, integers, promoted, tensor
+from eager.extend import map_leaves, unrecorded
 
 _CHANNEL_AXES = {"NCL": 1, "NCHW": 1, "NCDHW": 1, "NLC": -1, "NHWC": -1, "NDHWC": -1}
 
@@ -62,6 +63,7 @@ def dropout(
     only("dropout", inplace=(bool(inplace), False))
     if mode not in ("upscale_in_train", "downscale_in_infer"):
         raise ValueError(f'dropout: mode must be "upscale_in_train" or "downscale_in_infer", not {mode!r}')
+    p = constant(p)
     if axis is None:
         kept = ops.dropout(x, p, training)
     else:
@@ -199,7 +201,15 @@ def interpolate(
     only("interpolate", align_mode=(0 if align_corners else align_mode, 0))
     size = None if size is None else size if isinstance(size, int) else integers(size)
     options = (size, scale_factor, mode.lower(), align_corners or None, recompute_scale_factor)
-    return _channels_first("interpolate", x, data_format, lambda x: ops.interpolate(x, *options), x.ndim - 2)
+
+    def resized(x: Any) -> Any:
+        y = ops.interpolate(x, *options)
+        is_centred = not align_corners and mode.lower() not in ("nearest", "area")
+        if is_centred and any(old > new == 1 for old, new in zip(x.shape, y.shape, strict=True)):
+            unsupported(f"{mode} interpolation down to a length of 1, where Paddle takes the first element")
+        return y
+
+    return _channels_first("interpolate", x, data_format, resized, x.ndim - 2)
 
 
 def pad(x: Any, pad: Any, mode: str = "constant", value: float = 0.0, data_format: str | None = None) -> Any:
@@ -223,11 +233,21 @@ def batch_norm(
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
 ) -> Any:
-    """The running variance is the biased one, as in Paddle."""
+    """As in Paddle, the running variance is the biased one, and training on one value a channel gives it back."""
     training = training if use_global_stats is None else not use_global_stats
-    options = (running_mean, running_var, weight, bias, training, momentum, epsilon)
-    data_format = "NCL" if data_format == "NC" else data_format
-    return _channels_first("batch_norm", x, data_format, lambda x: ops.batch_norm(x, *options, unbiased=False), None)
+
+    def normalized(x: Any) -> Any:
+        if training and x.size == x.shape[1]:
+            return eager.where(True, x, ops.batch_norm(x, None, None, weight, bias, True, unbiased=False))
+        # They stay statistics when a script unfreezes all of a layer's parameters.
+        mean, var = (constant(each) if each.requires_grad else each for each in (running_mean, running_var))
+        y = ops.batch_norm(x, mean, var, weight, bias, training, momentum, epsilon, unbiased=False)
+        if training and (mean is not running_mean or var is not running_var):
+            with unrecorded():
+                running_mean[...], running_var[...] = mean, var
+        return y
+
+    return _channels_first("batch_norm", x, "NCL" if data_format == "NC" else data_format, normalized, None)
 
 
 def group_norm(
@@ -261,7 +281,9 @@ def scaled_dot_product_attention(
 
 
 def nll_loss(input: Any, label: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean") -> Any:
-    return over_labels(ops.nll_loss, input, tensor(label), weight, ignore_index, reduction)[0]
+    label = tensor(label)
+    label = label.squeeze(1) if input.ndim == label.ndim == 2 else label
+    return over_labels(ops.nll_loss, input, label, weight, ignore_index, reduction)[0]
 
 
 def cross_entropy(
@@ -282,7 +304,7 @@ def cross_entropy(
     x = eager.moveaxis(input, axis, place)
     if soft_label:
         only("cross_entropy of soft labels", weight=(weight, None), use_softmax=(use_softmax, True))
-        found = ops.cross_entropy(x, eager.moveaxis(label.astype(x.dtype), axis, place), reduction)
+        found = ops.cross_entropy(x, eager.moveaxis(constant(label).astype(x.dtype), axis, place), reduction)
     elif not is_integer(label.dtype):
         raise TypeError(f"cross_entropy: labels must be integers, not {label.dtype}, unless soft_label=True")
     else:
@@ -292,7 +314,7 @@ def cross_entropy(
 
 
 def binary_cross_entropy(input: Any, label: Any, weight: Any = None, reduction: str = "mean") -> Any:
-    return ops.binary_cross_entropy(input, label, reduction, weight=weight)
+    return ops.binary_cross_entropy(input, constant(label), reduction, weight=weight)
 
 
 def _paired(loss: Any) -> Function:
@@ -306,7 +328,7 @@ def smooth_l1_loss(input: Any, label: Any, reduction: str = "mean", delta: float
 def binary_cross_entropy_with_logits(
     logit: Any, label: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
 ) -> Any:
-    return ops.binary_cross_entropy_with_logits(logit, label, reduction, weight=weight, pos_weight=pos_weight)
+    return ops.binary_cross_entropy_with_logits(logit, constant(label), reduction, weight=weight, pos_weight=pos_weight)
 
 
 FUNCTIONS: dict[str, Any] = {
@@ -317,7 +339,7 @@ FUNCTIONS: dict[str, Any] = {
     "mish": lambda x: ops.mish(x),
     "softsign": lambda x: ops.softsign(x),
     "selu": lambda x: ops.selu(x),
-    "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
+    "leaky_relu": lambda x, negative_slope=0.01: eager.where(x < 0, negative_slope * x, x),  # the slope at 0 is 1
     "elu": lambda x, alpha=1.0: ops.elu(x, alpha),
     "sigmoid": lambda x: ops.sigmoid(floating(x)),
     "log_sigmoid": lambda x: special.log_expit(floating(x)),
@@ -330,7 +352,7 @@ FUNCTIONS: dict[str, Any] = {
     "l1_loss": _paired(ops.l1_loss),
     **by_name(local_response_norm, linear, gelu, softplus, dropout, one_hot, embedding, layer_norm, normalize),
     "square_error_cost": lambda input, label: _paired(ops.mse_loss)(input, label, "none"),
-    "kl_div": lambda input, label, reduction="mean": ops.kl_div(input, label, reduction),
+    "kl_div": lambda input, label, reduction="mean": ops.kl_div(input, constant(label), reduction),
     "cosine_similarity": lambda x1, x2, axis=1, eps=1e-8: ops.cosine_similarity(x1, x2, axis, eps),
     **{f"conv{rank}d": _convolution(rank) for rank in (1, 2, 3)},
     **by_name(conv2d_transpose, max_pool2d, avg_pool2d, adaptive_avg_pool2d, interpolate, pad, binary_cross_entropy),

@@ -200,9 +200,7 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         def as_tensor(x: Any) -> Any:
-            return (
-                to_tensor(x, place=self._place) if isinstance(x, (eager.Tensor, np.ndarray, np.generic, Number)) else x
-            )
+            return to_tensor(x, place=self._place) if isinstance(x, (eager.Tensor, np.ndarray)) else x
 
         if self._is_stream:
             batches = batched(self.dataset, self.batch_size or 1, self.drop_last)

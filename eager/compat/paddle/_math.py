@@ -11,7 +11,8 @@ from eager.compat._checks import is_exact, is_float
 from eager.compat._tables import by_name
 from eager.compat.paddle._calls import Function
 from eager.compat.paddle._context import dtype_of
-from eager.compat.paddle._promotion import floating, integer, integers, promoted, tensor
+from eager.compat.paddle._promotion import constant, floating, integer, integers, promoted, tensor
+from eager.extend import is_tracked
 
 
 def _named(module: Any, names: str) -> dict[str, Any]:
@@ -65,12 +66,15 @@ def round_(x: Any, decimals: int = 0) -> Any:
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     dtype = promoted(x, *[each for each in (min, max) if each is not None])[0].dtype
-    return eager.clip(tensor(x).astype(dtype, copy=False), min, max).astype(dtype, copy=False)
+    x = tensor(x).astype(dtype, copy=False)
+    found = eager.clip(x, constant(min), constant(max)).astype(dtype, copy=False)
+    return eager.where(found == x, x, found) if is_tracked(x) else found  # at a bound, x has all of the gradient
 
 
 def scale(x: Any, scale: Any = 1.0, bias: Any = 0.0, bias_after_scale: bool = True, act: Any = None) -> Any:
     if act is not None:
         unsupported("paddle.scale with an act")
+    scale = constant(scale)
     return (x * scale + bias if bias_after_scale else (x + bias) * scale).astype(x.dtype, copy=False)
 
 

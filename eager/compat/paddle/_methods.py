@@ -1,15 +1,17 @@
 """The methods and operators of Tensor and of static mode's Value: mostly the function of the same name."""
 
 import operator
+import warnings
 from typing import Any
 
 import eager
 from eager.compat._checks import is_complex, is_float, is_integer
 from eager.compat.paddle import _context, _creation, _math, _shapes
-from eager.compat.paddle._calls import Function, call, operation, write
+from eager.compat.paddle._calls import Function, call, marked, operation, write
 from eager.compat.paddle._graph import Value
+from eager.compat.paddle._promotion import constant
 from eager.compat.paddle._tensor import Tensor, put
-from eager.extend import copy_as
+from eager.extend import copy_as, in_transform
 
 _TABLE = {**_math.FUNCTIONS, **_shapes.FUNCTIONS, "astype": _shapes.cast, "detach": _shapes.detach}
 # A call with one of these is spelled as on an ndarray, as `eager` and NumPy spell theirs, and means the same.
@@ -87,7 +89,15 @@ def _augmented(name: str) -> Function:
 
     def method(self: Any, other: Any) -> Any:
         found = plain(self, other)
-        return write(self, found) if isinstance(self, eager.Parameter) and found is not NotImplemented else found
+        if not isinstance(self, eager.Parameter) or found is NotImplemented:
+            return found
+        if _context.thread.grad_enabled and not in_transform() and not getattr(other, "stop_gradient", True):
+            warnings.warn(
+                f"this writes the parameter {self.name!r}, and no gradient flows through that. To compute with it, "
+                f"spell `w += x` as `w = w + x`; to update it, use paddle.no_grad()",
+                stacklevel=2,
+            )
+        return write(self, found)
 
     return method
 
@@ -112,6 +122,11 @@ def _setitem(self: Any, key: Any, value: Any) -> None:
 
 def _fill(self: Any, value: Any) -> Any:
     return write(self, _run("fill_", _creation.full_like, self, value))
+
+
+@marked(stops_gradient=True)
+def _copied(x: Any) -> Any:
+    return constant(x)
 
 
 def _redrawn(draw: Function, self: Any, **options: Any) -> Any:
@@ -157,7 +172,7 @@ _SHARED: dict[str, Any] = {
     "__hash__": object.__hash__,
     "fill_": _fill,
     "zero_": lambda self: _fill(self, 0),
-    "copy_": lambda self, other: write(self, other.astype(self.dtype)),
+    "copy_": lambda self, other: write(self, _run("copy_", _copied, other.astype(self.dtype))),
     "uniform_": lambda self, min=0.0, max=1.0: _redrawn(_creation.uniform, self, min=min, max=max),
     "normal_": lambda self, mean=0.0, std=1.0: _redrawn(_creation.gaussian, self, mean=mean, std=std),
     "to": _to,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eager import Tensor
 from eager.compat._bridge import on_host
 from eager.compat._checks import integer
 from eager.compat._tables import ANY, also
@@ -41,6 +42,12 @@ def _length(loader: Any, most: int | None = None) -> int | None:
 
 def _tensors(data: Any) -> list[Any]:
     return [to_tensor(each) for each in (data if isinstance(data, (list, tuple)) else leaves(data))]
+
+
+def _state_in(path: str) -> dict[str, Any]:
+    if not isinstance(found := load(path), dict):
+        raise ValueError(f"Model.load: {path} holds a {type(found).__name__}, not a state_dict")
+    return found
 
 
 class Model:
@@ -231,18 +238,18 @@ class Model:
     def load(self, path: Any, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
         """Read what ``save`` wrote. If a file cannot be read or does not fit, nothing changes."""
         stem, own = str(path).removesuffix(".pdparams").removesuffix(".pdopt"), self.network.state_dict()
-        stored = load(f"{stem}.pdparams")
-        state = {
-            key: stored[key]
-            for key, x in own.items()
-            if key in stored and (stored[key].shape, stored[key].dtype) == (x.shape, x.dtype)
-        }
+        stored = {key: x for key, x in _state_in(f"{stem}.pdparams").items() if key in own and isinstance(x, Tensor)}
+        state = {key: x for key, x in stored.items() if (x.shape, x.dtype) == (own[key].shape, own[key].dtype)}
         if misfits := [key for key in own if key not in state]:
             if not skip_mismatch:
                 raise ValueError(f"Model.load: {stem}.pdparams has nothing that fits {misfits}")
             warnings.warn(f"Model.load: skipping {misfits}, and the optimizer's state", stacklevel=2)
         if self._optimizer is not None and not (reset_optimizer or misfits) and Path(f"{stem}.pdopt").exists():
-            self._optimizer.set_state_dict(load(f"{stem}.pdopt"))
+            stored = _state_in(f"{stem}.pdopt")
+            try:
+                self._optimizer.set_state_dict(stored)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"Model.load: {stem}.pdopt does not fit the optimizer: {error}") from error
         self.network.set_state_dict(own | state)
 
     def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:

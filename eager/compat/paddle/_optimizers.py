@@ -63,6 +63,11 @@ def _stepped(rule: Callable[..., None], value: Any, grad: Any, l1: Any, l2: Any,
     rule(value, decayed(value, grad if l1 is None else decayed(eager.sign(value), grad, l1), l2), **others)
 
 
+def _by_count(name: str) -> list[Any]:
+    """Its words and its numbers in turn."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
 class Optimizer:
     """The base of the optimizers. ``parameters`` may be groups, whose ``learning_rate`` multiplies the optimizer's."""
 
@@ -72,9 +77,8 @@ class Optimizer:
         name = type(self).__name__
         given = [] if parameters is None or isinstance(parameters, (eager.Tensor, dict)) else list(parameters)
         usual = {"learning_rate": 1.0, "weight_decay": weight_decay, "grad_clip": grad_clip, **options}
-        self._param_groups: list[dict[str, Any]] = [
-            usual | each for each in (given if given and isinstance(given[0], dict) else [{"params": given}])
-        ]
+        is_grouped = bool(given) and isinstance(given[0], dict)
+        self._param_groups: list[dict[str, Any]] = [usual | x for x in (given if is_grouped else [{"params": given}])]
         for group in self._param_groups:
             if unknown := group.keys() - {"params", *usual}:
                 unsupported(f"{name} with a group that has {sorted(unknown)}")
@@ -86,6 +90,11 @@ class Optimizer:
             or not all(isinstance(x, eager.Tensor) for x in members)
         ):
             raise ValueError(f"{name}: parameters must list tensors of dynamic mode: at least one, and none twice")
+        for group in self._param_groups if is_grouped else ():
+            for each in group["params"]:  # as in Paddle, a group's settings replace those of a ParamAttr
+                each.optimize_attr = {"learning_rate": group["learning_rate"]}
+                if not isinstance(self, AdamW):
+                    each.regularizer = group["weight_decay"]
         self._learning_rate = (
             learning_rate if isinstance(learning_rate, LRScheduler) else within("learning_rate", learning_rate)
         )
@@ -129,7 +138,7 @@ class Optimizer:
             for i, (parameter, state, grad) in enumerate(found):
                 state |= {} if state else self._fresh(parameter, group)
                 state |= {name: x.to_device(grad.device) for name, x in state.items() if x.device != grad.device}
-                own = rate * group["learning_rate"] * getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
+                own = rate * getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)
                 rows.append(
                     {
                         "value": parameter,
@@ -161,10 +170,16 @@ class Optimizer:
             raise RuntimeError("set_lr: this optimizer's learning rate comes from a schedule")
         self._learning_rate = within("learning_rate", value)
 
+    def _names(self) -> list[str]:
+        names = [x.name for x in self._parameter_list]
+        if len(set(names)) < len(names):
+            raise ValueError(f"{type(self).__name__}: its state goes by the parameters' names, which repeat in {names}")
+        return names
+
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state, named after the parameters, and of the schedule's."""
-        pairs = zip(self._parameter_list, self._states, strict=True)
-        found = {f"{x.name}_{name}_0": lifted(each) for x, state in pairs for name, each in state.items()}
+        pairs = zip(self._names(), self._states, strict=True)
+        found = {f"{name}_{slot}_0": lifted(each) for name, state in pairs for slot, each in state.items()}
         for name, each in found.items():
             each.name = name
         return found | (
@@ -181,12 +196,14 @@ class Optimizer:
             if not (parts := re.fullmatch(rf"(.*?)(?:\.dist)?_({slots})_\d+", key)):
                 raise ValueError(f"set_state_dict: {type(self).__name__} has no state such as {key!r}")
             stored.setdefault(parts[1], {})[parts[2]] = state_dict[key]
-        names = [x.name.removesuffix(".dist") for x, _ in members]
+        names = [name.removesuffix(".dist") for name in self._names()]
         if not stored.keys() <= set(names):
             trained = [name for name, (x, _) in zip(names, members, strict=True) if x.requires_grad]
-            if len(trained) != len(stored):
-                raise ValueError(f"set_state_dict: the state is for {list(stored)}, but the parameters are {trained}")
-            stored = dict(zip(trained, stored.values(), strict=True))
+            # Names count the layers that a process has made. The file's order is that of the first gradients.
+            own, theirs = sorted(trained, key=_by_count), sorted(stored, key=_by_count)
+            if [_by_count(x)[::2] for x in own] != [_by_count(x)[::2] for x in theirs]:
+                raise ValueError(f"set_state_dict: the state is for {theirs}, but the parameters are {own}")
+            stored = {name: stored[other] for name, other in zip(own, theirs, strict=True)}
         for name, state in zip(names, states, strict=True):
             given = {slot: eager.asarray(lower(x)) for slot, x in stored.get(name, {}).items()}
             if given and {slot: x.shape for slot, x in given.items()} != {slot: x.shape for slot, x in state.items()}:

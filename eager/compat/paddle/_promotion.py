@@ -8,6 +8,7 @@ import numpy as np
 import eager
 from eager.compat._checks import category_of, is_inexact
 from eager.compat.paddle._context import dtype_of
+from eager.extend import in_transform
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
@@ -44,6 +45,11 @@ def floating(x: Any) -> Any:
     """``x``, in the default dtype if it holds integers."""
     x = tensor(x)
     return x if is_inexact(x.dtype) else x.astype(dtype_of())
+
+
+def constant(x: Any) -> Any:
+    """An argument that Paddle's ``backward()`` does not reach. A transform of ``eager``'s does."""
+    return eager.stop_gradient(x) if isinstance(x, eager.Tensor) and not in_transform() else x
 
 
 def _joined(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:

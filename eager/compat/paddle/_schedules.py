@@ -5,6 +5,7 @@ import math
 from bisect import bisect_right
 from typing import Any
 
+from eager.compat._bridge import on_host
 from eager.compat._checks import choice, within
 from eager.compat._tables import Configured, by_name, class_of, settings_of
 
@@ -53,7 +54,11 @@ class LRScheduler:
 class _Formula(Configured, LRScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         Configured.__init__(self, *args, **kwargs)
-        rate = vars(self).get("learning_rate", 0.1)
+        rate, marks = vars(self).get("learning_rate", 0.1), vars(self).get("milestones", vars(self).get("boundaries"))
+        if marks is not None and list(marks) != sorted(marks):
+            raise ValueError(f"{type(self).__name__}: the epochs {marks} must be in rising order")
+        if marks is not None and "values" in vars(self) and len(vars(self)["values"]) <= len(marks):
+            raise ValueError(f"{type(self).__name__}: {len(marks)} boundaries need {len(marks) + 1} values")
         LRScheduler.__init__(self, rate() if isinstance(rate, LRScheduler) else rate, self.last_epoch, self.verbose)
 
     def get_lr(self) -> float:
@@ -136,7 +141,7 @@ class ReduceOnPlateau(LRScheduler):
         return lower if self.last_lr - lower > self.epsilon else self.last_lr
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
-        value, sign = float(metrics), 1 if self.mode == "max" else -1
+        value, sign = on_host(metrics).item(), 1 if self.mode == "max" else -1
         if self.cooldown_counter:
             self.cooldown_counter -= 1
         elif self.best is None or sign * (value - self.best) > self.threshold * (

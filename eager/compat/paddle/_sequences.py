@@ -4,7 +4,7 @@ from typing import Any
 
 import eager
 from eager import ops
-from eager.compat._checks import choice, integer, is_integer
+from eager.compat._checks import choice, integer, is_exact
 from eager.compat._tables import ANY, also, by_name, only
 from eager.compat.paddle._calls import operation
 from eager.compat.paddle._layer import Layer
@@ -72,7 +72,8 @@ class LSTM(GRU):
 
 
 def _attend(query: Any, key: Any, value: Any, heads: int, mask: Any, dropout: float, need_weights: bool) -> Any:
-    masks = [] if mask is None else [mask != 0 if is_integer(mask.dtype) else mask]
+    # Paddle hides a key by lowering its score, so a query that may see none attends to them all.
+    masks = [] if mask is None else [((mask != 0).astype("float32") - 1) * 1e9 if is_exact(mask.dtype) else mask]
     return ops.multi_head_attention(query, key, value, heads, masks, dropout, need_weights=need_weights)
 
 

@@ -13,7 +13,8 @@ from eager.compat._checks import axis_index
 from eager.compat._tables import by_name
 from eager.compat.paddle._calls import Function, marked
 from eager.compat.paddle._context import dtype_of
-from eager.compat.paddle._promotion import integer, integers, promoted, tensor
+from eager.compat.paddle._promotion import constant, integer, integers, promoted, tensor
+from eager.extend import is_tracked
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -168,7 +169,10 @@ def scatter(x: Any, index: Any, updates: Any, overwrite: bool = True) -> Any:
 
 def view(x: Any, shape_or_dtype: Any) -> Any:
     is_shape = isinstance(shape_or_dtype, (int, list, tuple))
-    return reshape(x, shape_or_dtype) if is_shape else x.view(dtype_of(shape_or_dtype))
+    if is_shape:
+        return reshape(x, shape_or_dtype)
+    dtype = dtype_of(shape_or_dtype)
+    return (constant(x) if is_tracked(x) and dtype != x.dtype else x).view(dtype)
 
 
 def gather_nd(x: Any, index: Any) -> Any:

@@ -189,7 +189,8 @@ class Tensor(eager.Tensor, metaclass=_AnyTensor):
 
     def set_value(self, value: Any) -> None:
         """Write ``value``, which must have this shape and dtype, in place."""
-        put(self, ..., eager.stop_gradient(fitting("set_value", self, value)))
+        with _context.set_grad_enabled(False):
+            put(self, ..., eager.stop_gradient(fitting("set_value", self, value)))
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""
@@ -259,6 +260,11 @@ class EagerParamBase(Tensor, eager.Parameter):
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        twin = super().__deepcopy__(memo)
+        twin.name = unique_name(f"{self.name}_deepcopy")  # an optimizer's state goes by the names
+        return twin
+
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
@@ -326,9 +332,10 @@ def put(target: Any, key: Any, value: Any) -> None:
             lower(target)[lower(key)] = lower(value)
         return
     with _context.recording():
-        if is_stopped:
+        value = map_leaves(_entered, value)
+        if is_stopped and any(isinstance(x, eager.Tensor) and is_tracked(x) for x in leaves(value)):
             lower(target)[...], target._is_stopped = eager.stop_gradient(lower(target)), False
-        lower(target)[lower(key)] = map_leaves(_entered, value)
+        lower(target)[lower(key)] = value
 
 
 def ending(output: Any, seed: Any) -> tuple[Any, Any]:

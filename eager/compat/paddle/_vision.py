@@ -10,11 +10,11 @@ import numpy as np
 
 import eager
 from eager.compat import _data
-from eager.compat._bridge import on_host
+from eager.compat._bridge import on_host, unsupported
 from eager.compat._checks import choice
 from eager.compat._data import Array
 from eager.compat._tables import Configured, by_name, class_of
-from eager.compat.paddle._context import dtype_of
+from eager.compat.paddle._context import dtype_of, thread
 from eager.compat.paddle._creation import to_tensor
 from eager.compat.paddle._io import Dataset
 from eager.compat.paddle._layer import Layer, Sequential
@@ -38,6 +38,8 @@ class _Transform(Configured):
 class _Geometric(_Transform):
     def _applied(self, image: Any) -> Any:
         if isinstance(image, eager.Tensor):  # whose channels come first
+            if thread.grad_enabled and not getattr(image, "stop_gradient", True):
+                unsupported(f"a gradient through {type(self).__name__}; pass x.detach(), or use nn.functional")
             return to_tensor(self._run(on_host(image).transpose(1, 2, 0)).transpose(2, 0, 1))
         return self._run(image) if isinstance(image, np.ndarray) else _pillow().fromarray(self._run(np.asarray(image)))
 
