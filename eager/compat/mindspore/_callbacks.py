@@ -137,22 +137,23 @@ class ModelCheckpoint(Callback):
         taken = [int(each[1] or 0) for each in found if each]
         self._prefix = f"{prefix}_{max(taken) + 1}" if taken else prefix
         self._files: list[Path] = []
-        self.latest_ckpt_file_name = ""
+        self._step, self._time, self.latest_ckpt_file_name = 0, time.monotonic(), ""
 
     def on_train_begin(self, run_context: RunContext) -> None:
         self._step, self._time = 0, time.monotonic()
 
-    def on_train_step_end(self, run_context: RunContext) -> None:
+    def step_end(self, run_context: RunContext) -> None:
         steps, seconds = self._config.save_checkpoint_steps, self._config.save_checkpoint_seconds
         now = run_context.original_args()
         if now.cur_step_num >= self._step + steps if steps else seconds and time.monotonic() > self._time + seconds:
             self._save(now)
 
-    def on_train_end(self, run_context: RunContext) -> None:
-        if run_context.original_args().cur_step_num != self._step:
-            self._save(run_context.original_args())
+    def end(self, run_context: RunContext) -> None:
+        self._save(run_context.original_args())
 
     def _save(self, now: Any) -> None:
+        if now.mode != "train" or now.cur_step_num == self._step:
+            return
         path = self._folder / f"{self._prefix}-{now.cur_epoch_num}_{_step_in_epoch(now)}.ckpt"
         counts = {"epoch_num": now.cur_epoch_num, "step_num": now.cur_step_num}
         extra = {key: x + counts[key] if key in counts else x for key, x in self._config.append_dict.items()}

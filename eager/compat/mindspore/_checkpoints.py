@@ -1,5 +1,6 @@
 """MindSpore's checkpoints, through ``eager.save`` and ``eager.load``."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -94,17 +95,22 @@ def load_param_into_net(net: Any, parameter_dict: dict[str, Any], strict_load: b
     unclaimed = [] if strict_load else sorted(parameter_dict.keys() - {each.name for each in parameters})
     for each in parameters:
         first, dot, rest = (each.name or "").partition(".")
-        keys = [key for key in (each.name, _EARLIER_NAMES.get(first, first) + dot + rest) if key in parameter_dict][:1]
+        earlier = (_EARLIER_NAMES.get(first, first) + dot + rest).replace("bn2d.", "")
+        keys = [key for key in (each.name, earlier) if key in parameter_dict][:1]
         keys = keys or [key for key in unclaimed if key.endswith(f".{each.name}")]
+        keys = [key for key in keys if not any(key.endswith(f".{x}") for x in keys)]  # an optimizer's, for one of them
         if len(keys) != 1:
             missing += [] if getattr(each, "_is_optional", False) else [each.name]
             continue
         source = lowered(converted(parameter_dict[keys[0]]))
-        alike = not strict_load and category_of(source.dtype) == category_of(each.dtype)
+        converts = not strict_load or getattr(each, "_is_wide", False)
+        alike = converts and category_of(source.dtype) == category_of(each.dtype)
         targets.append(each)
         sources.append(source.astype(each.dtype) if alike else source)
         used.add(keys[0])
     eager.ops.batch_assign(targets, sources)
+    if missing:
+        logging.getLogger("mindspore").warning("load_param_into_net: the checkpoint has nothing for %s", missing)
     return missing, [key for key in parameter_dict if key not in used]
 
 

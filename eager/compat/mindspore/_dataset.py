@@ -1,11 +1,12 @@
 """``mindspore.dataset``. A data set makes rows of ndarrays on demand, in the thread that reads it."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, islice, repeat, tee
 from pathlib import Path
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,10 @@ class Dataset:
     _repeats: int = 1
     _is_shuffled: bool = False
 
+    def __post_init__(self) -> None:
+        if len(set(self._columns)) < len(self._columns):
+            raise ValueError(f"the columns of a data set must have different names, unlike {self._columns}")
+
     def _with(self, **changes: Any) -> "Dataset":
         return replace(Dataset(*[getattr(self, name) for name in Dataset.__annotations__]), **changes)
 
@@ -147,9 +152,11 @@ class Dataset:
         return self._with(_rows=rows, _size=lambda: len(self) * max(times, default=1), _repeats=max(times, default=-1))
 
     def take(self, count: int = -1) -> "Dataset":
-        return self if count == -1 else self._with(_rows=lambda: islice(self._rows(), count), _size=None)
+        limit = None if count == -1 else integer("take: count", count, 1)
+        return self._with(_rows=lambda: islice(self._rows(), limit), _size=None)
 
     def skip(self, count: int) -> "Dataset":
+        integer("skip: count", count, 0)
         return self._with(_rows=lambda: islice(self._rows(), count, None), _size=lambda: max(len(self) - count, 0))
 
     @also(**_WORKERS)
@@ -250,14 +257,18 @@ class GeneratorDataset(Dataset):
         shards, own = integer("num_shards", num_shards or 1, 1), integer("shard_id", shard_id or 0, 0)
         if own >= shards or (num_shards is None) != (shard_id is None):
             raise ValueError(f"{name}: shard_id must come with num_shards and be below it, unlike {shard_id}")
+        source = list(source) if isinstance(source, zip) else source  # as in MindSpore, so that it can be shuffled
         self.source, self._limit, self._shard, self._epochs = source, limit, slice(own, None, shards), count()
         if hasattr(source, "__getitem__"):
             self._is_shuffled, self._size = shuffle is not False, lambda: len(self._order(False))
         elif isinstance(source, Iterable) or callable(source):
             only(f"{name} of a source without __getitem__", num_shards=(shards, 1))
+            if shuffle:
+                logging.getLogger("mindspore").warning("%s: only a source with __getitem__ is shuffled", name)
             self._size = None if limit or not hasattr(source, "__len__") else source.__len__
-            if isinstance(source, GeneratorType):  # it would be empty from the second pass on
-                self.source = cache(lambda: [_row("the source", each, self._columns) for each in islice(source, limit)])
+            if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools"):
+                # Python's own iterators cannot begin again, so their rows are kept for later passes.
+                self.source = partial(copy, tee((_row("the source", x, self._columns) for x in source), 1)[0])
         else:
             raise TypeError(
                 f"{name}: source must be a sequence, an iterable or a function, not {type(source).__name__}"
@@ -268,9 +279,8 @@ class GeneratorDataset(Dataset):
         n, shards = len(self.source), self._shard.step
         order = np.arange(n)
         if shuffles:
-            (config.generator if shards == 1 else np.random.default_rng([config.seed, next(self._epochs)])).shuffle(
-                order
-            )
+            generator = config.generator if shards == 1 else np.random.default_rng([config.seed, next(self._epochs)])
+            generator.shuffle(order)
         return np.resize(order, batch_count(n, shards, False) * shards)[self._shard][: self._limit]
 
     def _read(self) -> Iterator[Row]:

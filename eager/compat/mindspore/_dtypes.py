@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+import eager
 from eager.compat import _checks
 from eager.compat._checks import DType, category_of
 
@@ -43,6 +44,8 @@ def as_dtype(dtype: Any) -> DType:
         raise TypeError("expected a dtype such as mindspore.float32, not None")
     if isinstance(dtype, type) and dtype in DEFAULTS:
         return DEFAULTS[dtype]
+    if isinstance(dtype, eager.Tensor):
+        return dtype.dtype
     return _checks.as_dtype(dtype.lower() if isinstance(dtype, str) and len(dtype) > 3 else dtype)
 
 

@@ -1,6 +1,7 @@
 """The layers that hold Parameters or depend on training, with MindSpore's arguments and defaults."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -177,10 +178,11 @@ class Conv2dTranspose(Conv2d):
         dtype: Any = np.float32,
     ) -> None:
         self.output_padding = integers("Conv2dTranspose: output_padding", output_padding, 0, 2)
-        if any(self.output_padding) and pad_mode != "pad":
-            raise ValueError('Conv2dTranspose: output_padding needs pad_mode="pad"')
         window = kernel_size, stride, pad_mode, padding, dilation, group
         super().__init__(out_channels, in_channels, *window, False, weight_init, dtype=dtype)
+        limits = np.maximum(self.stride, self.dilation) if pad_mode == "pad" else 1
+        if np.greater_equal(self.output_padding, limits).any():
+            raise ValueError('Conv2dTranspose: output_padding needs pad_mode="pad", and a greater stride or dilation')
         self.in_channels, self.out_channels, self.has_bias = (
             in_channels,
             out_channels,
@@ -198,7 +200,12 @@ class Conv2dTranspose(Conv2d):
         ):
             overhang = spacing * (size - 1) + 1 - step
             lengths.append(n * step + {"same": 0, "valid": max(overhang, 0), "pad": overhang - pad}[self.pad_mode])
-        return self.conv2d(x, self.weight, (len(x), self.out_channels, *np.add(lengths, self.output_padding).tolist()))
+        return self.conv2d(x, self.weight, (len(x), self.out_channels, *lengths))
+
+    def construct(self, x: Any) -> Any:
+        # MindSpore appends zeros, after the bias, where PyTorch lets the kernel reach further.
+        y, (below, right) = super().construct(x), self.output_padding
+        return _ops.FUNCTIONS["pad"](y, (0, right, 0, below)) if below or right else y
 
 
 class Conv3d(_Convolution):
@@ -284,9 +291,16 @@ class BatchNorm1d(BatchNorm2d):
 
 
 class BatchNorm3d(BatchNorm2d):
-    """``BatchNorm2d`` for volumes."""
+    """``BatchNorm2d`` for volumes. Its Parameters are named as in MindSpore, where a child ``bn2d`` holds them."""
 
     _ranks = (5,)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.update_parameters_name()
+
+    def _attributes(self) -> Iterator[tuple[str, Any]]:
+        return ((f"bn2d.{name}", item) for name, item in super()._attributes())
 
 
 _standardized = function(eager.ops.layer_norm)

@@ -95,7 +95,7 @@ class Model:
         initial_epoch: int = 0,
     ) -> None:
         """``train``, with an ``eval`` every so many epochs, or after those in a list."""
-        epochs = range(integer("initial_epoch", initial_epoch, 0) + 1, integer("epoch", epoch, 1) + 1)
+        epochs = range(integer("initial_epoch", initial_epoch, 0) + 1, integer("epoch", epoch, initial_epoch + 1) + 1)
         now = self._progress("train", train_dataset, epoch_num=len(epochs), train_dataset=train_dataset)
         only("Model.train", sink_size=(sink_size if dataset_sink_mode and sink_size != now.batch_num else -1, -1))
         context = RunContext(now)
@@ -108,7 +108,9 @@ class Model:
                     pass
                 if valid_dataset is not None and now.cur_epoch_num in valid:
                     others = [each for each in now.list_callback if not isinstance(each, LossMonitor)]
-                    found = self._evaluated(valid_dataset, others, cur_epoch_num=now.cur_epoch_num)
+                    found = self._evaluated(
+                        valid_dataset, others, cur_epoch_num=now.cur_epoch_num, epoch_num=len(epochs)
+                    )
                     now.update(metrics=found.metrics, eval_results=found.eval_results)
                 tell("epoch_end")
                 now.pop("metrics", None), now.pop("eval_results", None)

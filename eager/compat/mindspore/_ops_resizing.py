@@ -7,6 +7,7 @@ import numpy as np
 
 import eager
 from eager import Tensor, ops
+from eager.compat._bridge import unsupported
 from eager.compat._checks import is_float
 from eager.compat._spellings import padded
 from eager.compat.mindspore._ops_arguments import Floats, Ints, Positive, Shape, ranked
@@ -202,6 +203,8 @@ def _interpolate(
             raise ValueError(f"interpolate: {lengths} are no whole lengths; give size or recompute_scale_factor=True")
         size = tuple(map(int, lengths))
     size = size * (x.ndim - 2) if len(size) == 1 else size
+    if mode == "bicubic" and not align_corners:  # for which MindSpore has another kernel than eager and PyTorch
+        unsupported("bicubic interpolation without align_corners=True")
     if mode in ("bicubic", "area"):
         return ops.interpolate(x, size, None, mode, align_corners)
     return _resized(x, size, linear, bool(align_corners), mode != "nearest" and not align_corners)

@@ -47,7 +47,9 @@ def _state(data: eager.Tensor, name: str, is_optional: bool = False) -> Any:
 
 
 def _number(value: Any, name: str, is_optional: bool = False) -> Any:
-    return _state(eager.array(value, device="cpu"), name, is_optional)
+    made = _state(eager.array(value, device="cpu"), name, is_optional)
+    made._is_wide = True
+    return made
 
 
 class Optimizer(Cell):
@@ -196,9 +198,13 @@ class Optimizer(Cell):
         return True
 
 
-def _descend(value: Any, grad: Any, rate: Any, decay: Any, share: Any = None, stat: Any = None, **options: Any) -> None:
+def _descend(value: Any, grad: Any, rate: Any, decay: Any, stat: Any = None, **options: Any) -> None:
     grad = decayed(value, grad, decay)
-    optim.sgd_step(value, grad if share is None else grad * share, rate, **options)
+    if "dampening" in options:
+        # A checkpoint of MindSpore 2.0 lacks the count, and one of the face's first release lacks `stat`.
+        is_first = (stat != 0) & (options.pop("step")[0] == 0)
+        grad = eager.where(is_first, grad, grad * (1 - options.pop("dampening")))
+    optim.sgd_step(value, grad, rate, **options)
     if stat is not None:
         stat[...] = 0
 
@@ -256,7 +262,9 @@ class SGD(Optimizer):
 
     def _shared(self) -> dict[str, Any]:
         shared = {"momentum": self.momentum, "nesterov": self.nesterov}
-        return shared | ({"share": 1 - self.dampening * (lower(self.global_step)[0] > 0)} if self.dampening else {})
+        if self.dampening:
+            shared |= {"dampening": self.dampening, "step": self.global_step}
+        return shared
 
 
 def _adam(value: Any, grad: Any, rate: Any, decay: Any, decouples: bool, **options: Any) -> None:

@@ -20,6 +20,7 @@ class Parameter(Tensor, eager.Parameter):
 
     __module__ = "eager.compat.mindspore"
     _is_optional = False  # a checkpoint that lacks it has lost nothing
+    _is_wide = False  # it has 64 bits where MindSpore has 32, so even a strict load converts
 
     def __init__(
         self,

@@ -79,7 +79,7 @@ class MultiheadAttention(Cell, nn.MultiheadAttention):
         nn.MultiheadAttention.__init__(self, embed_dim, num_heads, dropout, has_bias, **options)
         for name, each in self.parameters_and_names(expand=False):
             setattr(self, name, Parameter(each))
-        self.out_proj = Dense(embed_dim, embed_dim, None, 0, has_bias, dtype=dtype)  # type: ignore[assignment]
+        self.out_proj = Dense(embed_dim, embed_dim, has_bias=has_bias, dtype=dtype)  # type: ignore[assignment]
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         names, parameters = zip(*self.parameters_and_names(expand=False), strict=True)

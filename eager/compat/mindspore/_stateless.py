@@ -14,7 +14,7 @@ from eager.compat._spellings import reduced
 from eager.compat._tables import Configured, class_of
 from eager.compat.mindspore import _ops
 from eager.compat.mindspore._cell import Cell
-from eager.compat.mindspore._conventions import function, promoted
+from eager.compat.mindspore._conventions import common_dtype, function, promoted
 from eager.compat.mindspore._ops_arguments import ranked
 from eager.compat.mindspore._ops_losses import dense_cross_entropy
 from eager.compat.mindspore._tensor import Tensor
@@ -134,7 +134,12 @@ _LAYERS: dict[str, Callable[..., Any]] = {
 
 def _paired(loss: Callable[..., Any]) -> Callable[..., Any]:
     """``loss`` on operands that are promoted and broadcast, as MindSpore's are."""
-    return function(lambda x, target, *options: loss(*eager.broadcast_arrays(*promoted(x, target)), *options))
+
+    def paired(x: Any, target: Any, *options: Any) -> Any:
+        operands = promoted(x, target)
+        return loss(*eager.broadcast_arrays(*[eager.asarray(a, common_dtype(*operands)) for a in operands]), *options)
+
+    return function(paired)
 
 
 @function

@@ -7,6 +7,7 @@ import numpy as np
 
 from eager.compat import _data
 from eager.compat._bridge import on_host
+from eager.compat._checks import fraction
 from eager.compat._data import Array
 from eager.compat._tables import Configured, class_of
 from eager.compat.mindspore._dataset import composed, config
@@ -29,6 +30,8 @@ class _Transform(Configured):
 def _normalize(image: Array, *, mean: Any, std: Any, is_hwc: bool = True) -> Array:
     shape = () if image.ndim == 2 else (-1,) if is_hwc else (-1, 1, 1)
     mean, std = (np.array(each, np.float32).reshape(shape) for each in (mean, std))
+    if not std.all():
+        raise ValueError("Normalize: std must not be 0")
     found: Array = (image.astype(np.float32) - mean) / std
     if found.shape != image.shape:
         raise ValueError(f"Normalize: {mean.size} means do not fit the channels of shape {image.shape}")
@@ -55,7 +58,11 @@ def _random_crop(
 
 
 def _flip(axis: int) -> Any:
-    return lambda image, *, prob=0.5: np.flip(image, axis) if config.generator.random() < prob else image
+    def flip(image: Array, *, prob: float = 0.5) -> Array:
+        flips = config.generator.random() < fraction("the prob of a flip", prob)
+        return np.flip(image, max(image.ndim - 3, 0) + axis) if flips else image
+
+    return flip
 
 
 def _one_hot(labels: Array, *, num_classes: int, smoothing_rate: float = 0.0) -> Any:
