@@ -1,14 +1,22 @@
 """The MindSpore face: transforms and training."""
 
 import copy
+import itertools
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import faces
 import numpy as np
 import pytest
 from faces import INTS, Lambda, Net, close, normal
+from numpy.testing import assert_allclose
 
+import eager.compat
 import eager.compat.mindspore as ms
-from eager.compat.mindspore import Parameter, ParameterTuple, Tensor, context, nn, ops
+from eager.compat.mindspore import Parameter, ParameterTuple, Tensor, amp, context, dataset, nn, ops
 
 _own_context, mode = faces._own_context, faces.mode  # fixtures
 
@@ -331,3 +339,162 @@ def test_an_optimizer_of_a_programs_own(mode):
     for expected in (5, 3.875):
         optimizer((Tensor(1.0),))
         close(w, expected)
+
+
+# Against what MindSpore 2.10.0 gave
+
+TESTS = Path(__file__).parent
+RECORD = dict(np.load(TESTS / "data/frameworks/mindspore.npz"))
+RECORDED = [name for name in RECORD if not name.endswith(".outline")]
+LENET = json.loads((TESTS / "data/frameworks/mindspore_lenet.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def installed():
+    eager.compat.install("mindspore")
+    yield
+    eager.compat.uninstall()
+
+
+@pytest.fixture(scope="module")
+def cases(installed):
+    return runpy.run_path(TESTS / "frameworks/mindspore_cases.py")
+
+
+def test_every_case_is_recorded(cases):
+    assert sorted(cases["CASES"]) == sorted(RECORDED)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_case_gives_what_mindspore_gave(cases, name):
+    outline, numbers = cases["run"](name)
+    assert json.loads(outline) == json.loads(RECORD[f"{name}.outline"].item())
+    # MindSpore reads the weights of a cubic from a table with 1,024 steps.
+    is_coarse = name.startswith(("half_level", "half_model", "layer_upsample_bicubic"))
+    assert_allclose(numbers, RECORD[name], rtol=1e-4, atol=3e-3 if is_coarse else 1e-5)
+
+
+@pytest.fixture
+def _one_thread():
+    """On a busy machine, threads that wait for each other make small steps many times slower."""
+    count = eager.get_num_threads()
+    eager.set_num_threads(1)
+    yield
+    eager.set_num_threads(count)
+
+
+@pytest.mark.usefixtures("installed", "_one_thread")
+@pytest.mark.parametrize("options", LENET)
+def test_lenet_has_mindspores_first_losses(options, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("sklearn")
+    examples = TESTS.parent / "examples/faces"
+    runpy.run_path(examples / "digits.py")["write"](tmp_path)
+    monkeypatch.setattr(sys, "argv", ["lenet", str(tmp_path), "--epochs", "1", *options.split()])
+    runpy.run_path(examples / "lenet_mindspore.py")
+    losses = [float(each) for each in re.findall(r"loss is (\S+)", capsys.readouterr().out)]
+    assert_allclose(losses[:20], LENET[options], rtol=0, atol=1e-4)
+
+
+# What cannot be recorded
+
+
+def numbers(count=40, **options):
+    return dataset.NumpySlicesDataset(np.arange(count), "n", **options)
+
+
+def listed(data):
+    return [row[0].tolist() for row in data]
+
+
+@pytest.mark.parametrize("make", [numbers, lambda: numbers(shuffle=False).shuffle(8)], ids=["source", "buffer"])
+def test_shuffling_gives_every_row_in_a_new_order_that_the_seed_repeats(make):
+    runs = []
+    for _ in range(2):
+        ms.set_seed(1)
+        data = make()
+        runs.append([listed(data), listed(data)])
+    assert runs[0] == runs[1]
+    first, second = runs[0]
+    assert first != second != sorted(first) == sorted(second) == list(range(40))
+
+
+def test_shards_and_the_parts_of_a_split_share_no_row():
+    shards = [numbers(num_shards=2, shard_id=i) for i in range(2)]
+    for parts in [shards, numbers().split([0.8, 0.2]), numbers(shuffle=False).map(abs).split([30, 10])] * 2:
+        assert sorted(n for part in parts for n in listed(part)) == list(range(40))
+
+
+def test_an_iterator_lasts_for_many_epochs_and_is_read_only_as_far_as_needed(caplog):
+    data = dataset.GeneratorDataset(iter([1, 2, 3]), "n", shuffle=True)
+    assert (len(data), listed(data), listed(data)) == (3, [1, 2, 3], [1, 2, 3])
+    assert "only a source with __getitem__ is shuffled" in caplog.text
+    endless = dataset.GeneratorDataset((n for n in itertools.count()), "n").take(2)
+    assert listed(endless) == listed(endless) == [0, 1]
+
+
+def test_a_source_may_fill_one_buffer_again_and_again():
+    def rows(buffer=np.zeros(1)):  # noqa: B008
+        for buffer[0] in range(4):
+            yield buffer
+
+    assert listed(dataset.GeneratorDataset(rows, "n").batch(4)) == [[[0], [1], [2], [3]]]
+
+
+@pytest.mark.parametrize(
+    ("make", "scales"),
+    [
+        (lambda: Tensor(4.0), [4] * 6),
+        (lambda: amp.FixedLossScaleManager(4.0).get_update_cell(), [4] * 6),
+        (lambda: amp.DynamicLossScaleManager(4, 2, 2).get_update_cell(), [4, 4, 8, 4, 4, 8]),
+    ],
+    ids=["tensor", "fixed", "dynamic"],
+)
+def test_a_scaled_step_is_the_plain_one_unless_it_overflows(mode, make, scales):
+    net = Lambda(lambda self, x: self.w * x, w=0.0)
+    step = nn.TrainOneStepWithLossScaleCell(net, nn.SGD([net.w], 1.0), make())
+    found = [step(Tensor(x)) for x in (1.0, 2.0, 3e38, 4.0, 8.0, 16.0)]
+    assert [bool(overflow) for _, overflow, _ in found] == [False, False, True, False, False, False]
+    assert [scale.item() for *_, scale in found] == scales
+    close(net.w, -31)
+
+
+def test_the_loss_monitor_stops_at_a_loss_that_is_not_finite():
+    net = Lambda(lambda self, x: self.w * x, w=np.nan)
+    with pytest.raises(ValueError, match="the loss is nan at epoch: 1 step: 1"):
+        ms.Model(net, optimizer=nn.SGD([net.w])).train(1, numbers(), ms.LossMonitor())
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda: dataset.Cifar10Dataset, "eager does not provide .*Cifar10Dataset"),
+        (lambda: numbers().bucket_batch_by_length, "eager does not provide .*bucket_batch_by_length"),
+        (lambda: numbers().batch(2, per_batch_map=abs), "eager does not provide .*per_batch_map"),
+        (lambda: numbers(sampler=[0]), "eager does not provide .*sampler"),
+        (lambda: numbers(colour=1), "eager does not provide the argument 'colour'"),
+        (lambda: numbers().map(abs, "m"), "there is no column 'm'"),
+        (lambda: numbers().map(lambda n: (n, n), "n", ["m", "m"]), "different names"),
+        (lambda: numbers().take(-2), "take: count"),
+        (lambda: dataset.vision.Resize(2, antialias=True), "eager does not provide the argument 'antialias'"),
+        (lambda: dataset.vision.Normalize([0], [0])(np.ones((2, 2))), "std must not be 0"),
+        (lambda: dataset.vision.RandomHorizontalFlip(50)(np.ones((2, 2))), "between 0 and 1"),
+        (lambda: ms.Model(Net(), nn.MSELoss(), metrics={"f1"}), "eager does not provide the metric 'f1'"),
+        (lambda: ms.Model(Net()).train(2, numbers(), initial_epoch=2), "epoch must be at least 3"),
+        (lambda: ms.Model(Net()).train(1, numbers(), None, True, 5), "eager does not provide .*sink_size"),
+        (lambda: ms.CheckpointConfig(enc_key=b"key"), "eager does not provide .*enc_key"),
+        (lambda: amp.auto_mixed_precision(Net(), "O4"), "amp_level must be one of"),
+        (lambda: nn.MultiheadAttention(2, 1, add_bias_kv=True), "eager does not provide .*add_bias_kv"),
+        (lambda: nn.Conv2dTranspose(1, 1, 2, 2, "pad", 0, 2), "output_padding"),
+        (lambda: nn.Upsample(3, mode="bicubic")(ops.ones((1, 1, 2, 2))), "eager does not provide bicubic"),
+        (lambda: ms.set_device("Ascend"), 'device_target="CPU".*device_target="GPU"'),
+        (lambda: ms.set_context(device_target="Ascend", device_id=3), "OpenCL"),
+    ],
+)
+def test_an_error_says_what_is_lacking_or_wrong(ask, message):
+    with pytest.raises(Exception, match=message):
+        ask()
+
+
+def test_a_number_as_a_label_and_a_tensor_as_a_dtype_keep_float32():
+    x = ops.ones(2)
+    assert nn.RMSELoss()(x, 1.5).dtype == nn.MSELoss()(x, 1).dtype == ops.cast(Tensor(INTS), x).dtype == np.float32
