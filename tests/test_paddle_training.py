@@ -265,6 +265,15 @@ def test_copies_of_a_layer_each_have_their_own_state():
     resumes(make)
 
 
+def test_the_face_names_a_state_as_paddle_needs_it_named():
+    def names(state):
+        return {re.sub(r"_\d+\.", ".", key) for key in state}
+
+    net, optimizer, _ = cases.trainee()
+    cases.steps(net, optimizer, 1)
+    assert names(optimizer.state_dict()) == names(paddle.load(DATA / "paddle_net.pdopt"))
+
+
 def test_a_state_is_refused_if_names_repeat_or_are_of_other_layers():
     layer = nn.Linear(3, 2)
     with pytest.raises(ValueError, match="names, which repeat"):

@@ -204,6 +204,20 @@ def parameter_made_from_a_result():
 
 
 @case
+def no_grad_is_reused_and_decorates_generators():
+    block, x = paddle.no_grad(), leaf(2)
+
+    def doubled():
+        yield x * 2
+
+    with block:
+        first = x * 2
+    with block:
+        second = x * 2
+    return [each.stop_gradient for each in (first, second, *block(doubled)(), x * 2)]
+
+
+@case
 def results_reach_numpy():
     y = leaf(3) * 2
     return float(y.sum()), np.array(y), y.tolist(), f"{y[0]:.2f}", np.mean([float(x) for x in y]), bool(y[0] > 0)
@@ -429,6 +443,17 @@ def minimize_and_set_lr():
     loss.backward()
     made.minimize(loss)
     return made.get_lr(), net.parameters(), [each.grad for each in net.parameters()]
+
+
+@case
+def gradients_after_a_clipped_step():
+    found = []
+    for kind in (nn.ClipGradByGlobalNorm, nn.ClipGradByNorm, nn.ClipGradByValue):
+        x = leaf(3)
+        (x * x).sum().backward()
+        optim.SGD(0.1, [x], 0.1, kind(0.5)).step()
+        found.append(x.grad)
+    return found
 
 
 @case

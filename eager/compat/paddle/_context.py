@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import isgeneratorfunction
 from typing import Any
 
 import numpy as np
@@ -112,13 +114,31 @@ def in_dynamic_mode() -> bool:
     return not settings.static
 
 
-@contextmanager
-def _gradients(enabled: bool) -> Iterator[None]:
-    outer, thread.grad_enabled = thread.grad_enabled, enabled
-    try:
-        yield
-    finally:
-        thread.grad_enabled = outer
+class _Gradients:
+    def __init__(self, mode: bool) -> None:
+        self.mode, self._outer = bool(mode), list[bool]()
+
+    def __enter__(self) -> None:
+        self._outer.append(thread.grad_enabled)
+        thread.grad_enabled = self.mode
+
+    def __exit__(self, *error: object) -> None:
+        thread.grad_enabled = self._outer.pop()
+
+    def __call__(self, func: Any) -> Any:
+        def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+            with _Gradients(self.mode):
+                return f(*args, **kwargs)
+
+        def steps(*args: Any, **kwargs: Any) -> Any:
+            generator, sent = func(*args, **kwargs), None
+            try:
+                while True:
+                    sent = yield call(generator.send, sent)
+            except StopIteration as end:
+                return end.value
+
+        return wraps(func)(steps if isgeneratorfunction(func) else lambda *args, **kwargs: call(func, *args, **kwargs))
 
 
 def recording() -> AbstractContextManager[None]:
@@ -128,12 +148,12 @@ def recording() -> AbstractContextManager[None]:
 
 def no_grad(func: Any = None) -> Any:
     """A block, or a decorator, in which no gradient flows through Paddle's operations."""
-    return _gradients(False) if func is None else _gradients(False)(func)
+    return _Gradients(False) if func is None else _Gradients(False)(func)
 
 
 def enable_grad(func: Any = None) -> Any:
     """A block, or a decorator, that undoes ``no_grad``."""
-    return _gradients(True) if func is None else _gradients(True)(func)
+    return _Gradients(True) if func is None else _Gradients(True)(func)
 
 
 class set_grad_enabled:
@@ -151,7 +171,7 @@ class set_grad_enabled:
 
     def __call__(self, func: Any) -> Any:
         thread.grad_enabled = self.outer
-        return _gradients(self.mode)(func)
+        return _Gradients(self.mode)(func)
 
 
 class Place:

@@ -136,6 +136,8 @@ class Optimizer:
             clipped = group["grad_clip"]._clipped(list(limited.values())) if group["grad_clip"] and limited else ()
             grads = dict(zip(limited, clipped, strict=False))
             for i, (parameter, state, grad) in enumerate(found):
+                if type(group["grad_clip"]) is ClipGradByGlobalNorm and i in grads:
+                    parameter.grad = grads[i]  # Paddle scales it in place
                 state |= {} if state else self._fresh(parameter, group)
                 state |= {name: x.to_device(grad.device) for name, x in state.items() if x.device != grad.device}
                 own = rate * getattr(parameter, "optimize_attr", {}).get("learning_rate", 1)

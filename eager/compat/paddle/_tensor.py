@@ -261,8 +261,8 @@ class EagerParamBase(Tensor, eager.Parameter):
         self.stop_gradient = not trainable
 
     def __deepcopy__(self, memo: Any) -> Any:
-        twin = super().__deepcopy__(memo)
-        twin.name = unique_name(f"{self.name}_deepcopy")  # an optimizer's state goes by the names
+        twin = super().__deepcopy__(memo)  # type: ignore[misc]
+        twin.name = f"{self.name}{unique_name('_deepcopy')}"  # an optimizer's state goes by the names
         return twin
 
     def __repr__(self) -> str:
