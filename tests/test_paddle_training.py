@@ -140,6 +140,13 @@ def test_eagers_own_gradients_agree_with_backward():
     assert_allclose(flat(grads), flat(each.grad for each in net.parameters()), 1e-6)
 
 
+def test_a_jitted_layer_is_recorded_once_under_grad(capsys):
+    net = cases.small()
+    slope = eager.grad(eager.jit(lambda x: (print("recorded"), net(x).sum())[1]))
+    assert_array_equal(slope(const(4, 3)), slope(const(4, 3)))
+    assert capsys.readouterr().out == "recorded\n"
+
+
 # Data
 
 

@@ -317,7 +317,7 @@ def computed(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         args, kwargs = map_leaves(_entered, (args, kwargs))
         found = function(*args, **kwargs)
         if _context.thread.grad_enabled:
-            is_linked = getattr(function, "stops_gradient", False) or not eager.is_grad_enabled()
+            is_linked = getattr(function, "stops_gradient", False) or in_transform()
             return lifted(found if is_linked else _linked(found, (args, kwargs)))
     found = map_leaves(lambda x: eager.stop_gradient(x) if isinstance(x, eager.Tensor) and is_tracked(x) else x, found)
     return map_leaves(stopped, lifted(found))
