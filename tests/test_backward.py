@@ -535,3 +535,71 @@ def test_an_ensemble_needs_the_same_hooks_on_each_member():
         eager.vmap(nets)(eager.ones(2))
     nets[0].register_forward_hook(hook)
     assert eager.vmap(nets)(eager.ones(2)).tolist() == [2, 2]
+
+
+# gradients()
+
+
+def test_gradients_of_leaves_and_of_results_change_no_grad():
+    x, unused = leaf(1, 2), leaf(3)
+    with eager.enable_grad():
+        middle = x * x
+        y = (middle * x).sum()
+    found = eager.gradients(y, {"x": x, "rest": [middle, unused, eager.ones(2)]})
+    assert found["x"].tolist() == [3, 12] and found["rest"][0].tolist() == [1, 2]
+    assert found["rest"][1:] == [None, None] and x.grad is None
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        eager.gradients(y, x)
+
+
+def test_gradients_adds_up_several_outputs_with_their_cotangents():
+    x = leaf(1, 2)
+    with eager.enable_grad():
+        a = x * 3
+        b = a * x
+    for _ in range(2):
+        found = eager.gradients([a, b, a], x, [eager.array([1.0, 0]), eager.ones(2), eager.ones(2)], retain_graph=True)
+        assert found.tolist() == [12, 15]
+
+
+PENALISED = {
+    "products": lambda xp, w, x: xp.tanh(xp.tanh(x @ w) @ w.T),
+    "reductions": lambda xp, w, x: xp.log(xp.exp(x @ w).sum(1)) * (w * w).mean(),
+    "views": lambda xp, w, x: xp.sin(x[1:, :2] * w[:2, 0]) / (1 + x[:-1, 1:] ** 2),
+}
+
+
+@pytest.mark.parametrize("name", [*PENALISED, "writes"])
+def test_a_penalty_on_recorded_gradients_is_pytorchs(name):
+    def writes(xp, w, x):
+        y = x @ w
+        y[0] = xp.sin(x[1, :2]) * w[0]
+        return y * y
+
+    f, rng = PENALISED.get(name, writes), np.random.default_rng(0)
+    arrays = rng.normal(size=(3, 2)), rng.normal(size=(4, 3))
+    theirs, ours = ([make(each).requires_grad_() for each in arrays] for make in (torch.tensor, eager.array))
+    (slope,) = torch.autograd.grad(f(torch, *theirs).sum(), theirs[1], create_graph=True)
+    (slope**2).sum().backward()
+    with eager.enable_grad():
+        (eager.gradients(f(eager, *ours).sum(), ours[1], create_graph=True) ** 2).sum().backward()
+    assert_allclose([each.grad for each in ours], [each.grad.numpy() for each in theirs], 1e-10, 1e-12)
+
+
+def test_gradients_refuses_to_record_a_backward_pass_that_it_cannot_follow():
+    x = leaf(2)
+    with eager.enable_grad():
+        y = eager.checkpoint(lambda x: (x**3).sum())(x)
+    with pytest.raises(NotImplementedError, match="create_graph"):
+        eager.gradients(y, x, create_graph=True)
+    assert eager.gradients(y, x).tolist() == [12]
+
+
+def test_gradients_refuses_a_view_and_a_missing_cotangent():
+    x = leaf(1, 2)
+    with eager.enable_grad():
+        y = x * x
+    with pytest.raises(ValueError, match="view"):
+        eager.gradients(y, x[:1], eager.ones(2))
+    with pytest.raises(ValueError, match="cotangents="):
+        eager.gradients(y, x)

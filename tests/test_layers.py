@@ -66,6 +66,16 @@ def batch_norm(training):
 
 CASES = {
     **{name: same_name(name) for name in ["relu", "leaky_relu", "elu", "sigmoid", "silu", "softplus", "gelu", "tanh"]},
+    **{name: same_name(name) for name in ["selu", "hardtanh", "hardswish", "softshrink", "normalize"]},
+    "celu": same_name("celu", alpha=0.5),
+    "sharpened softplus": same_name("softplus", beta=3, threshold=1),
+    "cosine similarity": same_name("cosine_similarity", [ROWS, (1, 3)]),
+    "huber": same_name("huber_loss", [ROWS, ROWS], delta=0.7),
+    "pixel shuffle": same_name("pixel_shuffle", [IMAGE], upscale_factor=2),
+    "adaptive means": same_name("adaptive_avg_pool2d", [IMAGE], output_size=(3, 2)),
+    "adaptive maxima": same_name("adaptive_max_pool2d", [IMAGE], output_size=(None, 4)),
+    "dilated maxima": same_name("max_pool2d", [IMAGE], kernel_size=2, padding=1, dilation=2, ceil_mode=True),
+    "topk": (lambda x: ops.topk(x, 2, 0)[0], lambda x: x.topk(2, 0)[0], [ROWS]),
     "gelu tanh": (lambda x: ops.gelu(x, True), lambda x: F.gelu(x, approximate="tanh"), [ROWS]),
     "softmax": (lambda x: ops.softmax(x, 0), lambda x: F.softmax(x, 0), [ROWS]),
     "log_softmax": (ops.log_softmax, lambda x: F.log_softmax(x, -1), [ROWS]),

@@ -185,3 +185,37 @@ def test_the_functional_form_is_differentiable_and_checks_its_nests():
             sgd.update([np.ones(2)], grads, state)
     with pytest.raises(TypeError, match="real floats"):
         sgd.init([np.arange(2)])
+
+
+@pytest.mark.parametrize("amsgrad", [False, True])
+def test_adam_step_is_pytorchs_adamw_with_epsilon_scaled(amsgrad):
+    value, peer = eager.array(START[0]), torch.tensor(START[0], requires_grad=True)
+    theirs = torch.optim.AdamW([peer], 0.1, (0.8, 0.5), 1e-3, 0.2, amsgrad)
+    moments = [eager.zeros_like(value) for _ in range(2 + amsgrad)]
+    for step, grad in enumerate(np.random.default_rng(1).standard_normal((5, 3, 4)), 1):
+        powers, peer.grad = (0.8**step, 0.5**step), torch.tensor(grad)
+        eps = 1e-3 * (1 - powers[1]) ** 0.5
+        optim.adam_step(value, eager.array(grad), eager.array(0.1), moments, (0.8, 0.5), powers, eps, shrink=0.2)
+        theirs.step()
+    assert_allclose(value, peer.detach().numpy(), 1e-12)
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_sgd_step_is_pytorchs_and_keeps_the_dtype(nesterov):
+    value, peer = eager.array(START[0], "f4"), torch.tensor(START[0], requires_grad=True)
+    theirs, velocity = torch.optim.SGD([peer], 0.1, 0.7, nesterov=nesterov), eager.zeros_like(value)
+    for grad in np.random.default_rng(1).standard_normal((5, 3, 4)):
+        peer.grad = torch.tensor(grad)
+        optim.sgd_step(value, eager.array(grad), eager.array(0.1), velocity, 0.7, nesterov)
+        theirs.step()
+    assert value.dtype == np.float32
+    assert_allclose(value, peer.detach().numpy(), 1e-5, 1e-6)
+
+
+def test_a_step_with_a_bad_argument_writes_nothing():
+    value, moments = eager.ones(3), [eager.ones(3), eager.ones(2)]
+    with pytest.raises(ValueError, match="shape"):
+        optim.adam_step(value, eager.ones(3), 0.1, moments)
+    with pytest.raises(ValueError, match="velocity"):
+        optim.sgd_step(value, eager.ones(3), 0.1, momentum=0.9)
+    assert value.tolist() == moments[0].tolist() == [1, 1, 1]

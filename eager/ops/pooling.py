@@ -9,7 +9,6 @@ from eager._core.tensor import Tensor
 from eager.api.creation import arange, full, ones
 from eager.api.manipulation import moveaxis, stack
 from eager.api.operands import as_operand
-from eager.api.ordering import argsort
 from eager.api.searching import take_along_axis
 from eager.ops.arguments import count, pair, per_axis, real_array
 from eager.ops.convolution import Pair, slides_over
@@ -121,38 +120,39 @@ def avg_pool2d(
     return windows.sum((-4, -3)) / _windows(counted, slides).sum(-3)
 
 
-def _adaptive(name: str, reduce: Callable[[Tensor, int], Tensor], x: Tensor, output_size: Any) -> Tensor:
+def _output_sizes(name: str, x: Tensor, output_size: Any) -> list[int]:
+    real_array(name, "x", x)
     sizes = output_size if isinstance(output_size, (tuple, list)) else (output_size, output_size)
     if x.ndim < 3 or 0 in x.shape[-2:] or len(sizes) != 2:
         raise ValueError(
             f"{name}: cannot pool shape {x.shape} to {output_size}; it takes (..., channels, height, width)"
         )
-    for axis, size in zip((-2, -1), sizes, strict=True):
-        n = x.shape[axis]
-        size = n if size is None else count(name, "output_size", size, 1)
-        moved = moveaxis(x, axis, -1)
-        if n % size:
-            x = stack([reduce(moved[..., i * n // size : -(-(i + 1) * n // size)], -1) for i in range(size)], axis)
-        else:
-            x = moveaxis(reduce(moved.reshape(*moved.shape[:-1], size, n // size), -1), -1, axis)
-    return x
+    return [n if s is None else count(name, "output_size", s, 1) for n, s in zip(x.shape[-2:], sizes, strict=True)]
+
+
+def _in_windows(reduce: Callable[[Tensor, int], Tensor], x: Tensor, axis: int, size: int) -> Tensor:
+    """``reduce`` of each of ``size`` windows that cover an axis. Window ``i`` starts at ``i * length // size``."""
+    n, moved = x.shape[axis], moveaxis(x, axis, -1)
+    if n % size:
+        return stack([reduce(moved[..., i * n // size : -(-(i + 1) * n // size)], -1) for i in range(size)], axis)
+    return moveaxis(reduce(moved.reshape(*moved.shape[:-1], size, n // size), -1), -1, axis)
 
 
 def adaptive_avg_pool2d(x: Any, output_size: int | tuple[int | None, int | None]) -> Tensor:
     """The means of as many windows as ``output_size`` asks for, which cover the image. None keeps a length."""
-    real_array("adaptive_avg_pool2d", "x", x)
-    return _adaptive("adaptive_avg_pool2d", Tensor.mean, as_operand(x), output_size)
+    x = as_operand(x)
+    height, width = _output_sizes("adaptive_avg_pool2d", x, output_size)
+    return _in_windows(Tensor.mean, _in_windows(Tensor.mean, x, -2, height), -1, width)
 
 
 def adaptive_max_pool2d(x: Any, output_size: int | tuple[int | None, int | None], return_indices: bool = False) -> Any:
     """As ``adaptive_avg_pool2d``, with maxima. ``return_indices`` adds their places in the flattened planes."""
-    name, x = "adaptive_max_pool2d", as_operand(x)
-    maxima = _adaptive(name, Tensor.max, x, output_size)
-    if not return_indices:
-        return maxima
-    # The elements are ranked, the first of equals highest, so that the best rank in a window names its place.
-    flat = flatten(x, -2)
-    order = argsort(flat, -1, descending=True)
-    ranks = _adaptive(name, Tensor.min, argsort(order, -1).reshape(x.shape), output_size)
-    places = take_along_axis(order, flatten(ranks, -2), axis=-1)
-    return take_along_axis(flat, places, axis=-1).reshape(ranks.shape), places.reshape(ranks.shape)
+    x = as_operand(x)
+    sizes = _output_sizes("adaptive_max_pool2d", x, output_size)
+    tops, lefts = (arange(size, device=x.device) * n // size for n, size in zip(x.shape[-2:], sizes, strict=True))
+    # Along rows first, so that the first of equal maxima is taken.
+    columns = _in_windows(Tensor.argmax, x, -1, sizes[1]) + lefts
+    best = take_along_axis(x, columns, axis=-1)
+    rows = _in_windows(Tensor.argmax, best, -2, sizes[0]) + tops[:, None]
+    maxima = take_along_axis(best, rows, axis=-2)
+    return (maxima, rows * x.shape[-1] + take_along_axis(columns, rows, axis=-2)) if return_indices else maxima
