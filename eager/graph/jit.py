@@ -33,6 +33,7 @@ from eager.graph.fuse import fuse
 from eager.graph.inlining import Inlining
 from eager.graph.recording import Recorded, StartOver, WouldGiveWay
 from eager.ir.block import Block
+from eager.ir.codegen.gathering import account_of_kernels, gathered
 from eager.ir.planning import tiers
 from eager.ir.planning.listing import Explanation
 from eager.ir.planning.planner import make_plan
@@ -149,6 +150,7 @@ class _Jitted(Compiled, Explainable):
         else:
             plan = "Its kernels depend on the data or on the sharding, so it has no one plan."
             parts.append("\n".join([plan, *tiers.account_of(program.block, None, (), self._fast_math)]))
+        parts += ["\n".join(rows)] if (rows := account_of_kernels(program.block)) else []
         notes = [f"{where}: {what}" for where, what in program.notes.items()]
         return Explanation("\n\n".join(parts + ["\n".join(notes)] * bool(notes)))
 
@@ -270,7 +272,7 @@ class _Jitted(Compiled, Explainable):
                 block = Block.of(Call(block, scoped=True), block.inputs)
         program = _Program(block, written, nest, taken.notes)
         program.fast_math = self._fast_math
-        planned = not tracing.shards and (not block.programs or block.plannable)
+        planned = not tracing.shards and (not block.programs or (block.plannable and gathered(block) is block))
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
         # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.

@@ -221,6 +221,10 @@ class ForEach(Program):
     def plannable(self) -> bool:
         return False
 
+    def by_kernels(self, operands: list[Any]) -> list[Any]:
+        """The results, by the usual kernels on many examples at a time."""
+        raise NotImplementedError
+
     def like(self, block: Block) -> "ForEach":
         """The same for another Block, with no result summed."""
         return type(self)(block, self.size, self.mapped, (False,) * len(self.summed))

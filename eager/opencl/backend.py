@@ -6,7 +6,8 @@ import threading
 import pyopencl as cl
 
 from eager._core.device import registered
-from eager.opencl import folds, normalization, ordering, pooling, products, sampling, selection, sweeps
+from eager.ir.block import Block, Marks
+from eager.opencl import examples, folds, normalization, ordering, pooling, products, sampling, selection, sweeps
 from eager.opencl.driver import Driver, kind_of
 
 _ADVICE = (
@@ -30,6 +31,9 @@ class Backend(Driver):
     window = normalization.window
     pool = pooling.pool
     draw = sampling.draw
+
+    def for_each(self, block: Block, size: int, mapped: Marks) -> examples.ForEachKernel:
+        return examples.ForEachKernel(self, block, size, mapped)
 
 
 _found: list[Backend] | None = None

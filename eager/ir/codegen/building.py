@@ -143,7 +143,7 @@ class Builder:
             self._loops[loop.addresses] = self.word(*loop.addresses, keeping=loop)
         dtype = loop.dtypes[-1]
         target = Pair(*map(s.variable, [s.part_of(dtype)] * 2)) if is_complex(dtype) else s.variable(dtype)
-        self.body.append(Apply(self._loops[loop.addresses], list(operands), target, where, by_steps))
+        self.body.append(Apply(loop, self._loops[loop.addresses], list(operands), target, where, by_steps))
         return target
 
     def view(self, array: Array, starts: Sequence[Affine], axes: Any) -> Any:
@@ -247,7 +247,7 @@ class Builder:
         return array if isinstance(array, Stored) else self.copied(array)
 
     def absolute(self, address: int, keeping: Any) -> Buffer:
-        return Buffer(0, word=self.word(address, keeping=keeping))
+        return Buffer(0, word=self.word(address, keeping=keeping), constant=keeping)
 
 
 def _redirected(source: Lazy, inside: Array, outside: Array) -> Lazy:

@@ -1,5 +1,6 @@
 """From a Block to a loop nest. Elementwise work stays lazy until a write, a reduction or a kernel needs it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.numbers import as_number, within
 from eager._kernels.slices import window_start
 from eager._kernels.stacks import FLOOR, pop, push
-from eager.ir.block import Block, Program
+from eager.ir.block import Block, Marks, Program
 from eager.ir.codegen import indexing, reductions
 from eager.ir.codegen import scalars as s
 from eager.ir.codegen.arrays import Array, Index, Stored, c_strides, is_trivial, scratch, shifted, uniform, value_of
@@ -262,7 +263,8 @@ class _Lowering(Frame):
         if isinstance(program, Cond):
             return self._branch(program, operands, homes)
         if isinstance(program, ForEach):
-            self._examples(program, operands, homes)
+            lower_examples(self.builder, program.block, program.size, program.mapped, operands, homes)
+            set_abreast(self.builder.body[-1])
         else:
             assert isinstance(program, Call), "it is a scope, since any other call has been inlined"
             with self.builder.block() as body:
@@ -314,23 +316,25 @@ class _Lowering(Frame):
                 found[k] = replace(homes[k], limits=span)
         return found
 
-    def _examples(self, program: ForEach, operands: list[Array], homes: dict[int, Stored]) -> None:
-        builder = self.builder
 
-        def row(array: Array, example: Affine) -> Any:
-            axes = [(n, k, 1) for k, n in enumerate(array.shape)][1:]
-            return builder.view(array, [example] + [ZERO] * len(axes), axes)
+def lower_examples(
+    builder: Builder, block: Block, size: int, mapped: Marks, operands: Sequence[Array], homes: dict[int, Stored]
+) -> None:
+    """Append a loop that runs the Block on each row of the ``mapped`` operands, and fills that row of the homes."""
 
-        with builder.loop(program.size, may_share=not _lends_stacks(program.block), title="examples") as example:
-            inputs = [row(x, example) if marked else x for x, marked in zip(operands, program.mapped, strict=True)]
-            lower(builder, program.block, inputs, {k: row(home, example) for k, home in homes.items()})
-        set_abreast(builder.body[-1])
+    def row(array: Array, example: Affine) -> Any:
+        axes = [(n, k, 1) for k, n in enumerate(array.shape)][1:]
+        return builder.view(array, [example] + [ZERO] * len(axes), axes)
+
+    with builder.loop(size, may_share=not lends_stacks(block), title="examples") as example:
+        inputs = [row(x, example) if marked else x for x, marked in zip(operands, mapped, strict=True)]
+        lower(builder, block, inputs, {k: row(home, example) for k, home in homes.items()})
 
 
-def _lends_stacks(block: Block) -> bool:
+def lends_stacks(block: Block) -> bool:
     """Whether it uses stacks outside any scope. Each thread has its own."""
     inner = [x for each in block.programs if not getattr(each, "scoped", False) for x in each.blocks]
-    return any(node[0] in (push, pop) for node in block.nodes) or any(map(_lends_stacks, inner))
+    return any(node[0] in (push, pop) for node in block.nodes) or any(map(lends_stacks, inner))
 
 
 _RULES: dict[Any, Any] = {

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from eager._core.loops import InnerLoop
 from eager.ir.codegen.scalars import Affine, Element, Scalar
 
 serial = itertools.count().__next__
 
 UNBOUNDED = 2**62  # trips
+
+
+class Unfit(Exception):
+    """A back end cannot print a nest, for this reason."""
 
 
 @dataclass(eq=False)
@@ -21,6 +26,7 @@ class Buffer:
     word: int | None = None
     is_record: bool = False  # it lies on the stacks, where a Record says, and is not aligned
     born: int = field(default_factory=serial)
+    constant: Any = None  # the value that lies at that word, if it is one
 
     @property
     def is_scratch(self) -> bool:
@@ -52,8 +58,9 @@ class Store:
 
 @dataclass(eq=False)
 class Apply:
-    """Call the inner loop whose function and data are in a ``word`` and the next."""
+    """Call an inner loop, whose function and data are in a ``word`` and the next."""
 
+    loop: InnerLoop
     word: int
     operands: list[Element]
     target: Element

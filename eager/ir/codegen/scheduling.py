@@ -27,14 +27,14 @@ _MOST_ABREAST = 16
 _FEW_STATEMENTS = 100  # with more, there are not registers enough for so many
 
 
-def add_polls(body: list[Any]) -> int:
-    """Mark the loops that are long. It gives the work that is left outside them."""
+def add_polls(body: list[Any], most: int = BETWEEN_POLLS) -> int:
+    """Mark the loops with more work than the ``most``. It gives the work that is left outside them."""
     total = 0
     for each in body:
-        if type(each) is For and work_of([each]) > BETWEEN_POLLS:
-            each.polls = min(add_polls(each.body) + 1, BETWEEN_POLLS)
+        if type(each) is For and work_of([each]) > most:
+            each.polls = min(add_polls(each.body, most) + 1, BETWEEN_POLLS)
         elif type(each) is not For and type(each) is not Record and bodies(each):
-            total += max(map(add_polls, bodies(each)))
+            total += max(add_polls(inner, most) for inner in bodies(each))
         else:
             total += work_of([each])
     return total

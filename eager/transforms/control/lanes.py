@@ -24,7 +24,8 @@ from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.reduce import axes_mask, total
 from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Program, where_marked
-from eager.ir.interpreter import apply_node, interpret, may_plan
+from eager.ir.codegen.gathering import gathered
+from eager.ir.interpreter import alone, apply_node, interpret, may_plan
 from eager.ir.planning import tiers
 from eager.ir.programs import Cond, Custom, Evaluate, ForEach, Pruned, While
 from eager.transforms.batching import Batching
@@ -63,6 +64,11 @@ class Lanes(ForEach):
             examples = self.derived(("examples", fast_math), lambda: tiers.Examples(self, types, fast_math))
             if examples.native is not None:
                 return examples.run(operands, run_lanes)
+            if (block := gathered(whole := alone(self, operands))) is not whole:
+                return interpret(block, operands)
+        return self.by_kernels(operands)
+
+    def by_kernels(self, operands: list[Any]) -> list[Any]:
         return self.shortcut(operands) if self.shortcut else run_lanes(self, operands)
 
 

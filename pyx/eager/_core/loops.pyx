@@ -104,6 +104,11 @@ cdef class InnerLoop:
         return tuple([DTYPES[self.types[i]] for i in range(self.arity + 1)])
 
     @property
+    def meaning(self):
+        """Its name and its C expression, or None for a cast."""
+        return self.source
+
+    @property
     def addresses(self):
         """Those of its function and of its data, which last as long as it does."""
         return <size_t>self.function, <size_t>self.data

@@ -147,8 +147,11 @@ cpdef list evaluate(block, list inputs):
 
 
 cdef object evaluator_of(block):
-    from eager.ir.planning.tiers import tiered_plan     # which rewrites Blocks by interpreting them
+    # Both rewrite Blocks by interpreting them.
+    from eager.ir.codegen.gathering import gathered
+    from eager.ir.planning.tiers import tiered_plan
 
+    block = gathered(block)
     if block.plannable:
         return Plans(partial(tiered_plan, block, expendable=True), sorted(set(block.homes.values())))
     if block.shards:

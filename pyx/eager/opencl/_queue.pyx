@@ -35,6 +35,7 @@ cdef enum:
     BACKLOG = 2048          # the host runs ahead of the device by at most twice this many launches
     BATCH = 16              # small launches are sent to the device in batches
     LONG_QUEUE = 128        # launches; a wait for as many must answer Ctrl-C, and can afford to wake a little late
+    MOST_ARGUMENTS = 64     # arrays
     LARGE = 1 << 14         # work-items
 
 ctypedef int (*Handler)(void*) noexcept nogil
@@ -376,15 +377,26 @@ cdef class Launch:
 
     def __call__(self, *values):
         cdef Value value
+        cdef char* data[MOST_ARGUMENTS]
+        cdef char* command = self.command
         for value in values:
-            if value is None or value.data == NULL or len(values) > MAX_OPERANDS:
+            if value is None or value.data == NULL or len(values) > MOST_ARGUMENTS:
                 raise TypeError("a launch takes a few dense values")
         for position, on_device, code in self.operands:
             value = values[position]
             if (value.device != 0) is not on_device or value.type != code:
                 raise TypeError("this launch was made for other values")
-        if (<Command*><char*>self.command).size:
+        if not (<Command*><char*>self.command).size:
+            return
+        if len(values) <= MAX_OPERANDS:
             enqueue(run_command, <char*>self.command, len(self.command), items(values), len(values), self)
+            return
+        if storage.rehearsal() is not None:
+            raise TypeError("a launch of so many values cannot be part of a plan")
+        for position, value in enumerate(values):
+            data[position] = value.data
+        with nogil:
+            run_command(command, data)
 
 
 def layout_key(list values not None, Value space not None):
