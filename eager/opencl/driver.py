@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ import numpy as np
 import pyopencl as cl
 
 from eager._core.device import Device, register
-from eager.opencl import pocl
+from eager.opencl import headers, pocl
 from eager.opencl._queue import Launch, Queue, check_process
 
 # A NumPy scalar, or (position in the call, dtype, None for an array or the dtype in which to pass one element).
@@ -111,16 +112,22 @@ class Driver:
             f"dtype=eager.float32 or x.astype(eager.float32), or compute on the CPU"
         )
 
-    def _build(self, text: str) -> dict[str, tuple[cl.Kernel, int]]:
-        """Each kernel of a program, with the most items that its work-groups may have."""
+    def _compile(self, text: str) -> cl.Program:
         # pyopencl keeps the binary on disk, unless the driver has a cache of its own.
         options = ["-cl-std=CL1.2", "-w"]
         if self.hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if quicker := headers.self_contained(self.hardware, text):
+            with suppress(cl.Error):  # as when a macro pastes a function's name together
+                return cl.Program(self.queue.context, quicker).build([*options, headers.TURN_OFF])
+        return cl.Program(self.queue.context, text).build(options)
+
+    def _build(self, text: str) -> dict[str, tuple[cl.Kernel, int]]:
+        """Each kernel of a program, with the most items that its work-groups may have."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log something for every kernel
             try:
-                program = cl.Program(self.queue.context, text).build(options)
+                program = self._compile(text)
             except cl.Error as error:
                 raise RuntimeError(f"the OpenCL driver of {self.device} could not build a kernel: {error}") from error
         self.builds += 1

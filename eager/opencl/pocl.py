@@ -16,6 +16,10 @@ _TARGETS = {"avx512vl": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybri
 _RECORD_BYTES = 4096
 
 
+def is_wheel(device: cl.Device) -> bool:
+    return _WHEEL in device.platform.version
+
+
 def prepare(device: cl.Device) -> None:
     """Make a device ready to build kernels if it is PoCL's, or raise."""
     if device.platform.name != "Portable Computing Language" or not device.type & cl.device_type.CPU:
@@ -24,7 +28,7 @@ def prepare(device: cl.Device) -> None:
         raise RuntimeError("PoCL links its kernels with `ld`, which is not on PATH; install binutils")
     _, on_x86, name = device.version.partition("x86_64-unknown-linux-gnu-")
     misnamed = name == "generic" or (name.startswith("znver") and "avx512vl" in processor_features())
-    if _WHEEL in device.platform.version and on_x86 and misnamed:
+    if is_wheel(device) and on_x86 and misnamed:
         _rename_the_processor(device, name.encode())
 
 
