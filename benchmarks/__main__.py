@@ -14,6 +14,7 @@ from benchmarks import (
     large,
     layers,
     machine,
+    mapped,
     networks,
     science,
     scipy_calls,
@@ -51,6 +52,7 @@ SECTIONS = {
     "sequences": layers.sequences,
     "decoding": layers.decoding,
     "device": device.opencl,
+    "mapped": mapped.one_kernel,
     "mpi": sharding.mpi,
 }
 

@@ -32,6 +32,7 @@ KERNEL examples(
     WORD(0) = 0;
     return;
 pause:
+    $save
     WORD(0) = resume, WORD(1) = top;
     atomic_inc(status + PAUSED);
     return;

@@ -15,6 +15,7 @@ import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -267,9 +268,9 @@ def agree(first, second):
     return all(x.shape == y.shape and np.allclose(x, y, 1e-8, 1e-9) for x, y in zip(first, second, strict=True))
 
 
-def judged(text, seed):
+def judged(text, seed, stacks=tuple(STACKS), within=nullcontext):
     """What became of a program: "agrees", "falls back", "refused", "unstable", or the fault."""
-    rng, stack = np.random.default_rng(seed), list(STACKS)[seed % len(STACKS)]
+    rng, stack = np.random.default_rng(seed), stacks[seed % len(stacks)]
     data = rng.uniform(-1.5, 1.5, (EXAMPLES, 4)), rng.uniform(-1.5, 1.5, EXAMPLES), rng.integers(0, 5, EXAMPLES)
 
     def wanted(data):
@@ -286,7 +287,8 @@ def judged(text, seed):
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         try:
-            found = outcome(STACKS[stack](names["f"]), data, eager.array)
+            with within():
+                found = outcome(STACKS[stack](names["f"]), data, eager.array)
         except Exception as error:
             return f"{stack} raises {type(error).__name__}: {error}"
     if any(each.category is not eager.EagerWarning or "strict=True" not in str(each.message) for each in warned):

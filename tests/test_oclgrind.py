@@ -53,6 +53,14 @@ with eager.default_device("opencl:simulated"):
         print("finished")
 """
 
+MAPPED = """
+import device_programs, devices
+
+devices.DEVICE = devices.OTHER_VARIANT = "opencl:simulated"
+assert [device_programs.run(seed) for seed in (1, 2, 3)].count("one kernel") >= 2
+print("finished")
+"""
+
 RACE = """
 from eager._core.device import backend, device_number
 from eager._core.memory import fresh
@@ -72,15 +80,17 @@ def simulate(body, folder, on_cpu):
     driver = next(Path(program).resolve().parent.parent.glob("lib*/**/liboclgrind-rt-icd.so"))
     (folder / "oclgrind.icd").write_text(str(driver))
     settings = {"OCL_ICD_VENDORS": str(folder), "OCLGRIND_DATA_RACES": "1", "PYOPENCL_NO_CACHE": "1"}
+    settings["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     source = textwrap.dedent(START.format(on_cpu=on_cpu) + body)
     return subprocess.run(
         [sys.executable, "-c", source], env={**os.environ, **settings}, capture_output=True, text=True, timeout=300
     )
 
 
+@pytest.mark.parametrize("work", [KERNELS, MAPPED], ids=["operations", "mapped programs"])
 @pytest.mark.parametrize("on_cpu", [False, True], ids=["for GPUs", "for CPUs"])
-def test_no_kernel_races_or_leaves_its_buffers(on_cpu, tmp_path):
-    done = simulate(KERNELS, tmp_path, on_cpu)
+def test_no_kernel_races_or_leaves_its_buffers(on_cpu, work, tmp_path):
+    done = simulate(work, tmp_path, on_cpu)
     # Its compiler counts the loops that it did not unroll or vectorise, even when told to be quiet.
     reports = re.sub(r"\d+ warnings? generated.\n", "", done.stderr)
     assert (reports, done.stdout) == ("", "finished\n")

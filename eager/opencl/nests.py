@@ -33,7 +33,8 @@ from eager.ir.codegen.nests import (
 from eager.ir.codegen.scalars import BOOL, INT, Affine, DType, Scalar, parts
 from eager.opencl.library import Library, c_type, converted
 
-_MOST_PRIVATE = 64  # elements
+_MOST_PRIVATE, _MOST_IN_REGISTERS = 64, 9  # elements of an array
+_ALL_PRIVATE = 1024  # elements of all arrays, since a CPU driver keeps a whole group's on its stack
 _LINK = 8  # the bytes before a record's value
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/", "modulus": "%"}
 _SIGNS |= {"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"}
@@ -120,22 +121,30 @@ class NestPrinter:
         self.pauses: dict[int, int] = {}  # the line for each
         self.numbers = {x: k for k, x in enumerate((x for x in everything([examples]) if _pauses(x)), 1)}
         self.guarding, self.guarded = True, False  # lines need `if (!resume)`, and one is open
-        self.arena, self.gives_up, self.pushes = 0, False, False
+        self.arena = self.private = 0  # the elements of its arrays
+        self.gives_up = self.pushes = False
         self.loop(examples)
 
     def finish(self) -> dict[str, str]:
         """The parts that ``examples.cl`` lacks, and ``saved``: how many words a pause takes."""
-        restores, most = [], 0
+        saves, restores, start = [], [], 0
+        for x in self.variables:
+            if x.length > _MOST_IN_REGISTERS:  # it lies in memory anyway, so one loop serves every pause
+                each, word = f"for (int k = 0; k < {x.length}; k++)", f"SAVED({start} + k)"
+                saves.append(f"{each} {word} = {_word(f'{x.name}[k]', x.dtype)};")
+                restores.append(f"{each} {x.name}[k] = {_from_word(word, x.dtype)};")
+                start += x.length
+        small, most = [x for x in self.variables if x.length <= _MOST_IN_REGISTERS], start
         for number, line in self.pauses.items():
-            live = [(x, each.dtype) for each in self.variables if each.is_live_at(line) for x in each.elements()]
-            saves = "".join(f"SAVED({k}) = {_word(*each)}; " for k, each in enumerate(live))
-            self.lines[line] = f"if (fuel < 0) {{ {saves}resume = {number}; goto pause; }}"
-            loads = "".join(f"{x} = {_from_word(f'SAVED({k})', dtype)}; " for k, (x, dtype) in enumerate(live))
+            live = [(x, each.dtype) for each in small if each.is_live_at(line) for x in each.elements()]
+            stores = "".join(f"SAVED({k}) = {_word(*each)}; " for k, each in enumerate(live, start))
+            self.lines[line] = f"if (fuel < 0) {{ {stores}resume = {number}; goto pause; }}"
+            loads = "".join(f"{x} = {_from_word(f'SAVED({k})', dtype)}; " for k, (x, dtype) in enumerate(live, start))
             restores.append(f"if (resume == {number}) {{ {loads}}}")
-            most = max(most, len(live))
+            most = max(most, start + len(live))
         declared = [f"{c_type(x.dtype)} {x.name}{f'[{x.length}]' * bool(x.length)};" for x in self.variables]
-        texts = {"declare": declared, "restore": restores, "body": self.lines, "saved": [str(most)]}
-        return {name: "\n".join(lines) for name, lines in texts.items()}
+        texts = {"declare": declared, "restore": restores, "body": self.lines, "save": saves, "saved": [str(most)]}
+        return {name: "\n".join(filter(None, lines)) for name, lines in texts.items()}
 
     def line(self, text: str) -> None:
         if self.guarding and not self.guarded:
@@ -199,12 +208,13 @@ class NestPrinter:
         if buffer.word is not None:
             content = (b"", 0) if buffer in self.places else _bytes_of(buffer.constant)
             return f"{self.in_table(buffer, *content, dtype)}[{index}]", False
-        if length > _MOST_PRIVATE:
-            if buffer not in self.places:
-                self.places[buffer], self.arena = self.arena, self.arena + length
-            return f"LARGE({self.places[buffer]} + {index})", True
         if buffer not in self.places:
-            self.places[buffer] = self.new(dtype, length)
+            if length == 1 or (length <= _MOST_PRIVATE and self.private + length <= _ALL_PRIVATE):
+                self.places[buffer], self.private = self.new(dtype, length), self.private + length
+            else:
+                self.places[buffer], self.arena = self.arena, self.arena + length
+        if isinstance(self.places[buffer], int):
+            return f"LARGE({self.places[buffer]} + {index})", True
         assert self.places[buffer].dtype == dtype, "scratch has one dtype"
         return f"{self.use(self.places[buffer], buffer.born)}[{index}]", False
 

@@ -32,7 +32,7 @@ def host_type(kind: Value, mapped: bool) -> Value:
 
 
 def has_code(block: Block, node: Node) -> bool:
-    return node[0] is transfer or has_own_code(block, node, True)
+    return node[0] is transfer or node[0].name == "raise" or has_own_code(block, node, True)
 
 
 def _without_batch(path: Path, mapped: bool) -> Path | None:
