@@ -13,7 +13,7 @@ RANKS = dist.get_world_size() if IN_A_JOB else 4
 LINE = ProcessMesh(range(RANKS))
 PLANE = ProcessMesh(np.arange(RANKS).reshape(2, -1), ["x", "y"])
 PAIR = ProcessMesh([1, 0])  # backwards, and in a larger job only a part of it
-COLLECTIVES = {"all_gather", "all_to_all", "all_reduce", "reduce_scatter"}
+COLLECTIVES = {"all_gather", "all_to_all", "all_reduce", "reduce_scatter", "halo"}
 
 
 def collectives(f):

@@ -69,7 +69,7 @@ def test_the_tests_of_one_process_pass_on_every_rank(ranks, full):
     # The ranks would race to remove old temporary folders.
     options = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", "-o", "tmp_path_retention_count=9999"]
     options += ["--full"] * full
-    files = ["tests/test_placements.py", "tests/test_sharded.py"]
+    files = ["tests/test_placements.py", "tests/test_sharded.py", "tests/test_sharded_programs.py"]
     status, output = mpiexec(ranks, *options, *files, timeout=3000 if full else 400)
     assert status == 0 and output.count(" passed") == ranks, output
 

@@ -118,7 +118,7 @@ def test_fuse_fuses_each_piece():
     assert {event.name for event in run.events} == {"fused"} and "tanh" in chain.explain(x)
 
 
-def test_a_data_parallel_step_reduces_each_gradient_once_and_gathers_nothing():
+def test_a_data_parallel_step_reduces_its_loss_and_its_gradients_once_and_gathers_nothing():
     x, y = sample((8, 3, 5)), sample((8, 3, 5), seed=1)
 
     def step(x, y, place):
@@ -136,7 +136,7 @@ def test_a_data_parallel_step_reduces_each_gradient_once_and_gathers_nothing():
     expected = step(x, y, lambda p: p)
     batch = [shard_tensor(each, LINE, [Shard(0)]) for each in (x, y)]
     for place in (lambda p: p, lambda p: shard_tensor(p, LINE, [])):
-        assert Counter(collectives(partial(step, *batch, place))) == {"all_reduce": 3}
+        assert Counter(collectives(partial(step, *batch, place))) == {"all_reduce": 2}
         assert_allclose(step(*batch, place), expected)
 
 

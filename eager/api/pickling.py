@@ -15,7 +15,7 @@ from eager._core.tensor import Tensor
 def _sharding(self: Tensor) -> Any:
     # In plain numbers and strings, so that it can be read where the mesh cannot exist.
     layout = traits.layout_in(self)
-    return layout and (layout.mesh.mesh.tolist(), layout.mesh.dim_names, list(layout.splits))
+    return layout and (layout.mesh.mesh.tolist(), layout.mesh.dim_names, list(layout.shown))
 
 
 def _resharded(x: Tensor, ranks: Any, names: list[str], splits: list[Any]) -> Tensor:

@@ -1,6 +1,7 @@
 """Sharded tensors. One process holds every rank's piece; under ``mpiexec``, each process holds its own."""
 
 from eager._core.exports import publish
+from eager.distributed import engine as _engine  # noqa: F401  (it installs itself)
 from eager.distributed.drawing import visualize
 from eager.distributed.job import get_rank, get_world_size
 from eager.distributed.mesh import ProcessMesh

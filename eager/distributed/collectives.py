@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from eager._core.functions import join
 from eager._core.memory import retain
@@ -29,6 +29,12 @@ def ranges(lengths: Sequence[int]) -> list[tuple[int, int]]:
     return list(pairwise(accumulate(lengths, initial=0)))
 
 
+class Message(NamedTuple):
+    sender: int
+    receiver: int
+    value: Value  # for one that is still to arrive, its spec
+
+
 class Collectives(Protocol):
     """Each takes and gives the dense pieces of those of ``ranks`` that this process plays, in that order."""
 
@@ -44,7 +50,10 @@ class Collectives(Protocol):
     def broadcast(self, root: int, value: Value | None, model: Value) -> Value:
         """The ``value`` of rank ``root``, on every rank of the job."""
 
-    def exchange(self, item: Any) -> list[Any]:
+    def deliver(self, sent: list[Message], awaited: list[Message], purpose: str) -> list[Value]:
+        """The values that are awaited. There is at most one message from any rank to another."""
+
+    def exchange(self, item: Any, purpose: str = ...) -> list[Any]:
         """The small Python object that each process of the job gives."""
 
 
@@ -68,5 +77,9 @@ class InProcess:
         assert value is not None
         return value
 
-    def exchange(self, item: Any) -> list[Any]:
+    def deliver(self, sent: list[Message], awaited: list[Message], purpose: str) -> list[Value]:
+        values = {each[:2]: each.value for each in sent}
+        return [retain(values[each[:2]]) for each in awaited]
+
+    def exchange(self, item: Any, purpose: str = "") -> list[Any]:
         return [item]

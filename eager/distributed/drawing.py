@@ -64,7 +64,7 @@ def visualize(x: Tensor, /) -> Picture:
     grid = grid_of(layout.mesh)
     holders: defaultdict[Box, list[int]] = defaultdict(list)
     for place, rank in grid.ranks.items():
-        holders[grid.box(layout.splits, x.shape, place)].append(rank)
+        holders[grid.box(layout.shown, x.shape, place)].append(rank)
     rows, columns = sorted({box[:-1] for box in holders}), sorted({box[-1:] for box in holders})
     table = [["", *map(_label, columns)]]
     for row in rows:

@@ -1,8 +1,6 @@
-"""The trace that runs operations on sharded values, and the two primitives that make such values."""
+"""The trace that runs operations on sharded values."""
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,126 +10,26 @@ from eager._core.dtypes import is_complex
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.sharded import install, layout_of
-from eager._core.value import Value, spec
+from eager._core.value import Value
 from eager._core.views import narrow
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import astype
 from eager._kernels.reduce import Reduction
-from eager.distributed.layout import Box, Layout, Shape, Splits, grid_of, shape_of
+from eager._kernels.stacks import pop, push
+from eager.distributed import programs
+from eager.distributed.gradients import finished
+from eager.distributed.halos import fetched
+from eager.distributed.job import collectives
+from eager.distributed.layout import Layout, Splits, grid_of
 from eager.distributed.mesh import ProcessMesh
+from eager.distributed.moves import conformed
+from eager.distributed.recording import records_pieces
 from eager.distributed.resharding import assembled, constant, once_each, pieces_of, rerouted, whole
 from eager.distributed.rule import Decision, Task, decide, described
+from eager.distributed.stowing import Stowage, stow, unstow
 
 _SINGLE = np.dtype(np.float32)
 _ELEMENTS = 8  # 0-d views that a value remembers
-_SLAB = 1 << 18  # elements that are made at once, which bounds the temporaries
-
-
-class Move(NamedTuple):
-    """The parameters of ``move``. None stands for dense. It addresses the last ``ndim`` axes."""
-
-    goal: Layout | None
-    origin: Layout | None
-    ndim: int
-
-    def outcome(self, now: Layout | None) -> Layout | None:
-        """The goal, but with the axes that a ``vmap`` hides still sharded wherever the goal leaves room."""
-        if now is None or (self.goal is not None and self.goal.mesh != now.mesh):
-            return self.goal
-        goal = self.goal or Layout(now.mesh, (None,) * len(now.splits))
-        hidden = [
-            split if seen is None else None
-            for split, seen in zip(now.splits, now.seen_with(self.ndim).splits, strict=True)
-        ]
-        if self.goal is None and not any(hidden):
-            return None
-        return Layout(goal.mesh, tuple(wanted or kept for wanted, kept in zip(goal.splits, hidden, strict=True)))
-
-
-class Reshard(Primitive):
-    def infer(self, operands: list[Value], params: Move) -> Value:
-        return spec(operands[0].shape, operands[0].dtype)
-
-    def axes(self, operands: list[Value], params: Move) -> tuple[tuple[str, ...], str]:
-        return ("",), ""
-
-    def layout(self, operands: list[Value], params: Move) -> Layout | None:
-        return params.outcome(layout_of(operands[0]))
-
-    def kernel(self, operands: list[Value], params: Move) -> Value:
-        (value,), now, goal = operands, layout_of(operands[0]), self.layout(operands, params)
-        if goal is None or (now is not None and now.mesh != goal.mesh):
-            value = whole(value)
-        if value.weak:
-            value = astype(value, params=value.dtype)
-        if goal is None:
-            return retain(value)
-        return assembled(value, goal, once_each(retain, pieces_of(value, grid_of(goal.mesh), goal.splits)))
-
-    def vjp(
-        self, operands: list[Value], result: Any, cotangent: Value, wanted: list[bool], params: Move
-    ) -> list[Value]:
-        # Within a mesh the cotangent stays as it is until something needs it otherwise.
-        stays = params.origin is not None and (params.goal is None or params.goal.mesh == params.origin.mesh)
-        return [cotangent if stays else engine.conformed(cotangent, params.origin)]
-
-
-class Recipe(NamedTuple):
-    """``make(box, *operands)`` gives that block of the result, after any leading axes of the operands."""
-
-    make: Callable[..., Value]
-    shape: Shape
-    dtype: Any
-    layout: Layout
-
-
-def _slabs(box: Box) -> Iterator[Box]:
-    size = math.prod(shape_of(box))
-    if size <= _SLAB:
-        yield box
-        return
-    axis = next(i for i, length in enumerate(shape_of(box)) if length > 1)
-    start, stop = box[axis]
-    step = max(_SLAB * (stop - start) // size, 1)
-    for first in range(start, stop, step):
-        yield from _slabs((*box[:axis], (first, min(first + step, stop)), *box[axis + 1 :]))
-
-
-class Blockwise(Primitive):
-    """A new value of which each rank makes only its block. Each operand has one axis of its own, as a key does."""
-
-    def infer(self, operands: list[Value], params: Recipe) -> Value:
-        return spec((*operands[0].shape[:-1], *params.shape), params.dtype)
-
-    def axes(self, operands: list[Value], params: Recipe) -> tuple[tuple[str, ...], str]:
-        return ("*",) * len(operands), "*" * len(params.shape)
-
-    def layout(self, operands: list[Value], params: Recipe) -> Layout:
-        return params.layout
-
-    def kernel(self, operands: list[Value], params: Recipe) -> Value:
-        model, grid = self.result_spec(operands, params), grid_of(params.layout.mesh)
-        inputs = list(map(whole, operands))
-
-        def piece(box: Box) -> Value:
-            if math.prod(shape_of(box)) <= _SLAB:
-                return params.make(box, *inputs)
-            shape = (*operands[0].shape[:-1], *shape_of(box))
-            block = hold(astype(constant(0, shape, model), params=model.dtype))
-            for slab in _slabs(box):
-                place = [
-                    slice(start - corner, stop - corner) for (start, stop), (corner, _) in zip(slab, box, strict=True)
-                ]
-                block[(..., *place)] = hold(params.make(slab, *inputs))
-            return operand(block)
-
-        boxes = [grid.box(params.layout.splits, params.shape, place) for place in grid.local]
-        return assembled(model, params.layout, once_each(piece, boxes))
-
-
-move = Reshard("reshard", linear=1)
-blockwise = Blockwise("blockwise", differentiable=False)
-move.distributes = blockwise.distributes = True
 
 
 def _common_mesh(primitive: Primitive, layouts: list[Layout | None]) -> ProcessMesh | None:
@@ -147,12 +45,14 @@ def _common_mesh(primitive: Primitive, layouts: list[Layout | None]) -> ProcessM
 def _decision(
     mesh: ProcessMesh, primitive: Primitive, params: Any, operands: list[Value], layouts: list[Any], result: Any
 ) -> Decision:
+    if primitive is push or primitive is pop:
+        return Decision((), (), None, ())  # a stack's number means the same on all ranks only if all push the same
     if isinstance(result, tuple):
         everywhere = (None,) * mesh.ndim
         return Decision(
             (everywhere,) * len(operands), everywhere, everywhere, (Task(params, ()),) * len(grid_of(mesh).local)
         )
-    given = tuple([described(x, layout and layout.splits) for x, layout in zip(operands, layouts, strict=True)])
+    given = tuple([described(x, layout) for x, layout in zip(operands, layouts, strict=True)])
     return decide(mesh, primitive, params, given, described(result, None))
 
 
@@ -181,7 +81,7 @@ class Sharding(Trace):
 
     def interpret(self, primitive: Any, operands: list[Any], params: Any, donate: bool, _: bool) -> Any:
         active: Any = recorder()
-        if active is not None and active.tracing:
+        if active is not None and active.tracing and not records_pieces():
             return active.note(primitive, operands, params)
         if primitive.distributes:
             return primitive.kernel(operands, params)
@@ -208,6 +108,8 @@ class Sharding(Trace):
             return astype(total, params=model.dtype)
         donations = self._donations(primitive, operands, decision) if donate else [False] * len(grid.local)
         columns = [pieces_of(x, grid, splits) for x, splits in zip(operands, decision.operands, strict=True)]
+        for halo in decision.halos:
+            columns[halo.operand] = fetched(grid, halo, columns[halo.operand])
         if any(donations):
             # Replicas that share a piece may hand it over only if they make one and the same call.
             calls = {(task, *map(id, row)) for task, *row in zip(decision.tasks, *columns, strict=True)}
@@ -221,7 +123,7 @@ class Sharding(Trace):
         spare = primitive(*spares, params=params) if not model.ndim and None not in spares else None
         if decision.final != decision.produced:
             pieces = once_each(retain, rerouted(grid, model.shape, pieces, decision.produced, decision.final))
-        result = assembled(model, Layout(mesh, decision.final), pieces, spare)
+        result = assembled(model, Layout(mesh, decision.final, decision.veiled), pieces, spare)
         if any(donations):
             operands[0].inner.values.clear()  # the result is now their only owner, however long the caller keeps this
         return result
@@ -257,23 +159,38 @@ class Sharding(Trace):
         mesh = _common_mesh(primitive, layouts)
         if mesh is None:
             return None
-        final = _decision(mesh, primitive, params, operands, layouts, primitive.result_spec(operands, params)).final
-        return None if final is None else Layout(mesh, final)
+        decision = _decision(mesh, primitive, params, operands, layouts, primitive.result_spec(operands, params))
+        return None if decision.final is None else Layout(mesh, decision.final, decision.veiled)
 
-    def conformed(self, value: Value, layout: Layout | None) -> Value:
-        """``value`` in a layout, or dense for None."""
-        now = layout_of(value)
-        goal, seen = (each and each.seen_with(value.ndim) for each in (layout, now))
-        return value if goal == seen else move(value, params=Move(goal, seen, value.ndim))
+    conformed = staticmethod(conformed)
+    finished = staticmethod(finished)
+    result_types = staticmethod(programs.result_types)
+    local_form = staticmethod(programs.local_form)
+    run_program = staticmethod(programs.run)
+
+    def meet(self, purpose: str) -> None:
+        """End the job unless all ranks are here."""
+        collectives.exchange(None, purpose)
+
+    def push(self, stack: Value, value: Value, kind: Value) -> Value:
+        """A stack with a value of a type that is cut, of which each rank keeps its own piece."""
+        stowed = stow(value, params=Stowage(layout_of(kind), kind.shape))
+        pushed: Value = push(stack, stowed, params=kind.ndim)
+        return pushed
+
+    def pop(self, stack: Value, kind: Value) -> tuple[Value, Value]:
+        stowage = Stowage(layout_of(kind), kind.shape)
+        beneath, top = pop(stack, params=(stowage.stowed_shape, kind.dtype, kind.device, False))
+        return beneath, unstow(top, params=stowage)
 
     def split_like(self, cotangent: Value, layout: Layout) -> Value:
         """A cotangent, cut wherever its value was and it is not. Sums stay pending, so that each is made only once."""
         now = layout_of(cotangent) or Layout(layout.mesh, (None,) * len(layout.splits))
         if now.mesh != layout.mesh:
-            return self.conformed(cotangent, layout)
+            return conformed(cotangent, layout)
         pairs = zip(now.splits, layout.seen_with(cotangent.ndim).splits, strict=True)
         splits: Splits = tuple(cut if type(cut) is int and type(own) is not int else own for own, cut in pairs)
-        return cotangent if splits == now.splits else self.conformed(cotangent, Layout(now.mesh, splits))
+        return cotangent if splits == now.splits else conformed(cotangent, Layout(now.mesh, splits))
 
 
 engine = Sharding(differentiates=False)

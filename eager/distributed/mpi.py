@@ -14,7 +14,7 @@ from eager._core.callback import on_arrays
 from eager._core.memory import fresh, packed, resident, retain, write_into
 from eager._core.value import Value
 from eager._core.views import narrow, reshape
-from eager.distributed.collectives import REDUCTIONS, Cut, Ranks, ranges
+from eager.distributed.collectives import REDUCTIONS, Cut, Message, Ranks, ranges
 from eager.distributed.watchdog import Watchdog
 from eager.random import agree_on_seed
 
@@ -32,6 +32,13 @@ def _on_host(piece: Value) -> Value:
 
 def _describe(value: Value) -> str:
     return f"{value.dtype}{list(value.shape)}"
+
+
+def _runs(value: Value) -> list[NDArray[Any]]:
+    """The memory of a C-ordered value, in runs of bytes that MPI can count. The caller must keep the value."""
+    found: list[NDArray[Any]] = []
+    on_arrays(lambda array: found.append(array.reshape(-1).view(np.uint8)), value)
+    return [found[0][start : start + _LONGEST] for start in range(0, found[0].size, _LONGEST)]
 
 
 class _Parts:
@@ -183,13 +190,20 @@ class OverMpi:
     def broadcast(self, root: int, value: Value | None, model: Value) -> Value:
         shared = _on_host(value) if value is not None and root == self.rank else fresh(model.shape, model.dtype, 0)
         group = self._meet(self._everyone, f"broadcast of {_describe(model)} from rank {root}")
+        for run in _runs(shared):
+            group.Bcast(run, root)
+        return value if value is not None and root == self.rank else resident(shared, model.device)
 
-        def send(array: NDArray[Any]) -> None:
-            for start in range(0, array.nbytes, _LONGEST):
-                group.Bcast(array.reshape(-1).view(np.uint8)[start : start + _LONGEST], root)
+    def deliver(self, sent: list[Message], awaited: list[Message], purpose: str) -> list[Value]:
+        outgoing = {each.receiver: _on_host(each.value) for each in sent}
+        incoming = {each.sender: fresh(each.value.shape, each.value.dtype, 0) for each in awaited}
+        # Every rank takes its partners in rising order, so no circle of ranks can wait for each other.
+        for other in sorted({*outgoing, *incoming}):
+            self._watchdog.meet(sorted((self.rank, other)), purpose)
+        requests = [self._world.Irecv(run, other) for other, x in incoming.items() for run in _runs(x)]
+        requests += [self._world.Isend(run, other) for other, x in outgoing.items() for run in _runs(x)]
+        MPI.Request.Waitall(requests)
+        return [resident(incoming[each.sender], each.value.device) for each in awaited]
 
-        on_arrays(send, shared)
-        return resident(shared, model.device) if value is None else value
-
-    def exchange(self, item: Any) -> list[Any]:
-        return self._meet(self._everyone, "an exchange of descriptions").allgather(item)
+    def exchange(self, item: Any, purpose: str = "an exchange of descriptions") -> list[Any]:
+        return self._meet(self._everyone, purpose).allgather(item)

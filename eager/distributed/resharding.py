@@ -1,13 +1,10 @@
-"""From one layout to another by the cheapest collectives. All communication goes through here."""
+"""From one layout to another by the cheapest collectives."""
 
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eager._core.convert import operand
-from eager._core.dispatch import dense, report, swap_recorder, thread_state
 from eager._core.functions import join
 from eager._core.sharded import Pieces, sharded
 from eager._core.value import Value, spec
@@ -17,6 +14,7 @@ from eager._kernels.transfer import on_device
 from eager.distributed.collectives import Cut
 from eager.distributed.job import collectives
 from eager.distributed.layout import Grid, Layout, Place, Shape, Splits, grid_of, shape_of
+from eager.distributed.recording import collective, records_pieces
 
 # In the order of preference: first what makes the pieces smaller, and last what makes them larger.
 _STEPS = ("slice", "reduce_scatter", "all_to_all", "all_reduce", "all_gather", "pad", "share_out")
@@ -79,46 +77,44 @@ def constant(number: Any, shape: Shape, model: Value) -> Value:
     return broadcast(on_device(operand(model.dtype.type(number)), model.device), shape)
 
 
-@contextmanager
-def communicating(name: str) -> Iterator[None]:
-    """Whatever runs inside is one collective: it is not recorded, and a profile shows it under its name."""
-    state, start = thread_state(), time.perf_counter()
-    outer, muted, state.muted = swap_recorder(None), state.muted, True
-    try:
-        yield
-    finally:
-        swap_recorder(outer)
-        state.muted = muted
-    report(name, 0, time.perf_counter() - start)
-
-
 def _cut(grid: Grid, splits: Splits, shape: Shape, group: list[Place], axis: Any) -> Cut:
     return axis, tuple(shape_of(grid.box(splits, shape, place))[axis] for place in group)
 
 
-def _communicate(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step: Step) -> list[Value]:
+def _communicate(grid: Grid, shape: Shape, now: Splits, step: Step, pieces: list[Value]) -> list[Value]:
     old, new = now[step.axes[0]], step.after[step.axes[0]]
-    held = dict(zip(grid.local, map(dense, pieces), strict=True))
+    held = dict(zip(grid.local, pieces, strict=True))
     results: dict[Place, Value] = {}
     done: dict[Hashable, list[Value]] = {}
-    with communicating(step.name):
-        for place in grid.local:
-            if place in results:
-                continue
-            group = grid.group(place, step.axes)
-            mine = [each for each in group if each in held]
-            details: list[Any] = [_cut(grid, now, shape, group, old) if type(old) is int else old]
-            details += [] if new is None else [_cut(grid, step.after, shape, group, new)]
-            key = (*details, *[id(held[each]) for each in mine])
-            if key not in done:
-                ranks = tuple(grid.ranks[each] for each in group)
-                given = [held[each] / len(group) if old == "avg" else held[each] for each in mine]
-                done[key] = getattr(collectives, step.name)(ranks, given, *details)
-            results.update(zip(mine, done[key], strict=True))
+    for place in grid.local:
+        if place in results:
+            continue
+        group = grid.group(place, step.axes)
+        mine = [each for each in group if each in held]
+        details: list[Any] = [_cut(grid, now, shape, group, old) if type(old) is int else old]
+        details += [] if new is None else [_cut(grid, step.after, shape, group, new)]
+        key = (*details, *[id(held[each]) for each in mine])
+        if key not in done:
+            ranks = tuple(grid.ranks[each] for each in group)
+            given = [held[each] / len(group) if old == "avg" else held[each] for each in mine]
+            done[key] = getattr(collectives, step.name)(ranks, given, *details)
+        results.update(zip(mine, done[key], strict=True))
     return [results[place] for place in grid.local]
 
 
-def _padded(piece: Value, axis: int, before: int, after: int) -> Value:
+def _communicated(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step: Step) -> list[Value]:
+    def types() -> list[Value]:
+        pairs = zip(grid.local, pieces, strict=True)
+        return [spec(shape_of(grid.box(step.after, shape, place)), x.dtype, x.device) for place, x in pairs]
+
+    found = collective(step.name, partial(_communicate, grid, shape, now, step), pieces, types)
+    if not records_pieces():
+        return found
+    firsts, sets = grid.replicas(step.after)  # which would not know that they hold the same
+    return [found[firsts[k]] for k in sets]
+
+
+def padded(piece: Value, axis: int, before: int, after: int) -> Value:
     shapes = [(*piece.shape[:axis], length, *piece.shape[axis:][1:]) for length in (before, after)]
     zeros = [zeros_like(spec(shape, piece.dtype, piece.device)) for shape in shapes]
     return join([zeros[0], piece, zeros[1]], axis, False)
@@ -138,14 +134,14 @@ def _take_step(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, step:
     if step.name == "share_out":
         return once_each(_shared_out, pieces, [step.after[i]] * len(pieces), [place[i] == 0 for place in grid.local])
     if step.name not in ("slice", "pad"):
-        return _communicate(grid, shape, pieces, now, step)
+        return _communicated(grid, shape, pieces, now, step)
     axis: Any = step.after[i] if step.name == "slice" else now[i]
     boxes = [[grid.box(splits, shape, place)[axis] for splits in (now, step.after)] for place in grid.local]
     if step.name == "slice":
         parts = [(new[0] - old[0], new[1] - old[0]) for old, new in boxes]
         return once_each(lambda piece, part: narrow(piece, axis, *part), pieces, parts)
     gaps = [(old[0] - new[0], new[1] - old[1]) for old, new in boxes]
-    return once_each(lambda piece, gap: _padded(piece, axis, *gap), pieces, gaps)
+    return once_each(lambda piece, gap: padded(piece, axis, *gap), pieces, gaps)
 
 
 def rerouted(grid: Grid, shape: Shape, pieces: list[Value], now: Splits, goal: Splits) -> list[Value]:
@@ -178,8 +174,8 @@ def assembled(model: Value, layout: Layout, pieces: list[Value], spare: Value | 
     distinct = {id(piece): piece for piece in pieces}
     order = {key: i for i, key in enumerate(distinct)}
     value: Any = sharded(model, layout, list(distinct.values()), tuple([order[id(piece)] for piece in pieces]))
-    if model.ndim == 0 and (any(layout.splits) or _leaves_ranks_out(layout)):
-        value.inner.spare = whole(value) if spare is None else spare  # so that any one rank can print it
+    if needs_spare(model, layout):
+        value.inner.spare = whole(value) if spare is None else spare
     result: Value = value
     return result
 
@@ -188,10 +184,19 @@ def _leaves_ranks_out(layout: Layout) -> bool:
     return collectives.is_job and len(grid_of(layout.mesh).ranks) < collectives.size
 
 
-def _told_to_all(model: Value, layout: Layout, pieces: list[Value]) -> Value:
-    piece = dense(pieces[0]) if pieces else None
-    with communicating("broadcast"):
-        return collectives.broadcast(layout.mesh.process_ids[0], piece, model)
+def needs_spare(model: Value, layout: Layout) -> bool:
+    """Whether it is a scalar that some rank could not print without a whole copy."""
+    return model.ndim == 0 and (any(layout.splits) or _leaves_ranks_out(layout))
+
+
+def told_to_all(model: Value, layout: Layout, pieces: list[Value]) -> Value:
+    """The piece of the mesh's first rank, on every rank of the job."""
+    kind, root = spec(model.shape, model.dtype, model.device), layout.mesh.process_ids[0]
+
+    def tell(given: list[Value]) -> list[Value]:
+        return [collectives.broadcast(root, given[0] if given else None, kind)]
+
+    return collective("broadcast", tell, pieces[:1], lambda: [kind])[0]
 
 
 def whole(value: Any) -> Any:
@@ -202,4 +207,4 @@ def whole(value: Any) -> Any:
         return value.inner.spare
     layout = value.inner.layout
     pieces = pieces_of(value, grid_of(layout.mesh), (None,) * len(layout.splits))
-    return _told_to_all(value, layout, pieces) if _leaves_ranks_out(layout) else pieces[0]
+    return told_to_all(value, layout, pieces) if _leaves_ranks_out(layout) else pieces[0]

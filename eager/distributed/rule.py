@@ -17,7 +17,8 @@ from eager._core.path import Path
 from eager._core.value import Value, spec
 from eager._kernels.assign import InPlace, accumulator, viewing
 from eager.distributed.collectives import REDUCTIONS
-from eager.distributed.layout import Grid, Shape, Split, Splits, grid_of, shape_of
+from eager.distributed.halos import Halo
+from eager.distributed.layout import Grid, Layout, Shape, Split, Splits, grid_of, shape_of
 from eager.distributed.mesh import ProcessMesh
 from eager.distributed.paths import Parts, Range
 
@@ -34,6 +35,7 @@ class Operand(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     splits: Splits | None  # None if it is dense
+    shown: Splits | None  # what its placements say
 
 
 class Task(NamedTuple):
@@ -51,6 +53,8 @@ class Decision(NamedTuple):
     final: Splits | None  # how the result is to be, or None if it is dense
     tasks: tuple[Task, ...]  # for the ranks that this process plays
     widens: bool = False  # it is to run in float32, since partial results in halves would round or overflow
+    halos: tuple[Halo, ...] = ()  # what the ranks must fetch from each other first
+    veiled: tuple[int, ...] = ()  # as in a Layout
 
 
 def _path_in(params: Any) -> Path | None:
@@ -66,8 +70,17 @@ def _writes_a_tensor(primitive: Primitive) -> bool:
 
 class _Problem:
     def __init__(
-        self, grid: Grid, primitive: Any, params: Any, operands: Sequence[Operand], result: Operand, follows: bool
+        self,
+        grid: Grid,
+        primitive: Any,
+        params: Any,
+        operands: Sequence[Operand],
+        result: Operand,
+        follows: bool,
+        fetches: bool,
     ) -> None:
+        self.fetches = fetches  # whether ranks may fetch halos
+        self.halos: dict[int, Halo] = {}  # by the split of the path's source
         self.follows, self.followed = follows, False  # whether a cut may pass to another axis of a view, and did
         self.grid, self.primitive, self.params, self.operands, self.result = grid, primitive, params, operands, result
         self.splits = [each.splits or (None,) * len(grid.shape) for each in operands]
@@ -130,6 +143,26 @@ class _Problem:
             return 2 * math.prod(self.result.shape) <= math.prod(base.shape)  # or gathering the source costs less
         return self.result.shape == base.shape
 
+    def _halo(self, i: int) -> tuple[int, Halo] | None:
+        """The axis of a slice that straddles the blocks along mesh axis ``i``, and the halo that lets it stay cut."""
+        path, split = self.path, self.splits[0][i]
+        if not self.fetches or path is None or self.params is not path or path.flat or not path.size:
+            return None
+        if type(split) is not int or split < -path.rank or self.labels[0][split] is not None:
+            return None
+        parts, j = Parts.of(path), split + path.rank
+        if len(movers := parts.movers(j)) != 1 or self.splits[0].count(split) > 1:
+            return None
+        axis, (length, _, step) = movers[0] - path.ndim, parts.axes[movers[0]]
+        blocks, chunks = (self.grid.chunks(i, each) for each in (parts.source[j], length))
+        if self.primitive is viewing:
+            ends = [sorted(parts.start[j] + k * step for k in (start, stop - 1)) for start, stop in chunks]
+            wanted = [(low, high + 1) if a < b else (0, 0) for (low, high), (a, b) in zip(ends, chunks, strict=True)]
+            return axis, Halo(0, i, split, blocks, tuple(wanted))
+        if self.splits[1][i] != axis or self.operands[1].shape[axis] != length:
+            return None
+        return axis, Halo(1, i, axis, chunks, tuple(parts.overlap(j, block)[1] for block in blocks))
+
     def _label_for(self, i: int) -> Hashable:
         """The label that the largest operand is split on. A write must keep its target's."""
         found = [
@@ -167,7 +200,13 @@ class _Problem:
     def along(self, i: int) -> tuple[list[Split], Split]:
         """How each operand must be split along mesh axis ``i``, and how the result then is."""
         others: list[Split] = [None] * (len(self.operands) - 1)
-        if self._can_clip(own := self.splits[0][i]):
+        own: Any = self.splits[0][i]
+        clips = self._can_clip(own)
+        # A small read is summed over the ranks, and only a write that each can make by itself takes a halo.
+        if clips != (self.primitive is viewing) and (found := self._halo(i)):
+            axis, self.halos[own] = found
+            return ([own], axis) if self.primitive is viewing else ([own, axis], own)
+        if clips:
             return [own, *others], "sum" if self.primitive is viewing else own
         label = self._label_for(i)
         if label is None:
@@ -191,15 +230,19 @@ class _Problem:
         for split in cut:
             j, label = split + path.rank, self.labels[0][split]
             k: int | None
+            block, halo = box[split], self.halos.get(split)
             if label in self.pairs:
                 k, cuts = self.pairs[label][1], tuple(-1 if each == split else None for each in base)
                 (part,) = self.grid.box(cuts, (path.shape[k],), place)
+            elif halo is not None and self.primitive is viewing:
+                (k,), position = Parts.of(path).movers(j), place[halo.mesh_axis]
+                block, part = halo.wanted[position], self.grid.chunks(halo.mesh_axis, path.shape[k])[position]
             else:
-                k, part = Parts.of(path).overlap(j, box[split])
+                k, part = Parts.of(path).overlap(j, block)
                 if part[0] == part[1]:
                     return Task(None, shape, idle=True)
-                window += [] if k is None else [(k - path.ndim, part)]
-            if (restricted := parts.restricted(j, box[split], k, part)) is None:
+                window += [] if k is None or halo else [(k - path.ndim, part)]
+            if (restricted := parts.restricted(j, block, k, part)) is None:
                 return None
             parts = restricted
         return Task(parts.path() if self.params is path else (parts.path(), *self.params[1:]), shape, tuple(window))
@@ -209,9 +252,26 @@ class _Problem:
 def decide(
     mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple[Operand, ...], result: Operand
 ) -> Decision:
+    """The result's placements follow from the operands' placements, and the work from how the operands really lie."""
+    found = _decided(mesh, primitive, params, operands, result, True)
+    if not found.halos and all(each.splits == each.shown for each in operands):
+        return found
+    shown = _decided(mesh, primitive, params, tuple(x._replace(splits=x.shown) for x in operands), result, False)
+    if shown.final is None or found.final is None or shown.widens or found.widens:
+        return shown
+    veiled = tuple(i for i, split in enumerate(found.final) if type(split) is int and shown.final[i] is None)
+    if any(found.final[i] in shown.final for i in veiled):
+        return shown  # one axis would be cut along two mesh axes, and its blocks would not be those of its placements
+    final = tuple(found.final[i] if i in veiled else split for i, split in enumerate(shown.final))
+    return found._replace(final=final, veiled=veiled)
+
+
+def _decided(
+    mesh: ProcessMesh, primitive: Primitive, params: Any, operands: tuple[Operand, ...], result: Operand, fetches: bool
+) -> Decision:
     grid = grid_of(mesh)
     for follows in (True, False):
-        problem = _Problem(grid, primitive, params, operands, result, follows)
+        problem = _Problem(grid, primitive, params, operands, result, follows, fetches)
         choices = [problem.along(i) for i in range(mesh.ndim)]
         wanted = tuple(zip(*[choice[0] for choice in choices], strict=True))
         produced = tuple(choice[1] for choice in choices)
@@ -232,8 +292,8 @@ def decide(
         final = tuple(None if isinstance(each, str) else each for each in produced)
     tasks = tuple(task for place in grid.local if (task := problem.task(place, wanted[0], produced)))
     assert len(tasks) == len(grid.local), "a view that keeps its axes fits every block"
-    return Decision(wanted, produced, final, tasks, widens)
+    return Decision(wanted, produced, final, tasks, widens, tuple(problem.halos.values()))
 
 
-def described(value: Value, splits: Splits | None) -> Operand:
-    return Operand(value.shape, value.dtype, splits)
+def described(value: Value, layout: Layout | None) -> Operand:
+    return Operand(value.shape, value.dtype, layout and layout.splits, layout and layout.shown)

@@ -18,10 +18,10 @@ from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager._core.views import broadcast
 from eager._kernels.pointwise import astype
-from eager.distributed.engine import Move, Recipe, blockwise, engine, move
 from eager.distributed.job import collectives
 from eager.distributed.layout import Layout, Shape, checked, grid_of, layout_for, shape_of
 from eager.distributed.mesh import ProcessMesh
+from eager.distributed.moves import Move, Recipe, blockwise, conformed, move, placed
 from eager.distributed.placements import Placement, Replicate, Shard
 from eager.distributed.resharding import assembled
 from eager.transforms.imperative import move_grad
@@ -118,7 +118,7 @@ class Creator:
     def filled(self, value: Value, shape: Shape) -> Value:
         layout = layout_for("dtensor_from_fn", self.mesh, self.placements, shape, value.dtype)
         # Cutting a broadcast value costs nothing, and the cast then gives each piece memory of its own.
-        return astype(engine.conformed(broadcast(value, shape), layout), params=value.dtype)
+        return astype(conformed(broadcast(value, shape), layout), params=value.dtype)
 
     def blockwise(self, make: Callable[..., Value], shape: Shape, dtype: np.dtype[Any], *operands: Value) -> Value:
         layout = layout_for("dtensor_from_fn", self.mesh, self.placements, shape, dtype)
@@ -204,6 +204,7 @@ def local_value(x: Tensor, rank: int | None) -> Tensor:
     if not value.level:
         dense(value)  # which refuses under jit
     mesh = value.inner.layout.mesh
+    value = placed(value, Layout(mesh, value.inner.layout.shown))
     grid = grid_of(mesh)
     held = {grid.ranks[place]: value.inner.values[i] for place, i in zip(grid.local, value.inner.index, strict=True)}
     if rank is None:

@@ -1,4 +1,4 @@
-"""A jitted function's Block where its own plan cannot run: under another transform or recorder, or sharded."""
+"""A jitted function's Block where its own plan cannot run: under another transform or recorder, or on pieces."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +33,7 @@ class Inlining:
 
     def __init__(self, block: Block, written: list[int]) -> None:
         self.block, self.written, self.call = block, written, Call(block)
-        self.worth_a_call = len(block.nodes) > _FEW_NODES and not block.shards and not piecemeal(block)
+        self.is_piecemeal = bool(piecemeal(block))
 
     def run(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
         """The results, with None for each write that is done. It empties ``inputs``, so as not to own them."""
@@ -57,10 +57,14 @@ class Inlining:
         return [None if i in done else next(found) for i in range(len(self.block.results))]
 
     def _is_one_node(self, inputs: list[Value]) -> bool:
-        if self.block.programs and all(each.level <= 1 for each in inputs):
+        is_followed = any(each.level > 1 for each in inputs)
+        if self.block.programs and not is_followed:
             return True  # so that a call that fails has written nothing
-        sharded = installed() is not None and any(map(layout_of, inputs))
-        return self.worth_a_call and shortcuts_allowed() and not sharded
+        if self.is_piecemeal or not shortcuts_allowed():
+            return False
+        if self.block.shards or (installed() is not None and any(map(layout_of, inputs))):
+            return not is_followed  # a derivative of a call would finish its sums over ranks at the call's edge
+        return len(self.block.nodes) > _FEW_NODES
 
     def _through_cells(self, roots: tuple[bool, ...]) -> tuple[Block, set[int]]:
         block, nodes, done = self.block, list(self.block.nodes), set()

@@ -17,6 +17,7 @@ from eager._core.parameter import Parameter, twin_of
 from eager._core.records import holds_arrays
 from eager._core.replay import Plan
 from eager._core.results import deliver, holds_tensor
+from eager._core.sharded import installed
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, leaves, unflatten
 from eager._core.value import Value
@@ -61,7 +62,7 @@ class _Program:
         self.block, self.written, self.outline, self.notes = block, written, output.outline, notes
         self.marks = [_Result(leaf) if isinstance(leaf, _ARRAYS) else leaf for leaf in output.leaves]
         self.containers: Any = None
-        self.fast_math = False
+        self.fast_math = self.shards = False
 
     def plan(self, inputs: list[Value]) -> Plan:
         return tiers.tiered_plan(self.block, inputs, (), self.written, fast_math=self.fast_math)
@@ -120,7 +121,7 @@ def _as_results(output: Any, numpy: bool = False) -> Any:
 
 
 class _Jitted(Compiled, Explainable):
-    __slots__ = ("_f", "_fallback", "_fast_math", "_recipe", "_static", "_strict", "_unrolls", "_windows")
+    __slots__ = ("_f", "_fallback", "_fast_math", "_recipe", "_shards", "_static", "_strict", "_unrolls", "_windows")
     _transform = "jit"
 
     def __init__(self, f: Callable[..., Any], positions: list[int], strict: bool, fast_math: bool) -> None:
@@ -128,6 +129,7 @@ class _Jitted(Compiled, Explainable):
         options: dict[str, Any] = {name: True for name, flag in (("strict", strict), ("fast_math", fast_math)) if flag}
         self._recipe, self._fast_math = (partial(jit, **options) if options else jit, (f, positions)), fast_math
         self._fallback, self._unrolls, self._windows = Fallback("jit"), False, True
+        self._shards = False
         super().__init__(self._static)
         update_wrapper(self, f, updated=())
 
@@ -145,10 +147,11 @@ class _Jitted(Compiled, Explainable):
             parts.append(
                 "\n".join([kernels, *tiers.account_of(program.block, inputs, program.written, self._fast_math)])
             )
-        elif not parts:
-            raise TypeError("jit makes no plan for sharded tensors; explain the function under fuse")
+        elif program.shards:
+            pieces = installed().local_form(Call(program.block.pruned()), program.block.inputs).block
+            parts = [f"On this process's pieces, with a plan for the work between collectives:\n{printed(pieces)}"]
         else:
-            plan = "Its kernels depend on the data or on the sharding, so it has no one plan."
+            plan = "Its kernels depend on the data, so it has no one plan."
             parts.append("\n".join([plan, *tiers.account_of(program.block, None, (), self._fast_math)]))
         parts += ["\n".join(rows)] if (rows := account_of_kernels(program.block)) else []
         notes = [f"{where}: {what}" for where, what in program.notes.items()]
@@ -170,9 +173,11 @@ class _Jitted(Compiled, Explainable):
 
     def retreat(self, limit: Any, taken: Taken, has_run: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call whose data the recording could not follow. It has written nothing."""
+        if not isinstance(limit, Limit) and (not (taken.handles and is_of_data(limit)) or (has_run and taken.effects)):
+            raise limit
+        if self._shards:  # a rank that began again alone would take the others' later collectives for its first
+            installed().meet("running a jitted function again, since its data went beyond the recording")
         if not isinstance(limit, Limit):
-            if not (taken.handles and is_of_data(limit)) or (has_run and taken.effects):
-                raise limit
             error, limit = (
                 limit,
                 PathLimit(f"a handler may be meant for the {type(limit).__name__} that the data raise"),
@@ -271,7 +276,8 @@ class _Jitted(Compiled, Explainable):
             if tracing.borrower is not None and push in block.primitives:
                 block = Block.of(Call(block, scoped=True), block.inputs)
         program = _Program(block, written, nest, taken.notes)
-        program.fast_math = self._fast_math
+        program.fast_math, program.shards = self._fast_math, tracing.shards
+        self._shards |= tracing.shards
         planned = not tracing.shards and (not block.programs or (block.plannable and gathered(block) is block))
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]

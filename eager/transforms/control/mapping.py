@@ -1,6 +1,7 @@
 """``vmap``. If all examples take one way through a program, its Blocks are batched. Otherwise it becomes ``Lanes``."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,14 @@ from eager._core import cell
 from eager._core.convert import operand
 from eager._core.dispatch import is_differentiated, is_followed, recorder
 from eager._core.recorder import new_type
-from eager._core.sharded import layout_of
+from eager._core.sharded import installed, layout_of
 from eager._core.value import Value
 from eager._core.views import broadcast
+from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Program
 from eager.ir.folding import beneath_derivatives
 from eager.ir.interpreter import alone, bind, interpret
-from eager.ir.programs import Cond, Custom, While
+from eager.ir.programs import Call, Cond, Custom, While
 from eager.ir.tracing import Derivation, derive
 from eager.transforms.batching import Batching
 from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
@@ -62,17 +64,60 @@ def _over_examples(
         cell.finish(trace)
 
 
-def _batched(size: int, block: Block, mapped: Marks, forced: Marks) -> tuple[Block, Marks]:
+def batch_cut(batches: list[Value]) -> Any:
+    """How the examples are spread over ranks, as the layout of a 1-d value, or None if each rank has them all."""
+    cuts = (layout.outer_cut(x.ndim) for x in batches if (layout := layout_of(x)) is not None)
+    return next(filter(None, cuts), None)
+
+
+def _batch_layout(example: Value, cut: Any) -> Any:
+    own = layout_of(example)
+    if cut is None or (own is not None and own.mesh != cut.mesh):
+        return own
+    batch = cut.recut(-example.ndim - 1)
+    return batch if own is None else own.filled_from(batch)
+
+
+def _batched(size: int, cut: Any, block: Block, mapped: Marks, forced: Marks) -> tuple[Block, Marks]:
+    marks = list(forced)
+
+    def over_examples(inputs: list[Value]) -> list[Value]:
+        found = _over_examples(partial(interpret, block), block.inputs, size, mapped, marks, inputs)
+        if cut is None:
+            return found
+        triples = zip(found, marks, block.types, strict=True)
+        return [installed().split_like(x, _batch_layout(kind, cut)) if marked else x for x, marked, kind in triples]
+
     def make() -> tuple[Block, Marks]:
         types = [
-            new_type((size, *kind.shape), kind.dtype, kind.device, False, layout_of(kind)) if marked else kind
+            new_type((size, *kind.shape), kind.dtype, kind.device, False, _batch_layout(kind, cut)) if marked else kind
             for kind, marked in zip(block.inputs, mapped, strict=True)
         ]
-        marks = list(forced)
-        found = derive(types, partial(_over_examples, partial(interpret, block), block.inputs, size, mapped, marks))
-        return found, tuple(marks)
+        return derive(types, over_examples), tuple(marks)
 
-    return block.derived(("vmap", size, mapped, forced), make)
+    return block.derived(("vmap", size, cut, mapped, forced), make)
+
+
+def for_examples(block: Block, size: int, mapped: Marks, summed: Marks, operands: list[Value]) -> list[Value]:
+    """What ``Lanes`` gives, but by batched operations if the examples all take one way."""
+    if size and not any(summed):
+        with suppress(_Divergent):
+            return interpret(_batched(size, None, block, mapped, (True,) * len(summed))[0], operands)
+    return bind(Lanes(block, size, mapped, summed), operands)
+
+
+def _shares_stacks(program: Program) -> bool:
+    """Whether it has a stack that is in no scope of its own."""
+    if isinstance(program, Call) and program.scoped:
+        return False
+    own = any(node[0] is push or node[0] is pop for block in program.blocks for node in block.nodes)
+    return own or any(_shares_stacks(each) for block in program.blocks for each in block.programs)
+
+
+def _is_better_apart(program: Program, results: Marks) -> bool:
+    """Whether each rank should run a batched program by itself, as otherwise all examples would go on its stacks."""
+    has_stacks = any(push in block.primitives for block in program.blocks)
+    return has_stacks and all(results) and not _shares_stacks(program)
 
 
 def _call_again(custom: Custom, operands: list[Value]) -> list[Value]:
@@ -84,12 +129,12 @@ def _call_again(custom: Custom, operands: list[Value]) -> list[Value]:
     return found
 
 
-def _in_step(program: Any, mapped: Marks, size: int) -> tuple[Program, Marks, Marks] | None:
+def _in_step(program: Any, mapped: Marks, size: int, cut: Any) -> tuple[Program, Marks, Marks] | None:
     """The batched program with the marks of its operands and results, or None if the examples may part ways."""
     if isinstance(program, Lanes) or (isinstance(program, Cond | While) and mapped[0]):
         return None
     try:
-        blocks, mapped, results = program.spread(mapped, partial(_batched, size))
+        blocks, mapped, results = program.spread(mapped, partial(_batched, size, cut))
     except _Divergent:
         return None
     if isinstance(program, While):
@@ -117,16 +162,19 @@ def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value
     size = operands[given.index(True)].inner.shape[0]
     if isinstance(program, Cond) and given[0] and is_cheap(program):
         return selected(trace, program, operands)
-    if found := program.derived(("vmap", size, given), lambda: _in_step(program, given, size)):
+    active, cut = recorder(), installed() and batch_cut([each.inner for each in operands if trace.owns(each)])
+    is_inner = isinstance(active, Derivation) and active.transform is trace
+    if found := program.derived(("vmap", size, given, cut), lambda: _in_step(program, given, size, cut)):
         batched, mapped, results = found
-        return _wrapped(trace, bind(batched, _unwrapped(trace, operands, mapped, size)), results, program.types)
-    active = recorder()
-    if isinstance(active, Derivation) and active.transform is trace:
+        if cut is None or is_inner or not _is_better_apart(program, results):
+            return _wrapped(trace, bind(batched, _unwrapped(trace, operands, mapped, size)), results, program.types)
+    if is_inner:
         raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
     block = alone(program, operands)
     lanes = program.derived(("lanes", size, given), lambda: Lanes(block, size, given, (False,) * len(program.types)))
     inners = _unwrapped(trace, operands, given, size)
     # A tape that sees the examples' operations sums a shared operand's cotangent as it goes.
     in_the_open = any(map(is_differentiated, inners)) and all(map(_has_data, inners)) and can_be_taped(block)
-    batches = run_lanes(lanes, inners) if in_the_open and not (active and active.tracing) else bind(lanes, inners)
+    in_the_open = in_the_open and cut is None and not (active and active.tracing)
+    batches = run_lanes(lanes, inners) if in_the_open else bind(lanes, inners)
     return _wrapped(trace, batches, (True,) * len(batches), program.types)

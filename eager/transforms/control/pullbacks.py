@@ -10,6 +10,7 @@ from typing import Any
 from eager._core import cell
 from eager._core.convert import operand
 from eager._core.recorder import type_of
+from eager._core.sharded import installed, layout_of
 from eager._core.tape import Tape
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
@@ -37,11 +38,19 @@ def _zeros(kind: Value) -> Value:
     return operand(kind.dtype.type(0).item()) if kind.weak else zeros_like(kind)
 
 
-def _pushed(stack: Value, value: Value) -> Value:
+def _is_cut(kind: Value) -> bool:
+    return (layout := layout_of(kind)) is not None and layout.is_cut
+
+
+def _pushed(stack: Value, value: Value, kind: Value) -> Value:
+    if _is_cut(kind):
+        return installed().push(stack, value, kind)  # type: ignore[no-any-return]
     return push(stack, value, params=value.ndim)
 
 
 def _popped(stack: Value, kind: Value) -> tuple[Value, Value]:
+    if _is_cut(kind):
+        return installed().pop(stack, kind)  # type: ignore[no-any-return]
     return pop(stack, params=(tuple(kind.shape), kind.dtype, kind.device, bool(kind.weak)))  # type: ignore[no-any-return]
 
 
@@ -74,7 +83,7 @@ class _CondSplit(Split):
         results, supply = found[: len(self.tracked)], iter(found[len(self.tracked) :])
         for side, kind in self.residuals:
             if self._is_pushed(kind):
-                results.append(_pushed(EMPTY, next(supply)) if side is own else EMPTY)
+                results.append(_pushed(EMPTY, next(supply), kind) if side is own else EMPTY)
             else:
                 results.append(next(supply) if side is own else _zeros(kind))
         return results
@@ -121,9 +130,9 @@ class _LoopSplit(Split):
         end, results = self.loop.carried + 1, len(self.loop.body.results)
         stacks, own = inputs[end : end + len(self.pushed)], inputs[:end] + inputs[end + len(self.pushed) :]
         # The carries are pushed first, so that the body may overwrite them.
-        pushed = [_pushed(stack, own[k]) for stack, k in zip(stacks, self.varying, strict=False)]
+        pushed = list(map(_pushed, stacks, [own[k] for k in self.varying], self.pushed))
         found = interpret(self.passes.forward, own)
-        pushed += map(_pushed, stacks[len(pushed) :], found[results:])
+        pushed += map(_pushed, stacks[len(pushed) :], found[results:], self.pushed[len(pushed) :])
         return [*found[: end - 1], *pushed, *found[end - 1 : results]]
 
     def _forward(self, inputs: list[Value]) -> list[Value]:

@@ -74,7 +74,7 @@ def leaf_gradients(Wrapper output not None, Value cotangent not None, bint consu
     """Each tensor that a backward pass from ``output`` reaches, with its gradient."""
     cdef Node leaf
     cdef Py_ssize_t i
-    cdef list found = []
+    cdef list tensors = [], found = [], layouts = []
     cdef Sweep sweep = sweep_over(reached_from([output]))
     sweep.add_to(<Node>output.extra, cotangent)
     sweep.run(consume)
@@ -82,8 +82,10 @@ def leaf_gradients(Wrapper output not None, Value cotangent not None, bint consu
         if sweep.numbers[i] < 0 and sweep.slots[i].cotangent != NULL:
             leaf = <Node>sweep.slots[i].node
             if (tensor := leaf.params()) is not None:
-                found.append((tensor, conformed(<Value>sweep.slots[i].cotangent, leaf.layout)))
-    return found
+                tensors.append(tensor)
+                found.append(<Value>sweep.slots[i].cotangent)
+                layouts.append(leaf.layout)
+    return list(zip(tensors, finished(found, layouts), strict=True))
 
 
 @cython.final
@@ -139,7 +141,7 @@ cdef class Route:
 
 def gradients_at(list outputs not None, list cotangents not None, list inputs not None, bint consume, bint recorded):
     """The cotangent of each input, or None. Only the operations between the inputs and the outputs are visited."""
-    cdef list reached = reached_from(outputs), nodes = list(map(node_of, inputs)), found = []
+    cdef list reached = reached_from(outputs), nodes = list(map(node_of, inputs))
     cdef Route route = Route.__new__(Route)
     cdef Node node
     if not reached or not nodes:
@@ -154,7 +156,4 @@ def gradients_at(list outputs not None, list cotangents not None, list inputs no
     for node in reached:
         if not node.count and sweep.slot_of(node).cotangent != NULL:
             route.passes(node, <object>sweep.slot_of(node).cotangent)
-    for node in nodes:
-        cotangent = route.found[node.number]
-        found.append(None if cotangent is None else conformed(<Value>cotangent, node.layout))
-    return found
+    return finished([route.found[node.number] for node in nodes], [node.layout for node in nodes])

@@ -344,10 +344,9 @@ cdef class Tape(Trace):
             if leaf is None or leaf.number >= sweep.length:
                 raise ValueError("this leaf is not on the tape")
             found = sweep.slots[leaf.number].cotangent
-            if found == NULL and not zeros:
-                gradients.append(None)
-            else:
-                gradients.append(conformed(zeros_like(leaf) if found == NULL else <Value>found, leaf.layout))
+            gradients.append(<Value>found if found != NULL else zeros_like(leaf) if zeros else None)
+        if sharded.engine is not None:
+            gradients = sharded.engine.finished(gradients, [leaf.layout for leaf in leaves])
         if consume:
             self.release()
         return gradients
@@ -509,6 +508,11 @@ def running_tapes():
     # All threads share the standing tape, and one at a time may divert it.
     is_free = is_grad_enabled() and (standing.diversion is None or standing.state is thread_state())
     return [standing, *tapes] if is_free else tapes
+
+
+cdef list finished(list gradients, list layouts):
+    # Each gradient, or None, sharded as its layout says.
+    return gradients if sharded.engine is None else sharded.engine.finished(gradients, layouts)
 
 
 def brought(Value value not None, Value model not None, layout):

@@ -90,7 +90,8 @@ cpdef list bind(program, list operands):
     if active is None:
         return run(program, operands)
     if active.tracing:
-        results = active.note_program(program, operands, program.types, program.fallible)
+        types = program.types if sharded.engine is None else sharded.engine.result_types(program, operands)
+        results = active.note_program(program, operands, types, program.fallible)
         operands.clear()
         return results
     active.flush()
@@ -120,7 +121,13 @@ cpdef bint may_plan(list operands) except -1:
     return shortcuts_allowed() and not (dispatch.observers and inspector() is not None)
 
 
+cdef bint is_sharded(program, list operands) except -1:
+    return any([(<Value?>each).level for each in operands]) or any([each.shards for each in program.blocks])
+
+
 cdef list run(program, list operands):
+    if sharded.engine is not None and is_sharded(program, operands):
+        return sharded.engine.run_program(program, operands)
     if type(program) is Call and not program.scoped:
         results = evaluate(program.block, operands)
     elif may_plan(operands) and program.plannable:
@@ -129,7 +136,8 @@ cdef list run(program, list operands):
         results = program.run(operands, evaluate)
     if sharded.engine is None:
         return results
-    return [conformed(<Value?>x, layout_of(<Value?>kind)) for x, kind in zip(results, program.types, strict=True)]
+    layouts = [layout_of(<Value?>kind) for kind in program.types]
+    return [x if layout is None else conformed(<Value?>x, layout) for x, layout in zip(results, layouts, strict=True)]
 
 
 def alone(program, operands):

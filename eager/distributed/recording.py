@@ -1,0 +1,104 @@
+"""Recording the work on pieces, in which each collective is a node."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from eager._core.dispatch import dense, recorder, report, swap_recorder, thread_state
+from eager._core.value import Value
+from eager._kernels.assign import viewing
+from eager.ir.block import Block, Program
+from eager.ir.interpreter import bind
+from eager.ir.tracing import Tracing
+
+Function = Callable[[list[Value]], list[Value]]
+
+
+class _PieceTracing(Tracing):
+    """Unlike any other tracing, it lies beneath sharding: the pieces of sharded values are its own."""
+
+    folds = False
+
+
+def records_pieces() -> bool:
+    return type(recorder()) is _PieceTracing
+
+
+class Joint(Program):
+    """Python that the ranks run together. No plan holds it, so none can repeat it, reorder it or merge two."""
+
+    def __init__(self, name: str, function: Function, types: Sequence[Value]) -> None:
+        super().__init__(name, [], types)
+        self.function = function
+        self.fallible = True  # so that it stays on a rank that does not need its results
+
+    @property
+    def plannable(self) -> bool:
+        return False
+
+    def run(self, operands: list[Any], evaluate: Any) -> list[Any]:
+        given = operands[:]
+        operands.clear()
+        return self.function(given)
+
+
+def communicates(block: Block) -> bool:
+    """The same on every rank, since one that has no part in a collective records it too."""
+    return any(isinstance(each, Joint) for each in block.primitives)
+
+
+@contextmanager
+def _communicating(name: str) -> Iterator[None]:
+    state, start = thread_state(), time.perf_counter()
+    outer, muted, state.muted = swap_recorder(None), state.muted, True
+    try:
+        yield
+    finally:
+        swap_recorder(outer)
+        state.muted = muted
+    report(name, 0, time.perf_counter() - start)
+
+
+def collective(name: str, function: Function, pieces: Sequence[Value], types: Callable[[], list[Value]]) -> list[Value]:
+    """``function`` of the pieces' data, now or as a node. A profile shows all that it does under this one name."""
+
+    def run(given: Sequence[Value]) -> list[Value]:
+        data = list(map(dense, given))
+        with _communicating(name):
+            return function(data)
+
+    return bind(Joint(name, run, types()), list(pieces)) if records_pieces() else run(pieces)
+
+
+def recorded(types: Sequence[Value], function: Function) -> Block:
+    """The Block of a function from pieces to pieces."""
+    tracing = _PieceTracing(captures=False)
+    try:
+        with tracing:
+            inputs = [tracing.placeholder(each) for each in types]
+            return _with_collectives_together(tracing.block(inputs, function(inputs[:])).pruned())
+    finally:
+        tracing.end()
+
+
+def _with_collectives_together(block: Block) -> Block:
+    """A collective that needs none of the work since the last one goes before that work, which can then be fused."""
+    order: list[int] = []
+    waiting: dict[int, None] = {}
+    for i, (primitive, _, operands, _, _) in enumerate(block.nodes):
+        if isinstance(primitive, Joint):
+            needed = set(operands)
+            for k in reversed(waiting):
+                needed.update(block.nodes[k][2] if k in needed else ())
+            first = [k for k in waiting if k in needed]
+            if any(block.nodes[k][0] is not viewing for k in first):
+                first = list(waiting)
+            order += [*first, i]
+            for k in first:
+                del waiting[k]
+        elif primitive is None and isinstance(block.nodes[operands[0]][0], Joint):
+            order.append(i)
+        else:
+            waiting[i] = None
+    return block.part([~k for k in range(len(block.inputs))], [*order, *waiting], block.results)
