@@ -57,7 +57,7 @@ MAPPED = """
 import device_programs, devices
 
 devices.DEVICE = devices.OTHER_VARIANT = "opencl:simulated"
-assert [device_programs.run(seed) for seed in (1, 2, 3)].count("one kernel") >= 2
+assert [device_programs.run(seed) for seed in range(13, 21)].count("one kernel") == 8
 print("finished")
 """
 

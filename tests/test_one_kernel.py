@@ -68,9 +68,9 @@ def test_the_loop_functions_and_their_gradients_are_pythons(name):
     assert_allclose(slopes, [slope(lambda x: CASES[name](PYTHON, x), x) for x in batch], 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(13, 19))
 def test_random_functions_agree_with_a_loop(seed):
-    assert device_programs.run(seed) in device_programs.FINE
+    assert device_programs.run(seed) == "one kernel"
 
 
 def halvings(x, limit):
@@ -186,7 +186,7 @@ def test_explain_says_what_is_one_kernel_and_why_not():
         return x
 
     x = eager.array(BATCH, device=DEVICE)
-    assert "One kernel runs" in jit(vmap(walk)).explain(x)
+    assert "One kernel runs" in (text := jit(vmap(walk)).explain(x)) and " not " not in text
     assert "not one kernel, since it has a sort" in jit(vmap(sorts)).explain(x)
     single = eager.array(BATCH, "f4", device=WITHOUT_FLOAT64)
     assert "opencl:single has no float64" in jit(vmap(grad(lambda x: halvings(x @ x, 0.3)))).explain(single)

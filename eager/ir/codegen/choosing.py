@@ -9,6 +9,7 @@ from eager._core.dtypes import is_complex, is_half
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
+from eager._kernels.stacks import pop, push
 from eager.ir.block import Block, Marks, Node, Program
 from eager.ir.codegen.canonical import canonical, has_own_code, packed
 from eager.ir.codegen.ordering import with_products_sunk, without_repeats
@@ -54,6 +55,12 @@ def _bulk(block: Block, slots: Iterable[int]) -> int:
 def has_loop(primitive: Any) -> bool:
     inside = [x for each in getattr(primitive, "blocks", ()) for x in each.primitives]
     return any(isinstance(x, (While, ForEach)) for x in (primitive, *inside))
+
+
+def lends_stacks(block: Block) -> bool:
+    """Whether it uses stacks outside any scope. Each thread has its own."""
+    inner = [x for each in block.programs if not getattr(each, "scoped", False) for x in each.blocks]
+    return any(node[0] in (push, pop) for node in block.nodes) or any(map(lends_stacks, inner))
 
 
 def _shares_a_solve(block: Block, mapped: Marks, forced: Marks) -> tuple[bool, Marks]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from eager._core.device import backend
@@ -16,9 +17,8 @@ from eager._kernels.reduce import axes_mask, total
 from eager._kernels.stacks import pop, push
 from eager.ir.block import SEVERAL, Block, Marks, Node, Program
 from eager.ir.codegen.canonical import canonical
-from eager.ir.codegen.choosing import has_loop, nodes_in
+from eager.ir.codegen.choosing import has_loop, lends_stacks, nodes_in
 from eager.ir.codegen.examples import as_type, for_one, has_code, host_type, is_batch, mapped_operands
-from eager.ir.codegen.lowering import lends_stacks
 from eager.ir.codegen.nests import Unfit
 from eager.ir.interpreter import apply_node, interpret
 from eager.ir.programs import Evaluate, ForEach
@@ -244,16 +244,19 @@ def _gather(block: Block) -> tuple[Block, dict[Program, str]]:
     return block, reasons
 
 
+def _may_gather(block: Block) -> bool:
+    kinds = chain(block.inputs, block.constants, (node[3] for node in block.nodes))
+    return bool(block.programs) and any(each.device for each in kinds) and not block.shards
+
+
 def gathered(block: Block) -> Block:
     """The same Block with a OneKernel wherever one can serve. Where none can, it is the Block itself."""
-    if not block.programs or block.shards:
-        return block
-    return block.derived("gathered", partial(_gather, block))[0]
+    return block.derived("gathered", partial(_gather, block))[0] if _may_gather(block) else block
 
 
 def account_of_kernels(block: Block) -> list[str]:
     """For ``explain``."""
-    found, reasons = _gather(block) if block.programs and not block.shards else (block, {})
+    found, reasons = _gather(block) if _may_gather(block) else (block, {})
     kernels = [each for each in found.programs if isinstance(each, OneKernel)]
     rows = [f"One kernel runs {nodes_in(x.blocks[0])} nodes for each of {x.size:,} examples." for x in kernels]
     return rows + [f"A loop or a branch is not one kernel, since {why}." for why in reasons.values()]

@@ -20,6 +20,7 @@ from eager.ir.codegen import scalars as s
 from eager.ir.codegen.arrays import Array, Index, Stored, c_strides, is_trivial, scratch, shifted, uniform, value_of
 from eager.ir.codegen.building import Builder
 from eager.ir.codegen.canonical import packed
+from eager.ir.codegen.choosing import lends_stacks
 from eager.ir.codegen.elementwise import adding_within_span, computed, converted, pointwise
 from eager.ir.codegen.frames import Frame
 from eager.ir.codegen.indexing import Selection, is_addressable, located
@@ -136,6 +137,8 @@ class _Lowering(Frame):
 
     def _gather(self, base: Array, *indices: Array) -> Array | None:
         node = self.node
+        if not any(each.size for each in indices):  # there is nothing to check
+            return uniform(s.literal(0, base.dtype), node.spec.shape, base.dtype)
         if not (node.spec.size and base.size):
             return None
         return Selection(self.builder, node.params, list(indices), node.spec.shape, node.fallible).read(base)
@@ -147,6 +150,8 @@ class _Lowering(Frame):
             (*node.spec.shape[: node.spec.ndim - path.rank], *[1] * rank), *(x.shape for x in indices)
         )
         shape = (*first, *path.shape[len(indices) :])
+        if not any(each.size for each in indices) and base.shape == node.spec.shape:
+            return base
         if 0 in shape or not base.size or (node.primitive is scatter_add and base.dtype == bool):
             return None
         is_plain = not rank or not located(builder, scratch(node.spec.shape, base.dtype), path).overlaps_itself()
@@ -329,12 +334,6 @@ def lower_examples(
     with builder.loop(size, may_share=not lends_stacks(block), title="examples") as example:
         inputs = [row(x, example) if marked else x for x, marked in zip(operands, mapped, strict=True)]
         lower(builder, block, inputs, {k: row(home, example) for k, home in homes.items()})
-
-
-def lends_stacks(block: Block) -> bool:
-    """Whether it uses stacks outside any scope. Each thread has its own."""
-    inner = [x for each in block.programs if not getattr(each, "scoped", False) for x in each.blocks]
-    return any(node[0] in (push, pop) for node in block.nodes) or any(map(lends_stacks, inner))
 
 
 _RULES: dict[Any, Any] = {

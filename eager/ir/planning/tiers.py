@@ -24,6 +24,7 @@ from eager.ir.codegen.choosing import (
     with_results_packed,
     within_limits,
 )
+from eager.ir.codegen.gathering import OneKernel, gathered
 from eager.ir.interpreter import apply_node, interpret
 from eager.ir.planning.planner import make_plan
 from eager.ir.programs import ForEach
@@ -148,7 +149,8 @@ def _listed(block: Block, inputs: list[Value], written: Sequence[int]) -> list[s
 def account_of(block: Block, inputs: list[Value] | None, written: Sequence[int], fast_math: bool) -> list[str]:
     """For ``explain``: what machine code does, and why a loop has none. With no ``inputs``, the Block has no plan."""
     block = prepared(block, inputs or [], fast_math)
-    loops = [node for node in block.nodes if isinstance(node[0], Program) and not isinstance(node[0], Native)]
+    block = gathered(block)
+    loops = [x for x in block.nodes if isinstance(x[0], Program) and not isinstance(x[0], (Native, OneKernel))]
     rows = [f"A loop is not compiled, since {why}." for x in loops if has_loop(x[0]) and (why := obstacle_to(block, x))]
     natives = [each for each in block.programs if isinstance(each, Native)]
     if natives and (why := obstacle()):
