@@ -5,20 +5,26 @@ cannot say goes into its metadata, under ``eager``, as JSON:
 ``{"version": 1, "paths": {entry: [key, ...]}, "complex128": [entry], "empty": [entry]}``.
 ``paths`` gives the place of each entry of a nested dict, whose name joins those keys with ``/``, and the order of all.
 A complex128 tensor is stored as float64 with a last axis of 2. ``empty`` lists the paths that are empty dicts.
+
+A sharded checkpoint is a folder. Its ``checkpoint.safetensors`` has the dense tensors, and version 2 of the metadata,
+which adds ``"sharded": {entry: how it is stored}`` and ``"save"``, a random name. A rank's blocks are in
+``part-<save>-<rank>.safetensors``. So a save touches no file of the one before until it replaces that first file.
 """
 
 import json
 import os
+import re
 import secrets
 import shutil
 import stat
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +32,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialized
 from safetensors.numpy import save_file
 
-from eager._core.convert import as_tensor
+from eager._core.convert import as_tensor, hold
 from eager._core.device import device_number, device_numbered
 from eager._core.dispatch import plain, unrecorded
 from eager._core.host import peek
@@ -35,11 +41,18 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager._core.value import Value
 from eager.api.creation import array
+from eager.formats._files import sync, write_file
 from eager.ops.assignment import snapshot
+
+if TYPE_CHECKING:
+    from eager.distributed import ProcessMesh
 
 __all__ = ["load", "save"]
 
-_VERSION = 1
+_T = TypeVar("_T")
+_VERSION, _SHARDED_VERSION = 1, 2
+_MANIFEST = "checkpoint.safetensors"
+_OF_A_SAVE = re.compile(r"part-([0-9a-f]{12})-\d+\.safetensors|\.(part-|checkpoint\.).*\.[0-9a-f]{12}\.tmp")
 _FORMATS = ("safetensors", "mindspore", "paddle")
 _SUFFIXES = {".ckpt": "mindspore", ".pdparams": "paddle", ".pdopt": "paddle"}
 _DTYPES = {"BF16", "BOOL", "C64", "F16", "F32", "F64", *(f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64))}
@@ -73,65 +86,6 @@ def _leaves(state: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
         yield from _leaves(item, (*path, key))
 
 
-def _is_replaceable(path: Path) -> bool:
-    """Whether a new file can take this one's place. The reader of a pipe, a device or a descriptor would not see it."""
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            return False
-    except FileNotFoundError:
-        return True
-    while path.is_symlink():
-        folder = path.parent.resolve()
-        if folder.is_relative_to("/proc"):  # where /dev/stdout and /dev/fd lead
-            return False
-        path = folder / path.readlink()
-    return True
-
-
-def _write(path: Path, content: Callable[[], list[bytes]], fill: Callable[[Path], None] | None = None) -> None:
-    """``fill`` writes the same ``content`` into a regular file, without holding it in memory."""
-
-    def streamed(file: Path) -> None:
-        try:
-            with file.open("wb") as stream:
-                stream.writelines(content())
-        except OSError as error:
-            raise type(error)(error.errno, error.strerror, str(path)) from error
-
-    _replace(path.resolve(), fill or streamed) if _is_replaceable(path) else streamed(path)
-
-
-def _replace(target: Path, fill: Callable[[Path], None]) -> None:
-    # A name's limit is in bytes, of which a character may take four.
-    draft = target.with_name(f".{target.name[:24]}.{secrets.token_hex(6)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        mode = draft.stat().st_mode  # which the umask gives, where safetensors may choose its own
-        try:
-            fill(draft)
-        except SafetensorError as error:
-            raise OSError(f"save: cannot write {target}: {error}") from error
-        shutil.copymode(target, draft) if target.exists() else draft.chmod(mode)
-        _sync(draft)
-        draft.replace(target)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise type(error)(error.errno, error.strerror, str(target)) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _on_host(value: Value) -> NDArray[Any]:
     return np.asarray(peek(plain(value, "save")), order="C")
 
@@ -142,17 +96,23 @@ def _checked(operation: str, format: Any) -> str:
     return str(format)
 
 
-def save(path: str | os.PathLike[str], state: Any, *, format: str = "safetensors") -> None:
+def save(path: str | os.PathLike[str], state: Any, *, format: str = "safetensors", sharded: bool = False) -> None:
     """Write a dict of tensors, which may hold further dicts, as a safetensors file.
 
     An old file at ``path``, or where it links to, is replaced only by a complete new one. A pipe or a device is written
     to. Sharded tensors are saved whole; if there is one, every rank must make this call, and rank 0 writes.
 
+    With ``sharded``, ``path`` is a folder that all ranks can reach, in which each writes its own pieces.
+
     With ``format="mindspore"`` it writes a flat dict of tensors and strings as a ``.ckpt`` file. With ``"paddle"`` it
     writes tensors and plain values in any containers, as ``paddle.save`` does.
     """
-    if _checked("save", format) == "safetensors":
-        _save_safetensors(Path(path), state)
+    if type(sharded) is not bool:
+        raise TypeError(f"save: sharded must be True or False, not {sharded!r}")
+    if _checked("save", format) != "safetensors" and sharded:
+        raise ValueError(f"save: a sharded checkpoint is in safetensors files, so format cannot be {format!r}")
+    if format == "safetensors":
+        (_save_sharded if sharded else _save_safetensors)(Path(path), state)
         return
     with unrecorded():
         tensors = [each for each in leaves(state) if isinstance(each, Tensor)]
@@ -160,10 +120,11 @@ def save(path: str | os.PathLike[str], state: Any, *, format: str = "safetensors
         content = import_module(f"eager.formats.{format}").encoded(
             state, lambda x: _on_host(values[id(x)] if id(x) in values else snapshot([as_tensor(x)])[0])
         )
-    _once(tensors, lambda: _write(Path(path), lambda: content))
+    _once(tensors, lambda: write_file(Path(path), lambda: content))
 
 
-def _save_safetensors(target: Path, state: Mapping[str, Any]) -> None:
+def _entries(state: Mapping[str, Any]) -> tuple[dict[str, Tensor], dict[str, Value], dict[str, Any]]:
+    """The tensors by their names, their values now, and the metadata that gives their places."""
     found = list(_leaves(state))
     paths = {"/".join(keys): keys for keys, _ in found}
     for name, uses in Counter("/".join(keys) for keys, _ in found).items():
@@ -174,40 +135,95 @@ def _save_safetensors(target: Path, state: Mapping[str, Any]) -> None:
     tensors = {"/".join(keys): tensor for keys, tensor in found if tensor is not None}
     with unrecorded():
         values = snapshot(list(tensors.values()))
-    arrays = dict(zip(tensors, map(_on_host, values), strict=True))
+    notes = {"version": _VERSION, "paths": paths, "empty": [name for name in paths if name not in tensors]}
+    return tensors, dict(zip(tensors, values, strict=True)), notes
+
+
+def _writer(target: Path, values: dict[str, Value], notes: dict[str, Any]) -> Callable[[], None]:
+    """What writes a safetensors file. Sharded values are gathered before that."""
+    arrays = {name: _on_host(value) for name, value in values.items()}
     pairs = [name for name, each in arrays.items() if each.dtype == np.complex128]
     arrays.update({name: arrays[name][..., None].view(np.float64) for name in pairs})
-    empty = [name for name in paths if name not in tensors]
-    metadata = {"eager": json.dumps({"version": _VERSION, "paths": paths, "complex128": pairs, "empty": empty})}
+    metadata = {"eager": json.dumps({**notes, "complex128": pairs})}
     writers = lambda: [serialized(arrays, metadata)], lambda draft: save_file(arrays, draft, metadata)
-    _once(list(tensors.values()), lambda: _write(target, *writers))
+    return partial(write_file, target, *writers)
+
+
+def _save_safetensors(target: Path, state: Mapping[str, Any]) -> None:
+    tensors, values, notes = _entries(state)
+    _once(list(tensors.values()), _writer(target, values, notes))
+
+
+def _together(work: Callable[[], _T], *, by_first: bool = False) -> Any:
+    """Work on files, by every rank or by rank 0 alone. If it fails on any, all raise."""
+    from eager.distributed.job import collectives
+
+    found, failure = None, None
+    try:
+        found = None if by_first and collectives.rank else work()
+    except (OSError, ValueError) as error:
+        failure = error
+    if failure := next(filter(None, [failure, *collectives.exchange(failure)]), None):
+        raise failure
+    return found
 
 
 def _once(tensors: list[Tensor], write: Callable[[], None]) -> None:
-    """Write, on rank 0 alone if a tensor is sharded. Every rank then raises if that fails."""
-    if not any(each.is_dist() for each in tensors):
-        write()
-        return
+    _together(write, by_first=True) if any(each.is_dist() for each in tensors) else write()
+
+
+def _part(folder: Path, save: str, rank: int) -> Path:
+    return folder / f"part-{save}-{rank}.safetensors"
+
+
+def _save_sharded(folder: Path, state: Mapping[str, Any]) -> None:
     from eager.distributed.job import collectives
+    from eager.distributed.parts import taken_apart
 
-    failure = None
-    try:
-        if collectives.rank == 0:
-            write()
-    except OSError as error:
-        failure = error
-    if (failure := collectives.exchange(failure)[0]) is not None:
-        raise failure
+    tensors, values, notes = _entries(state)
+    apart = {name: taken_apart(values.pop(name)) for name, each in tensors.items() if each.is_dist()}
+    notes |= {"version": _SHARDED_VERSION, "sharded": {name: stored._asdict() for name, (stored, _) in apart.items()}}
+    proposals = collectives.exchange((secrets.token_hex(6), notes), "a sharded save")
+    if any(theirs != notes for _, theirs in proposals):
+        raise ValueError("save: the ranks' states differ in their keys or in their sharded tensors")
+    save = notes["save"] = proposals[0][0]
+    commit = _writer(folder / _MANIFEST, values, notes)
+
+    def write_parts() -> None:
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+        for rank in sorted({rank for _, blocks in apart.values() for rank in blocks}):
+            own = {name: blocks[rank] for name, (_, blocks) in apart.items() if rank in blocks}
+            _writer(_part(folder, save, rank), own, {"version": _VERSION, "paths": {}, "empty": []})()
+
+    def finish() -> None:
+        for rank in {rank for stored, _ in apart.values() for _, rank, _ in stored.blocks()}:
+            if not _part(folder, save, rank).is_file():
+                raise FileNotFoundError(f"save: rank 0 cannot see rank {rank}'s part; all ranks must share {folder}")
+        commit()
+        for file in folder.iterdir():
+            if (match := _OF_A_SAVE.fullmatch(file.name)) and match[1] != save:
+                with suppress(OSError):
+                    file.unlink()
+
+    _together(write_parts)
+    _together(finish, by_first=True)
 
 
-def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[str, list[str]], set[str]]:
+def _notes(
+    metadata: Mapping[str, str] | None, names: list[str], in_folder: bool = False
+) -> tuple[dict[str, list[str]], set[str]]:
     """The keys of each entry and of each empty dict, in order, and the complex128 entries."""
     plain_paths = {name: [name] for name in names}
     if not metadata or "eager" not in metadata:
         return plain_paths, set()
     try:
         notes = json.loads(metadata["eager"])
-        if notes["version"] > _VERSION:
+        if notes["version"] == _SHARDED_VERSION and "sharded" in notes:
+            if not in_folder:
+                raise ValueError("it is only one file of a sharded checkpoint; load its folder")
+            names = [*names, *notes["sharded"]]
+        elif notes["version"] > _VERSION:
             raise ValueError(f"it is in version {notes['version']} of the format, so it needs a newer eager")
         # Another tool may have added or removed entries and kept the metadata.
         present = {*names, *notes["empty"]}
@@ -217,12 +233,12 @@ def _notes(metadata: Mapping[str, str] | None, names: list[str]) -> tuple[dict[s
         raise ValueError(f"its 'eager' metadata is damaged: {error!r}") from error
 
 
-def _entry(stored: Any, name: str, paired: bool) -> NDArray[Any]:
+def _entry(stored: Any, name: str, paired: bool, part: tuple[slice, ...] = ()) -> NDArray[Any]:
     if (dtype := stored.get_slice(name).get_dtype()) not in _DTYPES:
         raise ValueError(f"entry {name!r} is {dtype}, which a tensor cannot hold")
     if dtype == "BF16":
         as_dtype("bfloat16")  # so that NumPy knows the name
-    found: NDArray[Any] = stored.get_tensor(name)
+    found: NDArray[Any] = stored.get_slice(name)[part] if part else stored.get_tensor(name)
     if paired and (dtype != "F64" or found.shape[-1:] != (2,)):
         raise ValueError(f"entry {name!r} is marked as complex128, but is {dtype} of shape {found.shape}")
     return found.view(np.complex128)[..., 0] if paired else found
@@ -332,6 +348,44 @@ def _read_shards(index: str, device: Any) -> tuple[dict[str, list[str]], dict[st
     return paths, tensors
 
 
+def _read_part(files: Callable[[int], Any], name: str, paired: bool, rank: int, shape: Any, part: Any) -> NDArray[Any]:
+    stored = files(rank)
+    if stored.get_slice(name).get_shape() != [*shape, *[2] * paired]:
+        raise ValueError(f"entry {name!r} in the part of rank {rank} does not have shape {shape}")
+    return _entry(stored, name, paired, part)
+
+
+def _read_sharded(folder: Path, mesh: "ProcessMesh | None", device: Any) -> dict[str, Any]:
+    from eager.distributed.parts import Stored
+
+    def read() -> Any:
+        with _naming(str(folder)), ExitStack() as files:
+            try:
+                manifest = files.enter_context(safe_open(folder / _MANIFEST, "np"))
+                paths, pairs = _notes(manifest.metadata(), names := manifest.offset_keys(), True)
+                tensors = {name: array(_entry(manifest, name, name in pairs), device=device) for name in names}
+                notes, pieces = json.loads(manifest.metadata()["eager"]), {}
+                save, described = notes["save"], dict(notes["sharded"])
+                if not _OF_A_SAVE.fullmatch(_part(Path(), save, 0).as_posix()):
+                    raise KeyError("save")
+            except (SafetensorError, KeyError, TypeError) as error:
+                raise ValueError(f"its {_MANIFEST} is damaged, or of no sharded checkpoint: {error!r}") from error
+            opened = cache(lambda rank: files.enter_context(safe_open(_part(folder, save, rank), "np")))
+            for name, fields in described.items():
+                stored = Stored.parsed(fields)
+                layout, reader = stored.layout_on(mesh), partial(_read_part, opened, name, stored.dtype == "complex128")
+                try:
+                    pieces[name] = stored, layout, stored.pieces(layout, reader, device_number(device))
+                except SafetensorError as error:
+                    raise ValueError(f"a part with entry {name!r} is damaged: {error}") from error
+            return paths, tensors, pieces
+
+    paths, tensors, pieces = _together(read)
+    tensors |= {name: hold(stored.value(*own, device_number(device))) for name, (stored, *own) in pieces.items()}
+    with _naming(str(folder)):
+        return _nested(paths, tensors)
+
+
 def _is_index(path: str) -> bool:
     if not path.endswith(".index.json") or not os.path.isfile(path):
         return False
@@ -347,15 +401,28 @@ def _read_foreign(format: str, source: str, start: bytes, device: Any) -> Any:
         return import_module(f"eager.formats.{format}").decoded(file, lambda x: array(x, device=device))
 
 
-def load(path: str | os.PathLike[str], *, device: str | None = None, format: str | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    format: str | None = None,
+    mesh: "ProcessMesh | None" = None,
+) -> Any:
     """The dict of tensors in a safetensors file, on ``device`` or the default one. It runs no code from the file.
 
     A name that ends in ``.index.json`` is the index of a checkpoint in several files, which are read as one. A file
     that is no safetensors file is read in the ``format`` of ``save`` that is given, or that its name shows: ``.ckpt``
     is MindSpore's, and ``.pdparams`` and ``.pdopt`` are Paddle's.
+
+    Every rank must load the folder of a sharded checkpoint, and reads only its own pieces. They are placed as they were
+    saved, on ``mesh`` if that is given. A job with another number of ranks otherwise spreads them over all its own.
     """
     name, where = os.fsdecode(path), device_numbered(device_number(device))
     format = _checked("load", _SUFFIXES.get(Path(name).suffix, "safetensors") if format is None else format)
+    if Path(name, _MANIFEST).is_file():
+        return _read_sharded(Path(name), mesh, where)
+    if mesh is not None and os.path.exists(name):
+        raise ValueError(f"load: mesh is for the folder of a sharded checkpoint, which {name} is not; use shard_tensor")
     if _is_index(name):
         paths, tensors = _read_shards(name, where)
     else:

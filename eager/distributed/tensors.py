@@ -193,16 +193,21 @@ def _own_piece(data: Any) -> Value:
     return retain(dense(operand(hold(operand(x)))))
 
 
-def local_value(x: Tensor, rank: int | None) -> Tensor:
-    value: Any = operand(x)
+def beneath_transforms(action: str, value: Any) -> Any:
+    """A sharded value that has its pieces' data, for an ``action`` that can carry no gradient."""
     if is_differentiated(value):
         raise TypeError(
-            "local_value would drop the gradient of its input; use eager.stop_gradient(x) if that is intended"
+            f"{action} would drop the gradient of its input; use eager.stop_gradient(x) if that is intended"
         )
     while value.level > 1:
         value = value.trace.reveal(value)
     if not value.level:
         dense(value)  # which refuses under jit
+    return value
+
+
+def local_value(x: Tensor, rank: int | None) -> Tensor:
+    value: Any = beneath_transforms("local_value", operand(x))
     mesh = value.inner.layout.mesh
     value = placed(value, Layout(mesh, value.inner.layout.shown))
     grid = grid_of(mesh)

@@ -1,1 +1,1 @@
-"""Other frameworks' files. Each module has ``encoded(state, array_of)`` and ``decoded(file, tensor_of)``."""
+"""Other frameworks' files. Each public module has ``encoded(state, array_of)`` and ``decoded(file, tensor_of)``."""
