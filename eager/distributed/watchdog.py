@@ -5,6 +5,7 @@ down the same channel, so whoever waits for it gets one or the other.
 """
 
 import atexit
+import faulthandler
 import os
 import pkgutil
 import sys
@@ -16,6 +17,8 @@ from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from mpi4py import MPI
+
+from eager.distributed.heartbeat import Heartbeat
 
 _GOODBYE = b"goodbye"
 _LONGEST = 256  # bytes in a greeting
@@ -64,6 +67,7 @@ class Watchdog:
         self._gone = False
         self._exit: tuple[Any, list[str]] | None = None  # the status and the stack, if they are known
         self._outer_hook, self._outer_quit = sys.excepthook, os._exit
+        self._heartbeat = Heartbeat(world, self._on_silence)
         sys.excepthook = self._on_exception
         _Replacement(self._on_exit).install(sys, "exit")
         _Replacement(self._on_quit).install(os, "_exit")
@@ -142,6 +146,17 @@ class Watchdog:
             elif (heard := self._hear(status.source)) != _GOODBYE:
                 self._abandon(f" while rank {status.source} waits for it at {heard.decode()}")
         MPI.Request.Waitall(sent)
+        self._heartbeat.stop()
+
+    def _on_silence(self, message: str) -> NoReturn:
+        print(message, file=sys.stderr, flush=True)
+        # Only an abort ends the launcher, but to end this process it needs the network: it may return, or wait for it.
+        faulthandler.dump_traceback_later(4 * _GRACE_SECONDS, exit=True, file=2)
+        try:
+            self._abort()
+        finally:
+            time.sleep(_GRACE_SECONDS)
+            self._outer_quit(1)
 
     def _abandon(self, circumstance: str) -> NoReturn:
         if self._exit is None:
