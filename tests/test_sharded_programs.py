@@ -240,6 +240,7 @@ def random_stencil(chance, shape):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_stencils_agree_with_dense_ones_and_are_placed_as_without_halos(seed, monkeypatch):
     chance = random.Random(seed)
+    monkeypatch.setattr("eager.distributed.seams._LEAST_SIZE", chance.choice([1, 1, 1 << 14]))
     shape = tuple(chance.randint(2, 13) for _ in range(chance.randint(1, 3)))
     f, mesh, loops = random_stencil(chance, shape), chance.choice([LINE, PLANE, PLANE, PAIR]), chance.random() < 0.4
     arrays = [sample(shape, seed=k) for k in range(2)]

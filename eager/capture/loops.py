@@ -18,7 +18,9 @@ from eager._core.dispatch import recorder, shortcuts_allowed
 from eager._core.frames import users_line
 from eager._core.hidden import Limit, PathLimit
 from eager._core.memory import retain
+from eager._core.sharded import layout_of
 from eager._core.tensor import Tensor
+from eager._kernels.index import gather, scatter, scatter_add
 from eager.capture.branches import Jump, Outcome, Scope, jump_of, opposite, test, unless_jumped
 from eager.capture.effects import is_own
 from eager.capture.flow import BROKE, CONTINUED, GOING, ITEM, JUMP, ONWARD, SKIPPED, VALUE, LoopSite
@@ -110,6 +112,7 @@ class _Recording:
     def _trip(self, number: Tensor, leaves: list[Any]) -> Any:
         loop, scope, region = self.loop, self.scope, state.region
         given, values = self._built(leaves), [operand(x) for x in leaves if self._is_array(x)]
+        layouts = list(map(_layout_in, leaves))
         scope.update(self.before | {name: given[name] for name in self.names} | {JUMP: None})
         scope.update({name: Collector(given.get(f"{name}[-1]")) for name in self.lists})
         done = number + loop.done if loop.done else number
@@ -125,13 +128,26 @@ class _Recording:
             self._check_trial(region, any(operand(x) is not y for x, y in zip(arrays, values, strict=True)))
         self._widen({name: form_of(item, region) for name, item in outcome.items()})
         stored = [retain(operand(each)) for each in self.items]
-        return self._leaves(outcome) + [going] * (not self.counted), (number, stored)
+        found = self._leaves(outcome)
+        if self.trial and region.shards:
+            self._check_shards(region, layouts, found)
+        return found + [going] * (not self.counted), (number, stored)
+
+    def _check_shards(self, region: Captured, layouts: list[Any], found: list[Any]) -> None:
+        """A rolled loop must place its results as the unrolled one would, and communicate no more."""
+        if self.items or layouts != list(map(_layout_in, found)):
+            raise Abort("the loop appends or moves a sharded tensor")
+        block = region.block([], [])
+        for primitive, _, slots, _, _ in block.nodes:
+            layout = layout_of(block.type_at(slots[0])) if primitive in (gather, scatter, scatter_add) else None
+            if layout is not None and any(layout.splits):
+                raise Abort("the loop indexes a sharded tensor")
 
     def _check_trial(self, region: Captured, writes_carry: bool) -> None:
         if not (region.roots() or region.captured or any(isinstance(x, Tensor) for x in self.first.values())):
             raise Abort("the loop uses no tensor")
-        if region.has_rules or region.shards:
-            raise Abort("the loop has a custom rule, a checkpoint or a sharded tensor")
+        if region.has_rules:
+            raise Abort("the loop has a custom rule or a checkpoint")
         if region.pads:
             self.loop.check_padding()
         for each in self.items:
@@ -194,6 +210,10 @@ class _Recording:
             scope[name] = Rows([*getattr(scope[name], "parts", scope[name]), Stacked(array, model)])
             if not is_immutable(model):  # a variable may be the last item too
                 taken.copied |= {id(traits.owner(x)): (x, lambda: True) for x in (array, *leaves) if self._is_array(x)}
+
+
+def _layout_in(x: Any) -> Any:
+    return traits.layout_in(x) if isinstance(x, Tensor) else None
 
 
 def _is_number(x: Any) -> bool:

@@ -175,7 +175,7 @@ class Sharding(Trace):
     def push(self, stack: Value, value: Value, kind: Value) -> Value:
         """A stack with a value of a type that is cut, of which each rank keeps its own piece."""
         stowed = stow(value, params=Stowage(layout_of(kind), kind.shape))
-        pushed: Value = push(stack, stowed, params=kind.ndim)
+        pushed: Value = push(stack, stowed, params=(kind.ndim, kind.device))
         return pushed
 
     def pop(self, stack: Value, kind: Value) -> tuple[Value, Value]:

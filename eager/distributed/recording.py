@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from eager._core.dispatch import dense, recorder, report, swap_recorder, thread_state
 from eager._core.value import Value
 from eager._kernels.assign import viewing
+from eager.distributed.seams import along_seams, has_seams
 from eager.ir.block import Block, Program
 from eager.ir.interpreter import bind
 from eager.ir.tracing import Tracing
@@ -73,32 +75,46 @@ def collective(name: str, function: Function, pieces: Sequence[Value], types: Ca
 
 def recorded(types: Sequence[Value], function: Function) -> Block:
     """The Block of a function from pieces to pieces."""
+    block = _traced(types, function)
+    return _with_collectives_early(_traced(types, partial(along_seams, block)) if has_seams(block) else block)
+
+
+def _traced(types: Sequence[Value], function: Function) -> Block:
     tracing = _PieceTracing(captures=False)
     try:
         with tracing:
             inputs = [tracing.placeholder(each) for each in types]
-            return _with_collectives_together(tracing.block(inputs, function(inputs[:])).pruned())
+            return tracing.block(inputs, function(inputs[:])).pruned()
     finally:
         tracing.end()
 
 
-def _with_collectives_together(block: Block) -> Block:
-    """A collective that needs none of the work since the last one goes before that work, which can then be fused."""
+def _with_collectives_early(block: Block) -> Block:
+    """A collective goes before the latest work that it does not need, which can then be fused with what follows."""
     order: list[int] = []
-    waiting: dict[int, None] = {}
+    waiting: list[int] = []
+    last = 0  # the last collective that needed any work
     for i, (primitive, _, operands, _, _) in enumerate(block.nodes):
         if isinstance(primitive, Joint):
             needed = set(operands)
             for k in reversed(waiting):
                 needed.update(block.nodes[k][2] if k in needed else ())
-            first = [k for k in waiting if k in needed]
-            if any(block.nodes[k][0] is not viewing for k in first):
-                first = list(waiting)
-            order += [*first, i]
-            for k in first:
-                del waiting[k]
+            work = [k for k in waiting if k in needed and block.nodes[k][0] is not viewing]
+            # Work waits only once, since it keeps its operands alive, and never for a write, which would have to copy.
+            checks = [k for k in waiting if block.nodes[k][4]]
+            barrier = max([last, *checks, *(k for k in work if _may_write(block, k))]) if work else -1
+            for k in waiting:
+                if k <= barrier or k in needed or (block.nodes[k][0] is None and block.nodes[k][2][0] in needed):
+                    needed.add(k)
+            order += [*(k for k in waiting if k in needed), i]
+            waiting, last = [k for k in waiting if k not in needed], i if work else last
         elif primitive is None and isinstance(block.nodes[operands[0]][0], Joint):
             order.append(i)
         else:
-            waiting[i] = None
+            waiting.append(i)
     return block.part([~k for k in range(len(block.inputs))], [*order, *waiting], block.results)
+
+
+def _may_write(block: Block, slot: int) -> bool:
+    primitive = block.nodes[slot][0]
+    return primitive is not None and (primitive.writes or isinstance(primitive, Program))
