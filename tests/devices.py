@@ -1,5 +1,7 @@
 """The OpenCL device under test, and the same hardware posing as others. With no driver, importing this fails."""
 
+from typing import NamedTuple
+
 from eager._core.device import backend, device_number
 from eager.opencl.backend import Backend
 
@@ -13,3 +15,16 @@ WITHOUT_FLOAT64 = Backend(_best.hardware, "opencl:single", has_float64=False).de
 
 def driver(device=DEVICE):
     return backend(device_number(device))
+
+
+class Traffic(NamedTuple):
+    launches: int
+    downloads: int  # each of which waits for the device
+    uploaded: int  # bytes
+
+
+def traffic_of(work):
+    """What the queue itself counts, which includes the copies inside a step of a profile."""
+    before = driver().queue.traffic
+    work()
+    return Traffic(*(now - then for now, then in zip(driver().queue.traffic, before, strict=True)))

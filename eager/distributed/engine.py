@@ -22,7 +22,7 @@ from eager.distributed.halos import fetched
 from eager.distributed.job import collectives
 from eager.distributed.layout import Layout, Splits, grid_of
 from eager.distributed.mesh import ProcessMesh
-from eager.distributed.moves import conformed
+from eager.distributed.moves import conformed, with_all_examples
 from eager.distributed.recording import records_pieces
 from eager.distributed.resharding import assembled, constant, once_each, pieces_of, rerouted, whole
 from eager.distributed.rule import Decision, Task, decide, described
@@ -46,7 +46,7 @@ def _decision(
     mesh: ProcessMesh, primitive: Primitive, params: Any, operands: list[Value], layouts: list[Any], result: Any
 ) -> Decision:
     if primitive is push or primitive is pop:
-        return Decision((), (), None, ())  # a stack's number means the same on all ranks only if all push the same
+        return Decision((), (), None, ())  # a stack's number is a place in one process's memory, so it is never cut
     if isinstance(result, tuple):
         everywhere = (None,) * mesh.ndim
         return Decision(
@@ -163,6 +163,7 @@ class Sharding(Trace):
         return None if decision.final is None else Layout(mesh, decision.final, decision.veiled)
 
     conformed = staticmethod(conformed)
+    with_all_examples = staticmethod(with_all_examples)
     finished = staticmethod(finished)
     result_types = staticmethod(programs.result_types)
     local_form = staticmethod(programs.local_form)

@@ -45,7 +45,7 @@ def _is_cut(kind: Value) -> bool:
 def _pushed(stack: Value, value: Value, kind: Value) -> Value:
     if _is_cut(kind):
         return installed().push(stack, value, kind)  # type: ignore[no-any-return]
-    return push(stack, value, params=value.ndim)
+    return push(stack, value, params=(value.ndim, kind.device))
 
 
 def _popped(stack: Value, kind: Value) -> tuple[Value, Value]:

@@ -11,13 +11,17 @@ from eager._core.pool cimport out_of_memory
 from eager._core.storage cimport rehearsal
 from eager._core.value cimport step_along
 
+import threading
+
 
 cdef extern from *:
     """
     static _Thread_local struct { char *data; Py_ssize_t used, capacity; } eager_logs[2];
+    static _Thread_local Py_ssize_t eager_kept_below;
     #define eager_exchange(place, value) __atomic_exchange_n(place, value, __ATOMIC_ACQ_REL)
     """
     char eager_logs[]
+    Py_ssize_t eager_kept_below     # cutting the stacks back to less than this frees something that is kept
     void* eager_exchange(void**, void*) noexcept nogil
 
 cdef extern from "platform.h" nogil:
@@ -30,6 +34,9 @@ cdef enum:
 
 # Fresh pages cost more than a compiled loop's pushes do, so the last stacks' memory is kept. It starts with its size.
 cdef void* spare = NULL
+
+# Each thread's ``kept``: what its records refer to, each with the value of eager_kept_below before it came.
+cdef object threads = threading.local()
 
 # It follows the bytes that it describes, since the journal is read backwards.
 cdef struct Saved:
@@ -70,8 +77,28 @@ cdef int enlarge(Log* log, Py_ssize_t nbytes) except -1 nogil:
     return 0
 
 
+def keep_with_stacks(thing):
+    """Keep it alive for as long as the record that is pushed next."""
+    global eager_kept_below
+    vars(threads).setdefault("kept", []).append((thing, eager_kept_below))
+    eager_kept_below = stacks().used + 1
+
+
+def last_kept():
+    """The newest thing that this thread's stacks keep alive, or None."""
+    return threads.kept[-1][0] if eager_kept_below else None
+
+
+cdef void release_kept() noexcept with gil:
+    global eager_kept_below
+    while stacks().used < eager_kept_below:
+        eager_kept_below = threads.kept.pop()[1]
+
+
 cdef void cut_back(Log* log, Py_ssize_t mark) noexcept nogil:
     log.used = min(log.used, max(mark, 0))
+    if log == stacks() and log.used < eager_kept_below:
+        release_kept()
     if log.used == 0 and log.data != NULL:
         if log == stacks() and LEAST_SPARE <= log.capacity <= MOST_SPARE:
             (<Py_ssize_t*>log.data)[0] = log.capacity

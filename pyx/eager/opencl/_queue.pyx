@@ -18,7 +18,7 @@ cimport eager._core.pool as pool
 cimport eager._core.storage as storage
 from eager._core.device cimport BUFFER_BITS, OFFSET_BITS
 from eager._core.dispatch cimport items
-from eager._core.launch cimport MAX_OPERANDS, enqueue
+from eager._core.launch cimport MAX_OPERANDS, Task, enqueue
 from eager._core.layout cimport itemsize, type_of
 from eager._core.loops cimport InnerLoop, Loop, Pair, cast_loop
 from eager._core.value cimport Value
@@ -45,6 +45,7 @@ ctypedef int (*Launcher)(
     void*, void*, unsigned int, const size_t*, const size_t*, const size_t*, unsigned int, void*, void**
 ) noexcept nogil
 ctypedef int (*Copier)(void*, void*, unsigned int, size_t, size_t, void*, unsigned int, void*, void*) noexcept nogil
+ctypedef int (*Mover)(void*, void*, void*, size_t, size_t, size_t, unsigned int, void*, void*) noexcept nogil
 
 # Symbols are looked up through pyopencl's extension, so they come from the loader that it is linked to.
 cdef object library = ctypes.CDLL(cl._cl.__file__)
@@ -62,6 +63,7 @@ cdef Setter cl_set_argument = <Setter>symbol("clSetKernelArg")
 cdef Launcher cl_launch = <Launcher>symbol("clEnqueueNDRangeKernel")
 cdef Copier cl_read = <Copier>symbol("clEnqueueReadBuffer")
 cdef Copier cl_write = <Copier>symbol("clEnqueueWriteBuffer")
+cdef Mover cl_move = <Mover>symbol("clEnqueueCopyBuffer")
 
 cdef frozenset OUT_OF_MEMORY = frozenset([
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY,
@@ -130,6 +132,7 @@ cdef struct State:
     void* queue
     PyThread_type_lock lock     # guards the rest, and kernels' arguments until their launch is queued
     size_t launches
+    size_t downloads, uploaded  # counted for tests alone, and not exactly if threads share the queue
     void* milestone
     char* staging
     size_t staged
@@ -142,6 +145,7 @@ cdef struct Copy:
 cdef int download(void* config, char** data) except -1 nogil:
     cdef Copy* copy = <Copy*>config
     check_process()
+    copy.state.downloads += 1
     return check(
         cl_read(copy.state.queue, handle_at(data[1])[0], True, offset_of(data[1]), copy.nbytes, data[0], 0, NULL, NULL)
     )
@@ -154,6 +158,7 @@ cdef int upload(void* config, char** data) except -1 nogil:
     cdef void* handle = handle_at(data[0])[0]
     cdef int status = 0
     check_process()
+    state.uploaded += nbytes
     if nbytes > STAGED:
         return check(cl_write(state.queue, handle, True, offset, nbytes, data[1], 0, NULL, NULL))
     PyThread_acquire_lock(state.lock, WAIT_LOCK)
@@ -165,6 +170,17 @@ cdef int upload(void* config, char** data) except -1 nogil:
     state.staged += (nbytes + 1023) // 1024 * 1024
     PyThread_release_lock(state.lock)
     return check(status)
+
+
+cdef int move(void* config, char** data) except -1 nogil:
+    cdef Copy* copy = <Copy*>config
+    check_process()
+    return check(
+        cl_move(
+            copy.state.queue, handle_at(data[1])[0], handle_at(data[0])[0], offset_of(data[1]), offset_of(data[0]),
+            copy.nbytes, 0, NULL, NULL,
+        )
+    )
 
 
 @cython.final
@@ -194,6 +210,11 @@ cdef class Queue:
         if self.state.lock == NULL or self.state.staging == NULL:
             raise MemoryError()
 
+    @property
+    def traffic(self):
+        """So far: the launches, the downloads, which each wait for the device, and the bytes uploaded."""
+        return self.state.launches, self.state.downloads, self.state.uploaded
+
     cdef int sleep_through_backlog(self) except -1:
         # The driver's own waits are deaf to signals.
         cdef size_t launches = self.state.launches
@@ -212,7 +233,7 @@ cdef class Queue:
         with nogil:
             check(cl_finish(self.state.queue))
 
-    cdef Py_ssize_t bytes_in_use(self) except -1:
+    cpdef Py_ssize_t bytes_in_use(self) except -1:
         return <Py_ssize_t>self.pool.active_bytes + self.unpooled
 
     cdef object request(self, allocator, Py_ssize_t nbytes):
@@ -274,6 +295,15 @@ cdef class Queue:
             self.sleep_through_backlog()
         places[0], places[1] = <PyObject*>target, <PyObject*>source
         enqueue(upload if target.device else download, &copy, sizeof(copy), places, 2, self)
+
+    def copy(self, size_t target, size_t source, size_t nbytes):
+        """For a task that is running: copy between two addresses, of which one at least is on this device."""
+        cdef Copy copy = Copy(&self.state, nbytes)
+        cdef char* data[2]
+        cdef Task task = (move if source >> 63 else upload) if target >> 63 else download
+        data[0], data[1] = <char*>target, <char*>source
+        with nogil:
+            task(&copy, data)
 
 
 cdef enum:
