@@ -63,7 +63,8 @@ def _attended(
     attend = _attend if length <= _BLOCK else checkpoint(_attend)
     if is_causal:
         # Each block's mask is a view of this one. Masks of their own would be kept for the gradient.
-        earlier = as_operand(np.tri(min(length, _BLOCK), 2 * length, length, bool))
+        positions = as_operand(np.arange(2 * length, dtype=np.int32)).to_device(query.device)
+        earlier = positions <= positions[length : length + _BLOCK, None]
     blocks = []
     for start in range(0, max(length, 1), _BLOCK):
         stop = min(start + _BLOCK, length)
