@@ -22,6 +22,12 @@ Backend(hardware, "opencl:simulated", on_cpu={on_cpu})
 """
 
 KERNELS = """
+def heat(u):
+    u = u.copy()
+    for _ in range(25):
+        u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] + u[1:-1, :-2] - u[1:-1, 1:-1] ** 2)
+    return u.sum()
+
 def work():
     rng = eager.random.default_rng(0)
     x, v = rng.random((2, 19, 18), "f4"), rng.standard_normal(1400, "f4")
@@ -40,6 +46,7 @@ def work():
         v.cumsum(), x.cumprod(1), v.reshape(-1, 4).cumsum(0), eager.sort(v[:150]), x.argsort(1),
         y, eager.grad(lambda x: (x[:, i] ** 2).sum())(x),
         eager.grad(lambda v: (y.__setitem__((0, i, 0), v), y.sum())[1])(v[:40]),
+        eager.jit(eager.grad(heat))(x[0, :12, :11]),
         rng.permutation(70), rng.choice(3, 9, p=[0.2, 0.3, 0.5]), rng.choice(3, 2, False, [0.2, 0.3, 0.5]),
         eager.vmap(lambda a: a + rng.random(3), randomness="different")(v[:2]),
     ]

@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from eager._core.device import registered
 from eager.ir.block import Block, Marks
-from eager.opencl import examples, folds, normalization, ordering, pooling, products, sampling, selection, sweeps
+from eager.opencl import boxes, examples, folds, normalization, ordering, pooling, products, sampling, selection, sweeps
 from eager.opencl.driver import Driver, kind_of
 
 _ADVICE = (
@@ -23,6 +23,7 @@ class Backend(Driver):
     fold = folds.fold
     search = folds.search
     matmul = products.matmul
+    add_to_boxes = boxes.add_to_boxes
     locate = selection.locate
     move = selection.move
     mark_last = selection.mark_last

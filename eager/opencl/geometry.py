@@ -70,12 +70,13 @@ def size_of(axes: Sequence[Axis]) -> int:
 
 
 class Geometry:
-    """The parameters of one generated kernel, whose operands have these ``names`` and lie along these ``axes``."""
+    """The parameters of one generated kernel, whose operands lie along ``axes``. It locates the first, by ``names``."""
 
     def __init__(self, driver: Driver, names: Sequence[str], axes: Sequence[Axis]) -> None:
         self.driver, self.names = driver, names
-        reaches = [sum(axis.length * abs(axis.steps[i]) for axis in axes) for i in range(len(names))]
-        self.wide = driver.on_cpu or max(math.prod(max(axis.length, 1) for axis in axes), *reaches) >= _NARROW
+        spans = [[axis.length * abs(step) for step in axis.steps] for axis in axes]
+        reaches = [math.prod(max(axis.length, 1) for axis in axes), *map(sum, zip(*spans, strict=True))]
+        self.wide = driver.on_cpu or max(reaches) >= _NARROW
         self._parameters: list[str] = []
         self._arguments: list[Argument] = []
         self._start: list[str] = []

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -58,8 +59,8 @@ def _go_together(patches: list[Patch]) -> bool:
     return 2 * min(sizes) >= sizes[0] and len(patches) <= _MOST_PATCHES and len(_edges(patches)) <= _MOST_EDGES
 
 
-def merge_patches(graph: Graph) -> None:
-    """Put one node in the place of each run of writes between which no one looks at the array."""
+def merge_patches(graph: Graph, suits: Callable[[Value, Patch], bool] = lambda whole, patch: True) -> None:
+    """Put one node in the place of each run of suitable writes between which no one looks at the array."""
     nodes = graph.nodes
     uses = Counter([each for node in nodes.values() for each in node.operands] + graph.results)
     runs: dict[int, tuple[list[Patch], list[int], list[int]]] = {}  # by the last: its patches, operands and other nodes
@@ -74,6 +75,8 @@ def merge_patches(graph: Graph) -> None:
             if is_own and uses[source] == uses[maker.operands[0]] == 1:
                 patch = Patch(box, maker.primitive, [graph.specs[each] for each in maker.operands])
                 parts, source = [source, maker.operands[0]], maker.operands[1]
+        if not suits(node.spec, patch):
+            continue
         if base in runs and uses[base] == 1 + bool(parts) and _go_together([*runs[base][0], patch]):
             patches, operands, earlier = runs.pop(base)
             runs[slot] = [*patches, patch], [*operands, source], [*earlier, base, *parts]

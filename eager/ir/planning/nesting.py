@@ -1,5 +1,6 @@
 """Branches, loops and scopes in a plan. Each result of a branch, and each carry, has one buffer: its *home*."""
 
+from collections.abc import Collection
 from typing import Any
 
 from eager._core.jumps import Label, enter_loop, jump, jump_if_above, move, repeat_loop
@@ -14,6 +15,7 @@ from eager.ir.codegen.choosing import Native, has_loop
 from eager.ir.planning.fusion import schedule
 from eager.ir.planning.listing import Line
 from eager.ir.planning.lowering import Graph
+from eager.ir.planning.stencils import merge_additions, redirect, sweeps_itself
 from eager.ir.planning.walk import Outcome, Walk, is_risky
 from eager.ir.programs import COUNT, Call, Cond, While
 
@@ -27,6 +29,14 @@ def _in_c_order(value: Value) -> bool:
     lengths = [(length, step) for length, step in zip(value.shape, value.steps, strict=True) if length > 1]
     steps = [1, *(length * step for length, step in reversed(lengths))]
     return [step for _, step in reversed(lengths)] == steps[:-1]
+
+
+def _turning(loop: While, inputs: list[Value]) -> list[int]:
+    """The carries that take turns with a copy."""
+    if not any(kind.device for kind in loop.types):
+        return []
+    graph = Graph(loop.body, list(map(layout_of, inputs)), len(inputs), (Native,))
+    return [index for index in range(loop.carried) if sweeps_itself(graph, graph.results[index], ~(index + 1))]
 
 
 class NestingWalk(Walk):
@@ -123,11 +133,19 @@ class NestingWalk(Walk):
                 found[index] = value
         return found
 
-    def _inner(self, block: Block, inputs: list[Value], homes: dict[int, Value]) -> tuple[list[Value], list[Line]]:
-        """Walk a Block. It may overwrite the homes, each with what leads to its own result."""
+    def _inner(
+        self, block: Block, inputs: list[Value], homes: dict[int, Value], turning: Collection[int] = ()
+    ) -> tuple[list[Value], list[Line]]:
+        """Walk a Block. It may overwrite the homes, each with what leads to its own result.
+
+        The home of a ``turning`` result is the other copy of a carry that sweeps itself.
+        """
         given = list(inputs)
         given += [home for home in homes.values() if not any(home is each for each in inputs)]
         graph = Graph(block, list(map(layout_of, inputs)), len(given), (Native,))
+        for index in turning:
+            redirect(graph, graph.results[index], ~next(k for k, x in enumerate(given) if x is homes[index]))
+        merge_additions(graph)
         reserved = {buffer_of(home): graph.lineage(graph.results[index]) for index, home in homes.items()}
         walk = NestingWalk(graph, schedule(graph, True), given, set(reserved), reserved, self.precious, self.rehearsal)
         walk.nested, walk.risks = True, walk.risks + self.at_risk()
@@ -155,11 +173,25 @@ class NestingWalk(Walk):
                 move(homes[index], operands[index + 1])
         carries = [homes[index] for index in range(loop.carried)]
         control, trip, start, end = resident(operands[0], 0), blank(COUNT, []), Label(), Label()
+        constants = operands[loop.carried + 1 :]
+        spares = {index: private_copy(homes[index]) for index in _turning(loop, [trip, *carries, *constants])}
+
+        def make_trip(old: dict[int, Value], new: dict[int, Value], following: Label) -> list[Line]:
+            inputs = [trip, *(old[index] for index in range(loop.carried)), *constants]
+            results, lines = self._inner(loop.body, inputs, new, spares)
+            self._bring_home(results, new)
+            repeat_loop(control if loop.counted else results[-1], trip, following)
+            return lines
+
         enter_loop(control, trip, end)
         start.place()
-        results, lines = self._inner(loop.body, [trip, *carries, *operands[loop.carried + 1 :]], homes)
-        self._bring_home(results, homes)
-        repeat_loop(control if loop.counted else results[-1], trip, start)
+        if spares:
+            make_trip(homes, homes | spares, second := Label())
+            for index, spare in spares.items():
+                move(homes[index], spare)
+            jump(end)
+            second.place()
+        lines = make_trip(homes | spares, homes, start)
         end.place()
         self.inside = (("each trip", lines),)
         return "", [*carries, trip]

@@ -15,6 +15,7 @@ from eager.ir.planning.fusion import schedule
 from eager.ir.planning.listing import Line, listing
 from eager.ir.planning.lowering import Graph, Kind
 from eager.ir.planning.nesting import NestingWalk
+from eager.ir.planning.stencils import merge_additions
 from eager.ir.planning.walk import Walk
 
 _LONGEST_TAIL = 2**28  # units of work, each of about a nanosecond or less
@@ -42,6 +43,8 @@ def make_plan(
     try:
         layouts = list(map(layout_of, inputs))
         graph = Graph(block, layouts, len(layouts), kept)
+        if fusing:
+            merge_additions(graph)
         steps, guarded = schedule(graph, fusing), 0
         reserved = {k + 1: graph.lineage(graph.results[j]) for j, k in enumerate(written)}
         given = {k + 1 for k in donated}.union(reserved)

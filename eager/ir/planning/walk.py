@@ -5,6 +5,8 @@ from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
+from eager._core.device import backend
+from eager._core.jumps import move
 from eager._core.logs import before_writing
 from eager._core.memory import retain
 from eager._core.replay import Rehearsal, buffer_of, clashes, is_overwritable
@@ -13,6 +15,7 @@ from eager._kernels.fused import Kernel, blank, place_of, private_copy
 from eager._kernels.index import scatter, scatter_add
 from eager.ir.block import Program
 from eager.ir.codegen.choosing import has_loop
+from eager.ir.codegen.patches import patched
 from eager.ir.planning.fusion import Group
 from eager.ir.planning.listing import Line, type_of
 from eager.ir.planning.lowering import Graph, Kind, Node
@@ -55,6 +58,7 @@ class Walk:
         self.results = set(graph.results)
         self.spare: dict[int, Value] = {}  # donated inputs that nothing reads, by buffer
         self.takers: defaultdict[Any, list[int]] = defaultdict(list)  # those buffers, by the slot or shape they suit
+        self.staged: list[tuple[Value, Value]] = []  # each place that the current kernel's result is then moved to
         self.lines: list[Line] = []
         self.inside: tuple[tuple[str, list[Line]], ...] = ()  # the lines of the current step's Blocks
         rehearsal.keep.append({node.primitive for node in graph.nodes.values()})  # they own programs too
@@ -171,6 +175,10 @@ class Walk:
             exposed = buffer_of(self.values[node.operands[0]]) in self.rehearsal.journaled
             donate = (saves or not exposed) and self._take_over(node.operands[0], slot, node.operands, saves)
         operands = [self.values[each] for each in node.operands]
+        if node.primitive is patched:
+            whole = operands[0] if donate else private_copy(operands[0])
+            backend(whole.device).add_to_boxes(whole, [each.box for each in node.params], operands[1:])
+            return "add", f"to {len(node.params)} boxes", list(map(buffer_of, operands)), {slot: whole}
         start = len(self.rehearsal.launches)
         result = node.primitive(*operands, params=node.params, donate=donate)
         if type(node.fallible) is str and len(self.rehearsal.launches) > start:
@@ -222,6 +230,8 @@ class Walk:
         else:
             made[group.fold] = kernel.launch(registers[fold.operands[0]], fold.params[0])
             names.append(fold.primitive.name)
+        while self.staged:
+            move(*self.staged.pop())
         detail = f"over {group.space.shape}" + (f": {', '.join(names)}" if len(names) > 1 else "")
         return "fused" if len(names) > 1 else names[0], detail, list(map(buffer_of, inputs)), made
 
@@ -259,6 +269,10 @@ class Walk:
             blocking = self._in_the_way(buffer_of(base), target, position, last_read)
             if node.operands[0] not in blocking and all(map(self._evict, blocking)):
                 return base, target
+            # Where only this kernel's own reads are in the way, a copy of the part costs less than one of the whole.
+            if base.device and not any(self.uses[each] for each in blocking):
+                self.staged.append((target, blank(target, [])))
+                return base, self.staged[-1][1]
         base = private_copy(base)
         target = place_of(base, node.params)
         assert target is not None, "every path can address C order"
