@@ -8,6 +8,7 @@ from benchmarks import (
     cliffs,
     control,
     device,
+    first_step,
     gradients,
     graph,
     harness,
@@ -52,6 +53,7 @@ SECTIONS = {
     "sequences": layers.sequences,
     "decoding": layers.decoding,
     "device": device.opencl,
+    "first-step": first_step.first_step,
     "mapped": mapped.one_kernel,
     "mpi": sharding.mpi,
 }

@@ -10,7 +10,9 @@ from devices import DEVICE, driver
 from helpers import assert_same, sample
 
 import eager
+from eager._core.convert import operand
 from eager.opencl import driver as drivers
+from eager.opencl import headers, pocl
 from eager.opencl.backend import Backend
 
 
@@ -67,3 +69,20 @@ def test_the_largest_buffer_that_the_device_allows_can_be_had_and_is_counted(mon
         with pytest.raises(MemoryError, match=DEVICE):
             eager.empty(2 << 20, np.int8, device=DEVICE)
         del x
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"), [("cbrt(x[0])", 3), ("PASTED(cb, rt)(x[0])", 3), ("(float)abs(-(1L << 40))", 2.0**40)]
+)
+def test_a_program_has_every_built_in_function_however_it_names_it(call, expected):
+    x = eager.array([27], "f4", device=DEVICE)
+    text = f"#define PASTED(a, b) a##b\nKERNEL f(ARRAY(float, x)) {{ if (!get_global_id(0)) x[0] = {call}; }}"
+    driver().launch(text, "f", 1, drivers.arrays("f4"))(operand(x))
+    assert x.item() == pytest.approx(expected)
+
+
+@pytest.mark.skipif(not pocl.is_wheel(driver().hardware), reason="other drivers get their own header")
+def test_the_pocl_wheel_compiles_with_a_small_part_of_its_header():
+    text = headers.self_contained(driver().hardware, "kernel void f(global double *x) { x[0] = cbrt(x[0]); }")
+    assert len(text) < 100_000
+    cl.Program(driver().queue.context, text).build(["-cl-std=CL1.2", "-w", headers.TURN_OFF])

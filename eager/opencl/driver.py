@@ -112,7 +112,7 @@ class Driver:
             f"dtype=eager.float32 or x.astype(eager.float32), or compute on the CPU"
         )
 
-    def _compile(self, text: str) -> cl.Program:
+    def _compile(self, text: str) -> Any:
         # pyopencl keeps the binary on disk, unless the driver has a cache of its own.
         options = ["-cl-std=CL1.2", "-w"]
         if self.hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
