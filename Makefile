@@ -2,12 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
+INTEL ?= build/intel
+INTEL_TESTS ?= $(patsubst %,tests/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
 BUILT := $(VENV)/built$(if $(QUICK),-quick)
 export EAGER_CFLAGS := $(EAGER_CFLAGS) $(if $(QUICK),-O0)
 
-.PHONY: build demo test test-full sanitize lint bench reference check-package clean
+.PHONY: build demo test test-full test-intel sanitize lint bench reference check-package clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -38,6 +40,16 @@ test: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 
 test-full: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --full
+
+# A second OpenCL driver, for x86-64. It is kept out of the environment, and the variable makes it the only one.
+$(INTEL)/installed: | $(BIN)/python
+	$(BIN)/python -m pip install -q --ignore-installed --prefix $(INTEL) "intel-opencl-rt==2026.*" "intel-cmplr-lib-rt==2026.*"
+	touch $@
+
+test-intel: build $(VENV)/extra-test $(INTEL)/installed
+	export OCL_ICD_VENDORS=$(abspath $(INTEL))/lib/libintelocl.so; \
+	$(BIN)/python -c "import pyopencl; (only,) = pyopencl.get_platforms(); assert 'Intel' in only.name" && \
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(INTEL_TESTS)
 
 sanitize: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	bash .ci/sanitize $(abspath $(BIN))/python -n auto --dist worksteal
