@@ -11,6 +11,7 @@ from helpers import run_script
 
 import eager
 from eager import grad, jit, vmap
+from eager.opencl import examples
 from eager.testing import assert_allclose
 
 BATCH = np.random.default_rng(0).uniform(0.1, 3, (37, 4))
@@ -151,6 +152,58 @@ def test_integers_wrap_and_divide_as_numpys():
         x = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 1, 2, 100], dtype)
         with np.errstate(all="ignore"):
             assert launched(jit(vmap(mix)), x)[0].tolist() == [mix(each) for each in x]
+
+
+def test_an_inner_map_may_have_no_examples():
+    found, kernels = launched(jit(vmap(vmap(lambda x: halvings(x, 1)))), np.ones((3, 0)))
+    assert kernels == ["one kernel"] and found.shape == (3, 0)
+
+
+def test_a_function_whose_inner_loop_takes_float16_is_left_to_array_kernels():
+    def negatives(x):
+        while eager.signbit(x):
+            x = x + 50
+        return x
+
+    assert "since it has float16" in jit(vmap(negatives)).explain(eager.array([-100, 3], "i1", device=DEVICE))
+
+
+def test_work_items_neither_repeat_nor_copy_large_arrays_that_they_share():
+    def both(a, b):
+        return eager.fori_loop(0, 9, lambda i, c: (c[0] * 0.9, c[1] * 0.9), (a, b))
+
+    def swaps(a, b):
+        return eager.fori_loop(0, 9, lambda i, c: (c[0] * 0.9, c[2], c[1]), (a, b, b + 1))
+
+    a, b = eager.ones(400, device=DEVICE), eager.ones(300, device=DEVICE)
+    assert all("alike for all examples" in jit(f).explain(a, b) for f in (both, swaps))
+    assert "One kernel runs" in jit(both).explain(a, b[:50])
+
+    def scaled(x, table):
+        return eager.while_loop(lambda x: x > 1, lambda x: x / (table @ table), x)
+
+    def spreads(a, b):
+        return vmap(halvings, (0, None))(a, 1), eager.broadcast_to(b, (*a.shape, *b.shape))
+
+    many, table = eager.ones(5000, device=DEVICE), eager.ones(2000, device=DEVICE)
+    assert "alike for all examples" in jit(vmap(scaled, (0, None))).explain(many, table)
+    assert "One kernel runs" in jit(vmap(scaled, (0, None))).explain(many, b)
+    alone = jit(lambda a, b: spreads(a, b)[0])
+    assert jit(spreads).explain(a, b).split("One kernel")[1] == alone.explain(a, b).split("One kernel")[1]
+
+
+def test_an_example_that_exhausts_the_memory_does_not_spoil_later_calls(monkeypatch):
+    def scarce(shape, *rest):
+        if np.prod(shape) > 2**16:
+            raise MemoryError
+        return fresh(shape, *rest)
+
+    fresh = examples.fresh
+    monkeypatch.setattr(examples, "fresh", scarce)
+    slopes = jit(vmap(grad(lambda x: eager.while_loop(lambda x: x > 1, lambda x: x * x, x))))
+    with pytest.raises(MemoryError):
+        launched(slopes, [0.5, 2.0])
+    assert launched(slopes, [0.5, 0.7])[0].tolist() == [1, 1]
 
 
 def looks_up(x):

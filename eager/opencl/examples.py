@@ -119,16 +119,20 @@ class ForEachKernel:
         results = [fresh(*each, device) for each in zip(self.shapes[count:], self.dtypes[count:], strict=True)]
         values = operands + results
         printed = self._printed_for(tuple(tuple(step * x.dtype.itemsize for step in x.steps) for x in values))
+        stacks = self.stacks
         while True:
-            gave_up, out_of_room = self._to_the_end(printed, values)
-            if gave_up or not out_of_room:
-                return None if gave_up else results
-            self.stacks *= 4
+            gave_up, out_of_room = self._to_the_end(printed, values, stacks)
+            if gave_up:
+                return None
+            if not out_of_room:
+                self.stacks = stacks  # only now, or a runaway example would leave later calls without memory
+                return results
+            stacks *= 4
 
-    def _to_the_end(self, printed: _Printed, values: list[Value]) -> tuple[bool, bool]:
+    def _to_the_end(self, printed: _Printed, values: list[Value], stacks: int) -> tuple[bool, bool]:
         driver = self.driver
         pace, units = _ON_A_CPU if driver.device.kind == "cpu" else _ON_A_GPU, driver.hardware.max_compute_units
-        words = printed.words + self.stacks * printed.pushes
+        words = printed.words + stacks * printed.pushes
         items = running = min(self.size, pace.items * units, max(_MOST_WORDS // words, 1))
         memory, resumes = fresh((items * words,), np.uint64, driver.number), False
         kinds = arrays(*self.dtypes, np.uint8, np.uint64, np.int32)

@@ -202,7 +202,7 @@ class NestPrinter:
             end = self.value(self.places[buffer])
             index = "-1" if address == Affine() else self.sum(address - _LINK, dtype.itemsize)
             return f"WORD({end} + 1 + {index})", True
-        index, length = self.sum(address, dtype.itemsize), buffer.nbytes // dtype.itemsize
+        index, length = self.sum(address, dtype.itemsize), max(buffer.nbytes // dtype.itemsize, 1)  # none is empty in C
         if buffer.operand is not None:
             return f"a{buffer.operand}[{index}]", False
         if buffer.word is not None:

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from eager._core.dtypes import is_complex, is_half
+from eager._core.value import Value
 from eager._kernels.assign import viewing
 from eager._kernels.pointwise import Pointwise
 from eager._kernels.reduce import Reduction
@@ -79,13 +80,18 @@ def _shares_a_solve(block: Block, mapped: Marks, forced: Marks) -> tuple[bool, M
     return shares, tuple(mark or slot in varying for slot, mark in zip(block.results, forced, strict=True))
 
 
+def has_odd_numbers(primitive: Any, kinds: list[Value]) -> bool:
+    """Whether it has halves or huge integers. The inner loop counts too: ``signbit`` takes an int8 as a float16."""
+    inner = primitive.loop_for(kinds[:-1]).dtypes if isinstance(primitive, Pointwise) else ()
+    return any(map(is_half, inner)) or any(is_half(each.dtype) or each.weak > 1 for each in kinds)
+
+
 def _obstacle_in(block: Block, node: Node, for_each: bool = False) -> str | None:
     primitive, _, slots, result, _ = node
     kinds = [*map(block.type_at, slots), *(primitive.types if isinstance(primitive, Program) else [result])]
     if any(each.device for each in kinds) or getattr(primitive, "distributes", False):
         return "it is on a device, or sharded"
-    inner = primitive.loop_for(kinds[:-1]).dtypes if isinstance(primitive, Pointwise) else ()
-    if any(map(is_half, inner)) or any(is_half(each.dtype) or each.weak > 1 for each in kinds):
+    if has_odd_numbers(primitive, kinds):
         return "it has float16 or bfloat16, or an integer of more than 64 bits"
     if isinstance(primitive, ForEach):
         terms = sum(x.size for x, summed in zip(primitive.types, primitive.summed, strict=True) if summed)

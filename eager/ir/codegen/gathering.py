@@ -7,7 +7,6 @@ from typing import Any
 
 from eager._core.device import backend
 from eager._core.dispatch import swap_recorder
-from eager._core.dtypes import is_half
 from eager._core.memory import resident
 from eager._core.sharded import layout_of
 from eager._core.value import Value
@@ -17,7 +16,7 @@ from eager._kernels.reduce import axes_mask, total
 from eager._kernels.stacks import pop, push
 from eager.ir.block import SEVERAL, Block, Marks, Node, Program
 from eager.ir.codegen.canonical import canonical
-from eager.ir.codegen.choosing import has_loop, lends_stacks, nodes_in
+from eager.ir.codegen.choosing import has_loop, has_odd_numbers, lends_stacks, nodes_in
 from eager.ir.codegen.examples import as_type, for_one, has_code, host_type, is_batch, mapped_operands
 from eager.ir.codegen.nests import Unfit
 from eager.ir.interpreter import apply_node, interpret
@@ -25,6 +24,7 @@ from eager.ir.programs import Evaluate, ForEach
 from eager.ir.tracing import derive
 
 _SMALL = 64  # elements, which a work-item may go through by itself however few the examples are
+_MOST_SHARED = 2**10  # elements, of work that is alike for all examples and that each repeats
 _MOST_NODES = 6000
 _MOST_SUMMED = 2**27  # elements of the terms that the examples add up
 _FILLS_VECTORS = 2**12  # examples, from which a CPU driver's sweeps beat its work-items' loops
@@ -86,12 +86,59 @@ def _types_of(block: Block, node: Node) -> list[Value]:
     return [*map(block.type_at, node[2]), *(node[0].types if isinstance(node[0], Program) else [node[3]])]
 
 
+def _moved_by(block: Block, node: Node) -> list[Value]:
+    """The arrays that it goes through. A view costs nothing, and indexing only what it moves."""
+    primitive, kinds = node[0], _types_of(block, node)
+    if primitive is None or primitive is viewing or isinstance(primitive, Program):
+        return []
+    if primitive.name == "matmul":  # one that has code is small, unless it has a long vector
+        return [x for x in kinds[:-1] if x.ndim and x.shape[-1] > _MOST_SHARED] + kinds[-1:]
+    return kinds[1:2] if primitive.writes else kinds[-1:] if len(node[2]) > 1 else kinds
+
+
+def _lengths(block: Block, mapped: Marks, forced: Marks) -> tuple[list[tuple[int, bool]], Marks]:
+    """How long each node's arrays are and whether they vary with the example, and the results that do."""
+    varying = {~k for k, mark in enumerate(mapped) if mark}
+    found: list[tuple[int, bool]] = []
+    results: dict[int, Marks] = {}
+    for i, node in enumerate(block.nodes):
+        primitive, params, operands, kind, _ = node
+        marks = tuple(slot in varying for slot in operands)
+        if isinstance(primitive, Program):
+            inner, _, results[i] = primitive.spread(marks, _lengths)
+            found += chain(*inner)
+        elif moved := _moved_by(block, node):
+            found += [(x.size, any(marks)) for x in moved + [kind] * any(marks)]
+        if results[operands[0]][params] if primitive is None and operands[0] in results else any(marks):
+            varying.add(i)
+    return found, tuple(mark or slot in varying for slot, mark in zip(block.results, forced, strict=True))
+
+
+def _shares_much(block: Block, node: Node, size: int) -> bool:
+    """Whether every work-item would repeat more work than is its own, which array kernels do once."""
+    program = node[0]
+    if isinstance(program, ForEach):
+        lengths, allowed = _lengths(program.block, program.mapped, (False,) * len(program.types))[0], _MOST_SHARED
+    else:  # each work-item stores the results too, even those that are alike
+        kinds = [x for own, each, _ in _nodes_within(block, node, size) for x in _moved_by(own, each)] + [
+            *program.types
+        ]
+        lengths, allowed = [(x.size // size, True) if is_batch(x, size) else (x.size, False) for x in kinds], _SMALL
+    return max((n for n, _ in lengths), default=0) > max([allowed, *(n for n, varies in lengths if varies)])
+
+
+def _is_dear_to_copy(block: Block, node: Node, size: int) -> bool:
+    """A view or a write costs little by itself. But if it leaves the kernel, the work-items store all of it."""
+    primitive, _, slots, result, _ = node
+    spreads = primitive is viewing and result.size > block.type_at(slots[0]).size
+    return result.size // size > (_SMALL if spreads else max(size, _SMALL))
+
+
 def _obstacle(block: Block, node: Node, size: int) -> str | None:
     """Why a work-item should not do a node's work for its example, if so."""
     for own, each, lead in _nodes_within(block, node, size):
-        primitive, _, slots, _, _ = each
-        kinds = _types_of(own, each)
-        if any(is_half(x.dtype) or x.weak > 1 for x in kinds):
+        primitive, kinds = each[0], _types_of(own, each)
+        if has_odd_numbers(primitive, kinds):
             return "it has float16 or bfloat16, or an integer of more than 64 bits"
         if any(layout_of(x) is not None for x in kinds):
             return "it is sharded"
@@ -99,14 +146,16 @@ def _obstacle(block: Block, node: Node, size: int) -> str | None:
             continue
         if not has_code(own, each):
             return f"it has a {primitive.name}, which has a kernel of its own"
-        # A view costs nothing, and indexing only what it moves.
-        moved = kinds[1:2] if primitive.writes else kinds[-1:] if len(slots) > 1 else kinds * (primitive is not viewing)
-        if any(x.size // (lead if is_batch(x, lead) else 1) > max(size, _SMALL) for x in moved):
+        if any(x.size // (lead if is_batch(x, lead) else 1) > max(size, _SMALL) for x in _moved_by(own, each)):
             return "an example's arrays are longer than the examples are many"
     if isinstance(node[0], ForEach):
         terms = [x.size for x, summed in zip(node[0].types, node[0].summed, strict=True) if summed]
         if sum(terms) * size > _MOST_SUMMED or max(terms, default=0) > max(size, _SMALL):
             return "its examples add up large gradients, which kernels do in less memory"
+    if isinstance(node[0], Program) and _shares_much(block, node, size):
+        return "it works on large arrays that are alike for all examples"
+    if not isinstance(node[0], Program) and _is_dear_to_copy(block, node, size):
+        return "its result is large"
     inner = getattr(node[0], "blocks", ())
     if node[0] in (push, pop) or (not getattr(node[0], "scoped", False) and any(map(lends_stacks, inner))):
         return "its stacks outlive it"
