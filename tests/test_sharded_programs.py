@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from devices import DEVICE
 from helpers import sample
 from meshes import IN_A_JOB, LINE, PAIR, PLANE, RANKS, collectives, every_placement, spread
 
@@ -16,6 +17,8 @@ from eager.distributed import Partial, Replicate, Shard, rule, shard_tensor
 from eager.testing import assert_allclose
 
 SEEDS = range(int(os.environ.get("SHARDED_PROGRAMS", 12 if IN_A_JOB else 30)))
+OTHERS = [] if IN_A_JOB else [dist.ProcessMesh(np.arange(a * b).reshape(a, b)) for a, b in [(3, 2), (1, 3), (2, 1)]]
+MESHES = [LINE, LINE, PLANE, PAIR, *OTHERS]
 
 
 def rows(a, mesh=LINE):
@@ -60,6 +63,28 @@ def test_a_plan_reads_and_writes_outer_sharded_tensors_afresh():
     assert total.placements == [Partial()]
     for found, expected in [*kept, (total, a)]:
         assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("trip", "rolls"),
+    [
+        (lambda i, x, y: (eager.sin(x) + y, y), True),
+        (lambda i, x, y: (x, y * 0.5 + x.mean(0)), True),
+        (lambda i, x, y: (y * 0.5, eager.sin(x)), False),
+        (lambda i, x, y: (x, y * 0.5 + x[i % 5]), False),
+    ],
+)
+def test_a_long_loop_is_rolled_only_if_that_moves_nothing(trip, rolls):
+    def f(x, y):
+        for i in range(101):
+            x, y = trip(i, x, y)
+        return x, y
+
+    given, compiled = (rows(sample((5, 2))), shard_tensor(sample((5, 2), seed=1), LINE, [])), jit(f)
+    found, expected = compiled(*given), f(*given)
+    assert [x.placements for x in found] == [x.placements for x in expected]
+    assert ("a loop, rolled" in compiled.explain(*given)) == rolls
+    assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize("mesh", [LINE, PAIR])
@@ -136,6 +161,34 @@ def test_a_map_is_right_however_its_operands_lie(f, mesh, placements, shared):
     assert_allclose(jit(each)(spread(a, mesh, placements), spread(w, mesh, shared)), each(a, w))
 
 
+@pytest.mark.parametrize("mesh", [LINE, PAIR])
+@pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["plain", "jit"])
+def test_what_one_example_raises_every_rank_raises(wrap, mesh):
+    def f(x):
+        while x < 5:
+            if x < 0:
+                raise ValueError("negative")
+            x = x * 2
+        return x
+
+    each = wrap(vmap(f))
+    assert each(rows(np.arange(1.0, 6), mesh)).tolist() == [8, 8, 6, 8, 5]
+    with pytest.raises(ValueError, match="negative"):
+        each(rows(np.array([1.0, 2, 3, 4, -1]), mesh))
+
+
+def test_a_result_that_all_examples_share_stays_shared():
+    def f(x, w):
+        def loss(x, w):
+            x, v = eager.fori_loop(0, 3, lambda i, c: (eager.sin(c[0]), eager.sin(c[1])), (x, w))
+            return x.sum() + v.sum()
+
+        return grad(loss, (0, 1))(x, w)
+
+    a, w = sample((5, 3)), sample((3,))
+    assert_allclose(jit(vmap(f, (0, None)))(rows(a), w), vmap(f, (0, None))(a, w))
+
+
 def test_maps_nest_with_either_batch_sharded():
     a, w = abs(sample((3, 5, 2))), sample((2,))
     each = jit(vmap(vmap(grad(lambda x: unlike_trips(x, w) + like_trips(x, w)))))
@@ -162,7 +215,7 @@ def looped(u, rate):
     return (eager.fori_loop(0, 3, lambda i, u: heat(u, rate), u.copy()) ** 2).sum()
 
 
-@pytest.mark.parametrize(("mesh", "placements"), [(LINE, [Shard(0)]), (PLANE, [Shard(0), Shard(1)])])
+@pytest.mark.parametrize(("mesh", "placements"), [(LINE, [Shard(0)]), (PLANE, [Shard(0), Shard(1)])][: RANKS // 2])
 @pytest.mark.parametrize("f", [unrolled, jit(unrolled), jit(looped)], ids=["plain", "jit", "loop"])
 def test_a_stencil_sends_only_edges_in_both_directions(f, mesh, placements, monkeypatch):
     a, sizes, deliver = sample((41, 38)), [], dist.job.collectives.deliver
@@ -181,6 +234,14 @@ def test_a_stencil_sends_only_edges_in_both_directions(f, mesh, placements, monk
         found, names = communication(derive, shard_tensor(a, mesh, placements))
         assert set(names) == {"halo", "all_reduce"} and max(sizes) <= RANKS * 41
         assert_allclose(found, derive(eager.array(a)))
+
+
+def test_stencils_and_maps_run_on_a_devices_pieces():
+    a, w = abs(sample((9, 6), "f4")), eager.array(sample((6,), "f4"))
+    for f in (lambda u, w: grad(looped)(u, w[0]), vmap(grad(unlike_trips), (0, None))):
+        found = jit(f)(rows(a).to_device(DEVICE), w.to_device(DEVICE))
+        assert found.device == DEVICE and found.placements == [Shard(0)]
+        assert_allclose(found, f(eager.array(a), w), 1e-3, 1e-3)
 
 
 def test_a_slice_across_blocks_is_placed_as_a_replica():
@@ -242,11 +303,12 @@ def test_random_stencils_agree_with_dense_ones_and_are_placed_as_without_halos(s
     chance = random.Random(seed)
     monkeypatch.setattr("eager.distributed.seams._LEAST_SIZE", chance.choice([1, 1, 1 << 14]))
     shape = tuple(chance.randint(2, 13) for _ in range(chance.randint(1, 3)))
-    f, mesh, loops = random_stencil(chance, shape), chance.choice([LINE, PLANE, PLANE, PAIR]), chance.random() < 0.4
+    f, mesh, loops = random_stencil(chance, shape), chance.choice(MESHES), chance.random() < 0.4
     arrays = [sample(shape, seed=k) for k in range(2)]
     first = [Shard(chance.randrange(len(shape))) for _ in range(mesh.ndim)]
     second = chance.choice([first, chance.choice(every_placement(mesh, len(shape)))])
-    tensors = [spread(a, mesh, placements) for a, placements in zip(arrays, (first, second), strict=True)]
+    place = shard_tensor if 3 in mesh.shape else spread
+    tensors = [place(a, mesh, placements) for a, placements in zip(arrays, (first, second), strict=True)]
 
     def values(u, v):
         return f(u, v, loops)
@@ -267,8 +329,9 @@ def test_random_stencils_agree_with_dense_ones_and_are_placed_as_without_halos(s
     assert_allclose(found, [values(*map(eager.array, arrays))] * 2, atol=1e-10)
     expected = derived(*map(eager.array, arrays))
     assert_allclose([derived(*tensors), jit(derived)(*tensors)], [expected] * 2, atol=1e-8)
+    placed = [[x.placements for x in each] for each in found]
     monkeypatch.setattr("eager.distributed.engine.decide", lambda *given: rule._decided(*given, False))
-    assert [[x.placements for x in each] for each in found] == [[x.placements for x in values(*tensors)]] * 2
+    assert placed == [[x.placements for x in values(*tensors)]] * 2
 
 
 # Gradients

@@ -128,6 +128,13 @@ def conformed(value: Value, layout: Layout | None) -> Value:
     return value if goal == seen else move(value, params=Move(goal, seen, value.ndim))
 
 
+def with_all_examples(batch: Value) -> Value:
+    """A batch whose first axis is whole on every rank."""
+    if (now := layout_of(batch)) is None:
+        return batch
+    return conformed(batch, Layout(now.mesh, tuple(None if each == -batch.ndim else each for each in now.splits)))
+
+
 def placed(value: Value, layout: Layout | None) -> Value:
     """The same by work on the pieces, for a value that no transform follows."""
     return value if layout_of(value) == layout else move.kernel([value], Move(layout, None, value.ndim))

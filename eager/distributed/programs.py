@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from eager._core.hidden import Limit
 from eager._core.recorder import new_type, type_of
 from eager._core.sharded import layout_of, sharded
 from eager._core.value import Value
@@ -14,8 +15,8 @@ from eager._kernels.assign import zeros_like
 from eager._kernels.transfer import on_device
 from eager.distributed.job import collectives
 from eager.distributed.layout import Layout, grid_of, replicas_of, shape_of
-from eager.distributed.moves import placed
-from eager.distributed.recording import Joint, communicates, recorded
+from eager.distributed.moves import placed, with_all_examples
+from eager.distributed.recording import Joint, communicates, raising_together, recorded
 from eager.distributed.resharding import assembled, needs_spare, once_each, pieces_of, told_to_all, whole
 from eager.ir.block import Block, Program, where_marked
 from eager.ir.interpreter import bind, evaluate, interpret
@@ -155,16 +156,18 @@ def _examples(lanes: ForEach, operands: list[Value]) -> list[Value]:
         if not communicates(block := _localized(lanes.block, inputs, outputs)):
             if cut is None:
                 return for_examples(block, lanes.size, lanes.mapped, lanes.summed, list(map(whole, operands)))
-            return _as_typed(_own_examples(lanes, block, cut, operands), results)
+            return _own_examples(lanes, block, cut, operands, results)
 
     def jointly(pieces: list[Value]) -> list[Value]:
-        return _as_typed(lanes.by_kernels(_together(kinds, pieces)), results)
+        pairs = zip(_together(kinds, pieces), lanes.mapped, strict=True)
+        return _as_typed(lanes.by_kernels([with_all_examples(x) if mapped else x for x, mapped in pairs]), results)
 
     return bind(Joint("lanes", jointly, _piece_types(results)), _apart(operands))
 
 
-def _own_examples(lanes: ForEach, block: Block, cut: Layout, operands: list[Value]) -> list[Value]:
-    grid = grid_of(cut.mesh)
+def _own_examples(lanes: ForEach, block: Block, cut: Layout, operands: list[Value], kinds: list[Value]) -> list[Value]:
+    grid, count = grid_of(cut.mesh), len(lanes.types)
+    sizes = [shape_of(grid.box(cut.splits, (lanes.size,), place))[0] for place in grid.local]
 
     def run(size: int, *own: Value) -> list[Value]:
         if size:
@@ -174,11 +177,13 @@ def _own_examples(lanes: ForEach, block: Block, cut: Layout, operands: list[Valu
 
     pairs = zip(operands, lanes.mapped, strict=True)
     columns = [pieces_of(x, grid, cut.recut(-x.ndim if mapped else None).splits) for x, mapped in pairs]
-    found = once_each(run, [shape_of(grid.box(cut.splits, (lanes.size,), place))[0] for place in grid.local], *columns)
-    return [
-        assembled(kind, cut.recut("sum" if summed else -kind.ndim), [each[i] for each in found])
-        for i, (kind, summed) in enumerate(zip(lanes.types, lanes.summed, strict=True))
-    ]
+    if lanes.fallible and collectives.is_job:
+        own = [piece for column in columns for piece in column]
+        found = raising_together(recorded(own, lambda given: run(*sizes, *given) if sizes else []), own)
+    else:
+        found = [piece for each in once_each(run, sizes, *columns) for piece in each]
+    layouts = [cut.recut("sum" if summed else -x.ndim) for x, summed in zip(kinds, lanes.summed, strict=True)]
+    return _as_typed([assembled(kinds[i], layouts[i], found[i::count]) for i in range(count)], kinds)
 
 
 def result_types(program: Program, operands: list[Value]) -> list[Value]:
@@ -220,4 +225,8 @@ def run(program: Program, operands: list[Value]) -> list[Value]:
     """The results. It empties the list, so that pieces which no one else holds may be overwritten."""
     local, pieces = local_form(program, operands), _apart(operands)
     operands.clear()
-    return _together(local.types, evaluate(local.block, pieces))
+    try:
+        return _together(local.types, evaluate(local.block, pieces))
+    except Limit:  # the caller will begin again, which no rank may do alone
+        collectives.exchange(None, "a call that begins again, since its data went beyond the recording")
+        raise

@@ -1,5 +1,6 @@
 """Recording the work on pieces, in which each collective is a node."""
 
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +10,10 @@ from typing import Any
 from eager._core.dispatch import dense, recorder, report, swap_recorder, thread_state
 from eager._core.value import Value
 from eager._kernels.assign import viewing
+from eager.distributed.job import collectives
 from eager.distributed.seams import along_seams, has_seams
 from eager.ir.block import Block, Program
-from eager.ir.interpreter import bind
+from eager.ir.interpreter import bind, evaluate
 from eager.ir.tracing import Tracing
 
 Function = Callable[[list[Value]], list[Value]]
@@ -71,6 +73,32 @@ def collective(name: str, function: Function, pieces: Sequence[Value], types: Ca
             return function(data)
 
     return bind(Joint(name, run, types()), list(pieces)) if records_pieces() else run(pieces)
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"Rank {collectives.rank} raised this.")
+    return copy
+
+
+def raising_together(block: Block, pieces: list[Value]) -> list[Value]:
+    """The results of a Block with no collective. If it raises on some ranks, all raise the first one's error."""
+
+    def run(given: list[Value]) -> list[Value]:
+        found, failure = [], None
+        try:
+            found = evaluate(block, given)
+        except Exception as error:
+            failure = error
+        for rank, each in enumerate(collectives.exchange(failure and _portable(failure), "the end of a map")):
+            if each is not None:
+                raise failure if failure and rank == collectives.rank else each
+        return found
+
+    return bind(Joint("examples", run, block.types), pieces)
 
 
 def recorded(types: Sequence[Value], function: Function) -> Block:

@@ -132,13 +132,18 @@ class _Problem:
         found = [[self.grid.box(cuts, (length,), place)[0] for length in lengths] for place in self.grid.ranks]
         return [(each[0], each[1:]) for each in found]
 
-    def _can_clip(self, split: Split) -> bool:
-        """Whether each rank can read or write its own share of a view that does not keep the axis it is split on."""
-        path, base = self.path, self.operands[0]
+    def _straddles(self, split: Split) -> bool:
+        """Whether a view drops or shifts the axis that its source is split on, by at most one axis of its own."""
+        path = self.path
         if path is None or self.params is not path or path.flat or type(split) is not int or split < -path.rank:
             return False
-        if self.labels[0][split] is not None or len(Parts.of(path).movers(split + path.rank)) > 1 or not path.size:
-            return False
+        movers = Parts.of(path).movers(split + path.rank)
+        is_free = not any(k in movers for _, k in self.pairs.values())  # or it follows another cut
+        return self.labels[0][split] is None and len(movers) <= 1 and is_free and path.size > 0
+
+    def _can_clip(self) -> bool:
+        """Whether each rank can read or write its own share of such a view."""
+        base = self.operands[0]
         if self.primitive is viewing:
             return 2 * math.prod(self.result.shape) <= math.prod(base.shape)  # or gathering the source costs less
         return self.result.shape == base.shape
@@ -146,12 +151,9 @@ class _Problem:
     def _halo(self, i: int) -> tuple[int, Halo] | None:
         """The axis of a slice that straddles the blocks along mesh axis ``i``, and the halo that lets it stay cut."""
         path, split = self.path, self.splits[0][i]
-        if not self.fetches or path is None or self.params is not path or path.flat or not path.size:
-            return None
-        if type(split) is not int or split < -path.rank or self.labels[0][split] is not None:
-            return None
+        assert path is not None and type(split) is int, "the view straddles the blocks"
         parts, j = Parts.of(path), split + path.rank
-        if len(movers := parts.movers(j)) != 1 or self.splits[0].count(split) > 1:
+        if not (movers := parts.movers(j)) or self.splits[0].count(split) > 1:
             return None
         axis, (length, _, step) = movers[0] - path.ndim, parts.axes[movers[0]]
         blocks, chunks = (self.grid.chunks(i, each) for each in (parts.source[j], length))
@@ -201,13 +203,14 @@ class _Problem:
         """How each operand must be split along mesh axis ``i``, and how the result then is."""
         others: list[Split] = [None] * (len(self.operands) - 1)
         own: Any = self.splits[0][i]
-        clips = self._can_clip(own)
-        # A small read is summed over the ranks, and only a write that each can make by itself takes a halo.
-        if clips != (self.primitive is viewing) and (found := self._halo(i)):
-            axis, self.halos[own] = found
-            return ([own], axis) if self.primitive is viewing else ([own, axis], own)
-        if clips:
-            return [own, *others], "sum" if self.primitive is viewing else own
+        if self._straddles(own):
+            reads, clips = self.primitive is viewing, self._can_clip()
+            # A small read is summed over the ranks, and only a write that each can make by itself takes a halo.
+            if self.fetches and clips != reads and (found := self._halo(i)):
+                axis, self.halos[own] = found
+                return ([own], axis) if reads else ([own, axis], own)
+            if clips:
+                return [own, *others], "sum" if reads else own
         label = self._label_for(i)
         if label is None:
             summands = self._summands(i)

@@ -1,4 +1,4 @@
-"""Working on the parts of a concatenation where they lie, so that a halo does not cost a copy of the block beside it."""
+"""Working on the parts of a concatenation where they lie, so that a halo costs no copy of the block beside it."""
 
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple

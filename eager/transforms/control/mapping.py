@@ -114,12 +114,6 @@ def _shares_stacks(program: Program) -> bool:
     return own or any(_shares_stacks(each) for block in program.blocks for each in block.programs)
 
 
-def _is_better_apart(program: Program, results: Marks) -> bool:
-    """Whether each rank should run a batched program by itself, as otherwise all examples would go on its stacks."""
-    has_stacks = any(push in block.primitives for block in program.blocks)
-    return has_stacks and all(results) and not _shares_stacks(program)
-
-
 def _call_again(custom: Custom, operands: list[Value]) -> list[Value]:
     """The mapped tensors end with this call, so a backward rule cannot be shown them."""
     found, tracing = custom.again(operands), Derivation.current()
@@ -164,10 +158,16 @@ def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value
         return selected(trace, program, operands)
     active, cut = recorder(), installed() and batch_cut([each.inner for each in operands if trace.owns(each)])
     is_inner = isinstance(active, Derivation) and active.transform is trace
-    if found := program.derived(("vmap", size, given, cut), lambda: _in_step(program, given, size, cut)):
+    # A stack must not be cut. So each rank runs such a program on its own examples, or else all run it on all.
+    has_stacks = cut is not None and any({push, pop} & block.primitives for block in program.blocks)
+    kept = None if has_stacks else cut
+    if found := program.derived(("vmap", size, given, kept), lambda: _in_step(program, given, size, kept)):
         batched, mapped, results = found
-        if cut is None or is_inner or not _is_better_apart(program, results):
-            return _wrapped(trace, bind(batched, _unwrapped(trace, operands, mapped, size)), results, program.types)
+        if not has_stacks or is_inner or not all(results) or _shares_stacks(program):
+            batches = _unwrapped(trace, operands, mapped, size)
+            if has_stacks:
+                batches = [installed().with_all_examples(x) if m else x for x, m in zip(batches, mapped, strict=True)]
+            return _wrapped(trace, bind(batched, batches), results, program.types)
     if is_inner:
         raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
     block = alone(program, operands)
