@@ -138,7 +138,8 @@ class _Problem:
         if path is None or self.params is not path or path.flat or type(split) is not int or split < -path.rank:
             return False
         movers = Parts.of(path).movers(split + path.rank)
-        is_free = not any(k in movers for _, k in self.pairs.values())  # or it follows another cut
+        cut = [each for each, count in zip(self.splits[0], self.grid.shape, strict=True) if count > 1]
+        is_free = not any(k in movers and j - path.rank in cut for j, k in self.pairs.values())  # of any other cut
         return self.labels[0][split] is None and len(movers) <= 1 and is_free and path.size > 0
 
     def _can_clip(self) -> bool:
@@ -237,6 +238,7 @@ class _Problem:
             if label in self.pairs:
                 k, cuts = self.pairs[label][1], tuple(-1 if each == split else None for each in base)
                 (part,) = self.grid.box(cuts, (path.shape[k],), place)
+                k = None if part == (0, path.shape[k]) else k  # so as not to undo what another cut has made of it
             elif halo is not None and self.primitive is viewing:
                 (k,), position = Parts.of(path).movers(j), place[halo.mesh_axis]
                 block, part = halo.wanted[position], self.grid.chunks(halo.mesh_axis, path.shape[k])[position]
