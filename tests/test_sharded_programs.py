@@ -102,6 +102,14 @@ def test_all_ranks_follow_a_condition_on_a_sharded_value(mesh):
     assert_allclose(jit(slope, strict=True)(rows(a, mesh)), slope(a))
 
 
+def test_collectives_keep_their_order_around_a_loop():
+    def f(x, y):
+        return eager.fori_loop(0, 2, lambda i, x: x - x.mean(), x), dist.unshard_dtensor(y)
+
+    x = rows(sample((5,)))
+    assert collectives(lambda: jit(f)(x, x)) == ["all_reduce", "all_reduce", "all_gather"]
+
+
 @pytest.mark.skipif(not IN_A_JOB, reason="one process has one copy of a replica")
 def test_replicas_that_differ_in_their_rounding_make_the_same_trips():
     def f(limit, x):

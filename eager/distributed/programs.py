@@ -179,7 +179,7 @@ def _own_examples(lanes: ForEach, block: Block, cut: Layout, operands: list[Valu
     columns = [pieces_of(x, grid, cut.recut(-x.ndim if mapped else None).splits) for x, mapped in pairs]
     if lanes.fallible and collectives.is_job:
         own = [piece for column in columns for piece in column]
-        found = raising_together(recorded(own, lambda given: run(*sizes, *given) if sizes else []), own)
+        found = raising_together(recorded(own, lambda given: run(sizes[0], *given) if sizes else []), own)
     else:
         found = [piece for each in once_each(run, sizes, *columns) for piece in each]
     layouts = [cut.recut("sum" if summed else -x.ndim) for x, summed in zip(kinds, lanes.summed, strict=True)]

@@ -131,6 +131,8 @@ def _with_collectives_early(block: Block) -> Block:
             # Work waits only once, since it keeps its operands alive, and never for a write, which would have to copy.
             checks = [k for k in waiting if block.nodes[k][4]]
             barrier = max([last, *checks, *(k for k in work if _may_write(block, k))]) if work else -1
+            # The ranks keep different work waiting, so a loop or a branch that communicates must stay in its place.
+            barrier = max([barrier, *(k for k in checks if _holds_a_collective(block.nodes[k][0]))])
             for k in waiting:
                 if k <= barrier or k in needed or (block.nodes[k][0] is None and block.nodes[k][2][0] in needed):
                     needed.add(k)
@@ -141,6 +143,10 @@ def _with_collectives_early(block: Block) -> Block:
         else:
             waiting.append(i)
     return block.part([~k for k in range(len(block.inputs))], [*order, *waiting], block.results)
+
+
+def _holds_a_collective(primitive: Any) -> bool:
+    return isinstance(primitive, Program) and any(map(communicates, primitive.blocks))
 
 
 def _may_write(block: Block, slot: int) -> bool:
