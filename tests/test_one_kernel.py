@@ -10,6 +10,7 @@ from devices import DEVICE, OTHER_VARIANT, WITHOUT_FLOAT64, driver
 from helpers import run_script
 
 import eager
+import eager.numpy as enp
 from eager import grad, jit, vmap
 from eager.opencl import examples
 from eager.testing import assert_allclose
@@ -204,6 +205,17 @@ def test_an_example_that_exhausts_the_memory_does_not_spoil_later_calls(monkeypa
     with pytest.raises(MemoryError):
         launched(slopes, [0.5, 2.0])
     assert launched(slopes, [0.5, 0.7])[0].tolist() == [1, 1]
+
+
+def test_an_ndarray_may_meet_the_device_after_a_branch_whose_other_side_ends():
+    def f(x):
+        if x[0] > 1:
+            w = enp.zeros(4) + 2
+        else:
+            return x[1]
+        return (w * x).sum()
+
+    assert_allclose(launched(jit(vmap(f)), BATCH)[0], [f(x) for x in BATCH], 1e-14)
 
 
 def looks_up(x):
