@@ -246,7 +246,11 @@ def test_a_stencil_sends_only_edges_in_both_directions(f, mesh, placements, monk
 
 def test_stencils_and_maps_run_on_a_devices_pieces():
     a, w = abs(sample((9, 6), "f4")), eager.array(sample((6,), "f4"))
-    for f in (lambda u, w: grad(looped)(u, w[0]), vmap(grad(unlike_trips), (0, None))):
+
+    def centred(u, w):
+        return eager.fori_loop(0, 3, lambda i, u: eager.sin(u - u.mean()), u)
+
+    for f in (lambda u, w: grad(looped)(u, w[0]), centred, vmap(grad(unlike_trips), (0, None))):
         found = jit(f)(rows(a).to_device(DEVICE), w.to_device(DEVICE))
         assert found.device == DEVICE and found.placements == [Shard(0)]
         assert_allclose(found, f(eager.array(a), w), 1e-3, 1e-3)

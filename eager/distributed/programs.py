@@ -16,7 +16,7 @@ from eager._kernels.transfer import on_device
 from eager.distributed.job import collectives
 from eager.distributed.layout import Layout, grid_of, replicas_of, shape_of
 from eager.distributed.moves import placed, with_all_examples
-from eager.distributed.recording import Joint, communicates, raising_together, recorded
+from eager.distributed.recording import Joint, raising_together, recorded
 from eager.distributed.resharding import assembled, needs_spare, once_each, pieces_of, told_to_all, whole
 from eager.ir.block import Block, Program, where_marked
 from eager.ir.interpreter import bind, evaluate, interpret
@@ -121,7 +121,7 @@ def _call(call: Call, operands: list[Value]) -> list[Value]:
 def _branch(cond: Cond, operands: list[Value]) -> list[Value]:
     kinds, choice = list(map(type_of, operands[1:])), whole(operands[0])
     blocks = [_localized(each, kinds, cond.types) for each in cond.blocks]
-    if (layout := layout_of(operands[0])) is not None and any(map(communicates, blocks)):
+    if (layout := layout_of(operands[0])) is not None and any(each.communicates for each in blocks):
         choice = _agreed(choice, layout)
     return bind(Cond(blocks), [choice, *_apart(operands[1:])])
 
@@ -134,7 +134,7 @@ def _loop(loop: While, operands: list[Value]) -> list[Value]:
     inputs = [loop.body.inputs[0], *carries, *map(type_of, operands[end:])]
     body = each_trip = _localized(loop.body, inputs, carries + [_typed(each, None) for each in tests])
     layout = next(filter(None, _layouts([operands[0], *tests])), None)
-    if layout is not None and communicates(body):
+    if layout is not None and body.communicates:
 
         def agreeing(pieces: list[Value]) -> list[Value]:
             *found, test = interpret(each_trip, pieces)
@@ -153,7 +153,7 @@ def _examples(lanes: ForEach, operands: list[Value]) -> list[Value]:
     layouts = [(x and x.seen_with(kind.ndim)) for x, kind in zip(_layouts(kinds), lanes.block.inputs, strict=True)]
     if not any(x and (x.is_cut or (cut and x.mesh != cut.mesh)) for x in layouts):
         inputs, outputs = ([_typed(x, None) for x in each] for each in (lanes.block.inputs, lanes.block.types))
-        if not communicates(block := _localized(lanes.block, inputs, outputs)):
+        if not (block := _localized(lanes.block, inputs, outputs)).communicates:
             if cut is None:
                 return for_examples(block, lanes.size, lanes.mapped, lanes.summed, list(map(whole, operands)))
             return _own_examples(lanes, block, cut, operands, results)

@@ -34,7 +34,7 @@ class Joint(Program):
 
     def __init__(self, name: str, function: Function, types: Sequence[Value]) -> None:
         super().__init__(name, [], types)
-        self.function = function
+        self.function, self.communicates = function, True
         self.fallible = True  # so that it stays on a rank that does not need its results
 
     @property
@@ -45,11 +45,6 @@ class Joint(Program):
         given = operands[:]
         operands.clear()
         return self.function(given)
-
-
-def communicates(block: Block) -> bool:
-    """The same on every rank, since one that has no part in a collective records it too."""
-    return any(isinstance(each, Joint) for each in block.primitives)
 
 
 @contextmanager
@@ -132,7 +127,7 @@ def _with_collectives_early(block: Block) -> Block:
             checks = [k for k in waiting if block.nodes[k][4]]
             barrier = max([last, *checks, *(k for k in work if _may_write(block, k))]) if work else -1
             # The ranks keep different work waiting, so a loop or a branch that communicates must stay in its place.
-            barrier = max([barrier, *(k for k in checks if _holds_a_collective(block.nodes[k][0]))])
+            barrier = max([barrier, *(k for k in checks if getattr(block.nodes[k][0], "communicates", False))])
             for k in waiting:
                 if k <= barrier or k in needed or (block.nodes[k][0] is None and block.nodes[k][2][0] in needed):
                     needed.add(k)
@@ -143,10 +138,6 @@ def _with_collectives_early(block: Block) -> Block:
         else:
             waiting.append(i)
     return block.part([~k for k in range(len(block.inputs))], [*order, *waiting], block.results)
-
-
-def _holds_a_collective(primitive: Any) -> bool:
-    return isinstance(primitive, Program) and any(map(communicates, primitive.blocks))
 
 
 def _may_write(block: Block, slot: int) -> bool:

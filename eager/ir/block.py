@@ -71,6 +71,7 @@ class Program(Primitive, Derivable):
         super().__init__(name)
         self.blocks, self.types = list(blocks), list(types)
         self.fallible = any(block.fallible for block in blocks)
+        self.communicates = any(block.communicates for block in blocks)
 
     @property
     def plannable(self) -> bool:
@@ -140,6 +141,11 @@ class Block(Derivable):
         """Whether it has sharded values even if its inputs are not."""
         inside = any(block.shards for program in self.programs for block in program.blocks)
         return inside or any(each.level for each in self.constants) or any(x.distributes for x in self.primitives)
+
+    @cached_property
+    def communicates(self) -> bool:
+        """Whether it has a collective. All ranks agree on that, since one with no part in it has the node too."""
+        return any(each.communicates for each in self.programs)
 
     @cached_property
     def plannable(self) -> bool:

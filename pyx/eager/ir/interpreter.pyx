@@ -159,7 +159,7 @@ cdef object evaluator_of(block):
     from eager.ir.codegen.gathering import gathered
     from eager.ir.planning.tiers import tiered_plan
 
-    block = gathered(block)
+    block = block if block.communicates else gathered(block)
     if block.plannable:
         return Plans(partial(tiered_plan, block, expendable=True), sorted(set(block.homes.values())))
     if block.shards:
