@@ -207,14 +207,24 @@ def test_an_example_that_exhausts_the_memory_does_not_spoil_later_calls(monkeypa
     assert launched(slopes, [0.5, 0.7])[0].tolist() == [1, 1]
 
 
-def test_an_ndarray_may_meet_the_device_after_a_branch_whose_other_side_ends():
-    def f(x):
-        if x[0] > 1:
-            w = enp.zeros(4) + 2
-        else:
-            return x[1]
-        return (w * x).sum()
+def made_where_the_other_side_ends(x):
+    if x[0] > 1:
+        w = enp.zeros(4) + 2
+    else:
+        return x[1]
+    return (w * x).sum()
 
+
+def left_by_a_loop(x):
+    w = enp.ones(4)
+    while x[0] > 1:
+        w = x * 2
+        return w[1]
+    return (w * x).sum()
+
+
+@pytest.mark.parametrize("f", [made_where_the_other_side_ends, left_by_a_loop])
+def test_an_ndarray_may_still_meet_the_device_after_a_branch_or_a_loop(f):
     assert_allclose(launched(jit(vmap(f)), BATCH)[0], [f(x) for x in BATCH], 1e-14)
 
 

@@ -71,6 +71,10 @@ class Region(Tracing):
         if isinstance(self.outer, Tracing):
             self.result_specs = self.outer.result_specs
 
+    def stand_in(self, root: Tensor) -> Value:
+        found = super().stand_in(root)
+        return traits.loosen(found) if traits.is_loose(root) else found  # so it may still meet a device
+
     def note_draw(self, state: Tensor) -> None:
         self.states[id(state)] = state
 
