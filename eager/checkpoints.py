@@ -176,6 +176,30 @@ def _part(folder: Path, save: str, rank: int) -> Path:
     return folder / f"part-{save}-{rank}.safetensors"
 
 
+def _keep_only(folder: Path, save: str) -> None:
+    """Delete what any other save wrote."""
+    for file in folder.iterdir():
+        if (match := _OF_A_SAVE.fullmatch(file.name)) and match[1] != save:
+            with suppress(OSError):
+                file.unlink()
+
+
+def _make_room(folder: Path) -> None:
+    """Delete the parts of saves that never finished, which could keep a disk too full for any other to finish."""
+    save = ""
+    if (folder / _MANIFEST).is_file():
+        try:
+            with safe_open(folder / _MANIFEST, "np") as manifest:
+                notes = json.loads((manifest.metadata() or {}).get("eager", "{}"))
+        except (SafetensorError, ValueError):
+            return  # it may name any of them
+        if not isinstance(notes, dict) or "save" not in notes:
+            raise FileExistsError(f"save: {folder / _MANIFEST} is of no sharded checkpoint, and would be replaced")
+        save = notes["save"]
+    if folder.is_dir():
+        _keep_only(folder, save)
+
+
 def _save_sharded(folder: Path, state: Mapping[str, Any]) -> None:
     from eager.distributed.job import collectives
     from eager.distributed.parts import taken_apart
@@ -201,11 +225,9 @@ def _save_sharded(folder: Path, state: Mapping[str, Any]) -> None:
             if not _part(folder, save, rank).is_file():
                 raise FileNotFoundError(f"save: rank 0 cannot see rank {rank}'s part; all ranks must share {folder}")
         commit()
-        for file in folder.iterdir():
-            if (match := _OF_A_SAVE.fullmatch(file.name)) and match[1] != save:
-                with suppress(OSError):
-                    file.unlink()
+        _keep_only(folder, save)
 
+    _together(partial(_make_room, folder), by_first=True)
     _together(write_parts)
     _together(finish, by_first=True)
 

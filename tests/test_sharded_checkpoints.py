@@ -98,6 +98,37 @@ def test_what_cannot_be_saved_or_loaded_is_refused_by_name(tmp_path):
             eager.load(folder)
 
 
+def test_a_save_spares_an_ordinary_checkpoint_and_clears_away_unfinished_ones(tmp_path, monkeypatch):
+    state, manifest = {"x": shard_tensor(np.arange(8.0), PAIR, [Shard(0)])}, tmp_path / "checkpoint.safetensors"
+    eager.save(manifest, {"mine": 1})
+    with pytest.raises(FileExistsError, match="would be replaced"):
+        eager.save(tmp_path, state, sharded=True)
+    assert list(eager.load(manifest)) == ["mine"]
+    manifest.write_bytes(b"damaged")
+    eager.save(tmp_path, state, sharded=True)
+
+    def until_the_disk_is_full(arrays, draft, metadata):
+        if "checkpoint" in draft.name:
+            raise OSError("full")
+        save_file(arrays, draft, metadata)
+
+    monkeypatch.setattr("eager.checkpoints.save_file", until_the_disk_is_full)
+    for _ in range(3):
+        with pytest.raises(OSError, match="full"):
+            eager.save(tmp_path, {"x": -state["x"]}, sharded=True)
+    assert len(list(tmp_path.glob("part-*"))) == 4
+    assert_same(eager.load(tmp_path)["x"], np.arange(8.0))
+
+
+@pytest.mark.parametrize("transform", [eager.jit, eager.vmap, lambda f: eager.jit(eager.vmap(f))])
+def test_a_transform_gives_way_to_a_save_and_to_local_value(transform, tmp_path):
+    a = sample((1, 4))
+    for f in [lambda x: eager.save(tmp_path, {"x": x}, sharded=True) or x[..., 2:], lambda x: x.local_value(0)]:
+        with pytest.warns(eager.EagerWarning, match="needs a tensor's data"):
+            assert_same(transform(f)(shard_tensor(a, PAIR, [Shard(1)])), a[:, 2:])
+    assert_same(eager.load(tmp_path)["x"].ravel(), a[0])
+
+
 def test_a_job_that_is_killed_while_it_saves_leaves_a_checkpoint_for_another_number_of_ranks(tmp_path):
     folder = tmp_path / "run"
     start = f"folder, a = {str(folder)!r}, np.arange(35.0).reshape(7, 5)\n"

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from eager._core import cell, traits
 from eager._core.convert import create, hold, operand
-from eager._core.dispatch import dense, is_differentiated, thread_state, unrecorded
+from eager._core.dispatch import dense, is_differentiated, settled, thread_state, unrecorded
 from eager._core.memory import retain
 from eager._core.parameter import Parameter, twin_of
 from eager._core.tensor import Tensor
@@ -199,11 +199,13 @@ def beneath_transforms(action: str, value: Any) -> Any:
         raise TypeError(
             f"{action} would drop the gradient of its input; use eager.stop_gradient(x) if that is intended"
         )
-    while value.level > 1:
+    if value.level == 1:
+        return value
+    if value.level:
         value = value.trace.reveal(value)
-    if not value.level:
-        dense(value)  # which refuses under jit
-    return value
+    else:
+        dense(value)  # for which jit gives way, or refuses
+    return beneath_transforms(action, settled(value))  # a transform that gives way leaves its wrapper on
 
 
 def local_value(x: Tensor, rank: int | None) -> Tensor:
