@@ -14,9 +14,9 @@ from benchmarks import sweep, table
 
 # These take or give no array, or are transforms.
 NO_OPERATIONS = """broadcast_shapes can_cast checkpoint cond custom_jvp custom_vjp debug_nans default_device devices
-elementwise_grad finfo flatten fori_loop from_dlpack fuse get_num_threads grad gradients hessian hvp iinfo is_grad_enabled
-isdtype jacfwd jacobian jacrev jit jvp load result_type save scan set_num_threads sparse_hessian sparse_jacobian
-stop_gradient switch synchronize tree_map value_and_grad vjp vmap while_loop"""
+elementwise_grad finfo flatten fori_loop from_dlpack fuse get_num_threads grad gradients hessian hvp iinfo
+is_grad_enabled isdtype jacfwd jacobian jacrev jit jvp load result_type save scan set_num_threads sparse_hessian
+sparse_jacobian stop_gradient switch synchronize tree_map value_and_grad vjp vmap while_loop"""
 
 
 @pytest.mark.parametrize("module", [eager, eager.linalg, eager.fft, eager.special], ids=lambda each: each.__name__)
