@@ -16,6 +16,7 @@ from eager._core.dtypes import category_of, is_complex, is_float
 from eager._core.host import peek
 from eager._core.value import Value
 from eager.ir.codegen.nests import (
+    LINK,
     Apply,
     Buffer,
     For,
@@ -35,7 +36,6 @@ from eager.opencl.library import Library, c_type, converted
 
 _MOST_PRIVATE, _MOST_IN_REGISTERS = 64, 9  # elements of an array
 _ALL_PRIVATE = 1024  # elements of all arrays, since a CPU driver keeps a whole group's on its stack
-_LINK = 8  # the bytes before a record's value
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/", "modulus": "%"}
 _SIGNS |= {"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"}
 _SIGNS |= {sign: sign for sign in ("<", "<=", "==", "!=")}
@@ -200,7 +200,7 @@ class NestPrinter:
         """An element, and whether it is one of the work-item's words."""
         if buffer.is_record:
             end = self.value(self.places[buffer])
-            index = "-1" if address == Affine() else self.sum(address - _LINK, dtype.itemsize)
+            index = "-1" if address == Affine() else self.sum(address - LINK, dtype.itemsize)
             return f"WORD({end} + 1 + {index})", True
         index, length = self.sum(address, dtype.itemsize), max(buffer.nbytes // dtype.itemsize, 1)  # none is empty in C
         if buffer.operand is not None:
@@ -313,7 +313,7 @@ class NestPrinter:
         self.places[statement.buffer] = statement.end
         if statement.pushes:
             stores = [x for x in everything(statement.body) if type(x) is Store and x.buffer is statement.buffer]
-            words = 1 + (statement.buffer.nbytes - _LINK) // stores[-1].value.dtype.itemsize
+            words = 1 + (statement.buffer.nbytes - LINK) // stores[-1].value.dtype.itemsize
             self.pushes = True
             self.define(statement.end, "top")
             self.line(f"if ((top += {words}) > words) goto out_of_room;")

@@ -254,8 +254,9 @@ def _gathered_for(block: Block, size: int, device: int, reasons: dict[Program, s
     numbers: dict[int, int] = {}
     for stage in sorted(set(staged.stages)):
         slots = [i for i, own in enumerate(staged.stages) if own == stage]
-        inside, later = set(slots), [node for node, own in zip(block.nodes, staged.stages, strict=True) if own > stage]
+        inside = set(slots)
         if anchors := staged.anchors & inside:
+            later = [node for node, own in zip(block.nodes, staged.stages, strict=True) if own > stage]
             needed = {slot for node in later for slot in node[2]}.union(block.results)
             outer = dict.fromkeys(slot for i in slots for slot in block.nodes[i][2] if slot not in inside)
             read = [slot for slot in outer if ~slot < len(block.inputs) or block.type_at(slot).ndim]
@@ -293,19 +294,21 @@ def _gather(block: Block) -> tuple[Block, dict[Program, str]]:
     return block, reasons
 
 
-def _may_gather(block: Block) -> bool:
+def _outcome(block: Block) -> tuple[Block, dict[Program, str]]:
     kinds = chain(block.inputs, block.constants, (node[3] for node in block.nodes))
-    return bool(block.programs) and any(each.device for each in kinds) and not block.shards
+    if not block.programs or not any(each.device for each in kinds) or block.shards:
+        return block, {}
+    return block.derived("gathered", partial(_gather, block))
 
 
 def gathered(block: Block) -> Block:
     """The same Block with a OneKernel wherever one can serve. Where none can, it is the Block itself."""
-    return block.derived("gathered", partial(_gather, block))[0] if _may_gather(block) else block
+    return _outcome(block)[0]
 
 
 def account_of_kernels(block: Block) -> list[str]:
     """For ``explain``."""
-    found, reasons = _gather(block) if _may_gather(block) else (block, {})
+    found, reasons = _outcome(block)
     kernels = [each for each in found.programs if isinstance(each, OneKernel)]
     rows = [f"One kernel runs {nodes_in(x.blocks[0])} nodes for each of {x.size:,} examples." for x in kernels]
     return rows + [f"A loop or a branch is not one kernel, since {why}." for why in reasons.values()]

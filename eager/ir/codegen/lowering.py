@@ -24,7 +24,7 @@ from eager.ir.codegen.choosing import lends_stacks
 from eager.ir.codegen.elementwise import adding_within_span, computed, converted, pointwise
 from eager.ir.codegen.frames import Frame
 from eager.ir.codegen.indexing import Selection, is_addressable, located
-from eager.ir.codegen.nests import UNBOUNDED, Buffer, If, Leave, Record, Scope, Store
+from eager.ir.codegen.nests import LINK, UNBOUNDED, Buffer, If, Leave, Record, Scope, Store
 from eager.ir.codegen.patches import cover_most, patched, region_of, write_patches
 from eager.ir.codegen.scalars import FLOAT, INT, ZERO, Affine
 from eager.ir.codegen.scheduling import set_abreast
@@ -34,7 +34,6 @@ from eager.ir.programs import Call, Cond, ForEach, While
 from eager.primitives.helpers import anew, stop
 
 _FLOOR_BITS = s.constant(np.float64(FLOOR).view(INT), INT)
-_LINK = 8  # the bytes before a record's value, which say where the one beneath it ends
 
 
 def lower(builder: Builder, block: Block, inputs: list[Array], homes: dict[int, Stored]) -> list[Array]:
@@ -222,8 +221,8 @@ class _Lowering(Frame):
 
     def _record(self, shape: tuple[int, ...], dtype: Any) -> tuple[Stored, Stored]:
         """The link and the value of a record."""
-        buffer = Buffer(_LINK + int(np.prod(shape)) * dtype.itemsize, is_record=True)
-        return Stored((), FLOAT, buffer, ZERO, ()), Stored(shape, dtype, buffer, Affine(_LINK), c_strides(shape, dtype))
+        buffer = Buffer(LINK + int(np.prod(shape)) * dtype.itemsize, is_record=True)
+        return Stored((), FLOAT, buffer, ZERO, ()), Stored(shape, dtype, buffer, Affine(LINK), c_strides(shape, dtype))
 
     def _push(self, stack: Array, value: Array) -> Array | None:
         if self.node.spec.ndim:

@@ -11,6 +11,7 @@ from eager.ir.codegen.scalars import Affine, Element, Scalar
 serial = itertools.count().__next__
 
 UNBOUNDED = 2**62  # trips
+LINK = 8  # the bytes before a record's value, which say where the one beneath it ends
 
 
 class Unfit(Exception):
