@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
 INTEL ?= build/intel
-INTEL_TESTS ?= $(patsubst %,tests/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
+INTEL_TESTS ?= $(patsubst %,tests/backends/opencl/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
 BUILT := $(VENV)/built$(if $(QUICK),-quick)

@@ -36,11 +36,11 @@ The names on this page are public, with the attributes that the manual describes
 `eager.scipy`, which have [NumPy's names](numpy.md) and [SciPy's](scipy.md), and the two faces in `eager.compat`, which
 have [MindSpore's and Paddle's](migration.md).
 Later versions keep each name, accept every call that its signature accepts here, and open the pickles that name it.
-`tests/public_names.txt` is the list that the tests hold them to.
+`tests/project/public_names.txt` is the list that the tests hold them to.
 
 Everything else is private, with or without an underscore, and may change: `eager.api`, `eager.primitives`,
-`eager.transforms`, `eager.graph`, `eager.opencl`, `eager.checkpoints`, the modules inside a public one (such as
-`eager.nn.layers`), and any name that `dir()` of a public module leaves out.
+`eager.transforms`, `eager.graph`, `eager.backends.opencl`, `eager.checkpoints`, the modules inside a public one (such
+as `eager.nn.layers`), and any name that `dir()` of a public module leaves out.
 """
 
 

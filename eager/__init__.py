@@ -47,6 +47,7 @@ except ModuleNotFoundError as error:
         f"in another directory, or build it in place with `pip install -e .`"
     ) from error
 
+from eager import planning as _planning  # noqa: F401  (it plugs into the IR's interpreter)
 from eager._core import exports as _exports
 from eager._core.frames import EagerWarning as EagerWarning
 from eager._core.parameter import Parameter as Parameter
@@ -120,7 +121,7 @@ else:
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
     # `from eager import *` must not start MPI, or hide NumPy.
     _UNSTARRED = ("compat", "distributed", "extend", "numpy", "scipy")
-    _PRIVATE = ("TYPE_CHECKING", "api", "capture", "formats", "ir", "primitives", "transforms")
+    _PRIVATE = "TYPE_CHECKING api backends capture codegen formats graph ir planning primitives transforms".split()
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
     __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @

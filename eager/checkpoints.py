@@ -34,8 +34,8 @@ from safetensors.numpy import save_file
 
 from eager._core.convert import as_tensor, hold
 from eager._core.device import device_number, device_numbered
-from eager._core.dispatch import plain, unrecorded
-from eager._core.host import peek
+from eager._core.dispatch import unrecorded
+from eager._core.host import peek, plain
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves

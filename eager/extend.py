@@ -20,7 +20,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from eager._core import cell, dispatch, traits, trees
+from eager._core import dispatch, ref, traits, trees
 from eager._core.convert import hold, operand
 from eager._core.device import device_number
 from eager._core.exports import publish
@@ -43,7 +43,7 @@ _Kind = TypeVar("_Kind", bound=Tensor)
 
 def view_as(x: Tensor, kind: type[_Kind]) -> _Kind:
     """A view of all of ``x`` as an instance of ``kind``. Writes and gradients pass, and no ``__init__`` runs."""
-    return cell.alias(x, kind)
+    return ref.alias(x, kind)
 
 
 def copy_as(x: Tensor, kind: type[_Kind], like: Tensor | None = None) -> _Kind:
@@ -83,9 +83,9 @@ def move(x: Tensor, device: str) -> bool:
     if traits.is_on_shared_memory(root):
         return False
     with dispatch.unrecorded():
-        value = operand(cell.alias(root, Tensor).to_device(device))
+        value = operand(ref.alias(root, Tensor).to_device(device))
     try:
-        cell.relocate(root, value)
+        ref.relocate(root, value)
     except ValueError:
         return False
     move_grad(root)

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.convert import as_tensor, convert, hold, operand
 from eager._core.device import device_number, device_numbered
-from eager._core.dispatch import concrete, is_followed, recorder
+from eager._core.dispatch import is_followed, recorder
 from eager._core.dtypes import float_info, is_bool, is_complex, is_exact
 from eager._core.exports import publish
 from eager._core.functions import fetch_and_add
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.layout import as_dtype, as_shape, axis_index
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
@@ -73,7 +73,7 @@ Size = ShapeLike | None
 
 _INDEX, _BITS = np.dtype(np.int64), np.dtype(np.uint64)
 _NEXT_DRAW = array([0, 1], _BITS, device="cpu")
-cell.make_ancient(_NEXT_DRAW)
+ref.make_ancient(_NEXT_DRAW)
 
 
 def _initial_state(seed: Any) -> NDArray[Any]:
@@ -442,7 +442,7 @@ def default_rng(seed: Any = None) -> Generator:
 
 
 _default = Generator(np.random.SeedSequence())
-cell.make_ancient(_default._state)
+ref.make_ancient(_default._state)
 _seeded = False
 _agreed: np.random.SeedSequence | None = None  # the entropy that the ranks of an MPI job share
 

@@ -1,1 +1,1 @@
-"""The OpenCL C sources, installed as ``eager.opencl.kernels``."""
+"""The OpenCL C sources, installed as ``eager.backends.opencl.kernels``."""

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import DTYPES, LAYOUTS, assert_same, run_script, sample
+from places import DATA
 from safetensors import safe_open
 from safetensors.numpy import load as load_bytes
 from safetensors.numpy import load_file, save_file
@@ -137,7 +138,7 @@ def test_entries_that_contradict_the_metadata_are_refused(path, change, cause):
 
 def test_a_file_of_version_1_opens_whole():
     assert_same_state(
-        eager.load(Path(__file__).parent / "data/checkpoint_v1.safetensors"),
+        eager.load(DATA / "checkpoint_v1.safetensors"),
         {
             "model": {"dense.weight": np.arange(6, dtype=np.float32).reshape(2, 3), "a/b": np.array([True, False])},
             "step": np.int64(7),

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core.dispatch import Wrapper, concrete, is_followed, recorder, settled
+from eager._core.dispatch import Wrapper, is_followed, recorder, settled
 from eager._core.dtypes import is_integer
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.recorder import recorders
 from eager._core.value import Value
 

@@ -4,15 +4,15 @@ from typing import Any, Self, TypeAlias, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from eager._core.cell import Cell
 from eager._core.device import Device
+from eager._core.ref import Ref
 
 _Operand: TypeAlias = Tensor | ArrayLike
 _Out: TypeAlias = Tensor | NDArray[Any] | None
 _Order: TypeAlias = str | None
 _Axis: TypeAlias = int | tuple[int, ...] | None
 
-class Tensor(Cell):
+class Tensor(Ref):
     real: Tensor
     imag: Tensor
     flat: Any

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves, tree_map
 
@@ -17,7 +17,7 @@ def in_numpy(name: str, function: Callable[..., Any], args: Any, kwargs: dict[st
     """The call with an ndarray for each tensor. A tracked one raises TypeError, which starts with ``name``."""
 
     def export(leaf: Any) -> Any:
-        return cell.share(leaf, name) if isinstance(leaf, Tensor) else leaf
+        return ref.share(leaf, name) if isinstance(leaf, Tensor) else leaf
 
     try:
         return function(*tree_map(export, args), **tree_map(export, kwargs))

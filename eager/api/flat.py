@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.dtypes import is_integer
 from eager._core.tensor import Tensor
 from eager.api.methods import copy_of
@@ -82,7 +82,7 @@ class Flat:
 
     def __setitem__(self, key: Any, data: Any) -> None:
         # A face's reshape may give a snapshot.
-        base = self.base if type(self.base) is Tensor else cell.alias(self.base, Tensor)
+        base = self.base if type(self.base) is Tensor else ref.alias(self.base, Tensor)
         if traits.is_c_ordered(base) and not traits.is_scalar(base):
             _fill(base.reshape(-1, copy=False), key, data)
         elif (index := _unravelled(base, key)) is not None:

@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import hold, operand
 from eager._core.device import device_number
-from eager._core.dispatch import concrete, is_grad_enabled, unrecorded
-from eager._core.host import peek
+from eager._core.dispatch import is_grad_enabled, unrecorded
+from eager._core.host import concrete, peek
 from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.transfer import on_device
@@ -47,7 +47,7 @@ def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
     if number == value.device:
         return self
     moved = hold(on_device(value, number), traits.is_scalar(self))
-    is_recorded = is_grad_enabled() and cell.is_leaf(self)  # a Parameter would keep the gradient for itself
+    is_recorded = is_grad_enabled() and ref.is_leaf(self)  # a Parameter would keep the gradient for itself
     return moved if type(self) is Tensor or is_recorded else twin_of(self, moved)
 
 
@@ -101,7 +101,7 @@ def _to_integer(function: Callable[[Any], int]) -> Callable[[Tensor], int]:
 
 
 def _copy(self: Tensor) -> Tensor:
-    if not cell.is_leaf(self):
+    if not ref.is_leaf(self):
         return copy_of(self) if type(self) is Tensor else twin_of(self, self)
     with unrecorded():
         return twin_of(self, self) if type(self) is not Tensor else copy_of(self).requires_grad_()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.calls import routed_method
 from eager._core.convert import as_tensor, create, operand
 from eager._core.dtypes import is_complex
@@ -138,7 +138,7 @@ def astype(
         return arithmetic.astype(self, dtype, copy=copy, device=device)
     if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
         raise TypeError(f"astype: cannot cast {self.dtype} to {np.dtype(dtype)} under casting={casting!r}")
-    source = self if subok or type(self) is Tensor else cell.alias(self, Tensor)
+    source = self if subok or type(self) is Tensor else ref.alias(self, Tensor)
     found = arithmetic.astype(source, dtype, copy=copy, device=device)
     if order == "K":
         return found
@@ -177,7 +177,7 @@ def argsort(
     """The indices that sort the tensor. Every ``kind`` is stable."""
     if kind is not None:
         ordering.check_kind(kind, stable)
-    if descending and traits.is_loose(self):  # it stands for an ndarray, whose NaNs come last
+    if descending and traits.is_from_ndarray(self):  # it stands for an ndarray, whose NaNs come last
         from eager.numpy import _sorting
 
         return _sorting.argsort(self, axis, descending=True)
@@ -220,7 +220,7 @@ def view(self: Tensor, dtype: DTypeLike | None = None) -> Tensor:
         return self[()] if traits.is_scalar(self) else self[...]
     if is_elsewhere(self):
         raise ValueError("view: the bytes of a tensor that is sharded or on a device cannot be shared; use x.numpy()")
-    return as_tensor(cell.share(self, "view with another dtype").view(dtype))
+    return as_tensor(ref.share(self, "view with another dtype").view(dtype))
 
 
 def tobytes(self: Tensor, order: Any = "C") -> bytes:

@@ -15,7 +15,7 @@ from eager._core.value import Value
 
 def as_operand(x: Any) -> Tensor:
     """``x`` as a tensor that, if ``x`` was none, is still uploaded when it meets one on a device."""
-    return x if isinstance(x, Tensor) else traits.standing_for_ndarray(as_tensor(x))
+    return x if isinstance(x, Tensor) else traits.marked_as_ndarray(as_tensor(x))
 
 
 def is_at_hand(value: Value) -> bool:
@@ -25,7 +25,7 @@ def is_at_hand(value: Value) -> bool:
 
 def as_loose_as(model: Tensor, made: Tensor) -> Tensor:
     """A new tensor, which may meet one on a device if ``model`` may."""
-    return hold(traits.loosen(operand(made))) if traits.is_loose(model) else made
+    return hold(traits.loosen(operand(made))) if traits.is_from_ndarray(model) else made
 
 
 def is_several(numbers: Any) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 from weakref import WeakValueDictionary
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.dispatch import recorder, unrecorded
 from eager._core.functions import assign_with
 from eager._core.parameter import Parameter
@@ -36,7 +36,7 @@ def _read(self: Parameter) -> Tensor:
     with unrecorded():
         is_tracked = traits.is_tracked(self)
     if not is_tracked and traits.is_tracked(self) and traits.is_root(self):
-        return _views.setdefault((id(self), _RECORDED), cell.detached(self, stop)[...])
+        return _views.setdefault((id(self), _RECORDED), ref.detached(self, stop)[...])
     if traits.is_tracked(self):
         copy: Tensor = broadcast(stop_gradient(self), self.shape)
         return copy

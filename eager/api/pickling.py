@@ -7,8 +7,8 @@ from typing import Any
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import plain, unrecorded
-from eager._core.host import peek
+from eager._core.dispatch import unrecorded
+from eager._core.host import peek, plain
 from eager._core.tensor import Tensor
 
 

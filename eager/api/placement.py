@@ -20,7 +20,7 @@ __all__ = ["Device", "default_device", "devices", "get_num_threads", "set_num_th
 def _find(name: str) -> int:
     if not re.fullmatch(r"gpu|opencl(:\w+)?", name):
         raise ValueError(f'there is no device {name!r}; name "cpu", "gpu", "opencl" or "opencl:N"')
-    from eager.opencl.backend import find
+    from eager.backends.opencl.backend import find
 
     return find(name)
 
@@ -35,7 +35,7 @@ def devices() -> list[Device]:
     >>> eager.devices()[0] == "cpu"
     True
     """
-    from eager.opencl.backend import backends
+    from eager.backends.opencl.backend import backends
 
     return [core.device_numbered(0), *(each.device for each in backends())]
 

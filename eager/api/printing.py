@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from eager._core import traits
 from eager._core.convert import operand
-from eager._core.dispatch import concrete
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
 from eager.ir.folding import is_withheld

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.dtypes import is_exact
@@ -98,7 +98,7 @@ def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = Non
         return np.array(None)
     if not traits.is_tracked(self):
         try:
-            array = cell.share(self, "np.asarray")
+            array = ref.share(self, "np.asarray")
         except TypeError as error:
             if (function := library_function(sys._getframe().f_back)) is None:
                 raise
@@ -150,7 +150,7 @@ def _dlpack(
         raise BufferError(
             f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU"
         )
-    array = cell.share(self, "DLPack")
+    array = ref.share(self, "DLPack")
     reversed_for_torch = _aborts_on(array, sys._getframe().f_back)
     if reversed_for_torch and copy is False:
         raise BufferError("DLPack: PyTorch cannot share a tensor with a reversed axis; pass x.copy()")

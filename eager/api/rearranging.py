@@ -8,10 +8,9 @@ import numpy as np
 
 from eager._core.convert import hold, operand
 from eager._core.creation import repeated
-from eager._core.dispatch import concrete
 from eager._core.dtypes import is_bool, is_exact
 from eager._core.functions import join
-from eager._core.host import borrow, peek
+from eager._core.host import borrow, concrete, peek
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from eager._core import traits
 from eager._core.convert import hold, operand, result
-from eager._core.dispatch import concrete, is_differentiated
+from eager._core.dispatch import is_differentiated
 from eager._core.dtypes import category_of
-from eager._core.host import borrow, peek
+from eager._core.host import borrow, concrete, peek
 from eager._core.layout import axis_index
 from eager._core.memory import packed, restrided
 from eager._core.tensor import Tensor
@@ -52,7 +52,7 @@ def beside(x: Tensor, found: NDArray[Any]) -> Tensor:
 def _beside(x: Tensor, found: Value) -> Tensor:
     if device := traits.spec_of(x).device:
         found = on_device(found, device)
-    return hold(traits.loosen(operand(hold(found))) if traits.is_loose(x) else found)
+    return hold(traits.loosen(operand(hold(found))) if traits.is_from_ndarray(x) else found)
 
 
 def _positions(operation: str, indices: Any, kinds: str) -> Value:
@@ -93,7 +93,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
         raise ValueError("nonzero: a 0-d tensor has no axis to index; reshape it to (1,) first")
     value = operand(tensor)
     found = positions(concrete(value), False)
-    if value.device or traits.is_loose(tensor):
+    if value.device or traits.is_from_ndarray(tensor):
         return tuple([_beside(tensor, each) for each in found])
     return tuple(map(result, found))
 

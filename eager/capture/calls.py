@@ -136,7 +136,7 @@ def _as_outside(x: Any) -> Any:
     """The ndarray that a constant would be but for the transform."""
     if type(x) in (list, tuple) and any(type(each) is Tensor for each in x):
         return type(x)(map(_as_outside, x))
-    if type(x) is not Tensor or not x.ndim or not traits.is_loose(x) or traits.is_tracked(x) or is_hidden(x):
+    if type(x) is not Tensor or not x.ndim or not traits.is_from_ndarray(x) or traits.is_tracked(x) or is_hidden(x):
         return x
     current().needed = True
     return np.asarray(x)

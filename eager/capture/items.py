@@ -201,7 +201,7 @@ def item(x: Any, key: Any) -> Any:
     if isinstance(x, (Tensor, np.ndarray, Ragged)):
         if type(x) is np.ndarray and category_of(x.dtype) in "biufc" and _has_hidden(key):
             current().needed = current().captured = True
-            x = traits.standing_for_ndarray(as_tensor(x))
+            x = traits.marked_as_ndarray(as_tensor(x))
         parts = _parts(key)
         try:
             if isinstance(x, Ragged):

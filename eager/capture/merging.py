@@ -72,7 +72,7 @@ class Array:
         if x is NOTHING:
             x = kind.dtype.type(0).item() if kind.weak else hold(zeros_like(kind), scalar)
             if kind.ndim:  # what stands for no array must not tie the other path's to the CPU
-                x = traits.standing_for_ndarray(x)
+                x = traits.marked_as_ndarray(x)
         flag = [] if self.mutable is not None else [_mutability(x)]
         own: Any = leaf_type(x)
         if isinstance(x, np.ndarray):

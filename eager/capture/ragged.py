@@ -38,7 +38,7 @@ class Unsupported(Exception):
 
 
 def constant(array: Any) -> Tensor:
-    return traits.standing_for_ndarray(hold(retain(operand(array))))
+    return traits.marked_as_ndarray(hold(retain(operand(array))))
 
 
 def snapshot(x: Any) -> Any:

@@ -53,7 +53,7 @@ class Captured(Region):
         finally:
             state.region = outer
 
-    def stand_in(self, root: Tensor) -> Value:
+    def value_for(self, root: Tensor) -> Value:
         """A scalar whose number is known stays so."""
         if traits.is_scalar(root):
             active = swap_recorder(self.outer)
@@ -64,7 +64,7 @@ class Captured(Region):
             if not value.level and (not is_followed(value) or fold(self.outer, value)):
                 self.initial[id(root)] = value
                 return value
-        return super().stand_in(root)
+        return super().value_for(root)
 
     def refuse(self, value: Value | None) -> None:
         if self.running:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import create, hold, operand
 from eager._core.dispatch import dense, is_differentiated, settled, thread_state, unrecorded
 from eager._core.memory import retain
@@ -98,7 +98,7 @@ def shard_layer(
     for parameter in layer.get_parameters():
         # Moving even a sharded one tells jit that its recordings may hold a replaced parameter.
         with unrecorded():
-            cell.relocate(parameter, operand(parameter if parameter.is_dist() else _moved(parameter, everywhere)))
+            ref.relocate(parameter, operand(parameter if parameter.is_dist() else _moved(parameter, everywhere)))
         move_grad(parameter)
         parameter.name = dist_name(parameter.name)
     return layer

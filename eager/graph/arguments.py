@@ -8,11 +8,11 @@ import numpy as np
 
 from eager._core import records, traits
 from eager._core.convert import operand
-from eager._core.dispatch import concrete, is_followed
+from eager._core.dispatch import is_followed
 from eager._core.dtypes import Bfloat16Scalar
 from eager._core.edits import Edits, undo, warn_of_lost_edits
 from eager._core.frames import warn
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.overlap import any_shared, warn_of_second_name
 from eager._core.reach import arrays_within_reach
 from eager._core.tensor import Tensor
@@ -91,11 +91,11 @@ class Containers:
         stored, self._edits.leaves = self._edits.leaves, []
         return stored if self._edits else None
 
-    def hand_back(self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: dict[int, Tensor]) -> None:
+    def hand_back(self, args: tuple[Any, ...], kwargs: dict[str, Any], refs: dict[int, Tensor]) -> None:
         """The function has run as plain Python, so the caller's containers are to be as it left their copies."""
         pairs = list(zip(self._copies, self._nest.branches(self._dynamic(args, kwargs)), strict=True))
         members = [zip(*(records.contents(x[1]).values() for x in pair), strict=True) for pair in pairs]
-        theirs = cells | {id(copy): own for each in members for copy, own in each}
+        theirs = refs | {id(copy): own for each in members for copy, own in each}
         undo(
             [
                 (own, {key: theirs.get(id(x), x) for key, x in records.contents(copy).items()})

@@ -21,8 +21,8 @@ from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager._kernels.fused import private_copy
 from eager.ir.block import Block
-from eager.ir.planning.listing import Explanation
-from eager.ir.planning.planner import make_plan
+from eager.planning.listing import Explanation
+from eager.planning.planner import make_plan
 
 __all__ = ["fuse"]
 
@@ -73,7 +73,7 @@ class _DryRun(_Fusion):
         super().__init__(tracing=False, isolated=True)
         self.listings: list[str] = []
 
-    def stand_in(self, root: Tensor) -> Value:
+    def value_for(self, root: Tensor) -> Value:
         swap_recorder(None)
         try:
             if root.is_dist():
@@ -144,7 +144,7 @@ class _Fused(Explainable):
 def _with_tensors(argument: Any) -> Any:
     """With each ndarray shared as a tensor, except inside lists and dicts, which the function may change."""
     if type(argument) is np.ndarray and shareable(argument):
-        return traits.standing_for_ndarray(as_tensor(argument))
+        return traits.marked_as_ndarray(as_tensor(argument))
     if isinstance(argument, tuple) and any(isinstance(leaf, np.ndarray) for leaf in leaves(argument)):
         return rebuild(argument, map(_with_tensors, argument))
     return argument

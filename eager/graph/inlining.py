@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import eager.transforms.control  # noqa: F401  (the transforms' rules for a Call)
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import operand
 from eager._core.dispatch import recorder, shortcuts_allowed
 from eager._core.memory import retain
@@ -21,7 +21,7 @@ _FEW_NODES = 12  # which cost less one by one than a call does
 
 @dataclass(frozen=True)
 class _Through:
-    """In place of a node's primitive: the write goes through the cell of input ``k``, which can make it in place."""
+    """In place of a node's primitive: the write goes through the ref of input ``k``, which can make it in place."""
 
     primitive: Any
     k: int
@@ -35,23 +35,23 @@ class Inlining:
         self.block, self.written, self.call = block, written, Call(block)
         self.is_piecemeal = bool(piecemeal(block))
 
-    def run(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
+    def run(self, inputs: list[Value], refs: list[Tensor]) -> list[Any]:
         """The results, with None for each write that is done. It empties ``inputs``, so as not to own them."""
         if recorder() is None and self._is_one_node(inputs):
             return bind(self.call, inputs)
-        return self._node_by_node(inputs, cells)
+        return self._node_by_node(inputs, refs)
 
-    def _node_by_node(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
-        roots = tuple(traits.is_root(cells[k]) for k in self.written)
-        block, done = self.block.derived(("through", roots), lambda: self._through_cells(roots))
+    def _node_by_node(self, inputs: list[Value], refs: list[Tensor]) -> list[Any]:
+        roots = tuple(traits.is_root(refs[k]) for k in self.written)
+        block, done = self.block.derived(("through", roots), lambda: self._through_refs(roots))
 
         def step(primitive: Any, operands: list[Any], params: Any) -> Any:
             if type(primitive) is not _Through:
                 return apply_node(primitive, operands, params)
             others = list(map(retain, operands[1:]))
-            operands.clear()  # nothing else may be left on the cell's memory
-            cell.rewrite(cells[primitive.k], primitive.primitive, others, params)
-            return operand(cells[primitive.k])
+            operands.clear()  # nothing else may be left on the ref's memory
+            ref.rewrite(refs[primitive.k], primitive.primitive, others, params)
+            return operand(refs[primitive.k])
 
         found = iter(interpret(block, inputs, step))
         return [None if i in done else next(found) for i in range(len(self.block.results))]
@@ -66,7 +66,7 @@ class Inlining:
             return not is_followed  # a derivative of a call would finish its sums over ranks at the call's edge
         return len(self.block.nodes) > _FEW_NODES
 
-    def _through_cells(self, roots: tuple[bool, ...]) -> tuple[Block, set[int]]:
+    def _through_refs(self, roots: tuple[bool, ...]) -> tuple[Block, set[int]]:
         block, nodes, done = self.block, list(self.block.nodes), set()
         for i, (k, is_root) in enumerate(zip(self.written, roots, strict=True)):
             *writes, first = block.lineage(block.results[i])

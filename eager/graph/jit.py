@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder, thread_state
@@ -26,6 +26,8 @@ from eager._kernels.stacks import push
 from eager.capture import entry
 from eager.capture.fallback import Fallback, cause_of, may_give_way
 from eager.capture.state import Taken, state
+from eager.codegen import choosing
+from eager.codegen.gathering import account_of_kernels, gathered
 from eager.graph._calls import Compiled, Finished, Replay, distinct_roots, python_replay
 from eager.graph.arguments import Containers, check_second_names
 from eager.graph.attributes import watching_attributes, watching_variables
@@ -34,12 +36,11 @@ from eager.graph.fuse import fuse
 from eager.graph.inlining import Inlining
 from eager.graph.recording import Recorded, StartOver, WouldGiveWay
 from eager.ir.block import Block
-from eager.ir.codegen.gathering import account_of_kernels, gathered
-from eager.ir.planning import tiers
-from eager.ir.planning.listing import Explanation
-from eager.ir.planning.planner import make_plan
 from eager.ir.printer import printed
 from eager.ir.programs import Call
+from eager.planning import tiers
+from eager.planning.listing import Explanation
+from eager.planning.planner import make_plan
 from eager.transforms.control.regions import is_recording
 
 __all__ = ["jit"]
@@ -71,12 +72,12 @@ class _Program:
     def _inlining(self) -> Inlining:
         return Inlining(self.block.pruned(), self.written)
 
-    def interpret(self, inputs: list[Value], cells: list[Tensor]) -> list[Any]:
-        outer, tiers.jit.fast_math = tiers.jit.fast_math, self.fast_math
+    def interpret(self, inputs: list[Value], refs: list[Tensor]) -> list[Any]:
+        outer, choosing.jit.fast_math = choosing.jit.fast_math, self.fast_math
         try:
-            return self._inlining.run(inputs, cells)
+            return self._inlining.run(inputs, refs)
         finally:
-            tiers.jit.fast_math = outer
+            choosing.jit.fast_math = outer
 
     def deliver(self, values: list[Value], numpy: bool) -> Any:
         values.reverse()
@@ -102,8 +103,8 @@ def _stand_in(argument: Tensor, value: Value) -> Tensor:
     if traits.is_scalar(argument):
         return hold(value, True)
     if type(argument) is Tensor:
-        fresh = cell.stand_in(value, None, traits.logical_strides(argument), traits.is_readonly(argument))
-        return traits.standing_for_ndarray(fresh, traits.stands_for_ndarray(argument))
+        fresh = ref.stand_in(value, None, traits.logical_strides(argument), traits.is_readonly(argument))
+        return traits.marked_as_ndarray(fresh, traits.is_marked_as_ndarray(argument))
     twin: Tensor = twin_of(argument, value)
     return twin
 
@@ -191,17 +192,17 @@ class _Jitted(Compiled, Explainable):
         return self.unrecorded(args, kwargs)
 
     def record(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], cells: list[Tensor], by_root: bool, runs: bool
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], refs: list[Tensor], by_root: bool, runs: bool
     ) -> Replay:
-        """Arguments get cells of their own, unless ``by_root``: then they are bound as outer tensors are.
+        """Arguments get refs of their own, unless ``by_root``: then they are bound as outer tensors are.
 
         If the function needs data and this call ``runs``, it goes on as plain Python, and raises Finished.
         """
         while True:
-            tracing = Recorded(self._fallback, (self._f, args, kwargs, cells), runs)
+            tracing = Recorded(self._fallback, (self._f, args, kwargs, refs), runs)
             taken = Taken(tracing.level, self._strict, self._unrolls, self._windows)
             try:
-                return self._recorded(tracing, taken, args, kwargs, cells, by_root)
+                return self._recorded(tracing, taken, args, kwargs, refs, by_root)
             except StartOver as stopped:
                 why = stopped.args[0]
             except Limit as limit:
@@ -221,22 +222,22 @@ class _Jitted(Compiled, Explainable):
         taken: Taken,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        cells: list[Tensor],
+        refs: list[Tensor],
         by_root: bool,
     ) -> Replay:
         containers = Containers(args, kwargs, self._static)
         outer = swap_recorder(tracing)
         try:
             if by_root:
-                inputs, own, given = [], [], cells
-                roots = distinct_roots(cells)
+                inputs, own, given = [], [], refs
+                roots = distinct_roots(refs)
                 for root in roots:
                     operand(root)
                 if [id(root) for root, _ in tracing.bindings()] != list(map(id, roots)):
                     raise ValueError("jit: the function writes an argument that it also reaches another way")
             else:
-                inputs = list(map(tracing.input_for, cells))
-                own = given = list(map(_stand_in, cells, inputs))
+                inputs = list(map(tracing.input_for, refs))
+                own = given = list(map(_stand_in, refs, inputs))
                 roots = []
             positional, named = containers.filled(iter(given))
             try:
@@ -244,8 +245,8 @@ class _Jitted(Compiled, Explainable):
                     output = entry.call(self._f, positional, named)
             finally:
                 if tracing.gave_way:
-                    tracing.write_back(cells, own, inputs)
-                    containers.hand_back(args, kwargs, dict(zip(map(id, own), cells, strict=False)))
+                    tracing.write_back(refs, own, inputs)
+                    containers.hand_back(args, kwargs, dict(zip(map(id, own), refs, strict=False)))
             if tracing.gave_way:
                 numpy = any(isinstance(x, np.ndarray) for x in leaves((args, kwargs))) and not holds_tensor(
                     (args, kwargs)
@@ -270,7 +271,7 @@ class _Jitted(Compiled, Explainable):
             swap_recorder(outer)
             tracing.end()
             containers.close()
-        check_second_names(self._f, [cells[i] for i in written if i < len(own)])
+        check_second_names(self._f, [refs[i] for i in written if i < len(own)])
         if block.programs:
             block = block.pruned()
             if tracing.borrower is not None and push in block.primitives:
@@ -281,8 +282,8 @@ class _Jitted(Compiled, Explainable):
         planned = not tracing.shards and (not block.programs or (block.plannable and gathered(block) is block))
         lone = 1 + program.marks[0].scalar if isinstance(output, Tensor) and stored is None else 0
         bound = [root for root, _ in bindings[len(roots) :]]
-        # `weights=` goes by a Parameter's identity and flag, and a cell made inside a transform ends with it.
-        distinct = written + [i for i, each in enumerate(cells) if isinstance(each, Parameter)]
+        # `weights=` goes by a Parameter's identity and flag, and a ref made inside a transform ends with it.
+        distinct = written + [i for i, each in enumerate(refs) if isinstance(each, Parameter)]
         assumed: list[tuple[object, str, object]] = [
             *tracing.assumed,
             *containers.assumptions(),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_grad_enabled, recorder, settled, swap_recorder
 from eager._core.host import shareable
@@ -78,11 +78,11 @@ class Recorded(Tracing):
 
     def _has_second_names(self) -> bool:
         """Whether the function could tell an argument from its stand-in."""
-        f, args, kwargs, cells = self.call
+        f, args, kwargs, refs = self.call
         named = [x for x in arrays_within_reach(f) if isinstance(x, Tensor)] + [root for root, _ in self.bindings()]
-        owners = [id(traits.owner(x)) for x in cells if not traits.is_scalar(x)]
+        owners = [id(traits.owner(x)) for x in refs if not traits.is_scalar(x)]
         arrays = [x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)]
-        has_stand_ins = any(source is x for x in cells for _, source in self.sources[:1])
+        has_stand_ins = any(source is x for x in refs for _, source in self.sources[:1])
         if has_stand_ins and (len(set(owners)) < len(owners) or any(id(traits.owner(x)) in owners for x in named)):
             return True
         shared = [np.may_share_memory(x, y) for i, x in enumerate(arrays) for y in arrays[:i]]
@@ -90,16 +90,16 @@ class Recorded(Tracing):
 
     def _hides_leaves(self) -> bool:
         """Whether ``backward()`` would miss a read of a leaf: one that is an argument, or that has been written."""
-        written = [root for root, own in self.bindings() if cell.own_value(own) is not self.initial[id(root)]]
+        written = [root for root, own in self.bindings() if ref.own_value(own) is not self.initial[id(root)]]
         with as_at(self.level):
-            return is_grad_enabled() and any(cell.is_leaf(traits.owner(x)) for x in (*written, *self.call[3]))
+            return is_grad_enabled() and any(ref.is_leaf(traits.owner(x)) for x in (*written, *self.call[3]))
 
     def _catch_up(self) -> None:
         """Compute what has been recorded, and make the writes to older tensors."""
         inputs = [own for own, _ in self.sources]
         held = [each for each in self.held(inputs) if self.owns(each)]
         block = self.block(inputs, held).pruned()
-        finals = [(root, settled(cell.own_value(own))) for root, own in self.bindings()]
+        finals = [(root, settled(ref.own_value(own))) for root, own in self.bindings()]
         self._ending.enter_context(StackScope())
         swap_recorder(self.outer)
         try:
@@ -108,13 +108,13 @@ class Recorded(Tracing):
                 found = dict(zip(map(id, held), values, strict=True))
                 for root, final in finals:
                     if final is not self.initial[id(root)]:
-                        cell.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
+                        ref.rewrite(root, update, [found.get(id(final), final)], whole_path(final.shape))
         finally:
             swap_recorder(self)
         self.give_way(held, values)
 
-    def write_back(self, cells: list[Tensor], stand_ins: list[Tensor], inputs: list[Value]) -> None:
+    def write_back(self, refs: list[Tensor], stand_ins: list[Tensor], inputs: list[Value]) -> None:
         """Once the Python has ended, give the arguments what it wrote."""
-        for argument, own, first in zip(cells, stand_ins, inputs, strict=False):
+        for argument, own, first in zip(refs, stand_ins, inputs, strict=False):
             if not traits.is_scalar(own) and settled(operand(own)) is not settled(first):
                 argument[...] = hold(operand(own))

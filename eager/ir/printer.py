@@ -5,9 +5,8 @@ from itertools import count
 from typing import Any
 
 from eager._core.device import device_numbered
-from eager._core.dispatch import concrete
 from eager._core.dtypes import category_of
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.path import Path
 from eager._core.value import Value
 from eager._kernels.numbers import within

@@ -6,8 +6,7 @@ from typing import Any
 
 from eager._core.caching import cached_property
 from eager._core.convert import operand
-from eager._core.dispatch import concrete
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.logs import StackScope
 from eager._core.recorder import new_type
 from eager._core.value import Value

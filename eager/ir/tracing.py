@@ -64,7 +64,7 @@ class Tracing(Recording):
         self.sources.append((self.placeholder(traits.spec_of(tensor), traits.layout_in(tensor)), tensor))
         return self.sources[-1][0]
 
-    def stand_in(self, root: Tensor) -> Value:
+    def value_for(self, root: Tensor) -> Value:
         self.initial[id(root)] = self.input_for(root)
         return self.initial[id(root)]
 
@@ -182,7 +182,7 @@ class Derivation(Tracing):
             "random numbers under vmap; pass the tensor or the numbers as an argument"
         )
 
-    def stand_in(self, root: Tensor) -> Value:
+    def value_for(self, root: Tensor) -> Value:
         """A rule may have kept a tensor that it made in the forward pass."""
         if self.continues is None or not traits.is_made_since(root, self.continues):
             self._refuse_closure()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from eager._core import cell as tensors
+from eager._core import ref as tensors
 from eager._core import traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, recorder, unrecorded

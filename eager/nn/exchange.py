@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from eager._core.callback import on_arrays
 from eager._core.convert import operand
-from eager._core.dispatch import Primitive, concrete, recorder, unrecorded
+from eager._core.dispatch import Primitive, recorder, unrecorded
 from eager._core.functions import join
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.memory import fresh, retain
 from eager._core.tape import brought
 from eager._core.tensor import Tensor

@@ -7,9 +7,8 @@ import numpy as np
 
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete
 from eager._core.dtypes import category_of
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api import ordering, rearranging, reductions, searching

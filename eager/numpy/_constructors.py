@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.calls import holds_tensor
 from eager._core.convert import create
 from eager._core.dtypes import category_of
@@ -36,7 +36,7 @@ def array(
     if type(object) is list and copy and order == "K" and not ndmin:
         return create(object, _numeric(dtype), None, None)
     source = creation.asarray(object, _numeric(dtype), copy=False if copy is False else None)
-    x = source if subok or type(source) is Tensor else cell.alias(source, Tensor)
+    x = source if subok or type(source) is Tensor else ref.alias(source, Tensor)
     fortran = in_fortran_order(x, order or "K")
     moves = order not in (None, "K", "A") and not (x.flags.f_contiguous if fortran else x.flags.c_contiguous)
     if moves and copy is False:
@@ -80,7 +80,7 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None 
 def _made(make: Callable[..., Tensor], data: Any, *args: Any, order: str = "C", device: Any = None) -> Tensor:
     # What NumPy would have made from sizes alone may meet any device, as an ndarray does.
     if device is None and not holds_tensor(data):
-        made = traits.standing_for_ndarray(make(*args, device="cpu"))
+        made = traits.marked_as_ndarray(make(*args, device="cpu"))
     else:
         made = make(*args, device=device)
     return made.copy("F") if in_fortran_order(made, order) else made

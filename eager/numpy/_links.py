@@ -4,14 +4,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eager._core import cell, traits, views
+from eager._core import ref, traits, views
 from eager._core.convert import hold, operand
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 
 
-class Derived(cell.Link):
+class Derived(ref.Link):
     """The link that makes ``select(source)`` a read-only view, for a selection that no path can express."""
 
     def __init__(self, source: Tensor, select: Callable[[Tensor], Tensor]) -> None:
@@ -30,7 +30,7 @@ class Derived(cell.Link):
         raise ValueError("this view is read-only")
 
     def view(self, strides: Sequence[int]) -> Tensor:
-        return cell.linked(self, self.source, self.read(), strides)
+        return ref.linked(self, self.source, self.read(), strides)
 
 
 class Selected(Derived):

@@ -36,7 +36,7 @@ def tensors(*arrays: Any) -> list[Tensor]:
 
 
 def _is_anchored(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.ndim > 0 and not traits.is_loose(x)
+    return isinstance(x, Tensor) and x.ndim > 0 and not traits.is_from_ndarray(x)
 
 
 def unless_weak(given: Any, converted: Tensor) -> Any:

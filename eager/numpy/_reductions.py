@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eager._core.convert import as_tensor, operand
-from eager._core.dispatch import concrete
 from eager._core.dtypes import float_info, is_float, is_half, is_inexact
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast

@@ -54,8 +54,8 @@ def _skipping_nan(extreme: Callable[..., Tensor], loser: float, x: Tensor, axes:
     if not is_inexact(x.dtype):
         return extreme(x, axes)
     missing = x != x
-    stand_in = complex(loser, loser) if is_complex(x.dtype) else loser
-    return choose(reductions.all(missing, axes), np.nan, extreme(choose(missing, stand_in, x), axes))
+    filler = complex(loser, loser) if is_complex(x.dtype) else loser
+    return choose(reductions.all(missing, axes), np.nan, extreme(choose(missing, filler, x), axes))
 
 
 def _numpy_can_have(*arguments: Any) -> bool:

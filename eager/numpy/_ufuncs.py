@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.calls import ORDINARY, ufunc_protocol
 from eager._core.convert import as_tensor, operand
 from eager._core.dispatch import inspector, is_followed, recorder
@@ -41,7 +41,7 @@ def store(name: str, found: Any, out: Any, mask: Tensor | None = None, *, upload
     if isinstance(out, Tensor):
         found = found.to_device(out.device) if uploads else found
         return assign_with(name, out, found if mask is None else where(mask, found, out), None)
-    source = cell.share(found, f"{name} into an ndarray")
+    source = ref.share(found, f"{name} into an ndarray")
     np.copyto(out, source, "unsafe", True if mask is None else mask.numpy())
     return out
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eager._core.convert import operand
-from eager._core.dispatch import plain
 from eager._core.dtypes import is_float
+from eager._core.host import plain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager.api.operands import as_operand

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.caching import cached_property
 from eager._core.convert import hold, operand
 from eager._core.dispatch import swap_recorder, unrecorded
@@ -87,7 +87,7 @@ class Optimizer:
             for group in self._groups
             for each in group.members
         ]
-        self._moves = cell.move_count()
+        self._moves = ref.move_count()
 
     def _check(self, **options: Any) -> None:
         """Raise if a group's options are out of range."""
@@ -145,7 +145,7 @@ class Optimizer:
 
     def _apply(self, grads: Sequence[Any], skips: bool) -> None:
         with unrecorded():
-            if self._moves != cell.move_count():
+            if self._moves != ref.move_count():
                 self._follow_parameters()
             # Schedules run outside the recording, so that they may branch on the step.
             self._fused(grads, skips, *[each.schedule(self._step[()]) + 0.0 for each in self._groups if each.schedule])
@@ -168,7 +168,7 @@ class Optimizer:
         for i, (parameter, grad) in enumerate(zip(self.parameters, grads, strict=False)):
             if not isinstance(grad, Tensor):
                 raise TypeError(f"{name}: the gradient of parameter {parameter.name or i!r} is {type(grad).__name__}")
-            if grad.device != parameter.device and not traits.is_loose(grad):
+            if grad.device != parameter.device and not traits.is_from_ndarray(grad):
                 raise ValueError(
                     f"{name}: parameter {parameter.name or i!r} is on {parameter.device}, its gradient on {grad.device}"
                 )
@@ -194,10 +194,10 @@ class Optimizer:
                 place = (traits.spec_of(parameter).device, traits.layout_in(parameter))
                 for each in state.values():
                     if (traits.spec_of(each).device, traits.layout_in(each)) != place:
-                        cell.relocate(each, brought(operand(each), spec((), each.dtype, place[0]), place[1]))
+                        ref.relocate(each, brought(operand(each), spec((), each.dtype, place[0]), place[1]))
         finally:
             swap_recorder(outer)
-        self._moves = cell.move_count()
+        self._moves = ref.move_count()
 
     def _tensors(self) -> dict[str, Tensor]:
         rates = {f"learning_rate.{i}": group.rate for i, group in enumerate(self._groups) if group.schedule is None}

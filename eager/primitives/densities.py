@@ -1,15 +1,15 @@
 """Log-densities in standard form, whose large terms are cancelled by hand in the value and in each slope.
 
 The operands have one real dtype, lie in the support, and are valid or NaN. Where a formula has two branches, each gets
-a harmless stand-in for the other's elements, so that neither makes a NaN.
+a harmless filler for the other's elements, so that neither makes a NaN.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eager._core.dispatch import concrete, recorder
-from eager._core.host import peek
+from eager._core.dispatch import recorder
+from eager._core.host import concrete, peek
 from eager._core.value import Value
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.elementwise import (
@@ -106,7 +106,7 @@ def _digamma_rest(x: Value) -> Value:
 
 
 def _large(x: Value) -> tuple[Value, Value]:
-    """Where ``x`` is large, and ``x`` with a large stand-in elsewhere."""
+    """Where ``x`` is large, and ``x`` with a large filler elsewhere."""
     large = greater_equal(x, _LARGE)
     return large, select(large, x, _LARGE)
 
@@ -254,7 +254,7 @@ def student_peak(n: Value) -> Value:
 
 
 def _tail_and_body(x: Value, n: Value) -> tuple[Value, Value, Value]:
-    """Where ``x`` is so far out that its square might overflow, and ``x`` with stand-ins for each of the two cases."""
+    """Where ``x`` is so far out that its square might overflow, and ``x`` with fillers for each of the two cases."""
     far = greater(magnitude(x), sqrt(n))
     return far, select(far, x, 1), select(far, 0, x)
 

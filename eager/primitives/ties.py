@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eager._core.dispatch import concrete, is_followed
+from eager._core.dispatch import is_followed
 from eager._core.frames import warn
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._kernels.assign import zeros_like

@@ -165,7 +165,7 @@ def _packed(pure: Pure, further: list[Array]) -> tuple[Pure, list[Array]]:
 
 
 def _as_arguments(arrays: Sequence[Any]) -> list[Any]:
-    return [traits.standing_for_ndarray(array(x)) if isinstance(x, np.ndarray) else x for x in arrays]
+    return [traits.marked_as_ndarray(array(x)) if isinstance(x, np.ndarray) else x for x in arrays]
 
 
 class _Hidden(Exception):
@@ -226,7 +226,7 @@ class Callback:
             # A rule may take a gradient of it, and a Hessian for the Newton steps.
             with Taken(0, True), differentiated_later(2), region.running_python(self.function):
                 inputs = [region.input_like(type_of(operand(x))) for x in self.examples]
-                given = [traits.standing_for_ndarray(hold(x, not x.ndim)) for x in inputs]
+                given = [traits.marked_as_ndarray(hold(x, not x.ndim)) for x in inputs]
                 found = entry.call(self.function, (*given, *self.args), {})
                 output = Nest(array(found) if isinstance(found, list) else found)
                 results = [region.own(retain(operand(x))) for x in output.leaves]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.calls import adopted, holds_tensor
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, recorder
@@ -98,7 +98,7 @@ def is_followed_in(*items: Any) -> bool:
 def exported(x: Any, caller: str) -> Any:
     """An argument as SciPy takes it. A tracked tensor raises TypeError, which names the caller."""
     if isinstance(x, Tensor):
-        array = cell.share(x if recorder() is None or traits.is_tracked(x) else tensor(x.numpy()), caller)
+        array = ref.share(x if recorder() is None or traits.is_tracked(x) else tensor(x.numpy()), caller)
         return array[()] if traits.is_scalar(x) else array
     if type(x) in (list, tuple) and _holdings(x):
         return type(x)([exported(each, caller) for each in x])

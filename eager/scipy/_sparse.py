@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.caching import cached_property
 from eager._core.frames import library_function
 from eager._core.layout import axis_index
@@ -46,7 +46,7 @@ class _Matrix(Tensor):
     """Where SciPy gives an ``np.matrix``. It refuses the operators that mean something else for that."""
 
     def __mul__(self, other: Any) -> Any:
-        return self._refuse() if np.ndim(other) else cell.alias(super().__mul__(other), _Matrix)
+        return self._refuse() if np.ndim(other) else ref.alias(super().__mul__(other), _Matrix)
 
     __rmul__ = __mul__
 
@@ -54,7 +54,7 @@ class _Matrix(Tensor):
         raise TypeError("a sparse matrix gave this in place of an np.matrix; write @ or np.multiply, or use csr_array")
 
     __pow__ = _refuse
-    A = property(lambda self: cell.alias(self, Tensor))
+    A = property(lambda self: ref.alias(self, Tensor))
     A1 = property(lambda self: self.A.reshape(-1))
 
 
@@ -179,7 +179,7 @@ class Sparse(Followed):
         return _summed(rows * self.shape[1] + columns, values, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def _dense(self, x: Array) -> Array:
-        return cell.alias(x, _Matrix) if self.is_matrix else x
+        return ref.alias(x, _Matrix) if self.is_matrix else x
 
     def todense(self) -> Array:
         return self._dense(self.toarray())

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.dispatch import Primitive, recorder
 from eager._core.memory import retain_for_tape
 from eager._core.recorder import type_of
@@ -41,7 +41,7 @@ class _Rerun(Accumulating):
                 inputs[k] = tape.watch(inputs[k] if recorder() is None else anew(inputs[k]))
             outputs = interpret(block, inputs.copy())
         finally:
-            cell.finish(tape)
+            ref.finish(tape)
         # Each input starts from its sum so far, to which a read of a few elements then adds in place.
         seeds = [*totals, *cotangents.values()]
         totals.clear()

@@ -9,9 +9,9 @@ import numpy as np
 
 from eager._core import traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete, settled, unrecorded
+from eager._core.dispatch import settled, unrecorded
 from eager._core.frames import warn
-from eager._core.host import peek, shareable
+from eager._core.host import concrete, peek, shareable
 from eager._core.memory import retain
 from eager._core.reach import Place, within_reach
 from eager._core.records import holds_tensors, is_number

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from eager._core import records, traits
 from eager._core.convert import hold, operand
-from eager._core.dispatch import concrete, is_captured, recorder, settled, swap_recorder, thread_state, unrecorded
+from eager._core.dispatch import is_captured, recorder, settled, swap_recorder, thread_state, unrecorded
 from eager._core.draws import explain_draws
 from eager._core.functions import join
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, unflatten
@@ -111,6 +111,6 @@ def call_with_ndarrays(f: Callable[..., Any], *args: Any) -> Any:
         return outside_transforms(f, args)
     call = _Call(f, nest)
     found = _results(call, [settled(operand(each)) for each in tensors])
-    if all(traits.is_loose(each) or traits.is_scalar(each) for each in tensors):
+    if all(traits.is_from_ndarray(each) or traits.is_scalar(each) for each in tensors):
         found = list(map(traits.loosen, found))
     return unflatten(call.output[0], map(hold, found, call.output[1]))

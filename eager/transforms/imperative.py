@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Self, TypeVar
 
-from eager._core import cell, dispatch, traits
+from eager._core import dispatch, ref, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import Switch, gradient_switches, recorder, settled, thread_state, unrecorded
 from eager._core.dtypes import is_complex, is_inexact
@@ -272,9 +272,9 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> 
         )
     with unrecorded():
         for tensor, found in leaf_gradients(output, _seed("backward", "gradient", gradient, output), not retain_graph):
-            if not cell.is_leaf(tensor):  # it has been frozen since
+            if not ref.is_leaf(tensor):  # it has been frozen since
                 continue
-            leaf, grad = cell.leaf_of(tensor), _beside(tensor, found)
+            leaf, grad = ref.leaf_of(tensor), _beside(tensor, found)
             if leaf.grad is None:
                 leaf.grad = grad
             else:
@@ -284,7 +284,7 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool = False) -> 
 def _grad(self: Tensor) -> Tensor | None:
     """The sum of what ``backward()`` has found for it, or None."""
     _refuse_recording(".grad")
-    return cell.leaf_of(self).grad if traits.is_root(self) else None
+    return ref.leaf_of(self).grad if traits.is_root(self) else None
 
 
 def _set_grad(self: Tensor, grad: Tensor | None) -> None:
@@ -297,15 +297,15 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
                 f"grad: a {self.dtype} tensor of shape {self.shape} on {self.device} cannot have a {grad.dtype} "
                 f"gradient of shape {grad.shape} on {grad.device}"
             )
-        if grad is not cell.leaf_of(self).grad:
+        if grad is not ref.leaf_of(self).grad:
             with unrecorded():
                 grad = hold(operand(grad))
-    cell.leaf_of(self).grad = grad
+    ref.leaf_of(self).grad = grad
 
 
 def move_grad(root: Tensor) -> None:
     """Bring the gradient to where its tensor now is."""
-    leaf = cell.leaf_of(root)
+    leaf = ref.leaf_of(root)
     if leaf.grad is not None:
         leaf.grad = _beside(root, operand(leaf.grad))
 
@@ -313,7 +313,7 @@ def move_grad(root: Tensor) -> None:
 def _requires_grad(self: Tensor) -> bool:
     """Whether ``backward()`` gives it a gradient, or passes through it."""
     keep_python_under_jit()
-    return not cell.is_detached(self) and (cell.is_leaf(traits.owner(self)) or cell.is_recorded(self))
+    return not ref.is_detached(self) and (ref.is_leaf(traits.owner(self)) or ref.is_recorded(self))
 
 
 def _set_requires_grad(self: Tensor, flag: bool) -> None:
@@ -324,12 +324,12 @@ def _set_requires_grad(self: Tensor, flag: bool) -> None:
     _refuse_recording("requires_grad_()")
     if flag and not is_inexact(self.dtype):
         raise TypeError(f"requires_grad: a {self.dtype} tensor can have no gradient; convert it with astype")
-    if cell.is_recorded(self) or traits.is_tracked(self) > (not flag) or not cell.become_root(self):
+    if ref.is_recorded(self) or traits.is_tracked(self) > (not flag) or not ref.become_root(self):
         raise RuntimeError(
             "requires_grad cannot be changed for a view of another tensor, or for one that is being differentiated; "
             "change it for x.detach(), which is a copy"
         )
-    cell.leaf_of(self).wanted = flag
+    ref.leaf_of(self).wanted = flag
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:

@@ -154,7 +154,7 @@ def follow_rule(name: str, rule: ForwardRule | ReverseRule, tensors: Tensors) ->
     trace = max(values, key=lambda x: x.level).trace
     inputs = [hold(x.inner if trace.owns(x) else x, is_scalar(t)) for x, t in zip(values, tensors, strict=True)]
     for each, model in zip(inputs, tensors, strict=True):
-        traits.standing_for_ndarray(each, traits.is_loose(model))
+        traits.marked_as_ndarray(each, traits.is_from_ndarray(model))
 
     def beneath(results: Sequence[Tensor]) -> list[Value]:
         found = [retain(settled(operand(each))) for each in results]

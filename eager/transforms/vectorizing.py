@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from eager._core import cell, records, traits
+from eager._core import records, ref, traits
 from eager._core.convert import hold
 from eager._core.dispatch import recorder, settled, thread_state
 from eager._core.edits import Edits, warn_of_lost_edits
@@ -112,7 +112,7 @@ class _Pass:
     def _narrow(self) -> None:
         self.call.narrow(partial(_example, 0))
         self.trace.gave_way = True
-        cell.finish(self.trace)
+        ref.finish(self.trace)
 
     def _give_way(self, value: Value) -> None:
         options = self.options

@@ -53,13 +53,13 @@ class Aliases:
     def __init__(self, trip: Trip) -> None:
         self.trip, self.initial, sources = trip, trip.carry.leaves, Sources(trip.region.level)
         self.arrays = [k for k in trip.inputs if not (is_immutable(trip.given[k]) and is_immutable(trip.leaves[k]))]
-        self.cells = {k: trip.given[k] for k in self.arrays if not is_immutable(trip.given[k])}
-        self.first = {k: sources.of(self.initial[k]) if k in self.cells else _new() for k in self.arrays}
+        self.refs = {k: trip.given[k] for k in self.arrays if not is_immutable(trip.given[k])}
+        self.first = {k: sources.of(self.initial[k]) if k in self.refs else _new() for k in self.arrays}
         with trip.region:
             for k in self.arrays:
                 operand(trip.leaves[k])  # to hand on an older tensor is to use it
-            found = sources.of_all({k: trip.leaves[k] for k in self.arrays}, list(self.cells.values()))
-            self.own = {k: sources.tie_of(x) for k, x in self.cells.items()}
+            found = sources.of_all({k: trip.leaves[k] for k in self.arrays}, list(self.refs.values()))
+            self.own = {k: sources.tie_of(x) for k, x in self.refs.items()}
         self.last = {k: found.get(k) or _new() for k in self.arrays}
         places = {tie: k for k, tie in self.own.items()}
         # The carries that each may take its array from.
@@ -102,7 +102,7 @@ class Aliases:
                 if self.flows[k] and not self.last[k].is_exact:
                     self._refuse(k, are_equal(self.last[k].identity, -array_of(self.last[k].identity)))
         for k in self.arrays:
-            roots = [x.root() for x in self.last[k].ties] + [traits.owner(self.initial[k])] * (k in self.cells)
+            roots = [x.root() for x in self.last[k].ties] + [traits.owner(self.initial[k])] * (k in self.refs)
             if any(id(root) in written and self._is_read_after_write(k, written[id(root)]) for root in roots):
                 self._refuse(k)
 
@@ -133,8 +133,8 @@ class Aliases:
     def next_identities(self) -> list[Value]:
         """In the body: write home each array that it may drop, and give the identities for the next trip."""
         for k in self.mutable:
-            if not any(is_same_view(self.trip.leaves[j], self.cells[k]) for j in self.mutable):
-                self._write_home(k, self.inputs[k], self.cells[k])
+            if not any(is_same_view(self.trip.leaves[j], self.refs[k]) for j in self.mutable):
+                self._write_home(k, self.inputs[k], self.refs[k])
         found = {}
         for k in self.carried:
             found[k] = identity = self.last[k].identity

@@ -84,7 +84,7 @@ def record_custom(name: str, custom: Callable[..., Any], plain: Callable[..., An
         for root, value in zip(sources, operands, strict=True):
             if isinstance(root, Tensor):
                 own = hold(value, traits.is_scalar(root))
-                tracing.rebind(root, traits.standing_for_ndarray(own, traits.stands_for_ndarray(root)))
+                tracing.rebind(root, traits.marked_as_ndarray(own, traits.is_marked_as_ndarray(root)))
         operands.clear()
         results = _arrays_in(custom(*args, **kwargs))
         found = [operand(x) for x in sources[: len(block.results) - len(results)] + results]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.convert import operand
-from eager._core.dispatch import concrete, is_sole
+from eager._core.dispatch import is_sole
 from eager._core.functions import join
-from eager._core.host import borrow, peek
+from eager._core.host import borrow, concrete, peek
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.recorder import new_type, type_of
@@ -23,11 +23,12 @@ from eager._kernels.assign import InPlace, update, viewing, zeros_like
 from eager._kernels.index import gather, scatter, scatter_add
 from eager._kernels.reduce import axes_mask, total
 from eager._kernels.stacks import pop, push
+from eager.codegen import choosing
+from eager.codegen.gathering import gathered
 from eager.ir.block import Block, Marks, Program, where_marked
-from eager.ir.codegen.gathering import gathered
 from eager.ir.interpreter import alone, apply_node, interpret, may_plan
-from eager.ir.planning import tiers
 from eager.ir.programs import Cond, Custom, Evaluate, ForEach, Pruned, While
+from eager.planning import tiers
 from eager.transforms.batching import Batching
 from eager.transforms.control.rows import Numbers, Rows, aligned, among, batch_of, put, with_examples
 from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
@@ -60,7 +61,7 @@ class Lanes(ForEach):
 
     def run(self, operands: list[Any], evaluate: Evaluate) -> list[Any]:
         if self.size and may_plan(operands):
-            types, fast_math = list(map(type_of, operands)), bool(tiers.jit.fast_math)
+            types, fast_math = list(map(type_of, operands)), bool(choosing.jit.fast_math)
             examples = self.derived(("examples", fast_math), lambda: tiers.Examples(self, types, fast_math))
             if examples.native is not None:
                 return examples.run(operands, run_lanes)
@@ -96,7 +97,7 @@ def run_lanes(lanes: ForEach, operands: list[Any]) -> list[Value]:
     try:
         results = _Examples(trace, lanes.size).evaluate(lanes.block, inputs)
     finally:
-        cell.finish(trace)
+        ref.finish(trace)
     batches = [batch_of(each, lanes.size) for each in results]
     return [_summed(x, 0) if summed else retain(x) for x, summed in zip(batches, lanes.summed, strict=True)]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import hold, operand
 from eager._core.dispatch import recorder, settled
 from eager._core.dtypes import is_integer
@@ -74,7 +74,7 @@ class Linearized:
                 recorded = tracing.block(inputs, self._held)
                 self._lent = [(root, settled(operand(own))) for root, own in tracing.bindings()]
         finally:
-            cell.finish(self._tape)
+            ref.finish(self._tape)
             tracing.end()
         probed = dict(zip(_probes(block), whole.results[len(block.results) :], strict=True))
         if tails := [each.renumbered(probed.__getitem__) for each in tails_of(block)]:
@@ -125,7 +125,7 @@ class Linearized:
         results = interpret(Block(block.inputs, block.constants, block.nodes, block.results + _probes(block)), watched)
         self._outputs = [x.extra if tape.owns(x) else None for x in results[: len(block.results)]]
         whole = tracing.block(inputs, [x.inner if tape.owns(x) else x for x in results])
-        cell.finish(tape)
+        ref.finish(tape)
         return whole
 
     def backward(self, present: Indices, summed: Indices) -> tuple[Block, Indices]:

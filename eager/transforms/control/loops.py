@@ -73,7 +73,7 @@ class Carry(Model):
         for k, leaf in enumerate(self.leaves):
             if isinstance(leaf, np.ndarray):
                 found[k] = weakref.ref(leaf if leaf.base is None else _memory_of(leaf)), retain(operand(leaf))
-                self.leaves[k] = traits.standing_for_ndarray(hold(found[k][1]))
+                self.leaves[k] = traits.marked_as_ndarray(hold(found[k][1]))
         self.tree = None
         return found
 
@@ -98,7 +98,7 @@ def _is_odd(leaf: Any, kind: Value) -> bool:
 
 
 class _Trip:
-    """One recording of a loop's body. A leaf in ``kept`` is the caller's own tensor, and any other has a new cell."""
+    """One recording of a loop's body. A leaf in ``kept`` is the caller's own tensor, and any other has a new ref."""
 
     def __init__(self, carry: Carry, kept: set[int], functions: Any, body: Body, test: Any) -> None:
         self.region = region = carry.region(carry.name)
@@ -111,7 +111,7 @@ class _Trip:
         ]
         try:
             with region.running_python(functions):
-                self.given = [self._cell(k) if k in self.inputs else leaf for k, leaf in enumerate(carry.leaves)]
+                self.given = [self._ref(k) if k in self.inputs else leaf for k, leaf in enumerate(carry.leaves)]
                 tree, (self.position, self.stored) = body(hold(self.count, True), carry.nest.rebuilt(self.given))
                 tree, self.leaves = carry.conformed(tree)
                 self.test = [] if test is None else [region.own(test(tree))]
@@ -120,10 +120,10 @@ class _Trip:
             region.end()
             raise
 
-    def _cell(self, k: int) -> Tensor:
+    def _ref(self, k: int) -> Tensor:
         leaf = self.carry.leaves[k]
         fresh = hold(self.inputs[k], is_immutable(leaf))
-        return traits.standing_for_ndarray(fresh, isinstance(leaf, Tensor) and traits.is_loose(leaf))
+        return traits.marked_as_ndarray(fresh, isinstance(leaf, Tensor) and traits.is_from_ndarray(leaf))
 
     def needs_peeling(self) -> bool:
         pairs = zip(self.types, self.carry.types, strict=True)

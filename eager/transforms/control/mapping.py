@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.convert import operand
 from eager._core.dispatch import is_differentiated, is_followed, recorder
 from eager._core.recorder import new_type
@@ -61,7 +61,7 @@ def _over_examples(
         return _unwrapped(trace, results, tuple(marks), size)
     finally:
         active.transform = outer
-        cell.finish(trace)
+        ref.finish(trace)
 
 
 def batch_cut(batches: list[Value]) -> Any:

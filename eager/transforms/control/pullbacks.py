@@ -7,7 +7,7 @@ its backward program is a scope that runs both passes. The same goes for ``Lanes
 from functools import partial
 from typing import Any
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.convert import operand
 from eager._core.recorder import type_of
 from eager._core.sharded import installed, layout_of
@@ -265,7 +265,7 @@ class _LanesSplit(Split):
             leaves = [operands[k].extra for k in reached]
             results = run_lanes(self.lanes, operands)
         finally:
-            cell.finish(tape)
+            ref.finish(tape)
         return tape.backward([results[i] for i in present], seeds, leaves, consume=True)
 
 

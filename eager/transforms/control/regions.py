@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import as_tensor, hold, operand
-from eager._core.dispatch import concrete, is_followed, recorder, settled, swap_recorder
+from eager._core.dispatch import is_followed, recorder, settled, swap_recorder
 from eager._core.draws import explain_draws, position, warn_of_draws
 from eager._core.frames import users_line, warn
 from eager._core.hidden import too_late
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.memory import retain
 from eager._core.overlap import any_shared
 from eager._core.reach import within_reach
@@ -45,7 +45,7 @@ def in_region() -> bool:
 
 def with_tensors(leaf: Any) -> Any:
     """An ndarray as a tensor on its memory, so that a body's writes to it are recorded and not made."""
-    return traits.standing_for_ndarray(as_tensor(leaf)) if isinstance(leaf, np.ndarray) else leaf
+    return traits.marked_as_ndarray(as_tensor(leaf)) if isinstance(leaf, np.ndarray) else leaf
 
 
 def is_same_view(first: Any, second: Any) -> bool:
@@ -71,9 +71,9 @@ class Region(Tracing):
         if isinstance(self.outer, Tracing):
             self.result_specs = self.outer.result_specs
 
-    def stand_in(self, root: Tensor) -> Value:
-        found = super().stand_in(root)
-        return traits.loosen(found) if traits.is_loose(root) else found  # so it may still meet a device
+    def value_for(self, root: Tensor) -> Value:
+        found = super().value_for(root)
+        return traits.loosen(found) if traits.is_from_ndarray(root) else found  # so it may still meet a device
 
     def note_draw(self, state: Tensor) -> None:
         self.states[id(state)] = state
@@ -184,11 +184,11 @@ class Outside:
             (x, _furthest(new, x) if id(x) in self.states else new) for x, new in zip(self.written, values, strict=True)
         ]
         for root, value in pairs:
-            cell.check_holds(root, value)
+            ref.check_holds(root, value)
         try:
             with unwatched():
                 for root, value in pairs:
-                    cell.rewrite(root, update, [value], whole_path(value.shape))
+                    ref.rewrite(root, update, [value], whole_path(value.shape))
             yield
         except Exception as error:
             too_late(error)
@@ -296,7 +296,7 @@ def flag_of(x: Any) -> Value:
 
 def as_result(value: Value, leaves: Sequence[Any]) -> Tensor:
     """The tensor for a value that is any one of these."""
-    if all(not isinstance(each, Tensor) or traits.is_loose(each) for each in leaves) and value.ndim:
+    if all(not isinstance(each, Tensor) or traits.is_from_ndarray(each) for each in leaves) and value.ndim:
         traits.loosen(value)
     return hold(value, all(map(is_immutable, leaves)))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from eager._core import cell
+from eager._core import ref
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
 from eager.ir.block import Block, Marks, Program, strong
@@ -46,7 +46,7 @@ def _pushed(block: Block, active: Marks, forced: Marks) -> tuple[Block, Marks]:
                 moving.extend(trace.owns(each) or must for each, must in zip(results, forced, strict=True))
                 return _apart(trace, results, tuple(moving))
             finally:
-                cell.finish(trace)
+                ref.finish(trace)
 
         types = [
             x for kind, marked in zip(block.inputs, active, strict=True) for x in (kind, strong(kind))[: 1 + marked]

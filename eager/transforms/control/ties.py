@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eager._core import cell, traits
+from eager._core import ref, traits
 from eager._core.convert import operand
-from eager._core.dispatch import concrete, is_followed, settled, thread_state
+from eager._core.dispatch import is_followed, settled, thread_state
 from eager._core.frames import users_line
 from eager._core.hidden import PathLimit
-from eager._core.host import peek
+from eager._core.host import concrete, peek
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.recorder import recorders
@@ -162,10 +162,10 @@ class _Watcher:
         self.ties: list[Tie] = []
         self.address = id(root)
         self.root = weakref.ref(root, self._gone)
-        cell.watch(root, self)
+        ref.watch(root, self)
 
     def _gone(self, _: Any) -> None:
-        cell.unwatch(self.address, None)
+        ref.unwatch(self.address, None)
         for tie in self.ties[:]:
             _leave(tie)
 
@@ -195,10 +195,10 @@ def _leave(tie: Tie) -> None:
         return
     for each in group[:]:
         each.group, root = [each], each.root()
-        if root is not None and (watcher := cell.watcher_of(root)) is not None and each in watcher.ties:
+        if root is not None and (watcher := ref.watcher_of(root)) is not None and each in watcher.ties:
             watcher.ties.remove(each)
             if not watcher.ties:
-                cell.unwatch(id(root), root)
+                ref.unwatch(id(root), root)
                 watcher.root = None
 
 
@@ -230,14 +230,14 @@ def _repeat(source: Tie, target: Tie, route: _Route, primitive: Any, indices: li
         refuse_where(same, _unfollowed())
     else:
         with _along(route._replace(tie=target, where=same)):
-            cell.rewrite(root, writing, [value, *indices], mine)
+            ref.rewrite(root, writing, [value, *indices], mine)
 
 
 def _can_hold(root: Tensor, written: Tensor, value: Value) -> bool:
     if any(traits.is_made_since(written, x.level) > traits.is_made_since(root, x.level) for x in thread_state().maps):
         return False
     try:
-        cell.check_holds(root, value)
+        ref.check_holds(root, value)
     except ValueError:
         return False
     return True
@@ -268,7 +268,7 @@ class Source(NamedTuple):
 
 def tie_in_force(root: Tensor) -> Tie | None:
     """The tie of a whole root."""
-    watcher = cell.watcher_of(root)
+    watcher = ref.watcher_of(root)
     ties = watcher.ties if watcher else ()
     return next((each for each in ties if each.is_whole and not each.is_readonly and each.is_in_force()), None)
 
@@ -282,7 +282,7 @@ class Sources:
 
     def tie_of(self, tensor: Tensor) -> Tie:
         root, new = traits.root_of_view(tensor), Tie(tensor, new_identity())
-        watcher, made = cell.watcher_of(root), self.made.setdefault(id(root), [])
+        watcher, made = ref.watcher_of(root), self.made.setdefault(id(root), [])
         made += watcher.ties if watcher else []
         for each in made:
             if (each.root(), each.path, each.is_readonly) == (root, new.path, new.is_readonly) and each.is_in_force():
@@ -317,7 +317,7 @@ class Sources:
         found, special = {}, set(map(id, known))
         for k, x in arrays.items():
             owner = traits.owner(x)
-            is_new = self._is_local(owner) and id(owner) not in special and cell.watcher_of(owner) is None
+            is_new = self._is_local(owner) and id(owner) not in special and ref.watcher_of(owner) is None
             if not is_new or any(j != k and _overlap(x, arrays[j]) for j in by_owner[id(owner)]):
                 found[k] = self.of(x)
         return found
@@ -353,5 +353,5 @@ def tie_result(tensor: Tensor, identity: Identity, sources: Sequence[Source]) ->
                 member.group = larger
     for each in (tie, *tie.sources):
         if (root := each.root()) is not None:
-            watcher = cell.watcher_of(root) or _Watcher(root)
+            watcher = ref.watcher_of(root) or _Watcher(root)
             watcher.ties += [each] * (each not in watcher.ties)

@@ -4,7 +4,6 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.convert cimport operand
 from eager._core.dispatch cimport apply1, in_transform, inspector, items, recorder
 from eager._core.functions cimport apply_binary, update_with
@@ -12,8 +11,9 @@ from eager._core.host cimport from_python, peek
 from eager._core.indexing cimport store
 from eager._core.layout cimport type_numbered
 from eager._core.path cimport Path
+from eager._core.ref cimport Ref, new_root, path_of, read, root_of
 from eager._core.shortcuts cimport shortcuts_allowed
-from eager._core.value cimport LOOSE, Value, in_host_memory
+from eager._core.value cimport FROM_NDARRAY, Value, in_host_memory
 from eager._kernels.pointwise cimport Pointwise
 
 import numpy as np
@@ -35,7 +35,7 @@ cdef bint any_tensor(object sequence, int depth) except -1:
     if depth > 500:
         raise RecursionError("a list among the arguments is nested too deeply, or contains itself")
     for item in sequence:
-        if isinstance(item, Cell) or (isinstance(item, (list, tuple)) and any_tensor(item, depth + 1)):
+        if isinstance(item, Ref) or (isinstance(item, (list, tuple)) and any_tensor(item, depth + 1)):
             return True
     return False
 
@@ -53,8 +53,8 @@ def peeked(tuple arguments not None):
         return None
     for each in arguments:
         if type(each) is Tensor:
-            value = read(<Cell>each) if in_host_memory(root_of(<Cell>each).value) else None
-            if value is None or not in_host_memory(value) or value.role == LOOSE:
+            value = read(<Ref>each) if in_host_memory(root_of(<Ref>each).value) else None
+            if value is None or not in_host_memory(value) or value.role == FROM_NDARRAY:
                 return None
             each = peek(value)
         elif type(each) not in ordinary:
@@ -87,7 +87,7 @@ cdef object adopted_array(cnp.ndarray found, object arguments, str kinds):
             return found
     if cnp.PyArray_IS_F_CONTIGUOUS(found) and not cnp.PyArray_IS_C_CONTIGUOUS(found):
         return adopted_array(found.T, (), kinds).T
-    cdef Cell made = new_root(from_python(found, None), False)
+    cdef Ref made = new_root(from_python(found, None), False)
     made.for_ndarray = True
     return made
 
@@ -191,7 +191,7 @@ cdef Value computed(Pointwise primitive, Value first, Value second):
     return apply1(primitive, first, None) if primitive.arity == 1 else apply_binary(primitive, first, second, None)
 
 
-cdef bint fits(Cell out, Pointwise primitive, Value first, Value second) except -1:
+cdef bint fits(Ref out, Pointwise primitive, Value first, Value second) except -1:
     # Whether the result can go into `out` with no cast, broadcast or transfer.
     cdef PyObject* operands[2]
     cdef Path path = path_of(out)
@@ -216,15 +216,15 @@ cdef object elementwise(Pointwise primitive, PyObject** inputs, object out):
     if out is None:
         result = computed(primitive, first, second)
         return new_root(result, result.ndim == 0)
-    if type(out) is not Tensor or not fits(<Cell>out, primitive, first, second):
+    if type(out) is not Tensor or not fits(<Ref>out, primitive, first, second):
         return None
     if primitive.arity == 2 and <PyObject*>out == inputs[0]:
         first = second = None   # a reference to the target's value would make the write copy it
-        update_with(<Cell>out, primitive, <object>inputs[1], primitive.name)
+        update_with(<Ref>out, primitive, <object>inputs[1], primitive.name)
     else:
         result = computed(primitive, first, second)
         first = second = None
-        store(root_of(<Cell>out), path_of(<Cell>out), result)
+        store(root_of(<Ref>out), path_of(<Ref>out), result)
     return out
 
 

@@ -1,4 +1,4 @@
-from eager._core.cell cimport Cell
+from eager._core.ref cimport Ref
 from eager._core.value cimport Value
 
 # The value of a tensor, a number, an ndarray or a nested list of them; None for anything else.
@@ -16,5 +16,5 @@ cdef Value owned_value_on(object data, object dtype, object device)
 
 # `value` as a write to an array of `type` takes it: Python numbers must fit.
 cdef Value fitted(Value value, int type)
-cpdef Cell as_tensor(object data)
-cpdef Cell hold(Value value, bint scalar=*)
+cpdef Ref as_tensor(object data)
+cpdef Ref hold(Value value, bint scalar=*)

@@ -4,13 +4,13 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 
-from eager._core.cell cimport new_root, new_view, read, root_of, share
 from eager._core.device cimport default_number, device_number, device_numbered
-from eager._core.dispatch cimport concrete, items
-from eager._core.host cimport borrow, from_numpy_scalar, from_python, refuse_mask, shareable
+from eager._core.dispatch cimport items
+from eager._core.host cimport borrow, concrete, from_numpy_scalar, from_python, refuse_mask, shareable
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, check_rank, is_complex, is_integer, itemsize, type_of
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
+from eager._core.ref cimport new_root, new_view, read, root_of, share
 from eager._core.value cimport WEAK, abstract, alias, allocate, from_number, is_contiguous, item_at
 from eager._kernels.concat cimport stack
 from eager._kernels.pointwise cimport cast, check_fits
@@ -35,7 +35,7 @@ cdef int contents(object sequence, int depth) except -1:
     for item in sequence:
         if type(item) is float or type(item) is int:
             continue
-        if isinstance(item, Cell):
+        if isinstance(item, Ref):
             return TENSORS
         if isinstance(item, (list, tuple)):
             found = max(found, contents(item, depth + 1))
@@ -96,8 +96,8 @@ cdef Value from_sequence(object sequence, object dtype, int depth):
 
 
 cdef Value try_operand(object data):
-    if isinstance(data, Cell):
-        return read(<Cell>data)
+    if isinstance(data, Ref):
+        return read(<Ref>data)
     cdef Value value = from_number(data)
     if value is not None:
         return value
@@ -157,7 +157,7 @@ cdef int destination(object data, object device) except -2:
     if device is not None:
         return device_number(device)
     cdef int default = default_number()
-    if default == 0 or isinstance(data, Cell) or (isinstance(data, (list, tuple)) and holds_tensor(data, 1)):
+    if default == 0 or isinstance(data, Ref) or (isinstance(data, (list, tuple)) and holds_tensor(data, 1)):
         return -1
     return default
 
@@ -167,7 +167,7 @@ cdef Value owned_value_on(object data, object dtype, object device):
     cdef Value value
     if target < 0:
         return owned_value(data, dtype)
-    if isinstance(data, (Cell, cnp.ndarray)):
+    if isinstance(data, (Ref, cnp.ndarray)):
         value = operand(data)
         if value.device != target:
             code = value.type if dtype is None else type_of(dtype)
@@ -176,14 +176,14 @@ cdef Value owned_value_on(object data, object dtype, object device):
     return placed(value, value.type, target)
 
 
-cdef Cell on_ndarray(cnp.ndarray array):
+cdef Ref on_ndarray(cnp.ndarray array):
     # Anything but C order is a view of the memory it spans, so that later views alias just as NumPy's do.
     cdef Value value = borrow(array), span
     cdef Path path
-    cdef Cell cell
+    cdef Ref ref
     cdef int i
     if is_contiguous(value):
-        cell = new_root(value, False)
+        ref = new_root(value, False)
     else:
         span = alias(value, 1, -(value.offset // itemsize(value.type)))
         span.size = span.dims[0] = value.storage.nbytes // itemsize(value.type)
@@ -196,16 +196,16 @@ cdef Cell on_ndarray(cnp.ndarray array):
                 path.axis[i] = 0
                 path.step[i] = value.strides[i]
         path.finish()
-        cell = new_view(new_root(span, False), path)
-        cell.readonly = path.broadcasts
-    cell.readonly |= not cnp.PyArray_ISWRITEABLE(array)
-    return cell
+        ref = new_view(new_root(span, False), path)
+        ref.readonly = path.broadcasts
+    ref.readonly |= not cnp.PyArray_ISWRITEABLE(array)
+    return ref
 
 
 def create(data, dtype, copy, device):
     """``convert`` onto a device, or with None onto the default one unless ``data`` holds tensors."""
     cdef int target = destination(data, device)
-    if target < 0 or (target == root_of(<Cell>data).value.device if isinstance(data, Cell) else target == 0):
+    if target < 0 or (target == root_of(<Ref>data).value.device if isinstance(data, Ref) else target == 0):
         if target < 0 or not isinstance(data, (list, tuple)):
             return convert(data, dtype, copy)
     if copy is not None and copy not in (True, False):
@@ -218,7 +218,7 @@ def create(data, dtype, copy, device):
 @cython.binding(True)
 def asarray(data, dtype=None, *, device=None, copy=None):
     """``data`` as a tensor, sharing its memory if it can. ``copy=False`` raises ValueError if it cannot."""
-    if dtype is device is copy is None and isinstance(data, Cell) and not (<Cell>data).scalar:
+    if dtype is device is copy is None and isinstance(data, Ref) and not (<Ref>data).scalar:
         return data
     return create(data, dtype, copy, device)
 
@@ -229,9 +229,9 @@ def convert(data, dtype, copy):
     if copy is not None and copy not in (True, False):
         raise TypeError(f"copy must be True, False or None, not {copy!r}")
     if not copy:
-        if isinstance(data, Cell):
-            same = dtype is None or type_of(dtype) == value_type(<Cell>data)
-            if same and not (<Cell>data).scalar:
+        if isinstance(data, Ref):
+            same = dtype is None or type_of(dtype) == value_type(<Ref>data)
+            if same and not (<Ref>data).scalar:
                 return data
         elif not isinstance(data, (list, tuple, range, int, float, complex, cnp.generic, str, bytes)):
             if data is not None and not isinstance(data, (cnp.ndarray, Value)):
@@ -246,13 +246,13 @@ def convert(data, dtype, copy):
     return new_root(owned_value(data, dtype), False)
 
 
-cdef inline int value_type(Cell cell) noexcept:
-    return cell.value.type if cell.root is None else cell.root.value.type
+cdef inline int value_type(Ref ref) noexcept:
+    return ref.value.type if ref.root is None else ref.root.value.type
 
 
-cpdef Cell as_tensor(object data):
+cpdef Ref as_tensor(object data):
     """``data`` if it is a tensor, and otherwise a tensor that shares its memory where that is possible."""
-    return data if isinstance(data, Cell) else convert(data, None, None)
+    return data if isinstance(data, Ref) else convert(data, None, None)
 
 
 def result(Value value not None):
@@ -260,7 +260,7 @@ def result(Value value not None):
     return new_root(value, value.ndim == 0)
 
 
-cpdef Cell hold(Value value, bint scalar=False):
+cpdef Ref hold(Value value, bint scalar=False):
     """A tensor of its own for a value that others may use too. Only a scalar stays weak."""
     if value is None:
         raise TypeError("hold takes a value")
@@ -268,7 +268,7 @@ cpdef Cell hold(Value value, bint scalar=False):
     return new_root(retain(value if scalar else cast(value, value.type)), scalar)
 
 
-def as_numpy(Cell tensor not None):
+def as_numpy(Ref tensor not None):
     """The ndarray or NumPy scalar for a transform's result, or the tensor itself if an outer transform follows it."""
     cdef Value value = read(tensor)
     cdef bint scalar = tensor.scalar

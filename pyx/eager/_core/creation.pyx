@@ -2,12 +2,12 @@
 
 from libc.stdint cimport int64_t
 
-from eager._core.cell cimport Cell, new_root, path_of, read, root_of
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport thread_state
 from eager._core.layout cimport INT64, MAX_DIMS, axis_index, itemsize, parse_dims, type_of
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path
+from eager._core.ref cimport Ref, new_root, path_of, read, root_of
 from eager._core.shortcuts cimport is_plain_value, is_unobserved
 from eager._core.value cimport Value, abstract, alias, allocate, from_number
 
@@ -22,7 +22,7 @@ cdef inline bint is_common(object device) except -1:
     return device is None and is_unobserved() and not default_number() and thread_state().creator is None
 
 
-cdef Cell made(Value value, object number):
+cdef Ref made(Value value, object number):
     cdef bint zeroed = number == 0 and not FEW_BYTES <= value.size * itemsize(value.type) < MANY_BYTES
     allocate(value, zeroed)
     if number is not None and not zeroed:
@@ -39,10 +39,10 @@ def filled(str operation not None, shape, number, dtype, device):
 
 def filled_like(x, number, dtype, device):
     """The same with the shape of a plain tensor, and by default its dtype."""
-    if not isinstance(x, Cell) or not is_common(device):
+    if not isinstance(x, Ref) or not is_common(device):
         return None
-    cdef Cell root = root_of(<Cell>x)
-    cdef Path path = path_of(<Cell>x)
+    cdef Ref root = root_of(<Ref>x)
+    cdef Path path = path_of(<Ref>x)
     if root.for_ndarray or not is_plain_value(root.value):
         return None
     return made(abstract(path.dims, path.ndim, root.value.type if dtype is None else type_of(dtype)), number)
@@ -69,11 +69,11 @@ def repeated(x, count, axis):
     """``repeat`` of a plain tensor by one count."""
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int i
-    if not isinstance(x, Cell) or type(count) is not int or not 0 <= count < 1 << 20:
+    if not isinstance(x, Ref) or type(count) is not int or not 0 <= count < 1 << 20:
         return None
-    if not is_plain_value(root_of(<Cell>x).value):
+    if not is_plain_value(root_of(<Ref>x).value):
         return None
-    cdef Value value = read(<Cell>x)
+    cdef Value value = read(<Ref>x)
     if not is_plain_value(value) or not 0 < value.ndim < MAX_DIMS or value.size >> 40:
         return None
     cdef int last = value.ndim - 1 if axis is None else axis_index("repeat", axis, value.ndim)

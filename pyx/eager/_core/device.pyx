@@ -52,7 +52,7 @@ cdef object host = None
 
 
 def register(new):
-    """Add a back end, and return its device's number. ``eager.opencl.backend`` shows what it must provide."""
+    """Add a back end, and return its device's number. ``eager.backends.opencl.backend`` shows what it must provide."""
     global several
     if len(backends) > 127:
         raise RuntimeError("eager can use at most 127 devices")

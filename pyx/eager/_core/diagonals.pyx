@@ -1,8 +1,8 @@
 """Diagonals as views."""
 
-from eager._core.cell cimport Cell, new_view, path_of, put_in_c_order, root_of
 from eager._core.layout cimport MAX_DIMS, axis_index
 from eager._core.path cimport Path
+from eager._core.ref cimport Ref, new_view, path_of, put_in_c_order, root_of
 
 
 cdef extern from "Python.h":
@@ -25,13 +25,13 @@ cdef void flatten(Path path) noexcept:
             path.axis[i] = 0
 
 
-def diagonal(Cell x not None, offset, axis1, axis2, bint readonly):
+def diagonal(Ref x not None, offset, axis1, axis2, bint readonly):
     """A view with the two axes removed and their diagonal last.
 
     It is None for a stack whose root does not count as C-ordered: a path would mislead ``reshape`` about its strides.
     """
     cdef Path base = path_of(x), path
-    cdef Cell root = root_of(x), view
+    cdef Ref root = root_of(x), view
     if base.ndim < 2:
         raise ValueError(f"diagonal: shape {base.shape} has fewer than two axes")
     cdef int first = axis_index("diagonal", axis1, base.ndim), second = axis_index("diagonal", axis2, base.ndim)

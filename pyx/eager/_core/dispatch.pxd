@@ -75,7 +75,7 @@ cdef class Trace:
     cdef readonly bint alive
     cdef readonly bint differentiates
     cdef ThreadState state
-    cdef list cells                     # older cells that hold its wrappers in the overlay
+    cdef list refs                     # older refs that hold its wrappers in the overlay
 
     cdef object process(self, Primitive primitive, PyObject** operands, int count, object params, bint donate)
 
@@ -92,7 +92,7 @@ cdef class Wrapper(Value):
 cdef class Recorder:
     # Takes the place of the kernels in one thread.
     cdef readonly bint tracing          # it records a Block, so there is no data to read
-    cdef readonly Py_ssize_t level      # unless 0, cells born before this level are replaced by stand-ins
+    cdef readonly Py_ssize_t level      # unless 0, refs born before this level are replaced by stand-ins
     cdef readonly bint captures         # and the values of older transforms and recordings become its inputs
     cdef readonly bint gave_way         # it has ended early, and `outer` serves in its place
     cdef public Recorder outer
@@ -132,7 +132,7 @@ cdef class Switch:
     cdef readonly Py_ssize_t level
 
 
-# The newest level. A cell made now is inside every trace up to it.
+# The newest level. A ref made now is inside every trace up to it.
 cdef Py_ssize_t newest_level
 
 # How many profiles, inspectors and recorders are open in any thread; `general_route` counts too. See shortcuts.pxd.
@@ -157,11 +157,9 @@ cdef Wrapper wrap(Trace trace, Value inner, Value extra, int skip)
 # `value` without the wrappers of finished transforms.
 cdef Value current(Value value)
 cpdef Value dense(Value value)
-cpdef Value concrete(Value value)
 cpdef int report(str name, int where, double seconds) except -1
 cdef int mixed_devices(Primitive primitive, int first, int second) except -1
 cpdef bint is_differentiated(Value value) except -1
-cpdef Value plain(Value value, str action)
 cdef list as_list(PyObject** operands, int count)
 cdef int expect(Primitive primitive, int count, int low, int high) except -1
 

@@ -7,7 +7,7 @@ cimport eager._core.device as device
 cimport eager._core.modes as modes
 from eager._core.modes cimport Mode
 from eager._core.ownership cimport is_only_owner
-from eager._core.value cimport ANCHORED, LOOSE, describe_as, device_of, from_number, in_host_memory
+from eager._core.value cimport FROM_NDARRAY, FROM_TENSOR, describe_as, device_of, from_number, in_host_memory
 
 from contextlib import nullcontext
 from threading import local
@@ -332,7 +332,7 @@ cdef class Trace:
         self.level = newest_level
         self.alive = True
         self.state = thread_state()
-        self.cells = []
+        self.refs = []
 
     def __init__(self, *, bint differentiates):
         self.differentiates = differentiates
@@ -414,18 +414,6 @@ cpdef Value dense(Value value):
     return value
 
 
-cpdef Value concrete(Value value):
-    """The same in host memory."""
-    value = dense(value)
-    if not value.device:
-        return value
-    from eager._core.memory import resident    # which needs this module
-    start = perf_counter()
-    value = resident(value, 0)
-    report("to_device", 0, perf_counter() - start)
-    return value
-
-
 cpdef bint is_differentiated(Value value) except -1:
     """Whether a live ``grad``, ``vjp`` or ``jvp`` is following the value."""
     while value is not None and value.level:
@@ -433,17 +421,6 @@ cpdef bint is_differentiated(Value value) except -1:
             return True
         value = (<Wrapper>value).inner
     return False
-
-
-cpdef Value plain(Value value, str action):
-    """The dense data of a value for ``action``, which has no way to carry a gradient."""
-    if is_differentiated(value):
-        raise TypeError(
-            f"{action} would drop the gradient of its input; use the functions and arrays of eager or eager.numpy, or "
-            f"eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
-        )
-    cdef Value found = concrete(value)
-    return plain(value, action) if value.level and is_differentiated(value) else found  # a jit may have given way
 
 
 cpdef int report(str name, int where, double seconds) except -1:
@@ -476,7 +453,7 @@ cdef int mixed_devices(Primitive primitive, int first, int second) except -1:
 cdef int check_devices(Primitive primitive, PyObject** operands, int count) except -1:
     cdef int where = -1, i
     for i in range(count):
-        if (<Value>operands[i]).device or ((<Value>operands[i]).role == ANCHORED and (<Value>operands[i]).ndim):
+        if (<Value>operands[i]).device or ((<Value>operands[i]).role == FROM_TENSOR and (<Value>operands[i]).ndim):
             if where >= 0 and where != (<Value>operands[i]).device:
                 mixed_devices(primitive, where, (<Value>operands[i]).device)
             where = (<Value>operands[i]).device
@@ -527,16 +504,16 @@ cdef object apply_slowly(Primitive primitive, PyObject** operands, int count, ob
     for i in range(count):
         roles |= (<Value>operands[i]).role
     result = apply_wrapped(primitive, operands, count, params, donate)
-    if roles == LOOSE:
+    if roles == FROM_NDARRAY:
         for each in result if type(result) is tuple else (result,):
-            (<Value>each).role = ANCHORED if (<Value>each).device else LOOSE
+            (<Value>each).role = FROM_TENSOR if (<Value>each).device else FROM_NDARRAY
     return result
 
 
 cdef object apply(Primitive primitive, PyObject** operands, int count, object params, bint donate):
     cdef int i
     for i in range(count):
-        if not in_host_memory(<Value>operands[i]) or (<Value>operands[i]).role == LOOSE:
+        if not in_host_memory(<Value>operands[i]) or (<Value>operands[i]).role == FROM_NDARRAY:
             return apply_slowly(primitive, operands, count, params, donate)
     if observers:
         return apply_observed(primitive, operands, count, params, donate)

@@ -1,4 +1,4 @@
-"""The call of a Cell, without the Python frame that would cost as much as a small layer."""
+"""The call of a Ref, without the Python frame that would cost as much as a small layer."""
 
 cimport cython
 

@@ -4,13 +4,13 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 
-from eager._core.cell cimport check_writable, new_root, path_of, read, root_of, write
 from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list
 from eager._core.indexing cimport source_for, store
-from eager._core.layout cimport BOOL, DTYPES, INT64, UINT8, UINT64, is_inexact, is_integer, type_of
+from eager._core.layout cimport BOOL, DTYPES, INT64, UINT64, UINT8, is_inexact, is_integer, type_of
 from eager._core.memory cimport retain
 from eager._core.path cimport Path
+from eager._core.ref cimport check_writable, new_root, path_of, read, root_of, write
 from eager._core.value cimport HUGE, from_number, item_at
 from eager._kernels.assign cimport in_place
 from eager._kernels.concat cimport concat, stack
@@ -104,12 +104,12 @@ cdef class Function:
         return self.primitive.name
 
 
-cdef str describe(Cell target):
+cdef str describe(Ref target):
     name = getattr(target, "name", None)
     return f"{'a tensor' if name is None else f'parameter {name!r}'} of shape {path_of(target).shape}"
 
 
-cdef int check_broadcasts(Cell target, Path path, Value source, str operation) except -1:
+cdef int check_broadcasts(Ref target, Path path, Value source, str operation) except -1:
     cdef int extra = path.ndim - source.ndim, i
     cdef bint fits = extra >= 0
     for i in range(source.ndim if fits else 0):
@@ -119,9 +119,9 @@ cdef int check_broadcasts(Cell target, Path path, Value source, str operation) e
     return 0
 
 
-cdef int update_with(Cell target, Pointwise primitive, object data, str operation) except -1:
+cdef int update_with(Ref target, Pointwise primitive, object data, str operation) except -1:
     cdef PyObject* operands[2]
-    cdef Cell root = root_of(target)
+    cdef Ref root = root_of(target)
     cdef Path path = path_of(target)
     cdef Primitive combined = in_place(primitive)
     check_writable(target, operation)
@@ -141,20 +141,20 @@ def assign_with(str operation not None, target, data, Function function):
     """``target[...] = data``, or ``function(target, data)``, in place and with same-kind casting."""
     cdef Value source
     cdef int type
-    if not isinstance(target, Cell):
+    if not isinstance(target, Ref):
         raise TypeError(f"{operation}: the target must be a tensor, not {target.__class__.__name__}")
-    cdef Cell cell = <Cell>target
+    cdef Ref ref = <Ref>target
     if function is not None:
-        update_with(cell, function.primitive, data, operation)
+        update_with(ref, function.primitive, data, operation)
         return target
-    check_writable(cell, operation)
-    source = source_for(root_of(cell), data)
-    check_broadcasts(cell, path_of(cell), source, operation)
-    type = root_of(cell).value.type
+    check_writable(ref, operation)
+    source = source_for(root_of(ref), data)
+    check_broadcasts(ref, path_of(ref), source, operation)
+    type = root_of(ref).value.type
     if source.type != type and not (source.weak and is_integer(type) and is_integer(source.type)):
         if not np.can_cast(source.dtype, DTYPES[type], "same_kind"):
-            raise TypeError(f"{operation}: cannot write {source.dtype} into {DTYPES[type]} {describe(cell)[2:]}")
-    store(root_of(cell), path_of(cell), source)
+            raise TypeError(f"{operation}: cannot write {source.dtype} into {DTYPES[type]} {describe(ref)[2:]}")
+    store(root_of(ref), path_of(ref), source)
     return target
 
 
@@ -163,7 +163,7 @@ def reduce(Primitive primitive not None, x, axis, keepdims, dtype, bint widens):
     return reduced(primitive, x, axis, keepdims, dtype, widens)
 
 
-cdef Cell reduced(Primitive primitive, x, axis, keepdims, dtype, bint widens):
+cdef Ref reduced(Primitive primitive, x, axis, keepdims, dtype, bint widens):
     cdef Value value = operand(x)
     cdef int type = value.type
     if dtype is not None:
@@ -198,7 +198,7 @@ def join(arrays, axis, bint new_axis):
     return value if type(arrays) is list and isinstance(arrays[0], Value) else new_root(value, False)
 
 
-def fetch_and_add(Cell target not None, amount):
+def fetch_and_add(Ref target not None, amount):
     """Add in place and return the new value, with no gap for another thread when the tensor is small."""
     update_with(target, operators["add"].primitive, amount, "add")
     return retain(read(target))

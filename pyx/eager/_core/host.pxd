@@ -16,3 +16,6 @@ cdef object export(Value value, bint writable)
 
 # A read-only ndarray on a dense value's memory, for use within one call.
 cpdef object peek(Value value)
+
+cpdef Value concrete(Value value)
+cpdef Value plain(Value value, str action)

@@ -5,12 +5,14 @@ cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 
+from eager._core.dispatch cimport dense, is_differentiated, report
 from eager._core.layout cimport BFLOAT16, DTYPES, MAX_DIMS, itemsize, type_numbered, type_of
-from eager._core.memory cimport packed_copy
+from eager._core.memory cimport packed_copy, resident
 from eager._core.storage cimport Storage, foreign_storage, forget_snapshot, unlink
 from eager._core.value cimport abstract, allocate, extent, in_host_memory
 
 import sys
+from time import perf_counter
 
 import numpy as np
 
@@ -142,3 +144,25 @@ cpdef object peek(Value value):
     if value is None:
         raise TypeError("peek takes a value")
     return view_of(value, 0, value)
+
+
+cpdef Value concrete(Value value):
+    """The dense data of a value, in host memory."""
+    value = dense(value)
+    if not value.device:
+        return value
+    start = perf_counter()
+    value = resident(value, 0)
+    report("to_device", 0, perf_counter() - start)
+    return value
+
+
+cpdef Value plain(Value value, str action):
+    """The dense data of a value for ``action``, which has no way to carry a gradient."""
+    if is_differentiated(value):
+        raise TypeError(
+            f"{action} would drop the gradient of its input; use the functions and arrays of eager or eager.numpy, or "
+            f"eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
+        )
+    cdef Value found = concrete(value)
+    return plain(value, action) if value.level and is_differentiated(value) else found  # a jit may have given way

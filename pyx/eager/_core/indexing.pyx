@@ -5,9 +5,6 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from libc.string cimport memcmp, memcpy
 
-from eager._core.cell cimport (
-    check_writable, new_root, new_view, path_of, read, read_along, read_through, root_of, write,
-)
 from eager._core.convert cimport fitted, operand, owned_value
 from eager._core.dispatch cimport Primitive, apply_list, items
 from eager._core.keys cimport (
@@ -18,8 +15,11 @@ from eager._core.memory cimport copy_into, overlaps, retain, reusable
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.path cimport whole
 from eager._core.picks cimport is_pick_of, picked
+from eager._core.ref cimport (
+    check_writable, is_plain, new_root, new_view, path_of, read, read_along, read_through, root_of, write,
+)
 from eager._core.sharded cimport layout_of
-from eager._core.shortcuts cimport is_plain, is_plain_value
+from eager._core.shortcuts cimport is_plain_value
 from eager._core.value cimport abstract, allocate, in_host_memory, is_shared
 from eager._kernels.assign cimport UPDATE, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
@@ -36,20 +36,20 @@ cdef enum:
     BRIEF = 4096    # elements that a kernel gets through without releasing the GIL
 
 
-cdef Value whole_mask(Cell cell, Cell root, object key):
+cdef Value whole_mask(Ref ref, Ref root, object key):
     # The key's value if it is a mask over every axis, and it and the tensor are plain. Otherwise None.
     cdef Value mask
     if not is_plain(root) or root.for_ndarray:
         return None
-    if isinstance(key, Cell):
-        if not is_plain(root_of(<Cell>key)) or root_of(<Cell>key).value.type != BOOL:
+    if isinstance(key, Ref):
+        if not is_plain(root_of(<Ref>key)) or root_of(<Ref>key).value.type != BOOL:
             return None
     elif not cnp.PyArray_CheckExact(key) or cnp.PyArray_TYPE(key) != cnp.NPY_BOOL:
         return None
     mask = operand(key)
-    if not is_plain_value(mask) or not 0 < mask.ndim == (root.value.ndim if cell is root else cell.path.ndim):
+    if not is_plain_value(mask) or not 0 < mask.ndim == (root.value.ndim if ref is root else ref.path.ndim):
         return None
-    if memcmp(mask.dims, root.value.dims if cell is root else cell.path.dims, mask.ndim * sizeof(Py_ssize_t)):
+    if memcmp(mask.dims, root.value.dims if ref is root else ref.path.dims, mask.ndim * sizeof(Py_ssize_t)):
         return None
     return mask
 
@@ -73,7 +73,7 @@ cdef Value without_leading_ones(Value source, int ndim, object shape):
     return reshape(source, source.dims + extra, ndim) if extra > 0 else source
 
 
-cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value source) except -1:
+cdef int scatter(Primitive primitive, Ref root, Key key, list indices, Value source) except -1:
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef tuple params = selection_params(key, indices)
     cdef int rank = params[1], i
@@ -91,16 +91,16 @@ cdef int scatter(Primitive primitive, Cell root, Key key, list indices, Value so
     return write(root, primitive, places, len(operands), params, 0)
 
 
-cdef Cell view_of(Cell cell, Path path):
-    if cell.scalar:
-        return new_root(retain(view(read(cell), path)), False)
-    cell = new_view(cell, path)
-    if path.ndim == 0 and layout_of(cell.root.value) is not None:
-        read(cell)      # now, while every rank is here
-    return cell
+cdef Ref view_of(Ref ref, Path path):
+    if ref.scalar:
+        return new_root(retain(view(read(ref), path)), False)
+    ref = new_view(ref, path)
+    if path.ndim == 0 and layout_of(ref.root.value) is not None:
+        read(ref)      # now, while every rank is here
+    return ref
 
 
-cdef char* element_of(Cell cell, Cell root, object key) noexcept:
+cdef char* element_of(Ref ref, Ref root, object key) noexcept:
     # The address that a key of exact ints names in a plain tensor, or NULL if anything needs more thought.
     cdef PyObject* single = <PyObject*>key
     cdef PyObject** parts = &single
@@ -112,27 +112,27 @@ cdef char* element_of(Cell cell, Cell root, object key) noexcept:
     if type(key) is tuple:
         parts = items(key)
         count = len(<tuple>key)
-    if cell is root:
+    if ref is root:
         if count != root.value.ndim:
             return NULL
-    elif count != cell.path.ndim or cell.path.flat or cell.path.rank != root.value.ndim:
+    elif count != ref.path.ndim or ref.path.flat or ref.path.rank != root.value.ndim:
         return NULL
     else:
-        for i in range(cell.path.rank):
-            offset += cell.path.start[i] * strides[i]
+        for i in range(ref.path.rank):
+            offset += ref.path.start[i] * strides[i]
     for i in range(count):
         if type(<object>parts[i]) is not int:
             return NULL
         index = clamped(parts[i], NULL)
-        length = root.value.dims[i] if cell is root else cell.path.dims[i]
+        length = root.value.dims[i] if ref is root else ref.path.dims[i]
         if index < 0:
             index += length
         if not 0 <= index < length:
             return NULL
-        if cell is root:
+        if ref is root:
             offset += index * strides[i]
-        elif cell.path.axis[i] >= 0:
-            offset += index * cell.path.step[i] * strides[cell.path.axis[i]]
+        elif ref.path.axis[i] >= 0:
+            offset += index * ref.path.step[i] * strides[ref.path.axis[i]]
     return root.value.data + offset * itemsize(root.value.type)
 
 
@@ -175,41 +175,41 @@ cdef Path element_path(Py_ssize_t length, Py_ssize_t position):
     return path
 
 
-cdef object get_item(Cell cell, object key):
-    cdef Cell root = root_of(cell)
+cdef object get_item(Ref ref, object key):
+    cdef Ref root = root_of(ref)
     cdef Path base, path
     cdef Value value
     cdef char* address
     cdef int i
-    if is_plain_slice(key) and not cell.scalar:
-        base = path_of(cell)
+    if is_plain_slice(key) and not ref.scalar:
+        base = path_of(ref)
         if base.ndim:
             path = base.derive(base.ndim)
             slice_axis(path, 0, base, 0, key)
             for i in range(1, base.ndim):
                 path.copy_axis(i, base, i)
             path.finish()
-            return new_view(cell, path)
-    address = element_of(cell, root, key)
+            return new_view(ref, path)
+    address = element_of(ref, root, key)
     if address != NULL:
         return new_root(element_at(address, root.value.type), True)
-    if type(key) is int and not cell.scalar:
-        if cell is root and root.value.ndim == 1:
+    if type(key) is int and not ref.scalar:
+        if ref is root and root.value.ndim == 1:
             path = element_path(root.value.dims[0], position_on(key, root.value.dims[0], 0))
             return new_root(retain(read_along(root, path)), True)
-        base = path_of(cell)
+        base = path_of(ref)
         if base.ndim > 1:
-            return new_view(cell, row_path(base, position_on(key, base.dims[0], 0)))
-    value = whole_mask(cell, root, key)
+            return new_view(ref, row_path(base, position_on(key, base.dims[0], 0)))
+    value = whole_mask(ref, root, key)
     if value is not None:
-        return new_root(selected(read(cell), value), False)
-    cdef Key parsed = parse(path_of(cell), key)
+        return new_root(selected(read(ref), value), False)
+    cdef Key parsed = parse(path_of(ref), key)
     if parsed.element:
         return new_root(retain(read_along(root, parsed.path)), True)
     if parsed.arrays is None:
-        return view_of(cell, parsed.path)
+        return view_of(ref, parsed.path)
     if parsed.picks and (parsed.path.ndim > parsed.covered or parsed.ellipsis):
-        return picked(cell, parsed)
+        return picked(ref, parsed)
     cdef list indices = integer_indices(parsed, root)
     cdef tuple params = selection_params(parsed, indices)
     cdef int rank = params[1]
@@ -217,18 +217,18 @@ cdef object get_item(Cell cell, object key):
     return new_root(moved(value, rank, parsed.position), value.ndim == 0 and not parsed.ellipsis)
 
 
-cdef Value source_for(Cell root, object data):
+cdef Value source_for(Ref root, object data):
     cdef Value source = operand(data)
-    if isinstance(data, Cell) and (<Cell>data).root is root and not is_shared(source):
+    if isinstance(data, Ref) and (<Ref>data).root is root and not is_shared(source):
         return retain(source)
     return source
 
 
-cdef inline bint is_alone(Cell root) noexcept:
+cdef inline bint is_alone(Ref root) noexcept:
     return root.writer == NULL and (is_only_owner(<PyObject*>root.value, 1) or is_shared(root.value))
 
 
-cdef bint store_directly(Cell root, Path path, Value source) except -1:
+cdef bint store_directly(Ref root, Path path, Value source) except -1:
     # A small write to a plain tensor with one owner needs neither the lock nor a new value.
     cdef int i
     if path.size > BRIEF or path.broadcasts or not (is_plain(root) and in_host_memory(source) and is_alone(root)):
@@ -246,7 +246,7 @@ cdef bint store_directly(Cell root, Path path, Value source) except -1:
     return True
 
 
-cdef int store(Cell root, Path path, Value source) except -1:
+cdef int store(Ref root, Path path, Value source) except -1:
     cdef PyObject* operands[2]
     if source.ndim > path.ndim:
         source = without_leading_ones(source, path.ndim, path.shape)
@@ -256,7 +256,7 @@ cdef int store(Cell root, Path path, Value source) except -1:
     return write(root, UPDATE, operands, 2, path, 0)
 
 
-cdef bint blend(Cell root, Key key, Value source) except -1:
+cdef bint blend(Ref root, Key key, Value source) except -1:
     # A write through one mask that does not depend on how many elements it selects is a `where`:
     # quicker, and possible when a transform hides the mask.
     cdef Py_ssize_t dims[MAX_DIMS]
@@ -280,20 +280,20 @@ cdef bint blend(Cell root, Key key, Value source) except -1:
     return True
 
 
-cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
+cdef bint set_element(Ref ref, Ref root, object key, object data) except -1:
     cdef int type = root.value.type
     cdef char* address
     if not is_alone(root):
         return False
-    address = element_of(cell, root, key)
+    address = element_of(ref, root, key)
     if address == NULL or not reusable(root.value):
         return False
-    if isinstance(data, Cell):
-        if not (<Cell>data).scalar or not in_host_memory((<Cell>data).value) or (<Cell>data).value.type != type:
+    if isinstance(data, Ref):
+        if not (<Ref>data).scalar or not in_host_memory((<Ref>data).value) or (<Ref>data).value.type != type:
             return False
-        if (<Cell>data).watched:
+        if (<Ref>data).watched:
             return False
-        memcpy(address, (<Cell>data).value.data, itemsize(type))
+        memcpy(address, (<Ref>data).value.data, itemsize(type))
     elif isinstance(data, float) and type == FLOAT64:
         (<double*>address)[0] = PyFloat_AS_DOUBLE(data)
     elif isinstance(data, float) and type == FLOAT32:
@@ -303,7 +303,7 @@ cdef bint set_element(Cell cell, Cell root, object key, object data) except -1:
     return True
 
 
-cdef bint store_masked(Cell root, Path path, Value mask, Value source) except -1:
+cdef bint store_masked(Ref root, Path path, Value mask, Value source) except -1:
     cdef PyObject* operands[3]
     if source.ndim > 1 or not in_host_memory(source) or (source.size == 1 and path.size > BRIEF):
         return False
@@ -313,37 +313,37 @@ cdef bint store_masked(Cell root, Path path, Value mask, Value source) except -1
 
 
 cdef inline bint is_flag(object key) except -1:
-    return isinstance(key, Cell) and root_of(<Cell>key).value.type == BOOL and path_of(<Cell>key).ndim == 0
+    return isinstance(key, Ref) and root_of(<Ref>key).value.type == BOOL and path_of(<Ref>key).ndim == 0
 
 
-cdef bint store_if(Cell cell, Cell flag, object data) except -1:
+cdef bint store_if(Ref ref, Ref flag, object data) except -1:
     # As `blend`, for a mask with no axes.
-    cdef Cell root = root_of(cell)
+    cdef Ref root = root_of(ref)
     cdef Value source = cast(operand_as(data, root), root.value.type)
     if source.size == 1:
-        source = apply_list(operators["where"].primitive, [read(flag), source, read(cell)], None, False)
-        store(root, path_of(cell), source)
+        source = apply_list(operators["where"].primitive, [read(flag), source, read(ref)], None, False)
+        store(root, path_of(ref), source)
         return True
     return False
 
 
-cdef int set_item(Cell cell, object key, object data) except -1:
-    cdef Cell root = root_of(cell)
+cdef int set_item(Ref ref, object key, object data) except -1:
+    cdef Ref root = root_of(ref)
     # Array API code patches a reduction's result through a mask, whatever its rank.
-    if (cell.scalar or cell.readonly) and not (cell.scalar and is_flag(key)):
-        check_writable(cell, "item assignment")
-    if set_element(cell, root, key, data):
+    if (ref.scalar or ref.readonly) and not (ref.scalar and is_flag(key)):
+        check_writable(ref, "item assignment")
+    if set_element(ref, root, key, data):
         return 0
-    if is_flag(key) and (cell.scalar or not is_plain(root_of(<Cell>key))) and store_if(cell, <Cell>key, data):
+    if is_flag(key) and (ref.scalar or not is_plain(root_of(<Ref>key))) and store_if(ref, <Ref>key, data):
         return 0
-    if key is Ellipsis and not (isinstance(data, Cell) and (<Cell>data).root is root):
-        return store(root, path_of(cell), operand_as(data, root))
-    cdef Value mask = whole_mask(cell, root, key), source = None if mask is None else operand_as(data, root)
-    if mask is not None and is_plain(root) and store_masked(root, path_of(cell), mask, source):
+    if key is Ellipsis and not (isinstance(data, Ref) and (<Ref>data).root is root):
+        return store(root, path_of(ref), operand_as(data, root))
+    cdef Value mask = whole_mask(ref, root, key), source = None if mask is None else operand_as(data, root)
+    if mask is not None and is_plain(root) and store_masked(root, path_of(ref), mask, source):
         return 0
-    cdef Key parsed = parse(path_of(cell), key)
-    if isinstance(data, Cell) and (<Cell>data).root is root and parsed.arrays is None:
-        if parsed.path.equals((<Cell>data).path):
+    cdef Key parsed = parse(path_of(ref), key)
+    if isinstance(data, Ref) and (<Ref>data).root is root and parsed.arrays is None:
+        if parsed.path.equals((<Ref>data).path):
             return 0    # the second half of `x[i] += y`
     if parsed.picks and is_pick_of(data, root, parsed):
         return 0        # the same, where `i` is hidden
@@ -358,7 +358,7 @@ cdef int set_item(Cell cell, object key, object data) except -1:
     return scatter(SCATTER, root, parsed, integer_indices(parsed, root), source)
 
 
-cdef Value operand_as(object data, Cell root):
+cdef Value operand_as(object data, Ref root):
     if isinstance(data, (list, tuple)):
         return owned_value(data, root.value.dtype)
     if is_integer(root.value.type) and isinstance(data, (np.integer, np.floating)):
@@ -366,12 +366,12 @@ cdef Value operand_as(object data, Cell root):
     return fitted(source_for(root, data), root.value.type)
 
 
-def add_at(Cell cell not None, key, data):
-    """``cell[key] += data``, except that an element named several times gets each of its terms."""
-    cdef Cell root = root_of(cell)
-    check_writable(cell, "add.at")
-    cdef Key parsed = parse(path_of(cell), key)
+def add_at(Ref ref not None, key, data):
+    """``ref[key] += data``, except that an element named several times gets each of its terms."""
+    cdef Ref root = root_of(ref)
+    check_writable(ref, "add.at")
+    cdef Key parsed = parse(path_of(ref), key)
     if parsed.arrays is None:
-        set_item(cell, key, get_item(cell, key) + data)
+        set_item(ref, key, get_item(ref, key) + data)
     else:
         scatter(SCATTER_ADD, root, parsed, integer_indices(parsed, root), operand_as(data, root))

@@ -2,8 +2,8 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 
-from eager._core.cell cimport Cell
 from eager._core.path cimport Path
+from eager._core.ref cimport Ref
 
 
 cdef extern from "Python.h":
@@ -33,7 +33,7 @@ cdef class Key:
 cdef Key parse(Path base, object key)
 
 # The key's arrays as integer indices, and the parameters of the gather or scatter that takes those.
-cdef list integer_indices(Key key, Cell root)
+cdef list integer_indices(Key key, Ref root)
 cdef tuple selection_params(Key key, list indices)
 
 # Whether two keys of hidden scalars and windows hold the very same values.

@@ -4,13 +4,13 @@ cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
-from eager._core.cell cimport path_of, read, root_of
 from eager._core.convert cimport operand
-from eager._core.dispatch cimport Primitive, apply2, concrete
+from eager._core.dispatch cimport Primitive, apply2
+from eager._core.host cimport concrete
 from eager._core.layout cimport BOOL, INT64, MAX_DIMS, UINT64, as_tuple, is_integer
 from eager._core.memory cimport retain
+from eager._core.ref cimport is_plain, path_of, read, root_of
 from eager._core.sharded cimport layout_of
-from eager._core.shortcuts cimport is_plain
 from eager._core.value cimport Value, from_number, item_at
 from eager._kernels.pointwise cimport cast
 
@@ -80,15 +80,15 @@ cdef Value widened(Value bound):
 
 
 cdef bint is_unusual_tensor(object bound) noexcept:
-    return isinstance(bound, Cell) and not is_plain(root_of(<Cell>bound))
+    return isinstance(bound, Ref) and not is_plain(root_of(<Ref>bound))
 
 
 cdef Value hidden_bound(object bound):
     # Its value if it is a 0-d integer that a transform hides, and otherwise None.
     cdef Value value
-    if may_be_hidden(<PyObject*>bound) and is_integer(root_of(<Cell>bound).value.type):
-        if path_of(<Cell>bound).ndim == 0:
-            value = read(<Cell>bound)
+    if may_be_hidden(<PyObject*>bound) and is_integer(root_of(<Ref>bound).value.type):
+        if path_of(<Ref>bound).ndim == 0:
+            value = read(<Ref>bound)
             if is_hidden(value):
                 return retain(value)
     return None
@@ -136,7 +136,7 @@ cdef object normalised(object item, list picks):
         return item
     if type(item) is Value and (<Value>item).type == INT64 and not (<Value>item).weak:
         return item
-    if not isinstance(item, Cell) and not isinstance(item, (np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
+    if not isinstance(item, Ref) and not isinstance(item, (np.ndarray, bool, np.bool_)) and PyIndex_Check(item):
         return PyNumber_Index(item)
     try:
         value = operand(item)
@@ -148,7 +148,7 @@ cdef object normalised(object item, list picks):
         return value
     if not is_integer(value.type):
         raise IndexError(INVALID.format(value.dtype if value.ndim else type(item).__name__))
-    if isinstance(item, Cell) and (<Cell>item).scalar:
+    if isinstance(item, Ref) and (<Ref>item).scalar:
         if value.data != NULL:
             value = concrete(value)
             return item_at(value.data, value.type)
@@ -280,7 +280,7 @@ cdef Key parse(Path base, object key):
     return parsed
 
 
-cdef list integer_indices(Key key, Cell root):
+cdef list integer_indices(Key key, Ref root):
     # One mask over axes that merge gives one index into them all, and the key's path is merged to match.
     cdef list indices = []
     cdef Value array

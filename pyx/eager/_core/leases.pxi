@@ -1,4 +1,4 @@
-# Part of cell.pyx: a stand-in that works on its lender's whole value, and the lender that has given that value up.
+# Part of ref.pyx: a stand-in that works on its lender's whole value, and the lender that has given that value up.
 # The lease itself is in transforms/lease.pxi.
 
 
@@ -17,20 +17,20 @@ def vacancy(Value model not None, Link lease not None):
     return empty
 
 
-cdef inline Link lease_of(Cell root):
+cdef inline Link lease_of(Ref root):
     if root.value.level and type((<Wrapper>root.value).inner) is Vacancy:
         return (<Vacancy>(<Wrapper>root.value).inner).lease
     return None
 
 
-cdef inline bint is_undisturbed(Cell root) except -1:
+cdef inline bint is_undisturbed(Ref root) except -1:
     # Whether a leased stand-in may go to its lease, since `read_root` would find nothing to note or redirect.
     if is_stopped(gradient_switch(), root.value):
         return False
     return not root.watched and not root.origin.loan.stale and (<Wrapper>root.value).trace.alive
 
 
-cdef Value read_leased(Cell root, Primitive primitive, list others, object params):
+cdef Value read_leased(Ref root, Primitive primitive, list others, object params):
     # None if the general route has to do it.
     while waited_for(root):
         pass
@@ -41,7 +41,7 @@ cdef Value read_leased(Cell root, Primitive primitive, list others, object param
     return lease.select(primitive, others, params)
 
 
-cdef inline int refill(Cell root) except -1:
+cdef inline int refill(Ref root) except -1:
     while type(root.value) is Vacancy:
         (<object>(<Vacancy>root.value).lease).recall()
     return 0
@@ -49,12 +49,12 @@ cdef inline int refill(Cell root) except -1:
 
 @cython.final
 cdef class Shelf:
-    """Where the thread that made it finds a root's value: in its overlay, or else in the cell."""
+    """Where the thread that made it finds a root's value: in its overlay, or else in the ref."""
 
-    cdef Cell root
+    cdef Ref root
     cdef Entry entry
 
-    def __cinit__(self, Cell root not None):
+    def __cinit__(self, Ref root not None):
         cdef Entry entry = find_entry(root)
         self.root, self.entry = root, None if entry is None or entry.value is None else entry
 
@@ -74,7 +74,7 @@ cdef class Shelf:
 
     def write(self, Value old not None, Value new not None):
         """Rebind the root from ``old`` to ``new``, or return False if a write would have more to do than that."""
-        cdef Cell root = self.root
+        cdef Ref root = self.root
         cdef Entry entry = find_entry(root)
         cdef Loan loan = None if root.origin is None else root.origin.loan
         if (entry is not None and entry.loans) or (loan is not None and loan.reached) or recorder() is not None:

@@ -1,4 +1,4 @@
-# Part of cell.pyx: what `enable_grad` and `no_grad` do to reads and writes.
+# Part of ref.pyx: what `enable_grad` and `no_grad` do to reads and writes.
 # A leaf holds plain data, and only what is read from it is on the tape. So to update one costs what it always does.
 
 
@@ -7,7 +7,7 @@ cdef class Leaf:
     pass
 
 
-cpdef Leaf leaf_of(Cell root):
+cpdef Leaf leaf_of(Ref root):
     if root is None:
         raise TypeError("expected a tensor")
     if root.leaf is None:
@@ -15,7 +15,7 @@ cpdef Leaf leaf_of(Cell root):
     return root.leaf
 
 
-cpdef bint is_leaf(Cell root) except -1:
+cpdef bint is_leaf(Ref root) except -1:
     """Whether ``backward()`` gives it a gradient."""
     if root is None or root.root is not None or not is_inexact(root.value.type):
         return False
@@ -24,22 +24,22 @@ cpdef bint is_leaf(Cell root) except -1:
     return root.leaf is not None and root.leaf.wanted
 
 
-def is_recorded(Cell cell not None):
+def is_recorded(Ref ref not None):
     """Whether it was computed from a leaf while the standing tape recorded."""
-    cdef Value value = owner_of(cell).value
+    cdef Value value = owner_of(ref).value
     while value.level > STANDING:
         value = (<Wrapper>value).inner
     return value.level == STANDING
 
 
-def become_root(Cell cell not None):
+def become_root(Ref ref not None):
     """Give a view its elements as its own, if no one could tell. Returns whether it is now a root."""
     cdef Value value
-    if cell.root is not None and is_only_owner(<PyObject*>cell.root, 1) and is_direct(cell.root):
-        if not is_shared(cell.root.value):
-            value = retain(view(cell.root.value, cell.path))
-            cell.value, cell.root, cell.path = value, None, None
-    return cell.root is None and not is_linked(cell)
+    if ref.root is not None and is_only_owner(<PyObject*>ref.root, 1) and is_direct(ref.root):
+        if not is_shared(ref.root.value):
+            value = retain(view(ref.root.value, ref.path))
+            ref.value, ref.root, ref.path = value, None, None
+    return ref.root is None and not is_linked(ref)
 
 
 cdef inline bint is_tracing(Py_ssize_t level) except -1:
@@ -48,7 +48,7 @@ cdef inline bint is_tracing(Py_ssize_t level) except -1:
     return active is not None and active.tracing and active.level <= level
 
 
-cdef Value as_read(Cell root, Value value):
+cdef Value as_read(Ref root, Value value):
     cdef Switch switch = gradient_switch()
     cdef Leaf leaf
     if switch is not None and switch.tape is not None:
@@ -74,7 +74,7 @@ cdef inline bint is_stopped(Switch switch, Value value) noexcept:
 @cython.final
 cdef class Detached(Link):
     # Shows another root's elements as constants, and writes them out of the standing tape's sight.
-    cdef Cell target
+    cdef Ref target
     cdef Primitive stop
 
     def read(self):
@@ -93,26 +93,26 @@ cdef class Detached(Link):
         return 0
 
 
-cpdef Cell detached(Cell root, Primitive stop):
+cpdef Ref detached(Ref root, Primitive stop):
     """A root that shares the elements of this one, and through which no gradient flows."""
     if root is None or root.root is not None or stop is None:
         raise TypeError("only a root can be detached")
     cdef Detached link = Detached.__new__(Detached)
     link.target, link.stop = root, stop
-    cdef Cell twin = new_linked(link, root, root.value, root.value.type)
+    cdef Ref twin = new_linked(link, root, root.value, root.value.type)
     if root.origin is not None:
         twin.origin.strides, twin.origin.interleaved = root.origin.strides, root.origin.interleaved
     twin.for_ndarray = root.for_ndarray
     return twin
 
 
-cpdef bint is_detached(Cell cell) except -1:
-    return cell is not None and is_linked(root_of(cell)) and type(root_of(cell).origin.link) is Detached
+cpdef bint is_detached(Ref ref) except -1:
+    return ref is not None and is_linked(root_of(ref)) and type(root_of(ref).origin.link) is Detached
 
 
-cdef Cell root_for_view(Cell root, Switch switch):
+cdef Ref root_for_view(Ref root, Switch switch):
     # A view that is taken inside `no_grad` stays a constant afterwards.
-    cdef Cell owner = owner_of(root)
+    cdef Ref owner = owner_of(root)
     cdef Value value = value_held(in_effect(owner))
     if is_detached(root) or not is_stopped(switch, value):
         return root
@@ -124,12 +124,12 @@ cdef Cell root_for_view(Cell root, Switch switch):
     return root
 
 
-cdef Value value_held(Cell root):
+cdef Value value_held(Ref root):
     cdef Entry entry = find_entry(root)
     return root.value if entry is None or entry.value is None else entry.value
 
 
-cdef int prepare_write(Cell root) except -1:
+cdef int prepare_write(Ref root) except -1:
     # Returns whether the write cuts the root's history.
     cdef Switch switch = gradient_switch()
     if switch is not None and switch.tape is not None:

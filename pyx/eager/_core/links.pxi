@@ -1,4 +1,4 @@
-# Part of cell.pyx: reading and writing the views that no path can express.
+# Part of ref.pyx: reading and writing the views that no path can express.
 
 cdef enum:
     FEW = 256   # elements that are not worth remembering
@@ -27,11 +27,11 @@ cdef Py_ssize_t stored_size(Value value) noexcept:
     return value.size
 
 
-cdef Value read_link(Cell root, Primitive primitive, list others, object params):
+cdef Value read_link(Ref root, Primitive primitive, list others, object params):
     # Each read copies, and a tape would keep every copy. To remember one, the link must hold its owner's value, which
     # the next write then has to copy. So it does that once its reads have cost as much.
     cdef Link link = root.origin.link
-    cdef Cell owner = owner_of(root)
+    cdef Ref owner = owner_of(root)
     cdef Value source, kept
     if link.copied > max(stored_size(owner.value), FEW):
         source, kept = read(owner), link.kept
@@ -50,5 +50,5 @@ cdef void forget(Link link) noexcept:
     link.copied = 0
 
 
-cdef inline bint is_linked(Cell root) noexcept:
+cdef inline bint is_linked(Ref root) noexcept:
     return root.origin is not None and root.origin.link is not None

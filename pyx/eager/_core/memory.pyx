@@ -7,9 +7,9 @@ cimport eager._core.storage as storage
 from eager._core.device cimport backend
 from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
+from eager._core.loops cimport cast_loop, copy_tile
 from eager._core.ownership cimport has_private_memory
 from eager._core.program cimport Program, new_program, sweep
-from eager._core.loops cimport cast_loop, copy_tile
 from eager._core.sharded cimport Pieces
 from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot

@@ -3,7 +3,8 @@
 from cpython.object cimport PyObject
 
 cimport eager._core.modes as modes
-from eager._core.value cimport Value, is_broadcast, references
+from eager._core.storage cimport references
+from eager._core.value cimport Value, is_broadcast
 
 
 cdef inline bint is_only_owner(PyObject* item, Py_ssize_t held) noexcept:

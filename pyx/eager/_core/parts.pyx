@@ -3,14 +3,12 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from eager._core.cell cimport (
-    Cell, Link, new_linked, new_root, new_view, read, read_along, read_through, root_of, write,
-)
 from eager._core.convert cimport as_tensor, hold
 from eager._core.dispatch cimport Primitive, apply1, apply2, apply_list, items
 from eager._core.indexing cimport store
 from eager._core.layout cimport COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex
 from eager._core.path cimport Path, whole
+from eager._core.ref cimport Link, Ref, new_linked, new_root, new_view, read, read_along, read_through, root_of, write
 from eager._core.value cimport Value, from_number
 from eager._kernels.assign cimport VIEW, zeros_like
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
@@ -34,10 +32,10 @@ cdef Value part_of(Value value, bint imaginary):
 cdef class Part(Link):
     """The link behind one part of a whole root. It reads and writes only the elements that are asked for."""
 
-    cdef Cell root
+    cdef Ref root
     cdef bint imaginary
 
-    def __cinit__(self, Cell root not None, bint imaginary):
+    def __cinit__(self, Ref root not None, bint imaginary):
         self.root, self.imaginary = root, imaginary
 
     def read(self):
@@ -77,27 +75,27 @@ cdef class Part(Link):
         return write(self.root, primitive, operands, len(others) + 1, params, 0)
 
 
-cdef Cell part(Cell tensor, bint imaginary):
-    cdef Cell root = root_of(tensor), cell
+cdef Ref part(Ref tensor, bint imaginary):
+    cdef Ref root = root_of(tensor), ref
     if tensor.scalar:
         return new_root(part_of(read(tensor), imaginary), True)
-    cell = new_linked(Part.__new__(Part, root, imaginary), root, root.value, part_type(root.value.type))
-    cell.origin.strides, cell.origin.interleaved = None if root.origin is None else root.origin.strides, True
-    cell.readonly = tensor.readonly
-    return cell if tensor is root else new_view(cell, tensor.path)
+    ref = new_linked(Part.__new__(Part, root, imaginary), root, root.value, part_type(root.value.type))
+    ref.origin.strides, ref.origin.interleaved = None if root.origin is None else root.origin.strides, True
+    ref.readonly = tensor.readonly
+    return ref if tensor is root else new_view(ref, tensor.path)
 
 
 @cython.binding(True)
 def real(x, /):
     """The real part, as a view."""
-    cdef Cell tensor = as_tensor(x)
+    cdef Ref tensor = as_tensor(x)
     return part(tensor, False) if is_complex(root_of(tensor).value.type) else tensor
 
 
 @cython.binding(True)
 def imag(x, /):
     """The imaginary part, as a view. For a real tensor it is read-only zeros."""
-    cdef Cell tensor = as_tensor(x), nothing
+    cdef Ref tensor = as_tensor(x), nothing
     if is_complex(root_of(tensor).value.type):
         return part(tensor, True)
     nothing = hold(zeros_like(spec_of(tensor)), tensor.scalar)

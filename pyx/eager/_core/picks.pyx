@@ -4,17 +4,17 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
-from eager._core.cell cimport Link, read_through, root_of, strides_along, write
 from eager._core.dispatch cimport Primitive, apply1, apply_list, items
 from eager._core.keys cimport has_same_numbers, integer_indices
 from eager._core.layout cimport MAX_DIMS
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
+from eager._core.ref cimport Link, read_through, root_of, strides_along, write
 from eager._core.value cimport Value, abstract, device_of
 from eager._kernels.assign cimport UPDATE, VIEW
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 
-from eager._core.cell import linked
+from eager._core.ref import linked
 from eager._kernels.assign import InPlace
 from eager._kernels.numbers import within
 
@@ -27,12 +27,12 @@ cdef inline bint takes_indices(Primitive primitive) noexcept:
 cdef class Pick(Link):
     """The link behind such a view. It reads and writes only the elements that are asked for."""
 
-    cdef Cell root
+    cdef Ref root
     cdef Key key
     cdef list indices
     cdef Value model
 
-    def __cinit__(self, Cell root not None, Key key not None):
+    def __cinit__(self, Ref root not None, Key key not None):
         cdef int i
         if not key.picks or root.root is not None:
             raise TypeError("a pick takes a root and a key of hidden scalars")
@@ -110,13 +110,13 @@ cdef class Pick(Link):
         return self.scatter(SCATTER, source, self.indices, joined)
 
 
-cdef Cell picked(Cell cell, Key key):
-    cdef Pick pick = Pick.__new__(Pick, root_of(cell), key)
-    return linked(pick, cell, pick.model, strides_along(pick.root, key.path)[key.covered:])
+cdef Ref picked(Ref ref, Key key):
+    cdef Pick pick = Pick.__new__(Pick, root_of(ref), key)
+    return linked(pick, ref, pick.model, strides_along(pick.root, key.path)[key.covered:])
 
 
-cdef bint is_pick_of(object data, Cell root, Key key) except -1:
-    if not isinstance(data, Cell) or (<Cell>data).origin is None or type((<Cell>data).origin.link) is not Pick:
+cdef bint is_pick_of(object data, Ref root, Key key) except -1:
+    if not isinstance(data, Ref) or (<Ref>data).origin is None or type((<Ref>data).origin.link) is not Pick:
         return False
-    cdef Pick pick = <Pick>(<Cell>data).origin.link
+    cdef Pick pick = <Pick>(<Ref>data).origin.link
     return pick.root is root and pick.key.path.equals(key.path) and has_same_numbers(pick.key, key)

@@ -8,20 +8,21 @@ from libc.string cimport memcpy
 
 cimport eager._core.pool as pool
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport Cell, hand_over
 from eager._core.device cimport check_holds
 from eager._core.dispatch cimport (
-    Deferred, Primitive, Recorder, Trace, as_list, current, dense, force, inspector, items, plain, recorder,
-    run_observed, swap_recorder, thread_state,
+    Deferred, Primitive, Recorder, Trace, as_list, current, dense, force, inspector, items, recorder, run_observed,
+    swap_recorder, thread_state,
 )
+from eager._core.host cimport plain
 from eager._core.layout cimport INT64
 from eager._core.memory cimport retain
 from eager._core.ownership cimport has_private_memory, is_only_owner
+from eager._core.ref cimport Ref, hand_over
 from eager._core.replay cimport Plan
 from eager._core.sharded cimport SHARDED, layout_of
 from eager._core.shortcuts cimport shortcuts_allowed
-from eager._core.storage cimport forget_snapshot
-from eager._core.value cimport WEAK, Value, describe_as, is_shared, references
+from eager._core.storage cimport forget_snapshot, references
+from eager._core.value cimport WEAK, Value, describe_as, is_shared
 
 import gc
 
@@ -85,7 +86,7 @@ cdef class Recording(Recorder):
     """Records one thread's operations.
 
     A subclass defines ``plan_for(key, describe)``, or ``reveal(value)`` if it is tracing. If it is ``isolated``,
-    it defines ``stand_in(root)``: the value that the function sees in a cell older than the recording. One that
+    it defines ``value_for(root)``: the value that the function sees in a ref older than the recording. One that
     ``captures`` makes an input of each value that it meets from an older transform or recording.
     """
 
@@ -130,7 +131,7 @@ cdef class Recording(Recorder):
         fill(<Deferred>own, found)
 
     def give_way(self, list held not None, list values not None):
-        """End early. The ``held`` results stand for these values, and older cells take their stand-ins' place."""
+        """End early. The ``held`` results stand for these values, and older refs take their stand-ins' place."""
         cdef Deferred own
         if self.span is None or not all([self.owns(each) for each in held]):
             raise ValueError("only an isolated recording can give way, and only with its own results")
@@ -139,15 +140,15 @@ cdef class Recording(Recorder):
             own.inner, own.trace, own.level, own.recorder = <Value?>value, self.span, self.level, None
         swap_recorder(recorder())
         for root, stand_in in self.stand_ins.values():
-            hand_over(<Cell>stand_in, <Cell>root)
+            hand_over(<Ref>stand_in, <Ref>root)
 
     def bindings(self):
         """``(older root, its stand-in)`` for each that the function has reached, in that order."""
         return list(self.stand_ins.values())
 
     def rebind(self, root, stand_in):
-        """Show the function this cell in place of an older root."""
-        self.stand_ins[id(<Cell?>root)] = (root, <Cell?>stand_in)
+        """Show the function this ref in place of an older root."""
+        self.stand_ins[id(<Ref?>root)] = (root, <Ref?>stand_in)
 
     def unbind(self, root):
         del self.stand_ins[id(root)]

@@ -127,7 +127,7 @@ cdef class Rehearsal:
         self.launches.append((task, config, places, work))
 
     def input_like(self, Value model not None):
-        """A stand-in for a dense input, on a buffer of its own."""
+        """A placeholder for a dense input, on a buffer of its own."""
         cdef char* low
         cdef char* high
         if model.data == NULL or rehearsal() is not self:
@@ -137,7 +137,7 @@ cdef class Rehearsal:
 
 
 def layout_of(Value value not None):
-    """A dense value's shape, dtype and strides, and the offset of its stand-in, without its data."""
+    """A dense value's shape, dtype and strides, and the offset of its placeholder, without its data."""
     cdef Value layout = Value.__new__(Value)
     cdef char* low
     cdef char* high

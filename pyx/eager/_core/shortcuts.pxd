@@ -1,10 +1,9 @@
 # "May I skip the general route?" The general route is `read`, `apply` and `write`. A shortcut gives the same bits, and
-# may be taken only where one of these says so.
+# may be taken only where one of these says so, or `is_direct` or `is_plain` of ref.pxd, which ask it of a tensor.
 
 cimport eager._core.dispatch as dispatch
 cimport eager._core.modes as modes
-from eager._core.cell cimport Cell
-from eager._core.value cimport LOOSE, Value, in_host_memory
+from eager._core.value cimport FROM_NDARRAY, Value, in_host_memory
 
 
 cdef inline bint shortcuts_allowed() noexcept:
@@ -17,16 +16,6 @@ cdef inline bint is_unobserved() noexcept:
     return not dispatch.observers
 
 
-cdef inline bint is_direct(Cell root) noexcept:
-    # The root's dense value is all there is to it: no transform follows it, and no link, loan or overlay redirects it.
-    return root.value.data != NULL and not root.watched and root.origin is None
-
-
-cdef inline bint is_plain(Cell root) noexcept:
-    # C code may read its elements, and write them if it is their only owner.
-    return is_direct(root) and in_host_memory(root.value) and is_unobserved()
-
-
 cdef inline bint is_plain_value(Value value) noexcept:
     # C code may compute from its elements, and the result needs no mark that `apply` would give it.
-    return in_host_memory(value) and value.role != LOOSE and is_unobserved()
+    return in_host_memory(value) and value.role != FROM_NDARRAY and is_unobserved()

@@ -1,4 +1,4 @@
-# Part of cell.pyx: making and freeing tensors.
+# Part of ref.pyx: making and freeing tensors.
 
 from cpython.object cimport destructor
 
@@ -17,7 +17,7 @@ cdef extern from *:
 cdef enum:
     SPARES = 64
 
-cdef object tensor_class = Cell
+cdef object tensor_class = Ref
 ctypedef void (*Free)(PyObject*) noexcept
 cdef Free free_tensor
 
@@ -36,22 +36,22 @@ cdef int set_tensor_type(object tensor_type) except -1:
 cdef void retire(PyObject* dead) noexcept:
     # Making and freeing its result is a quarter of a small operation.
     global spare_count
-    cdef Cell root = (<Cell>dead).root
+    cdef Ref root = (<Ref>dead).root
     if root is not None:
         root.views -= 1
         root = None
     if dead.ob_type != <PyTypeObject*>tensor_class or spare_count == SPARES or eager_has_weak_references(dead):
         free_tensor(dead)
         return
-    if (<Cell>dead).tracked:
+    if (<Ref>dead).tracked:
         untrack(dead)
-    (<Cell>dead).value = BLANK
-    if (<Cell>dead).root is not None:
-        (<Cell>dead).root = (<Cell>dead).path = None
-    if (<Cell>dead).origin is not None:
-        (<Cell>dead).origin = None
-    if (<Cell>dead).leaf is not None:
-        (<Cell>dead).leaf = None
+    (<Ref>dead).value = BLANK
+    if (<Ref>dead).root is not None:
+        (<Ref>dead).root = (<Ref>dead).path = None
+    if (<Ref>dead).origin is not None:
+        (<Ref>dead).origin = None
+    if (<Ref>dead).leaf is not None:
+        (<Ref>dead).leaf = None
     if spare_count == SPARES:   # what it held was freed first
         free_tensor(dead)
         return
@@ -59,21 +59,21 @@ cdef void retire(PyObject* dead) noexcept:
     spare_count += 1
 
 
-cdef inline Cell new_tensor():
+cdef inline Ref new_tensor():
     # The collector is told only of tensors that could be part of a cycle.
     global spare_count
-    cdef Cell cell
+    cdef Ref ref
     if spare_count == 0:
-        cell = <Cell>eager_instantiate(<PyTypeObject*>tensor_class, ())
-        untrack(<PyObject*>cell)
+        ref = <Ref>eager_instantiate(<PyTypeObject*>tensor_class, ())
+        untrack(<PyObject*>ref)
     else:
         spare_count -= 1
-        cell = <Cell>revived(spares[spare_count], <PyTypeObject*>tensor_class)
-        cell.birth, cell.writer, cell.views = dispatch.newest_level, NULL, 0
-    cell.tracked = cell.scalar = cell.readonly = cell.for_ndarray = False
-    return cell
+        ref = <Ref>revived(spares[spare_count], <PyTypeObject*>tensor_class)
+        ref.birth, ref.writer, ref.views = dispatch.newest_level, NULL, 0
+    ref.tracked = ref.scalar = ref.readonly = ref.for_ndarray = False
+    return ref
 
 
-cdef inline void tell_collector(Cell cell) noexcept:
-    track(<PyObject*>cell)
-    cell.tracked = True
+cdef inline void tell_collector(Ref ref) noexcept:
+    track(<PyObject*>ref)
+    ref.tracked = True

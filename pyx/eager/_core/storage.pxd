@@ -2,6 +2,10 @@ cimport cython
 from cpython.object cimport PyObject
 
 
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject*) noexcept
+
+
 @cython.final
 @cython.no_gc
 cdef class Storage:

@@ -9,7 +9,6 @@ from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memmove, memset
 
 from eager._core.slabs cimport use_slabs
-from eager._core.value cimport references
 
 
 cdef extern from "platform.h":

@@ -8,13 +8,14 @@ from cpython.type cimport PyType_Modified
 from libc.stdint cimport int64_t
 
 cimport eager._core.storage as storage
-from eager._core.cell cimport Cell, new_root, read, root_of, set_shape, set_tensor_type, share
 from eager._core.convert cimport operand, owned_value_on, try_operand
 from eager._core.device cimport device_numbered
-from eager._core.dispatch cimport apply1, concrete, items, plain
+from eager._core.dispatch cimport apply1, items
 from eager._core.functions cimport apply_binary, update_with
+from eager._core.host cimport concrete, plain
 from eager._core.indexing cimport get_item, set_item
 from eager._core.layout cimport BOOL, DTYPES, FLOAT64, INT64, is_inexact, is_integer, itemsize, public_shape
+from eager._core.ref cimport Ref, new_root, read, root_of, set_shape, set_tensor_type, share
 from eager._core.shortcuts cimport is_plain_value
 from eager._core.traits cimport layout_in
 from eager._core.value cimport HUGE, Value, abstract, allocate, in_host_memory, item_at
@@ -68,7 +69,7 @@ cdef inline object finished(Value value):
 
 
 cdef inline bint defers(object other) except -1:
-    return not isinstance(other, (Cell, float, int)) and getattr(type(other), "__array_ufunc__", True) is None
+    return not isinstance(other, (Ref, float, int)) and getattr(type(other), "__array_ufunc__", True) is None
 
 
 cdef inline Value side(object data):
@@ -77,7 +78,7 @@ cdef inline Value side(object data):
     return operand(data) if value is None and hasattr(data, "__pandas_priority__") else value
 
 
-cdef object unary(int which, Cell x):
+cdef object unary(int which, Ref x):
     cdef Value value = read(x)
     if value.weak and value.type == BOOL:   # to Python's unary operators a bool is an int
         if which == INVERT:
@@ -120,7 +121,7 @@ cdef Value of_doubles(int which, double a, double b):
 
 cdef object with_other(str name, object left, object right):
     # For an operand that is no array. SciPy's sparse ones cannot take a tensor that a transform follows.
-    tensor, other = (left, right) if isinstance(left, Cell) else (right, left)
+    tensor, other = (left, right) if isinstance(left, Ref) else (right, left)
     sparse = MODULES.get("scipy.sparse")
     return tensor._with_sparse(name, left, right) if sparse is not None and sparse.issparse(other) else NotImplemented
 
@@ -136,7 +137,7 @@ cdef object binary(int which, object left, object right):
     return finished(apply_binary(primitive(which), first, second, KEEP_WEAK))
 
 
-cdef object multiply(Cell self, object other, bint reflected):
+cdef object multiply(Ref self, object other, bint reflected):
     if self.scalar and is_integer(self.value.type) and isinstance(other, (list, tuple)):
         return other * self.__index__()
     if isinstance(other, MATRIX):
@@ -147,10 +148,10 @@ cdef object multiply(Cell self, object other, bint reflected):
 cdef object power(object base, object exponent, object modulus):
     if modulus is not None:
         return NotImplemented
-    if type(exponent) is int and exponent == 2 and root_of(<Cell>base).value.type != BOOL:
-        return unary(SQUARE, <Cell>base)
-    if type(exponent) is float and exponent == 0.5 and is_inexact(root_of(<Cell>base).value.type):
-        return unary(SQRT, <Cell>base)
+    if type(exponent) is int and exponent == 2 and root_of(<Ref>base).value.type != BOOL:
+        return unary(SQUARE, <Ref>base)
+    if type(exponent) is float and exponent == 0.5 and is_inexact(root_of(<Ref>base).value.type):
+        return unary(SQRT, <Ref>base)
     return binary(POW, base, exponent)
 
 
@@ -163,7 +164,7 @@ cdef object product(object left, object right):
     return finished(matmul(first, second))
 
 
-cdef object augmented(int which, Cell target, object other):
+cdef object augmented(int which, Ref target, object other):
     if target.scalar:
         return NotImplemented   # so Python falls back on the plain operator and rebinds the name
     update_with(target, primitive(which), other, <str>SIGNS[which])
@@ -194,7 +195,7 @@ cdef object item_in(Value value, tuple index):
 
 @cython.no_gc_clear
 @cython.embedsignature(False)
-cdef class Tensor(Cell):
+cdef class Tensor(Ref):
     """Tensor(data, dtype=None, *, device=None)
 --
 
@@ -230,7 +231,7 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
     def shape(self, shape):
         if type(self) is not Tensor:
             raise AttributeError(f"the shape of a {type(self).__name__} cannot be set")
-        set_shape(self, <Cell?>reshape(self, shape, None))
+        set_shape(self, <Ref?>reshape(self, shape, None))
 
     @property
     def dtype(self):
@@ -383,7 +384,7 @@ It holds a copy of ``data``; ``eager.asarray`` shares memory instead.
         if other is None and comparison in (EQUAL - LESS, NOT_EQUAL - LESS):
             other = float("nan")    # equal to no element, as None is in NumPy
         found = binary(LESS + comparison, self, other)
-        if isinstance(other, (Cell, float, int)) or not hasattr(other, "__pandas_priority__"):
+        if isinstance(other, (Ref, float, int)) or not hasattr(other, "__pandas_priority__"):
             return found
         return found if found is NotImplemented else found._labelled_like(other)
 

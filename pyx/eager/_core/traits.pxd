@@ -1,4 +1,4 @@
-from eager._core.cell cimport Cell
+from eager._core.ref cimport Ref
 
-cpdef bint is_on_shared_memory(Cell cell) except -1
-cpdef object layout_in(Cell cell)
+cpdef bint is_on_shared_memory(Ref ref) except -1
+cpdef object layout_in(Ref ref)

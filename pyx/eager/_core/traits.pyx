@@ -1,85 +1,85 @@
 """What a tensor is, asked without reading its elements: its strides, owner and sharding, and what it stands for."""
 
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport in_c_strides, owner_of, path_of, read, root_of, strides_along
 from eager._core.dispatch cimport Wrapper, is_differentiated
 from eager._core.path cimport Path
+from eager._core.ref cimport in_c_strides, owner_of, path_of, read, root_of, strides_along
 from eager._core.sharded cimport SHARDED, layout_of
-from eager._core.value cimport LOOSE, Value, abstract, is_shared
+from eager._core.value cimport FROM_NDARRAY, Value, abstract, is_shared
 
 
-def logical_strides(Cell cell not None):
+def logical_strides(Ref ref not None):
     """The strides that NumPy's array would have, in elements."""
-    return strides_along(root_of(cell), path_of(cell))
+    return strides_along(root_of(ref), path_of(ref))
 
 
-def is_c_ordered(Cell cell not None):
+def is_c_ordered(Ref ref not None):
     """Whether NumPy's array would be C-contiguous."""
-    return (cell.root is None and cell.origin is None) or in_c_strides(path_of(cell).shape, logical_strides(cell))
+    return (ref.root is None and ref.origin is None) or in_c_strides(path_of(ref).shape, logical_strides(ref))
 
 
-cpdef bint is_on_shared_memory(Cell cell) except -1:
-    return cell is not None and is_shared(owner_of(cell).value)
+cpdef bint is_on_shared_memory(Ref ref) except -1:
+    return ref is not None and is_shared(owner_of(ref).value)
 
 
-def is_readonly(Cell cell not None):
-    return cell.readonly
+def is_readonly(Ref ref not None):
+    return ref.readonly
 
 
-def stands_for_ndarray(Cell cell not None):
-    return root_of(cell).for_ndarray
+def is_marked_as_ndarray(Ref ref not None):
+    return root_of(ref).for_ndarray
 
 
-def standing_for_ndarray(Cell cell not None, bint flag=True):
+def marked_as_ndarray(Ref ref not None, bint flag=True):
     """Mark a tensor as what a function got in place of an ndarray, whose differentiated copy stays private."""
-    root_of(cell).for_ndarray = flag
-    return cell
+    root_of(ref).for_ndarray = flag
+    return ref
 
 
-def is_loose(Cell cell not None):
+def is_from_ndarray(Ref ref not None):
     """Whether the tensor would be an ndarray but for a transform, and so may meet tensors on a device."""
-    return root_of(cell).for_ndarray or root_of(cell).value.role == LOOSE
+    return root_of(ref).for_ndarray or root_of(ref).value.role == FROM_NDARRAY
 
 
 def loosen(Value value not None):
     if not value.device:
-        value.role = LOOSE
+        value.role = FROM_NDARRAY
     return value
 
 
-def is_tracked(Cell cell not None):
+def is_tracked(Ref ref not None):
     """Whether a live ``grad``, ``vjp`` or ``jvp`` follows the tensor. It takes no view, which could communicate."""
-    return is_differentiated(read(root_of(cell)))
+    return is_differentiated(read(root_of(ref)))
 
 
-def owner(Cell cell not None):
+def owner(Ref ref not None):
     """The tensor whose value a view shows, or the tensor itself."""
-    return owner_of(cell)
+    return owner_of(ref)
 
 
-def is_linked(Cell cell not None):
+def is_linked(Ref ref not None):
     """Whether it is a view that no path can express, of which NumPy can have only a copy."""
-    return owner_of(cell) is not root_of(cell)
+    return owner_of(ref) is not root_of(ref)
 
 
-def root_of_view(Cell cell not None):
+def root_of_view(Ref ref not None):
     """The root that a view's path starts from, which may have a link, or the tensor itself."""
-    return root_of(cell)
+    return root_of(ref)
 
 
-def path_from_root(Cell cell not None):
-    return path_of(cell)
+def path_from_root(Ref ref not None):
+    return path_of(ref)
 
 
-def is_same_view(Cell first not None, Cell second not None):
+def is_same_view(Ref first not None, Ref second not None):
     return root_of(first) is root_of(second) and path_of(first).equals(path_of(second))
 
 
-def is_root(Cell cell not None):
-    return cell.root is None
+def is_root(Ref ref not None):
+    return ref.root is None
 
 
-def followers(Cell root not None):
+def followers(Ref root not None):
     """The traces that made this root and follow its value."""
     cdef Value value = root.value
     found = []
@@ -89,29 +89,29 @@ def followers(Cell root not None):
     return found
 
 
-def is_scalar(Cell cell not None):
-    return cell.scalar
+def is_scalar(Ref ref not None):
+    return ref.scalar
 
 
-def spec_of(Cell cell not None):
+def spec_of(Ref ref not None):
     """The shape, dtype, device and weakness of a tensor, without reading it."""
-    cdef Path path = path_of(cell)
-    cdef Value spec = abstract(path.dims, path.ndim, root_of(cell).value.type, root_of(cell).value.device)
-    spec.weak = root_of(cell).value.weak
+    cdef Path path = path_of(ref)
+    cdef Value spec = abstract(path.dims, path.ndim, root_of(ref).value.type, root_of(ref).value.device)
+    spec.weak = root_of(ref).value.weak
     return spec
 
 
-cpdef object layout_in(Cell cell):
+cpdef object layout_in(Ref ref):
     """How a tensor is sharded, or None. It communicates nothing."""
-    if cell is None:
+    if ref is None:
         raise TypeError("expected a tensor, not None")
-    cdef Cell root = root_of(cell)
+    cdef Ref root = root_of(ref)
     if sharded.engine is None or layout_of(owner_of(root).value) is None:
         return None
     layout = layout_of(root.origin.link.read() if root is not owner_of(root) else root.value)
-    if cell is not root:
-        layout = sharded.engine.layout_along(root.value, layout, cell.path)
-    return layout.seen_with(path_of(cell).ndim)
+    if ref is not root:
+        layout = sharded.engine.layout_along(root.value, layout, ref.path)
+    return layout.seen_with(path_of(ref).ndim)
 
 
 def has_shared_value(Value value not None):
@@ -119,12 +119,12 @@ def has_shared_value(Value value not None):
     return is_shared(value)
 
 
-def is_made_since(Cell cell not None, Py_ssize_t level):
+def is_made_since(Ref ref not None, Py_ssize_t level):
     """Whether the tensor was made after the trace or recording of this level began."""
-    return cell.birth >= level
+    return ref.birth >= level
 
 
-def redirect(Cell view not None, Cell root not None):
+def redirect(Ref view not None, Ref root not None):
     """Make a view show all of another tensor, which has its shape."""
     if view.root is None or root.root is not None or path_of(view).shape != path_of(root).shape:
         raise ValueError("only a view can be redirected, and only to a root of its shape")

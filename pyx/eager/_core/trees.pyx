@@ -8,7 +8,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Keys, PyDict_Values
 
-from eager._core.cell cimport Cell
+from eager._core.ref cimport Ref
 
 from collections import defaultdict
 
@@ -193,7 +193,7 @@ cdef class Nest:
             self.mutable |= not isinstance(tree, tuple)
             children = [self.walk(child, in_record, depth + 1) for child in children_of(tree, depth)]
             return assembled(tree, children)
-        if not isinstance(tree, (Cell, float, cnp.ndarray)):
+        if not isinstance(tree, (Ref, float, cnp.ndarray)):
             if not isinstance(tree, (int, str)) and is_record(tree) and (self.opens or holds_numbers)(tree):
                 self.mutable, self.has_records, held = True, True, attributes(tree)
                 children = [self.walk(child, True, depth + 1) for child in children_of(held, depth)]
@@ -229,7 +229,7 @@ cdef Nest nest_of(object tree):
 
 cdef inline bint are_arrays(tuple items) noexcept:
     for item in items:
-        if not isinstance(item, (Cell, float, cnp.ndarray)):
+        if not isinstance(item, (Ref, float, cnp.ndarray)):
             return False
     return True
 

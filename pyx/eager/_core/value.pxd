@@ -5,9 +5,6 @@ from eager._core.layout cimport itemsize
 from eager._core.storage cimport Storage
 
 
-cdef extern from "Python.h":
-    Py_ssize_t references "Py_REFCNT"(PyObject*) noexcept
-
 cdef enum:
     STRONG = 0
     WEAK = 1        # a Python number: it takes the other operand's precision
@@ -16,8 +13,8 @@ cdef enum:
 # Where a host value came from, which decides whether it may meet a value on a device.
 cdef enum:
     UNMARKED = 0
-    ANCHORED = 1    # a tensor: it may not
-    LOOSE = 2       # what would be an ndarray but for a transform, and what is computed from such values alone
+    FROM_TENSOR = 1    # a tensor: it may not
+    FROM_NDARRAY = 2       # what would be an ndarray but for a transform, and what is computed from such values alone
 
 
 @cython.no_gc

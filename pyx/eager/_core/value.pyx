@@ -8,8 +8,8 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 
 from eager._core.device cimport check_holds, device_storage
 from eager._core.layout cimport (
-    BFLOAT16, BOOL, COMPLEX64, COMPLEX128, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, MAX_DIMS,
-    UINT8, UINT16, UINT32, UINT64, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
+    BFLOAT16, BOOL, COMPLEX128, COMPLEX64, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, MAX_DIMS,
+    UINT16, UINT32, UINT64, UINT8, as_tuple, check_rank, checked_size, itemsize, magnitude, parse_dims, type_of,
 )
 from eager._core.slabs cimport use_slabs
 from eager._core.storage cimport new_storage

@@ -2,29 +2,29 @@
 
 from libc.stdint cimport uint64_t
 
-from eager._core.cell cimport Cell, Link, new_root, path_of, put_in_c_order, read, root_of, spaced
 from eager._core.convert cimport as_tensor
 from eager._core.indexing cimport store, view_of
 from eager._core.layout cimport BOOL, MAX_DIMS, as_tuple, axis_index, check_rank, checked_size, parse_dims
 from eager._core.memory cimport retain
 from eager._core.path cimport Path, whole
+from eager._core.ref cimport Link, Ref, new_root, path_of, put_in_c_order, read, root_of, spaced
 from eager._core.value cimport Value, is_contiguous
 from eager._kernels.assign cimport reshape as reshape_value, view
 
-from eager._core.cell import linked
+from eager._core.ref import linked
 from eager._core.traits import is_c_ordered
 
 
 cdef object subject(object x):
-    return x if isinstance(x, (Cell, Value)) else as_tensor(x)
+    return x if isinstance(x, (Ref, Value)) else as_tensor(x)
 
 
 cdef Path base_path(object x):
-    return path_of(<Cell>x) if isinstance(x, Cell) else whole((<Value>x).dims, (<Value>x).ndim)
+    return path_of(<Ref>x) if isinstance(x, Ref) else whole((<Value>x).dims, (<Value>x).ndim)
 
 
 cdef object along(object x, Path path):
-    return view_of(<Cell>x, path) if isinstance(x, Cell) else view(<Value>x, path)
+    return view_of(<Ref>x, path) if isinstance(x, Ref) else view(<Value>x, path)
 
 
 cpdef object permute(x, axes):
@@ -131,10 +131,10 @@ def broadcast(x, shape):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef int ndim = parse_dims("broadcast_to", shape, dims)
     x = subject(x)
-    checked_size(dims, ndim, (<Value>x).type if isinstance(x, Value) else root_of(<Cell>x).value.type)
+    checked_size(dims, ndim, (<Value>x).type if isinstance(x, Value) else root_of(<Ref>x).value.type)
     stretched = along(x, base_path(x).stretched(dims, ndim))
-    if isinstance(stretched, Cell):
-        (<Cell>stretched).readonly = True
+    if isinstance(stretched, Ref):
+        (<Ref>stretched).readonly = True
     return stretched
 
 
@@ -174,24 +174,24 @@ class Reshaped(Link):
         self.shape = shape
 
     def read(self):
-        return reshape(read(<Cell?>self.base), self.shape, None)
+        return reshape(read(<Ref?>self.base), self.shape, None)
 
     def write(self, value):
-        cdef Cell base = self.base
+        cdef Ref base = self.base
         store(root_of(base), path_of(base), reshape(value, base.shape, None))
 
 
 cpdef object ravel(x):
     """The elements of a tensor along one axis: a view if NumPy's array would be C-contiguous, and otherwise a copy."""
-    cdef Cell cell = as_tensor(x)
-    return as_line(cell) if is_packed_root(cell) else reshape(cell, -1, None if is_c_ordered(cell) else True)
+    cdef Ref ref = as_tensor(x)
+    return as_line(ref) if is_packed_root(ref) else reshape(ref, -1, None if is_c_ordered(ref) else True)
 
 
-cdef inline bint is_packed_root(Cell cell) noexcept:
-    return cell.root is None and cell.origin is None and cell.value.ndim > 1 and in_order(cell.value)
+cdef inline bint is_packed_root(Ref ref) noexcept:
+    return ref.root is None and ref.origin is None and ref.value.ndim > 1 and in_order(ref.value)
 
 
-cdef Cell as_line(Cell root):
+cdef Ref as_line(Ref root):
     cdef Path path = path_of(root).derive(1)
     path.flat, path.dims[0], path.axis[0], path.step[0] = True, root.value.size, 0, 1
     path.finish()
@@ -207,14 +207,14 @@ cpdef object reshape(x, shape, copy):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef Py_ssize_t strides[MAX_DIMS]
     x = subject(x)
-    if type(shape) is int and copy is None and isinstance(x, Cell) and is_packed_root(<Cell>x) and shape == -1:
-        return as_line(<Cell>x)
+    if type(shape) is int and copy is None and isinstance(x, Ref) and is_packed_root(<Ref>x) and shape == -1:
+        return as_line(<Ref>x)
     cdef Path base = base_path(x)
     cdef int ndim = infer_dims(base, shape, dims)
     cdef Path path = base.reshaped(dims, ndim), theirs = None
-    if not isinstance(x, Cell):
+    if not isinstance(x, Ref):
         return view(<Value>x, path)
-    cdef Cell cell = <Cell>x, root = root_of(cell)
+    cdef Ref ref = <Ref>x, root = root_of(ref)
     cdef bint aliases = path is not None
     checked_size(dims, ndim, root.value.type)
     if root.origin is not None and root.origin.strides is not None:
@@ -224,11 +224,11 @@ cpdef object reshape(x, shape, copy):
         aliases = theirs is not None
     if aliases and not copy:
         if theirs is not None and (path is None or path.flat):
-            link = Reshaped(cell, as_tuple(dims, ndim))
-            return linked(link, cell, link.read(), spaced(root, as_tuple(theirs.step, ndim)))
+            link = Reshaped(ref, as_tuple(dims, ndim))
+            return linked(link, ref, link.read(), spaced(root, as_tuple(theirs.step, ndim)))
         if path.flat and not in_order(root.value):
             put_in_c_order(root)
-        return view_of(cell, path)
+        return view_of(ref, path)
     if copy is not None and not copy:
         raise ValueError(f"reshape: shape {shape} of this view needs a copy")
-    return new_root(retain(reshape_value(read(cell), dims, ndim)), False)
+    return new_root(retain(reshape_value(read(ref), dims, ndim)), False)

@@ -1,17 +1,17 @@
-# Part of cell.pyx: roots that tell a watcher of each read and write. See `transforms/control/ties.py`.
+# Part of ref.pyx: roots that tell a watcher of each read and write. See `transforms/control/ties.py`.
 
 cdef dict watchers = {}     # by the root's address
 
 
-cdef inline bint is_tied(Cell root) except -1:
+cdef inline bint is_tied(Ref root) except -1:
     return root.watched and len(watchers) and <size_t><void*>root in watchers
 
 
-def watcher_of(Cell root not None):
+def watcher_of(Ref root not None):
     return watchers.get(<size_t><void*>root)
 
 
-def watch(Cell root not None, watcher):
+def watch(Ref root not None, watcher):
     """Call ``watcher.reading()`` before each read, and ``written(primitive, others, params)`` after each write.
 
     The watcher must call ``unwatch`` when the root goes.
@@ -22,7 +22,7 @@ def watch(Cell root not None, watcher):
     root.watched += 1
 
 
-def unwatch(size_t address, Cell root):
+def unwatch(size_t address, Ref root):
     """``root`` is None if it has gone."""
     if watchers.pop(address, None) is not None and <size_t><void*>root == address:
         root.watched -= 1

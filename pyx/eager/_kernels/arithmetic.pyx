@@ -1,7 +1,7 @@
 """The few elementwise loops that NumPy has no ufunc for."""
 
 from eager._core.layout cimport (
-    BFLOAT16, BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize,
+    BFLOAT16, BOOL, COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize,
 )
 from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, ordered, real, word
 from libc.math cimport INFINITY, hypot, isinf, sqrt

@@ -114,7 +114,7 @@ cdef int draw_chunk(void* context, Py_ssize_t chunk) noexcept nogil:
     return 0
 
 
-cdef bint take_keys(Cell state, uint64_t* keys, int count) noexcept:
+cdef bint take_keys(Ref state, uint64_t* keys, int count) noexcept:
     # No one else can see the state's memory, and the GIL is held, so it is counted up where it lies.
     cdef int i
     if state.root is not None or not is_plain(state) or state.writer != NULL:
@@ -138,7 +138,7 @@ cdef inline bint is_real(object number) except -1:
     return isinstance(number, float) or is_small(number)
 
 
-cdef Cell drawn(Whole* whole, Cell state, object size, object device):
+cdef Ref drawn(Whole* whole, Ref state, object size, object device):
     cdef Py_ssize_t dims[MAX_DIMS]
     cdef ThreadState modes = thread_state()
     if device is not None or not is_unobserved() or modes.maps or modes.creator is not None or default_number():
@@ -161,14 +161,14 @@ cdef Cell drawn(Whole* whole, Cell state, object size, object device):
     return new_root(result, size is None)
 
 
-def standard(Cell state not None, bint normal, size, dtype, device):
+def standard(Ref state not None, bint normal, size, dtype, device):
     """Floats that are standard normal, or else uniform in [0, 1)."""
     cdef Whole whole
     whole.formula, whole.type, whole.stretches = NORMAL if normal else UNIFORM, type_of(dtype), False
     return drawn(&whole, state, size, device) if whole.type in (FLOAT32, FLOAT64) else None
 
 
-def stretched(Cell state not None, bint normal, first, second, size, device):
+def stretched(Ref state not None, bint normal, first, second, size, device):
     """Floats that are normal with this mean and deviation, or else uniform between these bounds."""
     cdef Whole whole
     if not (is_real(first) and is_real(second)):
@@ -180,7 +180,7 @@ def stretched(Cell state not None, bint normal, first, second, size, device):
     return drawn(&whole, state, size, device) if whole.factor >= 0 and isfinite(whole.factor) else None
 
 
-def integers(Cell state not None, low, high, size, dtype, bint endpoint, device):
+def integers(Ref state not None, low, high, size, dtype, bint endpoint, device):
     """Integers from ``low`` up to ``high``, or through it."""
     cdef Whole whole
     whole.formula, whole.type, whole.stretches = INTEGERS, type_of(dtype), False

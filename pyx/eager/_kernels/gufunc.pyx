@@ -8,7 +8,7 @@ from libc.string cimport memcmp, memcpy
 
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
-    COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, MAX_DIMS, is_complex, itemsize, type_numbered, type_of,
+    COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex, itemsize, type_numbered, type_of,
 )
 from eager._core.loops cimport Loop
 from eager._core.memory cimport copy_into, packed_copy

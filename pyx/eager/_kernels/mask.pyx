@@ -5,7 +5,6 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from eager._core.cell cimport new_root
 from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, expect
 from eager._core.launch cimport WORTH_RELEASING
@@ -14,6 +13,7 @@ from eager._core.loops cimport Pair, cloned_void, copy_tile, word
 from eager._core.memory cimport duplicate, overlaps, packed_copy
 from eager._core.path cimport Path
 from eager._core.pool cimport MAX_CHUNKS, Job, chunk_start, chunks_for, parallel_for
+from eager._core.ref cimport new_root
 from eager._core.shortcuts cimport is_plain_value
 from eager._core.value cimport (
     Value, abstract, allocate, in_host_memory, is_contiguous, is_shared, same_shape, step_along, stride_order,

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from eager._core.dispatch cimport Pull, apply1, apply2, expect, items
 from eager._core.layout cimport (
-    BFLOAT16, BOOL, COMPLEX128, DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT8, UINT64, is_complex,
+    BFLOAT16, BOOL, COMPLEX128, DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, TYPE_COUNT, UINT64, UINT8, is_complex,
     is_integer, itemsize, merge_dims, type_of,
 )
 from eager._core.loops cimport cast_loop, ufunc_loop

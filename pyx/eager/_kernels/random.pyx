@@ -11,18 +11,18 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy
 
-from eager._core.cell cimport Cell, new_root
 from eager._core.device cimport backend, default_number
 from eager._core.dispatch cimport Primitive, ThreadState, expect, thread_state
 from eager._core.launch cimport WORTH_RELEASING, launch
 from eager._core.layout cimport (
-    DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT8, UINT64, is_integer, itemsize, merge_dims, parse_dims, type_of,
+    DTYPES, FLOAT32, FLOAT64, INT64, MAX_DIMS, UINT64, UINT8, is_integer, itemsize, merge_dims, parse_dims, type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cast_loop, cloned_void, new_loop, real, ufunc_loop
 from eager._core.memory cimport copy_into
 from eager._core.ownership cimport has_private_memory, is_only_owner
 from eager._core.pool cimport chunk_start, chunks_for, out_of_memory, parallel_for
-from eager._core.shortcuts cimport is_plain, is_unobserved
+from eager._core.ref cimport Ref, is_plain, new_root
+from eager._core.shortcuts cimport is_unobserved
 from eager._core.value cimport Value, abstract, allocate, device_of, is_contiguous
 
 import numpy as np

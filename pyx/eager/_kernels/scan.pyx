@@ -2,15 +2,15 @@
 
 from libc.limits cimport INT_MAX
 
-from eager._core.cell cimport new_root
 from eager._core.convert cimport fitted, operand
 from eager._core.dispatch cimport Primitive, apply1, expect
 from eager._core.layout cimport (
-    DTYPES, FLOAT32, FLOAT64, INT64, TYPE_COUNT, UINT8, UINT64, axis_index, is_half, is_inexact, itemsize, merge_dims,
+    DTYPES, FLOAT32, FLOAT64, INT64, TYPE_COUNT, UINT64, UINT8, axis_index, is_half, is_inexact, itemsize, merge_dims,
     type_of,
 )
 from eager._core.loops cimport InnerLoop, Loop, cloned_void, copy_tile, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
+from eager._core.ref cimport new_root
 from eager._core.value cimport abstract, alias, allocate_ordered, stride_order
 from eager._kernels.assign cimport reshape
 from eager._kernels.pointwise cimport cast

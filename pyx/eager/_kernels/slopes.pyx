@@ -7,7 +7,7 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from eager._core.dispatch cimport (
     DATA, NOTHING, Primitive, Pull, Trace, Wrapper, apply, apply1, apply2, as_list, expect, items, recorder, wrap,
 )
-from eager._core.layout cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, is_complex, is_half, is_inexact
+from eager._core.layout cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, is_complex, is_half, is_inexact
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport reusable
 from eager._core.ownership cimport is_only_owner

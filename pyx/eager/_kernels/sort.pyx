@@ -5,15 +5,15 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport calloc
 from libc.string cimport memset
 
-from eager._core.cell cimport new_root
 from eager._core.convert cimport operand
 from eager._core.dispatch cimport Primitive, apply1, expect
 from eager._core.layout cimport (
-    BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64,
+    BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, UINT16, UINT32, UINT64, UINT8,
     axis_index, is_complex, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, copy_tile
 from eager._core.memory cimport copy_into, packed_copy
+from eager._core.ref cimport new_root
 from eager._core.value cimport abstract, allocate_ordered, stride_order
 from eager._kernels.assign cimport reshape, zero
 

@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from eager._core.dispatch cimport Primitive, as_list, expect
 from eager._core.launch cimport launch
 from eager._core.layout cimport (
-    COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_half, is_inexact, itemsize,
+    COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, MAX_DIMS, is_complex, is_half, is_inexact, itemsize,
 )
 from eager._core.loops cimport cloned_void, real
 from eager._core.memory cimport copy_into

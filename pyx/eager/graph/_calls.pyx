@@ -5,10 +5,9 @@ cimport numpy as cnp
 from cpython.list cimport PyList_New
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 
-cimport eager._core.cell as cells_module
+cimport eager._core.ref as refs_module
 cimport eager._core.dispatch as dispatch
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport Cell, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.device cimport default_number
 from eager._core.dispatch cimport Recorder, dense, force, inspector, is_grad_enabled, items, put, recorder, thread_state
@@ -17,8 +16,9 @@ from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS
 from eager._core.memory cimport overlaps, packed_copy, retain, reusable
 from eager._core.ownership cimport has_private_memory, is_only_owner
+from eager._core.ref cimport Ref, is_direct, lock, new_root, owner_of, path_of, read, root_of, wait_for_all
 from eager._core.replay cimport Plan, same_layout
-from eager._core.shortcuts cimport is_direct, shortcuts_allowed
+from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.traits cimport layout_in
 from eager._core.value cimport Value, is_shared
 
@@ -26,13 +26,13 @@ from collections import Counter
 
 import numpy as np
 
-from eager._core.cell import is_leaf, watcher_of
+from eager._core.ref import is_leaf, watcher_of
 from eager._core.dtypes import is_inexact
 from eager._core.hidden import Limit
 from eager._core.overlap import any_shared, have_same_elements, warn_of_second_name
 from eager._core.records import attributes, is_record
 from eager._core.tensor import Tensor
-from eager._core.traits import is_c_ordered, logical_strides, standing_for_ndarray
+from eager._core.traits import is_c_ordered, logical_strides, marked_as_ndarray
 
 cnp.import_array()
 
@@ -57,7 +57,7 @@ cdef object LINKED = object()
 cdef class Arguments:
     """One call's arguments, flattened."""
 
-    cdef readonly list cells        # a tensor for each run-time input
+    cdef readonly list refs        # a tensor for each run-time input
     cdef Py_ssize_t words[WORDS]    # the signature: the tensors' types and shapes,
     cdef int length
     cdef list rest                  # and everything else, or None
@@ -72,7 +72,7 @@ cdef class Arguments:
     cdef int note(self, object item) except -1:
         if self.rest is None:
             self.rest = []
-        self.rest.append(len(self.cells))
+        self.rest.append(len(self.refs))
         self.rest.append(item)
         return 0
 
@@ -80,41 +80,41 @@ cdef class Arguments:
         words = (<char*>self.words)[:self.length * sizeof(Py_ssize_t)]
         return words if self.rest is None else (words, *self.rest)
 
-    cdef int add_cell(self, Cell cell) except -1:
-        cdef Py_ssize_t* dims = cell.value.dims if cell.root is None else cell.path.dims
-        cdef int ndim = cell.value.ndim if cell.root is None else cell.path.ndim, i
-        cdef PyObject* value = <PyObject*>(cell.value if cell.root is None else cell.root.value)
-        self.cells.append(cell)
+    cdef int add_ref(self, Ref ref) except -1:
+        cdef Py_ssize_t* dims = ref.value.dims if ref.root is None else ref.path.dims
+        cdef int ndim = ref.value.ndim if ref.root is None else ref.path.ndim, i
+        cdef PyObject* value = <PyObject*>(ref.value if ref.root is None else ref.root.value)
+        self.refs.append(ref)
         if self.length + ndim + 1 > WORDS:
             self.note((<char*>self.words)[:self.length * sizeof(Py_ssize_t)])
             self.length = 0
         self.words[self.length] = (
-            (<Value>value).type | (<Value>value).weak << 4 | cell.scalar << 6 | cell.readonly << 7
-            | root_of(cell).for_ndarray << 8 | (<Value>value).device << 9 | ndim << 16
+            (<Value>value).type | (<Value>value).weak << 4 | ref.scalar << 6 | ref.readonly << 7
+            | root_of(ref).for_ndarray << 8 | (<Value>value).device << 9 | ndim << 16
         )
         for i in range(ndim):
             self.words[self.length + 1 + i] = dims[i]
         self.length += ndim + 1
-        if (cell.root is not None or cell.origin is not None) and not is_c_ordered(cell):
-            self.note(logical_strides(cell))
-        if sharded.engine is not None and (layout := layout_in(cell)) is not None:
+        if (ref.root is not None or ref.origin is not None) and not is_c_ordered(ref):
+            self.note(logical_strides(ref))
+        if sharded.engine is not None and (layout := layout_in(ref)) is not None:
             self.note((layout, tuple(layout.mesh.dim_names)))
-        if type(cell) is not TENSOR:
-            self.note((type(cell), getattr(cell, "name", None), is_leaf(cell)))
+        if type(ref) is not TENSOR:
+            self.note((type(ref), getattr(ref, "name", None), is_leaf(ref)))
         return 0
 
     cdef int add(self, object item, object name, int depth) except -1:
-        if isinstance(item, Cell):
+        if isinstance(item, Ref):
             self.saw_tensor = True
-            return self.add_cell(<Cell>item)
+            return self.add_ref(<Ref>item)
         if isinstance(item, (float, complex)) or (isinstance(item, cnp.generic) and is_inexact(item.dtype)):
-            return self.add_cell(new_root(operand(item), True))
+            return self.add_ref(new_root(operand(item), True))
         if isinstance(item, cnp.ndarray):
             if self.arrays is None:
                 self.arrays = {}
             if id(item) not in self.arrays:
-                self.arrays[id(item)] = (item, standing_for_ndarray(as_tensor(item)))
-            return self.add_cell(self.arrays[id(item)][1])
+                self.arrays[id(item)] = (item, marked_as_ndarray(as_tensor(item)))
+            return self.add_ref(self.arrays[id(item)][1])
         if not isinstance(item, (tuple, list, dict)):
             if not is_dataclass(item):
                 return self.add_static(item, name, depth)
@@ -175,10 +175,10 @@ def is_opened(record):
 
 @cython.final
 cdef class Replay:
-    """A recording, ready to call. Its inputs are the arguments and the ``bound`` cells.
+    """A recording, ready to call. Its inputs are the arguments and the ``bound`` refs.
 
     Its results are the new values of the ``written`` inputs and then the function's. ``recording`` has
-    ``plan(values)``, ``interpret(values, cells)`` and ``deliver(values, numpy)``. If the function ``edits``
+    ``plan(values)``, ``interpret(values, refs)`` and ``deliver(values, numpy)``. If the function ``edits``
     dataclasses among its arguments, it also has ``edited(the delivered results, args, kwargs)``.
     """
 
@@ -208,13 +208,13 @@ cdef class Replay:
         self.recording, self.bound, self.written = recording, bound, written
         self.distinct, self.assumed, self.draws, self.lone = distinct, assumed, draws, lone
         self.guard, self.planned, self.plans, self.aliased = guard, planned, [], {}
-        self.has_rules, self.moves = has_rules, cells_module.moves
+        self.has_rules, self.moves = has_rules, refs_module.moves
 
     cdef bint holds(self) except -1:
         for subject, attribute, value in self.assumed:
             if getattr(subject, attribute) is not value:
                 return False
-        return self.moves == cells_module.moves or not self.bound
+        return self.moves == refs_module.moves or not self.bound
 
     cdef Plan plan_for(self, list values):
         cdef Plan plan
@@ -227,61 +227,61 @@ cdef class Replay:
         self.plans = [plan, *self.plans[:MOST_LAYOUTS - 1]]
         return plan
 
-    cdef list read_inputs(self, list cells):
-        cdef list values = PyList_New(len(cells))
+    cdef list read_inputs(self, list refs):
+        cdef list values = PyList_New(len(refs))
         cdef Py_ssize_t i
         for i in range(len(values)):
-            put(values, i, read(<Cell>items(cells)[i]))
+            put(values, i, read(<Ref>items(refs)[i]))
         if self.written:
             check_shared_memory(values, self.written, self.private_writes)
         return values
 
-    cdef list run(self, list cells):
+    cdef list run(self, list refs):
         # The results, with None for each write that is done; or None if a transform follows an input.
-        cdef list values = self.read_inputs(cells), results
+        cdef list values = self.read_inputs(refs), results
         cdef Py_ssize_t count = len(self.written), index, i
-        cdef Cell cell
-        for i in range(len(cells)):
+        cdef Ref ref
+        for i in range(len(refs)):
             if (<Value>items(values)[i]).level:
                 return None
             if (<Value>items(values)[i]).data == NULL:
                 force(<Value>items(values)[i])
         for index in self.written:
-            if is_overwritable(<Cell>cells[index], items(values)[index]):
+            if is_overwritable(<Ref>refs[index], items(values)[index]):
                 continue
-            cell = (<Cell>cells[index]).root
-            if cell is not None and is_direct(cell) and is_view_of(<Value>values[index], cell):
+            ref = (<Ref>refs[index]).root
+            if ref is not None and is_direct(ref) and is_view_of(<Value>values[index], ref):
                 # Writing the view back would copy its root, and a MemoryError then would come after other writes.
-                cell.value = packed_copy(cell.value, cell.value.type)
-                values[index] = read(<Cell>cells[index])
-            if not is_overwritable(<Cell>cells[index], items(values)[index]):
+                ref.value = packed_copy(ref.value, ref.value.type)
+                values[index] = read(<Ref>refs[index])
+            if not is_overwritable(<Ref>refs[index], items(values)[index]):
                 values[index] = packed_copy(<Value>values[index], (<Value>values[index]).type)
         results = self.plan_for(values).run(items(values))
         for i in range(len(results)):
-            if i < count and lies_in(<Value>results[i], <Cell>cells[self.written[i]], <Value>values[self.written[i]]):
+            if i < count and lies_in(<Value>results[i], <Ref>refs[self.written[i]], <Value>values[self.written[i]]):
                 results[i] = None
             elif is_shared(<Value>items(results)[i]) or (<Value>items(results)[i]).offset:
                 results[i] = retain(results[i])
         for i in range(count):
-            cell = cells[self.written[i]]
-            if results[i] is not None and cell.root is None and is_direct(cell) and not is_shared(cell.value):
-                cell.value = results[i]
+            ref = refs[self.written[i]]
+            if results[i] is not None and ref.root is None and is_direct(ref) and not is_shared(ref.value):
+                ref.value = results[i]
                 results[i] = None
         return results
 
     cdef object call(self, Arguments arguments):
-        cdef list cells = arguments.cells, results = None, held = None
-        cdef Cell cell
+        cdef list refs = arguments.refs, results = None, held = None
+        cdef Ref ref
         cdef Py_ssize_t count = len(self.written), i
         cdef bint recorded = dispatch.observers and recorder() is not None
         if shortcuts_allowed() and self.planned and not recorded:
             if count:
-                held = lock_written(cells, self.written)
+                held = lock_written(refs, self.written)
             try:
-                results = self.run(cells)
+                results = self.run(refs)
             finally:
                 for i in range(count):
-                    (<Cell>held[i]).writer = NULL
+                    (<Ref>held[i]).writer = NULL
         cdef bint direct = results is not None
         if not direct:
             if dispatch.observers and recorder() is not None and recorder().tracing:
@@ -290,69 +290,69 @@ cdef class Replay:
                 recorder().draws |= self.draws
             if self.taken is not None:
                 self.taken.pass_on()
-            results = self.recording.interpret(self.read_inputs(cells), cells)
+            results = self.recording.interpret(self.read_inputs(refs), refs)
         for i in range(count):
-            cell = cells[self.written[i]]
+            ref = refs[self.written[i]]
             if results[i] is not None:
-                store(root_of(cell), path_of(cell), results[i])
+                store(root_of(ref), path_of(ref), results[i])
         if count and arguments.arrays is not None:
-            copy_back(arguments.arrays, cells, self.written)
+            copy_back(arguments.arrays, refs, self.written)
         if self.lone and (arguments.saw_tensor or arguments.arrays is None):
             return new_root(results[count], self.lone == 2) if direct else hold(results.pop(), self.lone == 2)
         del results[:count]
         return self.recording.deliver(results, arguments.numpy)
 
 
-cdef int copy_back(dict arrays, list cells, list written) except -1:
+cdef int copy_back(dict arrays, list refs, list written) except -1:
     # The tensor for an ndarray whose memory cannot be shared is a copy.
     cdef set targets = None
     for array, tensor in arrays.values():
         if not shareable(array):
             if targets is None:
-                targets = {id(cells[index]) for index in written}
+                targets = {id(refs[index]) for index in written}
             if id(tensor) in targets:
                 array[...] = tensor
     return 0
 
 
-cdef inline bint is_view_of(Value value, Cell root) noexcept:
+cdef inline bint is_view_of(Value value, Ref root) noexcept:
     return value.storage is root.value.storage
 
 
-cdef bint needs_guard(list cells) except -1:
+cdef bint needs_guard(list refs) except -1:
     # Copy-on-write keeps a replay's batch copies whole, except in memory that is shared with NumPy.
     if dispatch.observers and recorder() is not None and recorder().tracing:
         return False
-    for cell in cells:
-        if is_shared(root_of(<Cell>cell).value):
+    for ref in refs:
+        if is_shared(root_of(<Ref>ref).value):
             return True
     return False
 
 
-cdef bint is_overwritable(Cell cell, PyObject* value) except -1:
+cdef bint is_overwritable(Ref ref, PyObject* value) except -1:
     # The caller's list of inputs holds one reference to the value.
-    cdef Cell root = root_of(cell)
+    cdef Ref root = root_of(ref)
     if not is_direct(root) or not is_view_of(<Value>value, root):
         return False
-    if cell is root:
+    if ref is root:
         return is_shared(root.value) or (is_only_owner(value, 2) and reusable(<Value>value))
     return is_shared(root.value) or (is_only_owner(<PyObject*>root.value, 1) and has_private_memory(root.value, 2))
 
 
-cdef bint lies_in(Value result, Cell cell, Value given) noexcept:
-    # Whether the plan wrote the result into the cell's own memory.
-    return result.data == given.data and same_layout(result, given) and given.storage is root_of(cell).value.storage
+cdef bint lies_in(Value result, Ref ref, Value given) noexcept:
+    # Whether the plan wrote the result into the ref's own memory.
+    return result.data == given.data and same_layout(result, given) and given.storage is root_of(ref).value.storage
 
 
-cdef list lock_written(list cells, list written):
+cdef list lock_written(list refs, list written):
     # Waiting with no lock held, and then taking them all under the GIL, cannot deadlock.
     cdef list held = []
-    cdef Cell cell
-    wait_for_all(cells)
+    cdef Ref ref
+    wait_for_all(refs)
     for index in written:
-        cell = root_of(cells[index])
-        lock(cell)
-        held.append(cell)
+        ref = root_of(refs[index])
+        lock(ref)
+        held.append(ref)
     return held
 
 
@@ -397,17 +397,17 @@ cdef bint shares(Value first, Value second) except -1:
     return np.shares_memory(peek(first), peek(second))
 
 
-cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
+cdef object alias_pattern(list refs, Py_ssize_t arguments, list distinct):
     # None, unless one of the `distinct` inputs shares its data with another input. It is LINKED if that may be
     # through a link or a tie, which no signature can describe.
     cdef dict first = {}
     cdef list pattern = []
     cdef Py_ssize_t i
-    cdef Cell root
+    cdef Ref root
     cdef bint linked = False
     cdef int tied = 0
-    for i in range(len(cells)):
-        root = root_of(cells[i])
+    for i in range(len(refs)):
+        root = root_of(refs[i])
         if root.watched and watcher_of(root) is not None and (tied := tied + 1) > 1:
             return LINKED
         if root.origin is not None and root.origin.link is not None:
@@ -415,22 +415,22 @@ cdef object alias_pattern(list cells, Py_ssize_t arguments, list distinct):
             if is_shared(root.value):
                 return LINKED
         pattern.append(first.setdefault(id(root), i))
-    if len(first) < len(cells):
+    if len(first) < len(refs):
         counts = Counter(pattern)
         for index in distinct:
             if counts[pattern[index]] > 1:
                 if linked:
                     return LINKED
-                roots = [root_of(cell) for cell in cells[:arguments]]
-                return (*pattern, *[(<Cell>cell).path for cell in cells[:arguments]], *[root.shape for root in roots])
+                roots = [root_of(ref) for ref in refs[:arguments]]
+                return (*pattern, *[(<Ref>ref).path for ref in refs[:arguments]], *[root.shape for root in roots])
     return None
 
 
-cdef inline bint needs_python(Replay replay, list cells) except -1:
+cdef inline bint needs_python(Replay replay, list refs) except -1:
     # Whether an outer transform would learn too little from the recorded operations.
     if replay.written and dispatch.observers and is_grad_enabled():
         for index in replay.written:
-            if is_leaf(owner_of(cells[index])):     # only the Python can tell if an optimizer writes it
+            if is_leaf(owner_of(refs[index])):     # only the Python can tell if an optimizer writes it
                 return True
     if not (replay.has_rules or replay.draws):
         return False
@@ -461,7 +461,7 @@ cdef class Compiled:
     cdef Arguments flatten(self, tuple args, dict kwargs):
         cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Py_ssize_t i
-        arguments.cells = []
+        arguments.refs = []
         if default_number():
             arguments.note(default_number())
         for i in range(len(args)):
@@ -481,11 +481,11 @@ cdef class Compiled:
         """Drop every recording."""
         self.replays = {}
 
-    cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list cells, bint by_root, bint runs):
+    cdef Replay find(self, dict replays, object key, tuple args, dict kwargs, list refs, bint by_root, bint runs):
         cdef Replay replay = replays.get(key)
         if replay is None or ((replay.assumed or replay.bound) and not replay.holds()):
             try:
-                replay = self.record(args, kwargs, cells, by_root, runs)
+                replay = self.record(args, kwargs, refs, by_root, runs)
             except Finished as finished:
                 keep(replays, key, <Replay?>finished.args[0])
                 raise
@@ -496,17 +496,17 @@ cdef class Compiled:
         return replay
 
     cdef Replay prepare(self, Arguments arguments, tuple args, dict kwargs, bint runs):
-        # Afterwards `arguments.cells` are the replay's input cells.
-        cdef list cells = arguments.cells
-        cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, cells, False, runs)
+        # Afterwards `arguments.refs` are the replay's input refs.
+        cdef list refs = arguments.refs
+        cdef Replay replay = self.find(self.replays, arguments.key(), args, kwargs, refs, False, runs)
         if replay.bound:
-            arguments.cells = cells + replay.bound
-        pattern = alias_pattern(arguments.cells, len(cells), replay.distinct) if replay.distinct else None
+            arguments.refs = refs + replay.bound
+        pattern = alias_pattern(arguments.refs, len(refs), replay.distinct) if replay.distinct else None
         if pattern is LINKED:
             return python_replay("it writes a tensor that it also gets as a view that is no slice", [])
         if pattern is not None:
-            replay = self.find(replay.aliased, pattern, args, kwargs, cells, True, runs)
-            arguments.cells = distinct_roots(cells) + replay.bound
+            replay = self.find(replay.aliased, pattern, args, kwargs, refs, True, runs)
+            arguments.refs = distinct_roots(refs) + replay.bound
         return replay
 
     def __call__(self, *args, **kwargs):
@@ -518,10 +518,10 @@ cdef class Compiled:
             replay = self.prepare(arguments, args, kwargs, True)
         except Finished as finished:
             return finished.args[1]
-        if replay.runs_python is not None or needs_python(replay, arguments.cells):
+        if replay.runs_python is not None or needs_python(replay, arguments.refs):
             return self.unrecorded(args, kwargs)
         try:
-            if replay.guard is None or not needs_guard(arguments.cells):
+            if replay.guard is None or not needs_guard(arguments.refs):
                 results = replay.call(arguments)
             else:
                 with replay.guard():
@@ -540,7 +540,7 @@ cdef class Compiled:
         cdef Replay replay = self.prepare(arguments, args, kwargs, False)
         if not replay.planned:
             return replay, replay.recording, None
-        return replay, replay.recording, [dense(value) for value in replay.read_inputs(arguments.cells)]
+        return replay, replay.recording, [dense(value) for value in replay.read_inputs(arguments.refs)]
 
 
 cdef int keep(dict replays, object key, Replay replay) except -1:
@@ -561,7 +561,7 @@ cpdef Replay python_replay(str reason, list assumed):
     return replay
 
 
-cpdef list distinct_roots(list cells):
+cpdef list distinct_roots(list refs):
     """The root of each tensor, in order and without repeats."""
-    cdef Cell cell
-    return list({id(root_of(cell)): root_of(cell) for cell in cells if cell is not None}.values())
+    cdef Ref ref
+    return list({id(root_of(ref)): root_of(ref) for ref in refs if ref is not None}.values())

@@ -15,15 +15,12 @@ from eager._core.sharded cimport SHARDED, conformed, layout_of
 from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.value cimport Value
 
-from functools import partial
-
+from eager import ir
 from eager._core.dispatch import is_captured
 from eager._core.recorder import type_of
-from eager._core.replay import Plans
 from eager._core.frames import origin
 from eager._core.hidden import blame
 from eager.ir.block import Block, Program
-from eager.ir.outlining import outlined
 from eager.ir.programs import Call
 
 # By the type of a trace: `rule(trace, program, operands)` gives the results of a program whose operands it follows.
@@ -150,19 +147,5 @@ cpdef list evaluate(block, list inputs):
     if not may_plan(inputs):
         return interpret(block, inputs)
     if block.evaluator is None:
-        block.evaluator = evaluator_of(block)
+        block.evaluator = ir.evaluator_of(block)
     return block.evaluator(inputs)
-
-
-cdef object evaluator_of(block):
-    # Both rewrite Blocks by interpreting them.
-    from eager.ir.codegen.gathering import gathered
-    from eager.ir.planning.tiers import tiered_plan
-
-    block = block if block.communicates else gathered(block)
-    if block.plannable:
-        return Plans(partial(tiered_plan, block, expendable=True), sorted(set(block.homes.values())))
-    if block.shards:
-        return partial(interpret, block)
-    apart = {i for i, node in enumerate(block.nodes) if isinstance(node[0], Program) and not node[0].plannable}
-    return partial(interpret, outlined(block, apart, Call))

@@ -1,4 +1,4 @@
-"""What every transform does at its edge: fresh cells for arguments, and writing them back."""
+"""What every transform does at its edge: fresh refs for arguments, and writing them back."""
 
 cimport cython
 cimport numpy as cnp
@@ -6,31 +6,31 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
 cimport eager._core.sharded as sharded
-from eager._core.cell cimport (
-    Cell, Link, Loan, finish, lock, new_root, owner_of, path_of, read, root_of, stand_in as new_stand_in,
-)
 from eager._core.convert cimport as_tensor, hold, operand
 from eager._core.dispatch cimport (
-    STANDING, Deferred, Primitive, Wrapper, apply_list, concrete, current, force, gradient_switch, is_grad_enabled,
-    recorder, swap_recorder, thread_state, wrap,
+    STANDING, Deferred, Primitive, Wrapper, apply_list, current, force, gradient_switch, is_grad_enabled, recorder,
+    swap_recorder, thread_state, wrap,
 )
-from eager._core.host cimport peek, shareable
+from eager._core.host cimport concrete, peek, shareable
 from eager._core.indexing cimport store
 from eager._core.layout cimport MAX_DIMS, axis_index, is_complex, is_inexact
 from eager._core.memory cimport in_c_order, retain
 from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport Path
+from eager._core.ref cimport (
+    Link, Loan, Ref, finish, is_direct, lock, new_root, owner_of, path_of, read, root_of, stand_in as new_stand_in,
+)
 from eager._core.sharded cimport layout_of
-from eager._core.shortcuts cimport is_direct, shortcuts_allowed
+from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.traits cimport is_on_shared_memory
 from eager._core.trees cimport is_edited
-from eager._core.value cimport LOOSE, abstract, extent, in_host_memory, is_contiguous, is_shared, same_shape
+from eager._core.value cimport FROM_NDARRAY, abstract, extent, in_host_memory, is_contiguous, is_shared, same_shape
 from eager._kernels.assign cimport UPDATE, VIEW, reshape, view
 from eager._kernels.index cimport GATHER, SCATTER, SCATTER_ADD
 
 import numpy as np
 
-from eager._core.cell import Shelf, vacancy, watcher_of
+from eager._core.ref import Shelf, vacancy, watcher_of
 from eager._core.convert import as_numpy
 from eager._core.dispatch import is_followed
 from eager._core.dtypes import Bfloat16Scalar
@@ -69,26 +69,26 @@ cdef class Boundary:
 
     cpdef Value value_of(self, argument):
         """The value to wrap for a leaf of the arguments."""
-        if isinstance(argument, Cell):
+        if isinstance(argument, Ref):
             self.saw_tensor = True
         elif not isinstance(argument, ARRAYS):
             raise TypeError(f"{self.name}: expected a tensor, an ndarray or a number, not {type(argument).__name__}")
         return retain(operand(argument))
 
     cpdef object stand_in(self, argument, Value value, bint write_back, without_axis=None):
-        """A fresh cell that holds ``value`` and that the function gets in place of ``argument``.
+        """A fresh ref that holds ``value`` and that the function gets in place of ``argument``.
 
         Without ``write_back``, what the function writes into it stays private.
         """
-        cdef bint is_tensor = isinstance(argument, Cell), readonly
-        cdef Cell fresh
+        cdef bint is_tensor = isinstance(argument, Ref), readonly
+        cdef Ref fresh
         if value is None:
             raise TypeError("a stand-in needs a value")
         if value.ndim == 0 and (without_axis is not None or is_scalar(argument)):
             return new_root(retain(value), True)
         if is_tensor:
-            readonly = (<Cell>argument).readonly
-            plain = (<Cell>argument).root is None and (<Cell>argument).origin is None and without_axis is None
+            readonly = (<Ref>argument).readonly
+            plain = (<Ref>argument).root is None and (<Ref>argument).origin is None and without_axis is None
             strides = None if plain else logical_strides(argument)
         else:
             readonly = not cnp.PyArray_ISWRITEABLE(<cnp.ndarray?>argument)
@@ -107,25 +107,25 @@ cdef class Boundary:
 
     def leased(self, argument, axis):
         """The stand-in for a large tensor that is mapped along ``axis``, or None if it needs an ordinary one."""
-        if not isinstance(argument, Cell):
+        if not isinstance(argument, Ref):
             return None
-        cdef Cell cell = <Cell>argument
-        if (cell.value.size if cell.root is None else cell.path.size) < large:
+        cdef Ref ref = <Ref>argument
+        if (ref.value.size if ref.root is None else ref.path.size) < large:
             return None
-        axis = axis_index("vmap: in_axes", axis, path_of(cell).ndim)
-        cdef Lease lease = new_lease(self.trace, cell, axis)
+        axis = axis_index("vmap: in_axes", axis, path_of(ref).ndim)
+        cdef Lease lease = new_lease(self.trace, ref, axis)
         if lease is None:
             return None
         self.saw_tensor = True
         empty = vacancy(abstract(lease.path.dims, lease.path.ndim, lease.value.type), lease)
-        lease.cell = self.stand_in(argument, wrap(self.trace, empty, None, 1), True, axis)
-        self.loans[-1] = (argument, lease.cell, axis, None, True, lease)
-        return lease.cell
+        lease.ref = self.stand_in(argument, wrap(self.trace, empty, None, 1), True, axis)
+        self.loans[-1] = (argument, lease.ref, axis, None, True, lease)
+        return lease.ref
 
     def narrow(self, first_of):
         """Let each mapped stand-in stand for ``first_of(argument, axis)`` from now on."""
         for i, (argument, fresh, axis, first, write_back, lease) in enumerate(self.loans or ()):
-            if lease is not None and (<Lease>lease).cell is not None:
+            if lease is not None and (<Lease>lease).ref is not None:
                 lease.close()
             self.loans[i] = (first_of(argument, axis), fresh, axis, first, write_back, None)
 
@@ -180,14 +180,14 @@ cdef int end_loans(Boundary call, list loans, bint failed) except -1:
     try:
         for each in loans or ():
             argument, fresh, detail, first, write_back, lease = each
-            loan = (<Cell>fresh).origin.loan
+            loan = (<Ref>fresh).origin.loan
             loan.close()
             if loan.written and not loan.broken:
                 writes = writes or []
-                if lease is not None and (<Lease>lease).cell is not None:
+                if lease is not None and (<Lease>lease).ref is not None:
                     writes.append((argument, lease, detail))
                 else:
-                    writes.append((argument, read(<Cell>fresh) if write_back else None, detail))
+                    writes.append((argument, read(<Ref>fresh) if write_back else None, detail))
             elif lease is not None:     # so that another argument on the same root can be written in place
                 (<Lease>lease).settle(False)
             shared |= first is not None
@@ -209,14 +209,14 @@ cdef int write_all(list writes, object restore) except -1:
         if type(value) is Lease:
             (<Lease>value).settle(True)
         elif value is not None:
-            in_place = isinstance(argument, Cell) or shareable(argument)
+            in_place = isinstance(argument, Ref) or shareable(argument)
             (as_tensor(argument) if in_place else argument)[...] = hold(restore(value, detail))
-        elif isinstance(argument, Cell) and not is_on_shared_memory(argument):
-            touch(<Cell>argument)
+        elif isinstance(argument, Ref) and not is_on_shared_memory(argument):
+            touch(<Ref>argument)
     return 0
 
 
-cdef int touch(Cell argument) except -1:
+cdef int touch(Ref argument) except -1:
     # A write that changes nothing, but makes the outer transform that has the ndarray look for a second route.
     active = recorder()
     before = read(root_of(argument)) if active is not None and active.tracing else None
@@ -227,9 +227,9 @@ cdef int touch(Cell argument) except -1:
 
 
 cdef object as_for_caller(Boundary call, object leaf):
-    if call.saw_tensor or not isinstance(leaf, Cell) or call.trace not in followers(owner_of(<Cell>leaf)):
+    if call.saw_tensor or not isinstance(leaf, Ref) or call.trace not in followers(owner_of(<Ref>leaf)):
         return leaf
-    return as_numpy(hold(current(read(<Cell>leaf)), (<Cell>leaf).scalar))
+    return as_numpy(hold(current(read(<Ref>leaf)), (<Ref>leaf).scalar))
 
 
 def without_trace(Value value not None, _detail):
@@ -259,7 +259,7 @@ cdef list on_numpys_memory(list found, object item, int depth):
         if depth < DEEPEST and 0 < len(item) <= LONGEST:
             for child in item.values() if isinstance(item, dict) else item:
                 on_numpys_memory(found, child, depth + 1)
-    elif isinstance(item, cnp.ndarray) or (isinstance(item, Cell) and is_on_shared_memory(item)):
+    elif isinstance(item, cnp.ndarray) or (isinstance(item, Ref) and is_on_shared_memory(item)):
         found.append(item)
     return found
 
@@ -269,8 +269,8 @@ cdef tuple span_of(object array):
     cdef char* high
     cdef Py_ssize_t reach
     cdef int i
-    if isinstance(array, Cell):
-        extent(owner_of(<Cell>array).value, &low, &high)
+    if isinstance(array, Ref):
+        extent(owner_of(<Ref>array).value, &low, &high)
     else:
         low = cnp.PyArray_BYTES(<cnp.ndarray>array)
         high = low + cnp.PyArray_ITEMSIZE(<cnp.ndarray>array)
@@ -281,14 +281,14 @@ cdef tuple span_of(object array):
 
 
 cdef int check_alone(str name, list loans, object restore, object others, object primals, object function) except -1:
-    # Cells notice a second route to the same root. Memory shared with NumPy has to be compared.
+    # Refs notice a second route to the same root. Memory shared with NumPy has to be compared.
     cdef Value first
     cdef Loan loan
     cdef list lent = [], wrote = []
     cdef set written = set(), public = set()
     cdef bint clash = False
     for argument, fresh, detail, value, write_back, _ in loans:
-        loan = (<Cell>fresh).origin.loan
+        loan = (<Ref>fresh).origin.loan
         if value is None or loan.broken:
             continue
         first = restore(value, detail)
@@ -356,17 +356,17 @@ cdef bint has_contents(object memory, Value value) except -1:
 
 
 cdef object shared_memory(object leaf):
-    if isinstance(leaf, Cell):
+    if isinstance(leaf, Ref):
         return np.asarray(leaf) if is_on_shared_memory(leaf) else None
     return leaf if isinstance(leaf, cnp.ndarray) else None
 
 
 cpdef bint is_ndarray(leaf) except -1:
-    return root_of(<Cell>leaf).for_ndarray if isinstance(leaf, Cell) else isinstance(leaf, cnp.ndarray)
+    return root_of(<Ref>leaf).for_ndarray if isinstance(leaf, Ref) else isinstance(leaf, cnp.ndarray)
 
 
 cpdef bint is_scalar(leaf) except -1:
-    return (<Cell>leaf).scalar if isinstance(leaf, Cell) else not isinstance(leaf, cnp.ndarray)
+    return (<Ref>leaf).scalar if isinstance(leaf, Ref) else not isinstance(leaf, cnp.ndarray)
 
 
 cpdef Value output_value(str name, leaf):

@@ -20,7 +20,7 @@ cdef class Lease(Link):
     """
 
     cdef Trace trace
-    cdef Cell cell, root    # the stand-in, which is None once the lease has ended, and the argument's root
+    cdef Ref ref, root    # the stand-in, which is None once the lease has ended, and the argument's root
     cdef object shelf
     cdef Path path          # from the root to the argument, with the mapped axis first
     cdef Value value        # the root's, with the function's writes
@@ -108,7 +108,7 @@ cdef class Lease(Link):
 
     cdef Value select(self, Primitive primitive, list others, object params):
         # None leaves it to the general route.
-        cdef Value value = self.value, own = self.cell.value, found
+        cdef Value value = self.value, own = self.ref.value, found
         cdef int roles = own.role
         if recorder() is not self.tracing:
             return None
@@ -124,8 +124,8 @@ cdef class Lease(Link):
         found = wrap(self.trace, apply_list(primitive, [value, *call[0]], call[1], False), None, 1)
         for each in others or ():
             roles |= (<Value>each).role
-        if roles == LOOSE:
-            found.role = LOOSE
+        if roles == FROM_NDARRAY:
+            found.role = FROM_NDARRAY
         return found
 
     cdef int update(self, Primitive primitive, list others, object params) except -1:
@@ -136,7 +136,7 @@ cdef class Lease(Link):
             return 0
         if not indexed and not (primitive.writes and primitive.linear and type(params) is Path):
             return 0
-        primitive.result_spec([self.cell.value, *others], params)
+        primitive.result_spec([self.ref.value, *others], params)
         call = self.translated(others[:1], others[1:], params)
         if call is None:
             return 0
@@ -186,36 +186,36 @@ cdef class Lease(Link):
     cdef int end(self) except -1:
         self.batch = None
         self.give_back(True)
-        self.cell = self.root = self.shelf = self.value = self.left = self.examples = self.tracing = None
+        self.ref = self.root = self.shelf = self.value = self.left = self.examples = self.tracing = None
         return 0
 
     def recall(self):
         """Give the root its old value back, and go on with a value apart."""
-        cdef Cell cell = self.cell
-        if cell is None:
+        cdef Ref ref = self.ref
+        if ref is None:
             return
-        cdef bint took = take_turn(cell)
+        cdef bint took = take_turn(ref)
         try:
             self.give_back(False)
         finally:
             if took:
-                cell.writer = NULL
+                ref.writer = NULL
 
     def close(self):
         """Make the stand-in an ordinary one, which holds its own value."""
-        cdef Cell cell = self.cell
+        cdef Ref ref = self.ref
         cdef Value batch = self.read()
         self.end()
-        cell.value = batch
+        ref.value = batch
 
     cdef int settle(self, bint written) except -1:
         # Ends the lease, and hands the writes to the root or drops them.
-        cdef Cell cell = self.cell, root = self.root
+        cdef Ref ref = self.ref, root = self.root
         cdef Value batch = None
         cdef Path path = self.path
-        if cell is None:
+        if ref is None:
             return 0
-        cdef bint took = take_turn(cell)
+        cdef bint took = take_turn(ref)
         try:
             if written and self.tracing is not None and read(root) is self.left:
                 batch, path = self.value, path_of(root)
@@ -228,17 +228,17 @@ cdef class Lease(Link):
                 self.end()
             finally:
                 if took:
-                    cell.writer = NULL
+                    ref.writer = NULL
         if batch is not None:
             store(root, path, batch)
         return 0
 
 
-cdef bint take_turn(Cell cell) except -1:
-    # Locks the cell, unless this thread has done so already.
-    if cell.writer == <void*>PyThread_get_thread_ident():
+cdef bint take_turn(Ref ref) except -1:
+    # Locks the ref, unless this thread has done so already.
+    if ref.writer == <void*>PyThread_get_thread_ident():
         return False
-    lock(cell)
+    lock(ref)
     return True
 
 
@@ -266,10 +266,10 @@ cdef bint may_lend(Value value, object tracing) except -1:
     return in_host_memory(inner)
 
 
-cdef Lease new_lease(Trace trace, Cell argument, int axis):
+cdef Lease new_lease(Trace trace, Ref argument, int axis):
     # None unless the argument is part of a value in host memory that only tensors can change.
     cdef int order[MAX_DIMS]
-    cdef Cell root = root_of(argument)
+    cdef Ref root = root_of(argument)
     cdef Path path = path_of(argument)
     cdef int i
     tracing = recorder()

@@ -2,16 +2,16 @@
 
 cimport cython
 
-from eager._core.cell cimport Cell, read, root_of
 from eager._core.convert cimport hold, operand
 from eager._core.dispatch cimport Wrapper, current
 from eager._core.layout cimport is_complex
 from eager._core.memory cimport retain
+from eager._core.ref cimport Ref, read, root_of
 from eager._core.trees cimport Nest, leaves, leaves_like, nest_of, unflatten
 from eager._core.value cimport UNMARKED, Value
 from eager.transforms.boundary cimport Boundary, differentiable, is_ndarray, is_scalar, output_value, seed_for
 
-from eager._core.cell import follow_weight
+from eager._core.ref import follow_weight
 from eager._core.convert import as_numpy
 from eager._core.frames import warn
 from eager._core.tape import Tape
@@ -65,7 +65,7 @@ cdef class Taping(Boundary):
             if (<Value>followed[i + 1]).role != UNMARKED:   # reading a tensor marks its value
                 return
         for i in range(0, len(followed), 2):
-            if read(<Cell>followed[i]) is not followed[i + 1]:
+            if read(<Ref>followed[i]) is not followed[i + 1]:
                 return
         if all([is_constant(each, self.trace.level) for each in outputs]):
             return
@@ -90,7 +90,7 @@ cdef class Taping(Boundary):
 
 cdef bint is_constant(object output, Py_ssize_t level) except -1:
     # A number, or what `zeros(())` or `array(0.0)` gave during the call. Arithmetic and reductions give scalars.
-    return not isinstance(output, Cell) or (not (<Cell>output).scalar and root_of(<Cell>output).birth >= level)
+    return not isinstance(output, Ref) or (not (<Ref>output).scalar and root_of(<Ref>output).birth >= level)
 
 
 cdef Value loss_value(str name, object output):
@@ -152,7 +152,7 @@ cdef object differentiate(str name, f, argnums, weights, bint has_aux, bint with
             if not isinstance(output, (tuple, list)) or len(output) != 2:
                 raise TypeError(f"{name}: with has_aux=True the function must return (value, aux)")
             output, aux = output
-            frozen = [retain(operand(leaf)) if isinstance(leaf, Cell) else None for leaf in leaves(aux)]
+            frozen = [retain(operand(leaf)) if isinstance(leaf, Ref) else None for leaf in leaves(aux)]
         loss = loss_value(name, output)
         if weights is not None:
             call.check_weights_reached((output,))

@@ -1,0 +1,1 @@
+"""From Blocks to loop nests, which either back end can print."""

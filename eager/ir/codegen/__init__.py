@@ -1,1 +1,0 @@
-"""Machine code for Blocks: they are lowered to loop nests, which are printed for LLVM."""

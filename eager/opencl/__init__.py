@@ -1,1 +1,0 @@
-"""The OpenCL back end. Nothing here is imported until a device is asked for."""
