@@ -47,6 +47,7 @@ except ModuleNotFoundError as error:
         f"in another directory, or build it in place with `pip install -e .`"
     ) from error
 
+from eager import capture as _capture  # noqa: F401  (it plugs into the transforms)
 from eager import planning as _planning  # noqa: F401  (it plugs into the IR's interpreter)
 from eager._core import exports as _exports
 from eager._core.frames import EagerWarning as EagerWarning

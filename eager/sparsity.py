@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from eager._core.wrapper import Transformed
-from eager.capture.entry import for_derivatives
-from eager.capture.state import passed_on
+from eager.transforms.calling.entry import for_derivatives
+from eager.transforms.calling.state import passed_on
 from eager.transforms.reverse import grad
 
 __all__ = ["sparse_hessian", "sparse_jacobian"]

@@ -21,10 +21,10 @@ from eager.capture.ragged import Ragged
 from eager.capture.regions import Captured, attempt, fail, in_turn, revealed
 from eager.capture.rewriting import SCOPE, UNIT
 from eager.capture.rows import Rows
-from eager.capture.state import Abort, Dead, current, state
 from eager.capture.units import cells_of, instantiated
 from eager.primitives.elementwise import logical_not
 from eager.primitives.helpers import select
+from eager.transforms.calling.state import Abort, Dead, current, state
 from eager.transforms.control.agreement import converted
 from eager.transforms.control.regions import flag_of, is_hidden, recorded_branch
 

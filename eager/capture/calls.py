@@ -23,8 +23,8 @@ from eager.capture.items import item, iterated
 from eager.capture.numbers import REPLACED, item_of, type_of
 from eager.capture.ragged import Ragged, plain
 from eager.capture.rows import Collector, Rows
-from eager.capture.state import current, is_foreign, state
 from eager.capture.steps import steps_of
+from eager.transforms.calling.state import current, is_foreign, state
 from eager.transforms.control import forms
 from eager.transforms.control.regions import is_hidden
 from eager.transforms.custom import has_rule_on_tensors

@@ -9,7 +9,7 @@ from eager._core.frames import users_line
 from eager._core.hidden import PathLimit
 from eager._core.tensor import Tensor
 from eager.capture.regions import revealed
-from eager.capture.state import Abort, current, state
+from eager.transforms.calling.state import Abort, current, state
 
 _MOVE_IT = "Move that out of it, or keep the state in a tensor that is written in place"
 

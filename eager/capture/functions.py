@@ -6,8 +6,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from eager.capture.effects import effect
-from eager.capture.state import FOREIGN, current, state
 from eager.capture.units import converted, unit_of
+from eager.transforms.calling.state import FOREIGN, current, state
 
 _LIBRARIES = sys.stdlib_module_names | FOREIGN | {"eager", "numpy", "pytest", "_pytest", "IPython"}
 

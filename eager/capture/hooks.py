@@ -1,10 +1,11 @@
-"""All that converted code calls."""
+"""All that converted code calls, and the transforms that call it."""
 
 # ruff: noqa: F401
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from eager._core.trees import leaves, tree_map
 from eager.capture import units
 from eager.capture.branches import (
     Jump,
@@ -37,6 +38,7 @@ from eager.capture.operators import (
     unary,
     update,
 )
+from eager.capture.ragged import Ragged, plain
 from eager.capture.regions import Handling
 from eager.capture.steps import STEPPERS
 
@@ -48,6 +50,11 @@ def jumped(kind: int) -> Jump:
 def stepper(f: Any) -> Callable[..., Any]:
     """For a call that gives a ``for`` its items."""
     return STEPPERS.get(id(f)) or callee(f)
+
+
+def with_lengths(output: Any) -> Any:
+    """A transform's result, whose shapes cannot stay hidden."""
+    return tree_map(plain, output) if any(isinstance(x, Ragged) for x in leaves(output)) else output
 
 
 units.hooks.cell_contents = sys.modules[__name__]

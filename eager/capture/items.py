@@ -15,11 +15,11 @@ from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number, within
 from eager.capture.effects import made, mutating
 from eager.capture.functions import special
-from eager.capture.ragged import Extent, Ragged, Slice, Unsupported, assign, constant, lifted, numbered, plain
+from eager.capture.ragged import Extent, Ragged, Slice, Unsupported, assign, constant, define, lifted, numbered, plain
 from eager.capture.ragged_functions import flipped
-from eager.capture.state import current, state
 from eager.primitives.helpers import select
 from eager.primitives.integers import LARGEST_HIDDEN
+from eager.transforms.calling.state import current, state
 from eager.transforms.control.regions import is_hidden
 
 _ALL = slice(None)
@@ -300,3 +300,7 @@ def iterated(x: Any) -> Any:
     if isinstance(x, Iterator):
         mutating(x, "takes items from an iterator")
     return made(method()) if (method := special(x, "__iter__")) else x
+
+
+define("getitem", item)
+define("setitem", set_item)

@@ -28,9 +28,9 @@ from eager.capture.items import iterated
 from eager.capture.merging import NOTHING, UNSET, Array, Form, Same, built, form_of, join, leaves_of
 from eager.capture.regions import Captured, attempt, in_turn, revealed
 from eager.capture.rows import Collector, Rows, Stacked
-from eager.capture.state import Abort, current, state
 from eager.capture.steps import steps_of
 from eager.primitives.integers import forbid
+from eager.transforms.calling.state import Abort, current, state
 from eager.transforms.control.agreement import is_immutable, leaf_type
 from eager.transforms.control.loops import Carry, recorded_loop
 from eager.transforms.control.regions import flag_of, is_hidden

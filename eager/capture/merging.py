@@ -25,11 +25,11 @@ from eager.capture.effects import made, memory_of
 from eager.capture.ragged import Ragged
 from eager.capture.regions import revealed, unbound
 from eager.capture.rows import Rows
-from eager.capture.state import Abort, current
 from eager.ir.block import is_like
 from eager.ir.printer import type_name
 from eager.primitives.helpers import select
 from eager.primitives.integers import LARGEST_HIDDEN, forbid
+from eager.transforms.calling.state import Abort, current
 from eager.transforms.control.agreement import converted, is_immutable, joined, leaf_type
 from eager.transforms.control.regions import is_hidden
 

@@ -25,11 +25,11 @@ from eager.capture.operators import attribute, binary, is_number
 from eager.capture.ragged import Ragged
 from eager.capture.ragged_functions import call
 from eager.capture.regions import revealed
-from eager.capture.state import Abort, current, passed_on, state
 from eager.primitives import elementwise as e
 from eager.primitives import special as s
 from eager.primitives.helpers import from_parts, select, stop
 from eager.primitives.integers import LARGEST_HIDDEN, forbid
+from eager.transforms.calling.state import Abort, current, passed_on, state
 from eager.transforms.control.regions import is_hidden
 
 _FEW = 8

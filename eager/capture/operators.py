@@ -22,9 +22,9 @@ from eager.capture.functions import converted_function, is_users, special
 from eager.capture.items import item, iterated, set_item
 from eager.capture.merging import LARGEST_SINGLE, Either
 from eager.capture.ragged import Ragged, Slice, plain
-from eager.capture.state import Unwinding, current, state
 from eager.primitives.elementwise import isfinite
 from eager.primitives.integers import LARGEST_HIDDEN, forbid
+from eager.transforms.calling.state import Unwinding, current, state
 from eager.transforms.control.regions import is_hidden
 
 _NAMES = {

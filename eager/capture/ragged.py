@@ -21,10 +21,10 @@ from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number
 from eager.capture.regions import revealed
-from eager.capture.state import Abort, current, state
 from eager.primitives import elementwise
 from eager.primitives.helpers import select
 from eager.primitives.integers import forbid
+from eager.transforms.calling.state import Abort, current, state
 from eager.transforms.control.forms import fori_loop
 from eager.transforms.control.regions import is_hidden
 
@@ -169,22 +169,10 @@ class Ragged:
         extent, _, (_, elements) = aligned([self, source], keeps=False)
         return extent, elements
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        from eager.capture.ragged_functions import attribute
-
-        return attribute(self, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        from eager.capture.items import item
-
-        return item(self, key)
-
-    def __setitem__(self, key: Any, source: Any) -> None:
-        from eager.capture.items import set_item
-
-        set_item(self, key, source)
+    # ``items`` and ``ragged_functions`` define these.
+    __getattr__: Callable[[str], Any]
+    __getitem__: Callable[[Any], Any]
+    __setitem__: Callable[[Any, Any], None]
 
 
 def blend(part: Tensor, inside: Tensor, write: Callable[[Tensor, Any], Any], source: Any) -> None:

@@ -251,6 +251,8 @@ def call(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def attribute(x: Ragged, name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
     if name in _PROPERTIES:
         return call(getattr(np, _PROPERTIES[name]), (x,), {})
     if name not in _OF_ONE and name not in _ELEMENTWISE and name != "dot":
@@ -268,3 +270,4 @@ def attribute(x: Ragged, name: str) -> Any:
 
 define("matmul", lambda a, b: or_revealed(_matmul, operator.matmul, a, b))
 define("rmatmul", lambda b, a: or_revealed(_matmul, operator.matmul, a, b))
+define("getattr", attribute)

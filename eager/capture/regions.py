@@ -17,10 +17,10 @@ from eager._core.hidden import HiddenData, Limit, is_reached, is_too_late, reach
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
-from eager.capture.state import Abort, Dead, current, state
 from eager.ir.block import Block
 from eager.ir.folding import fold
 from eager.primitives.hosted import Hosted
+from eager.transforms.calling.state import Abort, Dead, current, state
 from eager.transforms.control.regions import Region
 from eager.transforms.imperative import stops_derivatives
 

@@ -9,7 +9,7 @@ from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._kernels.numbers import as_number
 from eager.capture.effects import made, mutating
-from eager.capture.state import state
+from eager.transforms.calling.state import state
 from eager.transforms.control.regions import is_hidden
 
 

@@ -14,7 +14,7 @@ from eager.capture.effects import made
 from eager.capture.items import item, iterated
 from eager.capture.numbers import hidden_index, smallest
 from eager.capture.ragged import Ragged
-from eager.capture.state import current
+from eager.transforms.calling.state import current
 from eager.transforms.control.regions import is_hidden
 
 _FEW = 2000

@@ -11,7 +11,7 @@ from typing import Any
 from eager.capture.flow import GOING, ITEM, JUMP, VALUE, Flow, Unconvertible, all_placed, placed, variable
 from eager.capture.rewriting import HOOKS, SCOPE, UNIT, Rewriter, thunk
 from eager.capture.source import Definition, definition_in, definition_of, future_flags, nested_code, quietly_compiled
-from eager.capture.state import originals
+from eager.transforms.calling.state import originals
 
 _OWN = (JUMP, VALUE, GOING, ITEM)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

@@ -23,9 +23,6 @@ from eager._core.trees import Nest, leaves, unflatten
 from eager._core.value import Value
 from eager._core.wrapper import Explainable
 from eager._kernels.stacks import push
-from eager.capture import entry
-from eager.capture.fallback import Fallback, cause_of, may_give_way
-from eager.capture.state import Taken, state
 from eager.codegen import choosing
 from eager.codegen.gathering import account_of_kernels, gathered
 from eager.graph._calls import Compiled, Finished, Replay, distinct_roots, python_replay
@@ -41,6 +38,9 @@ from eager.ir.programs import Call
 from eager.planning import tiers
 from eager.planning.listing import Explanation
 from eager.planning.planner import make_plan
+from eager.transforms.calling import entry
+from eager.transforms.calling.fallback import Fallback, cause_of, may_give_way
+from eager.transforms.calling.state import Taken, state
 from eager.transforms.control.regions import is_recording
 
 __all__ = ["jit"]

@@ -10,8 +10,8 @@ from eager._core import traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed, settled
 from eager._core.tensor import Tensor
-from eager.capture.state import originals
 from eager.ir.folding import fold
+from eager.transforms.calling.state import originals
 
 _STATEMENT_STARTS = ("STORE_", "POP_JUMP", "POP_TOP")  # they start after these instructions
 _NAMING = ("LOAD_ATTR", "STORE_ATTR", "LOAD_CONST")
@@ -48,7 +48,8 @@ def is_stepped(name: str) -> bool:
     """Whether the function that is using this attribute computes it from itself, on any of its branches."""
     frame = sys._getframe(1)
     while frame.f_back is not None and (
-        frame.f_globals.get("__package__") in (__package__, "eager.capture") or frame.f_code.co_name == "__setattr__"
+        frame.f_globals.get("__package__") in (__package__, "eager.capture", "eager.transforms.calling")
+        or frame.f_code.co_name == "__setattr__"
     ):
         frame = frame.f_back
     return name in _stepped_in(originals.get(frame.f_code, frame.f_code))

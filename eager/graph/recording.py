@@ -15,12 +15,12 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager._core.value import Value
 from eager._kernels.assign import update
-from eager.capture.fallback import Fallback, cause, may_give_way, reveal_beneath
-from eager.capture.state import Unwinding
 from eager.ir.block import whole_path
 from eager.ir.interpreter import interpret
 from eager.ir.tracing import Tracing
 from eager.primitives.integers import guard_integers
+from eager.transforms.calling.fallback import Fallback, cause, may_give_way, reveal_beneath
+from eager.transforms.calling.state import Unwinding
 from eager.transforms.control.ties import unwatched
 from eager.transforms.imperative import as_at
 

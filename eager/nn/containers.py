@@ -7,10 +7,10 @@ from eager._core.convert import operand
 from eager._core.frames import warn
 from eager._core.tensor import Tensor
 from eager.api.manipulation import stack
-from eager.capture.state import passed_on
 from eager.graph.attributes import Watched, contents, differs
 from eager.nn.cell import Cell, name_after
 from eager.ops.assignment import batch_assign
+from eager.transforms.calling.state import passed_on
 
 __all__ = ["CellList", "SequentialCell"]
 

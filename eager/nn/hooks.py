@@ -9,7 +9,7 @@ from eager._core import traits
 from eager._core.dtypes import is_inexact
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
-from eager.capture.state import passed_on
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.regions import in_region
 from eager.transforms.custom import custom_vjp
 

@@ -24,9 +24,7 @@ from eager._core.recorder import type_of
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest, leaves, unflatten
 from eager._core.value import Value
-from eager.capture import entry
 from eager.capture.regions import Captured
-from eager.capture.state import Taken, Unwinding, passed_on
 from eager.graph.jit import jit
 from eager.ir.block import Block, Derivable, Program
 from eager.ir.interpreter import interpret
@@ -35,6 +33,8 @@ from eager.ir.tracing import derive
 from eager.primitives.helpers import stop
 from eager.scipy._host import Array, Like, array, computed, constant, numbers
 from eager.scipy._implicit import change_of, differentiated_later, may_vary, refusing
+from eager.transforms.calling import entry
+from eager.transforms.calling.state import Taken, Unwinding, passed_on
 from eager.transforms.control.agreement import converted
 from eager.transforms.control.regions import Outside, Region, is_hidden, is_recording
 from eager.transforms.foreign import outside_transforms

@@ -13,9 +13,9 @@ from eager._core import traits
 from eager._core.dispatch import exit_count, in_transform
 from eager._core.frames import warn
 from eager._core.tensor import Tensor
-from eager.capture.entry import for_derivatives
-from eager.capture.state import passed_on
 from eager.scipy._host import Array, array, numbers
+from eager.transforms.calling.entry import for_derivatives
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.regions import is_hidden
 from eager.transforms.forward import push_forward
 from eager.transforms.jacobians import jacobian

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from eager._core.convert import operand
 from eager._core.dtypes import is_float
-from eager.capture.state import passed_on
 from eager.scipy._callbacks import Callback, Pure, apart
 from eager.scipy._host import Array, array, constant, numbers
 from eager.scipy._namespace import is_plain
 from eager.scipy._patterns import consulted, pattern_of
 from eager.scipy._sparse import Sparse
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.regions import Region
 from eager.transforms.forward import jvp
 from eager.transforms.reverse import vjp

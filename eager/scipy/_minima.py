@@ -10,8 +10,6 @@ from scipy import optimize
 
 from eager import linalg
 from eager._core.tensor import Tensor
-from eager.capture.entry import for_derivatives
-from eager.capture.state import passed_on
 from eager.numpy._registry import Unsupported
 from eager.scipy._callbacks import Callback, run_solver
 from eager.scipy._defaults import offered
@@ -29,6 +27,8 @@ from eager.scipy._implicit import (
 )
 from eager.scipy._namespace import rule
 from eager.scipy._roots import as_tuple, completed, first_guess, is_concerned, optional
+from eager.transforms.calling.entry import for_derivatives
+from eager.transforms.calling.state import passed_on
 from eager.transforms.jacobians import hessian, hvp, jacobian
 from eager.transforms.reverse import grad
 

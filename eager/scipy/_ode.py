@@ -9,7 +9,6 @@ from scipy import integrate, optimize
 
 from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
-from eager.capture.state import passed_on
 from eager.numpy._operands import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy import _runge_kutta, _sensitivities
@@ -29,6 +28,7 @@ from eager.scipy._implicit import (
 from eager.scipy._namespace import rule
 from eager.scipy._roots import optional
 from eager.scipy._runge_kutta import METHODS, Limits
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.regions import is_hidden, is_recording
 from eager.transforms.forward import jvp
 from eager.transforms.vectorizing import vmap

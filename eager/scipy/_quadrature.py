@@ -6,7 +6,6 @@ import numpy as np
 from scipy import integrate, special
 
 from eager._core.trees import leaves
-from eager.capture.state import passed_on
 from eager.numpy._registry import Unsupported
 from eager.scipy import _sensitivities
 from eager.scipy._callbacks import Callback, run_solver
@@ -22,6 +21,7 @@ from eager.scipy._implicit import (
     without_derivative,
 )
 from eager.scipy._namespace import rule
+from eager.transforms.calling.state import passed_on
 
 _ONE = ((), np.float64)
 

@@ -10,7 +10,6 @@ from scipy import sparse
 from scipy.sparse import linalg as theirs
 
 from eager._core.dtypes import category_of, is_inexact
-from eager.capture.state import passed_on
 from eager.numpy._registry import Unsupported
 from eager.scipy._callbacks import Callback, apart, bound
 from eager.scipy._host import Array, alike, array, computed, constant, floats, linear, numbers
@@ -18,6 +17,7 @@ from eager.scipy._implicit import exact_to, following, implicit, may_vary, newto
 from eager.scipy._namespace import Followed, class_rule, exported, in_scipy, is_followed_in, rule
 from eager.scipy._sparse import Sparse
 from eager.scipy._sparse_builders import tril, triu
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.regions import is_hidden
 from eager.transforms.reverse import vjp
 

@@ -15,8 +15,8 @@ from eager._core.trees import Nest, is_edited, leaves, matching_leaves, unflatte
 from eager._core.value import Value
 from eager._core.views import broadcast
 from eager._core.wrapper import described
-from eager.capture.state import passed_on
 from eager.transforms.boundary import ARRAYS, is_scalar, keep_python_under_jit, output_value, seed_for
+from eager.transforms.calling.state import passed_on
 from eager.transforms.closures import Closure, snapshot
 from eager.transforms.control.calls import record_custom
 from eager.transforms.control.regions import in_region

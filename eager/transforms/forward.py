@@ -13,7 +13,6 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest, matching_leaves
 from eager._core.value import Value
 from eager._kernels.assign import zeros_like
-from eager.capture.entry import for_derivatives
 from eager.transforms.boundary import (
     Boundary,
     differentiable,
@@ -22,6 +21,7 @@ from eager.transforms.boundary import (
     output_value,
     seed_for,
 )
+from eager.transforms.calling.entry import for_derivatives
 
 __all__ = ["jvp"]
 

@@ -15,9 +15,9 @@ from eager._core.tape import brought, gradients_at, leaf_gradients, standing_tap
 from eager._core.tensor import Tensor, add_attribute
 from eager._core.trees import leaves, matching_leaves, unflatten
 from eager._core.value import Value
-from eager.capture.state import passed_on
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import keep_python_under_jit, seed_for
+from eager.transforms.calling.state import passed_on
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["enable_grad", "gradients", "is_grad_enabled", "no_grad", "set_grad_enabled"]

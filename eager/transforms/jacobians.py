@@ -13,8 +13,8 @@ from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.value import Value
 from eager._core.wrapper import Transformed
-from eager.capture.entry import for_derivatives
 from eager.transforms.boundary import ARRAYS, differentiable
+from eager.transforms.calling.entry import for_derivatives
 from eager.transforms.forward import push_forward
 from eager.transforms.reverse import as_argnums, grad, vjp
 from eager.transforms.rules import uses

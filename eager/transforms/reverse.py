@@ -11,9 +11,9 @@ from eager._core.reach import tensors_in
 from eager._core.tensor import Tensor
 from eager._core.trees import Nest
 from eager._core.wrapper import Transformed
-from eager.capture.entry import for_derivatives
 from eager.primitives.helpers import stop
 from eager.transforms.boundary import is_scalar, keep_python_under_jit, output_value, seed_for
+from eager.transforms.calling.entry import for_derivatives
 from eager.transforms.taping import Differentiation, Taping, linearize
 
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]

@@ -20,12 +20,12 @@ from eager._core.trees import Branches, Nest, is_edited, matching_leaves
 from eager._core.value import Value
 from eager._core.views import broadcast, permute
 from eager._core.wrapper import Transformed
-from eager.capture import entry
-from eager.capture.fallback import Fallback, cause, cause_of, may_give_way, reveal_beneath
-from eager.capture.state import Taken, state
 from eager.primitives.elementwise import maximum
 from eager.transforms.batching import NO_ONE_NUMBER, Batching
 from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
+from eager.transforms.calling import entry
+from eager.transforms.calling.fallback import Fallback, cause, cause_of, may_give_way, reveal_beneath
+from eager.transforms.calling.state import Taken, state
 from eager.transforms.control.regions import is_recording
 
 __all__ = ["vmap"]

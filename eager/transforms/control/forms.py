@@ -21,9 +21,9 @@ from eager._core.trees import Nest, is_edited
 from eager._core.value import Value
 from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import astype
-from eager.capture.state import passed_on
 from eager.primitives.elementwise import greater, minimum, subtract
 from eager.transforms.boundary import ARRAYS
+from eager.transforms.calling.state import passed_on
 from eager.transforms.control.agreement import Model, converted
 from eager.transforms.control.loops import Carry, Outcome, recorded_loop
 from eager.transforms.control.peeling import if_it_starts, spread

@@ -84,6 +84,12 @@ state = _State()
 originals: weakref.WeakKeyDictionary[CodeType, CodeType] = weakref.WeakKeyDictionary()  # by their converted code
 
 
+class Converter:
+    """``eager.capture`` plugs in here. It lies above the transforms, since converted code calls them."""
+
+    load: Callable[[], Any]  # gives its ``hooks``
+
+
 def is_foreign(module: Any) -> bool:
     """Whether a module is of a library that computes on ndarrays."""
     return str(module).partition(".")[0] in FOREIGN
@@ -91,11 +97,7 @@ def is_foreign(module: Any) -> bool:
 
 def passed_on(f: Callable[..., Any]) -> Callable[..., Any]:
     """For a function of ours to call a user's: ``f``, converted if this thread is capturing."""
-    if state.taken is None:
-        return f
-    from eager.capture.hooks import callee
-
-    return callee(f)  # type: ignore[no-any-return]
+    return f if state.taken is None else Converter.load().callee(f)  # type: ignore[no-any-return]
 
 
 def current() -> Taken:

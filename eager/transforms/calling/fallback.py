@@ -9,7 +9,7 @@ from eager._core.frames import library_called, users_frame, users_line, warn
 from eager._core.hidden import HiddenData, Limit
 from eager._core.recorder import recorders
 from eager._core.value import Value
-from eager.capture.state import Abort, state
+from eager.transforms.calling.state import Abort, state
 
 _INSTEAD = {
     "vmap": "so vmap calls the function for one example at a time",

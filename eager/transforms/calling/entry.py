@@ -10,9 +10,8 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any
 
 from eager._core.reach import is_users, within_reach
-from eager._core.trees import leaves, tree_map
 from eager._core.wrapper import FunctionLike
-from eager.capture.state import Taken, is_foreign, passed_on, state
+from eager.transforms.calling.state import Converter, Taken, is_foreign, passed_on, state
 
 _plain: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # the ways in which each was called
 _mentions: dict[tuple[int, ...], tuple[Any, bool]] = {}
@@ -53,11 +52,7 @@ def way(how: Any, args: Any, kwargs: dict[str, Any], exactly: bool = False) -> l
 def call(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Inside a Taken. A result's shape cannot stay hidden."""
     output = passed_on(f)(*args, **kwargs)
-    if not state.taken.ragged:
-        return output
-    from eager.capture.ragged import Ragged, plain
-
-    return tree_map(plain, output) if any(isinstance(x, Ragged) for x in leaves(output)) else output
+    return Converter.load().with_lengths(output) if state.taken.ragged else output
 
 
 def _needs_converting(code: CodeType, named: dict[str, Any]) -> bool:
