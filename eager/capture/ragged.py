@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -169,10 +169,11 @@ class Ragged:
         extent, _, (_, elements) = aligned([self, source], keeps=False)
         return extent, elements
 
-    # ``items`` and ``ragged_functions`` define these.
-    __getattr__: Callable[[str], Any]
-    __getitem__: Callable[[Any], Any]
-    __setitem__: Callable[[Any, Any], None]
+    if TYPE_CHECKING:  # ``items`` and ``ragged_functions`` define these
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, source: Any) -> None: ...
 
 
 def blend(part: Tensor, inside: Tensor, write: Callable[[Tensor, Any], Any], source: Any) -> None:

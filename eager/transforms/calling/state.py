@@ -97,7 +97,7 @@ def is_foreign(module: Any) -> bool:
 
 def passed_on(f: Callable[..., Any]) -> Callable[..., Any]:
     """For a function of ours to call a user's: ``f``, converted if this thread is capturing."""
-    return f if state.taken is None else Converter.load().callee(f)  # type: ignore[no-any-return]
+    return f if state.taken is None else Converter.load().callee(f)
 
 
 def current() -> Taken:
