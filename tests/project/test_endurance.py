@@ -57,6 +57,17 @@ def test_long_runs_leave_memory_flat(full):
     trial("leaks", *[f"{name}:{warm_up}:{steps}" for name, (warm_up, steps) in runs.items() if steps])
 
 
+# The programs that fill the caches, and then all of them: by default, and with --full.
+PROGRAMS = {"machine_code": [(64, 192), (1000, 10_000)], "captured_python": [(150, 250), (1000, 10_000)]}
+
+
+@on_linux
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("kind", PROGRAMS)
+def test_distinct_programs_leave_memory_flat(kind, full, tmp_path):
+    trial("programs", kind, *map(str, PROGRAMS[kind][full]), EAGER_CACHE_DIR=str(tmp_path))
+
+
 @on_linux
 @pytest.mark.unsanitized
 def test_a_failed_allocation_raises_and_harms_no_tensor():

@@ -1,12 +1,17 @@
 """Trials that need a process to themselves: ``python endurance.py NAME ARGUMENT...`` raises if one fails."""
 
+import ctypes
 import gc
+import linecache
+import os
 import resource
 import signal
 import sys
 import time
+import warnings
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
+from pathlib import Path
 
 import numpy as np
 
@@ -174,6 +179,83 @@ def leaks(*runs):
         if resident > 2 * MB or blocks > 100 + int(steps) // 10 or tensors > 0:
             leaking.append(name)
     assert not leaking, leaking
+
+
+# Distinct programs. Each kind runs one that no other number gives, checks that it was compiled, and drops it.
+
+
+def formula(i):
+    """Each digit of the number picks an operation."""
+    steps = ["{} + x", "{} - x", "{} * x", "x - {}", "{} + y", "{} - y", "{} * y", "y - {}", "{} / y", "y / {}"]
+    return reduce(lambda inner, digit: steps[int(digit)].format(f"({inner})"), f"{i:05}", "x")
+
+
+def as_machine_code(i):
+    from eager.backends.llvm.machine import loaded
+
+    f, before = eval(f"lambda x, y: {formula(i)}"), loaded.cache_info().misses
+    x, y = np.full((2, 2**15), [[0.7], [1.9]])
+    assert np.allclose(eager.jit(f, fast_math=True)(eager.array(x), eager.array(y)).numpy(), f(x, y))
+    assert loaded.cache_info().misses == before + 1
+
+
+def as_captured_python(i):
+    name, names = f"<program {i}>", {}
+    text = f"def f(x, y):\n    while y < 5:\n        x, y = {formula(i)} if x > 0 else y, y + 1\n    return x\n"
+    linecache.cache[name] = len(text), None, text.splitlines(True), name
+    exec(compile(text, name, "exec"), names)
+    with warnings.catch_warnings(action="error"):  # as a fallback would warn
+        assert np.isclose(eager.jit(names["f"])(eager.array(0.7), eager.array(3.9)).item(), names["f"](0.7, 3.9))
+    del linecache.cache[name]
+
+
+def as_opencl(i):
+    from eager._core.device import backend, device_number
+
+    f, driver = eval(f"lambda x, y: {formula(i)}"), backend(device_number("opencl"))
+    x, y, before = *np.full((2, 8), [[0.7], [1.9]], "f4"), driver.builds
+    found = eager.jit(f)(eager.array(x, device="opencl"), eager.array(y, device="opencl"))
+    assert np.allclose(found.to_device("cpu").numpy(), f(x, y), 1e-3) and driver.builds > before
+
+
+def malloced():
+    """The bytes in use, which is exact where resident memory is not. Only glibc tells."""
+    report = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if report is None:
+        return 0
+    report.restype = type("Report", (ctypes.Structure,), {"_fields_": [("sizes", ctypes.c_size_t * 10)]})
+    sizes = report().sizes
+    return sizes[4] + sizes[7]  # in mappings of their own, and in the arenas
+
+
+def holdings():
+    gc.collect()
+    storage.release_cache()
+    cached = [path.stat().st_size for path in Path(os.environ["EAGER_CACHE_DIR"]).rglob("*") if path.is_file()]
+    return {
+        "resident bytes": mapped_and_resident()[1],
+        "bytes from malloc": malloced(),
+        "blocks": sys.getallocatedblocks(),
+        "mappings": Path("/proc/self/maps").read_text().count("\n"),
+        "open files": len(os.listdir("/proc/self/fd")),
+        "cached files": len(cached),
+        "cached bytes": sum(cached),
+    }
+
+
+def programs(kind, warm_up, count):
+    run, warm_up, count, found = globals()[f"as_{kind}"], int(warm_up), int(count), []
+    for i in range(1, count + 1):
+        run(i)
+        if i in (warm_up, count):
+            found.append(holdings())
+            print(f"{kind}, after {i:,} programs:", ", ".join(f"{n:,} {name}" for name, n in found[-1].items()))
+    lost = 2048 * (count - warm_up) * (kind == "machine_code")  # llvmlite keeps 1.5 kB of each compilation
+    allowed = {"resident bytes": 4 * MB + lost, "bytes from malloc": MB // 2 + lost, "blocks": 5000}
+    allowed |= {"mappings": 50, "open files": 0}
+    grown = [name for name, most in allowed.items() if found[1][name] - found[0][name] > most]
+    assert not grown, grown
+    assert found[1]["cached files"] <= 2000
 
 
 # Memory caps

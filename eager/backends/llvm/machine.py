@@ -17,6 +17,7 @@ from eager.backends.llvm.functions import ENTRY
 _RECIPE = "1"  # changes with the passes and the options below
 _MOST_POLISHED = 4000  # lines; on more, the analyses of loops take seconds
 _MOST_FILES = 2000
+_FOR_EACH_LINKER = 32  # libraries
 _DIGEST = hashlib.sha256().digest_size
 
 _lock = threading.RLock()  # a fork waits for it, so that the child finds LLVM at rest
@@ -27,12 +28,12 @@ _names = itertools.count().__next__
 class Code:
     """The task at ``address``, which is unloaded when this goes."""
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: Any, linker: Any) -> None:
         self.address: int = library[ENTRY]
-        weakref.finalize(self, _unloaded.append, library).atexit = False
+        weakref.finalize(self, _unloaded.append, (library, linker)).atexit = False
 
 
-_unloaded: list[Any] = []  # a collection can come at any time, so these wait for the lock
+_unloaded: list[tuple[Any, Any]] = []  # a collection can come at any time, so these wait for the lock
 
 
 @cache
@@ -48,8 +49,8 @@ def obstacle() -> str | None:
 
 
 @cache
-def _target() -> tuple[Any, Any, str]:
-    """The machine, its linker, and a text that tells it from any other."""
+def _target() -> tuple[Any, str]:
+    """The machine, and a text that tells it from any other."""
     llvm = importlib.import_module("llvmlite.binding")
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -57,20 +58,30 @@ def _target() -> tuple[Any, Any, str]:
     cpu, features = (named, "") if named else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small", jit=True)
-    return (
-        machine,
-        llvm.create_lljit_compiler(),
-        f"{_RECIPE} {llvm.llvm_version_info} {machine.triple} {cpu} {features}",
-    )
+    return machine, f"{_RECIPE} {llvm.llvm_version_info} {machine.triple} {cpu} {features}"
+
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 kB of each library that it has unloaded, so it serves only a few, and goes with the last."""
+    return importlib.import_module("llvmlite.binding").create_lljit_compiler()
 
 
 def has_masks() -> bool:
     """Whether comparisons of vectors go to registers of their own. A processor that is named is taken to have none."""
-    return "+avx512vl" in _target()[2]
+    return "+avx512vl" in _target()[1]
+
+
+def _free(passes: Any) -> None:
+    """llvmlite's pass manager has a method that frees it, but inherits an empty one first, and so leaks 50 kB."""
+    base = importlib.import_module("llvmlite.binding.ffi").ObjectRef
+    if type(passes)._dispose is base._dispose:
+        super(base, passes)._dispose()
+        passes.detach()
 
 
 def _compiled(text: str) -> bytes:
-    llvm, (machine, _, _) = importlib.import_module("llvmlite.binding"), _target()
+    llvm, (machine, _) = importlib.import_module("llvmlite.binding"), _target()
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -85,6 +96,7 @@ def _compiled(text: str) -> bytes:
                     passes.add_instruction_combine_pass()
                     passes.add_simplify_cfg_pass()
                 passes.run(module, builder)
+                _free(passes)
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
@@ -116,7 +128,7 @@ def _save(key: str, image: bytes) -> None:
 
 def _image(text: str) -> bytes:
     """The object code. Whatever is wrong with the cache costs only time."""
-    key = hashlib.sha256(f"{_target()[2]}\n{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{_target()[1]}\n{text}".encode()).hexdigest()
     with suppress(OSError):
         if (saved := (_folder() / key).read_bytes()) == _sealed(key, saved[_DIGEST:]):
             return saved[_DIGEST:]
@@ -129,7 +141,10 @@ def _image(text: str) -> bytes:
 @lru_cache(maxsize=32)
 def loaded(text: str) -> Code:
     with _lock:
-        _unloaded.clear()
+        while _unloaded:
+            library, linker = _unloaded.pop()
+            library.close()  # before its linker can go
         llvm, image = importlib.import_module("llvmlite.binding"), _image(text)
         recipe = llvm.JITLibraryBuilder().add_object_img(image).add_current_process().export_symbol(ENTRY)
-        return Code(recipe.link(_target()[1], f"eager{_names()}"))
+        linker = _linker((number := _names()) // _FOR_EACH_LINKER)
+        return Code(recipe.link(linker, f"eager{number}"), linker)
