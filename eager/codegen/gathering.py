@@ -20,6 +20,7 @@ from eager.codegen.examples import as_type, for_one, has_code, host_type, is_bat
 from eager.codegen.nests import Unfit
 from eager.ir.block import SEVERAL, Block, Marks, Node, Program
 from eager.ir.interpreter import apply_node, interpret
+from eager.ir.outlining import Regrouping
 from eager.ir.programs import Evaluate, ForEach
 from eager.ir.tracing import derive
 
@@ -250,8 +251,7 @@ class _Stages:
 
 def _gathered_for(block: Block, size: int, device: int, reasons: dict[Program, str]) -> Block:
     staged = _Stages(block, size, device, reasons)
-    nodes: list[Node] = []
-    numbers: dict[int, int] = {}
+    regrouped = Regrouping(block)
     for stage in sorted(set(staged.stages)):
         slots = [i for i, own in enumerate(staged.stages) if own == stage]
         inside = set(slots)
@@ -266,19 +266,12 @@ def _gathered_for(block: Block, size: int, device: int, reasons: dict[Program, s
             except Unfit as refusal:
                 reasons |= {block.nodes[i][0]: str(refusal) for i in anchors}
             else:
-                whole = len(nodes)
-                nodes.append((kernel, None, tuple(numbers.get(x, x) for x in read), SEVERAL, kernel.fallible))
-                for index, i in enumerate(made):
-                    numbers[i] = len(nodes)
-                    nodes.append((None, index, (whole,), block.type_at(i), False))
+                regrouped.replace(kernel, read, made)
                 continue
-        for i in slots:
-            primitive, params, operands, kind, fallible = block.nodes[i]
-            numbers[i] = len(nodes)
-            nodes.append((primitive, params, tuple(numbers.get(x, x) for x in operands), kind, fallible))
-    if not any(isinstance(node[0], OneKernel) and node[0] not in block.programs for node in nodes):
+        regrouped.keep(slots)
+    if not any(isinstance(node[0], OneKernel) and node[0] not in block.programs for node in regrouped.nodes):
         return block
-    return Block(block.inputs, block.constants, nodes, [numbers.get(slot, slot) for slot in block.results])
+    return regrouped.finished()
 
 
 def _gather(block: Block) -> tuple[Block, dict[Program, str]]:

@@ -146,43 +146,45 @@ def _loop(loop: While, operands: list[Value]) -> list[Value]:
     return _as_typed([*_together(carries, found), trips], loop.types)
 
 
-def _examples(lanes: ForEach, operands: list[Value]) -> list[Value]:
+def _examples(examples: ForEach, operands: list[Value]) -> list[Value]:
     """Each rank runs its own examples. If an example is itself sharded, the ranks go through all of them together."""
-    kinds, results = list(map(type_of, operands)), result_types(lanes, operands)
-    cut = batch_cut(where_marked(operands, lanes.mapped))
-    layouts = [(x and x.seen_with(kind.ndim)) for x, kind in zip(_layouts(kinds), lanes.block.inputs, strict=True)]
+    kinds, results = list(map(type_of, operands)), result_types(examples, operands)
+    cut = batch_cut(where_marked(operands, examples.mapped))
+    layouts = [(x and x.seen_with(kind.ndim)) for x, kind in zip(_layouts(kinds), examples.block.inputs, strict=True)]
     if not any(x and (x.is_cut or (cut and x.mesh != cut.mesh)) for x in layouts):
-        inputs, outputs = ([_typed(x, None) for x in each] for each in (lanes.block.inputs, lanes.block.types))
-        if not (block := _localized(lanes.block, inputs, outputs)).communicates:
+        inputs, outputs = ([_typed(x, None) for x in each] for each in (examples.block.inputs, examples.block.types))
+        if not (block := _localized(examples.block, inputs, outputs)).communicates:
             if cut is None:
-                return for_examples(block, lanes.size, lanes.mapped, lanes.summed, list(map(whole, operands)))
-            return _own_examples(lanes, block, cut, operands, results)
+                return for_examples(block, examples.size, examples.mapped, examples.summed, list(map(whole, operands)))
+            return _own_examples(examples, block, cut, operands, results)
 
     def jointly(pieces: list[Value]) -> list[Value]:
-        pairs = zip(_together(kinds, pieces), lanes.mapped, strict=True)
-        return _as_typed(lanes.by_kernels([with_all_examples(x) if mapped else x for x, mapped in pairs]), results)
+        pairs = zip(_together(kinds, pieces), examples.mapped, strict=True)
+        return _as_typed(examples.by_kernels([with_all_examples(x) if mapped else x for x, mapped in pairs]), results)
 
-    return bind(Joint("lanes", jointly, _piece_types(results)), _apart(operands))
+    return bind(Joint("for each", jointly, _piece_types(results)), _apart(operands))
 
 
-def _own_examples(lanes: ForEach, block: Block, cut: Layout, operands: list[Value], kinds: list[Value]) -> list[Value]:
-    grid, count = grid_of(cut.mesh), len(lanes.types)
-    sizes = [shape_of(grid.box(cut.splits, (lanes.size,), place))[0] for place in grid.local]
+def _own_examples(
+    examples: ForEach, block: Block, cut: Layout, operands: list[Value], kinds: list[Value]
+) -> list[Value]:
+    grid, count = grid_of(cut.mesh), len(examples.types)
+    sizes = [shape_of(grid.box(cut.splits, (examples.size,), place))[0] for place in grid.local]
 
     def run(size: int, *own: Value) -> list[Value]:
         if size:
-            return for_examples(block, size, lanes.mapped, lanes.summed, list(own))
-        pairs = zip(block.types, lanes.summed, strict=True)
+            return for_examples(block, size, examples.mapped, examples.summed, list(own))
+        pairs = zip(block.types, examples.summed, strict=True)
         return [zeros_like(new_type((0,) * (not summed) + x.shape, x.dtype, x.device)) for x, summed in pairs]
 
-    pairs = zip(operands, lanes.mapped, strict=True)
+    pairs = zip(operands, examples.mapped, strict=True)
     columns = [pieces_of(x, grid, cut.recut(-x.ndim if mapped else None).splits) for x, mapped in pairs]
-    if lanes.fallible and collectives.is_job:
+    if examples.fallible and collectives.is_job:
         own = [piece for column in columns for piece in column]
         found = raising_together(recorded(own, lambda given: run(sizes[0], *given) if sizes else []), own)
     else:
         found = [piece for each in once_each(run, sizes, *columns) for piece in each]
-    layouts = [cut.recut("sum" if summed else -x.ndim) for x, summed in zip(kinds, lanes.summed, strict=True)]
+    layouts = [cut.recut("sum" if summed else -x.ndim) for x, summed in zip(kinds, examples.summed, strict=True)]
     return _as_typed([assembled(kinds[i], layouts[i], found[i::count]) for i in range(count)], kinds)
 
 

@@ -89,7 +89,7 @@ class _DryRun(_Fusion):
         return plan
 
 
-class Region(Scope):
+class Fusing(Scope):
     """Records this thread's operations until it ends. Inside another recording it does nothing."""
 
     def __init__(self, fusing: bool = True) -> None:
@@ -111,10 +111,10 @@ class _Fused(Explainable):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = leaves((args, kwargs))
         if not any(isinstance(leaf, np.ndarray) for leaf in given):
-            with Region():
+            with Fusing():
                 return self._f(*args, **kwargs)
         args, kwargs = _with_tensors(args), {name: _with_tensors(each) for name, each in kwargs.items()}
-        with Region():
+        with Fusing():
             output = self._f(*args, **kwargs)
         if any(isinstance(leaf, Tensor) for leaf in given):
             return output
@@ -151,10 +151,10 @@ def _with_tensors(argument: Any) -> Any:
 
 
 @overload
-def fuse(*, merge: bool = True) -> Region: ...
+def fuse(*, merge: bool = True) -> Fusing: ...
 @overload
 def fuse(f: Callable[..., Any]) -> _Fused: ...
-def fuse(f: Callable[..., Any] | None = None, *, merge: bool = True) -> _Fused | Region:
+def fuse(f: Callable[..., Any] | None = None, *, merge: bool = True) -> _Fused | Fusing:
     """``f`` with its operations fused, or with no argument a context manager that fuses its block.
 
     The Python runs on every call, so branches, prints and changed state all behave as they do without it.
@@ -166,7 +166,7 @@ def fuse(f: Callable[..., Any] | None = None, *, merge: bool = True) -> _Fused |
     Tensor(8.)
     """
     if f is None:
-        return Region(merge)
+        return Fusing(merge)
     if not merge:
         raise TypeError("fuse: merge=False is for a block, as in `with eager.fuse(merge=False):`")
     if not callable(f):

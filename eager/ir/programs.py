@@ -213,7 +213,9 @@ class ForEach(Program):
 
     def __init__(self, block: Block, size: int, mapped: Marks, summed: Marks) -> None:
         pairs = zip(block.types, summed, strict=True)
-        super().__init__("lanes", [block], [new_type((size,) * (not s) + x.shape, x.dtype, x.device) for x, s in pairs])
+        super().__init__(
+            "for each", [block], [new_type((size,) * (not s) + x.shape, x.dtype, x.device) for x, s in pairs]
+        )
         self.block, self.size, self.mapped, self.summed = block, size, mapped, summed
 
     @property

@@ -60,7 +60,7 @@ class NestingWalk(Walk):
 
     def _native(self, slot: int) -> Outcome:
         """Generated code keeps no journal. If it may fail, it works on a copy of an input that must then be whole."""
-        from eager.backends.llvm.compiling import Nest
+        from eager.backends.llvm.compiling import CompiledNest
 
         node = self.graph.nodes[slot]
         native, own_risk = node.primitive, is_risky(node)
@@ -80,7 +80,7 @@ class NestingWalk(Walk):
         def lowered() -> Any:
             given = [*operands, *(x for k, x in results.items() if k not in positions)]
             key = tuple(x.steps for x in given), tuple(sorted(positions.items()))
-            return native.derived(key, lambda: Nest(native, *key)), given
+            return native.derived(key, lambda: CompiledNest(native, *key)), given
 
         may_fail = bool(homes) and lowered()[0].may_fail
         for k, home in homes.items():

@@ -60,7 +60,7 @@ def guard(nest, operands, at_end):
 
 @contextmanager
 def guard_pages(at_end):
-    launch, constant, done = compiling.Nest.launch, frames._constant, set()
+    launch, constant, done = compiling.CompiledNest.launch, frames._constant, set()
 
     def launch_guarded(nest, operands):
         if nest not in done:
@@ -76,7 +76,7 @@ def guard_pages(at_end):
         return found
 
     with (
-        mock.patch.object(compiling.Nest, "launch", launch_guarded),
+        mock.patch.object(compiling.CompiledNest, "launch", launch_guarded),
         mock.patch.object(frames, "_constant", guarded_constant),
         mock.patch.object(building, "_WORTH_THREADS", 2**63),
     ):

@@ -20,7 +20,7 @@ from eager.codegen.scheduling import MOMENT, add_polls, may_fail, obstacle_to_la
 Strides = tuple[tuple[int, ...], ...]
 
 
-class Nest:
+class CompiledNest:
     """A Native, lowered for operands and results with these strides. ``in_place`` pairs a result with its operand."""
 
     def __init__(self, native: Native, strides: Strides, in_place: tuple[tuple[int, int], ...]) -> None:

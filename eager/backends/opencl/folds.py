@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eager._core.memory import fresh
-from eager._core.program import Program
+from eager._core.routine import Routine
 from eager._core.value import Value, spec
 from eager._kernels.reduce import Reduction
 from eager.backends.opencl import library
@@ -36,7 +36,7 @@ class Fold(NamedTuple):
 def fold(
     driver: Driver,
     reduction: Reduction,
-    program: Program,
+    routine: Routine,
     operands: list[Value],
     space: Value,
     lead: int,
@@ -44,17 +44,17 @@ def fold(
     result: Value,
 ) -> None:
     key = (layout_key(operands, space), axes)
-    call = program.prepared.get(key)
+    call = routine.prepared.get(key)
     if call is None:
-        listing = Listing(*program.listing())
+        listing = Listing(*routine.listing())
         upload = uploader(driver, listing, operands)
         if upload is not None:
-            fold(driver, reduction, program, upload(*operands), space, lead, axes, result)
+            fold(driver, reduction, routine, upload(*operands), space, lead, axes, result)
             return
         total = library.widened(result.dtype)
         how = Fold(reduction.ufunc.__name__, total.type(reduction.identity(total)))
         layouts = list(map(layout_of, operands))
-        call = remember(program, key, folding(driver, how, listing, layouts, space.shape, lead, axes, result.dtype))
+        call = remember(routine, key, folding(driver, how, listing, layouts, space.shape, lead, axes, result.dtype))
     call(*operands, result)
 
 

@@ -1,4 +1,4 @@
-"""An elementwise program as OpenCL C."""
+"""An elementwise routine as OpenCL C."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ Step = tuple[tuple[str, str] | None, tuple[DType, ...], tuple[int, ...]]
 
 
 class Listing(NamedTuple):
-    """A program. Its registers are the inputs, then the outputs, then temporaries."""
+    """A routine. Its registers are the inputs, then the outputs, then temporaries."""
 
     inputs: int
     steps: tuple[Step, ...]

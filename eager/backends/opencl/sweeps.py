@@ -1,4 +1,4 @@
-"""Running an elementwise program on a device."""
+"""Running an elementwise routine on a device."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from eager._core.callback import on_arrays
 from eager._core.dtypes import category_of
 from eager._core.memory import packed, resident
-from eager._core.program import Program
+from eager._core.routine import Routine
 from eager._core.value import Value
 from eager.backends.opencl._queue import layout_key
 from eager.backends.opencl.driver import Driver
@@ -18,23 +18,23 @@ from eager.backends.opencl.geometry import Axis, Call, Geometry, Layout, axes_of
 from eager.backends.opencl.printer import Listing, Printer, array_names
 from eager.primitives.reductions import smallest
 
-_MOST_LAYOUTS = 256  # a program remembers
+_MOST_LAYOUTS = 256  # a routine remembers
 _CPU_RUN = 2048
 _TILE = 32
 
 
-def sweep(driver: Driver, program: Program, operands: list[Value], space: Value, lead: int) -> None:
+def sweep(driver: Driver, routine: Routine, operands: list[Value], space: Value, lead: int) -> None:
     key = layout_key(operands, space)
-    call = program.prepared.get(key)
+    call = routine.prepared.get(key)
     if call is None:
-        call = remember(program, key, _prepare(driver, program, operands, space, lead))
+        call = remember(routine, key, _prepare(driver, routine, operands, space, lead))
     call(*operands)
 
 
-def remember(program: Program, key: Any, call: Call) -> Call:
-    if len(program.prepared) >= _MOST_LAYOUTS:
-        program.prepared.clear()
-    program.prepared[key] = call
+def remember(routine: Routine, key: Any, call: Call) -> Call:
+    if len(routine.prepared) >= _MOST_LAYOUTS:
+        routine.prepared.clear()
+    routine.prepared[key] = call
     return call
 
 
@@ -57,19 +57,19 @@ def uploader(driver: Driver, listing: Listing, operands: list[Value]) -> Callabl
     return upload if wanted else None
 
 
-def _prepare(driver: Driver, program: Program, operands: list[Value], space: Value, lead: int) -> Call:
-    listing = Listing(*program.listing())
+def _prepare(driver: Driver, routine: Routine, operands: list[Value], space: Value, lead: int) -> Call:
+    listing = Listing(*routine.listing())
     upload = uploader(driver, listing, operands)
     if upload is not None:
-        return partial(_after_upload, driver, program, upload, lead)
+        return partial(_after_upload, driver, routine, upload, lead)
     call = elementwise(driver, listing, list(map(layout_of, operands)), space.shape, lead)
     if any(loop and loop[0] == "pow" and category_of(dtypes[1]) == "i" for loop, dtypes, _ in listing.steps):
         return partial(_integer_power, call)
     return call
 
 
-def _after_upload(driver: Driver, program: Program, upload: Any, lead: int, *values: Value) -> None:
-    sweep(driver, program, upload(*values), values[-1], lead)
+def _after_upload(driver: Driver, routine: Routine, upload: Any, lead: int, *values: Value) -> None:
+    sweep(driver, routine, upload(*values), values[-1], lead)
 
 
 def _refuse_negative(exponents: NDArray[Any]) -> None:

@@ -1,4 +1,4 @@
-"""``vmap``. If all examples take one way through a program, its Blocks are batched. Otherwise it becomes ``Lanes``."""
+"""``vmap``. If all examples take one way through a program, its Blocks are batched. Or else it is a PerExample."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +19,7 @@ from eager.ir.interpreter import alone, bind, interpret
 from eager.ir.programs import Call, Cond, Custom, While
 from eager.ir.tracing import Derivation, derive
 from eager.transforms.batching import Batching
-from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
+from eager.transforms.control.per_example import PerExample, can_be_taped, run_per_example
 from eager.transforms.control.selecting import is_cheap, selected
 
 
@@ -99,11 +99,11 @@ def _batched(size: int, cut: Any, block: Block, mapped: Marks, forced: Marks) ->
 
 
 def for_examples(block: Block, size: int, mapped: Marks, summed: Marks, operands: list[Value]) -> list[Value]:
-    """What ``Lanes`` gives, but by batched operations if the examples all take one way."""
+    """What ``PerExample`` gives, but by batched operations if the examples all take one way."""
     if size and not any(summed):
         with suppress(_Divergent):
             return interpret(_batched(size, None, block, mapped, (True,) * len(summed))[0], operands)
-    return bind(Lanes(block, size, mapped, summed), operands)
+    return bind(PerExample(block, size, mapped, summed), operands)
 
 
 def _shares_stacks(program: Program) -> bool:
@@ -125,7 +125,7 @@ def _call_again(custom: Custom, operands: list[Value]) -> list[Value]:
 
 def _in_step(program: Any, mapped: Marks, size: int, cut: Any) -> tuple[Program, Marks, Marks] | None:
     """The batched program with the marks of its operands and results, or None if the examples may part ways."""
-    if isinstance(program, Lanes) or (isinstance(program, Cond | While) and mapped[0]):
+    if isinstance(program, PerExample) or (isinstance(program, Cond | While) and mapped[0]):
         return None
     try:
         blocks, mapped, results = program.spread(mapped, partial(_batched, size, cut))
@@ -171,10 +171,12 @@ def follow(trace: Batching, program: Program, operands: list[Any]) -> list[Value
     if is_inner:
         raise _Divergent  # one node for the outermost program keeps less for reverse mode than one in each trip
     block = alone(program, operands)
-    lanes = program.derived(("lanes", size, given), lambda: Lanes(block, size, given, (False,) * len(program.types)))
+    examples = program.derived(
+        ("for each", size, given), lambda: PerExample(block, size, given, (False,) * len(program.types))
+    )
     inners = _unwrapped(trace, operands, given, size)
     # A tape that sees the examples' operations sums a shared operand's cotangent as it goes.
     in_the_open = any(map(is_differentiated, inners)) and all(map(_has_data, inners)) and can_be_taped(block)
     in_the_open = in_the_open and cut is None and not (active and active.tracing)
-    batches = run_lanes(lanes, inners) if in_the_open else bind(lanes, inners)
+    batches = run_per_example(examples, inners) if in_the_open else bind(examples, inners)
     return _wrapped(trace, batches, (True,) * len(batches), program.types)

@@ -1,7 +1,7 @@
 """Reverse mode. A program is split into a forward program, which also gives residuals, and a backward one.
 
 A loop's residuals are stacks. Those must stay inside a scope, so a loop that is in none keeps only its operands, and
-its backward program is a scope that runs both passes. The same goes for ``Lanes`` and for a checkpoint.
+its backward program is a scope that runs both passes. The same goes for ``PerExample`` and for a checkpoint.
 """
 
 from functools import partial
@@ -23,8 +23,8 @@ from eager.ir.programs import COUNT, Call, Cond, While
 from eager.ir.tracing import derive
 from eager.primitives.elementwise import subtract
 from eager.transforms.control import splits
-from eager.transforms.control.lanes import Lanes, can_be_taped, run_lanes
 from eager.transforms.control.linearizing import Indices, Linearized, cheap_to_keep, linearized
+from eager.transforms.control.per_example import PerExample, can_be_taped, run_per_example
 from eager.transforms.control.rewinding import with_shadow, worth_rewinding
 from eager.transforms.control.splits import Split
 
@@ -237,23 +237,23 @@ class _Recomputed(Split):
         return Call(derive(types, both), scoped=True), reached
 
 
-class _LanesSplit(Split):
+class _PerExampleSplit(Split):
     """The backward program is each example's own, and a shared operand's cotangent is their sum."""
 
-    def __init__(self, lanes: Lanes, active: Marks) -> None:
-        self.lanes, self.active = lanes, active
-        self.each = _Recomputed(Call(lanes.block), active, lanes.block.inputs)
-        self.forward, self.tracked, self.kept = lanes, self.each.tracked, self.each.kept
+    def __init__(self, examples: PerExample, active: Marks) -> None:
+        self.examples, self.active = examples, active
+        self.each = _Recomputed(Call(examples.block), active, examples.block.inputs)
+        self.forward, self.tracked, self.kept = examples, self.each.tracked, self.each.kept
 
     def pull(self, saved: list[Value], cotangents: Sums, totals: Sums) -> Sums:
         return super().pull(saved, cotangents, {})
 
     def backward(self, present: Indices, _: Indices) -> tuple[Program, list[int]]:
-        lanes, (scope, reached) = self.lanes, self.each.backward_for(present, ())
-        mapped = (*lanes.mapped, *(not lanes.summed[i] for i in present))
-        summed = tuple(not lanes.mapped[k] for k in reached)
-        shortcut = partial(self._on_a_tape, present, reached) if any(summed) and can_be_taped(lanes.block) else None
-        return Lanes(Block.of(scope, scope.block.inputs), lanes.size, mapped, summed, shortcut), reached
+        examples, (scope, reached) = self.examples, self.each.backward_for(present, ())
+        mapped = (*examples.mapped, *(not examples.summed[i] for i in present))
+        summed = tuple(not examples.mapped[k] for k in reached)
+        shortcut = partial(self._on_a_tape, present, reached) if any(summed) and can_be_taped(examples.block) else None
+        return PerExample(Block.of(scope, scope.block.inputs), examples.size, mapped, summed, shortcut), reached
 
     def _on_a_tape(self, present: Indices, reached: list[int], operands: list[Any]) -> list[Value]:
         """The backward pass without a cotangent of each shared operand for each example."""
@@ -263,7 +263,7 @@ class _LanesSplit(Split):
             for k in reached:
                 operands[k] = tape.watch(operands[k])
             leaves = [operands[k].extra for k in reached]
-            results = run_lanes(self.lanes, operands)
+            results = run_per_example(self.examples, operands)
         finally:
             ref.finish(tape)
         return tape.backward([results[i] for i in present], seeds, leaves, consume=True)
@@ -277,8 +277,8 @@ def _stacking(program: Any, active: Marks) -> Split:
 
 
 def _split(program: Any, active: Marks, stacked: bool, operands: list[Value]) -> Split:
-    if isinstance(program, Lanes):
-        return _LanesSplit(program, active)
+    if isinstance(program, PerExample):
+        return _PerExampleSplit(program, active)
     has_stacks = isinstance(program, While) or (isinstance(program, Call) and program.scoped)
     if (has_stacks and not stacked) or (isinstance(program, Call) and program.recomputes):
         return _Recomputed(program, active, list(map(type_of, operands)))

@@ -10,7 +10,7 @@ from eager.ir.block import Block, Marks, Program, strong
 from eager.ir.interpreter import bind, interpret
 from eager.ir.programs import Custom, While
 from eager.ir.tracing import derive
-from eager.transforms.control.lanes import Lanes
+from eager.transforms.control.per_example import PerExample
 from eager.transforms.forward import Forward
 
 
@@ -60,9 +60,9 @@ def _with_tangents(program: Any, active: Marks) -> tuple[Program, Marks, Marks]:
     blocks, active, moving = program.spread(active, _pushed)
     if isinstance(program, While):
         return While(blocks[0], program.carried + sum(moving)), active, moving
-    if isinstance(program, Lanes):
+    if isinstance(program, PerExample):
         mapped, summed = _doubled(program.mapped, active), _doubled(program.summed, moving)
-        return Lanes(blocks[0], program.size, tuple(mapped), tuple(summed)), active, moving
+        return PerExample(blocks[0], program.size, tuple(mapped), tuple(summed)), active, moving
     return program.like(blocks), active, moving
 
 

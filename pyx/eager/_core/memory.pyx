@@ -9,7 +9,7 @@ from eager._core.dispatch cimport Wrapper
 from eager._core.layout cimport INT64, MAX_DIMS, TYPE_COUNT, as_tuple, itemsize, parse_dims, type_of
 from eager._core.loops cimport cast_loop, copy_tile
 from eager._core.ownership cimport has_private_memory
-from eager._core.program cimport Program, new_program, sweep
+from eager._core.routine cimport Routine, new_routine, sweep
 from eager._core.sharded cimport Pieces
 from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.storage cimport Storage, forget_snapshot, last_snapshot, remember_snapshot
@@ -26,14 +26,14 @@ cdef enum:
 cdef list copiers = [None] * (TYPE_COUNT * TYPE_COUNT)
 
 
-cdef Program new_copier(int source, int target):
+cdef Routine new_copier(int source, int target):
     cdef int[2] types = [source, target]
     cdef int[2] registers = [0, 1]
-    cdef Program program = new_program(types, 1, 2)
+    cdef Routine routine = new_routine(types, 1, 2)
     if source != target:
-        program.emit(cast_loop(source, target), registers)
-    copiers[source * TYPE_COUNT + target] = program
-    return program
+        routine.emit(cast_loop(source, target), registers)
+    copiers[source * TYPE_COUNT + target] = routine
+    return routine
 
 
 cdef inline bint is_tiny_copy(Value target, Value source) noexcept:
@@ -55,14 +55,14 @@ cdef int copy_into(Value target, Value source) except -1:
             rows, target.size // rows, itemsize(target.type),
         )
         return 0
-    program = copiers[source.type * TYPE_COUNT + target.type]
-    if program is None:
-        program = new_copier(source.type, target.type)
+    routine = copiers[source.type * TYPE_COUNT + target.type]
+    if routine is None:
+        routine = new_copier(source.type, target.type)
     if source.device and source.device != target.device:
         source = resident(source, target.device)
     operands[0] = <PyObject*>source
     operands[1] = <PyObject*>target
-    return sweep(<Program>program, operands, target, 1)
+    return sweep(<Routine>routine, operands, target, 1)
 
 
 cdef bint overlaps(Value first, Value second) noexcept:

@@ -8,7 +8,7 @@ from eager._core.layout cimport DTYPES, MAX_DIMS, UINT8, is_complex, is_inexact,
 from eager._core.memory cimport copy_into, duplicate, overlaps, packed_copy, retain, reusable
 from eager._core.ownership cimport is_only_owner
 from eager._core.path cimport whole
-from eager._core.program cimport sweep
+from eager._core.routine cimport sweep
 from eager._core.sharded cimport layout_of
 from eager._core.storage cimport new_storage
 from eager._core.value cimport abstract, allocate, device_of, is_shared, same_shape
@@ -191,13 +191,13 @@ cdef class InPlace(Update):
         if is_shared(target) and source is not before and overlaps(target, source):
             source = duplicate(source)
         combined = target
-        if signature.result != target.type or signature.program.code.raises:
+        if signature.result != target.type or signature.routine.code.raises:
             combined = abstract(target.dims, target.ndim, signature.result, target.device)
             allocate(combined)
         places[0] = <PyObject*>before
         places[1] = <PyObject*>source
         places[2] = <PyObject*>combined
-        sweep(signature.program, places, combined, 2)
+        sweep(signature.routine, places, combined, 2)
         if combined is not target:
             copy_into(target, combined)
         return result
@@ -290,7 +290,7 @@ def add_into(Value target not None, Value source not None):
     places[0], places[1], places[2] = <PyObject*>target, <PyObject*>source, <PyObject*>target
     if target.data == NULL or source.data == NULL or not same_shape(target, source) or target.type != source.type:
         raise ValueError("a sum takes two dense values of one shape and dtype")
-    sweep(signature_of((<InPlace>accumulator()).operation, places).program, places, target, 2)
+    sweep(signature_of((<InPlace>accumulator()).operation, places).routine, places, target, 2)
 
 
 cdef Value view(Value value, Path path):

@@ -1,4 +1,4 @@
-"""Fused kernels: several elementwise operations, and perhaps a reduction, as one program."""
+"""Fused kernels: several elementwise operations, and perhaps a reduction, as one routine."""
 
 cimport cython
 from cpython.object cimport PyObject
@@ -9,7 +9,7 @@ from eager._core.layout cimport MAX_DIMS, merge_dims
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport packed_copy
 from eager._core.path cimport Path
-from eager._core.program cimport Program, new_program, sweep
+from eager._core.routine cimport Routine, new_routine, sweep
 from eager._core.value cimport Value, describe_as, is_broadcast, same_shape
 from eager._kernels.pointwise cimport Pointwise, Signature, allocate_result, emit_call, signature_of
 from eager._kernels.reduce cimport Reduction
@@ -48,12 +48,12 @@ def place_of(Value base not None, Path path not None):
 
 @cython.final
 cdef class Kernel:
-    """A program under construction. Its registers are the inputs, then the outputs, then temporaries.
+    """A routine under construction. Its registers are the inputs, then the outputs, then temporaries.
 
     ``fold`` is None, or the reduction that ends it and the spec of that reduction's result.
     """
 
-    cdef Program program
+    cdef Routine routine
     cdef list operands
     cdef Value space
     cdef Reduction reduction
@@ -79,10 +79,10 @@ cdef class Kernel:
             self.reduction, self.reduced = fold
             types[count] = self.reduction.accumulator_type(self.reduced.type)
             count += 1
-        self.program = new_program(types, len(inputs), count)
+        self.routine = new_routine(types, len(inputs), count)
 
     cdef int checked(self, int register) except -1:
-        if not 0 <= register < self.program.code.registers:
+        if not 0 <= register < self.routine.code.registers:
             raise ValueError(f"there is no register {register}")
         return register
 
@@ -95,23 +95,23 @@ cdef class Kernel:
         cdef Signature signature = signature_of(primitive, items(specs))
         for i in range(primitive.arity):
             registers[i] = self.checked(sources[i])
-            if registers[i] < self.program.code.inputs and (<Value>specs[i]).size == 1:
+            if registers[i] < self.routine.code.inputs and (<Value>specs[i]).size == 1:
                 # A number is cast once, however many steps use it.
                 key = (registers[i], signature.loop.types[i])
                 if key not in self.casts and len(self.casts) < KEPT_CASTS and key[1] != (<Value>specs[i]).type:
-                    self.casts[key] = self.program.converted(registers[i], signature.loop.types[i])
+                    self.casts[key] = self.routine.converted(registers[i], signature.loop.types[i])
                 registers[i] = self.casts.get(key, registers[i])
-        return emit_call(self.program, signature, registers, target if target < 0 else self.checked(target))
+        return emit_call(self.routine, signature, registers, target if target < 0 else self.checked(target))
 
     def copy(self, int source, Value spec not None, int target):
         """Append a copy or a cast to the dtype of ``spec``."""
-        cdef int[2] registers = [self.checked(source), self.program.temporary(spec.type) if target < 0 else target]
-        types = (self.program.code.types[source], self.program.code.types[self.checked(registers[1])])
-        self.program.emit(cast_loop(types[0], types[1]), registers)
+        cdef int[2] registers = [self.checked(source), self.routine.temporary(spec.type) if target < 0 else target]
+        types = (self.routine.code.types[source], self.routine.code.types[self.checked(registers[1])])
+        self.routine.emit(cast_loop(types[0], types[1]), registers)
         return registers[1]
 
     def release(self, int register):
-        self.program.release(self.checked(register))
+        self.routine.release(self.checked(register))
 
     def launch(self, int folded=-1, axes=0):
         """Run it. With a fold, of the register ``folded`` over ``axes``, it returns that result."""
@@ -121,17 +121,17 @@ cdef class Kernel:
         for i, value in enumerate(self.operands):
             places[i] = <PyObject*>value
             if same_shape(value, self.space) and not is_broadcast(value):
-                lead = i if lead < 0 or i == self.program.code.inputs else lead
+                lead = i if lead < 0 or i == self.routine.code.inputs else lead
         if self.reduction is None:
-            sweep(self.program, places, self.space, max(lead, 0))
+            sweep(self.routine, places, self.space, max(lead, 0))
             return None
         result = Value.__new__(Value)
         describe_as(result, self.reduced, 0)
-        self.reduction.emit_fold(self.program, self.checked(folded), result.type)
-        self.reduction.fold(self.program, places, self.space, max(lead, 0), axes, result)
+        self.reduction.emit_fold(self.routine, self.checked(folded), result.type)
+        self.reduction.fold(self.routine, places, self.space, max(lead, 0), axes, result)
         return result
 
     @property
     def code(self):
         """What a plan must keep alive."""
-        return self.program
+        return self.routine

@@ -3,14 +3,14 @@ from cpython.object cimport PyObject
 
 from eager._core.dispatch cimport Primitive
 from eager._core.loops cimport InnerLoop
-from eager._core.program cimport Program
+from eager._core.routine cimport Routine
 from eager._core.value cimport Value
 
 
 @cython.final
 cdef class Signature:
     # A pointwise primitive on one combination of operand types.
-    cdef Program program
+    cdef Routine routine
     cdef InnerLoop loop
     cdef int result
     cdef bint narrows           # a Python int goes into an integer type, where it may not fit
@@ -40,8 +40,8 @@ cdef object KEEP_WEAK
 
 cdef Signature signature_of(Pointwise primitive, PyObject** operands)
 
-# Appends one call to a program and returns its register, which is a new temporary if `target` is -1.
-cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1
+# Appends one call to a routine and returns its register, which is a new temporary if `target` is -1.
+cdef int emit_call(Routine routine, Signature signature, const int* sources, int target) except -1
 cdef Value describe_result(Pointwise primitive, Signature signature, PyObject** operands, object params)
 cdef int allocate_result(Value result, PyObject** operands, int count) except -1
 cdef Value cast(Value value, int type)

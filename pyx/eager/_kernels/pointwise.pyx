@@ -11,7 +11,7 @@ from eager._core.layout cimport (
 )
 from eager._core.loops cimport cast_loop, ufunc_loop
 from eager._core.memory cimport copy_into, reusable
-from eager._core.program cimport new_program, sweep
+from eager._core.routine cimport new_routine, sweep
 from eager._core.value cimport (
     HUGE, WEAK, abstract, allocate, allocate_ordered, device_of, is_broadcast, is_shared, item_at, same_shape,
     stride_order,
@@ -106,33 +106,33 @@ cdef Signature new_signature(Pointwise primitive, PyObject** operands):
         types[i] = (<Value>operands[i]).type
         registers[i] = i
         signature.narrows |= arguments[i] is int and is_integer(loop.types[i])
-    signature.program = new_program(types, arity, arity + 1)
-    emit_call(signature.program, signature, registers, arity)
+    signature.routine = new_routine(types, arity, arity + 1)
+    emit_call(signature.routine, signature, registers, arity)
     return signature
 
 
-cdef int emit_call(Program program, Signature signature, const int* sources, int target) except -1:
+cdef int emit_call(Routine routine, Signature signature, const int* sources, int target) except -1:
     cdef InnerLoop loop = signature.loop
     cdef int registers[4]
     cdef int narrow, i
     for i in range(loop.arity):
-        narrow = program.converted(sources[i], BFLOAT16) if signature.rounded >> i & 1 else sources[i]
-        registers[i] = program.converted(narrow, loop.types[i])
+        narrow = routine.converted(sources[i], BFLOAT16) if signature.rounded >> i & 1 else sources[i]
+        registers[i] = routine.converted(narrow, loop.types[i])
         if narrow != sources[i] and narrow != registers[i]:
-            program.release(narrow)
+            routine.release(narrow)
     if target < 0:
-        target = program.temporary(signature.result)
+        target = routine.temporary(signature.result)
     registers[loop.arity] = target
     if loop.types[loop.arity] != signature.result:
-        registers[loop.arity] = program.temporary(loop.types[loop.arity])
-    program.emit(loop, registers)
+        registers[loop.arity] = routine.temporary(loop.types[loop.arity])
+    routine.emit(loop, registers)
     for i in range(loop.arity):
         if registers[i] != sources[i]:
-            program.release(registers[i])
+            routine.release(registers[i])
     if registers[loop.arity] != target:
         registers[0], registers[1] = registers[loop.arity], target
-        program.emit(cast_loop(loop.types[loop.arity], signature.result), registers)
-        program.release(registers[0])
+        routine.emit(cast_loop(loop.types[loop.arity], signature.result), registers)
+        routine.release(registers[0])
     return target
 
 
@@ -145,7 +145,7 @@ cdef Signature signature_of(Pointwise primitive, PyObject** operands):
     if key >= PyList_GET_SIZE(primitive.signatures) or items(primitive.signatures)[key] == <PyObject*>None:
         signature = new_signature(primitive, operands)
         primitive.signatures.extend([None] * (key + 1 - len(primitive.signatures)))
-        if primitive.signatures[key] is None:   # or another thread was first, and plans may point into its program
+        if primitive.signatures[key] is None:   # or another thread was first, and plans may point into its routine
             primitive.signatures[key] = signature
     signature = <Signature>items(primitive.signatures)[key]
     if signature.narrows:
@@ -220,7 +220,7 @@ cdef class Pointwise(Primitive):
         for i in range(count):
             places[i] = operands[i]
         places[count] = <PyObject*>result
-        sweep(signature.program, places, result, count)
+        sweep(signature.routine, places, result, count)
         return result
 
     def loop_for(self, list operands not None):
@@ -234,7 +234,7 @@ cdef class Pointwise(Primitive):
         return self.loop_for(operands).dtypes[:self.arity]
 
     cdef bint can_fail(self, PyObject** operands) except -1:
-        return signature_of(self, operands).program.code.raises
+        return signature_of(self, operands).routine.code.raises
 
 
 cdef inline bint covers(PyObject** operands, int count) noexcept:
@@ -249,7 +249,7 @@ cdef inline bint covers(PyObject** operands, int count) noexcept:
 cdef inline bint can_hold_result(Signature signature, PyObject** operands, int count) except -1:
     return (
         (<Value>operands[0]).type == signature.result and not (<Value>operands[0]).weak
-        and covers(operands, count) and not signature.program.code.raises
+        and covers(operands, count) and not signature.routine.code.raises
         and (<Value>operands[0]).device == device_of(operands, count)
         and not is_shared(<Value>operands[0]) and reusable(<Value>operands[0])
     )

@@ -2,7 +2,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from eager._core.dispatch cimport Primitive
-from eager._core.program cimport Program
+from eager._core.routine cimport Routine
 from eager._core.value cimport Value
 
 
@@ -10,16 +10,16 @@ cdef class Reduction(Primitive):
     cdef readonly object ufunc
     cdef readonly object identity
     cdef list identities
-    cdef list programs
+    cdef list routines
 
     cdef int accumulator_type(self, int result) noexcept
 
-    # Ends a program, whose last operand is the accumulator, with this fold of one register.
-    cdef int emit_fold(self, Program program, int register, int result) except -1
+    # Ends a routine, whose last operand is the accumulator, with this fold of one register.
+    cdef int emit_fold(self, Routine routine, int register, int result) except -1
 
-    # Runs such a program over `space` into the abstract `result`. It fills in the last operand itself.
+    # Runs such a routine over `space` into the abstract `result`. It fills in the last operand itself.
     cdef int fold(
-        self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
+        self, Routine routine, PyObject** operands, Value space, int lead, uint64_t axes, Value result
     ) except -1
 
 

@@ -14,7 +14,7 @@ from eager._core.layout cimport (
 from eager._core.loops cimport InnerLoop, Loop, Sizes, cloned_void, copy_tile, new_loop, ordered, real, ufunc_loop
 from eager._core.memory cimport copy_into, packed_copy
 from eager._core.path cimport Path, whole
-from eager._core.program cimport new_program, sweep
+from eager._core.routine cimport new_routine, sweep
 from eager._core.value cimport abstract, alias, allocate, allocate_ordered, same_shape, stride_order
 from eager._kernels.assign cimport view
 
@@ -160,7 +160,7 @@ cdef void decide_line(Panel* panel) noexcept nogil:
     (<Loop>panel.lines.function)(args, &panel.lines.along.length, steps, panel.lines.data)
 
 
-cdef bint decide(Program program, Value flags, Value result) except -1:
+cdef bint decide(Routine routine, Value flags, Value result) except -1:
     # `any` or `all` in one call of NumPy's loop, which stops at the first flag that settles it.
     cdef PyObject* places[2]
     cdef int order[MAX_DIMS]
@@ -170,7 +170,7 @@ cdef bint decide(Program program, Value flags, Value result) except -1:
     if not find_lines(&lines, places, 2, flags, ~<uint64_t>0, order):
         return False
     allocate(result)
-    lines.kernel, lines.function, lines.data = decide_line, <void*>program.code.fold.function, program.code.fold.data
+    lines.kernel, lines.function, lines.data = decide_line, <void*>routine.code.fold.function, routine.code.fold.data
     walk_lines(&lines, places, 1)
     return True
 
@@ -188,7 +188,7 @@ cdef class Reduction(Primitive):
         self.ufunc = ufunc
         self.identity = identity
         self.identities = [None] * TYPE_COUNT
-        self.programs = [None] * (TYPE_COUNT * TYPE_COUNT)
+        self.routines = [None] * (TYPE_COUNT * TYPE_COUNT)
 
     def axes(self, operands, params):
         return reduction_labels(params[0], params[1], True)
@@ -204,8 +204,8 @@ cdef class Reduction(Primitive):
             return COMPLEX128 if is_complex(result) else FLOAT64
         return FLOAT32 if is_half(result) else result
 
-    cdef int emit_fold(self, Program program, int register, int result) except -1:
-        cdef int wide = self.accumulator_type(result), source = program.code.types[register]
+    cdef int emit_fold(self, Routine routine, int register, int result) except -1:
+        cdef int wide = self.accumulator_type(result), source = routine.code.types[register]
         cdef InnerLoop merge = ufunc_loop(self.ufunc, (DTYPES[wide],) * 3), fold = merge
         if self.ufunc is ADD and wide == FLOAT64:
             fold = merge = new_loop(<Loop>add_doubles, (FLOAT64, FLOAT64, FLOAT64), 1)
@@ -214,17 +214,17 @@ cdef class Reduction(Primitive):
         elif self.ufunc is ADD and wide == INT64 and source == BOOL:
             fold = new_loop(<Loop>add_flags, (INT64, BOOL, INT64), 1)
         if not np.can_cast(DTYPES[source], DTYPES[result]):
-            register = program.converted(register, result)
-        return program.fold_with(fold, merge, register)
+            register = routine.converted(register, result)
+        return routine.fold_with(fold, merge, register)
 
     cdef int fold(
-        self, Program program, PyObject** operands, Value space, int lead, uint64_t axes, Value result
+        self, Routine routine, PyObject** operands, Value space, int lead, uint64_t axes, Value result
     ) except -1:
-        cdef int wide = program.code.types[program.code.operands - 1]
+        cdef int wide = routine.code.types[routine.code.operands - 1]
         if space.device:
             allocate(result)
-            values = as_list(operands, program.code.operands - 1)
-            backend(space.device).fold(self, program, values, space, lead, axes, result)
+            values = as_list(operands, routine.code.operands - 1)
+            backend(space.device).fold(self, routine, values, space, lead, axes, result)
             return 0
         cdef Value total = result if wide == result.type else abstract(result.dims, result.ndim, wide)
         if self.identities[wide] is None:
@@ -234,8 +234,8 @@ cdef class Reduction(Primitive):
         cdef Value spread = with_axes_kept(total, space, axes)
         if total.size > 512 and (<Value>operands[lead]).ndim == space.ndim:
             reorder_like(<Value>operands[lead], spread, total, axes)
-        operands[program.code.operands - 1] = <PyObject*>spread
-        sweep(program, operands, space, lead)
+        operands[routine.code.operands - 1] = <PyObject*>spread
+        sweep(routine, operands, space, lead)
         if total is not result:
             allocate(result)
             copy_into(result, total)
@@ -245,16 +245,16 @@ cdef class Reduction(Primitive):
         cdef PyObject* places[2]
         cdef Value result = self.deduce(operands, count, params), source = <Value>operands[0]
         cdef int[2] types = [source.type, self.accumulator_type(result.type)]
-        program = self.programs[source.type * TYPE_COUNT + result.type]
-        if program is None:
-            program = new_program(types, 1, 2)
-            self.emit_fold(program, 0, result.type)
-            self.programs[source.type * TYPE_COUNT + result.type] = program
+        routine = self.routines[source.type * TYPE_COUNT + result.type]
+        if routine is None:
+            routine = new_routine(types, 1, 2)
+            self.emit_fold(routine, 0, result.type)
+            self.routines[source.type * TYPE_COUNT + result.type] = routine
         if source.size > 1 and result.size == 1 and source.type == result.type == BOOL and not source.device:
-            if (self.ufunc is OR or self.ufunc is AND) and decide(<Program>program, source, result):
+            if (self.ufunc is OR or self.ufunc is AND) and decide(<Routine>routine, source, result):
                 return result
         places[0] = operands[0]
-        self.fold(<Program>program, places, source, 0, params[0], result)
+        self.fold(<Routine>routine, places, source, 0, params[0], result)
         return result
 
 

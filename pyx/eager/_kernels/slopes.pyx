@@ -11,7 +11,7 @@ from eager._core.layout cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, 
 from eager._core.loops cimport cast_loop
 from eager._core.memory cimport reusable
 from eager._core.ownership cimport is_only_owner
-from eager._core.program cimport Program, new_program, sweep
+from eager._core.routine cimport Routine, new_routine, sweep
 from eager._core.shortcuts cimport shortcuts_allowed
 from eager._core.value cimport HUGE, Value, abstract, device_of, from_number, is_shared
 from eager._kernels.pointwise cimport (
@@ -174,7 +174,7 @@ cdef inline PyObject* slope_of(Sloped primitive, int index) except? NULL:
 cdef class SlopeProduct(Primitive):
     """A factor times a slope in one pass, on dense values. Its operands are the factor and what the slope reads."""
 
-    cdef Program program
+    cdef Routine routine
     cdef list constants
     cdef int type               # of the result, which is complex if the factor or the slope is
     cdef bint on_numbers        # a step is arithmetic on Python numbers, which a device must not do in double
@@ -182,7 +182,7 @@ cdef class SlopeProduct(Primitive):
     cdef object run(self, PyObject** operands, int count, object params, bint donate):
         cdef PyObject* places[MAX_SLOPE + 2]
         cdef Value result = <Value>operands[0]
-        cdef int inputs = self.program.code.inputs, i
+        cdef int inputs = self.routine.code.inputs, i
         cdef int device = device_of(operands, count)
         donate &= result.type == self.type and result.device == device
         if not (donate and not is_shared(result) and reusable(result)):
@@ -191,7 +191,7 @@ cdef class SlopeProduct(Primitive):
         for i in range(inputs):
             places[i] = operands[i] if i < count else items(self.constants)[i - count]
         places[inputs] = <PyObject*>result
-        sweep(self.program, places, result, inputs)
+        sweep(self.routine, places, result, inputs)
         return result
 
 
@@ -220,33 +220,33 @@ cdef SlopeProduct compile_product(Slope slope, PyObject** operands, int count, i
         types[i] = (<Value>inputs[i]).type
     product.type = types[used] = type
     product.constants = inputs[count:]
-    product.program = new_program(types, used, used + 1)
+    product.routine = new_routine(types, used, used + 1)
     for i in range(arity + 1):
         if values[i] is not None and is_half((<Value>values[i]).type):
-            places[i], values[i] = product.program.converted(places[i], FLOAT32), abstract(NULL, 0, FLOAT32)
+            places[i], values[i] = product.routine.converted(places[i], FLOAT32), abstract(NULL, 0, FLOAT32)
     for i in range(length):
         step = slope.steps + i
         for j in range((<Pointwise>step.primitive).arity):
             sources[j], registers[j] = items(values)[step.sources[j]], places[step.sources[j]]
         signature = signature_of(<Pointwise>step.primitive, sources)
-        places[step.target] = emit_call(product.program, signature, registers, -1)
+        places[step.target] = emit_call(product.routine, signature, registers, -1)
         values[step.target] = describe_result(<Pointwise>step.primitive, signature, sources, KEEP_WEAK)
         product.on_numbers |= (<Value>values[step.target]).weak
     sources[0], sources[1] = operands[0], items(values)[output]
     registers[0], registers[1] = 0, places[output]
     if is_complex((<Value>sources[1]).type) and not conjugated:
         signature = signature_of(<Pointwise>rule_primitive(CONJ), sources + 1)
-        registers[1] = emit_call(product.program, signature, places + output, -1)
+        registers[1] = emit_call(product.routine, signature, places + output, -1)
         product.on_numbers |= (<Value>sources[1]).weak
     signature = signature_of(<Pointwise>rule_primitive(SCALE), sources)
-    if product.program.code.raises:
+    if product.routine.code.raises:
         return None
     if signature.result == type:
-        emit_call(product.program, signature, registers, used)
+        emit_call(product.routine, signature, registers, used)
     elif signature.result == FLOAT32 and is_half(type):
-        registers[0] = emit_call(product.program, signature, registers, -1)
+        registers[0] = emit_call(product.routine, signature, registers, -1)
         registers[1] = used
-        product.program.emit(cast_loop(FLOAT32, type), registers)
+        product.routine.emit(cast_loop(FLOAT32, type), registers)
     else:
         return None
     return product

@@ -1,5 +1,5 @@
 from typing import Any
 
-class Program:
+class Routine:
     prepared: dict[Any, Any]
     def listing(self) -> tuple[int, tuple[Any, ...], int | None]: ...

@@ -30,7 +30,7 @@ cdef struct Code:
 
 
 @cython.final
-cdef class Program:
+cdef class Routine:
     # Inner loops over registers, run block by block. With no step and no fold it copies its input.
     cdef Code code
     cdef list loops
@@ -46,9 +46,9 @@ cdef class Program:
     cdef int fold_with(self, InnerLoop fold, InnerLoop merge, int register) except -1
 
 
-cdef Program new_program(const int* types, int inputs, int operands)
+cdef Routine new_routine(const int* types, int inputs, int operands)
 
-# Runs a program over the shape of `space`, to which every operand broadcasts, in the memory order of the
+# Runs a routine over the shape of `space`, to which every operand broadcasts, in the memory order of the
 # operand numbered `lead`, on the device of `space`.
 # An output may be an input, element for element, and must not overlap otherwise.
-cdef int sweep(Program program, PyObject** operands, Value space, int lead) except -1
+cdef int sweep(Routine routine, PyObject** operands, Value space, int lead) except -1

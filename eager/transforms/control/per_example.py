@@ -36,7 +36,7 @@ from eager.transforms.control.selecting import FEW_ELEMENTS, is_cheap, selected
 _MOST_SUMMED = 2**18  # elements
 
 
-class Lanes(ForEach):
+class PerExample(ForEach):
     """A ``shortcut`` gives the same results from the same operands."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Lanes(ForEach):
             block = self.block.giving(wanted)
             mapped, summed = tuple(self.mapped[k] for k in block.used), tuple(self.summed[i] for i in wanted)
             lean = block.taking(block.used)
-            return self if lean is self.block else Lanes(lean, self.size, mapped, summed), block.used, wanted
+            return self if lean is self.block else PerExample(lean, self.size, mapped, summed), block.used, wanted
 
         return super().pruned(wanted) if self.shortcut else self.derived(("pruned", wanted), make)
 
@@ -64,13 +64,13 @@ class Lanes(ForEach):
             types, fast_math = list(map(type_of, operands)), bool(choosing.jit.fast_math)
             examples = self.derived(("examples", fast_math), lambda: tiers.Examples(self, types, fast_math))
             if examples.native is not None:
-                return examples.run(operands, run_lanes)
+                return examples.run(operands, run_per_example)
             if (block := gathered(whole := alone(self, operands))) is not whole:
                 return interpret(block, operands)
         return self.by_kernels(operands)
 
     def by_kernels(self, operands: list[Any]) -> list[Any]:
-        return self.shortcut(operands) if self.shortcut else run_lanes(self, operands)
+        return self.shortcut(operands) if self.shortcut else run_per_example(self, operands)
 
 
 def can_be_taped(block: Block) -> bool:
@@ -82,37 +82,37 @@ def _summed(batch: Value, axis: int) -> Value:
     return total(batch, params=(axes_mask("sum", axis, batch.ndim), False, batch.dtype))
 
 
-def run_lanes(lanes: ForEach, operands: list[Any]) -> list[Value]:
+def run_per_example(examples: ForEach, operands: list[Any]) -> list[Value]:
     """The results, by primitives that any trace beneath can follow."""
-    if lanes.size == 0:
-        return list(map(zeros_like, lanes.types))
-    each = sum(x.size for x in where_marked(lanes.types, lanes.summed))
-    room = max(_MOST_SUMMED, sum(x.size for x in where_marked(operands, lanes.mapped)))
-    if (step := max(1, room // max(each, 1))) < lanes.size:
-        return _in_parts(lanes, operands, step)
-    triples = zip(operands, lanes.mapped, lanes.block.inputs, strict=True)
+    if examples.size == 0:
+        return list(map(zeros_like, examples.types))
+    each = sum(x.size for x in where_marked(examples.types, examples.summed))
+    room = max(_MOST_SUMMED, sum(x.size for x in where_marked(operands, examples.mapped)))
+    if (step := max(1, room // max(each, 1))) < examples.size:
+        return _in_parts(examples, operands, step)
+    triples = zip(operands, examples.mapped, examples.block.inputs, strict=True)
     inputs = [Rows(x, None, kind.weak) if marked else x for x, marked, kind in triples]
     operands.clear()
-    trace = Batching.of_blocks(lanes.size)
+    trace = Batching.of_blocks(examples.size)
     try:
-        results = _Examples(trace, lanes.size).evaluate(lanes.block, inputs)
+        results = _Examples(trace, examples.size).evaluate(examples.block, inputs)
     finally:
         ref.finish(trace)
-    batches = [batch_of(each, lanes.size) for each in results]
-    return [_summed(x, 0) if summed else retain(x) for x, summed in zip(batches, lanes.summed, strict=True)]
+    batches = [batch_of(each, examples.size) for each in results]
+    return [_summed(x, 0) if summed else retain(x) for x, summed in zip(batches, examples.summed, strict=True)]
 
 
-def _in_parts(lanes: ForEach, operands: list[Any], step: int) -> list[Value]:
+def _in_parts(examples: ForEach, operands: list[Any], step: int) -> list[Value]:
     """Each example has its own term of a summed result, so only this many run at once."""
-    found: list[list[Value]] = [[] for _ in lanes.types]
-    for start in range(0, lanes.size, step):
-        stop = min(start + step, lanes.size)
-        own = [narrow(x, 0, start, stop) if marked else x for x, marked in zip(operands, lanes.mapped, strict=True)]
-        part = run_lanes(Lanes(lanes.block, stop - start, lanes.mapped, lanes.summed), own)
-        triples = zip(found, part, lanes.summed, strict=True)
+    found: list[list[Value]] = [[] for _ in examples.types]
+    for start in range(0, examples.size, step):
+        stop = min(start + step, examples.size)
+        own = [narrow(x, 0, start, stop) if marked else x for x, marked in zip(operands, examples.mapped, strict=True)]
+        part = run_per_example(PerExample(examples.block, stop - start, examples.mapped, examples.summed), own)
+        triples = zip(found, part, examples.summed, strict=True)
         found = [[so_far[0] + x] if summed and so_far else [*so_far, x] for so_far, x, summed in triples]
     operands.clear()
-    return [each[0] if summed else join(each, 0, False) for each, summed in zip(found, lanes.summed, strict=True)]
+    return [each[0] if summed else join(each, 0, False) for each, summed in zip(found, examples.summed, strict=True)]
 
 
 def _numbers(x: Any) -> Any:
@@ -187,7 +187,7 @@ class _Examples:
             return self._branch(primitive, operands)
         if isinstance(primitive, While):
             return self._loop(primitive, operands)
-        if isinstance(primitive, Lanes):
+        if isinstance(primitive, PerExample):
             return self._nested(primitive, operands)
         if isinstance(primitive, Program):
             return primitive.run(operands, self.evaluate)
@@ -307,9 +307,9 @@ class _Examples:
         retire(Numbers(np.arange(len(running.array))))
         return [*(each.result() for each in results), Rows(retain(borrow(counts)), None, 1)]
 
-    def _nested(self, lanes: Lanes, operands: list[Any]) -> list[Any]:
+    def _nested(self, examples: PerExample, operands: list[Any]) -> list[Any]:
         """The examples of an inner ``vmap`` in each of these, as one batch."""
-        outer, inner = self.count, lanes.size
+        outer, inner = self.count, examples.size
 
         def flattened(x: Any, marked: bool, kind: Value) -> Any:
             if type(x) is not Rows and not marked:
@@ -319,12 +319,12 @@ class _Examples:
             return Rows(batch, None, kind.weak)
 
         if inner == 0:
-            return list(map(zeros_like, lanes.types))
-        operands[:] = map(flattened, operands, lanes.mapped, lanes.block.inputs)
-        found = _Examples(self.trace, outer * inner).evaluate(lanes.block, operands)
-        pairs = zip(found, lanes.block.types, strict=True)
+            return list(map(zeros_like, examples.types))
+        operands[:] = map(flattened, operands, examples.mapped, examples.block.inputs)
+        found = _Examples(self.trace, outer * inner).evaluate(examples.block, operands)
+        pairs = zip(found, examples.block.types, strict=True)
         grids = [reshape(batch_of(x, outer * inner), (outer, inner, *kind.shape), None) for x, kind in pairs]
-        return [Rows(_summed(x, 1) if summed else x) for x, summed in zip(grids, lanes.summed, strict=True)]
+        return [Rows(_summed(x, 1) if summed else x) for x, summed in zip(grids, examples.summed, strict=True)]
 
 
 def _is_simple(primitive: Any, operands: list[Any], params: Any) -> bool:

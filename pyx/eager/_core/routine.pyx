@@ -1,6 +1,6 @@
 """The CPU executor: a list of inner loops, run over cache-sized tiles of strided operands.
 
-An eager operation is a program of one loop and its casts, and a reduction is one that ends in a fold.
+An eager operation is a routine of one loop and its casts, and a reduction is one that ends in a fold.
 """
 
 cimport cython
@@ -54,7 +54,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class Program:
+cdef class Routine:
     def __dealloc__(self):
         PyMem_Free(self.code.steps)
 
@@ -78,7 +78,7 @@ cdef class Program:
         while register < self.code.registers and not self.free >> register & 1:
             register += 1
         if register == MAX_REGISTERS:
-            raise ValueError("a program has run out of registers")
+            raise ValueError("a routine has run out of registers")
         self.free &= ~(1ULL << register)
         self.code.types[register] = type
         self.code.widest = max(self.code.widest, itemsize(type))
@@ -120,27 +120,27 @@ cdef class Program:
         return 0
 
 
-cdef int describe_step(Program program, Step* step, InnerLoop loop) except -1:
-    program.loops.append(loop)
+cdef int describe_step(Routine routine, Step* step, InnerLoop loop) except -1:
+    routine.loops.append(loop)
     step.function = loop.function
     step.data = loop.data
     step.arity = loop.arity
     step.size = itemsize(loop.types[loop.arity])
-    program.code.cost += loop.cost
-    program.code.raises |= loop.raises
+    routine.code.cost += loop.cost
+    routine.code.raises |= loop.raises
     return 0
 
 
-cdef Program new_program(const int* types, int inputs, int operands):
-    cdef Program program = Program.__new__(Program)
+cdef Routine new_routine(const int* types, int inputs, int operands):
+    cdef Routine routine = Routine.__new__(Routine)
     cdef int i
-    program.loops = []
-    program.prepared = {}
-    program.code.inputs = inputs
-    program.code.operands = operands
+    routine.loops = []
+    routine.prepared = {}
+    routine.code.inputs = inputs
+    routine.code.operands = operands
     for i in range(operands):
-        program.temporary(types[i])
-    return program
+        routine.temporary(types[i])
+    return routine
 
 
 cdef inline void run_steps(Code* code, char** places, Py_ssize_t* strides, Py_ssize_t count) noexcept nogil:
@@ -505,20 +505,20 @@ cdef int sweep_grid(Code* code, PyObject** operands, Value space, int lead, Py_s
     )
 
 
-cdef int sweep_on_device(Program program, PyObject** operands, Value space, int lead) except -1:
-    backend(space.device).sweep(program, [<object>operands[i] for i in range(program.code.operands)], space, lead)
+cdef int sweep_on_device(Routine routine, PyObject** operands, Value space, int lead) except -1:
+    backend(space.device).sweep(routine, [<object>operands[i] for i in range(routine.code.operands)], space, lead)
     return 0
 
 
-cdef int sweep(Program program, PyObject** operands, Value space, int lead) except -1:
+cdef int sweep(Routine routine, PyObject** operands, Value space, int lead) except -1:
     cdef Line line
-    cdef Py_ssize_t work = min(space.size, 1 << 30) * max(program.code.cost, 1)
+    cdef Py_ssize_t work = min(space.size, 1 << 30) * max(routine.code.cost, 1)
     if space.size == 0:
         return 0
     if space.device:
-        return sweep_on_device(program, operands, space, lead)
-    line.code = &program.code
-    if program.code.fold.function != NULL or chunks_for(work) > 1 or not fits_a_line(&line, operands, space.size):
+        return sweep_on_device(routine, operands, space, lead)
+    line.code = &routine.code
+    if routine.code.fold.function != NULL or chunks_for(work) > 1 or not fits_a_line(&line, operands, space.size):
         return sweep_grid(line.code, operands, space, lead, work)
     return launch(
         run_line, &line, <char*>(line.strides + line.code.operands) - <char*>&line, operands, line.code.operands,
