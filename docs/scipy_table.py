@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from eager.scipy import stats
-from eager.scipy._namespace import TABLES, rules_of
+from eager.scipy._modules import TABLES, rules_of
 
 PAGE = Path(__file__).with_name("scipy.md")
 

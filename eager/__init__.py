@@ -48,12 +48,12 @@ except ModuleNotFoundError as error:
     ) from error
 
 from eager import capture as _capture  # noqa: F401  (it plugs into the transforms)
+from eager import methods as _methods  # noqa: F401  (it completes Tensor)
 from eager import planning as _planning  # noqa: F401  (it plugs into the IR's interpreter)
 from eager._core import exports as _exports
 from eager._core.frames import EagerWarning as EagerWarning
 from eager._core.parameter import Parameter as Parameter
 from eager._core.parameter import ParameterTuple as ParameterTuple
-from eager.api import protocols as _protocols  # noqa: F401  (it completes Tensor)
 from eager.api.arithmetic import *
 from eager.api.constants import *
 from eager.api.contractions import *
@@ -122,7 +122,9 @@ else:
     _HOMES = {name: module for module, names in _ON_DEMAND.items() for name in names}
     # `from eager import *` must not start MPI, or hide NumPy.
     _UNSTARRED = ("compat", "distributed", "extend", "numpy", "scipy")
-    _PRIVATE = "TYPE_CHECKING api backends capture codegen formats graph ir planning primitives transforms".split()
+    _PRIVATE = (
+        "TYPE_CHECKING api backends capture codegen formats graph ir methods planning primitives transforms".split()
+    )
 
     __all__ = sorted({*globals(), *_HOMES, *_exports.SUBMODULES} - {*_UNSTARRED, *_PRIVATE})
     __all__ = [name for name in __all__ if name[0].isalpha()]  # pytest adds names that begin with @

@@ -40,9 +40,9 @@ from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager._core.value import Value
+from eager.api.copying import snapshot
 from eager.api.creation import array
 from eager.formats._files import sync, write_file
-from eager.ops.assignment import snapshot
 
 if TYPE_CHECKING:
     from eager.distributed import ProcessMesh

@@ -31,10 +31,10 @@ from eager._core.views import reshape
 from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
 from eager._kernels.transfer import on_device
+from eager.api.coercion import checked
+from eager.api.copying import copy_all
 from eager.api.creation import ShapeLike, array, asarray, creator_for
 from eager.linalg import cholesky
-from eager.numpy._operands import checked
-from eager.ops.assignment import copy_all
 from eager.primitives.elementwise import add, cos, exp, log, log1p, multiply, sqrt
 from eager.primitives.families import inexact_dtype
 from eager.primitives.helpers import expit

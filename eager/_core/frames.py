@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_OURS = (_PACKAGE, "pyx/eager/", contextlib.__file__)  # the last runs the ends of our `with` blocks
-_LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn")
+OURS = (_PACKAGE, "pyx/eager/", contextlib.__file__)  # the last runs the ends of our `with` blocks
+LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn")
 
 
 class EagerWarning(UserWarning):
@@ -22,12 +22,12 @@ class EagerWarning(UserWarning):
     __module__ = "eager"
 
 
-def _is_in_library(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+def is_in_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES
 
 
 def is_users_file(frame: FrameType) -> bool:
-    return not (frame.f_code.co_filename.startswith(_OURS) or _is_in_library(frame))
+    return not (frame.f_code.co_filename.startswith(OURS) or is_in_library(frame))
 
 
 def users_frame() -> FrameType:
@@ -58,44 +58,6 @@ def warner() -> Callable[[str], None]:
 def warn(message: str) -> None:
     """Issue an EagerWarning at the user's line. By default Python shows it once for each line."""
     warner()(message)
-
-
-def _package(module: str) -> str:
-    """The public package of one of a library's modules."""
-    return ".".join(part for part in module.split(".")[:2] if part[0] != "_" and part not in ("core", "lib"))
-
-
-def _wrapped_in(frame: FrameType) -> str | None:
-    """The public function that a decorator's or a dispatcher's frame stands for. One of its variables holds it."""
-    for name in (*frame.f_code.co_freevars, *frame.f_code.co_varnames[:1]):
-        held = frame.f_locals.get(name)
-        function = getattr(held, "func", held)
-        if callable(function) and isinstance(title := getattr(function, "__name__", None), str):
-            package = _package(getattr(function, "__module__", None) or frame.f_globals["__name__"])
-            if package.partition(".")[0] in _LIBRARIES and title in getattr(sys.modules.get(package), "__all__", ()):
-                return f"{package}.{title}"
-    return None
-
-
-def library_function(frame: FrameType | None) -> str | None:
-    """The function of NumPy's, or of a library built on it, through which the user's code came to this frame."""
-    name = None
-    while frame is not None and _is_in_library(frame):
-        title = frame.f_code.co_qualname
-        if "<" in title or title.endswith("__ua_function__"):
-            name = _wrapped_in(frame) or name
-        else:
-            name = f"{_package(frame.f_globals['__name__'])}.{title}"
-        frame = frame.f_back
-    return name
-
-
-def library_called() -> str | None:
-    """The same for the code of ours that is running."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
-        frame = frame.f_back
-    return library_function(frame)
 
 
 class _Origin(threading.local):

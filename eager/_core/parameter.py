@@ -19,7 +19,7 @@ class Parameter(Tensor):
     __module__ = "eager"
     __hash__ = object.__hash__
     requires_grad = True  # so each has an attribute of its own, where a plain tensor has a property
-    data: Any  # a property, from ``eager.api.parameter_data``
+    data: Any  # a property, from ``eager.methods.parameter_data``
 
     def __init__(
         self, data: Any, name: str | None = None, requires_grad: bool = True, *, device: str | None = None

@@ -1,1 +1,1 @@
-"""The public functions, and the methods and NumPy protocols of Tensor."""
+"""The functions of the top level, and what the submodules share."""

@@ -1,4 +1,4 @@
-"""Sums of products over chosen axes, each as one matrix product."""
+"""Products of vectors, and sums of products over chosen axes. Most are one matrix product."""
 
 import math
 import operator
@@ -11,7 +11,7 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import permute, reshape
-from eager._kernels.matmul import inner_products
+from eager._kernels.matmul import inner_products, outer_products
 from eager.api.operands import distinct_axes, is_several
 from eager.primitives.elementwise import conj
 
@@ -65,3 +65,17 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
     return result(inner_products(conj(a) if is_complex(a.dtype) else a, b))
+
+
+def outer(x: Tensor, y: Tensor) -> Tensor:
+    """All the products of two vectors' elements."""
+    column, row = operand(x), operand(y)
+    if column.dtype.char in "fd" and row.dtype.char in "fd":  # as a matrix product, its gradients need no temporary
+        return result(outer_products(column, row))
+    return x[:, None] * y
+
+
+def cross(u: list[Tensor], v: list[Tensor]) -> list[Tensor]:
+    """The three components of a cross product, from those of its factors."""
+    last = u[0] * v[1] - u[1] * v[0]
+    return [u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], last]

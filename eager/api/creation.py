@@ -20,6 +20,7 @@ from eager._core.dispatch import is_differentiated, recorder, thread_state
 from eager._core.dtypes import common_dtype, is_half, is_integer
 from eager._core.layout import as_dtype, as_shape
 from eager._core.memory import fresh, retain
+from eager._core.sharded import installed as sharding_engine
 from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import broadcast
@@ -135,10 +136,8 @@ def made_like(make: Callable[..., Tensor], x: Any, dtype: DTypeLike | None, devi
         return make(**options)
     options["device"] = x.device if device is None else device
     if x.is_dist():
-        from eager.distributed import Replicate, dtensor_from_fn
-
-        placements = [Replicate() if each.is_partial() else each for each in x.placements]
-        return dtensor_from_fn(make, x.process_mesh, placements, **options)
+        made: Tensor = sharding_engine().made_like(make, x, options)
+        return made
     return as_loose_as(x, make(**options))
 
 

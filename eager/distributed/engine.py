@@ -1,5 +1,6 @@
 """The trace that runs operations on sharded values."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from eager._core.dtypes import is_complex
 from eager._core.memory import retain
 from eager._core.path import Path
 from eager._core.sharded import install, layout_of
+from eager._core.tensor import Tensor
 from eager._core.value import Value
 from eager._core.views import narrow
 from eager._kernels.assign import viewing
@@ -23,10 +25,12 @@ from eager.distributed.job import collectives
 from eager.distributed.layout import Layout, Splits, grid_of
 from eager.distributed.mesh import ProcessMesh
 from eager.distributed.moves import conformed, with_all_examples
+from eager.distributed.placements import Replicate
 from eager.distributed.recording import records_pieces
 from eager.distributed.resharding import assembled, constant, once_each, pieces_of, rerouted, whole
 from eager.distributed.rule import Decision, Task, decide, described
 from eager.distributed.stowing import Stowage, stow, unstow
+from eager.distributed.tensors import dtensor_from_fn
 
 _SINGLE = np.dtype(np.float32)
 _ELEMENTS = 8  # 0-d views that a value remembers
@@ -183,6 +187,11 @@ class Sharding(Trace):
         stowage = Stowage(layout_of(kind), kind.shape)
         beneath, top = pop(stack, params=(stowage.stowed_shape, kind.dtype, kind.device, False))
         return beneath, unstow(top, params=stowage)
+
+    def made_like(self, make: Callable[..., Tensor], model: Tensor, options: dict[str, Any]) -> Tensor:
+        """``make(**options)``, cut as ``model`` is, for ``zeros_like`` and its kin."""
+        placements = [Replicate() if each.is_partial() else each for each in model.placements]
+        return dtensor_from_fn(make, model.process_mesh, placements, **options)
 
     def split_like(self, cotangent: Value, layout: Layout) -> Value:
         """A cotangent, cut wherever its value was and it is not. Sums stay pending, so that each is made only once."""

@@ -12,10 +12,10 @@ from eager._core.views import reshape
 from eager._kernels.reduce import axes_mask, total
 from eager.api import reductions
 from eager.api.arithmetic import astype, where
+from eager.api.coercion import inexact
 from eager.api.manipulation import expand_dims, moveaxis
 from eager.api.reductions import Axis
 from eager.linalg._factors import svdvals
-from eager.numpy._operands import inexact
 from eager.primitives import squares
 from eager.primitives.elementwise import abs as magnitude
 from eager.primitives.helpers import stop

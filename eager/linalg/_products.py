@@ -11,23 +11,24 @@ from numpy.typing import DTypeLike
 from eager._core.convert import as_tensor, result
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
+from eager.api import contractions, reductions
+from eager.api.coercion import tensor, tensors
 from eager.api.creation import eye
-from eager.api.manipulation import broadcast_to
+from eager.api.links import diagonal_view
+from eager.api.manipulation import broadcast_to, moveaxis, stack
 from eager.linalg._arguments import squares
 from eager.linalg._systems import inv
-from eager.numpy import _matrices, _products
-from eager.numpy._operands import tensors
 from eager.primitives.matrix_functions import exponential
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
     """A read-only view of each matrix's diagonal, or of the one that is ``offset`` above it."""
-    return _matrices.diagonal_view(as_tensor(x), offset, -2, -1, True)
+    return diagonal_view(as_tensor(x), offset, -2, -1, True)
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of each matrix's ``diagonal``."""
-    return _matrices.trace(x, offset, -2, -1, dtype)
+    return reductions.sum(diagonal_view(tensor(x), offset, -2, -1), -1, dtype)
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:
@@ -35,7 +36,7 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
     a, b = tensors(x1, x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: takes two vectors, not shapes {a.shape} and {b.shape}")
-    return _products.outer(a, b)
+    return contractions.outer(a, b)
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
@@ -44,7 +45,7 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     lengths = [x.shape[axis_index("cross", axis, x.ndim)] for x in (a, b)]
     if lengths != [3, 3]:
         raise ValueError(f"cross: the vectors must have 3 elements, not {lengths[0]} and {lengths[1]}")
-    return _products.cross(a, b, axis=axis)
+    return stack(contractions.cross(list(moveaxis(a, axis, 0)), list(moveaxis(b, axis, 0))), axis)
 
 
 def matrix_power(x: Any, n: int, /) -> Tensor:

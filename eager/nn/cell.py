@@ -16,9 +16,9 @@ from eager._core.frames import warn
 from eager._core.parameter import Parameter, ParameterTuple
 from eager._core.tensor import Tensor
 from eager._core.trees import rebuild
+from eager.api.copying import copy_all, snapshot
 from eager.graph.attributes import Watched
 from eager.nn import hooks
-from eager.ops.assignment import copy_all, snapshot
 from eager.transforms.imperative import move_grad
 
 __all__ = ["Cell"]

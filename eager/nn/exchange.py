@@ -17,9 +17,10 @@ from eager._core.tape import brought
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
 from eager._core.views import narrow, reshape
+from eager.api.copying import entries_of, listed
 from eager.nn.cell import Cell
 from eager.nn.slots import Slots
-from eager.ops.assignment import batch_assign, entries_of, listed
+from eager.ops.assignment import batch_assign
 from eager.transforms.reverse import stop_gradient
 
 __all__ = ["BatchRead", "BatchWrite", "SharedParameters"]

@@ -13,9 +13,7 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api import ordering, rearranging, reductions, searching
 from eager.api.arithmetic import where
-from eager.api.manipulation import concat
-from eager.api.operands import is_at_hand
-from eager.numpy._operands import (
+from eager.api.coercion import (
     at,
     axes_or_all,
     cast,
@@ -27,6 +25,8 @@ from eager.numpy._operands import (
     tensors,
     unless_weak,
 )
+from eager.api.manipulation import concat
+from eager.api.operands import is_at_hand
 from eager.numpy._registry import implements
 from eager.numpy._shapes import with_ndim
 from eager.primitives import convolution

@@ -12,7 +12,7 @@ from eager._core.dtypes import common_dtype
 from eager._core.layout import as_shape
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, creation, manipulation, rearranging
-from eager.numpy._operands import cast, checked, tensor, tensors, unless_weak
+from eager.api.coercion import cast, checked, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
 from eager.numpy._shapes import broadcast_arrays, is_fortran
 from eager.primitives.elementwise import log10, multiply, sign, subtract

@@ -17,8 +17,8 @@ from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import permute, reshape
 from eager._kernels.reduce import total
-from eager.numpy._matrices import diagonal_view
-from eager.numpy._operands import cast, check_cast, scalar_if_0d, tensors
+from eager.api.coercion import cast, check_cast, scalar_if_0d, tensors
+from eager.api.links import diagonal_view
 from eager.numpy._registry import implements
 from eager.numpy._shapes import is_fortran
 

@@ -18,8 +18,8 @@ from eager._core.draws import ADVICE, explain_draws
 from eager._core.frames import warn
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
+from eager.api.coercion import at
 from eager.api.flags import in_fortran_order
-from eager.numpy._operands import at
 
 _Function = Callable[..., Any]
 

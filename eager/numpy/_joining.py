@@ -13,8 +13,8 @@ from eager._core.functions import join
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
+from eager.api.coercion import at, cast, check_cast, tensor, tensors
 from eager.api.manipulation import moveaxis
-from eager.numpy._operands import at, cast, check_cast, tensor, tensors
 from eager.numpy._registry import implements
 from eager.numpy._shapes import atleast_3d, with_ndim
 

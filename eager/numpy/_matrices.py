@@ -6,30 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eager._core import diagonals, traits
-from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
-from eager._core.views import permute
 from eager.api import rearranging, reductions
-from eager.numpy._links import Selected, read_only
-from eager.numpy._operands import tensor, zeros_beside
+from eager.api.coercion import tensor, zeros_beside
+from eager.api.links import diagonal_view
 from eager.numpy._registry import implements
-
-
-def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool = False) -> Tensor:
-    """A view with the two axes removed and their diagonal last."""
-    view = diagonals.diagonal(x, offset, axis1, axis2, readonly)
-    if view is not None:
-        return view
-    first, second = axis_index("diagonal", axis1, x.ndim), axis_index("diagonal", axis2, x.ndim)
-    offset, strides = operator.index(offset), traits.logical_strides(x)
-    others = [axis for axis in range(x.ndim) if axis not in (first, second)]
-    top, left = min(max(-offset, 0), x.shape[first]), min(max(offset, 0), x.shape[second])
-    length = min(x.shape[first] - top, x.shape[second] - left)
-    key = (..., np.arange(top, top + length), np.arange(left, left + length))
-    link = Selected(permute(x, [*others, first, second]), key)
-    view = link.view([*[strides[axis] for axis in others], strides[first] + strides[second]])
-    return read_only(view) if readonly else view
 
 
 @implements(np.diagonal)

@@ -21,7 +21,7 @@ from eager._core.tensor import Tensor
 from eager._core.trees import leaves
 from eager.numpy._ufunc_rows import UFUNCS
 
-_MIRRORED = ("linalg", "fft", "random")
+MIRRORED = ("linalg", "fft", "random")
 _CONSTRUCTORS = set("arange array asanyarray asarray ascontiguousarray asfortranarray copy eye identity".split())
 _CONSTRUCTORS |= set("empty empty_like full full_like ones ones_like zeros zeros_like".split())
 # The function that these are given may bring in tracked values of its own.
@@ -114,11 +114,11 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
     def lookup(name: str) -> Any:
         if name[0] == "_" and name not in ("__all__", "_NoValue", *source.__all__):
             raise AttributeError(f"module 'eager.{module}' has no attribute {name!r}")
-        if source is np and name in (*_MIRRORED, "polynomial"):
-            return importlib.import_module(f"eager.numpy.{name}")
         found = getattr(source, name)
         if source is np and name in ("c_", "fromiter", "isscalar", "r_", "vectorize"):
-            found = getattr(importlib.import_module("eager.numpy._builders"), name)
+            from eager.numpy import _builders
+
+            found = getattr(_builders, name)
         elif callable(found) and hasattr(found, "__name__") and not isinstance(found, type):
             found = _callable(found, module)
         return names.setdefault(name, found)
@@ -128,8 +128,10 @@ def mirror(module: str, names: dict[str, Any]) -> tuple[Callable[[str], Any], Ca
 
 def _submodule(name: str) -> ModuleType:
     if name.startswith("numpy.polynomial"):
-        return importlib.import_module("eager.numpy._series").mirror_of(name)  # type: ignore[no-any-return]
+        from eager.numpy._series import mirror_of
+
+        return mirror_of(name)
     return importlib.import_module(name)
 
 
-forward_imports("numpy", _submodule, _MIRRORED)
+forward_imports("numpy", _submodule, MIRRORED)

@@ -9,8 +9,8 @@ from eager._core.dtypes import is_float, is_integer
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import reductions
+from eager.api.coercion import at, cast, inexact, tensor, tensors
 from eager.api.manipulation import concat
-from eager.numpy._operands import at, cast, inexact, tensor, tensors
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._sorting import median
 from eager.primitives.elementwise import floor, rint

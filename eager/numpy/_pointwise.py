@@ -12,9 +12,9 @@ from eager._core.dtypes import float_info, is_complex, is_inexact, is_integer
 from eager._core.tensor import Tensor
 from eager.api import arithmetic
 from eager.api.arithmetic import where
+from eager.api.coercion import at, cast, check_cast, inexact, scalar_if_0d, tensor, tensors, unless_weak
 from eager.api.manipulation import concat
 from eager.api.rearranging import diff
-from eager.numpy._operands import at, cast, check_cast, inexact, scalar_if_0d, tensor, tensors, unless_weak
 from eager.numpy._registry import implements
 from eager.primitives import bessel
 from eager.primitives.elementwise import atan2, isfinite, isnan, sin, trunc

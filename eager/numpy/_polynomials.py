@@ -15,11 +15,11 @@ from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import ordering
 from eager.api.arithmetic import where
+from eager.api.coercion import cast, inexact, tensor, tensors, zeros_beside
 from eager.api.manipulation import concat, stack
 from eager.api.operands import is_at_hand
 from eager.linalg._arguments import known_to_hold
 from eager.numpy._calculus import convolve
-from eager.numpy._operands import cast, inexact, tensor, tensors, zeros_beside
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
 from eager.numpy._sorting import trim_zeros

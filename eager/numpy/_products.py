@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from eager._core.convert import operand, result
+from eager._core.convert import operand
 from eager._core.functions import product
 from eager._core.tensor import Tensor
-from eager._kernels.matmul import outer_products
 from eager.api import contractions
+from eager.api.coercion import scalar_if_0d, tensor, tensors
 from eager.api.manipulation import moveaxis, stack
-from eager.numpy._operands import scalar_if_0d, tensor, tensors
 from eager.numpy._registry import implements
 from eager.numpy._shapes import with_ndim
 
@@ -45,10 +44,7 @@ def outer(a: Any, b: Any) -> Tensor:
     x, y = tensors(a, b)
     if x.ndim != 1 or y.ndim != 1:
         x, y = x.reshape(-1), y.reshape(-1)
-    column, row = operand(x), operand(y)
-    if column.dtype.char in "fd" and row.dtype.char in "fd":  # as a matrix product, its gradients need no temporary
-        return result(outer_products(column, row))
-    return x[:, None] * y
+    return contractions.outer(x, y)
 
 
 @implements(np.tensordot)
@@ -79,9 +75,9 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         axisa = axisb = axisc = axis
     x, y = tensors(a, b)
     u, v = _components(x, axisa), _components(y, axisb)
-    last = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 3:
-        return stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], last], axisc)
+        return stack(contractions.cross(u, v), axisc)
+    last = u[0] * v[1] - u[1] * v[0]
     warnings.warn("NumPy has deprecated cross for vectors of 2 components; give 3", DeprecationWarning, stacklevel=2)
     if len(u) == len(v):
         return tensor(last)

@@ -14,10 +14,10 @@ from eager._core.layout import as_dtype
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import arithmetic, ordering, reductions
+from eager.api.coercion import cast, checked, scalar_if_0d, tensor, tensors
 from eager.api.operands import is_at_hand
 from eager.api.reductions import Axis
 from eager.api.searching import beside
-from eager.numpy._operands import cast, checked, scalar_if_0d, tensor, tensors
 from eager.numpy._registry import implements
 from eager.primitives.elementwise import isnan, maximum, minimum, sqrt
 from eager.primitives.squares import Total, norm, sum_of_squares

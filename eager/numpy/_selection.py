@@ -14,8 +14,8 @@ from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager._core.views import broadcast
 from eager.api import arithmetic, manipulation, rearranging, searching
-from eager.numpy._matrices import diagonal_view
-from eager.numpy._operands import array_like, cast, check_cast, checked, tensor, tensors
+from eager.api.coercion import array_like, cast, check_cast, checked, tensor, tensors
+from eager.api.links import diagonal_view
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import resize, with_ndim
 from eager.primitives.families import kind_in_promotion, promoted

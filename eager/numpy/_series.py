@@ -11,7 +11,7 @@ import numpy as np
 from eager._core.dtypes import common_dtype
 from eager._core.mirrors import mirror_module
 from eager._core.results import holds_tensor
-from eager.numpy._operands import inexact, tensor
+from eager.api.coercion import inexact, tensor
 
 
 def _laguerre(n: int, x: Any, alpha: Any = 0) -> tuple[Any, Any]:

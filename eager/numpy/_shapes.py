@@ -14,8 +14,8 @@ from eager._core.convert import as_tensor, hold, operand
 from eager._core.layout import as_shape, axis_index
 from eager._core.tensor import Tensor
 from eager.api import habits, manipulation
-from eager.numpy._links import Derived, read_only
-from eager.numpy._operands import tensor, zeros_beside
+from eager.api.coercion import tensor, zeros_beside
+from eager.api.links import Derived, read_only
 from eager.numpy._registry import Unsupported, implements
 from eager.primitives.windows import Slide, unfold
 

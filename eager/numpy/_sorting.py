@@ -1,13 +1,13 @@
 """NumPy's sorting, searching, medians and quantiles."""
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from eager._core import callers
 from eager._core.calls import peeked
 from eager._core.convert import hold, operand
 from eager._core.dispatch import is_differentiated, is_followed
@@ -18,9 +18,9 @@ from eager._core.tensor import Tensor
 from eager._core.views import permute
 from eager.api import ordering, reductions, searching
 from eager.api.arithmetic import where
+from eager.api.coercion import array_like, at, axes_or_all, cast, checked, inexact, tensor, tensors
 from eager.api.manipulation import moveaxis, stack, swapaxes
 from eager.api.reductions import Axis
-from eager.numpy._operands import array_like, at, axes_or_all, cast, checked, inexact, tensor, tensors
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import is_fortran
 from eager.primitives import partition as partial_order
@@ -321,8 +321,7 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Axis = None) -> Tensor:
     x = tensor(filt)
     if trim.lower() not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim_zeros: trim must hold 'f', 'b' or both, not {trim!r}")
-    # poly1d trims its coefficients, but one that is zero still has a derivative. No protocol tells of its call.
-    if is_followed(operand(x)) and sys._getframe(1).f_code is np.poly1d.__init__.__code__:
+    if is_followed(operand(x)) and callers.is_poly1d():
         return x
     places = np.argwhere(x.numpy())
     for k in axes_or_all(axis, x.ndim):

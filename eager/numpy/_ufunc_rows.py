@@ -1,6 +1,5 @@
 """Our version of each ufunc: a row of the elementwise table, or a few of them put together."""
 
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -140,9 +139,7 @@ def row_of(ufunc: np.ufunc) -> Callable[..., Any] | None:
     return UFUNCS.get(ufunc)
 
 
-def scipys_row(ufunc: np.ufunc, inputs: Any) -> Callable[..., Any] | None:
-    """The rule of ``eager.scipy.special`` for a tracked input of a ufunc that SciPy's polynomial objects call."""
+def is_tracked_polynomial(ufunc: np.ufunc, inputs: Any) -> bool:
+    """Whether this is a call of a ufunc behind SciPy's polynomial objects, with an input that a derivative follows."""
     is_polynomial = ufunc.__name__.startswith("eval_") and is_from_scipy(ufunc)
-    if not (is_polynomial and any(isinstance(x, Tensor) and traits.is_tracked(x) for x in inputs)):
-        return None
-    return importlib.import_module("eager.scipy._special").UFUNCS.get(ufunc.__name__)  # type: ignore[no-any-return]
+    return is_polynomial and any(isinstance(x, Tensor) and traits.is_tracked(x) for x in inputs)

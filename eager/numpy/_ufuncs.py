@@ -1,5 +1,7 @@
 """``__array_ufunc__``: a ufunc's keywords and methods, in terms of its row."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,11 @@ from eager.api.fallback import in_numpy
 from eager.api.operands import as_operand
 from eager.numpy import _ufunc_methods
 from eager.numpy._registry import Unsupported
-from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, kind_of, row_of, scipys_row
+from eager.numpy._ufunc_rows import UFUNCS, cast, is_from_scipy, is_tracked_polynomial, kind_of, row_of
 from eager.transforms.boundary import keep_python_under_jit
 from eager.transforms.foreign import call_with_ndarrays
+
+Rows = Callable[[str], Callable[..., Any] | None]
 
 _INHERITED = np.ndarray.__array_ufunc__
 
@@ -118,14 +122,14 @@ def _are_hidden_constants(inputs: Any) -> bool:
     return hidden and not any(map(traits.is_tracked, tensors))
 
 
-def _any_call(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _any_call(polynomials: Rows, self: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
     for other in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
         if type(other) not in ORDINARY and _is_foreign(other):
             return NotImplemented
     row, reason = UFUNCS.get(ufunc) or row_of(ufunc), ""
     try:
-        if row is None and method == "__call__" and not kwargs and (theirs := scipys_row(ufunc, inputs)):
-            return theirs(*inputs)
+        if row is None and method == "__call__" and not kwargs and is_tracked_polynomial(ufunc, inputs):
+            row = polynomials(ufunc.__name__)
         if row is not None and method == "__call__" and not kwargs:
             return row(*inputs)
         if row is not None:
@@ -148,4 +152,6 @@ def _name(ufunc: np.ufunc, method: str) -> str:
     return prefix + name + ("" if method == "__call__" else f".{method}")
 
 
-array_ufunc = ufunc_protocol(UFUNCS, _any_call)
+def array_ufunc(polynomials: Rows) -> Callable[..., Any]:
+    """Tensor's ``__array_ufunc__``, given what finds the rule for one of SciPy's orthogonal polynomials by name."""
+    return ufunc_protocol(UFUNCS, partial(_any_call, polynomials))

@@ -15,10 +15,10 @@ from eager._core.parameter import Parameter
 from eager._core.tape import brought
 from eager._core.tensor import Tensor
 from eager._core.value import spec
+from eager.api.copying import check_alike, copy_all, entries_of, snapshot
 from eager.api.creation import array, zeros, zeros_like
 from eager.graph.jit import jit
 from eager.ops.arguments import real
-from eager.ops.assignment import check_alike, copy_all, entries_of, snapshot
 
 Rate = float | Callable[[Tensor], Any]
 Params = Iterable[Parameter] | Iterable[Mapping[str, Any]]

@@ -12,7 +12,7 @@ except ImportError as error:
     raise ImportError('eager.scipy needs SciPy: pip install "eager-array[scipy]"') from error
 
 from eager._core.mirrors import forward_imports as _forward_imports
-from eager.scipy._namespace import module_for as _module_for
+from eager.scipy._modules import module_for as _module_for
 
 __all__ = list(_scipy.__all__)
 

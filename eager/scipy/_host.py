@@ -11,7 +11,7 @@ from eager._core.convert import hold, operand
 from eager._core.dtypes import is_inexact
 from eager._core.tensor import Tensor
 from eager._core.value import Value, spec
-from eager.numpy._operands import cast, tensor
+from eager.api.coercion import cast, tensor
 from eager.primitives.helpers import stop
 from eager.primitives.hosted import OneAtATime
 from eager.transforms.foreign import call_back

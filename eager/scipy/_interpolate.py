@@ -1,6 +1,5 @@
 """``scipy.interpolate``. An interpolant of plain data is SciPy's object, and takes followed points too."""
 
-import importlib
 import operator
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 from scipy import interpolate
 
 from eager._core.dtypes import is_complex, is_float
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, array, beside, constant, doubles
-from eager.scipy._namespace import Followed, class_rule, exported, is_followed_in, rule
+from eager.scipy._namespace import Followed, class_rule, exported, is_followed_in, ours_for, rule
 from eager.scipy._resampling import weighted_sum
 from eager.scipy._splines import Pieces, Spline, as_column, hermite, placed, samples, solved, through
 
@@ -129,7 +128,7 @@ def make_interp_spline(
     if is_followed_in(x, y, t, bc_type):
         return through(x, y, k, t, bc_type, axis)  # which always checks
     found = interpolate.make_interp_spline(*exported((x, y, k, t, bc_type), "make_interp_spline"), axis, check_finite)
-    found.__class__ = importlib.import_module("eager.scipy.interpolate").BSpline
+    found.__class__ = ours_for("interpolate", "BSpline", interpolate.BSpline)
     return found
 
 

@@ -9,7 +9,7 @@ import scipy.linalg
 
 from eager import linalg
 from eager._core.dtypes import is_complex
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, Numbering, alike, array, computed, constant, floats, linear
 from eager.scipy._implicit import implicit, unless_singular

@@ -5,49 +5,34 @@ transform follows an argument, or if it takes a callback, whose closure a transf
 """
 
 import functools
-import importlib
 import inspect
+from collections import defaultdict
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from eager._core import ref, traits
+from eager._core.callers import library_called
 from eager._core.calls import adopted, holds_tensor
 from eager._core.convert import hold, operand
 from eager._core.dispatch import in_transform, recorder
 from eager._core.dtypes import is_inexact
-from eager._core.frames import library_called
-from eager._core.mirrors import mirror_module
 from eager._core.tensor import Tensor
+from eager.api.coercion import checked, tensor
 from eager.api.operands import is_at_hand
 from eager.numpy._dispatch import Route
-from eager.numpy._operands import checked, tensor
 from eager.numpy._registry import Unsupported
 from eager.transforms.control.regions import is_hidden
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# The files that hold the rules for each of SciPy's modules.
-TABLES = {
-    "integrate": ["ode", "quadrature", "samples"],
-    "optimize": ["roots", "minima"],
-    "linalg": ["linalg", "matrix_equations"],
-    "sparse": ["sparse_builders"],
-    "sparse.linalg": ["sparse_linalg"],
-    "signal": ["signal", "ndimage"],
-    "ndimage": ["ndimage", "resampling"],
-    "fft": ["fft"],
-    "interpolate": ["interpolate"],
-    "special": ["special"],
-    "stats": ["stats"],
-}
 # By module and name: what makes our object from its full name and SciPy's object.
-MAKERS: dict[str, dict[str, Callable[[str, Any], Any]]] = {module: {} for module in TABLES}
+MAKERS: dict[str, dict[str, Callable[[str, Any], Any]]] = defaultdict(dict)
+_made: dict[tuple[str, str], Any] = {}
 
 _NONE, _PLAIN, _FOLLOWED = range(3)  # what a call's arguments hold
-_FUNCTIONS = ("f", "F", "fun", "func")  # what SciPy calls a solver's first parameter
+FUNCTION_PARAMETERS = ("f", "F", "fun", "func")  # what SciPy calls a solver's first parameter
 _NUMBERS = (float, int, complex, np.generic)
 
 
@@ -199,7 +184,7 @@ def routed(name: str, theirs: Any, ours: Callable[..., Any], calls_back: bool = 
             except Unsupported as error:
                 caller = f"{name} ({error})"
                 args = (*[_refusing(x, caller) for x in args[:1]], *args[1:])
-                kwargs = {key: _refusing(x, caller) if key in _FUNCTIONS else x for key, x in kwargs.items()}
+                kwargs = {key: _refusing(x, caller) if key in FUNCTION_PARAMETERS else x for key, x in kwargs.items()}
                 return in_scipy(caller, theirs, args, kwargs)
             return imported(found) if held else found
         if calls_back:  # its `args` stay as they are
@@ -291,29 +276,8 @@ def class_rule(
     MAKERS[module][name] = make
 
 
-def rules_of(module: str) -> dict[str, Callable[[str, Any], Any]]:
-    for each in TABLES[module]:
-        importlib.import_module(f"eager.scipy._{each}")
-    return MAKERS[module]
-
-
-def _takes_function(theirs: Any) -> bool:
-    return next(iter(inspect.signature(theirs).parameters), "") in _FUNCTIONS
-
-
-def _no_rule(*args: Any, **kwargs: Any) -> Any:
-    raise Unsupported("it has no rule")
-
-
-def module_for(name: str) -> ModuleType:
-    """What stands for one of SciPy's modules: itself, unless it has rules."""
-    if (module := name.removeprefix("scipy.")) not in TABLES:
-        return importlib.import_module(name)
-
-    def ours(key: str, theirs: Any) -> Any:
-        if make := rules_of(module).get(key):
-            return make(f"{name}.{key}", theirs)
-        is_solver = module in ("optimize", "integrate") and inspect.isfunction(theirs)
-        return routed(f"{name}.{key}", theirs, _no_rule, True) if is_solver and _takes_function(theirs) else theirs
-
-    return mirror_module(name, ours)
+def ours_for(module: str, name: str, theirs: Any) -> Any:
+    """The one object of ours that stands for SciPy's ``module.name``, whose rule has been registered."""
+    if (module, name) not in _made:
+        _made.setdefault((module, name), MAKERS[module][name](f"scipy.{module}.{name}", theirs))
+    return _made[module, name]

@@ -9,7 +9,7 @@ from scipy import integrate, optimize
 
 from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy import _runge_kutta, _sensitivities
 from eager.scipy._callbacks import Callback, run_solver

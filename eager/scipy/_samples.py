@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, array, floats
 from eager.scipy._namespace import rule

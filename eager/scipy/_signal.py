@@ -13,7 +13,7 @@ from eager._core.convert import hold, operand
 from eager._core.dtypes import is_exact
 from eager._core.value import Value, spec
 from eager._core.views import flip
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.primitives import convolution
 from eager.primitives.values import conjugate

@@ -4,7 +4,6 @@ Every operation gathers and sums those values, so a derivative is as sparse as t
 """
 
 import operator
-import sys
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -12,13 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eager._core import ref
+from eager._core import callers, ref
 from eager._core.caching import cached_property
-from eager._core.frames import library_function
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
-from eager.api.protocols import leaves_to_us
-from eager.numpy._operands import zeros_beside
+from eager.api.coercion import zeros_beside
 from eager.scipy._host import Array, Numbering, array, beside, floats, numbers
 from eager.scipy._namespace import Followed, exported, is_plain
 
@@ -103,9 +100,9 @@ class Sparse(Followed):
         return self.holding(exported(self.data, caller))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if leaves_to_us(caller := sys._getframe().f_back):
+        if callers.is_sparse_operator():
             return np.array(None)
-        raise self.refusal(library_function(caller) or "np.asarray")
+        raise self.refusal(callers.library_calling() or "np.asarray")
 
     @cached_property
     def _places(self) -> tuple[Any, Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import interpolate, sparse
 
 from eager._core.dtypes import is_complex
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, array, beside, constant, doubles, numbers
 from eager.scipy._namespace import Followed

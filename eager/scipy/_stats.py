@@ -1,6 +1,5 @@
 """``scipy.stats``: the methods of distributions, frozen or not, from the table of their standard forms."""
 
-import importlib
 import inspect
 import operator
 from collections.abc import Callable
@@ -8,16 +7,17 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import scipy.stats
 
 from eager import stats as ours
 from eager._core.dtypes import is_complex
 from eager._core.tensor import Tensor
-from eager.numpy._operands import checked
+from eager.api.coercion import checked
 from eager.primitives.hosted import Elementwise
 from eager.scipy._distributions import CONTINUOUS, DISCRETE, Law
 from eager.scipy._host import Array, array, constant, doubles, numbers
 from eager.scipy._implicit import change_of, implicit, may_vary, refusing
-from eager.scipy._namespace import MAKERS, in_scipy, is_followed_in, routed
+from eager.scipy._namespace import MAKERS, in_scipy, is_followed_in, ours_for, routed
 from eager.special import gammaln, xlogy
 from eager.transforms.control.regions import is_hidden
 
@@ -217,7 +217,7 @@ class _Distribution:
 
 def named(name: str) -> Any:
     """Pickles name this."""
-    return getattr(importlib.import_module("eager.scipy.stats"), name)
+    return ours_for("stats", name, getattr(scipy.stats, name))
 
 
 class _Frozen:

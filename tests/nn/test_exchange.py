@@ -24,7 +24,7 @@ from helpers import DTYPES, LAYOUTS, assert_same, sample
 
 import eager
 from eager import nn
-from eager.ops.locking import Turns
+from eager.api.locking import Turns
 
 
 def race(board, learner, actors):

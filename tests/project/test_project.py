@@ -40,6 +40,7 @@ LAYERS = {
     "checkpoints": 6,
     "formats": 6,
     "extend": 6,
+    "methods": 6,
     "compat": 7,
 }
 SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]

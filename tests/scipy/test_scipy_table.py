@@ -11,7 +11,7 @@ from scipy_cases import CASES
 import eager
 import eager.numpy as enp
 import eager.scipy
-from eager.scipy._namespace import TABLES, rules_of
+from eager.scipy._modules import TABLES, rules_of
 
 BY_NAME = {case.name: case for case in CASES}
 HIDDEN = [case.name for case in CASES if case.hidden]

@@ -25,9 +25,10 @@ from eager.compat.mindspore import (
     _transforms,
     _vision,
 )
+from eager.compat.mindspore._construction import tensor
 from eager.compat.mindspore._model import Model
 from eager.compat.mindspore._parameter import Parameter, ParameterTuple
-from eager.compat.mindspore._tensor import Tensor, tensor
+from eager.compat.mindspore._tensor import Tensor
 
 Names = Mapping[str, Any]
 

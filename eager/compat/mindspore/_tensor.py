@@ -1,14 +1,14 @@
-"""The face's Tensor and how one is made. ``_methods.py`` gives it its operators and methods."""
+"""The face's Tensor. ``_construction.py`` gives it its constructor, and ``_methods.py`` its operators and methods."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import eager
 from eager.compat._checks import DType, category_of
-from eager.compat.mindspore import _context, _integers
+from eager.compat.mindspore import _context
 from eager.compat.mindspore._dtypes import DEFAULTS, as_dtype
 from eager.extend import leaves, view_as
 
@@ -64,31 +64,9 @@ class Tensor(eager.Tensor, metaclass=_Kind):
     __slots__ = ("__dict__", "_carrier", "_sources")
     __hash__ = object.__hash__
 
-    def __init__(
-        self,
-        input_data: Any = None,
-        dtype: Any = None,
-        shape: Any = None,
-        init: Any = None,
-        internal: bool = False,
-        const_arg: bool = False,
-    ) -> None:
-        if init is not None:
-            if input_data is not None or shape is None or dtype is None:
-                raise ValueError("Tensor: init takes a shape and a dtype, and no input_data")
-            from eager.compat.mindspore._initializers import initializer
+    if TYPE_CHECKING:  # it is in `_construction.py`
 
-            input_data = initializer(init, shape, dtype)
-        elif shape is not None:
-            raise ValueError("Tensor: give input_data or a shape, but not both")
-        if _integers.users and any(_integers.carrier_of(each) is not None for each in leaves(input_data)):
-            from eager.compat.mindspore._conventions import function
-
-            input_data = function(converted)(input_data, None if dtype is None else as_dtype(dtype))
-            self._carrier = _integers.carrier_of(input_data)
-        eager.Tensor.__init__(self, converted(input_data, dtype))
-        if const_arg:
-            self.const_arg = True
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @staticmethod
     def from_numpy(array: NDArray[Any]) -> "Tensor":
@@ -99,8 +77,3 @@ class Tensor(eager.Tensor, metaclass=_Kind):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"eager does not provide mindspore.{type(self).__name__}.{name}")
-
-
-def tensor(input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None) -> Any:
-    """``Tensor``, as a function."""
-    return Tensor(input_data, dtype, shape, init)

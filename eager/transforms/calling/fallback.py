@@ -4,8 +4,9 @@ Nothing is run twice. ``vmap`` goes on with its first example alone and then loo
 what it has recorded and goes on without recording.
 """
 
+from eager._core.callers import library_called
 from eager._core.dispatch import dense
-from eager._core.frames import library_called, users_frame, users_line, warn
+from eager._core.frames import users_frame, users_line, warn
 from eager._core.hidden import HiddenData, Limit
 from eager._core.recorder import recorders
 from eager._core.value import Value

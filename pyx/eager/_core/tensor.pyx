@@ -1,4 +1,4 @@
-"""The Tensor type: its operators and protocols. ``eager.api.methods`` adds the named methods."""
+"""The Tensor type: its operators and protocols. ``eager.methods`` adds the named methods."""
 
 cimport cython
 from cpython.buffer cimport PyObject_GetBuffer

@@ -1,11 +1,14 @@
-"""Views that no path can express, such as sliding windows. Each is a root that reads and writes through a link."""
+"""Diagonals, and views that no path can express. Each of those is a root that reads and writes through a link."""
 
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eager._core import ref, traits, views
+import numpy as np
+
+from eager._core import diagonals, ref, traits, views
 from eager._core.convert import hold, operand
+from eager._core.layout import axis_index
 from eager._core.memory import retain
 from eager._core.tensor import Tensor
 from eager._core.value import Value
@@ -47,3 +50,19 @@ class Selected(Derived):
 
 def read_only(x: Tensor) -> Tensor:
     return views.broadcast(x, x.shape)
+
+
+def diagonal_view(x: Tensor, offset: int, axis1: int, axis2: int, readonly: bool = False) -> Tensor:
+    """A view with the two axes removed and their diagonal last."""
+    view = diagonals.diagonal(x, offset, axis1, axis2, readonly)
+    if view is not None:
+        return view
+    first, second = axis_index("diagonal", axis1, x.ndim), axis_index("diagonal", axis2, x.ndim)
+    offset, strides = operator.index(offset), traits.logical_strides(x)
+    others = [axis for axis in range(x.ndim) if axis not in (first, second)]
+    top, left = min(max(-offset, 0), x.shape[first]), min(max(offset, 0), x.shape[second])
+    length = min(x.shape[first] - top, x.shape[second] - left)
+    key = (..., np.arange(top, top + length), np.arange(left, left + length))
+    link = Selected(views.permute(x, [*others, first, second]), key)
+    view = link.view([*[strides[axis] for axis in others], strides[first] + strides[second]])
+    return read_only(view) if readonly else view

@@ -6,7 +6,6 @@ same name, which either follows it or refuses it.
 
 from __future__ import annotations
 
-import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core import ref, traits
-from eager._core.calls import routed_method
+from eager._core.calls import Router, routed_method
 from eager._core.convert import as_tensor, create, operand
 from eager._core.dtypes import is_complex
 from eager._core.functions import accumulating_method, selecting_method
@@ -25,9 +24,9 @@ from eager._kernels.reduce import total
 from eager.api import arithmetic, habits, manipulation, ordering, reductions
 from eager.api.fallback import is_elsewhere
 from eager.api.flags import base, flags, in_fortran_order, is_f_ordered, strides
-from eager.api.flat import Flat, element
-from eager.api.methods import copy_of
 from eager.api.reductions import Axis
+from eager.methods.flat import Flat, element
+from eager.methods.own import copy_of
 from eager.primitives import elementwise
 from eager.primitives import reductions as folds
 
@@ -54,8 +53,12 @@ def _named(name: str, method: _Method) -> _Method:
 
 
 def _like_numpy(name: str) -> _Method:
-    # NumPy's tables stay out of `import eager`.
-    method = routed_method(lambda: importlib.import_module("eager.numpy._dispatch").route_for(getattr(np, name)))
+    def find_route() -> Router:
+        from eager.numpy._dispatch import route_for
+
+        return route_for(getattr(np, name))
+
+    method = routed_method(find_route)
     _named(name, method)
     vars(method)["__text_signature__"] = f"(self, {_FORWARDED[name]})"
     return method

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from eager._core import ref, traits
 from eager._core.dtypes import is_integer
 from eager._core.tensor import Tensor
-from eager.api.methods import copy_of
 from eager.api.operands import as_operand
+from eager.methods.own import copy_of
 
 _FEW = 16  # up to one element in so many, indexing each costs less than copying them all
 

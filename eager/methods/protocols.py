@@ -1,22 +1,19 @@
 """The protocols through which NumPy and other libraries reach a tensor."""
 
-import importlib
 import os
 import sys
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from eager._core import ref, traits
+from eager._core import callers, ref, traits
 from eager._core.convert import operand
 from eager._core.dispatch import is_followed
 from eager._core.dtypes import is_exact
-from eager._core.frames import library_function
 from eager._core.tensor import Tensor, add_attribute
-from eager.api import methods, numpy_methods, parameter_data  # noqa: F401  (they complete Tensor and Parameter)
 from eager.api.fallback import is_elsewhere
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -24,15 +21,26 @@ _DLPACK_CPU, _DLPACK_OPENCL = (1, 0), 4
 _NUMPY_HAS_DLPACK_1 = not np.__version__.startswith("2.0.")
 
 
-def _on_first_use(module: str, name: str) -> Callable[..., Any]:
-    """A stand-in for Tensor's ``__name__``, which keeps NumPy's tables out of ``import eager``."""
+def _first_ufunc(*args: Any, **kwargs: Any) -> Any:
+    """``__array_ufunc__`` until its first call, which keeps NumPy's tables out of ``import eager``."""
+    from eager.numpy._ufuncs import array_ufunc
 
-    def load(*args: Any, **kwargs: Any) -> Any:
-        method = getattr(importlib.import_module(module), name)
-        add_attribute(f"__{name}__", method)
-        return method(*args, **kwargs)
+    add_attribute("__array_ufunc__", method := array_ufunc(_polynomial_rule))
+    return method(*args, **kwargs)
 
-    return load
+
+def _first_function(*args: Any, **kwargs: Any) -> Any:
+    """The same for ``__array_function__``."""
+    from eager.numpy._dispatch import array_function
+
+    add_attribute("__array_function__", array_function)
+    return array_function(*args, **kwargs)
+
+
+def _polynomial_rule(name: str) -> Callable[..., Any] | None:
+    from eager.scipy._special import UFUNCS
+
+    return UFUNCS.get(name)
 
 
 def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> ModuleType:
@@ -41,14 +49,9 @@ def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> Modu
     return sys.modules["eager"]
 
 
-def _is_approx(caller: FrameType | None) -> bool:
-    approx = getattr(sys.modules.get("pytest"), "approx", None)
-    return caller is not None and caller.f_globals is getattr(approx, "__globals__", None)
-
-
-def _refusal(caller: FrameType | None) -> TypeError:
+def _refusal(function: str | None) -> TypeError:
     exits = "Use eager.stop_gradient(x), x.item() or x.numpy() if that is intended"
-    if (function := library_function(caller)) is not None:
+    if function is not None:
         return TypeError(
             f"{function} would drop the gradient of its input, which it converts as np.asarray does; use the functions "
             f"of eager.numpy, eager.scipy or eager.special, write df.values @ x for df @ x, or give it a derivative "
@@ -69,55 +72,45 @@ def _hidden_from(function: str, error: TypeError) -> TypeError:
     return TypeError(f"{function} converts its input as np.asarray does; {advice}. {error}")
 
 
-def leaves_to_us(caller: FrameType | None) -> bool:
-    """Whether an operator of SciPy's sparse arrays is converting its other operand.
-
-    It offers no hook, but calls that operand's own operator if it converts to an array of one object.
-    """
-    if caller is None or not caller.f_globals.get("__name__", "").startswith("scipy.sparse._"):
-        return False
-    function = library_function(caller) or ""
-    return function.endswith(("mul__", "div__", ".dot"))
+def _needs_own_operator(self: Tensor) -> bool:
+    """Whether SciPy's sparse arrays could not take this tensor as an array, or not as a scalar."""
+    return not self.ndim or is_followed(operand(self))
 
 
 def _takes_operator(self: Tensor) -> bool:
-    """Whether such an operator is asking for this tensor, which it could not take as an array, or not as a scalar."""
-    caller = sys._getframe().f_back
-    caller = caller.f_back if caller is not None and caller.f_code is _array.__code__ else caller
-    return leaves_to_us(caller) and (not self.ndim or is_followed(operand(self)))
+    """For the buffer protocol, which NumPy tries before ``__array__``."""
+    return callers.is_sparse_operator() and _needs_own_operator(self)
 
 
 def _with_sparse(self: Tensor, name: str, left: Any, right: Any) -> Any:
-    return importlib.import_module("eager.scipy._sparse").operate(name, left, right)
+    from eager.scipy._sparse import operate
+
+    return operate(name, left, right)
 
 
 def _array(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     if copy is False and is_elsewhere(self):
         raise ValueError(f"a tensor that is sharded or on a device, here {self.device}, needs a copy to be an ndarray")
-    if _takes_operator(self):
+    if "scipy.sparse" in sys.modules and callers.is_sparse_operator() and _needs_own_operator(self):
         return np.array(None)
     if not traits.is_tracked(self):
         try:
             array = ref.share(self, "np.asarray")
         except TypeError as error:
-            if (function := library_function(sys._getframe().f_back)) is None:
+            if (function := callers.library_calling()) is None:
                 raise
             raise _hidden_from(function, error) from None
         return np.array(array, dtype=dtype, copy=copy)
-    caller = sys._getframe().f_back
-    # Integers have no gradient to drop. pytest.approx only compares, but converts first and offers no hook.
-    if (dtype is not None and is_exact(np.dtype(dtype))) or _is_approx(caller):
+    if (dtype is not None and is_exact(np.dtype(dtype))) or callers.is_pytest_approx():  # neither drops a gradient
         return np.array(self.numpy(), dtype=dtype, copy=copy)
-    raise _refusal(caller)
+    raise _refusal(callers.library_calling())
 
 
 class _PandasPriority:
     """Above a DataFrame's, so that pandas leaves arithmetic to the tensor. But its ``+=`` cannot, and must not try."""
 
     def __get__(self, instance: Tensor | None, owner: type | None = None) -> int:
-        operator = sys._getframe().f_back
-        caller = operator and operator.f_back
-        return 0 if caller is not None and caller.f_code.co_qualname == "NDFrame._inplace_method" else 5000
+        return 0 if callers.is_pandas_updating() else 5000
 
 
 def _labelled_like(self: Tensor, model: Any) -> Any:
@@ -125,12 +118,6 @@ def _labelled_like(self: Tensor, model: Any) -> Any:
     if not hasattr(model, "axes") or model.shape != self.shape or is_followed(operand(self)):
         return self
     return type(model)(self.numpy(), *model.axes)
-
-
-def _aborts_on(array: NDArray[Any], consumer: FrameType | None) -> bool:
-    # PyTorch ends the process when it meets a negative stride.
-    is_torch = consumer is not None and consumer.f_globals.get("__name__", "").startswith("torch.")
-    return is_torch and min(array.strides, default=0) < 0
 
 
 def _dlpack(
@@ -151,7 +138,7 @@ def _dlpack(
             f"DLPack can only copy a tensor that is sharded or on a device, here {self.device}, to the CPU"
         )
     array = ref.share(self, "DLPack")
-    reversed_for_torch = _aborts_on(array, sys._getframe().f_back)
+    reversed_for_torch = min(array.strides, default=0) < 0 and callers.is_pytorch()
     if reversed_for_torch and copy is False:
         raise BufferError("DLPack: PyTorch cannot share a tensor with a reversed axis; pass x.copy()")
     if is_elsewhere(self) or reversed_for_torch or (copy and not _NUMPY_HAS_DLPACK_1):
@@ -164,8 +151,8 @@ def _dlpack_device(self: Tensor) -> tuple[int, int]:
     return _DLPACK_CPU if self.device == "cpu" else (_DLPACK_OPENCL, traits.spec_of(self).device - 1)
 
 
-add_attribute("__array_ufunc__", _on_first_use("eager.numpy._ufuncs", "array_ufunc"))
-add_attribute("__array_function__", _on_first_use("eager.numpy._dispatch", "array_function"))
+add_attribute("__array_ufunc__", _first_ufunc)
+add_attribute("__array_function__", _first_function)
 add_attribute("__array_namespace__", _array_namespace)
 add_attribute("__array__", _array)
 add_attribute("__pandas_priority__", _PandasPriority())

@@ -1,4 +1,4 @@
-"""The methods of Tensor that an ndarray lacks, and Python's protocols. ``numpy_methods.py`` has ndarray's."""
+"""The methods of Tensor that an ndarray lacks, and Python's protocols. ``ndarray.py`` has ndarray's."""
 
 import copy
 import math
@@ -16,7 +16,8 @@ from eager._core.host import concrete, peek
 from eager._core.parameter import twin_of
 from eager._core.tensor import Tensor, add_attribute
 from eager._kernels.transfer import on_device
-from eager.api import arithmetic, pickling, printing
+from eager.api import arithmetic
+from eager.methods import pickling, printing
 
 
 def numpy(self: Tensor) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Turning the arguments of NumPy's functions into tensors."""
+"""Turning array-likes into tensors as NumPy does, and casting and checking those."""
 
 from typing import Any
 
