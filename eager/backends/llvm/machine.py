@@ -64,7 +64,8 @@ def _target() -> tuple[Any, str]:
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """A linker keeps 9 kB of each library that it has unloaded, so it serves only a few, and goes with the last."""
-    return importlib.import_module("llvmlite.binding").create_lljit_compiler()
+    # LLVM's older linker maps code and constants apart, and aborts if a large array comes to lie between them.
+    return importlib.import_module("llvmlite.binding").create_lljit_compiler(use_jit_link=True)
 
 
 def has_masks() -> bool:

@@ -221,6 +221,33 @@ with generated_code.guard_pages({at_end}), generated_code.with_code(True):
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGSEGV
 
 
+@pytest.mark.unsanitized
+def test_code_loads_when_the_free_pages_are_far_apart():
+    run_script("""
+        import ctypes, mmap
+        from eager.backends.llvm import machine
+
+        def text(factor):
+            return f"define double @{machine.ENTRY}(double %x) {{\\n%y = fmul double %x, {factor}\\nret double %y\\n}}"
+
+        def twice(factor):
+            return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(machine.loaded(text(factor)).address)(2)
+
+        assert twice(1.25) == 2.5
+        libc, word = ctypes.CDLL(None), ctypes.c_ssize_t
+        libc.mmap.restype, libc.mmap.argtypes, libc.munmap.argtypes = word, [word] * 6, [word] * 2
+        reserve = lambda nbytes: libc.mmap(0, nbytes, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        start = reserve(2**36)
+        assert start != -1
+        for _ in range(50_000):  # fills the gaps that come before it
+            if reserve(mmap.PAGESIZE) < start:
+                break
+        for gap in range(start + 2**33, start + 2**36, 2**33):
+            libc.munmap(gap, mmap.PAGESIZE)
+        assert twice(2.25) == 4.5
+    """)
+
+
 def test_no_name_or_string_of_the_users_is_in_the_code():
     def marker_function(marker_name):
         while marker_name > 1:
