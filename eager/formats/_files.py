@@ -18,12 +18,12 @@ def _is_replaceable(path: Path) -> bool:
             return False
     except FileNotFoundError:
         return True
-    while path.is_symlink():
-        folder = path.parent.resolve()
-        if folder.is_relative_to("/proc"):  # where /dev/stdout and /dev/fd lead
-            return False
+    # /dev/stdout leads to /proc on Linux, and to /dev/fd on macOS.
+    while not any(map((folder := path.parent.resolve()).is_relative_to, ("/proc", "/dev/fd"))):
+        if not path.is_symlink():
+            return True
         path = folder / path.readlink()
-    return True
+    return False
 
 
 def write_file(path: Path, content: Callable[[], list[bytes]], fill: Callable[[Path], None] | None = None) -> None:

@@ -9,17 +9,20 @@ go to the current slot, so they cannot keep a writer from the other.
 import fcntl
 import mmap
 import os
+import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.shared_memory import SharedMemory
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-_FOLDER = "/dev/shm"
+_FOLDER = "/dev/shm"  # where Linux shows shared memory as files
+_ZEROS = 2**20  # bytes written at a time
 
 # A forked child closes its copies of these, or they would keep a lock alive after its holder had been killed.
 _descriptors: set[int] = set()
@@ -35,29 +38,49 @@ def _close_inherited() -> None:
 os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_close_inherited)
 
 
-def _free(segments: list[SharedMemory], owner: int) -> None:
-    for each in segments if os.getpid() == owner else ():
+def _free(removers: list[Callable[[], None]], owner: int) -> None:
+    for remove in removers if os.getpid() == owner else ():
         with suppress(FileNotFoundError):
-            each.unlink()
+            remove()
+
+
+def _new_file(size: int) -> tuple[str, Callable[[], None]]:
+    """Its path, and what removes it. macOS cannot lock shared memory, so there it is a temporary file."""
+    if not os.path.isdir(_FOLDER):
+        descriptor, path = tempfile.mkstemp(prefix="eager-shared-")
+        os.close(descriptor)
+        return path, partial(os.unlink, path)
+    segment = SharedMemory(create=True, size=size)  # multiprocessing removes it if this process is killed
+    segment.close()
+    return os.path.join(_FOLDER, segment.name), segment.unlink
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Without this, a full device would be a SIGBUS later."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:
+        file.writelines(bytes(min(_ZEROS, size - done)) for done in range(0, size, _ZEROS))
 
 
 class Slots:
     def __init__(self, nbytes: int) -> None:
-        segments: list[SharedMemory] = []
-        self._finalizer: Any = weakref.finalize(self, _free, segments, os.getpid())
+        removers: list[Callable[[], None]] = []
+        self._finalizer: Any = weakref.finalize(self, _free, removers, os.getpid())
+        self._paths: list[str] = []
         self._maps: list[NDArray[np.uint8]] | None = None
         self._closed = False
         for size in (1, max(nbytes, 1), max(nbytes, 1)):
-            # multiprocessing removes these too if this process is killed.
-            segments.append(SharedMemory(create=True, size=size))
-            segments[-1].close()
-            with open(os.path.join(_FOLDER, segments[-1].name), "r+b") as file:
-                try:
-                    os.posix_fallocate(file.fileno(), 0, size)  # or a full device would be a SIGBUS later
-                except OSError as error:
-                    self.close()
-                    raise MemoryError(f"{_FOLDER} has no room for twice {nbytes:,} bytes of parameters") from error
-        self._names = [each.name for each in segments]
+            path, remove = _new_file(size)
+            self._paths.append(path)
+            removers.append(remove)
+            try:
+                with open(path, "r+b") as file:
+                    _reserve(file, size)
+            except OSError as error:
+                self.close()
+                folder = os.path.dirname(path)
+                raise MemoryError(f"{folder} has no room for twice {nbytes:,} bytes of parameters") from error
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_finalizer": None, "_maps": None}
@@ -74,7 +97,7 @@ class Slots:
             if self._closed:
                 raise FileNotFoundError
             with _no_fork:
-                descriptor = os.open(os.path.join(_FOLDER, self._names[segment]), os.O_RDWR)
+                descriptor = os.open(self._paths[segment], os.O_RDWR)
                 _descriptors.add(descriptor)
         except FileNotFoundError:
             raise ValueError("these SharedParameters have been closed") from None

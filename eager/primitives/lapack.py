@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 _BLOCK = 32
 _MODULE = "numpy.linalg._umath_linalg"
+# A routine's name in the OpenBLAS of NumPy's wheels, in Apple's Accelerate and elsewhere, by whether integers are wide.
+_SPELLINGS = {True: ("scipy_{}_64_", "{}$NEWLAPACK$ILP64", "{}_64_"), False: ("scipy_{}_", "{}$NEWLAPACK", "{}_")}
 
 
 def private_gufunc(module: str, name: str, signature: str, **options: Any) -> Gufunc:
@@ -48,7 +50,7 @@ def lu_routines() -> dict[str, Any] | None:
     except (ImportError, AttributeError, OSError):
         return None
     names = ("dgetrf", "dgetrs", "dtrsm", "zgetrf", "zgetrs", "ztrsm")
-    for pattern in ("scipy_{}_64_", "{}_64_") if wide else ("scipy_{}_", "{}_"):
+    for pattern in _SPELLINGS[wide]:
         if all(hasattr(library, pattern.format(name)) for name in names):
             found = {name: getattr(library, pattern.format(name)) for name in names}
             return found | {"integer": ctypes.c_int64 if wide else ctypes.c_int32}

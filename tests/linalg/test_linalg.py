@@ -1,5 +1,8 @@
 """``eager.linalg`` and ``numpy.linalg`` on tensors, against NumPy, SciPy and finite differences."""
 
+import ctypes
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -185,6 +188,18 @@ def test_triangular_solves_are_scipys(n):
             )
             check_grads(linalg.solve_triangular, [a, b, trans, lower, unit], order=2 if n == 3 else 1)
     check_grads(lambda a, b: linalg.cho_solve((a, True), b), [a.real, b.real], order=1)
+
+
+@pytest.mark.parametrize("wide", [True, False])
+def test_lapack_is_found_under_the_names_that_accelerate_gives_it(wide, monkeypatch):
+    names = ["dgetrf", "dgetrs", "dtrsm", "zgetrf", "zgetrs", "ztrsm"]
+    library = SimpleNamespace()
+    for name in names:  # it also keeps an older LAPACK, under the usual names
+        vars(library).update({f"{name}_": "old", f"{name}$NEWLAPACK": False, f"{name}$NEWLAPACK$ILP64": True})
+    monkeypatch.setattr(ctypes, "CDLL", lambda path: library)
+    monkeypatch.setattr(np.linalg._umath_linalg, "_ilp64", wide)
+    integer = ctypes.c_int64 if wide else ctypes.c_int32
+    assert lapack.lu_routines.__wrapped__() == dict.fromkeys(names, wide) | {"integer": integer}
 
 
 @pytest.mark.parametrize("exposed", [True, False])

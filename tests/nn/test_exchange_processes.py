@@ -4,11 +4,15 @@ import gc
 import multiprocessing
 import os
 import pickle
+import resource
 import signal
+import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,6 +34,7 @@ from helpers import run_script
 
 import eager
 from eager import nn
+from eager.nn import slots
 
 
 @contextmanager
@@ -156,12 +161,11 @@ def test_the_child_of_a_killed_writer_does_not_keep_its_lock():
 
 
 def files_of(shared):
-    return [f"/dev/shm/{name}" for name in shared._slots._names]
+    return shared._slots._paths
 
 
 def is_freed(files):
-    with open("/proc/self/maps") as maps:
-        mapped = maps.read()
+    mapped = Path("/proc/self/maps").read_text() if sys.platform == "linux" else ""
     return not any(os.path.exists(each) or each in mapped for each in files)
 
 
@@ -178,6 +182,35 @@ def test_closing_frees_the_block_and_later_use_raises(run):
         with pytest.raises(ValueError, match="closed"):
             use()
     assert number_in(mine) == 1
+
+
+@pytest.fixture
+def as_on_macos(monkeypatch, tmp_path):
+    monkeypatch.setattr(slots, "_FOLDER", str(tmp_path / "missing"))
+    monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+@pytest.mark.usefixtures("as_on_macos")
+def test_temporary_files_serve_where_shared_memory_has_no_folder(tmp_path):
+    with nn.SharedParameters(filled(3)) as shared:
+        assert sorted(files_of(shared)) == sorted(map(str, tmp_path.iterdir())) and number_shared(shared) == 3
+        with child("fork", write, shared, filled(4)) as process:
+            assert exit_code(process) == 0
+        assert number_shared(pickle.loads(pickle.dumps(shared))) == 4
+    assert is_freed(files_of(shared))
+
+
+@pytest.mark.usefixtures("as_on_macos")
+def test_a_lack_of_room_raises_at_once_and_leaves_no_file(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(MemoryError, match="no room"):
+            nn.SharedParameters([eager.zeros(2**20)])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_forgotten_block_is_freed():
@@ -200,7 +233,7 @@ def test_a_program_that_never_closes_exits_quietly_and_frees_the_block():
 
         os.dup2(1, 2)
         shared = eager.nn.SharedParameters([eager.ones(3)])
-        print(*[f"/dev/shm/{name}" for name in shared._slots._names])
+        print(*shared._slots._paths)
     """)
     assert len(printed.split()) == 3 and is_freed(printed.split())
 

@@ -52,14 +52,19 @@ cdef extern from * nogil:
         return (int)sysconf(_SC_NPROCESSORS_ONLN);
     }
 
-    /* Workers block every signal, so that Ctrl-C reaches a Python thread. */
+    /* Workers block every signal, so that Ctrl-C reaches a Python thread. They get the stack that is usual with glibc,
+       where musl would give 128 kB and macOS 512 kB. */
     static int eager_start_thread(void *(*body)(void *)) {
         pthread_t thread;
+        pthread_attr_t options;
         sigset_t all, before;
+        pthread_attr_init(&options);
+        pthread_attr_setstacksize(&options, 8 << 20);
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        int failed = pthread_create(&thread, NULL, body, NULL);
+        int failed = pthread_create(&thread, &options, body, NULL);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
+        pthread_attr_destroy(&options);
         return failed ? 0 : (pthread_detach(thread), 1);
     }
     """
