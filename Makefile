@@ -1,36 +1,54 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
 INTEL ?= build/intel
 INTEL_TESTS ?= $(patsubst %,tests/backends/opencl/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
+ARM_TESTS ?= tests/kernels tests/core tests/codegen tests/backends/llvm \
+	$(patsubst %,tests/transforms/test_%.py,gradients jacobians vmap) tests/transforms/control/test_control.py
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
 BUILT := $(VENV)/built$(if $(QUICK),-quick)
 export EAGER_CFLAGS := $(EAGER_CFLAGS) $(if $(QUICK),-O0)
 
-.PHONY: build demo test test-full test-intel sanitize lint bench reference check-package clean
+.PHONY: build demo test test-full test-intel test-arm sanitize lint bench reference docs wheel check-package clean
+
+# Runs pip, and shows only its downloads and its last step.
+INSTALL = $(BIN)/python -u -m pip install --progress-bar off
+PROGRESS = | awk '/^ *Downloading .*MB\)$$/ { sub(/.*\//, "", $$2); sub(/-[0-9].*/, "", $$2); print "  " $$0; fflush() } \
+	/^Installing collected/ { print "  Unpacking"; fflush() }'
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@echo "Creating $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q "setuptools>=77" "Cython>=3.1" "numpy>=2.0"
-	$(BIN)/python -m pip install -q --no-build-isolation -e .
-	touch $@
+$(VENV)/tools: pyproject.toml | $(BIN)/python
+	@echo "Installing the build tools"
+	@$(INSTALL) "setuptools>=77" "Cython>=3.1" "numpy>=2.0" $(PROGRESS)
+	@touch $@
 
-$(BUILT): $(VENV)/installed $(SOURCES)
-	rm -f $(VENV)/built*
-	$(BIN)/python setup.py -q build_ext --inplace
-	touch $@
+$(BUILT): $(VENV)/tools $(SOURCES)
+	@echo "Building the extensions. The first time takes a few minutes$(if $(QUICK),,; QUICK=1 halves that)."
+	@rm -f $(VENV)/built*
+	@$(BIN)/python -u setup.py -q build_ext --inplace | awk '!/ because /{ print; fflush() }'
+	@touch $@
 
-# Installs what one extra of pyproject.toml lists, without building the package again.
-$(VENV)/extra-%: $(VENV)/installed
-	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
-	$(BIN)/python -m pip install -q -r $@.txt
-	touch $@
+# After the build, which pip would otherwise make in silence.
+$(VENV)/installed: $(VENV)/tools | $(BUILT)
+	@echo "Installing eager's dependencies"
+	@$(INSTALL) --no-build-isolation -e . $(PROGRESS)
+	@touch $@
 
-build: $(BUILT)
+# Installs what one extra of pyproject.toml lists, without building the package.
+$(VENV)/extra-%: $(VENV)/tools
+	@echo "Installing the '$*' extra"
+	@$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	@$(INSTALL) -r $@.txt $(PROGRESS)
+	@touch $@
+
+build: $(BUILT) $(VENV)/installed
 
 demo: build $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
@@ -51,10 +69,13 @@ test-intel: build $(VENV)/extra-test $(INTEL)/installed
 	$(BIN)/python -c "import pyopencl; (only,) = pyopencl.get_platforms(); assert 'Intel' in only.name" && \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(INTEL_TESTS)
 
+test-arm: $(VENV)/extra-arm
+	bash .ci/arm $(abspath $(BIN))/python -n auto --dist worksteal $(ARM_TESTS)
+
 sanitize: build $(VENV)/extra-test $(VENV)/extra-examples $(VENV)/extra-pocl
 	bash .ci/sanitize $(abspath $(BIN))/python -n auto --dist worksteal
 
-lint: $(VENV)/extra-lint
+lint: $(VENV)/installed $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find pyx -name '*.p[xy][dix]')
@@ -69,7 +90,16 @@ reference: build
 	$(BIN)/python docs/reference.py
 	$(BIN)/python docs/scipy_table.py
 
-check-package: $(VENV)/extra-lint
+# Needs no build. A broken link or anchor fails it.
+docs: $(VENV)/extra-docs
+	@rm -rf build/docs
+	$(BIN)/python -m sphinx -q -E -W -n -c docs -d build/doctrees . build/docs
+	@echo "The manual is at build/docs/index.html"
+
+wheel: $(VENV)/extra-wheel
+	bash .ci/wheel $(abspath $(BIN))/python
+
+check-package: $(VENV)/extra-wheel
 	bash .ci/check-package $(abspath $(BIN))/python
 
 clean:

@@ -6,7 +6,11 @@
 import copy
 import gc
 import os
+import platform
+import re
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy
@@ -51,6 +55,9 @@ GCC_FLAGS += ["-Wno-misleading-indentation"]
 # Selects must stay selects to become vectors, and the long chains of neighbouring vectors must be interleaved.
 GCC_SPECIAL = ["-fno-thread-jumps", "-fschedule-insns", "-fsched-pressure"]
 
+if sys.platform == "darwin":  # Python's own flags may ask for both processors at once, which need different flags
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+
 gc.set_threshold(100_000)  # Cython would spend a quarter of its time collecting
 
 
@@ -68,6 +75,30 @@ def extension(source: Path) -> Extension:
     )
 
 
+def translated(extensions: list[Extension]) -> list[Extension]:
+    return cythonize(
+        extensions,
+        include_path=[str(SOURCES)],
+        build_dir="build/cython",
+        nthreads=JOBS,
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "binding": False,
+            "cdivision": True,
+            "embedsignature": True,
+            "embedsignature.format": "clinic",
+        },
+    )
+
+
+def macros_of(compiler: list[str]) -> list[str]:
+    """The words of what ``platform.h`` and the compiler define in an optimised module."""
+    command = re.sub(r" -arch \S+", "", shlex.join(compiler)) + " " + os.environ.get("ARCHFLAGS", "")
+    probe = ["-O2", *OVERRIDES, "-dM", "-E", "-x", "c", str(HEADERS / "platform.h")]
+    return subprocess.check_output([*shlex.split(command), *probe], text=True).split()
+
+
 def has_clones(extension: Extension) -> bool:
     return b"EAGER_CLONED" in Path(extension.sources[0]).read_bytes()
 
@@ -83,6 +114,9 @@ def flags_of(extension: Extension, is_gcc: bool) -> list[str]:
 
 class BuildExtensions(build_ext):
     def run(self) -> None:
+        # Not sooner, or making the sdist or the metadata would take a minute too.
+        for each, in_c in zip(self.extensions, translated(self.extensions), strict=True):
+            vars(each).update(vars(in_c))
         # An editable install would compile in a temporary folder, and the next `make build` all over again.
         usual, self.build_lib = self.build_lib, "build/inplace" if self.inplace else self.build_lib
         try:
@@ -94,8 +128,7 @@ class BuildExtensions(build_ext):
         names = {each.name.rpartition(".")[2] for each in self.extensions}
         if unknown := {*HOT_LOOPS, *HOT_CALLS, *ON_VECTORS} - names:
             raise ValueError(f"setup.py lists {sorted(unknown)} as hot, but there are no such modules")
-        probe = [*self.compiler.compiler_so, "-O2", *OVERRIDES, "-dM", "-E", "-x", "c", str(HEADERS / "platform.h")]
-        macros = subprocess.check_output(probe, text=True).split()
+        macros = macros_of(self.compiler.compiler_so)
         self.clones_modules = "EAGER_CLONES_MODULES" in macros
         for each in self.extensions:
             each.extra_compile_args = flags_of(each, is_gcc="__clang__" not in macros)
@@ -142,20 +175,7 @@ if __name__ == "__main__":
     setup(
         packages=[*find_packages(include=["eager", "eager.*"]), KERNELS],
         package_dir={"eager": "eager", KERNELS: "opencl"},
-        ext_modules=cythonize(
-            [extension(source) for source in sorted(SOURCES.rglob("*.pyx"))],
-            include_path=[str(SOURCES)],
-            build_dir="build/cython",
-            nthreads=JOBS,
-            compiler_directives={
-                "language_level": 3,
-                "auto_pickle": False,
-                "binding": False,
-                "cdivision": True,
-                "embedsignature": True,
-                "embedsignature.format": "clinic",
-            },
-        ),
+        ext_modules=[extension(source) for source in sorted(SOURCES.rglob("*.pyx"))],
         cmdclass={"build_ext": BuildExtensions},
         options={"build_ext": {"parallel": JOBS}},
     )

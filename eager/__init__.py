@@ -35,7 +35,11 @@ eager.compat       Runs MindSpore and Paddle programs
 The package's other modules are private.
 """
 
+import sys as _sys
 from typing import TYPE_CHECKING
+
+if getattr(_sys.flags, "gil", None) == 0:  # otherwise a free-threaded Python turns the GIL on for the extensions
+    raise ImportError("eager needs the GIL, which PYTHON_GIL=0 or -X gil=0 has turned off; run Python without that")
 
 try:
     from eager._core.tensor import Tensor as Tensor
