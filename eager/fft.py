@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eager._core.convert import as_tensor, operand, result
-from eager._core.dtypes import is_complex, is_float, is_inexact
+from eager._core.dtypes import is_complex, is_float
 from eager._core.exports import publish
 from eager._core.layout import as_dtype, axis_index
 from eager._core.tensor import Tensor
@@ -22,9 +22,10 @@ from eager._core.value import Value
 from eager.api.arithmetic import astype
 from eager.api.creation import array
 from eager.api.rearranging import roll
+from eager.api.reductions import floating
 from eager.primitives import fourier
 from eager.primitives.fourier import OPPOSITE, Fourier, Signal
-from eager.primitives.values import as_type, conjugate
+from eager.primitives.values import conjugate
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",
@@ -36,11 +37,6 @@ Norm = str | None
 
 _NORMS = (None, *OPPOSITE)
 _WORTH_ONE_PASS = 1 << 17  # elements
-
-
-def _values(x: Any) -> Value:
-    value = operand(x)
-    return value if is_inexact(value.dtype) else as_type(value, np.dtype(np.float64))
 
 
 def _scaling(name: str, norm: Norm) -> str:
@@ -67,7 +63,7 @@ def _along(name: str, primitive: Fourier, x: Value, n: int | None, axis: int, no
 
 
 def _over(name: str, last: Fourier, others: Fourier, data: Any, s: Ints, axes: Ints, norm: Norm) -> Tensor:
-    x = _values(data)
+    x = floating(data)
     if axes is None:
         axes = range(x.ndim) if s is None else range(-len(s), 0)
     places = [axis_index(name, axis, x.ndim) for axis in axes]
@@ -91,32 +87,32 @@ def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward"
     >>> eager.fft.fft([1.0, 1.0]).tolist()
     [(2+0j), 0j]
     """
-    return result(_along("fft", fourier.fft, _values(x), n, axis, norm))
+    return result(_along("fft", fourier.fft, floating(x), n, axis, norm))
 
 
 def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of ``fft``."""
-    return result(_along("ifft", fourier.ifft, _values(x), n, axis, norm))
+    return result(_along("ifft", fourier.ifft, floating(x), n, axis, norm))
 
 
 def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """``fft`` of real numbers: the ``n // 2 + 1`` frequencies from zero up."""
-    return result(_along("rfft", fourier.rfft, _values(x), n, axis, norm))
+    return result(_along("rfft", fourier.rfft, floating(x), n, axis, norm))
 
 
 def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of ``rfft``. Its length is even unless ``n`` says otherwise."""
-    return result(_along("irfft", fourier.irfft, _values(x), n, axis, norm))
+    return result(_along("irfft", fourier.irfft, floating(x), n, axis, norm))
 
 
 def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real ``fft`` of a Hermitian signal, from its first half."""
-    return result(_along("hfft", fourier.irfft, conjugate(_values(x)), n, axis, OPPOSITE[_scaling("hfft", norm)]))
+    return result(_along("hfft", fourier.irfft, conjugate(floating(x)), n, axis, OPPOSITE[_scaling("hfft", norm)]))
 
 
 def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of ``hfft``."""
-    return result(conjugate(_along("ihfft", fourier.rfft, _values(x), n, axis, OPPOSITE[_scaling("ihfft", norm)])))
+    return result(conjugate(_along("ihfft", fourier.rfft, floating(x), n, axis, OPPOSITE[_scaling("ihfft", norm)])))
 
 
 def fftn(x: Any, /, s: Ints = None, axes: Ints = None, norm: Norm = "backward") -> Tensor:

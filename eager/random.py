@@ -31,7 +31,7 @@ from eager._core.views import reshape
 from eager._kernels import random as kernels
 from eager._kernels.pointwise import astype
 from eager._kernels.transfer import on_device
-from eager.api.coercion import checked
+from eager.api.coercion import at, checked
 from eager.api.copying import copy_all
 from eager.api.creation import ShapeLike, array, asarray, creator_for
 from eager.linalg import cholesky
@@ -365,7 +365,7 @@ class Generator:
             return self._order(max(operator.index(x), 0), _place(device))
         items = asarray(x, device=device)
         axis = axis_index("permutation", axis, items.ndim)
-        return items[(*[slice(None)] * axis, self._order(items.shape[axis], _place(None, items)))]
+        return items[at(axis, self._order(items.shape[axis], _place(None, items)))]
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Put a tensor, an ndarray or a list in random order along ``axis``, in place."""
@@ -410,7 +410,7 @@ class Generator:
             picked = self._order(length, where)[:count].reshape(shape).copy()
         if population is None:
             return picked[()] if size is None else picked
-        return population[(*[slice(None)] * axis, picked)]
+        return population[at(axis, picked)]
 
 
 def _finished(draw: Any, size: Size) -> Tensor:

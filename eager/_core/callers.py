@@ -23,7 +23,7 @@ def _caller(steps: int = 1) -> FrameType | None:
 
 
 def _module_of(frame: FrameType | None) -> str:
-    return "" if frame is None else frame.f_globals.get("__name__", "")  # type: ignore[no-any-return]
+    return "" if frame is None else frame.f_globals.get("__name__", "")
 
 
 # What the caller changes.

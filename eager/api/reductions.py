@@ -18,8 +18,9 @@ from eager._kernels.reduce import axes_mask, total
 from eager.api.arithmetic import astype, imag, real
 from eager.primitives import reductions
 from eager.primitives.elementwise import square
+from eager.primitives.ranges import peak, unit_near
 from eager.primitives.squares import Total, line_length, norm, sum_of_squares
-from eager.primitives.values import as_type
+from eager.primitives.values import as_type, widened
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
 
@@ -90,6 +91,13 @@ def mean(x: Any, /, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdi
 
 def squared_magnitude(x: Tensor) -> Tensor:
     return square(real(x)) + square(imag(x)) if is_complex(x.dtype) else square(x)
+
+
+def in_units(name: str, x: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
+    """``x`` in at least float32 and divided by a unit for each vector, so that its squares are in range; the units."""
+    value = widened(operand(x))
+    unit = unit_near(peak(value, axes_mask(name, axis, x.ndim)))
+    return result(value / unit), result(unit)
 
 
 def floating(x: Any) -> Value:

@@ -11,7 +11,6 @@ from eager._core.convert import operand
 from eager._core.host import concrete, peek
 from eager._core.parameter import Parameter
 from eager._core.tensor import Tensor
-from eager.ir.folding import is_withheld
 
 _IMPLIED = {np.dtype(kind) for kind in (bool, int, float, complex)}
 # NumPy shortens each axis alone, which is no help when there are many axes.
@@ -37,6 +36,8 @@ def _ends(x: Tensor, edge: int) -> NDArray[Any]:
 
 
 def text(x: Tensor, detailed: bool) -> str:
+    from eager.ir.folding import is_withheld  # kept out of `import eager`
+
     prefix = f"{type(x).__name__}(" if detailed else "Tensor("
     where = [] if x.device == "cpu" else [f"device='{x.device}'"]
     where += [f"process_mesh={x.process_mesh}", f"placements={x.placements}"] if x.is_dist() else []

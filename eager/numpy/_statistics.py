@@ -17,12 +17,11 @@ from eager.api.arithmetic import clip, where
 from eager.api.coercion import array_like, cast, checked, scalar_if_0d, tensor, tensors, zeros_beside
 from eager.api.manipulation import concat, squeeze
 from eager.api.operands import as_operand
-from eager.api.reductions import Axis
+from eager.api.reductions import Axis, in_units
 from eager.ir.folding import is_withheld
 from eager.numpy._matrices import diagonal
 from eager.numpy._registry import Unsupported, implements
 from eager.numpy._shapes import with_ndim
-from eager.ops.directions import in_units
 from eager.primitives.elementwise import isfinite, maximum, rint, sqrt
 from eager.primitives.helpers import from_parts, stop
 

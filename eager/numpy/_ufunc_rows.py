@@ -12,6 +12,7 @@ from eager._core.dtypes import float_info, is_half
 from eager._core.functions import Function
 from eager._core.tensor import Tensor
 from eager.api import arithmetic, contractions, manipulation
+from eager.api.coercion import scalar_if_0d
 from eager.api.operands import as_operand
 from eager.numpy._registry import Unsupported
 from eager.primitives import elementwise as rows
@@ -32,8 +33,7 @@ def cast(x: Any, dtype: np.dtype[Any]) -> Any:
 
 def choose(condition: Any, x1: Any, x2: Any) -> Tensor:
     """``where``, but a scalar if it is 0-d, as a ufunc's result is."""
-    found = arithmetic.where(condition, x1, x2)
-    return found if found.ndim else found[()]
+    return scalar_if_0d(arithmetic.where(condition, x1, x2))
 
 
 def _in_loop_dtypes(ufunc: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:

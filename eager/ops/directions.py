@@ -2,26 +2,15 @@
 
 from typing import Any
 
-from eager._core.convert import operand, result
 from eager._core.tensor import Tensor
-from eager._kernels.reduce import axes_mask
 from eager.api.arithmetic import where
 from eager.api.manipulation import broadcast_arrays
 from eager.api.operands import as_operand
-from eager.api.reductions import Axis
+from eager.api.reductions import Axis, in_units
 from eager.linalg import vector_norm
 from eager.ops.precision import rounded_once
-from eager.primitives.ranges import peak, unit_near
-from eager.primitives.values import widened
 
 __all__ = ["cosine_similarity", "normalize"]
-
-
-def in_units(name: str, x: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
-    """``x`` in at least float32 and divided by a unit for each vector, so that its squares are in range; the units."""
-    value = widened(operand(x))
-    unit = unit_near(peak(value, axes_mask(name, axis, x.ndim)))
-    return result(value / unit), result(unit)
 
 
 @rounded_once

@@ -12,6 +12,7 @@ from eager._core.functions import linear
 from eager._core.layout import axis_index
 from eager._core.tensor import Tensor
 from eager.api.arithmetic import where
+from eager.api.coercion import at
 from eager.api.creation import made_like
 from eager.api.operands import as_operand
 from eager.api.ordering import argsort
@@ -79,5 +80,5 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     axis = axis_index("topk", axis, x.ndim)
     if count("topk", "k", k, 0) > x.shape[axis]:
         raise ValueError(f"topk: cannot take {k} of the {x.shape[axis]} elements along axis {axis}")
-    order = argsort(x, axis, descending=largest)[(*[slice(None)] * axis, slice(k))].copy()
+    order = argsort(x, axis, descending=largest)[at(axis, slice(k))].copy()
     return take_along_axis(x, order, axis=axis), order

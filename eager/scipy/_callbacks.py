@@ -41,6 +41,8 @@ from eager.transforms.foreign import outside_transforms
 
 _T = TypeVar("_T")
 
+ONE, FLAG, COUNT = ((), np.float64), ((), bool), ((), np.int64)  # shapes and dtypes of a solver's results
+
 _MOST_APART = 6  # of the arrays that a function closes over; a kernel takes only a few operands
 
 

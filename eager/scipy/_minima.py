@@ -11,7 +11,7 @@ from scipy import optimize
 from eager import linalg
 from eager._core.tensor import Tensor
 from eager.numpy._registry import Unsupported
-from eager.scipy._callbacks import Callback, run_solver
+from eager.scipy._callbacks import COUNT, FLAG, ONE, Callback, run_solver
 from eager.scipy._defaults import offered
 from eager.scipy._host import Array, array, constant, doubles, floats, numbers
 from eager.scipy._implicit import (
@@ -34,7 +34,6 @@ from eager.transforms.reverse import grad
 
 Objective = Callable[[Array], Array]
 
-_ONE, _FLAG, _COUNT = ((), np.float64), ((), bool), ((), np.int64)
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _SECOND_DERIVATIVE = {"dogleg": "hess", "trust-exact": "hess", "trust-ncg": "hessp", "trust-krylov": "hessp"}
 _UNBOUNDED = ("cg", "bfgs", "newton-cg", *_SECOND_DERIVATIVE)  # they warn, and ignore bounds
@@ -135,7 +134,7 @@ def minimize(fun: Any, x0: Any, args: Any = (), method: Any = None, jac: Any = N
     def solve(fun: Any, jac: Any, hess: Any, hessp: Any, x0: Any, *limits: Any) -> Any:
         return optimize.minimize(fun, x0, (), method, jac, hess, hessp, _as_bounds(given, *limits), **options)
 
-    kinds, is_watched = ((start.shape, float), _ONE, _FLAG, _COUNT, _COUNT), options.get("callback") is not None
+    kinds, is_watched = ((start.shape, float), ONE, FLAG, COUNT, COUNT), options.get("callback") is not None
     data = [start, *(bounds or ())]
     result, (x, least, success, status, count) = run_solver(
         solve, callbacks, data, _report, *kinds, in_the_open=is_watched
@@ -156,7 +155,7 @@ def minimize_scalar(fun: Any, bracket: Any = None, bounds: Any = None, args: Any
     def solve(fun: Any, *data: Any) -> Any:
         return optimize.minimize_scalar(fun, **dict(zip(given, data, strict=True)), **options)
 
-    kinds = (((1,), float), _ONE, _FLAG, _COUNT, _COUNT)
+    kinds = (((1,), float), ONE, FLAG, COUNT, COUNT)
     result, (x, least, success, status, count) = run_solver(solve, [function], list(given.values()), _report, *kinds)
     limits = list(given["bounds"]) if "bounds" in given else None
     x, least = _minimum("minimize_scalar", lambda x: array(function(x[0])).reshape(()), x, least, limits, ~success)
@@ -196,7 +195,7 @@ def least_squares(fun: Any, x0: Any, jac: Any = None, bounds: Any = None, **opti
         return optimize.least_squares(fun, x0, jac, limits or (-np.inf, np.inf), f_scale=f_scale, **options)
 
     callbacks, data = [function, optional(jac, args, start)], [start, f_scale, *(limits or ())]
-    kinds, is_watched = ((start.shape, float), _ONE, _FLAG, _COUNT, _COUNT), options.get("callback") is not None
+    kinds, is_watched = ((start.shape, float), ONE, FLAG, COUNT, COUNT), options.get("callback") is not None
     result, (x, least, success, status, count) = run_solver(
         solve, callbacks, data, _report, *kinds, in_the_open=is_watched
     )

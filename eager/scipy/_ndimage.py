@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import signal
 
 from eager._core.dtypes import is_complex, is_inexact
 from eager._core.layout import axis_index
+from eager.api.coercion import axes_or_all
 from eager.numpy._registry import Unsupported
 from eager.scipy._host import Array, alike, array, floats, numbers
 from eager.scipy._namespace import rule
@@ -34,10 +34,6 @@ def for_each(count: int, option: Any) -> list[Any]:
     if len(option) != count:
         raise RuntimeError("sequence argument must have length equal to input rank")
     return list(option)
-
-
-def _axes(x: Array, axes: Any) -> Sequence[int]:
-    return range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
 
 
 def _filtered(
@@ -86,7 +82,7 @@ def _along_all(
     origin: Any = 0,
     axes: Any = None,
 ) -> Array:
-    axes = _axes(array(input), axes)
+    axes = axes_or_all(axes, array(input).ndim)
     if list(axes) != sorted(axes):
         raise Unsupported("its axes are not in order")
     return _filtered(input, weights, axes, mode, cval, for_each(len(axes), origin), correlates)
@@ -134,7 +130,7 @@ def gaussian_filter(
     axes: Any = None,
 ) -> Array:
     x = image(input).copy()
-    axes = _axes(x, axes)
+    axes = axes_or_all(axes, x.ndim)
     for axis, width, count, own, reach in zip(
         axes, *[for_each(len(axes), each) for each in (sigma, order, mode, radius)], strict=True
     ):
@@ -158,7 +154,7 @@ def uniform_filter(
     input: Any, size: Any = 3, *, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
 ) -> Array:
     x = image(input).copy()
-    axes = _axes(x, axes)
+    axes = axes_or_all(axes, x.ndim)
     for axis, length, own, shift in zip(
         axes, *[for_each(len(axes), each) for each in (size, mode, origin)], strict=True
     ):
@@ -180,7 +176,8 @@ rule("ndimage", "prewitt")(partial(_edges, [1, 1, 1]))
 
 
 def _by_axis(derivative: Callable[[Array, int, str], Array], input: Any, mode: Any, axes: Any) -> Array:
-    axes = _axes(x := image(input), axes)
+    x = image(input)
+    axes = axes_or_all(axes, x.ndim)
     return np.stack([derivative(x, axis, own) for axis, own in zip(axes, for_each(len(axes), mode), strict=True)])
 
 

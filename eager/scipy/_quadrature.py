@@ -8,7 +8,7 @@ from scipy import integrate, special
 from eager._core.trees import leaves
 from eager.numpy._registry import Unsupported
 from eager.scipy import _sensitivities
-from eager.scipy._callbacks import Callback, run_solver
+from eager.scipy._callbacks import FLAG, ONE, Callback, run_solver
 from eager.scipy._host import Array, array, constant, doubles, numbers
 from eager.scipy._implicit import (
     change_of,
@@ -22,8 +22,6 @@ from eager.scipy._implicit import (
 )
 from eager.scipy._namespace import rule
 from eager.transforms.calling.state import passed_on
-
-_ONE = ((), np.float64)
 
 
 def _beyond(function: Callback, limit: Array) -> Array:
@@ -58,7 +56,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, **opti
         return (*found[:2], len(found) > 3)
 
     result, (value, error, failed) = run_solver(
-        solve, [function], [low, high], summary, _ONE, _ONE, ((), bool), in_the_open=full_output
+        solve, [function], [low, high], summary, ONE, ONE, FLAG, in_the_open=full_output
     )
     advice = "quad: with a weight, the limits and wvar have no derivative; put the weight in the function"
     changes = [refusing(change_of(x.sum()), True, TypeError, advice) for x in leaves(weighted) if may_vary(x)]

@@ -9,13 +9,11 @@ from scipy import optimize
 
 from eager._core.dispatch import in_transform
 from eager._core.dtypes import is_inexact
-from eager.scipy._callbacks import Callback, run_solver
+from eager.scipy._callbacks import COUNT, FLAG, Callback, run_solver
 from eager.scipy._defaults import offered
 from eager.scipy._host import Array, array, constant, doubles
 from eager.scipy._implicit import at_root, may_vary, with_root, without_derivative
 from eager.scipy._namespace import is_followed_in, rule
-
-_ONE, _FLAG, _COUNT = ((), np.float64), ((), bool), ((), np.int64)
 
 
 def as_tuple(args: Any) -> tuple[Any, ...]:
@@ -54,7 +52,7 @@ def _of_one_variable(name: str, solve: Callable[..., Any], callbacks: list[Any],
     def summary(found: Any) -> Any:
         return (found.root, found.converged, found.iterations, found.function_calls)
 
-    report, (x, converged, iterations, calls) = run_solver(solve, callbacks, data, summary, kind, _FLAG, _COUNT, _COUNT)
+    report, (x, converged, iterations, calls) = run_solver(solve, callbacks, data, summary, kind, FLAG, COUNT, COUNT)
     if report is None:
         report = optimize.RootResults.__new__(optimize.RootResults)
         report.update(converged=converged, iterations=iterations, function_calls=calls)
@@ -155,7 +153,7 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
         callbacks,
         [start],
         lambda found: (found.x, found.success, found.get("status", found.success), found.get("nfev", -1)),
-        *((start.shape, start.dtype), _FLAG, _COUNT, _COUNT),
+        *((start.shape, start.dtype), FLAG, COUNT, COUNT),
         in_the_open=options.get("callback") is not None,
     )
 
@@ -186,7 +184,7 @@ def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: 
     def summary(found: Any) -> Any:
         return (found[0], found[2], found[1]["nfev"])
 
-    found, (x, status, count) = run_solver(solve, callbacks, [start], summary, (start.shape, float), _COUNT, _COUNT)
+    found, (x, status, count) = run_solver(solve, callbacks, [start], summary, (start.shape, float), COUNT, COUNT)
     x = _system_root("fsolve", lambda x: array(callbacks[0](x)), x, status != 1)
     if not full_output:
         return x

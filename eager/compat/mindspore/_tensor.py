@@ -63,6 +63,8 @@ class Tensor(eager.Tensor, metaclass=_Kind):
     # `_sources` are the parts of other tensors that indexing read this one from, which item assignment writes too.
     __slots__ = ("__dict__", "_carrier", "_sources")
     __hash__ = object.__hash__
+    _carrier: Any
+    const_arg: bool
 
     if TYPE_CHECKING:  # it is in `_construction.py`
 
