@@ -17,7 +17,7 @@ from eager.primitives.integers import guard_integers
 
 NO_ONE_NUMBER = (
     "vmap: a mapped value differs from one example to the next, so it has no one number or ndarray",
-    "In place of an `if` or a mask, compute both sides and choose with eager.where",
+    "No shape may depend on it. In place of a selection, or an `if` that is not captured, choose with eager.where",
     "Or branch with eager.cond, loop with eager.while_loop, and join conditions with & and |",
 )
 

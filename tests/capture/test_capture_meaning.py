@@ -272,6 +272,11 @@ def test_grad_follows_math_whichever_way_an_argument_leads():
     assert [slope(1.0, k) for k in (0.1, 0.1, 0.9)] == [2, 2, math.cos(1)]
 
 
+def test_grad_follows_complex():
+    assert grad(lambda x: abs(complex(x, 4.0)))(3.0) == pytest.approx(0.6)
+    assert grad(lambda x: complex(x).real ** 2)(3.0) == 6
+
+
 def test_a_function_with_a_custom_rule_keeps_it_in_a_branch_and_a_loop():
     @eager.custom_vjp
     def halved(x):

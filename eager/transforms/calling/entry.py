@@ -56,15 +56,15 @@ def call(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _needs_converting(code: CodeType, named: dict[str, Any]) -> bool:
-    """Whether it calls ``float``, ``np.ndarray`` or a function of ``math``, or may hand a new array to another library.
+    """Whether it calls ``float``, ``complex``, ``np.ndarray`` or ``math``, or may hand a new array to another library.
 
     ``named`` are its outer variables.
     """
     used = {*code.co_names, *code.co_freevars}
     found = [named.get(x) for x in used]
     found += [getattr(math, x, None) for x in used] if "math" in used or any(x is math for x in found) else []
-    steps = dis.get_instructions(code) if "float" in used else ()
-    if "ndarray" in used or any(x.argval == "float" and "NULL" in x.argrepr for x in steps):
+    steps = dis.get_instructions(code) if used & {"float", "complex"} else ()
+    if "ndarray" in used or any(x.argval in ("float", "complex") and "NULL" in x.argrepr for x in steps):
         return True
     homes = [x.__name__ if type(x) is ModuleType else getattr(x, "__module__", "") for x in found if _has_home(x)]
     if "eager.numpy" in homes and any(map(is_foreign, homes)):
