@@ -36,6 +36,7 @@ _READ_SHAPES = _named(
     "can_cast common_type diag_indices_from einsum_path iscomplexobj isrealobj ndim result_type shape size "
     "tril_indices_from triu_indices_from"
 )
+_TAKE_INTEGERS = _named("size tril_indices_from triu_indices_from")  # whose values count, unlike the array's
 _READ_VALUES = {np.linalg.matrix_rank} | _named(
     "all allclose any argmax argmin argpartition argsort argwhere array2string array_equal array_equiv array_repr "
     "array_str count_nonzero digitize flatnonzero isclose iscomplex isin isneginf isposinf isreal lexsort "
@@ -127,6 +128,9 @@ class Route(Router):
         function, out = self.function, kwargs.get("out")
         if function in (np.shares_memory, np.may_share_memory) and _are_apart(*args[:2]):
             return False
+        if function in _TAKE_INTEGERS and len(args) + len(kwargs) > 1:
+            args = (*args[:1], *tree_map(_integer, args[1:]))
+            kwargs = kwargs | {key: tree_map(_integer, kwargs[key]) for key in kwargs.keys() & {"axis", "k"}}
         if not kwargs and function in _READ_VALUES and (arrays := peeked(args)):
             return function(*arrays)
         if not kwargs and function in _READ_SHAPES and ORDINARY.issuperset(map(type, args)):
@@ -139,6 +143,10 @@ class Route(Router):
             function = getattr(function, "_implementation", function)  # a tensor may be in some other container
         found = in_numpy(self.name + reason, function, args, kwargs)
         return out if isinstance(out, Tensor) else found
+
+
+def _integer(x: Any) -> Any:
+    return x.__index__() if isinstance(x, Tensor) else x
 
 
 def _outline(x: Any) -> Any:

@@ -303,3 +303,10 @@ def test_polynomial_evaluators_take_tracked_coefficients(module):
         call = lambda *arrays: getattr(ours, prefix + kind)(*arrays, *rest)  # noqa: B023, E731
         numpy.testing.assert_allclose(eager.jit(call)(*arrays), getattr(theirs, prefix + kind)(*args), 1e-11)
         eager.testing.check_grads(call, arrays)
+
+
+@pytest.mark.parametrize(("name", "key"), [("size", "axis"), ("tril_indices_from", "k"), ("triu_indices_from", "k")])
+def test_a_function_that_reads_only_a_shape_still_reads_its_integer(name, key):
+    f, x, one = getattr(numpy, name), eager.ones((2, 3)), eager.array(1)
+    for found in (f(x, one), f(x, **{key: one})):
+        assert numpy.array_equal(found, f(x.numpy(), 1))
