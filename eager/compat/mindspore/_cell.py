@@ -237,6 +237,26 @@ class Cell(nn.Cell):
         """Every Parameter, by its name."""
         return OrderedDict((each.name, each) for each in self.get_parameters(recurse))
 
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Any:
+        """As ``eager.nn.Cell``'s. It also takes the first release's keys, which number an optimizer's moments."""
+        if not isinstance(state, Mapping):
+            return super().load_state_dict(state, strict)
+        own, state = dict(self.parameters_and_names()), dict(state)
+        numbered = {
+            id(each): dotted(path, f"{name}.{i}")
+            for path, cell in self.cells_and_names()
+            for name, item in vars(cell).items()
+            if isinstance(item, eager.ParameterTuple)
+            for i, each in enumerate(item)
+        }
+        for path in own.keys() - state.keys():
+            earlier = numbered.get(id(own[path]), path).replace("bn2d.", "")
+            if earlier in state and earlier not in own:
+                state[path] = state.pop(earlier)
+            elif strict and getattr(own[path], "_is_optional", False):
+                state[path] = snapshot(own[path])
+        return super().load_state_dict(state, strict)
+
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each Parameter ``prefix`` and its path."""
         for name, each in self.parameters_and_names(expand=recurse):

@@ -21,6 +21,7 @@ from eager.compat.mindspore import (
     _optim,
     _sequences,
     _stateless,
+    _tensor,
     _training,
     _transforms,
     _vision,
@@ -57,6 +58,9 @@ _HOMES = {"nn": _NN, "train": _TRAIN, "dataset.vision": _vision.VISION, "dataset
 for _path, _names in {"amp": _amp.NAMES, **_HOMES}.items():
     for _each in _names.values():
         _each.__module__ = f"eager.compat.mindspore.{_path}"
+# The first release's pickles name the modules that defined these then.
+vars(_training).update(_checkpoints.NAMES)
+vars(_tensor).update(tensor=tensor)
 
 # Paths that share their names are listed together.
 _TABLE: dict[str, Names] = {
