@@ -70,6 +70,13 @@ def test_distinct_programs_leave_memory_flat(kind, full, tmp_path):
 
 @on_linux
 @pytest.mark.unsanitized
+@pytest.mark.full
+def test_distinct_opencl_programs_leave_memory_flat(tmp_path):
+    trial("programs", "opencl", "160", "260", EAGER_CACHE_DIR=str(tmp_path), POCL_CACHE_DIR=str(tmp_path / "pocl"))
+
+
+@on_linux
+@pytest.mark.unsanitized
 def test_a_failed_allocation_raises_and_harms_no_tensor():
     trial("capped", MALLOC_MMAP_THRESHOLD_="65536")  # or glibc would serve arrays from memory that it has kept
 

@@ -186,7 +186,7 @@ def leaks(*runs):
 
 def formula(i):
     """Each digit of the number picks an operation."""
-    steps = ["{} + x", "{} - x", "{} * x", "x - {}", "{} + y", "{} - y", "{} * y", "y - {}", "{} / y", "y / {}"]
+    steps = ["{} + x", "{} - x", "{} * x", "x - {}", "{} + y", "{} - y", "{} * y", "y - {}", "{} / x", "{} / y"]
     return reduce(lambda inner, digit: steps[int(digit)].format(f"({inner})"), f"{i:05}", "x")
 
 
@@ -211,7 +211,9 @@ def as_captured_python(i):
 
 def as_opencl(i):
     from eager._core.device import backend, device_number
+    from eager.backends.opencl import driver as drivers
 
+    drivers._MOST_PROGRAMS = 16  # or filling the cache would take minutes
     f, driver = eval(f"lambda x, y: {formula(i)}"), backend(device_number("opencl"))
     x, y, before = *np.full((2, 8), [[0.7], [1.9]], "f4"), driver.builds
     found = eager.jit(f)(eager.array(x, device="opencl"), eager.array(y, device="opencl"))
@@ -231,7 +233,7 @@ def malloced():
 def holdings():
     gc.collect()
     storage.release_cache()
-    cached = [path.stat().st_size for path in Path(os.environ["EAGER_CACHE_DIR"]).rglob("*") if path.is_file()]
+    cached = [path.stat().st_size for path in Path(os.environ["EAGER_CACHE_DIR"]).glob("machine-code/*")]
     return {
         "resident bytes": mapped_and_resident()[1],
         "bytes from malloc": malloced(),
