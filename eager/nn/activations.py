@@ -36,7 +36,8 @@ class SiLU(Cell):
 class Softplus(Cell):
     """``log(1 + exp(x))``."""
 
-    construct = staticmethod(ops.softplus)
+    def construct(self, x: Any) -> Tensor:
+        return ops.softplus(x)
 
 
 class LeakyReLU(Cell):

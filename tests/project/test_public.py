@@ -46,7 +46,28 @@ ATTRIBUTES = [
     (eager.nn.Embedding(1, 1), "embedding_table"),
     (eager.nn.LayerNorm(1), "beta gamma"),
     (eager.optim.SGD([eager.Parameter(0.0)]), "parameters"),
+    (eager.extend.Spec((), float), "device dtype placements process_mesh shape"),
 ]
+# Checkpoints hold these Cells' Parameters by name.
+CELLS = [
+    *(kind(1, 1, 1) for kind in (eager.nn.Conv1d, eager.nn.Conv3d, eager.nn.ConvTranspose2d)),
+    *(kind(1, 1, bidirectional=True) for kind in (eager.nn.GRU, eager.nn.LSTM)),
+    eager.nn.BatchNorm1d(1),
+    eager.nn.GroupNorm(1, 1),
+    eager.nn.MultiheadAttention(1, 1),
+    eager.nn.RMSNorm(1),
+]
+ATTRIBUTES += [(cell, " ".join({key.split(".")[0] for key in cell.state_dict()})) for cell in CELLS]
+RESULTS = {
+    "eager.nn.Cell.load_state_dict": (eager.nn.Cell().load_state_dict({}), "missing_keys unexpected_keys"),
+    "eager.nn.Cell.register_forward_hook": (eager.nn.Cell().register_forward_hook(print), "remove"),
+}
+PRIVATE_VARIABLES = {"EAGER_MPI_PROCESS"}
+
+
+def environment_variables():
+    sources = [*(ROOT / "eager").rglob("*.py"), *(ROOT / "pyx").rglob("*.pyx")]
+    return {name for path in sources for name in re.findall(r'"(EAGER_[A-Z_]+)"', path.read_text())} - PRIVATE_VARIABLES
 
 
 def surface():
@@ -63,6 +84,9 @@ def surface():
     for instance, attributes in ATTRIBUTES:
         name = f"{type(instance).__module__}.{type(instance).__name__}"
         lines += [f"{name}.{each}" for each in attributes.split() if hasattr(instance, each)]
+    for name, (result, attributes) in RESULTS.items():
+        lines += [f"{name}.result.{each}" for each in attributes.split() if hasattr(result, each)]
+    lines += [f"environment variable {name}" for name in environment_variables()]
     return sorted(set(lines))
 
 
