@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eager
 from eager import cond, fori_loop, grad, jit, vmap, while_loop
-from eager._core import cell
+from eager._core import ref
 
 HIDERS = {
     "jit": lambda f: lambda batch: eager.stack(list(map(jit(f), batch))),
@@ -224,9 +224,9 @@ def test_a_long_chain_of_results_keeps_no_ties(mode):
         y = start
         for _ in range(50):
             y = while_loop(lambda y: y[0] < x[0], lambda y: y * 2, y)
-        assert len(cell.watcher_of(y).ties[0].group) == 2
+        assert len(ref.watcher_of(y).ties[0].group) == 2
         return y
 
     assert mode(f)(eager.array(BATCH))[:, 0].tolist() == [1, 2, 4, 4, 2]
     gc.collect()
-    assert cell.watcher_of(start) is None
+    assert ref.watcher_of(start) is None
