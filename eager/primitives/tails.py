@@ -38,7 +38,7 @@ def _integral(exponent: Callable[..., Array], factor: Callable[..., Array], widt
     for start in range(0, width.size, _AT_ONCE):
         first, *own = (x[start : start + _AT_ONCE] for x in columns)
         reach = first
-        while (short := (exponent(reach, *own) > -_DEPTH) & (reach < np.inf)).any():
+        while (short := (exponent(reach, *own) > -_DEPTH) & (reach > 0) & (reach < np.inf)).any():
             reach = np.where(short, 2 * reach, reach)
         for step in (2**-0.5, 2**-0.25, 2**-0.125):
             reach = np.where(exponent(step * reach, *own) > -_DEPTH, reach, step * reach)

@@ -156,3 +156,8 @@ def test_the_edges_of_the_support_and_invalid_parameters_are_as_in_scipy(name):
             slope = 0 * value if method == "ppf" else eager.elementwise_grad(getattr(ours, method))(x, *given)
             assert_allclose(value, getattr(theirs, method)(x, *given), 1e-11, err_msg=f"{method} {given}")
             assert not np.isnan(np.where(np.isfinite(value), slope, 0)).any()
+
+
+def test_a_tail_whose_width_underflows_has_no_slope_and_does_not_hang():
+    with np.errstate(all="ignore"):
+        assert np.isnan(eager.grad(lambda b: special.betaincinv(0.6, b, 0.3))(1e308).item())
