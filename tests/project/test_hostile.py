@@ -15,7 +15,9 @@ def campaign(folder, *arguments, prelude=""):
     folder = folder / "files"
     folder.mkdir(exist_ok=True)
     limits = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":max_allocation_size_mb=1024"}
-    limits |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    # Each thread takes addresses, which are capped. With these, the calls are the same on any machine and in any run.
+    limits |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"], "1")
+    limits |= {"MALLOC_ARENA_MAX": "1", "PYTHONHASHSEED": "0"}
     source = f"import sys; sys.path.insert(0, {str(SUPPORT)!r}); import hostile\n{prelude}\nhostile.main(*sys.argv[1:])"
     command = [sys.executable, "-c", source, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, env=os.environ | limits, stdout=subprocess.PIPE, check=True)
@@ -27,22 +29,30 @@ def test_hostile_arguments_raise_or_give_the_right_answer(tmp_path, full):
     for seed, calls in [(1, 200), (2, 200)] if full else [(0, 10)]:
         faults, targets = campaign(tmp_path, seed, calls)
         assert not faults, "\n".join(faults)
-        assert len(targets) > 700
+        cases = [each for each in targets if each["target"].startswith("scipy:")]  # of which a short run samples some
+        targets = [each for each in targets if not each["target"].startswith("scipy:")]
+        assert len(targets) > 900
         assert sum(each["worked"] > 0 for each in targets) > 0.95 * len(targets)
+        assert sum(each["calls"] for each in cases) > 80 and sum(each["worked"] for each in cases) > 10
         assert sum(each["compared"] for each in targets) > 1200
 
 
 def test_each_kind_of_fault_is_noticed_and_names_its_call(tmp_path):
     prelude = """
-import os, eager
+import os, time, eager
 def spin(x):
     while True: pass
 def trip(x):
     assert False
-hostile.SECONDS = 0.3
+def slow(x, calls=[]):
+    start = time.process_time()
+    while not calls and time.process_time() < start + 0.5: pass
+    calls.append(x)
+hostile.SECONDS, hostile.PATIENCE = 0.4, 3
+eager.sqrt = slow
 eager.cos, eager.exp, eager.log, eager.sin = lambda x: os.abort(), spin, trip, eager.tan
 """
-    faults, _ = campaign(tmp_path, 0, 8, r"^xp\.(cos|exp|log|sin)$", prelude=prelude)
+    faults, _ = campaign(tmp_path, 0, 8, r"^xp\.(cos|exp|log|sin|sqrt)$", prelude=prelude)
     for name, sign in {
         "cos": "ended the process",
         "exp": "hung",
@@ -50,6 +60,7 @@ eager.cos, eager.exp, eager.log, eager.sin = lambda x: os.abort(), spin, trip, e
         "sin": "NumPy gives",
     }.items():
         assert any(fault.startswith(f"xp.{name}(") and sign in fault for fault in faults), faults
+    assert not any("sqrt" in fault for fault in faults), "a call that is only slow gets more time"
 
 
 @pytest.mark.parametrize("length", [0, 1000])

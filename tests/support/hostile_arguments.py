@@ -4,6 +4,7 @@ In that text ``xp`` is eager or NumPy, and ``T`` makes an array of that library,
 """
 
 import contextlib
+import re
 
 import numpy as np
 
@@ -254,4 +255,43 @@ _GUESSES = {
     "kind": "'real floating' | 'stable'",
     "n num steps deg decimals in_channels out_channels kernel_size stride num_features depth_radius": "1 | 2 | 3",
 }
-GUESSES = {name: _each(texts) for names, texts in _GUESSES.items() for name in names.split()}
+_SCENE = {
+    "a b": "R(3) | R(3) | R(3, 3)",
+    "place begin": "T(0) | T(1) | 1",
+    "count": "T(2) | T(3) | 3",
+    "retain_graph create_graph": "True",
+    "attribute": "'grad' | 'data' | 'requires_grad'",
+    "hook": "'forward' | 'forward_pre' | 'full_backward'",
+    "layout": "'safetensors' | 'mindspore' | 'paddle' | 'sharded'",
+    "field": "0 | 1 | 2 | 3",
+    "mesh": "MESH | distributed.ProcessMesh([0, 1, 2])",
+}
+_CONTROL = {
+    "pred": "T(True) | R(3).sum() > 9",
+    "if_true if_false": "(lambda *a: R(3)) | (lambda *a: a)",
+    "index lower": "T(0) | 1",
+    "upper length": "T(3) | 3",
+    "branches": "[lambda *a: R(3), lambda *a: -R(3)]",
+    "condition": "(lambda x: x.sum() > 0.5) | (lambda x: False)",
+    "body": "(lambda *a: a[-1] * 0)",
+    "f": "(lambda c, x: (c * 2, x))",
+    "init xs operands": "R(3) | R(3, 3)",
+}
+_RECURRENT = {"x": "R(3, 1, 3)", "lengths": "T([2])"}
+# Guesses for the targets that match a pattern, which come before those above.
+_OWN_GUESSES = {
+    r"^(?!x|\.|via)": _SCENE,
+    r"^xp\.(cond|switch|scan|fori_loop|while_loop)$": _CONTROL,
+    r"^xp\.ops\.conv1d": {"x weight": "R(3, 3, 3)"},
+    r"^xp\.ops\.conv3d": {"x weight": "R(1, 1, 3, 3, 3)"},
+    r"^xp\.ops\.multi_head": {"query key value": "R(3, 3, 3)", "num_heads": "1 | 3"},
+    r"^xp\.ops\.gru": _RECURRENT | {"hx": "R(1, 1, 3)", "weights": "[(R(9, 3), R(9, 3), R(9), R(9))]"},
+    r"^xp\.ops\.lstm": _RECURRENT | {"hx": "(R(1, 1, 3),) * 2", "weights": "[(R(12, 3), R(12, 3), R(12), R(12))]"},
+    r"^xp\.extend\.": {"kind": "Sub | eager.Tensor", "what": "'a'"},
+    r"^\.backward|^xp\.gradients": {"self outputs inputs": "eager.Parameter(1.0)"},
+}
+
+
+def guesses_for(target):
+    tables = [_GUESSES, *(own for pattern, own in _OWN_GUESSES.items() if re.search(pattern, target))]
+    return {name: _each(texts) for table in tables for names, texts in table.items() for name in names.split()}
