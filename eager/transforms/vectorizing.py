@@ -26,7 +26,6 @@ from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
 from eager.transforms.calling import entry
 from eager.transforms.calling.fallback import Fallback, cause, cause_of, may_give_way, reveal_beneath
 from eager.transforms.calling.state import Taken, state
-from eager.transforms.control.regions import is_recording
 
 __all__ = ["vmap"]
 
@@ -149,7 +148,8 @@ class _Pass:
     def _may_start_again(self) -> bool:
         taken = self.taken
         assert taken is not None, "only converted code is recorded"
-        if self.number is not None or taken.effects or taken.writes or is_recording() or not self.trace.size:
+        is_recording = (active := recorder()) is not None and active.tracing
+        if self.number is not None or taken.effects or taken.writes or is_recording or not self.trace.size:
             return False
         return (taken.captured or taken.rolled or taken.windowed) and may_give_way()
 
