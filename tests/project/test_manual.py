@@ -12,15 +12,10 @@ import tomllib
 
 import numpy as np
 import pytest
+from imports import SOURCES, module_name
 from places import ROOT
 
 import eager
-
-SOURCES = [path for top in ("eager", "pyx/eager") for path in (ROOT / top).rglob("*.p[yx]*") if path.suffix != ".pyc"]
-
-
-def module_name(path):
-    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("pyx.").removesuffix(".__init__")
 
 
 @pytest.mark.parametrize("path", [path for path in SOURCES if ">>> " in path.read_text()], ids=module_name)
