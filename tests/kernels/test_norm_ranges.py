@@ -2,11 +2,11 @@
 
 import itertools
 import math
+from importlib import import_module
 
 import mpmath
 import numpy as np
 import pytest
-from devices import DEVICE, WITHOUT_FLOAT64
 from helpers import sample
 
 import eager
@@ -87,8 +87,8 @@ def test_values_and_gradients_at_every_size(name):
 @pytest.mark.parametrize(
     "placed",
     [
-        lambda x: eager.array(x, device=DEVICE),
-        lambda x: eager.array(x, device=WITHOUT_FLOAT64),
+        lambda x: eager.array(x, device=import_module("devices").DEVICE),  # only these need a driver
+        lambda x: eager.array(x, device=import_module("devices").WITHOUT_FLOAT64),
         lambda x: shard_tensor(eager.array(x), ProcessMesh([0, 1]), [Shard(0)]),
     ],
     ids=["device", "device without float64", "sharded"],

@@ -1,5 +1,6 @@
 """Statements as LLVM's instructions. The vectors are ours, so LLVM need only clean up and choose instructions."""
 
+import os
 from itertools import takewhile
 from typing import Any
 
@@ -23,6 +24,8 @@ from eager.codegen.nests import (
 from eager.codegen.scalars import BOOL, Scalar, parts
 from eager.codegen.scheduling import BETWEEN_POLLS, room_for_trips
 
+# For Arm, LLVM aborts on some vectors whose length is not a power of two.
+_TAKES_ANY_WIDTH = os.uname().machine == "x86_64"
 ENTRY = "entry"
 
 _SERVICE = {name: k for k, name in enumerate(SERVICES)}
@@ -215,7 +218,10 @@ class Function(Values):
         elif type(start) is type(stop) is int:
             middle: Any = stop - (stop - start) % loop.width
             self.trips(loop, start, middle, loop.width)
-            self.trips(loop, middle, stop, max(stop - middle, 1))
+            while (rest := stop - middle) > 0:
+                width = rest if _TAKES_ANY_WIDTH else 1 << (rest.bit_length() - 1)
+                self.trips(loop, middle, middle + width, width)
+                middle += width
         else:
             for width in [*dict.fromkeys([loop.width, min(loop.width, 8)]), 1]:
                 left = self.emit(f"sub i64 {stop}, {start}")

@@ -1,6 +1,7 @@
 """Generated code is as safe as the kernels are, and its cache can cost only time."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from places import SUPPORT
 import eager
 from eager import jit, vmap
 from eager._core.logs import stack_bytes
-from eager.backends.llvm import machine
+from eager.backends.llvm import functions, machine
 
 
 def chase(table, start):
@@ -246,6 +247,21 @@ def test_code_loads_when_the_free_pages_are_far_apart():
             libc.munmap(gap, mmap.PAGESIZE)
         assert twice(2.25) == 4.5
     """)
+
+
+def test_every_vector_for_arm_has_a_power_of_two_of_elements(monkeypatch):
+    monkeypatch.setattr(functions, "_TAKES_ANY_WIDTH", False)
+
+    def halve_the_large(x):
+        for _ in range(300):
+            x[:] = eager.where(x > 4, x / 2, x + 1)
+        return x
+
+    with with_code(True) as loaded:
+        found = jit(halve_the_large)(eager.arange(1007.0))
+    widths = {int(each) for each in re.findall(r"<(\d+) x ", "".join(loaded))}
+    assert {2, 4} <= widths and all(each.bit_count() == 1 for each in widths)
+    assert found.tolist() == halve_the_large(eager.arange(1007.0)).tolist()
 
 
 def test_no_name_or_string_of_the_users_is_in_the_code():
