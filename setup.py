@@ -30,6 +30,8 @@ FLAGS = ["-g0", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math",
 FLAGS += ["-fno-builtin-memset", "-fno-plt", "-Wno-unused-const-variable"]
 # Integer arithmetic wraps, as NumPy's does. Python's own flags say so too, but CFLAGS replaces those.
 FLAGS += ["-fwrapv", "-fsigned-char"]  # the second makes `char` mean on Arm what it does on x86-64
+if sys.version_info >= (3, 12):
+    FLAGS += ["-include", str(HEADERS / "tracebacks.h")]
 OVERRIDES = os.environ.get("EAGER_CFLAGS", "").split()
 HOT_LOOPS = """arithmetic contraction division entropy gufunc index infinities loops lrn mask matmul matrix_loops moves
 pooling random reduce roots routine scan softmax sort special squares standardizing thin""".split()
