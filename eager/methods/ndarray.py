@@ -219,7 +219,10 @@ def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
 @habits.refusing_lengths
 def view(self: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """A view of all of the tensor. Another ``dtype`` reinterprets its memory, which no transform can follow."""
-    if dtype is None or as_dtype(dtype) == self.dtype:
+    is_same = dtype is None or as_dtype(dtype) == self.dtype
+    if isinstance(dtype, (str, np.dtype)) and not np.dtype(dtype).isnative:
+        raise TypeError(f"view: a tensor's bytes are in this machine's order, unlike {dtype}; use x.numpy().view(...)")
+    if is_same:
         return self[()] if traits.is_scalar(self) else self[...]
     if is_elsewhere(self):
         raise ValueError("view: the bytes of a tensor that is sharded or on a device cannot be shared; use x.numpy()")

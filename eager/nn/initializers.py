@@ -30,6 +30,7 @@ def _drawn_in(dtype: DType) -> type:
 
 def _fans(shape: Shape) -> tuple[int, int]:
     """The inputs that reach each output, and the reverse, for a weight of shape ``(out, in, ...)``."""
+    shape = as_shape("initializer", shape)
     if len(shape) < 2:
         raise ValueError(f"this initializer needs a weight with at least two axes, not shape {shape}")
     return max(math.prod(shape[1:]), 1), max(shape[0] * math.prod(shape[2:]), 1)

@@ -310,3 +310,8 @@ def test_a_function_that_reads_only_a_shape_still_reads_its_integer(name, key):
     f, x, one = getattr(numpy, name), eager.ones((2, 3)), eager.array(1)
     for found in (f(x, one), f(x, **{key: one})):
         assert numpy.array_equal(found, f(x.numpy(), 1))
+
+
+def test_a_view_in_the_other_byte_order_is_refused():
+    with pytest.raises(TypeError, match="order"):
+        eager.ones(2).view(numpy.dtype(float).newbyteorder())
