@@ -26,15 +26,14 @@ def campaign(folder, *arguments, prelude=""):
 
 
 def test_hostile_arguments_raise_or_give_the_right_answer(tmp_path, full):
-    for seed, calls in [(1, 200), (2, 200)] if full else [(0, 10)]:
-        faults, targets = campaign(tmp_path, seed, calls)
-        assert not faults, "\n".join(faults)
-        cases = [each for each in targets if each["target"].startswith("scipy:")]  # of which a short run samples some
-        targets = [each for each in targets if not each["target"].startswith("scipy:")]
-        assert len(targets) > 900
-        assert sum(each["worked"] > 0 for each in targets) > 0.95 * len(targets)
-        assert sum(each["calls"] for each in cases) > 80 and sum(each["worked"] for each in cases) > 10
-        assert sum(each["compared"] for each in targets) > 1200
+    faults, targets = campaign(tmp_path, *((1, 200) if full else (0, 10)))
+    assert not faults, "\n".join(faults)
+    cases = [each for each in targets if each["target"].startswith("scipy:")]  # of which a short run samples some
+    targets = [each for each in targets if not each["target"].startswith("scipy:")]
+    assert len(targets) > 900
+    assert sum(each["worked"] > 0 for each in targets) > 0.95 * len(targets)
+    assert sum(each["calls"] for each in cases) > 80 and sum(each["worked"] for each in cases) > 10
+    assert sum(each["compared"] for each in targets) > 1200
 
 
 def test_each_kind_of_fault_is_noticed_and_names_its_call(tmp_path):

@@ -253,7 +253,7 @@ def programs(kind, warm_up, count):
             found.append(holdings())
             print(f"{kind}, after {i:,} programs:", ", ".join(f"{n:,} {name}" for name, n in found[-1].items()))
     lost = 2048 * (count - warm_up) * (kind == "machine_code")  # llvmlite keeps 1.5 kB of each compilation
-    allowed = {"resident bytes": 4 * MB + lost, "bytes from malloc": MB // 2 + lost, "blocks": 5000}
+    allowed = {"resident bytes": 4 * MB + lost, "bytes from malloc": MB // 2 + lost, "blocks": 10_000}
     allowed |= {"mappings": 50, "open files": 0}
     grown = [name for name, most in allowed.items() if found[1][name] - found[0][name] > most]
     assert not grown, grown

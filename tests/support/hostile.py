@@ -57,12 +57,14 @@ UNCOMPARED = re.compile(
     empty | partition | random | unique_values | einsum_path | __reduce | \.strides | \.base | trim_zeros\)\([(\[]
     | linalg\.(eig(h|vals)?|svd|qr)\b | (floor_?div|divmod).*inf
     # NumPy's own integers overflow, which can even corrupt its memory.
-    | np\.u?int\d+\( | (ddof=|correction=|polyfit|bincount|polynomial).*2\*\* | (diag|trace).*-2\*\*31
+    | np\.u?int\d+\( | (ddof=|correction=|polyfit|bincount|polynomial|norm.*ord=).*2\*\* | (diag|trace).*-2\*\*31
     # NumPy computes with arguments that its manual rules out, such as unsorted knots or a mask of numbers.
     | interp | polydiv | mean= | rcond= | where=(?!R\([^)]*\)\ >)
     # The argument does not mean one thing, or means another to NumPy.
     | Fickle | Vandal | Int\( | lying | two_faced | meddling | ArrayLike | Misshapen | blank | escaped | sharded
-    | polynomial.*(nan|inf|Parameter|Sub) | np\.matrix | np\.ma\.
+    | polynomial.*(nan|inf|Parameter|Sub|bytearray) | np\.matrix | np\.ma\. | arg(max|min).*view\(bool\)
+    # NumPy's shape for such an operand is an accident.
+    | flat.*True | array_split\)\(\[ | corrcoef\)\(R\(0 | nan_to_num.*\[1\] | polyint\)\(\d | tensorsolve\)\(R\(1\)
     # SciPy overflows, overwrites its operand, or gives uninitialised memory for an empty one.
     | ^scipy_case.*(e308 | np\.inf | "[iu]1" | 2\*\*63 | overwrite_ | R\([^)]*\b0\b | xp\.zeros | \[\])
     # It takes a number for a matrix or the reverse, or the problem has many solutions.

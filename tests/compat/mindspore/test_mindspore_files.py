@@ -8,7 +8,7 @@ import faces
 import numpy as np
 import pytest
 from faces import Net, close
-from places import DATA
+from places import DATA, SUPPORT
 
 import eager.compat
 import eager.compat.mindspore as ms
@@ -22,7 +22,7 @@ WRITERS = ["2.10.0", "2.0.0", "face"]
 @pytest.fixture(scope="module")
 def program():
     eager.compat.install("mindspore")
-    yield runpy.run_path(DATA.parent / "frameworks/mindspore_files.py")
+    yield runpy.run_path(SUPPORT / "frameworks/mindspore_files.py")
     eager.compat.uninstall()
 
 
