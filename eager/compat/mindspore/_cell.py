@@ -254,7 +254,8 @@ class Cell(nn.Cell):
             if earlier in state and earlier not in own:
                 state[path] = state.pop(earlier)
             elif strict and getattr(own[path], "_is_optional", False):
-                state[path] = snapshot(own[path])
+                kept = snapshot(own[path])
+                state[path] = eager.ones_like(kept) if getattr(own[path], "_follows_count", False) else kept
         return super().load_state_dict(state, strict)
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:

@@ -101,6 +101,9 @@ def load_param_into_net(net: Any, parameter_dict: dict[str, Any], strict_load: b
         keys = [key for key in keys if not any(key.endswith(f".{x}") for x in keys)]  # an optimizer's, for one of them
         if len(keys) != 1:
             missing += [] if getattr(each, "_is_optional", False) else [each.name]
+            if getattr(each, "_follows_count", False) and any(str(x).endswith("global_step") for x in parameter_dict):
+                targets.append(each)
+                sources.append(eager.ones_like(lowered(each)))
             continue
         source = lowered(converted(parameter_dict[keys[0]]))
         converts = not strict_load or getattr(each, "_is_wide", False)

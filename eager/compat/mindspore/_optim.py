@@ -325,6 +325,7 @@ class Adam(Optimizer):
         self.beta1, self.beta2, self.eps = within("beta1", beta1, 1), within("beta2", beta2, 1), within("eps", eps)
         self.use_nesterov = bool(nesterov) and not amsgrad
         self.beta1_power, self.beta2_power = (_number(1.0, f"beta{i}_power", True) for i in (1, 2))
+        self.beta1_power._follows_count = self.beta2_power._follows_count = True  # loading a count alone resets them
         for name in ("moment1", "moment2", "vhat")[: 2 + flag("Adam: use_amsgrad", amsgrad)]:
             self._keep(name, name)
 

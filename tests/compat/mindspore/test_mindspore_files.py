@@ -119,10 +119,13 @@ def test_a_pickled_optimizer_takes_its_next_step(released, name):
         close(found, expected)
 
 
-def test_training_resumes_from_a_checkpoint_in_safetensors(released):
+@pytest.mark.parametrize("earlier_steps", [0, 5])
+def test_training_resumes_from_a_checkpoint_in_safetensors(released, earlier_steps):
     saved = ms.load_checkpoint(DATA / "face_safetensors.ckpt")
     w, u = (Parameter(np.zeros(3, np.float32), name) for name in "wu")
     for optimizer in (nn.Adam([w], 0.1), nn.AdamWeightDecay([u], 0.1)):
+        for _ in range(earlier_steps):
+            optimizer((released["gradient"],))
         assert ms.load_param_into_net(optimizer, saved)[0] == []
         optimizer((released["gradient"],))
     for found, expected in zip((w, u), released["expected"]["resumed"], strict=True):
