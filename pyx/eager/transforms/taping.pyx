@@ -11,6 +11,8 @@ from eager._core.trees cimport Nest, leaves, leaves_like, nest_of, unflatten
 from eager._core.value cimport UNMARKED, Value
 from eager.transforms.boundary cimport Boundary, differentiable, is_ndarray, is_scalar, output_value, seed_for
 
+import inspect
+
 from eager._core.ref import follow_weight
 from eager._core.convert import as_numpy
 from eager._core.frames import warn
@@ -127,6 +129,11 @@ cdef class Differentiation:
     def __cinit__(self, str name not None, f, argnums, weights, bint has_aux, bint with_value):
         self.name, self.f, self.argnums, self.weights = name, f, argnums, weights
         self.has_aux, self.with_value = has_aux, with_value
+
+    @property
+    def __signature__(self):
+        # From Python 3.13, `inspect` describes a partial by what it calls, and would show the `self` of `__call__`.
+        return inspect.signature(lambda *args, **kwargs: None)
 
     def __call__(self, *args, **kwargs):
         return differentiate(self.name, self.f, self.argnums, self.weights, self.has_aux, self.with_value, args, kwargs)
