@@ -6,8 +6,9 @@ BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
 INTEL ?= build/intel
 INTEL_TESTS ?= $(patsubst %,tests/backends/opencl/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
-# The emulated machine has no OpenCL driver.
-ARM_TESTS ?= -k "not device" tests/kernels tests/core tests/codegen tests/backends/llvm \
+# The emulated machine has no OpenCL driver, which three of the core's files import.
+ARM_TESTS ?= -k "not device" tests/kernels tests/codegen tests/backends/llvm \
+	tests/core $(patsubst %,--ignore=tests/core/test_%.py,hosted modes numbers) \
 	$(patsubst %,tests/transforms/test_%.py,gradients jacobians vmap) tests/transforms/control/test_control.py
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.

@@ -59,6 +59,7 @@ GCC_SPECIAL = ["-fno-thread-jumps", "-fschedule-insns", "-fsched-pressure"]
 
 if sys.platform == "darwin":  # Python's own flags may ask for both processors at once, which need different flags
     os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+    FLAGS.remove("-fno-plt")  # which is for ELF
 
 gc.set_threshold(100_000)  # Cython would spend a quarter of its time collecting
 

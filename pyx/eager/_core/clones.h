@@ -3,7 +3,10 @@
 
 #include "platform.h"
 
+/* Every such module has these names. */
+#pragma GCC visibility push(hidden)
 PyObject *eager_init_sse2(void), *eager_init_avx2(void), *eager_init_avx512(void);
+#pragma GCC visibility pop
 
 #define HAS __builtin_cpu_supports
 
