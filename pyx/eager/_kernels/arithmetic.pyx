@@ -4,7 +4,7 @@ from eager._core.layout cimport (
     BFLOAT16, BOOL, COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT32, INT64, TYPE_COUNT, UINT8, itemsize,
 )
 from eager._core.loops cimport InnerLoop, Loop, Pair, Sizes, cloned_void, new_loop, ordered, real, word
-from libc.math cimport INFINITY, hypot, isinf, sqrt
+from libc.math cimport INFINITY, fma, hypot, isinf, sqrt
 from libc.string cimport memcpy
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
@@ -229,7 +229,7 @@ cdef inline void unit_pairs(real* out, char** args, Py_ssize_t count, Sizes step
     cdef Py_ssize_t i
     for i in range(count):
         re, im = (<real*>(args[0] + i * steps[0]))[0], (<real*>(args[0] + i * steps[0]))[1]
-        length = re * re + im * im
+        length = fma(re, re, im * im)  # or a compiler would fuse either product, differently in each loop
         if 1e-290 < length < 1e290:
             length = 1 / sqrt(length)
             re, im = re * length, im * length
@@ -260,7 +260,7 @@ cdef inline void directions(real* out, char** args, Py_ssize_t count, Sizes step
         rest[0], rest[1] = args[0] + done * size, args[1] + done * size
         z = <real*>rest[0]
         for i in range(part):
-            length = <double>z[2 * i] * z[2 * i] + <double>z[2 * i + 1] * z[2 * i + 1]
+            length = fma(z[2 * i], z[2 * i], <double>z[2 * i + 1] * z[2 * i + 1])
             fits &= (1e-290 < length) & (length < 1e290)
             length = 1 / sqrt(length)
             stage[2 * i], stage[2 * i + 1] = z[2 * i] * length, z[2 * i + 1] * length
