@@ -19,8 +19,8 @@ export EAGER_CFLAGS := $(EAGER_CFLAGS) $(if $(QUICK),-O0)
 
 # Runs pip, and shows only its downloads and its last step.
 INSTALL = $(BIN)/python -u -m pip install --progress-bar off
-PROGRESS = | awk '/^ *Downloading .*MB\)$$/ { sub(/.*\//, "", $$2); sub(/-[0-9].*/, "", $$2); print "  " $$0; fflush() } \
-	/^Installing collected/ { print "  Unpacking"; fflush() }'
+PROGRESS = | while read -r verb file size; do file=$${file\#\#*/}; case "$$verb $$size" in \
+	Downloading*MB?) echo "  Downloading $${file%%-[0-9]*} $$size";; Installing\ packages:*) echo "  Unpacking";; esac; done
 
 $(BIN)/python:
 	@echo "Creating $(VENV)"
@@ -34,7 +34,7 @@ $(VENV)/tools: pyproject.toml | $(BIN)/python
 $(BUILT): $(VENV)/tools $(SOURCES)
 	@echo "Building the extensions. The first time takes a few minutes$(if $(QUICK),,; QUICK=1 halves that)."
 	@rm -f $(VENV)/built*
-	@$(BIN)/python -u setup.py -q build_ext --inplace | awk '!/ because /{ print; fflush() }'
+	@$(BIN)/python -u setup.py -q build_ext --inplace | { grep --line-buffered -v ' because ' || true; }
 	@touch $@
 
 # After the build, which pip would otherwise make in silence.

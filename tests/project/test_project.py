@@ -36,3 +36,10 @@ def test_importing_unbuilt_sources_says_what_to_do(tmp_path):
     # -S keeps an editable install from supplying the missing modules.
     failed = subprocess.run([sys.executable, "-S", "-c", "import eager"], cwd=tmp_path, capture_output=True, text=True)
     assert "pip install -e ." in failed.stderr
+
+
+def test_importing_with_the_gil_forced_off_says_what_to_do():
+    # Only a free-threaded Python accepts -X gil=0, which sets this flag.
+    script = "import sys, unittest.mock; sys.flags = unittest.mock.Mock(gil=0, verbose=0, optimize=0); import eager"
+    failed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "ImportError: eager needs the GIL" in failed.stderr
