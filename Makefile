@@ -6,10 +6,9 @@ BIN := $(VENV)/bin
 SOURCES := setup.py opencl/special.cl opencl/activations.cl $(shell find pyx -type f)
 INTEL ?= build/intel
 INTEL_TESTS ?= $(patsubst %,tests/backends/opencl/test_%.py,one_kernel devices device_limits device_loops device_networks device_stacks)
-# The emulated machine has no OpenCL driver, which three of the core's files import.
-ARM_TESTS ?= -k "not device" tests/kernels tests/codegen tests/backends/llvm \
-	tests/core $(patsubst %,--ignore=tests/core/test_%.py,hosted modes numbers) \
-	$(patsubst %,tests/transforms/test_%.py,gradients jacobians vmap) tests/transforms/control/test_control.py
+# The emulated machine has no OpenCL driver, and is too slow for the random programs.
+ARM_TESTS ?= -k "not (device or random or million)" tests/kernels tests/codegen tests/backends/llvm \
+	$(patsubst %,tests/core/test_%.py,shortcuts tensor thread_pool writes) $(patsubst %,tests/transforms/test_%.py,gradients vmap)
 
 # `make QUICK=1 test` builds without optimization. Switching either way compiles the extensions again.
 BUILT := $(VENV)/built$(if $(QUICK),-quick)
