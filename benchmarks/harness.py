@@ -59,12 +59,14 @@ def race(contestants: Mapping[str, Contestant]) -> dict[str, float]:
         number = 1
         while (spent := timer.timeit(number)) < SLICE_SECONDS / 4:
             number *= 4
-        entries.append((name, variant, timer, max(1, round(number * SLICE_SECONDS / spent))))
+        entries.append((name, variant, timer, [spent / number]))
     best: dict[str, float] = {}
     for _ in range(ROUNDS):
-        for name, variant, timer, number in entries:
+        for name, variant, timer, times in entries:
             variant.prepare()
-            best[name] = min(best.get(name, float("inf")), timer.timeit(number) / number)
+            number = max(1, round(SLICE_SECONDS / min(times)))  # afresh, since an early call may have compiled
+            times.append(timer.timeit(number) / number)
+            best[name] = min(best.get(name, float("inf")), times[-1])
             time.sleep(0.02)  # some peers' threads spin for a while after their work
     return best
 

@@ -64,7 +64,7 @@ class Inlining:
             return False
         if self.block.shards or (installed() is not None and any(map(layout_of, inputs))):
             return not is_followed  # a derivative of a call would finish its sums over ranks at the call's edge
-        return len(self.block.nodes) > _FEW_NODES
+        return len(self.block.nodes) > _FEW_NODES or bool(self.block.programs)
 
     def _through_refs(self, roots: tuple[bool, ...]) -> tuple[Block, set[int]]:
         block, nodes, done = self.block, list(self.block.nodes), set()
