@@ -285,7 +285,8 @@ dense("solveh_banded-lower", lambda f, ab, b: f(ab, b, lower=True), noise(2, 4) 
 dense("cho_solve_banded", lambda f, ab, b: f((ab, False), b), noise(2, 4) + numpy.array([[0], [3]]), V)
 dense("solve_toeplitz", lambda f, c, r, b: f((c, r), b), A[0], B[0], V)
 dense("cholesky", plainly, A)
-case("linalg.cho_factor", lambda sp, a: sp.linalg.cho_factor(a, lower=True)[0], A)
+# SciPy promises nothing of the other triangle.
+case("linalg.cho_factor", lambda sp, a: sp.linalg.cho_factor(a, lower=True)[0] * np.tri(len(A)), A)
 case("linalg.cho_solve", lambda sp, a, b: sp.linalg.cho_solve(sp.linalg.cho_factor(a), b), A, V)
 for shape in [(4, 4), (3, 5), (5, 3)]:
     dense(f"lu_factor-{shape}", lambda f, a: f(a)[0], noise(*shape))

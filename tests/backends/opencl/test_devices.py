@@ -465,11 +465,10 @@ def test_ctrl_c_while_pyopencl_loads_is_an_ordinary_interrupt():
     run_script("""
         import enum, os, signal, time, eager, pytest
 
-        def interrupting(self, *args, usual=enum.Enum.__init__):
+        def interrupting(self, *args):
             if type(self).__module__.startswith("pyopencl") and not sent:  # its extension is calling
                 sent.append(os.kill(os.getpid(), signal.SIGINT))
                 time.sleep(0.05)
-            usual(self, *args)
 
         sent, enum.Enum.__init__ = [], interrupting
         signal.signal(signal.SIGINT, signal.default_int_handler)

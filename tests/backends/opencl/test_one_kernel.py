@@ -276,6 +276,7 @@ def spin(x):
 
 f = eager.jit(eager.vmap(spin))
 f(-eager.ones(100, device="opencl")).numpy()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     f(eager.ones(100, device="opencl"))

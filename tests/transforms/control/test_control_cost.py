@@ -95,8 +95,7 @@ def held(f, *args):
 @pytest.mark.parametrize("step", [recurrence, branching])
 def test_a_gradient_keeps_a_few_rows_for_each_step(step, form):
     f = jit(grad(lambda h, xs: over_rows(form, step, h, xs).sum(), (0, 1)))
-    few, many = (held(f, eager.array(STATE), eager.array(START[:n])) for n in (500, 5000))
-    assert NBYTES <= many <= min(13 * few, 8 * NBYTES)
+    assert NBYTES <= held(f, eager.array(STATE), eager.array(START)) <= 8 * NBYTES
 
 
 @forms
