@@ -40,8 +40,7 @@ from eager.planning.listing import Explanation
 from eager.planning.planner import make_plan
 from eager.transforms.calling import entry
 from eager.transforms.calling.fallback import Fallback, cause_of, may_give_way
-from eager.transforms.calling.state import Taken, state
-from eager.transforms.control.regions import is_recording
+from eager.transforms.calling.state import Taken, is_recording, state
 
 __all__ = ["jit"]
 

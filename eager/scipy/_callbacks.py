@@ -34,9 +34,9 @@ from eager.primitives.helpers import stop
 from eager.scipy._host import Array, Like, array, computed, constant, numbers
 from eager.scipy._implicit import change_of, differentiated_later, may_vary, refusing
 from eager.transforms.calling import entry
-from eager.transforms.calling.state import Taken, Unwinding, passed_on
+from eager.transforms.calling.state import Taken, Unwinding, is_recording, passed_on
 from eager.transforms.control.agreement import converted
-from eager.transforms.control.regions import Outside, Region, is_hidden, is_recording
+from eager.transforms.control.regions import Outside, Region, is_hidden
 from eager.transforms.foreign import outside_transforms
 
 _T = TypeVar("_T")

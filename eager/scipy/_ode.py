@@ -28,8 +28,8 @@ from eager.scipy._implicit import (
 from eager.scipy._namespace import rule
 from eager.scipy._roots import optional
 from eager.scipy._runge_kutta import METHODS, Limits
-from eager.transforms.calling.state import passed_on
-from eager.transforms.control.regions import is_hidden, is_recording
+from eager.transforms.calling.state import is_recording, passed_on
+from eager.transforms.control.regions import is_hidden
 from eager.transforms.forward import jvp
 from eager.transforms.vectorizing import vmap
 

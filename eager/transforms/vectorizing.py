@@ -25,7 +25,7 @@ from eager.transforms.batching import NO_ONE_NUMBER, Batching
 from eager.transforms.boundary import ARRAYS, Boundary, is_scalar, output_value
 from eager.transforms.calling import entry
 from eager.transforms.calling.fallback import Fallback, cause, cause_of, may_give_way, reveal_beneath
-from eager.transforms.calling.state import Taken, state
+from eager.transforms.calling.state import Taken, is_recording, state
 
 __all__ = ["vmap"]
 
@@ -148,8 +148,7 @@ class _Pass:
     def _may_start_again(self) -> bool:
         taken = self.taken
         assert taken is not None, "only converted code is recorded"
-        is_recording = (active := recorder()) is not None and active.tracing
-        if self.number is not None or taken.effects or taken.writes or is_recording or not self.trace.size:
+        if self.number is not None or taken.effects or taken.writes or is_recording() or not self.trace.size:
             return False
         return (taken.captured or taken.rolled or taken.windowed) and may_give_way()
 

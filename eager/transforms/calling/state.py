@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Self
 
+from eager._core.dispatch import recorder
 from eager._core.frames import users_line
 
 FOREIGN = frozenset("scipy pandas sklearn matplotlib torch jax autograd".split())
@@ -88,6 +89,10 @@ class Converter:
     """``eager.capture`` plugs in here. It lies above the transforms, since converted code calls them."""
 
     load: Callable[[], Any]  # gives its ``hooks``
+
+
+def is_recording() -> bool:
+    return (active := recorder()) is not None and active.tracing
 
 
 def is_foreign(module: Any) -> bool:

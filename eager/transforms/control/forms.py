@@ -23,11 +23,11 @@ from eager._kernels.numbers import as_number
 from eager._kernels.pointwise import astype
 from eager.primitives.elementwise import greater, minimum, subtract
 from eager.transforms.boundary import ARRAYS
-from eager.transforms.calling.state import passed_on
+from eager.transforms.calling.state import is_recording, passed_on
 from eager.transforms.control.agreement import Model, converted
 from eager.transforms.control.loops import Carry, Outcome, recorded_loop
 from eager.transforms.control.peeling import if_it_starts, spread
-from eager.transforms.control.regions import flag_of, is_hidden, is_recording, recorded_branch, with_tensors
+from eager.transforms.control.regions import flag_of, is_hidden, recorded_branch, with_tensors
 
 __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 

@@ -30,6 +30,7 @@ from eager.primitives.elementwise import not_equal
 from eager.primitives.integers import guard_integers
 from eager.primitives.reductions import largest
 from eager.primitives.sampling import note_first_draw
+from eager.transforms.calling.state import is_recording
 from eager.transforms.control.agreement import Model, converted, is_immutable
 from eager.transforms.control.ties import Sources, as_value, new_identity, tie_result, unwatched
 
@@ -274,10 +275,6 @@ def call_recorded(
 def recorded_branch(name: str, index: Value, functions: Sequence[Callable[[], Any]], **options: Any) -> Any:
     """Stand for a call of the function that ``index`` chooses, as one ``Cond``."""
     return call_recorded(name, functions, lambda blocks, _, values: bind(Cond(blocks), [index, *values]), **options)
-
-
-def is_recording() -> bool:
-    return (active := recorder()) is not None and active.tracing
 
 
 def is_hidden(x: Any) -> bool:

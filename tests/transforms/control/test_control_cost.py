@@ -1,5 +1,6 @@
 """What a recorded loop costs, counted in nodes, calls and bytes."""
 
+import io
 import re
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_a_gradient_keeps_a_few_rows_for_each_step(step, form):
 @forms
 def test_a_loop_with_no_gradient_keeps_nothing_of_its_steps(form):
     f = jit(lambda h, xs: over_rows(form, branching, h, xs))
-    assert held(f, eager.array(STATE), eager.array(START)) < NBYTES / 6  # a file's buffer is 128 kB in Python 3.14
+    assert held(f, eager.array(STATE), eager.array(START)) < NBYTES / 20 + io.DEFAULT_BUFFER_SIZE
 
 
 @forms
